@@ -1,0 +1,184 @@
+//! The commands of the multiplexed syscalls.
+//!
+//! A command that is not listed here never reaches Linux, because Thinwall
+//! could not tell which of its arguments are pointers or descriptors.
+
+use crate::Kind::{self, *};
+use crate::Layout::{self, *};
+use crate::consts::{self, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG};
+use crate::{Errno, names};
+
+/// The commands that one argument selects from.
+#[derive(Debug)]
+pub struct Commands {
+    list: &'static [Command],
+    /// Bits that modify a command without changing its arguments.
+    modifiers: i32,
+    unknown: Errno,
+}
+
+impl Commands {
+    /// The command that this value selects.
+    pub fn find(&self, value: i32) -> Option<&'static Command> {
+        self.list.iter().find(|command| command.value == value & !self.modifiers)
+    }
+
+    /// Every command that Thinwall knows.
+    pub const fn all(&self) -> &'static [Command] {
+        self.list
+    }
+
+    /// The error that Linux gives for a command that it does not know.
+    pub const fn unknown(&self) -> Errno {
+        self.unknown
+    }
+}
+
+/// One operation of a multiplexed syscall.
+#[derive(Debug)]
+pub struct Command {
+    name: &'static str,
+    value: i32,
+    kinds: &'static [Kind],
+    refused: Option<Errno>,
+}
+
+impl Command {
+    /// The name, such as `F_GETFL`.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The value that selects it.
+    pub const fn value(&self) -> i32 {
+        self.value
+    }
+
+    /// The kinds that replace the syscall's [`Kind::ByCommand`] parameters, in
+    /// order. Any that are left over are unused.
+    pub const fn kinds(&self) -> &'static [Kind] {
+        self.kinds
+    }
+
+    /// The error that the command always fails with, if it is refused.
+    pub const fn refused(&self) -> Option<Errno> {
+        self.refused
+    }
+}
+
+macro_rules! commands {
+    ($set:ident, unknown $unknown:ident $(, modifiers $modifiers:expr)?;
+     $($name:ident $(($($kind:expr),*))? $(=> $refused:ident)?,)*) => {
+        pub(crate) const $set: &Commands = &Commands {
+            modifiers: 0 $(| $modifiers)?,
+            unknown: Errno::$unknown,
+            list: &[$(Command {
+                name: stringify!($name),
+                value: consts::$name,
+                kinds: &[$($($kind),*)?],
+                refused: [$(Some(Errno::$refused),)? None][0],
+            }),*],
+        };
+    };
+}
+
+const INT_IN: Kind = In(Layout::Int);
+const INT_OUT: Kind = Out(Layout::Int);
+
+// The commands that fail with EPERM would act on the whole host process: they
+// direct signals at it, or change its terminal or its attributes.
+
+commands! {
+    FCNTL, unknown EINVAL;
+    F_DUPFD(Kind::Int), F_DUPFD_CLOEXEC(Kind::Int),
+    F_GETFD, F_SETFD(Flags(names::FD_FLAGS)),
+    F_GETFL, F_SETFL(Flags(names::OPEN_FLAGS)),
+    F_GETLK(InOut(Flock)), F_SETLK(In(Flock)), F_SETLKW(In(Flock)),
+    F_OFD_GETLK(InOut(Flock)), F_OFD_SETLK(In(Flock)), F_OFD_SETLKW(In(Flock)),
+    F_GETPIPE_SZ, F_SETPIPE_SZ(Kind::Int),
+    F_GET_SEALS, F_ADD_SEALS(Kind::Int),
+    F_SETOWN(Kind::Int) => EPERM, F_SETOWN_EX(Address) => EPERM,
+}
+
+commands! {
+    IOCTL, unknown ENOTTY;
+    FIONREAD(INT_OUT), FIONBIO(INT_IN), FIOCLEX, FIONCLEX,
+    TCGETS(Out(Termios)), TCSETS(In(Termios)), TCSETSW(In(Termios)), TCSETSF(In(Termios)),
+    TCSBRK(Kind::Int), TCXONC(Kind::Int), TCFLSH(Kind::Int), TIOCOUTQ(INT_OUT),
+    TIOCGWINSZ(Out(Winsize)), TIOCSWINSZ(In(Winsize)),
+    TIOCGPGRP(INT_OUT), TIOCGSID(INT_OUT), TIOCGPTN(INT_OUT), TIOCSPTLCK(INT_IN),
+    TIOCSPGRP(INT_IN) => EPERM, TIOCSCTTY(Kind::Int) => EPERM, TIOCNOTTY => EPERM,
+    SIOCATMARK(INT_OUT), SIOCGIFCONF(InOut(Ifconf)),
+    SIOCGIFNAME(InOut(Ifreq)), SIOCGIFINDEX(InOut(Ifreq)), SIOCGIFFLAGS(InOut(Ifreq)),
+    SIOCGIFADDR(InOut(Ifreq)), SIOCGIFNETMASK(InOut(Ifreq)), SIOCGIFMTU(InOut(Ifreq)),
+    SIOCGIFHWADDR(InOut(Ifreq)),
+}
+
+commands! {
+    PRCTL, unknown EINVAL;
+    PR_GET_NAME(Out(ThreadName)), PR_SET_NAME(Text),
+    PR_GET_TIMERSLACK, PR_SET_TIMERSLACK(Long),
+    PR_GET_NO_NEW_PRIVS(Long, Long, Long, Long), PR_SET_NO_NEW_PRIVS(Long, Long, Long, Long),
+    PR_CAPBSET_READ(Long),
+    PR_GET_DUMPABLE, PR_SET_DUMPABLE(Long) => EPERM,
+    PR_GET_PDEATHSIG(INT_OUT), PR_SET_PDEATHSIG(Enum(names::SIGNALS)) => EPERM,
+}
+
+commands! {
+    FUTEX, unknown ENOSYS, modifiers FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME;
+    FUTEX_WAIT(In(Timespec)), FUTEX_WAKE,
+    FUTEX_WAIT_BITSET(In(Timespec), Unused, Kind::Int),
+    FUTEX_WAKE_BITSET(Unused, Unused, Kind::Int),
+    FUTEX_REQUEUE(Kind::Int, Futex), FUTEX_CMP_REQUEUE(Kind::Int, Futex, Kind::Int),
+}
+
+commands! {
+    MADVISE, unknown EINVAL;
+    MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTNEED, MADV_FREE,
+    MADV_REMOVE, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP, MADV_COLD,
+    MADV_PAGEOUT,
+}
+
+commands! {
+    SOCKET_DOMAINS, unknown EAFNOSUPPORT;
+    AF_UNIX, AF_INET, AF_INET6, AF_NETLINK,
+}
+
+commands! {
+    SOCKET_LEVELS, unknown ENOPROTOOPT;
+    SOL_SOCKET(Kind::Command(SOCKET_OPTIONS)), SOL_IP(Kind::Command(IP_OPTIONS)),
+    SOL_TCP(Kind::Command(TCP_OPTIONS)), SOL_IPV6(Kind::Command(IPV6_OPTIONS)),
+}
+
+// The value of each socket option below is plain data, with no pointer or
+// descriptor inside.
+
+commands! {
+    SOCKET_OPTIONS, unknown ENOPROTOOPT;
+    SO_REUSEADDR, SO_TYPE, SO_ERROR, SO_DONTROUTE, SO_BROADCAST, SO_SNDBUF, SO_RCVBUF,
+    SO_KEEPALIVE, SO_OOBINLINE, SO_PRIORITY, SO_LINGER, SO_REUSEPORT, SO_PASSCRED, SO_PEERCRED,
+    SO_RCVLOWAT, SO_SNDLOWAT, SO_RCVTIMEO, SO_SNDTIMEO, SO_BINDTODEVICE, SO_TIMESTAMP,
+    SO_ACCEPTCONN, SO_TIMESTAMPNS, SO_MARK, SO_PROTOCOL, SO_DOMAIN, SO_INCOMING_CPU,
+    SO_INCOMING_NAPI_ID,
+}
+
+commands! {
+    IP_OPTIONS, unknown ENOPROTOOPT;
+    IP_TOS, IP_TTL, IP_HDRINCL, IP_OPTIONS, IP_PKTINFO, IP_MTU_DISCOVER, IP_RECVERR, IP_RECVTTL,
+    IP_RECVTOS, IP_MTU, IP_FREEBIND, IP_MULTICAST_IF, IP_MULTICAST_TTL, IP_MULTICAST_LOOP,
+    IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP,
+}
+
+commands! {
+    TCP_OPTIONS, unknown ENOPROTOOPT;
+    TCP_NODELAY, TCP_MAXSEG, TCP_CORK, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT, TCP_SYNCNT,
+    TCP_LINGER2, TCP_DEFER_ACCEPT, TCP_INFO, TCP_QUICKACK, TCP_CONGESTION, TCP_USER_TIMEOUT,
+    TCP_FASTOPEN, TCP_NOTSENT_LOWAT, TCP_FASTOPEN_CONNECT,
+}
+
+commands! {
+    IPV6_OPTIONS, unknown ENOPROTOOPT;
+    IPV6_UNICAST_HOPS, IPV6_MULTICAST_IF, IPV6_MULTICAST_HOPS, IPV6_MULTICAST_LOOP,
+    IPV6_ADD_MEMBERSHIP, IPV6_DROP_MEMBERSHIP, IPV6_MTU_DISCOVER, IPV6_MTU, IPV6_RECVERR,
+    IPV6_V6ONLY, IPV6_RECVPKTINFO, IPV6_RECVHOPLIMIT, IPV6_RECVTCLASS, IPV6_TCLASS,
+}

@@ -1,0 +1,179 @@
+//! The structs that syscalls exchange, as they lie in a guest's memory.
+//!
+//! All numbers are little-endian. A struct without pointers is laid out as on
+//! x86-64 Linux. The modules here give the field offsets of the others.
+
+/// A type that a syscall reads or writes through a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Bytes with no structure that Thinwall knows.
+    Byte,
+    /// `int`, `socklen_t` or `gid_t`.
+    Int,
+    /// Two descriptors.
+    FdPair,
+    /// The 16 bytes of a thread's name.
+    ThreadName,
+    /// `struct stat`.
+    Stat,
+    /// `struct statx`.
+    Statx,
+    /// `struct statfs`.
+    Statfs,
+    /// `struct flock`.
+    Flock,
+    /// `struct open_how`.
+    OpenHow,
+    /// `struct timespec`.
+    Timespec,
+    /// Two `struct timespec`: file times, or a `struct itimerspec`.
+    TimespecPair,
+    /// `struct timeval`.
+    Timeval,
+    /// Two `struct timeval`: file times, or a `struct itimerval`.
+    TimevalPair,
+    /// `struct timezone`.
+    Timezone,
+    /// `struct rlimit`.
+    Rlimit,
+    /// `struct rusage`.
+    Rusage,
+    /// `struct sysinfo`.
+    Sysinfo,
+    /// `struct utsname`.
+    Utsname,
+    /// The kernel's `struct termios`.
+    Termios,
+    /// `struct winsize`.
+    Winsize,
+    /// `struct ifreq`.
+    Ifreq,
+    /// `struct ifconf`: a 32-bit length, then a pointer.
+    Ifconf,
+    /// `struct sockaddr_storage`, the largest socket address.
+    Sockaddr,
+    /// `struct epoll_event`, packed.
+    EpollEvent,
+    /// A set of 64 signals.
+    Sigset,
+    /// The last argument of `pselect6`: a pointer to a set of signals and the
+    /// set's size, each in 64 bits.
+    SigsetRef,
+    /// The argument of `rt_sigaction`; see [`sigaction`].
+    Sigaction,
+    /// `stack_t`; see [`stack`].
+    Stack,
+}
+
+impl Layout {
+    /// The size in bytes.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::Byte => 1,
+            Self::Int => 4,
+            Self::FdPair | Self::Timezone | Self::Winsize | Self::Ifconf | Self::Sigset => 8,
+            Self::EpollEvent | Self::Stack => 12,
+            Self::ThreadName | Self::Timespec | Self::Timeval | Self::Rlimit | Self::SigsetRef => {
+                16
+            }
+            Self::OpenHow | Self::Sigaction => 24,
+            Self::Flock | Self::TimespecPair | Self::TimevalPair => 32,
+            Self::Termios => 36,
+            Self::Ifreq => 40,
+            Self::Sysinfo => 112,
+            Self::Statfs => 120,
+            Self::Sockaddr => 128,
+            Self::Stat | Self::Rusage => 144,
+            Self::Statx => 256,
+            Self::Utsname => 390,
+        }
+    }
+}
+
+/// `struct iovec`.
+pub mod iovec {
+    /// The size of the struct.
+    pub const SIZE: usize = 8;
+    /// The pointer `iov_base`.
+    pub const BASE: usize = 0;
+    /// The 32-bit `iov_len`.
+    pub const LEN: usize = 4;
+}
+
+/// `struct msghdr`. Every field has 32 bits.
+pub mod msghdr {
+    /// The size of the struct.
+    pub const SIZE: usize = 36;
+    /// `msg_name`.
+    pub const NAME: usize = 0;
+    /// `msg_namelen`.
+    pub const NAME_LEN: usize = 4;
+    /// `msg_iov`.
+    pub const IOV: usize = 8;
+    /// `msg_iovlen`.
+    pub const IOV_LEN: usize = 12;
+    /// `msg_control`.
+    pub const CONTROL: usize = 20;
+    /// `msg_controllen`.
+    pub const CONTROL_LEN: usize = 24;
+    /// `msg_flags`.
+    pub const FLAGS: usize = 32;
+}
+
+/// The packed argument of `rt_sigaction`.
+pub mod sigaction {
+    /// The 32-bit handler: [`SIG_DFL`], [`SIG_IGN`] or an index into the function table.
+    pub const HANDLER: usize = 0;
+    /// The 64-bit flags.
+    pub const FLAGS: usize = 4;
+    /// The 64-bit mask.
+    pub const MASK: usize = 16;
+
+    /// The handler that asks for the default action.
+    pub const SIG_DFL: i32 = 0;
+    /// The handler that ignores the signal. Linux's value, 1, is a table index.
+    pub const SIG_IGN: i32 = -2;
+}
+
+/// `stack_t`. Every field has 32 bits.
+pub mod stack {
+    /// `ss_sp`.
+    pub const SP: usize = 0;
+    /// `ss_flags`.
+    pub const FLAGS: usize = 4;
+    /// `ss_size`.
+    pub const LEN: usize = 8;
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::Layout;
+
+    #[test]
+    fn structs_without_pointers_have_the_sizes_of_linux() {
+        let sizes = [
+            (Layout::Stat, size_of::<libc::stat>()),
+            (Layout::Statx, size_of::<libc::statx>()),
+            (Layout::Statfs, size_of::<libc::statfs>()),
+            (Layout::Flock, size_of::<libc::flock>()),
+            (Layout::OpenHow, size_of::<libc::open_how>()),
+            (Layout::Timespec, size_of::<libc::timespec>()),
+            (Layout::TimespecPair, size_of::<libc::itimerspec>()),
+            (Layout::Timeval, size_of::<libc::timeval>()),
+            (Layout::TimevalPair, size_of::<libc::itimerval>()),
+            (Layout::Rlimit, size_of::<libc::rlimit>()),
+            (Layout::Rusage, size_of::<libc::rusage>()),
+            (Layout::Sysinfo, size_of::<libc::sysinfo>()),
+            (Layout::Utsname, size_of::<libc::utsname>()),
+            (Layout::Termios, core::mem::offset_of!(libc::termios2, c_ispeed)),
+            (Layout::Winsize, size_of::<libc::winsize>()),
+            (Layout::Ifreq, size_of::<libc::ifreq>()),
+            (Layout::Sockaddr, size_of::<libc::sockaddr_storage>()),
+            (Layout::EpollEvent, size_of::<libc::epoll_event>()),
+        ];
+        for (layout, size) in sizes {
+            assert_eq!(layout.size() as usize, size, "{layout:?}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The Linux interface as a WebAssembly guest sees it, binary-compatible with
+//! [WALI](https://github.com/arjunr2/WALI).
+//!
+//! One table describes every [`Syscall`]: its parameters, the [`Kind`] of
+//! each, and how far it is supported. Thinwall's imports, pointer checks,
+//! traces and documentation all derive from that table, and so do the bindings
+//! in the `guest` module, which exists when this crate is built for `wasm32`.
+//!
+//! ```
+//! use thinwall_abi::{Kind, Syscall};
+//!
+//! let read = Syscall::from_name("read").unwrap();
+//! assert_eq!(read.param_names(), ["fd", "buf", "count"]);
+//! assert!(matches!(read.kinds()[1], Kind::BufferOut));
+//! ```
+//!
+//! # Data model
+//!
+//! Pointers and `size_t` have 32 bits and `long` has 64. Constants and struct
+//! layouts are those of Linux on x86-64, except for structs that hold a
+//! pointer. A syscall is the import `SYS_<name>` of the module `wali`, and
+//! returns an `i64`: its result, or a negated [`Errno`].
+#![no_std]
+
+mod commands;
+pub mod consts;
+mod errno;
+mod kind;
+pub mod layout;
+mod names;
+mod syscall;
+mod table;
+
+pub use commands::{Command, Commands};
+pub use errno::Errno;
+pub use kind::Kind;
+pub use layout::Layout;
+pub use names::Names;
+pub use syscall::{MAX_ARGS, Returns, Source, Support, SyscallSet};
+pub use table::Syscall;
+#[cfg(target_arch = "wasm32")]
+pub use table::guest;
+
+/// The import module that holds the interface.
+pub const MODULE: &str = "wali";
+
+/// What precedes a syscall's name in the name of its import.
+pub const IMPORT_PREFIX: &str = "SYS_";

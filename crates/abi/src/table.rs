@@ -1,0 +1,446 @@
+//! The syscall table.
+//!
+//! A row reads `name(parameter: Kind, ..) -> Returns = Support;`, and its doc
+//! comment says where the call differs from Linux's. A row marked `Direct`
+//! needs no code anywhere else.
+
+use crate::Layout::*;
+use crate::Returns::{NewFd, Permissions, Pointer};
+use crate::Source::{Arg, NonNull, Value};
+use crate::Support::{Alias, Converted, Direct, Handled, Refused, Unimplemented};
+use crate::commands::*;
+use crate::consts::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, F_DUPFD};
+use crate::names::*;
+use crate::syscall::Row;
+use crate::{Errno, Kind, Source, Support};
+
+macro_rules! syscalls {
+    (
+        $(
+            $(#[doc = $caveat:literal])*
+            $name:ident($($param:ident: $kind:ident $(($detail:expr))?),*)
+                $(-> $returns:ident $(($flags:literal))?)? = $support:expr;
+        )*
+        [$($unimplemented:ident)*]
+    ) => {
+        /// A Linux syscall, named as in its manual page.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[expect(non_camel_case_types, reason = "the names are Linux's")]
+        #[non_exhaustive]
+        pub enum Syscall {
+            $(
+                #[doc = concat!("`", stringify!($name($($param),*)), "`.")]
+                $(#[doc = $caveat])*
+                $name,
+            )*
+            $(
+                #[doc = "Not implemented."]
+                $unimplemented,
+            )*
+        }
+
+        static ROWS: &[Row] = {
+            use Syscall::*;
+            &[
+                $(Row::new(
+                    stringify!($name),
+                    &[$(stringify!($param)),*],
+                    &[$(Kind::$kind $(($detail))?),*],
+                    &[$($returns $(($flags))?)?],
+                    $support,
+                    concat!($($caveat),*),
+                ),)*
+                $(Row::new(stringify!($unimplemented), &[], &[], &[], Unimplemented, ""),)*
+            ]
+        };
+
+        impl Syscall {
+            /// Every syscall that Thinwall knows by name.
+            pub const ALL: &'static [Self] = &[$(Self::$name,)* $(Self::$unimplemented,)*];
+
+            #[inline]
+            pub(crate) const fn row(self) -> &'static Row {
+                &ROWS[self as usize]
+            }
+        }
+
+        /// The raw imports, for guests written in Rust.
+        ///
+        /// Each returns the syscall's result, or a negated [`Errno`].
+        #[cfg(target_arch = "wasm32")]
+        #[expect(unsafe_code, reason = "declares the imports")]
+        pub mod guest {
+            use crate::kind::guest_type;
+
+            #[link(wasm_import_module = "wali")]
+            unsafe extern "C" {$(
+                #[doc = concat!("See [`Syscall::", stringify!($name), "`](crate::Syscall).")]
+                #[link_name = concat!("SYS_", stringify!($name))]
+                pub fn $name($($param: guest_type::$kind),*) -> i64;
+            )*}
+        }
+    };
+}
+
+const CWD: Source = Value(AT_FDCWD);
+const ZERO: Source = Value(0);
+
+const WHOLE_PROCESS: Support = Refused(Errno::EPERM, "it would act on the whole host process");
+const HOST_MEMORY: Support = Refused(Errno::EPERM, "it would expose the host's memory");
+const NO_PROCESSES: Support = Refused(Errno::ENOSYS, "a guest cannot start processes");
+const NO_HANDLERS: Support = Refused(Errno::ENOSYS, "signals are not delivered to handlers");
+
+syscalls! {
+    // Reading and writing
+
+    read(fd: Fd, buf: BufferOut, count: Size) = Direct;
+    write(fd: Fd, buf: BufferIn, count: Size) = Direct;
+    pread64(fd: Fd, buf: BufferOut, count: Size, offset: Long) = Direct;
+    pwrite64(fd: Fd, buf: BufferIn, count: Size, offset: Long) = Direct;
+    readv(fd: Fd, iov: IovecsOut, iovcnt: Int) = Direct;
+    writev(fd: Fd, iov: IovecsIn, iovcnt: Int) = Direct;
+    preadv(fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
+    pwritev(fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
+    lseek(fd: Fd, offset: Long, whence: Enum(WHENCE)) = Direct;
+    fsync(fd: Fd) = Direct;
+    fdatasync(fd: Fd) = Direct;
+    fadvise(fd: Fd, offset: Long, len: Long, advice: Int) = Direct;
+    ftruncate(fd: Fd, length: Long) = Direct;
+    truncate(path: Path, length: Long) = Handled;
+
+    // Descriptors
+
+    /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
+    /// A terminal never becomes the controlling one.
+    openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) = Handled;
+    /// As `openat`.
+    openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Handled;
+    open(path: Path, flags: Flags(OPEN_FLAGS), mode: Mode)
+        = Alias(openat, &[CWD, Arg(0), Arg(1), Arg(2)]);
+    close(fd: Fd) = Handled;
+    dup3(oldfd: Fd, newfd: Int, flags: Flags(CREATION_FLAGS)) = Handled;
+    /// With two equal descriptors, layers see `fcntl(F_GETFD)`.
+    dup2(oldfd: Fd, newfd: Int) = Converted(dup3);
+    dup(oldfd: Fd) = Alias(fcntl, &[Arg(0), Value(F_DUPFD), ZERO]);
+    pipe2(pipefd: Out(FdPair), flags: Flags(CREATION_FLAGS)) = Handled;
+    pipe(pipefd: Out(FdPair)) = Alias(pipe2, &[Arg(0), ZERO]);
+    /// Record locks belong to the guest, not to the host process: `F_GETLK` reports a guest's lock
+    /// with process id -1, and deadlocks are not detected. Setting `O_ASYNC` gives `EPERM`.
+    fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) = Handled;
+    ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) = Handled;
+    flock(fd: Fd, operation: Flags(FLOCK_OPERATIONS)) = Direct;
+    eventfd2(initval: Size, flags: Flags(CREATION_FLAGS)) -> NewFd(1) = Direct;
+    eventfd(initval: Size) = Alias(eventfd2, &[Arg(0), ZERO]);
+
+    // File attributes
+
+    fstat(fd: Fd, statbuf: Out(Stat)) = Direct;
+    newfstatat(dirfd: DirFd, path: Path, statbuf: Out(Stat), flags: Flags(AT_FLAGS)) = Direct;
+    stat(path: Path, statbuf: Out(Stat)) = Alias(newfstatat, &[CWD, Arg(0), Arg(1), ZERO]);
+    lstat(path: Path, statbuf: Out(Stat))
+        = Alias(newfstatat, &[CWD, Arg(0), Arg(1), Value(AT_SYMLINK_NOFOLLOW)]);
+    statx(dirfd: DirFd, path: Path, flags: Flags(AT_FLAGS), mask: Size, statxbuf: Out(Statx))
+        = Direct;
+    statfs(path: Path, buf: Out(Statfs)) = Direct;
+    fstatfs(fd: Fd, buf: Out(Statfs)) = Direct;
+    faccessat2(dirfd: DirFd, path: Path, mode: Flags(ACCESS_MODES), flags: Flags(ACCESS_FLAGS))
+        = Handled;
+    faccessat(dirfd: DirFd, path: Path, mode: Flags(ACCESS_MODES), flags: Unused)
+        = Alias(faccessat2, &[Arg(0), Arg(1), Arg(2), ZERO]);
+    access(path: Path, mode: Flags(ACCESS_MODES)) = Alias(faccessat2, &[CWD, Arg(0), Arg(1), ZERO]);
+    fchmod(fd: Fd, mode: Mode) = Direct;
+    fchmodat(dirfd: DirFd, path: Path, mode: Mode, flags: Unused) = Handled;
+    chmod(path: Path, mode: Mode) = Alias(fchmodat, &[CWD, Arg(0), Arg(1), ZERO]);
+    fchown(fd: Fd, owner: Int, group: Int) = Direct;
+    fchownat(dirfd: DirFd, path: Path, owner: Int, group: Int, flags: Flags(AT_FLAGS)) = Handled;
+    chown(path: Path, owner: Int, group: Int)
+        = Alias(fchownat, &[CWD, Arg(0), Arg(1), Arg(2), ZERO]);
+    utimensat(dirfd: DirFd, path: Path, times: In(TimespecPair), flags: Flags(AT_FLAGS)) = Handled;
+    futimesat(dirfd: DirFd, path: Path, times: In(TimevalPair)) = Converted(utimensat);
+    utimes(path: Path, times: In(TimevalPair)) = Converted(utimensat);
+    umask(mask: Mode) -> Permissions = Handled;
+
+    // Directories and links
+
+    getdents64(fd: Fd, dirp: BufferOut, count: Size) = Direct;
+    getcwd(buf: BufferOut, size: Size) = Direct;
+    chdir(path: Path) = Handled;
+    fchdir(fd: Fd) = Handled;
+    mkdirat(dirfd: DirFd, path: Path, mode: Mode) = Direct;
+    mkdir(path: Path, mode: Mode) = Alias(mkdirat, &[CWD, Arg(0), Arg(1)]);
+    unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) = Direct;
+    unlink(path: Path) = Alias(unlinkat, &[CWD, Arg(0), ZERO]);
+    rmdir(path: Path) = Alias(unlinkat, &[CWD, Arg(0), Value(AT_REMOVEDIR)]);
+    renameat2(
+        olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(RENAME_FLAGS)
+    ) = Direct;
+    rename(oldpath: Path, newpath: Path) = Alias(renameat2, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
+    linkat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(AT_FLAGS))
+        = Handled;
+    link(oldpath: Path, newpath: Path) = Alias(linkat, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
+    symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) = Direct;
+    symlink(target: Text, linkpath: Path) = Alias(symlinkat, &[Arg(0), CWD, Arg(1)]);
+    readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) = Direct;
+    readlink(path: Path, buf: BufferOut, bufsiz: Size)
+        = Alias(readlinkat, &[CWD, Arg(0), Arg(1), Arg(2)]);
+    chroot(path: Path) = WHOLE_PROCESS;
+
+    // Polling
+
+    ppoll(fds: PollFds, nfds: Long, timeout: InOut(Timespec), sigmask: In(Sigset), sigsetsize: Size)
+        = Handled;
+    poll(fds: PollFds, nfds: Long, timeout: Int) = Converted(ppoll);
+    pselect6(
+        nfds: Int, readfds: FdSet, writefds: FdSet, exceptfds: FdSet,
+        timeout: InOut(Timespec), sigmask: In(SigsetRef)
+    ) = Handled;
+    select(nfds: Int, readfds: FdSet, writefds: FdSet, exceptfds: FdSet, timeout: InOut(Timeval))
+        = Converted(pselect6);
+    epoll_create1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) = Direct;
+    epoll_create(size: Int) = Converted(epoll_create1);
+    epoll_ctl(epfd: Fd, op: Enum(EPOLL_OPERATIONS), fd: Fd, event: In(EpollEvent)) = Direct;
+    epoll_pwait(
+        epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: Int,
+        sigmask: In(Sigset), sigsetsize: Size
+    ) = Handled;
+    epoll_wait(epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: Int)
+        = Alias(epoll_pwait, &[Arg(0), Arg(1), Arg(2), Arg(3), ZERO, Value(8)]);
+
+    // Time
+
+    /// The process's CPU clock counts the guest alone. Clocks made from descriptors give `EINVAL`.
+    clock_gettime(clockid: Enum(CLOCKS), tp: Out(Timespec)) = Handled;
+    clock_getres(clockid: Enum(CLOCKS), res: Out(Timespec)) = Handled;
+    gettimeofday(tv: Out(Timeval), tz: Out(Timezone)) = Handled;
+    clock_nanosleep(
+        clockid: Enum(CLOCKS), flags: Flags(TIMER_FLAGS), request: In(Timespec), remain: Out(Timespec)
+    ) = Direct;
+    nanosleep(request: In(Timespec), remain: Out(Timespec))
+        = Alias(clock_nanosleep, &[Value(CLOCK_MONOTONIC), ZERO, Arg(0), Arg(1)]);
+    timerfd_create(clockid: Enum(CLOCKS), flags: Flags(CREATION_FLAGS)) -> NewFd(1) = Direct;
+    timerfd_settime(
+        fd: Fd, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
+    ) = Direct;
+    timerfd_gettime(fd: Fd, curr_value: Out(TimespecPair)) = Direct;
+    setitimer(which: Int, new_value: In(TimevalPair), old_value: Out(TimevalPair)) = NO_HANDLERS;
+
+    // Sockets
+
+    socket(domain: Command(SOCKET_DOMAINS), kind: Flags(SOCKET_TYPES), protocol: Int)
+        -> NewFd(1) = Direct;
+    socketpair(
+        domain: Command(SOCKET_DOMAINS), kind: Flags(SOCKET_TYPES), protocol: Int, sv: Out(FdPair)
+    ) = Handled;
+    bind(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) = Direct;
+    connect(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) = Direct;
+    listen(fd: Fd, backlog: Int) = Direct;
+    accept4(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int), flags: Flags(SOCKET_TYPES))
+        -> NewFd(3) = Direct;
+    accept(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int))
+        = Alias(accept4, &[Arg(0), Arg(1), Arg(2), ZERO]);
+    shutdown(fd: Fd, how: Enum(SHUTDOWN_MODES)) = Direct;
+    getsockname(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) = Direct;
+    getpeername(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) = Direct;
+    setsockopt(
+        fd: Fd, level: Command(SOCKET_LEVELS), optname: ByCommand, optval: SizedIn(Byte), optlen: Size
+    ) = Direct;
+    getsockopt(
+        fd: Fd, level: Command(SOCKET_LEVELS), optname: ByCommand,
+        optval: SizedOut(Byte), optlen: InOut(Int)
+    ) = Direct;
+    sendto(
+        fd: Fd, buf: BufferIn, len: Size, flags: Flags(MESSAGE_FLAGS),
+        addr: SizedIn(Sockaddr), addrlen: Size
+    ) = Direct;
+    recvfrom(
+        fd: Fd, buf: BufferOut, len: Size, flags: Flags(MESSAGE_FLAGS),
+        addr: SizedOut(Sockaddr), addrlen: InOut(Int)
+    ) = Direct;
+    /// At `SOL_SOCKET`, control messages other than `SCM_RIGHTS` and `SCM_CREDENTIALS` give `EINVAL`.
+    sendmsg(fd: Fd, msg: MessageIn, flags: Flags(MESSAGE_FLAGS)) = Handled;
+    recvmsg(fd: Fd, msg: MessageOut, flags: Flags(MESSAGE_FLAGS)) = Handled;
+
+    // Memory
+
+    /// `PROT_EXEC` gives `EPERM`. Huge-page mappings are refused.
+    mmap(
+        addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
+        fd: Fd, offset: Long
+    ) -> Pointer = Handled;
+    munmap(addr: Address, length: Size) = Handled;
+    /// An old size of 0 gives `EINVAL`.
+    mremap(
+        old_address: Address, old_size: Size, new_size: Size, flags: Flags(MREMAP_FLAGS),
+        new_address: Address
+    ) -> Pointer = Handled;
+    /// `PROT_EXEC` gives `EACCES`.
+    mprotect(addr: Address, length: Size, prot: Flags(PROTECTIONS)) = Handled;
+    msync(addr: Address, length: Size, flags: Flags(MSYNC_FLAGS)) = Handled;
+    madvise(addr: Address, length: Size, advice: Command(MADVISE)) = Handled;
+    /// The break stays at 0, which sends `malloc` to `mmap`.
+    brk(addr: Address) -> Pointer = Handled;
+    mlockall(flags: Int) = WHOLE_PROCESS;
+    ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address) = HOST_MEMORY;
+    process_vm_readv(
+        pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
+    ) = HOST_MEMORY;
+    process_vm_writev(
+        pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
+    ) = HOST_MEMORY;
+
+    // Identity and the system
+
+    /// The id is the host's.
+    getpid() = Direct;
+    getppid() = Direct;
+    gettid() = Direct;
+    getpgid(pid: Int) = Direct;
+    getsid(pid: Int) = Direct;
+    getuid() = Direct;
+    geteuid() = Direct;
+    getgid() = Direct;
+    getegid() = Direct;
+    getgroups(size: Int, list: CountedOut(Int)) = Direct;
+    setuid(uid: Int) = WHOLE_PROCESS;
+    setgid(gid: Int) = WHOLE_PROCESS;
+    setreuid(ruid: Int, euid: Int) = WHOLE_PROCESS;
+    setregid(rgid: Int, egid: Int) = WHOLE_PROCESS;
+    setresuid(ruid: Int, euid: Int, suid: Int) = WHOLE_PROCESS;
+    setresgid(rgid: Int, egid: Int, sgid: Int) = WHOLE_PROCESS;
+    setgroups(size: Size, list: Address) = WHOLE_PROCESS;
+    setpgid(pid: Int, pgid: Int) = WHOLE_PROCESS;
+    setsid() = WHOLE_PROCESS;
+    uname(buf: Out(Utsname)) = Direct;
+    sysinfo(info: Out(Sysinfo)) = Direct;
+    getrandom(buf: BufferOut, buflen: Size, flags: Flags(RANDOM_FLAGS)) = Direct;
+    /// Times and counts are the guest's; the peak resident size is the host's.
+    getrusage(who: Enum(RUSAGE_TARGETS), usage: Out(Rusage)) = Handled;
+    /// Setting a limit gives `EPERM`, because it would bind the host.
+    prlimit64(pid: Int, resource: Enum(RESOURCES), new_limit: In(Rlimit), old_limit: Out(Rlimit))
+        = Handled;
+    getrlimit(resource: Enum(RESOURCES), rlim: Out(Rlimit))
+        = Alias(prlimit64, &[ZERO, Arg(0), ZERO, NonNull(1)]);
+    setrlimit(resource: Enum(RESOURCES), rlim: In(Rlimit)) = WHOLE_PROCESS;
+    prctl(
+        option: Command(PRCTL),
+        arg2: WideByCommand, arg3: WideByCommand, arg4: WideByCommand, arg5: WideByCommand
+    ) = Handled;
+
+    // Scheduling, threads and processes
+
+    sched_yield() = Direct;
+    sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) = Direct;
+    /// Other threads and real-time policies give `EPERM`.
+    sched_setscheduler(pid: Int, policy: Enum(SCHEDULERS), param: In(Int)) = Handled;
+    futex(
+        uaddr: Futex, op: Command(FUTEX), val: Int,
+        timeout: ByCommand, uaddr2: ByCommand, val3: ByCommand
+    ) = Direct;
+    /// Returns the thread's id. Nothing is cleared at exit; the guest's libc does that.
+    set_tid_address(tidptr: Address) = Handled;
+    /// Checks the length. Linux cannot read a 32-bit list, so it is not walked at exit.
+    set_robust_list(head: Address, len: Size) = Handled;
+    exit(status: Int) = Handled;
+    exit_group(status: Int) = Handled;
+    /// Gives `ECHILD`: a guest has no children, and the host's are hidden.
+    wait4(pid: Int, wstatus: Out(Int), options: Int, rusage: Out(Rusage)) = Handled;
+    fork() = NO_PROCESSES;
+    execve(path: Path, argv: Address, envp: Address) = NO_PROCESSES;
+
+    // Signals
+
+    /// The action is recorded for the guest alone. A signal that reaches a handler traps.
+    rt_sigaction(signum: Enum(SIGNALS), act: In(Sigaction), oldact: Out(Sigaction), sigsetsize: Size)
+        = Handled;
+    rt_sigprocmask(how: Enum(MASK_OPERATIONS), set: In(Sigset), oldset: Out(Sigset), sigsetsize: Size)
+        = Handled;
+    rt_sigpending(set: Out(Sigset), sigsetsize: Size) = Handled;
+    sigaltstack(ss: In(Stack), old_ss: Out(Stack)) = Handled;
+    /// A guest can signal only itself; other targets give `EPERM`. Stop signals give `ENOSYS`.
+    kill(pid: Int, sig: Enum(SIGNALS)) = Handled;
+    /// As `kill`.
+    tkill(tid: Int, sig: Enum(SIGNALS)) = Handled;
+    /// No signal is ever queued on the descriptor: sending one that it watches gives `ENOSYS`.
+    signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS)) = Handled;
+    signalfd(fd: Fd, mask: In(Sigset), sizemask: Size)
+        = Alias(signalfd4, &[Arg(0), Arg(1), Arg(2), ZERO]);
+    rt_sigsuspend(mask: In(Sigset), sigsetsize: Size) = NO_HANDLERS;
+    rt_sigreturn(unused: Long) = Refused(Errno::ENOSYS, "it would set the host's registers");
+
+    // The other names that WALI knows
+
+    [
+        _sysctl acct add_key adjtimex afs_syscall alarm arch_prctl bpf capget capset clock_adjtime
+        clock_settime clone clone3 close_range copy_file_range creat create_module delete_module
+        epoll_ctl_old epoll_pwait2 epoll_wait_old execveat fallocate fanotify_init fanotify_mark
+        fgetxattr finit_module flistxattr fremovexattr fsconfig fsetxattr fsmount fsopen fspick
+        futex_waitv get_kernel_syms get_mempolicy get_robust_list get_thread_area getcpu getdents
+        getitimer getpgrp getpmsg getpriority getresgid getresuid getxattr init_module
+        inotify_add_watch inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy
+        io_getevents io_pgetevents io_setup io_submit io_uring_enter io_uring_register
+        io_uring_setup ioperm iopl ioprio_get ioprio_set kcmp kexec_file_load kexec_load keyctl
+        landlock_add_rule landlock_create_ruleset landlock_restrict_self lchown lgetxattr
+        listxattr llistxattr lookup_dcookie lremovexattr lsetxattr mbind membarrier memfd_create
+        memfd_secret migrate_pages mincore mknod mknodat mlock mlock2 modify_ldt mount
+        mount_setattr move_mount move_pages mq_getsetattr mq_notify mq_open mq_timedreceive
+        mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd munlock munlockall name_to_handle_at
+        nfsservctl open_by_handle_at open_tree pause perf_event_open personality pidfd_getfd
+        pidfd_open pidfd_send_signal pivot_root pkey_alloc pkey_free pkey_mprotect preadv2
+        process_madvise process_mrelease putpmsg pwritev2 query_module quotactl quotactl_fd
+        readahead reboot recvmmsg remap_file_pages removexattr renameat request_key
+        restart_syscall rseq rt_sigqueueinfo rt_sigtimedwait rt_tgsigqueueinfo
+        sched_get_priority_max sched_get_priority_min sched_getattr sched_getparam
+        sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
+        seccomp security semctl semget semop semtimedop sendfile sendmmsg set_mempolicy
+        set_mempolicy_home_node set_thread_area setdomainname setfsgid setfsuid sethostname setns
+        setpriority settimeofday setxattr shmat shmctl shmdt shmget splice swapoff swapon sync
+        sync_file_range syncfs sysfs syslog tee tgkill time timer_create timer_delete
+        timer_getoverrun timer_gettime timer_settime times tuxcall umount2 unshare uselib
+        userfaultfd ustat utime vfork vhangup vmsplice vserver waitid
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn legacy_calls_have_a_modern_target_and_give_it_every_argument() {
+        for &syscall in Syscall::ALL {
+            let target = syscall.normalized();
+            assert_eq!(target.normalized(), target, "{syscall}");
+            let Alias(_, sources) = syscall.support() else { continue };
+            assert_eq!(sources.len(), target.kinds().len(), "{syscall}");
+            for (source, kind) in sources.iter().zip(target.kinds()) {
+                if let Arg(index) | NonNull(index) = *source {
+                    let own = core::mem::discriminant(&syscall.kinds()[index]);
+                    assert_eq!(own, core::mem::discriminant(kind), "{syscall}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_pointer_of_variable_size_has_its_length_beside_it() {
+        let is_length = |kind: &Kind| matches!(kind, Kind::Size | Kind::Int | Kind::Long);
+        for &syscall in Syscall::ALL {
+            let kinds = syscall.kinds();
+            for (index, kind) in kinds.iter().enumerate() {
+                let found = match kind {
+                    Kind::BufferIn
+                    | Kind::BufferOut
+                    | Kind::IovecsIn
+                    | Kind::IovecsOut
+                    | Kind::SizedIn(_)
+                    | Kind::ArrayOut(_)
+                    | Kind::PollFds => is_length(&kinds[index + 1]),
+                    Kind::CountedOut(_) => is_length(&kinds[index - 1]),
+                    Kind::FdSet => is_length(&kinds[0]),
+                    Kind::SizedOut(_) => matches!(kinds[index + 1], Kind::InOut(Int)),
+                    _ => continue,
+                };
+                assert!(found, "{syscall}, argument {index}");
+            }
+        }
+    }
+}
