@@ -1,0 +1,190 @@
+//! The pinned toolchain, which builds the guests.
+//!
+//! rustup and conda-forge ship the same binaries, so either gives the same bytes.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use crate::process::{CommandExt, Unavailable};
+
+const VERSION: &str = "1.96.0";
+pub(crate) const GUEST_TARGET: &str = "wasm32-unknown-unknown";
+
+pub(crate) struct Toolchain {
+    sysroot: PathBuf,
+    commit: String,
+}
+
+impl Toolchain {
+    /// Finds the toolchain, or installs it.
+    pub(crate) fn pinned() -> Result<Self> {
+        // Both places are searched before either installer runs, so that a
+        // machine where rustup cannot download waits for it only once.
+        if let Some(toolchain) = Self::in_rustup() {
+            return Ok(toolchain);
+        }
+        let conda = CondaPrefix::lock()?;
+        if let Some(toolchain) = conda.toolchain() {
+            return Ok(toolchain);
+        }
+
+        eprintln!("installing Rust {VERSION} for {GUEST_TARGET}");
+        let install = ["toolchain", "install", VERSION, "--profile=minimal", "--no-self-update"];
+        let parts = ["--target", GUEST_TARGET, "--component=clippy"];
+        if rustup().args(install).args(parts).attempt()
+            && let Some(toolchain) = Self::in_rustup()
+        {
+            return Ok(toolchain);
+        }
+        if let Some(toolchain) = conda.install()? {
+            return Ok(toolchain);
+        }
+        bail!(Unavailable(format!(
+            "the guests need Rust {VERSION} with the target {GUEST_TARGET}: run `rustup {} {}`, \
+             or put micromamba on the PATH to have it installed from conda-forge",
+            install.join(" "),
+            parts.join(" "),
+        )))
+    }
+
+    fn in_rustup() -> Option<Self> {
+        let output = rustup().args(["run", VERSION, "rustc", "--print=sysroot"]).output().ok()?;
+        let sysroot = str::from_utf8(&output.stdout).ok().filter(|_| output.status.success())?;
+        Self::at(Path::new(sysroot.trim_end()))
+    }
+
+    /// The toolchain in this folder, if it is the pinned one and can build guests.
+    fn at(sysroot: &Path) -> Option<Self> {
+        // rustc resolves symlinks in its own path, and `source_remap` must spell it the same way.
+        let sysroot = sysroot.canonicalize().ok()?;
+        let about = Command::new(sysroot.join("bin/rustc")).arg("-vV").read().ok()?;
+        let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
+        let commit = field("commit-hash: ")?.to_owned();
+        (field("release: ")? == VERSION && has_target(&sysroot, GUEST_TARGET))
+            .then_some(Self { sysroot, commit })
+    }
+
+    pub(crate) fn cargo(&self) -> Command {
+        self.tool("cargo")
+    }
+
+    /// `cargo clippy`, if the toolchain has it or rustup can add it.
+    pub(crate) fn clippy(&self) -> Result<Command> {
+        if !self.provides("clippy", "bin/cargo-clippy") {
+            bail!(Unavailable(format!(
+                "linting the guests needs `rustup component add clippy --toolchain {VERSION}`"
+            )));
+        }
+        // `cargo clippy` would find the default toolchain's on the PATH.
+        let mut clippy = self.tool("cargo-clippy");
+        clippy.arg("clippy");
+        Ok(clippy)
+    }
+
+    /// The flag that hides where the toolchain is installed.
+    ///
+    /// Panic messages name files of the standard library. rustc spells them
+    /// `/rustc/<commit>/..` unless rust-src is installed, and then by their real paths.
+    pub(crate) fn source_remap(&self) -> String {
+        let source = self.sysroot.join("lib/rustlib/src/rust");
+        format!("--remap-path-prefix={}=/rustc/{}", source.display(), self.commit)
+    }
+
+    fn provides(&self, component: &str, file: &str) -> bool {
+        let file = self.sysroot.join(file);
+        file.exists()
+            || rustup().args(["component", "add", component, "--toolchain", VERSION]).attempt()
+                && file.exists()
+    }
+
+    fn tool(&self, name: &str) -> Command {
+        let bin = self.sysroot.join("bin");
+        let mut command = Command::new(bin.join(name));
+        command.env("CARGO", bin.join("cargo")).env("RUSTC", bin.join("rustc"));
+        // Empty values also override Cargo's configuration files.
+        command.env("RUSTC_WRAPPER", "").env("RUSTC_WORKSPACE_WRAPPER", "");
+        command
+    }
+}
+
+/// The folder in the user's cache for conda-forge's build, locked against other runs.
+struct CondaPrefix {
+    path: PathBuf,
+    /// Exists while an installation is unfinished. A conda prefix cannot be
+    /// moved, which rules out installing elsewhere and renaming.
+    unfinished: PathBuf,
+    lock: File,
+}
+
+impl CondaPrefix {
+    fn lock() -> Result<Self> {
+        let dir = env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .filter(|dir| dir.is_absolute())
+            .or_else(|| Some(env::home_dir()?.join(".cache")))
+            .context("cannot find a cache folder: set XDG_CACHE_HOME")?
+            .join("thinwall");
+        let entry = |suffix| dir.join(format!("rust-{VERSION}{suffix}"));
+        let lock = create_private_dir(&dir)
+            .and_then(|()| File::create(entry(".lock")))
+            .and_then(|lock| lock.lock().map(|()| lock))
+            .with_context(|| format!("cannot lock {}", entry(".lock").display()))?;
+        Ok(Self { path: entry(""), unfinished: entry(".unfinished"), lock })
+    }
+
+    fn toolchain(&self) -> Option<Toolchain> {
+        if self.unfinished.exists() { None } else { Toolchain::at(&self.path) }
+    }
+
+    fn install(&self) -> Result<Option<Toolchain>> {
+        if !Command::new("micromamba").arg("--version").works() {
+            return Ok(None);
+        }
+        eprintln!("installing Rust {VERSION} from conda-forge into {}", self.path.display());
+        File::create(&self.unfinished)?;
+        if self.path.exists() {
+            fs::remove_dir_all(&self.path)
+                .with_context(|| format!("cannot clear {}", self.path.display()))?;
+        }
+        let packages = ["rust", "rust-src", &format!("rust-std-{GUEST_TARGET}")];
+        let installed = Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
+            .arg("--prefix")
+            .arg(&self.path)
+            .args(packages.map(|package| format!("{package}={VERSION}")))
+            // If we are killed and micromamba is not, it holds the lock until it ends.
+            .stdin(self.lock.try_clone()?)
+            .attempt();
+        if installed {
+            fs::remove_file(&self.unfinished)?;
+        }
+        Ok(self.toolchain())
+    }
+}
+
+/// The command line keeps compiled code in the same folder, which must be private to its user.
+fn create_private_dir(dir: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// rustup, set to give up soon when it cannot download, and to install only what it is told to.
+pub(crate) fn rustup() -> Command {
+    let mut rustup = Command::new("rustup");
+    rustup.env("RUSTUP_AUTO_INSTALL", "0");
+    for (name, value) in [("RUSTUP_DOWNLOAD_TIMEOUT", "10"), ("RUSTUP_MAX_RETRIES", "1")] {
+        if env::var_os(name).is_none() {
+            rustup.env(name, value);
+        }
+    }
+    rustup
+}
+
+/// Whether a toolchain has the standard library of this target.
+pub(crate) fn has_target(sysroot: &Path, target: &str) -> bool {
+    sysroot.join("lib/rustlib").join(target).join("lib").is_dir()
+}

@@ -1,0 +1,74 @@
+//! What Cargo knows about the workspace.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use jzon::JsonValue;
+
+use crate::process::CommandExt;
+
+pub(crate) struct Workspace {
+    pub(crate) root: PathBuf,
+    pub(crate) packages: Vec<Package>,
+}
+
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) dir: PathBuf,
+    /// The file name under `[package.metadata.guest]`, if the package is a guest.
+    pub(crate) guest_output: Option<String>,
+}
+
+impl Workspace {
+    pub(crate) fn load() -> Result<Self> {
+        let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
+        let metadata = jzon::parse(&metadata)?;
+        Ok(Self {
+            root: string(&metadata, "workspace_root")?.into(),
+            packages: metadata["packages"].members().map(Package::parse).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Package {
+    fn parse(package: &JsonValue) -> Result<Self> {
+        let manifest = string(package, "manifest_path")?;
+        let guest = &package["metadata"]["guest"];
+        let guest_output = (!guest.is_null())
+            .then(|| string(guest, "output").map(str::to_owned))
+            .transpose()
+            .with_context(|| format!("in [package.metadata.guest] of {manifest}"))?;
+        Ok(Self {
+            name: string(package, "name")?.to_owned(),
+            dir: Path::new(manifest).parent().context("a manifest has no folder")?.to_owned(),
+            guest_output,
+        })
+    }
+}
+
+/// Runs a Cargo command that builds, and returns the files of the targets that `wanted` accepts.
+///
+/// Asking Cargo spares us guessing where the user's configuration puts them.
+pub(crate) fn build(
+    cargo: &mut Command,
+    wanted: impl Fn(&JsonValue) -> bool,
+) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for line in cargo.arg("--message-format=json-render-diagnostics").read()?.lines() {
+        let message = jzon::parse(line)?;
+        if message["reason"] == "compiler-artifact" && wanted(&message["target"]) {
+            files.extend(message["filenames"][0].as_str().map(PathBuf::from));
+        }
+    }
+    Ok(files)
+}
+
+fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+fn string<'a>(object: &'a JsonValue, key: &str) -> Result<&'a str> {
+    object[key].as_str().with_context(|| format!("`{key}` is missing or is not a string"))
+}
