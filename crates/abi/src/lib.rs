@@ -9,9 +9,9 @@
 //! ```
 //! use thinwall_abi::{Kind, Syscall};
 //!
-//! let read = Syscall::from_name("read").unwrap();
-//! assert_eq!(read.param_names(), ["fd", "buf", "count"]);
-//! assert!(matches!(read.kinds()[1], Kind::BufferOut));
+//! let row = Syscall::from_name("read").unwrap();
+//! assert_eq!(row.param_names(), ["fd", "buf", "count"]);
+//! assert!(matches!(row.kinds()[1], Kind::BufferOut));
 //! ```
 //!
 //! # Data model

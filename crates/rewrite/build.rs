@@ -1,0 +1,24 @@
+//! Fingerprints the passes, so that any change to them invalidates compiled code.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if !path.is_dir() {
+        fs::read(path)?.hash(hasher);
+        return Ok(());
+    }
+    let mut entries =
+        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    entries.iter().try_for_each(|entry| hash_tree(entry, hasher))
+}
+
+fn main() -> io::Result<()> {
+    let mut hasher = DefaultHasher::new();
+    hash_tree(Path::new("src"), &mut hasher)?;
+    println!("cargo::rerun-if-changed=src");
+    println!("cargo::rustc-env=THINWALL_REWRITE_SOURCE={:016x}", hasher.finish());
+    Ok(())
+}

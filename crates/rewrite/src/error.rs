@@ -1,0 +1,35 @@
+//! Why a module was refused.
+
+/// A module that cannot be rewritten.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(#[from] Cause);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("it is a component, and only core modules are supported")]
+    Component,
+    #[error("it uses the name {0:?}, which is reserved for Thinwall")]
+    Reserved(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    pub(crate) fn invalid(cause: impl ToString) -> Self {
+        Self(Cause::Invalid(cause.to_string()))
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Converts the errors of the parser, which stay out of the public API.
+pub(crate) trait OrInvalid<T> {
+    fn or_invalid(self) -> Result<T>;
+}
+
+impl<T> OrInvalid<T> for wasmparser::Result<T> {
+    fn or_invalid(self) -> Result<T> {
+        self.map_err(Error::invalid)
+    }
+}

@@ -1,0 +1,89 @@
+//! The passes that Thinwall applies to a module before it is compiled.
+//!
+//! A [`Rewriter`] validates a module and then, in this order:
+//!
+//! 1. repairs it, if it imports `wali`: returning from `main` flushes stdio,
+//!    and the host can give it a larger stack;
+//! 2. turns `memory.atomic.wait` and `notify` into host calls, and its start
+//!    function into an export, so that the host can interrupt them;
+//! 3. inserts the checks that stop a running guest.
+//!
+//! The result is meant for `thinwall-kernel-iface`, which provides the added
+//! imports and uses the added exports. Functions keep their names; other
+//! custom sections are dropped, because their code offsets no longer hold.
+//!
+//! ```
+//! # let wasm = wat::parse_str(r#"(module (func (export "_start") (loop br 0)))"#)?;
+//! let stoppable = thinwall_rewrite::Rewriter::new().rewrite(&wasm)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod module;
+mod passes;
+#[doc(hidden)]
+pub mod reserved;
+mod validate;
+
+use std::hash::{Hash, Hasher};
+
+pub use error::Error;
+use module::Module;
+#[doc(hidden)]
+pub use validate::function_imports;
+
+/// A choice of passes.
+///
+/// Its [`Hash`] covers the options and the code of the passes themselves, so it
+/// can be part of a cache key.
+#[derive(Clone, Debug)]
+pub struct Rewriter {
+    interruptible: bool,
+}
+
+impl Rewriter {
+    /// Selects every pass.
+    pub fn new() -> Self {
+        Self { interruptible: true }
+    }
+
+    /// Whether to insert stop checks, which is the default.
+    ///
+    /// Without them a guest can be stopped only when it calls the host. With
+    /// them the engine needs [`wasm_custom_page_sizes`].
+    ///
+    /// [`wasm_custom_page_sizes`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_custom_page_sizes
+    pub fn interruptible(&mut self, enable: bool) -> &mut Self {
+        self.interruptible = enable;
+        self
+    }
+
+    /// Validates a binary module and applies the passes.
+    pub fn rewrite(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
+        validate::validate(wasm)?;
+        let mut module = Module::parse(wasm)?;
+        if module.imports_from(thinwall_abi::MODULE) {
+            passes::flush(&mut module)?;
+            passes::stack(&mut module);
+        }
+        passes::waits(&mut module)?;
+        passes::start(&mut module);
+        if self.interruptible {
+            passes::checks(&mut module)?;
+        }
+        Ok(module.encode())
+    }
+}
+
+impl Default for Rewriter {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Hash for Rewriter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { interruptible } = self;
+        (env!("THINWALL_REWRITE_SOURCE"), interruptible).hash(state);
+    }
+}

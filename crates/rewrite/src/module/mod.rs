@@ -1,0 +1,230 @@
+//! A valid module, taken apart just far enough for the passes to edit it.
+//!
+//! Sections and instructions that no pass touches are carried over as bytes.
+
+mod parse;
+mod renumber;
+
+use std::collections::BTreeMap;
+
+use wasm_encoder::{
+    Encode, EntityType, ExportKind, InstructionSink, NameMap, NameSection, RawSection, SectionId,
+    StartSection, TypeSection, ValType,
+};
+use wasmparser::{BinaryReader, FuncType, FunctionBody, GlobalType, MemoryType, Operator};
+
+use crate::error::{OrInvalid, Result};
+
+#[derive(Default)]
+pub(crate) struct Module {
+    /// By section id. The start, code and custom sections are not here.
+    sections: BTreeMap<u8, Entries>,
+    /// By type index; `None` for a type that is not a guest function's.
+    types: Vec<Option<FuncType>>,
+    /// The type index of each function, imports first.
+    functions: Vec<u32>,
+    bodies: Vec<Vec<u8>>,
+    name: Option<String>,
+
+    pub(crate) imported_functions: Vec<(String, String)>,
+    pub(crate) memories: Vec<MemoryType>,
+    pub(crate) globals: Vec<GlobalType>,
+    pub(crate) start: Option<u32>,
+    pub(crate) function_names: BTreeMap<u32, String>,
+    /// From the name section and from exports.
+    pub(crate) global_names: BTreeMap<String, u32>,
+}
+
+/// The encoded entries of a section that is a vector.
+#[derive(Default)]
+struct Entries {
+    count: u32,
+    bytes: Vec<u8>,
+}
+
+/// The place in a function's body that [`Module::edit_code`] has reached.
+pub(crate) enum Site<'a> {
+    /// Before the first instruction.
+    Entry,
+    Instruction(&'a Operator<'a>),
+}
+
+/// What becomes of an instruction for which a pass may have written code.
+pub(crate) enum Edit {
+    /// It stays, and the new code follows it.
+    Keep,
+    /// The new code takes its place.
+    Replace,
+}
+
+impl Module {
+    pub(crate) fn imports_from(&self, module: &str) -> bool {
+        self.imported_functions.iter().any(|(from, _)| from == module)
+    }
+
+    pub(crate) fn imported_function(&self, module: &str, name: &str) -> Option<u32> {
+        (0..)
+            .zip(&self.imported_functions)
+            .find_map(|(index, import)| (import.0 == module && import.1 == name).then_some(index))
+    }
+
+    /// The function with a body that the name section gives this name.
+    pub(crate) fn defined_function(&self, name: &str) -> Option<u32> {
+        let defined = len(&self.imported_functions)..len(&self.functions);
+        self.function_names.range(defined).find_map(|(index, own)| (own == name).then_some(*index))
+    }
+
+    pub(crate) fn function_type(&self, function: u32) -> Option<&FuncType> {
+        self.types[self.functions[function as usize] as usize].as_ref()
+    }
+
+    fn append(&mut self, section: SectionId) -> &mut Vec<u8> {
+        let entries = self.sections.entry(section.into()).or_default();
+        entries.count += 1;
+        &mut entries.bytes
+    }
+
+    pub(crate) fn add_export(&mut self, name: &str, kind: ExportKind, index: u32) {
+        let entry = self.append(SectionId::Export);
+        name.encode(entry);
+        kind.encode(entry);
+        index.encode(entry);
+    }
+
+    pub(crate) fn add_memory(&mut self, ty: MemoryType) -> u32 {
+        wasm_encoder::MemoryType::from(ty).encode(self.append(SectionId::Memory));
+        self.memories.push(ty);
+        len(&self.memories) - 1
+    }
+
+    /// Imports functions, given as name, parameters and result, and returns the
+    /// index of the first. Every function with a body gets a new index.
+    pub(crate) fn add_imports(
+        &mut self,
+        module: &str,
+        imports: &[(&str, &[ValType], ValType)],
+    ) -> Result<u32> {
+        let first = len(&self.imported_functions);
+        self.renumber_functions(first, len(imports))?;
+        for &(name, params, result) in imports {
+            let mut types = TypeSection::new();
+            types.ty().function(params.iter().copied(), [result]);
+            self.append(SectionId::Type).extend(Entries::of_section(&types)?.bytes);
+            let ty = len(&self.types);
+            self.types.push(None);
+
+            let entry = self.append(SectionId::Import);
+            module.encode(entry);
+            name.encode(entry);
+            EntityType::Function(ty).encode(entry);
+            self.functions.insert(self.imported_functions.len(), ty);
+            self.imported_functions.push((module.to_owned(), name.to_owned()));
+        }
+        Ok(first)
+    }
+
+    /// Whether any instruction in any body satisfies `wanted`.
+    pub(crate) fn contains(&self, mut wanted: impl FnMut(&Operator<'_>) -> bool) -> Result<bool> {
+        for body in &self.bodies {
+            for operator in read_body(body).get_operators_reader().or_invalid()? {
+                if wanted(&operator.or_invalid()?) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Visits each [`Site`] of the functions that `selected` accepts.
+    pub(crate) fn edit_code(
+        &mut self,
+        selected: impl Fn(u32) -> bool,
+        mut edit: impl FnMut(Site<'_>, &mut InstructionSink<'_>) -> Edit,
+    ) -> Result<()> {
+        let first = len(&self.imported_functions);
+        for (_, body) in (first..).zip(&mut self.bodies).filter(|(index, _)| selected(*index)) {
+            let mut operators = read_body(body).get_operators_reader().or_invalid()?;
+            let mut edited = body[..operators.original_position()].to_vec();
+            edit(Site::Entry, &mut InstructionSink::new(&mut edited));
+            while !operators.eof() {
+                let (operator, start) = operators.read_with_offset().or_invalid()?;
+                let at = edited.len();
+                edited.extend_from_slice(&body[start..operators.original_position()]);
+                let original = at..edited.len();
+                let site = Site::Instruction(&operator);
+                if let Edit::Replace = edit(site, &mut InstructionSink::new(&mut edited)) {
+                    edited.drain(original);
+                }
+            }
+            *body = edited;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        use SectionId::*;
+
+        let mut module = wasm_encoder::Module::new();
+        let order = [
+            Type, Import, Function, Table, Memory, Tag, Global, Export, Start, Element, DataCount,
+            Code, Data,
+        ];
+        for id in order {
+            let mut data = Vec::new();
+            match (id, self.start, self.sections.get(&id.into())) {
+                (Start, Some(function_index), _) => {
+                    module.section(&StartSection { function_index });
+                    continue;
+                }
+                (Code, ..) if !self.bodies.is_empty() => {
+                    self.bodies.len().encode(&mut data);
+                    self.bodies.iter().for_each(|body| body.as_slice().encode(&mut data));
+                }
+                (_, _, Some(entries)) => data = entries.contents(),
+                _ => continue,
+            }
+            module.section(&RawSection { id: id.into(), data: &data });
+        }
+
+        let mut names = NameSection::new();
+        if let Some(name) = &self.name {
+            names.module(name);
+        }
+        let mut functions = NameMap::new();
+        self.function_names.iter().for_each(|(index, name)| functions.append(*index, name));
+        names.functions(&functions);
+        module.section(&names);
+        module.finish()
+    }
+}
+
+impl Entries {
+    /// From the contents of a section, which start with the count.
+    fn of_contents(contents: &[u8]) -> Result<Self> {
+        let mut reader = BinaryReader::new(contents, 0);
+        let count = reader.read_var_u32().or_invalid()?;
+        Ok(Self { count, bytes: contents[reader.current_position()..].to_vec() })
+    }
+
+    fn of_section(section: &impl Encode) -> Result<Self> {
+        let mut encoded = Vec::new();
+        section.encode(&mut encoded);
+        // The contents follow their size, which is encoded as a count is.
+        Self::of_contents(&Self::of_contents(&encoded)?.bytes)
+    }
+
+    fn contents(&self) -> Vec<u8> {
+        let mut contents = Vec::new();
+        self.count.encode(&mut contents);
+        contents.extend_from_slice(&self.bytes);
+        contents
+    }
+}
+
+fn read_body(body: &[u8]) -> FunctionBody<'_> {
+    FunctionBody::new(BinaryReader::new(body, 0))
+}
+
+fn len<T>(items: &[T]) -> u32 {
+    u32::try_from(items.len()).expect("validation bounds every index space")
+}

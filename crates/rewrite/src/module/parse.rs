@@ -1,0 +1,117 @@
+//! Takes a validated module apart.
+
+use wasmparser::{
+    CompositeInnerType, ExternalKind, KnownCustom, Name, NameSectionReader, Parser, Payload,
+    TypeRef,
+};
+
+use super::{Entries, Module};
+use crate::error::{OrInvalid, Result};
+use crate::validate::check_name;
+
+impl Module {
+    pub(crate) fn parse(wasm: &[u8]) -> Result<Self> {
+        let mut module = Self::default();
+        for payload in Parser::new(0).parse_all(wasm) {
+            match payload.or_invalid()? {
+                Payload::StartSection { func, .. } => module.start = Some(func),
+                Payload::CodeSectionStart { .. } => {}
+                Payload::CodeSectionEntry(body) => module.bodies.push(body.as_bytes().to_vec()),
+                Payload::CustomSection(section) => {
+                    if let KnownCustom::Name(names) = section.as_known() {
+                        // A malformed custom section does not make a module invalid.
+                        let _ = module.read_names(names);
+                    }
+                }
+                payload => {
+                    if let Some((id, range)) = payload.as_section() {
+                        module.sections.insert(id, Entries::of_contents(&wasm[range])?);
+                    }
+                    module.read_declarations(payload)?;
+                }
+            }
+        }
+        let functions = module.functions.len();
+        module.function_names.retain(|index, _| (*index as usize) < functions);
+        Ok(module)
+    }
+
+    fn read_declarations(&mut self, payload: Payload<'_>) -> Result<()> {
+        match payload {
+            Payload::TypeSection(groups) => {
+                for group in groups {
+                    for ty in group.or_invalid()?.into_types() {
+                        self.types.push(match ty.composite_type.inner {
+                            CompositeInnerType::Func(ty) => Some(ty),
+                            _ => None,
+                        });
+                    }
+                }
+            }
+            Payload::ImportSection(imports) => {
+                for import in imports.into_imports() {
+                    let import = import.or_invalid()?;
+                    check_name(import.module)?;
+                    match import.ty {
+                        TypeRef::Func(ty) | TypeRef::FuncExact(ty) => {
+                            self.functions.push(ty);
+                            self.imported_functions
+                                .push((import.module.into(), import.name.into()));
+                        }
+                        TypeRef::Memory(ty) => self.memories.push(ty),
+                        TypeRef::Global(ty) => self.globals.push(ty),
+                        TypeRef::Table(_) | TypeRef::Tag(_) => {}
+                    }
+                }
+            }
+            Payload::FunctionSection(functions) => {
+                for ty in functions {
+                    self.functions.push(ty.or_invalid()?);
+                }
+            }
+            Payload::MemorySection(memories) => {
+                for ty in memories {
+                    self.memories.push(ty.or_invalid()?);
+                }
+            }
+            Payload::GlobalSection(globals) => {
+                for global in globals {
+                    self.globals.push(global.or_invalid()?.ty);
+                }
+            }
+            Payload::ExportSection(exports) => {
+                for export in exports {
+                    let export = export.or_invalid()?;
+                    check_name(export.name)?;
+                    if export.kind == ExternalKind::Global {
+                        self.global_names.insert(export.name.into(), export.index);
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_names(&mut self, names: NameSectionReader<'_>) -> wasmparser::Result<()> {
+        for subsection in names {
+            match subsection? {
+                Name::Module { name, .. } => self.name = Some(name.into()),
+                Name::Function(map) => {
+                    for naming in map {
+                        let naming = naming?;
+                        self.function_names.insert(naming.index, naming.name.into());
+                    }
+                }
+                Name::Global(map) => {
+                    for naming in map {
+                        let naming = naming?;
+                        self.global_names.insert(naming.name.into(), naming.index);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Makes a running guest stoppable.
+//!
+//! Every function entry and loop header loads a flag and traps if it is set.
+//! Code can only run on by looping or calling, so that covers recursion and
+//! tail calls too. Unlike an epoch check, this one has no call on its slow
+//! path, so it forces no registers to be spilled.
+
+use wasm_encoder::{BlockType, ExportKind, MemArg};
+use wasmparser::{MemoryType, Operator};
+
+use crate::error::Result;
+use crate::module::{Edit, Module, Site};
+use crate::reserved;
+
+/// The flag has a memory to itself, so that no guest instruction can reach it.
+/// With pages of one byte, that memory needs no address space of its own.
+const FLAG_MEMORY: MemoryType = MemoryType {
+    memory64: false,
+    shared: false,
+    initial: 4,
+    maximum: Some(4),
+    page_size_log2: Some(0),
+};
+
+pub(crate) fn checks(module: &mut Module) -> Result<()> {
+    let memory_index = module.add_memory(FLAG_MEMORY);
+    module.add_export(reserved::STOP_FLAG, ExportKind::Memory, memory_index);
+    module.edit_code(
+        |_| true,
+        |site, code| {
+            if let Site::Entry | Site::Instruction(Operator::Loop { .. }) = site {
+                // The compiler would hoist a plain load out of the loop.
+                code.i32_const(0).i32_atomic_load(MemArg { offset: 0, align: 2, memory_index });
+                code.if_(BlockType::Empty).unreachable().end();
+            }
+            Edit::Keep
+        },
+    )
+}

@@ -1,0 +1,25 @@
+//! The imports and exports that the passes add, for the host to find.
+//!
+//! A guest that uses one of these names itself is refused.
+
+/// The module of the added imports. Added exports start with it and a dot.
+pub const MODULE: &str = "thinwall";
+
+/// Import: `(address, expected: i32, timeout: i64, offset, memory) -> i32`.
+pub const WAIT32: &str = "wait32";
+/// Import: `(address, expected: i64, timeout: i64, offset, memory) -> i32`.
+pub const WAIT64: &str = "wait64";
+/// Import: `(address, count, offset, memory) -> i32`.
+pub const NOTIFY: &str = "notify";
+
+/// Export: the start function, which the host must call first.
+pub const START: &str = "thinwall.start";
+/// Export: a memory of four bytes. The guest traps once they are not zero.
+pub const STOP_FLAG: &str = "thinwall.stop";
+/// Export: the global that points into the guest's shadow stack.
+pub const STACK_POINTER: &str = "thinwall.stack_pointer";
+
+/// Export: the shared memory with this index, if the guest waits on it.
+pub fn memory(index: u32) -> String {
+    format!("thinwall.memory.{index}")
+}
