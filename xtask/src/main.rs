@@ -1,8 +1,12 @@
 //! The repository's chores, run as `cargo xtask <COMMAND>`.
 
+mod aarch64;
+mod conformance;
+mod docs;
 mod generated;
 mod guests;
 mod process;
+mod test;
 mod toolchain;
 mod workspace;
 
@@ -18,15 +22,24 @@ use crate::workspace::Workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run every check and test, as CI does
+    Test(test::Options),
     /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
     Guests(Mode),
+    /// Generate docs/syscalls.md from the syscall table
+    Docs(Mode),
+    /// Run other projects' prebuilt programs on the `thinwall` binary
+    Conformance(conformance::Options),
 }
 
 impl Task {
     fn run(self) -> Result<()> {
         let workspace = Workspace::load()?;
         match self {
+            Self::Test(options) => test::run(&workspace, &options),
             Self::Guests(mode) => guests::run(&workspace, mode),
+            Self::Docs(mode) => docs::run(&workspace, mode),
+            Self::Conformance(options) => conformance::run(&workspace, &options),
         }
     }
 }

@@ -3,7 +3,8 @@
 //! rustup and conda-forge ship the same binaries, so either gives the same bytes.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -85,6 +86,18 @@ impl Toolchain {
         Ok(clippy)
     }
 
+    /// A Cargo that accepts `-Zbuild-std`, if the toolchain has rust-src or rustup can add it.
+    pub(crate) fn cargo_with_build_std(&self) -> Result<Command> {
+        if !self.provides("rust-src", "lib/rustlib/src/rust/library") {
+            bail!(Unavailable(format!(
+                "building std needs `rustup component add rust-src --toolchain {VERSION}`"
+            )));
+        }
+        let mut cargo = self.cargo();
+        cargo.env("RUSTC_BOOTSTRAP", "1");
+        Ok(cargo)
+    }
+
     /// The flag that hides where the toolchain is installed.
     ///
     /// Panic messages name files of the standard library. rustc spells them
@@ -129,7 +142,11 @@ impl CondaPrefix {
             .context("cannot find a cache folder: set XDG_CACHE_HOME")?
             .join("thinwall");
         let entry = |suffix| dir.join(format!("rust-{VERSION}{suffix}"));
-        let lock = create_private_dir(&dir)
+        // The command line keeps compiled code in this folder too, so it must be private.
+        let lock = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&dir)
             .and_then(|()| File::create(entry(".lock")))
             .and_then(|lock| lock.lock().map(|()| lock))
             .with_context(|| format!("cannot lock {}", entry(".lock").display()))?;
@@ -164,12 +181,6 @@ impl CondaPrefix {
         }
         Ok(self.toolchain())
     }
-}
-
-/// The command line keeps compiled code in the same folder, which must be private to its user.
-fn create_private_dir(dir: &Path) -> std::io::Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// rustup, set to give up soon when it cannot download, and to install only what it is told to.

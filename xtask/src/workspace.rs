@@ -30,6 +30,13 @@ impl Workspace {
             packages: metadata["packages"].members().map(Package::parse).collect::<Result<_>>()?,
         })
     }
+
+    /// The user's own Cargo, at the root of the workspace.
+    pub(crate) fn cargo(&self, args: &[&str]) -> Command {
+        let mut cargo = cargo();
+        cargo.current_dir(&self.root).args(args);
+        cargo
+    }
 }
 
 impl Package {

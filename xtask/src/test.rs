@@ -1,0 +1,152 @@
+//! `cargo xtask test`: every check that a change must pass.
+//!
+//! Wasmtime takes minutes to compile, so whatever generates code for the host
+//! selects the same packages and features, and shares one build of it.
+
+use std::env;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+
+use crate::generated::Mode;
+use crate::process::{CommandExt, Unavailable};
+use crate::toolchain::rustup;
+use crate::workspace::{self, Workspace};
+use crate::{aarch64, docs, guests};
+
+const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only these steps
+    #[arg(value_name = "STEP")]
+    steps: Vec<Step>,
+}
+
+/// The steps in the order in which they run: the quick ones first.
+#[derive(Clone, Copy, ValueEnum)]
+enum Step {
+    /// The code is formatted
+    Fmt,
+    /// docs/syscalls.md matches the syscall table
+    Docs,
+    /// The committed .wasm files match their source
+    Guests,
+    /// Clippy has no warnings
+    Clippy,
+    /// The library builds without the compiler
+    NoCompiler,
+    /// Rustdoc has no warnings
+    Rustdoc,
+    /// The crates type-check for aarch64
+    Aarch64,
+    /// The tests and doctests pass
+    Tests,
+    /// Each example succeeds
+    Examples,
+}
+
+impl Step {
+    fn run(self, workspace: &Workspace) -> Result<()> {
+        match self {
+            Self::Fmt => component(workspace, "rustfmt", "fmt")?.args(["--all", "--check"]).run(),
+            Self::Docs => docs::run(workspace, Mode { check: true }),
+            Self::Guests => guests::run(workspace, Mode { check: true }),
+            Self::Clippy => component(workspace, "clippy", "clippy")?
+                .args(EVERYTHING)
+                .args(["--all-targets", "--", "--deny=warnings"])
+                .run(),
+            Self::NoCompiler => check_without_compiler(workspace),
+            Self::Rustdoc => workspace
+                .cargo(&["doc", "--no-deps"])
+                .args(EVERYTHING)
+                .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
+                .run(),
+            Self::Aarch64 => aarch64::check(workspace),
+            Self::Tests => workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run(),
+            Self::Examples => run_examples(workspace),
+        }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().expect("no step is hidden").get_name().to_owned()
+    }
+}
+
+pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    let steps = if options.steps.is_empty() { Step::value_variants() } else { &options.steps };
+    let in_ci = env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"));
+    let start = Instant::now();
+    let mut summary = String::new();
+    let mut result = Ok(());
+
+    for step in steps {
+        let name = step.name();
+        println!("==> {name}");
+        let start = Instant::now();
+        let verdict = match step.run(workspace) {
+            Ok(()) => "ok".to_owned(),
+            Err(error) if error.is::<Unavailable>() && !in_ci => format!("SKIPPED: {error:#}"),
+            Err(error) => {
+                result = Err(error.context(format!("`cargo xtask test {name}` failed")));
+                "FAILED".to_owned()
+            }
+        };
+        let line = format!("{name:<12}{:>7.1} s  {verdict}\n", start.elapsed().as_secs_f64());
+        println!("<== {line}");
+        summary += &line;
+        // One compile error would otherwise be repeated by most of the later steps.
+        if result.is_err() {
+            break;
+        }
+    }
+    println!("{summary}{:<12}{:>7.1} s", "total", start.elapsed().as_secs_f64());
+    result
+}
+
+/// A Cargo subcommand that comes with a rustup component, which is installed if need be.
+fn component(workspace: &Workspace, name: &str, subcommand: &str) -> Result<Command> {
+    let installed = || workspace.cargo(&[subcommand, "--version"]).works();
+    if installed() || rustup().args(["component", "add", name]).attempt() && installed() {
+        return Ok(workspace.cargo(&[subcommand]));
+    }
+    bail!(Unavailable(format!(
+        "{name} is missing: install it, as with `rustup component add {name}`"
+    )))
+}
+
+fn check_without_compiler(workspace: &Workspace) -> Result<()> {
+    const COMPILER: &str = "cranelift-codegen";
+    let has_compiler = |features: &[&str]| -> Result<bool> {
+        let mut tree = workspace.cargo(&["tree", "--package=thinwall", "--edges=no-dev"]);
+        let tree = tree.arg("--prefix=none").args(features).read()?;
+        Ok(tree.lines().any(|line| line.split(' ').next() == Some(COMPILER)))
+    };
+    // If the crate were renamed, its absence below would prove nothing.
+    ensure!(has_compiler(&[])?, "thinwall's default features do not bring in {COMPILER}");
+    ensure!(
+        !has_compiler(&["--no-default-features"])?,
+        "thinwall depends on {COMPILER} without its default features: \
+         see `cargo tree -p thinwall --no-default-features -e no-dev -i {COMPILER}`"
+    );
+    // Clippy rather than `check`, to catch code that only the compiler's half uses.
+    component(workspace, "clippy", "clippy")?
+        .args(["--package=thinwall", "--no-default-features", "--", "--deny=warnings"])
+        .run()
+}
+
+fn run_examples(workspace: &Workspace) -> Result<()> {
+    // `cargo run --example` would select one package, and so build Wasmtime with other features.
+    let mut cargo = workspace.cargo(&["build", "--examples"]);
+    let mut examples =
+        workspace::build(cargo.args(EVERYTHING), |target| target["kind"].contains("example"))?;
+    ensure!(!examples.is_empty(), "the workspace has no examples");
+    examples.sort();
+    for example in examples {
+        println!("--> {}", example.file_name().unwrap_or_default().display());
+        Command::new(example).current_dir(&workspace.root).stdin(Stdio::null()).run()?;
+    }
+    Ok(())
+}
