@@ -142,8 +142,8 @@ fn files(case: &Case) -> Result<()> {
 }
 
 fn deep_recursion(case: &Case) -> Result<()> {
-    // Lua allows 200 nested C calls. Each `gsub` keeps its buffer and its captures on the stack,
-    // about 800 bytes, and needs them intact once the inner call returns.
+    // Lua allows 200 nested C calls. Each level here takes about 3 KiB of stack, and `gsub` needs
+    // the buffer that it keeps there intact once the inner call returns.
     const DEPTH: usize = 180;
     let script = format!(
         "local function nest(depth)
