@@ -45,7 +45,7 @@ impl Toolchain {
             return Ok(toolchain);
         }
         bail!(Unavailable(format!(
-            "the guests need Rust {VERSION} with the target {GUEST_TARGET}: run `rustup {} {}`, \
+            "Rust {VERSION} with the target {GUEST_TARGET} is missing: run `rustup {} {}`, \
              or put micromamba on the PATH to have it installed from conda-forge",
             install.join(" "),
             parts.join(" "),
