@@ -103,6 +103,12 @@ impl Kind {
                 | Self::DirFd
         )
     }
+
+    /// Whether the call both reads and writes what this argument points to.
+    #[inline]
+    pub const fn is_updated(self) -> bool {
+        matches!(self, Self::InOut(_) | Self::PollFds | Self::FdSet)
+    }
 }
 
 /// The Rust type that a guest passes for each [`Kind`], under the kind's name.

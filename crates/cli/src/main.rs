@@ -1,0 +1,42 @@
+//! The `thinwall` command.
+
+mod environment;
+mod inspect;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The status for anything that kept the guest from starting.
+const CANNOT_START: u8 = 125;
+
+/// Runs WebAssembly programs on a thin, checked interface to Linux.
+#[derive(Parser)]
+#[command(name = "thinwall", version)]
+enum Cli {
+    Run(run::Run),
+    Inspect(inspect::Inspect),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(Cli::Run(run)) => run.execute(),
+        Ok(Cli::Inspect(inspect)) => inspect.execute(),
+        Err(usage) => {
+            let _ = usage.print();
+            // Not clap's 2, which a script would take for the guest's status.
+            Ok(if usage.use_stderr() { CANNOT_START.into() } else { ExitCode::SUCCESS })
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        report(format_args!("{error:#}"));
+        CANNOT_START.into()
+    })
+}
+
+/// Unlike `eprintln!`, this does not panic when standard error is a closed pipe.
+fn report(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "thinwall: {message}");
+}

@@ -1,0 +1,163 @@
+//! What a guest starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit};
+
+use crate::fd_map::FdMap;
+use crate::kernel::Process;
+use crate::layer::{Stack, Start};
+use crate::stop::Control;
+use crate::{Error, Kernel, Layer};
+
+/// Configures a [`Kernel`]. One builder can make any number of them.
+#[derive(Clone, Default)]
+pub struct KernelBuilder {
+    args: Vec<OsString>,
+    environment: BTreeMap<OsString, OsString>,
+    inherit_stdio: bool,
+    fds: BTreeMap<u16, Arc<OwnedFd>>,
+    directory: Option<PathBuf>,
+    timeout: Option<Duration>,
+    layers: Vec<Arc<dyn Start>>,
+}
+
+impl KernelBuilder {
+    /// Adds an argument. The first is the program's name.
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
+        self.args.push(arg.as_ref().to_owned());
+        self
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.environment.insert(name.as_ref().to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    /// Gives the guest the host's standard streams, except where [`fd`](Self::fd)
+    /// gives it another.
+    pub fn inherit_stdio(&mut self) -> &mut Self {
+        self.inherit_stdio = true;
+        self
+    }
+
+    /// Gives the guest a descriptor under this number.
+    ///
+    /// Each guest gets a duplicate. The builder and its clones keep the original
+    /// open, so drop them before waiting for the end of a pipe.
+    pub fn fd(&mut self, number: u16, fd: impl Into<OwnedFd>) -> &mut Self {
+        self.fds.insert(number, Arc::new(fd.into()));
+        self
+    }
+
+    /// Sets the directory in which [`spawn`](crate::spawn) starts the guest. The
+    /// default is the host's.
+    pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.directory = Some(directory.as_ref().to_owned());
+        self
+    }
+
+    /// Stops the guest this long after [`spawn`](crate::spawn) starts it.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Adds a layer, between those added before and Linux.
+    pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
+        self.layers.push(Arc::new(layer));
+        self
+    }
+
+    /// Makes the state for one guest.
+    pub fn build(&self) -> Result<Kernel, Error> {
+        let control = Arc::<Control>::default();
+        let process = Process {
+            args: self.checked_args()?,
+            environment: self.environment_file()?,
+            fds: self
+                .descriptors(&control)
+                .map_err(Error::resource("pass a descriptor to the guest"))?,
+            layers: Stack::start(&self.layers),
+            control,
+            mappings: Default::default(),
+            locks: Default::default(),
+            signals: Default::default(),
+        };
+        let directory = self.directory.as_deref().map(open_directory).transpose()?;
+        Ok(Kernel { process: Arc::new(process), task: None, timeout: self.timeout, directory })
+    }
+
+    fn checked_args(&self) -> Result<Vec<CString>, Error> {
+        let check = |arg: &OsString| {
+            CString::new(arg.as_bytes()).map_err(|_| Error::InvalidArgument(arg.clone()))
+        };
+        self.args.iter().map(check).collect()
+    }
+
+    fn environment_file(&self) -> Result<Vec<u8>, Error> {
+        let mut file = Vec::new();
+        for (name, value) in &self.environment {
+            let line = [name.as_bytes(), b"=", value.as_bytes()].concat();
+            let bad_name = name.is_empty() || name.as_bytes().contains(&b'=');
+            if bad_name || line.contains(&b'\n') || line.contains(&0) {
+                return Err(Error::InvalidEnvironment(name.clone()));
+            }
+            file.extend(line);
+            file.push(b'\n');
+        }
+        Ok(file)
+    }
+
+    fn descriptors(&self, control: &Arc<Control>) -> io::Result<FdMap> {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let map = FdMap::new(limit, Arc::clone(control));
+        let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+        let mut fds = BTreeMap::<u16, BorrowedFd<'_>>::new();
+        if self.inherit_stdio {
+            fds.extend((0..).zip([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]));
+        }
+        fds.extend(self.fds.iter().map(|(number, fd)| (*number, fd.as_fd())));
+        for (number, fd) in fds {
+            map.replace(number.into(), fd.try_clone_to_owned()?, false)
+                .map_err(|errno| io::Error::from_raw_os_error(errno.number()))?;
+        }
+        Ok(map)
+    }
+}
+
+fn open_directory(path: &Path) -> Result<OwnedFd, Error> {
+    // Looking up `.` needs the same permission as entering the directory.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty())
+        .and_then(|directory| rustix::fs::openat(directory, ".", flags, Mode::empty()))
+        .map_err(|error| Error::WorkingDirectory { path: path.to_owned(), source: error.into() })
+}
+
+impl fmt::Debug for KernelBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The values of variables may be secrets.
+        f.debug_struct("KernelBuilder")
+            .field("args", &self.args)
+            .field("environment", &self.environment.keys())
+            .field("directory", &self.directory)
+            .field("timeout", &self.timeout)
+            .field("layers", &self.layers.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,158 @@
+//! Copies a call's arguments out of the guest, and its updates back in.
+//!
+//! Decoding never fails. It notes what it could not read and leaves the verdict
+//! to Linux, so that layers see every call and errors come in Linux's order.
+
+use thinwall_abi::layout::{iovec, msghdr};
+use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS, Syscall};
+
+use super::{Buffer, Call, Copied, Header, Span};
+use crate::fields::Fields;
+
+/// Linux's `UIO_MAXIOV`.
+const MAX_IOVECS: u32 = 1024;
+
+/// No struct of variable size that the table lists is larger.
+const MAX_SIZED: u32 = 4096;
+
+/// Linux's default limit on the control messages of one call, `optmem_max`.
+const MAX_ANCILLARY: u32 = 128 << 10;
+
+impl Call<'_> {
+    /// Makes this a call of `syscall` with the arguments in `self.raw`.
+    #[inline]
+    pub(super) fn decode(&mut self, syscall: Syscall) {
+        self.syscall = syscall;
+        self.scratch.bytes.clear();
+        let mut selected: &[Kind] = &[];
+        for (index, mut kind) in syscall.kinds().iter().enumerate().take(MAX_ARGS) {
+            if let Kind::ByCommand | Kind::WideByCommand = kind {
+                kind = selected.split_off_first().unwrap_or(&Kind::Unused);
+            }
+            self.kinds[index] = kind;
+            match kind {
+                Kind::Command(commands) => match commands.find(self.i32(index)) {
+                    Some(command) => {
+                        selected = command.kinds();
+                        self.refusal = command.refused();
+                    }
+                    None => self.refusal = Some(commands.unknown()),
+                },
+                Kind::Path
+                | Kind::Text
+                | Kind::In(_)
+                | Kind::InOut(_)
+                | Kind::SizedIn(_)
+                | Kind::PollFds
+                | Kind::FdSet
+                | Kind::IovecsIn
+                | Kind::IovecsOut
+                | Kind::MessageIn
+                | Kind::MessageOut => {
+                    self.copies[index] = self.copy(index, kind).unwrap_or_else(Copied::Failed);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn copy(&mut self, index: usize, kind: &Kind) -> Result<Copied, Errno> {
+        let address = self.u32(index);
+        let len = match *kind {
+            Kind::IovecsIn | Kind::IovecsOut => {
+                return self.copy_iovecs(address, self.u32(index + 1), Errno::EINVAL);
+            }
+            Kind::PollFds => match u32::try_from(self.raw[index + 1] & 0xffff_ffff) {
+                Ok(0) => return self.copy_bytes(0, 0).map(Copied::Bytes),
+                Ok(count) if count <= self.process.fds.limit() => count as usize * 8,
+                _ => return Err(Errno::EINVAL),
+            },
+            _ if address == 0 => return Ok(Copied::Null),
+            Kind::MessageIn => return self.copy_message(address, true),
+            Kind::MessageOut => return self.copy_message(address, false),
+            Kind::In(layout) | Kind::InOut(layout) => layout.size() as usize,
+            Kind::SizedIn(_) if self.u32(index + 1) > MAX_SIZED => return Err(Errno::EINVAL),
+            Kind::SizedIn(_) => self.u32(index + 1) as usize,
+            // Linux reads no further than its table of descriptors reaches.
+            Kind::FdSet => {
+                (self.u32(0) as usize).min(self.process.fds.table_size()).div_ceil(64) * 8
+            }
+            _ => {
+                let start = self.scratch.bytes.len();
+                self.memory.append_string(address, &mut self.scratch.bytes)?;
+                return Ok(Copied::Bytes(Span { start, len: self.scratch.bytes.len() - start }));
+            }
+        };
+        self.copy_bytes(address, len).map(Copied::Bytes)
+    }
+
+    #[inline]
+    fn copy_bytes(&mut self, address: u32, len: usize) -> Result<Span, Errno> {
+        let start = self.scratch.bytes.len();
+        match (address, len) {
+            (_, 0) => {}
+            (0, _) => return Err(Errno::EFAULT),
+            _ => self.memory.append(address, len, &mut self.scratch.bytes)?,
+        }
+        Ok(Span { start, len })
+    }
+
+    #[inline]
+    fn copy_iovecs(&mut self, address: u32, count: u32, too_many: Errno) -> Result<Copied, Errno> {
+        if count > MAX_IOVECS {
+            return Err(too_many);
+        }
+        let span = self.copy_bytes(address, count as usize * iovec::SIZE)?;
+        let iovecs = self.scratch.bytes[span.range()].as_chunks::<{ iovec::SIZE }>().0;
+        self.scratch.buffers.clear();
+        self.scratch.buffers.extend(
+            iovecs.iter().map(|iov| Buffer::new(iov.u32_at(iovec::BASE), iov.u32_at(iovec::LEN))),
+        );
+        Ok(Copied::Buffers)
+    }
+
+    fn copy_message(&mut self, address: u32, sending: bool) -> Result<Copied, Errno> {
+        let mut raw = [0; msghdr::SIZE];
+        self.memory.read(address, &mut raw)?;
+        let name_len = match raw.u32_at(msghdr::NAME) {
+            0 => 0,
+            _ => u32::try_from(raw.i32_at(msghdr::NAME_LEN)).map_err(|_| Errno::EINVAL)?,
+        };
+        let control_len = raw.u32_at(msghdr::CONTROL_LEN);
+        let mut header = Header {
+            name: Buffer::new(raw.u32_at(msghdr::NAME), name_len.min(Layout::Sockaddr.size())),
+            control: Buffer::new(raw.u32_at(msghdr::CONTROL), control_len.min(MAX_ANCILLARY)),
+            ..Header::default()
+        };
+        if sending {
+            header.name_copy =
+                self.copy_bytes(header.name.address(), header.name.len() as usize)?;
+        }
+        self.copy_iovecs(raw.u32_at(msghdr::IOV), raw.u32_at(msghdr::IOV_LEN), Errno::EMSGSIZE)?;
+        if sending && control_len > MAX_ANCILLARY {
+            return Err(Errno::ENOBUFS);
+        } else if sending {
+            header.control_copy =
+                self.copy_bytes(header.control.address(), control_len as usize)?;
+        }
+        self.scratch.header = header;
+        Ok(Copied::Buffers)
+    }
+
+    /// Gives the guest what the call, or a layer, left in the structs it updates.
+    #[inline]
+    pub(super) fn write_back(&self) -> Result<(), Errno> {
+        for index in 0..self.syscall.kinds().len() {
+            if let Copied::Bytes(span @ Span { len: 1.., .. }) = self.copies[index]
+                && self.kinds[index].is_updated()
+            {
+                let written = self.optional_output(index, &self.scratch.bytes[span.range()]);
+                // Linux allows a timeout in memory that cannot be written.
+                if !matches!(self.kinds[index], Kind::InOut(Layout::Timespec)) {
+                    written?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Takes a call through the layers, in its modern form.
+
+use thinwall_abi::consts::{AT_FDCWD, F_GETFD};
+use thinwall_abi::{Errno, MAX_ARGS, Source, Support, Syscall};
+
+use super::{Call, Copied};
+use crate::fields::{self, Fields};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+/// Carries out the call that the guest made, whose arguments are not decoded yet.
+#[inline]
+pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
+    match call.syscall.support() {
+        Support::Alias(target, sources) => {
+            let legacy = call.raw;
+            for (raw, source) in call.raw.iter_mut().zip(sources) {
+                *raw = match *source {
+                    Source::NonNull(index) if legacy[index] == 0 => -1,
+                    Source::Arg(index) | Source::NonNull(index) => legacy[index],
+                    Source::Value(value) => value.into(),
+                    _ => 0,
+                };
+            }
+            call.decode(target);
+        }
+        Support::Converted(target) => return convert(call, target),
+        _ => call.decode(call.syscall),
+    }
+    complete(call)
+}
+
+#[inline]
+fn complete(call: &mut Call<'_>) -> Result<i64, Errno> {
+    let result = call.process.layers.run(call);
+    if let Ok(_) | Err(Errno::EINTR) = result {
+        call.write_back()?;
+    }
+    result
+}
+
+/// The legacy calls whose arguments differ from their target's in more than order.
+fn convert(call: &mut Call<'_>, target: Syscall) -> Result<i64, Errno> {
+    let decode = |call: &mut Call<'_>, target, raw: [i64; MAX_ARGS]| {
+        call.raw = raw;
+        call.decode(target);
+    };
+    let [a, b, c, d, ..] = call.raw;
+    match call.syscall {
+        // `dup3` refuses two equal descriptors, where `dup2` checks the one.
+        Syscall::dup2 if call.i32(0) == call.i32(1) => {
+            decode(call, Syscall::fcntl, [a, F_GETFD.into(), 0, 0, 0, 0]);
+            return complete(call).map(|_| call.i32(0).into());
+        }
+        Syscall::dup2 => decode(call, target, [a, b, 0, 0, 0, 0]),
+        Syscall::epoll_create => {
+            call.refusal = (call.i32(0) <= 0).then_some(Errno::EINVAL);
+            decode(call, target, [0; MAX_ARGS]);
+        }
+        Syscall::poll => {
+            let millis = i64::from(call.i32(2));
+            decode(call, target, [a, b, 0, 0, 8, 0]);
+            if millis >= 0 {
+                call.supply(2, &fields::time(millis / 1000, millis % 1000 * 1_000_000));
+            }
+        }
+        Syscall::select => {
+            let timeout = call.u32(4);
+            decode(call, target, [a, b, c, d, 0, 0]);
+            supply_converted(call, 4, timeout, |timeval: [u8; 16]| {
+                let (seconds, micros) = (timeval.i64_at(0), timeval.i64_at(8));
+                let seconds = seconds.wrapping_add(micros / MICROS_PER_SECOND);
+                fields::time(seconds, micros % MICROS_PER_SECOND * 1000)
+            });
+            let result = complete(call);
+            if let (Ok(_) | Err(Errno::EINTR), Ok(Some(left))) = (result, call.optional(4)) {
+                let _ = call
+                    .memory
+                    .write(timeout, &fields::time(left.i64_at(0), left.i64_at(8) / 1000));
+            }
+            return result;
+        }
+        Syscall::utimes => {
+            let times = call.u32(1);
+            decode(call, target, [AT_FDCWD.into(), a, 0, 0, 0, 0]);
+            supply_converted(call, 2, times, file_times);
+        }
+        Syscall::futimesat => {
+            let times = call.u32(2);
+            decode(call, target, [a, b, 0, 0, 0, 0]);
+            supply_converted(call, 2, times, file_times);
+        }
+        _ => return Err(Errno::ENOSYS),
+    }
+    complete(call)
+}
+
+/// Gives an argument the converted form of the legacy struct at `address`.
+fn supply_converted<const N: usize>(
+    call: &mut Call<'_>,
+    index: usize,
+    address: u32,
+    convert: impl FnOnce([u8; N]) -> [u8; N],
+) {
+    let mut legacy = [0; N];
+    match (address, call.memory.read(address, &mut legacy)) {
+        (0, _) => {}
+        (_, Ok(())) => call.supply(index, &convert(legacy)),
+        (_, Err(errno)) => call.copies[index] = Copied::Failed(errno),
+    }
+}
+
+fn file_times(mut times: [u8; 32]) -> [u8; 32] {
+    for offset in [8, 24] {
+        let micros = times.i64_at(offset);
+        // Linux refuses -1. Multiplied, a bad value could turn into a good one.
+        let nanos = if (0..MICROS_PER_SECOND).contains(&micros) { micros * 1000 } else { -1 };
+        times.put(offset, nanos.to_le_bytes());
+    }
+    times
+}

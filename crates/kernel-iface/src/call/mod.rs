@@ -1,0 +1,295 @@
+//! One syscall on its way from a guest to Linux.
+
+mod argument;
+mod decode;
+mod dispatch;
+
+use std::ffi::{CStr, OsStr};
+use std::fmt;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub use argument::{Arg, Buffer, Message, Value};
+pub(crate) use dispatch::dispatch;
+use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
+
+use crate::Exit;
+use crate::exit::Ending;
+use crate::kernel::{Process, Thread};
+use crate::sys::calls::Iovec;
+use crate::sys::memory::GuestMemory;
+
+/// A syscall with its arguments decoded, as a [`Layer`](crate::Layer) sees it.
+///
+/// Paths and structs have been copied out of the guest's memory, and Linux
+/// gets those copies, so the guest cannot change them after a layer has looked.
+/// Data buffers stay where they are. Parameters are named as in
+/// [`Syscall::param_names`].
+pub struct Call<'a> {
+    pub(crate) syscall: Syscall,
+    /// As the row has them, but with [`Kind::ByCommand`] resolved.
+    pub(crate) kinds: [&'static Kind; MAX_ARGS],
+    pub(crate) raw: [i64; MAX_ARGS],
+    pub(crate) copies: [Copied; MAX_ARGS],
+    /// Set if decoding found that the call must not reach Linux.
+    pub(crate) refusal: Option<Errno>,
+    pub(crate) scratch: &'a mut Scratch,
+    pub(crate) memory: GuestMemory<'a>,
+    pub(crate) process: &'a Process,
+    pub(crate) thread: Thread,
+}
+
+/// What decoding copied for one argument.
+#[derive(Clone, Copy)]
+pub(crate) enum Copied {
+    /// The argument is not of a kind that is copied.
+    Nothing,
+    Null,
+    Bytes(Span),
+    /// See [`Scratch::buffers`], and for a message [`Scratch::header`].
+    Buffers,
+    Failed(Errno),
+}
+
+/// A part of [`Scratch::bytes`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span {
+    start: usize,
+    len: usize,
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn start(self) -> usize {
+        self.start
+    }
+
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn range(self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+}
+
+/// What is kept of a `struct msghdr`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Header {
+    pub(crate) name: Buffer,
+    pub(crate) control: Buffer,
+    /// For a message to send, the copies of those two.
+    pub(crate) name_copy: Span,
+    pub(crate) control_copy: Span,
+}
+
+/// A thread's working space, which grows to what its calls need and then saves
+/// them from allocating.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) header: Header,
+    pub(crate) iovecs: Vec<Iovec>,
+    pub(crate) pins: Vec<u32>,
+    pub(crate) polls: Vec<libc::pollfd>,
+    pub(crate) ancillary: Vec<u8>,
+}
+
+/// The value of a 32-bit argument.
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "Linux ignores the high bits too")]
+pub(crate) fn low(raw: i64) -> i32 {
+    raw as i32
+}
+
+impl Call<'_> {
+    /// Which syscall this is. It is never a legacy one: `open` arrives as `openat`.
+    pub fn syscall(&self) -> Syscall {
+        self.syscall
+    }
+
+    /// The arguments, in order.
+    pub fn args(&self) -> impl Iterator<Item = Arg<'_>> {
+        (0..self.syscall.kinds().len()).map(|index| Arg::new(self, index))
+    }
+
+    /// The argument with this name.
+    pub fn arg(&self, name: &str) -> Option<Arg<'_>> {
+        self.position(name).ok().map(|index| Arg::new(self, index))
+    }
+
+    /// The argument with this name, if it is a number, a set of flags or a descriptor.
+    pub fn int(&self, name: &str) -> Option<i64> {
+        match self.arg(name)?.value() {
+            Value::Int(value) => Some(value),
+            Value::Fd(fd) => Some(fd.into()),
+            _ => None,
+        }
+    }
+
+    /// The paths that Linux will resolve, in order. Most calls have one or none.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.args().filter_map(|arg| match arg.value() {
+            Value::Path(path) => Some(path),
+            _ => None,
+        })
+    }
+
+    /// Changes an argument that is a number, a set of flags or a descriptor.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the call has no such argument, or if it is a
+    /// [command](Kind::Command), on which the meaning of the others depends.
+    pub fn set_int(&mut self, name: &str, value: i64) -> Result<(), Errno> {
+        let index = self.position(name)?;
+        if self.kinds[index].is_pointer() || matches!(self.kinds[index], Kind::Command(_)) {
+            return Err(Errno::EINVAL);
+        }
+        self.raw[index] = value;
+        Ok(())
+    }
+
+    /// Changes an argument that is a path or another string.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the call has no such argument, or if `path` contains a NUL.
+    pub fn set_path(&mut self, name: &str, path: impl AsRef<OsStr>) -> Result<(), Errno> {
+        let (index, path) = (self.position(name)?, path.as_ref().as_bytes());
+        if !matches!(self.kinds[index], Kind::Path | Kind::Text) || path.contains(&0) {
+            return Err(Errno::EINVAL);
+        }
+        self.supply(index, &[path, b"\0"].concat());
+        Ok(())
+    }
+
+    /// Changes an argument that is a struct which the call reads or updates.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the call has no such argument, or if `bytes` has the wrong
+    /// size. A struct of variable size takes its length along.
+    pub fn set_struct(&mut self, name: &str, bytes: &[u8]) -> Result<(), Errno> {
+        let index = self.position(name)?;
+        match (self.kinds[index], self.copies[index]) {
+            (Kind::In(layout) | Kind::InOut(layout), _)
+                if layout.size() as usize == bytes.len() => {}
+            (Kind::PollFds | Kind::FdSet, Copied::Bytes(span)) if span.len == bytes.len() => {}
+            (Kind::SizedIn(_), _) => {
+                self.raw[index + 1] = u32::try_from(bytes.len()).map_err(|_| Errno::EINVAL)?.into();
+            }
+            _ => return Err(Errno::EINVAL),
+        }
+        self.supply(index, bytes);
+        Ok(())
+    }
+
+    /// Copies from the guest's memory, such as from a [`Buffer`].
+    ///
+    /// # Errors
+    ///
+    /// `EFAULT` if the guest could not read all of it either.
+    pub fn read_memory(&self, address: u32, into: &mut [u8]) -> Result<(), Errno> {
+        self.memory.read(address, into)
+    }
+
+    /// Copies into the guest's memory, such as to answer a call.
+    ///
+    /// # Errors
+    ///
+    /// `EFAULT` if the guest could not write all of it either.
+    pub fn write_memory(&mut self, address: u32, from: &[u8]) -> Result<(), Errno> {
+        self.memory.write(address, from)
+    }
+
+    /// How the guest ended, if it has. It will not see this call's result then.
+    pub fn exit(&self) -> Option<Exit> {
+        match self.process.control.check() {
+            Err(Ending::Exit(exit)) => Some(exit),
+            _ => None,
+        }
+    }
+}
+
+/// What handlers use. They know their row, and go by position.
+impl Call<'_> {
+    fn position(&self, name: &str) -> Result<usize, Errno> {
+        self.syscall.param_names().iter().position(|own| *own == name).ok_or(Errno::EINVAL)
+    }
+
+    #[inline]
+    pub(crate) fn i32(&self, index: usize) -> i32 {
+        low(self.raw[index])
+    }
+
+    #[inline]
+    pub(crate) fn u32(&self, index: usize) -> u32 {
+        self.i32(index).cast_unsigned()
+    }
+
+    /// The copy of an argument that may be null.
+    #[inline]
+    pub(crate) fn optional(&self, index: usize) -> Result<Option<&[u8]>, Errno> {
+        match self.copies[index] {
+            Copied::Bytes(span) => Ok(Some(&self.scratch.bytes[span.range()])),
+            Copied::Failed(errno) => Err(errno),
+            _ => Ok(None),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn required(&self, index: usize) -> Result<&[u8], Errno> {
+        self.optional(index)?.ok_or(Errno::EFAULT)
+    }
+
+    pub(crate) fn c_str(&self, index: usize) -> Result<&CStr, Errno> {
+        CStr::from_bytes_until_nul(self.required(index)?).map_err(|_| Errno::EINVAL)
+    }
+
+    /// The copy of an argument that the call updates, if there is one.
+    #[inline]
+    pub(crate) fn updated(&mut self, index: usize) -> &mut [u8] {
+        match self.copies[index] {
+            Copied::Bytes(span) => &mut self.scratch.bytes[span.range()],
+            _ => &mut [],
+        }
+    }
+
+    /// Writes a result through a pointer that must not be null.
+    #[inline]
+    pub(crate) fn output(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
+        match self.u32(index) {
+            0 => Err(Errno::EFAULT),
+            address => self.memory.write(address, bytes),
+        }
+    }
+
+    /// Writes a result, unless the pointer is null.
+    #[inline]
+    pub(crate) fn optional_output(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
+        if self.u32(index) == 0 { Ok(()) } else { self.output(index, bytes) }
+    }
+
+    /// Makes `bytes` the copy of an argument.
+    #[inline]
+    fn supply(&mut self, index: usize, bytes: &[u8]) {
+        let span = Span { start: self.scratch.bytes.len(), len: bytes.len() };
+        self.scratch.bytes.extend_from_slice(bytes);
+        self.copies[index] = Copied::Bytes(span);
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut call = f.debug_struct(self.syscall.name());
+        for arg in self.args() {
+            call.field(arg.name(), &arg.value());
+        }
+        call.finish()
+    }
+}

@@ -1,0 +1,55 @@
+//! Why a guest could not be set up.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+/// A failure before the guest ran.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument cannot be passed to the guest.
+    #[error("the argument {0:?} contains a NUL byte")]
+    InvalidArgument(OsString),
+
+    /// The environment variable with this name cannot be passed to the guest.
+    #[error(
+        "cannot pass the environment variable {0:?}: a name must not be empty or contain `=`, \
+         and neither name nor value may contain a newline or a NUL byte"
+    )]
+    InvalidEnvironment(OsString),
+
+    /// The guest's working directory cannot be entered.
+    #[error("cannot use {} as the working directory", path.display())]
+    #[non_exhaustive]
+    WorkingDirectory {
+        /// The directory.
+        path: PathBuf,
+        /// What Linux reported.
+        source: io::Error,
+    },
+
+    /// The module has no entry point.
+    #[error("the module does not export a function `_start` without parameters and results")]
+    NoEntryPoint,
+
+    /// The machine, the process or the engine lacks something that guests need.
+    #[error("this host cannot run Linux guests: {0}")]
+    UnsupportedHost(&'static str),
+
+    /// The host ran out of a resource, such as descriptors or threads.
+    #[error("cannot {action}")]
+    #[non_exhaustive]
+    Resource {
+        /// What was being done.
+        action: &'static str,
+        /// What Linux reported.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn resource<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
+        move |source| Self::Resource { action, source: source.into() }
+    }
+}

@@ -1,0 +1,329 @@
+//! A guest's descriptors.
+//!
+//! The guest's numbers are its own: each maps to a descriptor of the host, and
+//! no other descriptor of the host has a name in the guest.
+//!
+//! Looking one up takes no lock. It pins the host's descriptor by counting a
+//! reference, and a racing `close` leaves the real closing to the last pin, as
+//! Linux does. Otherwise the host could reuse the number while a call is about
+//! to pass it to Linux.
+
+mod chunks;
+#[cfg(test)]
+mod tests;
+
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::{Arc, Mutex};
+use std::{iter, mem};
+
+use chunks::Chunks;
+use thinwall_abi::Errno;
+use thinwall_abi::consts::AT_FDCWD;
+
+use crate::stop::Control;
+use crate::{lock, sys};
+
+/// A number that no descriptor of the host can have.
+const NEVER_OPEN: RawFd = RawFd::MAX;
+
+pub(crate) struct FdMap {
+    /// By the guest's number: 0, or an index into `files` as [`encode`] writes it.
+    slots: Chunks<AtomicU32>,
+    /// Entries are reused but never freed, so a stale index is safe to read.
+    files: Chunks<File>,
+    allocator: Mutex<Allocator>,
+    limit: u32,
+    control: Arc<Control>,
+}
+
+#[derive(Default)]
+struct File {
+    /// One for the slot, and one for each pin.
+    references: AtomicU32,
+    host: AtomicI32,
+}
+
+#[derive(Default)]
+struct Allocator {
+    /// A bit for each number that is open or reserved.
+    taken: Vec<u64>,
+    spare_files: Vec<u32>,
+    files_made: u32,
+}
+
+const CLOSE_ON_EXEC: u32 = 1;
+
+fn encode(file: u32, close_on_exec: bool) -> u32 {
+    (file + 1) << 1 | u32::from(close_on_exec)
+}
+
+#[inline]
+fn decode(slot: u32) -> Option<u32> {
+    (slot >> 1).checked_sub(1)
+}
+
+impl Allocator {
+    fn lowest_free(&self, from: u32) -> u32 {
+        let below = (1 << (from % 64)) - 1;
+        let words = self.taken.iter().copied().skip(from as usize / 64).chain(iter::repeat(0));
+        (from / 64..)
+            .zip(words)
+            .map(|(index, word)| (index, if index == from / 64 { word | below } else { word }))
+            .find_map(|(index, word)| (word != u64::MAX).then(|| index * 64 + word.trailing_ones()))
+            .expect("the words end in zeroes")
+    }
+
+    /// Returns whether the number was taken before.
+    fn set_taken(&mut self, number: u32, taken: bool) -> bool {
+        let (index, bit) = (number as usize / 64, 1 << (number % 64));
+        if index >= self.taken.len() {
+            self.taken.resize(index + 1, 0);
+        }
+        let word = &mut self.taken[index];
+        let before = mem::replace(word, if taken { *word | bit } else { *word & !bit });
+        before & bit != 0
+    }
+
+    fn new_file(&mut self) -> u32 {
+        self.spare_files.pop().unwrap_or_else(|| {
+            self.files_made += 1;
+            self.files_made - 1
+        })
+    }
+}
+
+impl FdMap {
+    /// The guest's numbers stay below `limit`.
+    pub(crate) fn new(limit: u64, control: Arc<Control>) -> Self {
+        // Files that are closed but still pinned need entries too.
+        let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
+        let limit = u32::try_from(limit).map_or(most, |limit| limit.min(most));
+        let (slots, files, allocator) = Default::default();
+        Self { slots, files, allocator, limit, control }
+    }
+
+    pub(crate) fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// A power of two, at least 64, above every number that was ever open.
+    pub(crate) fn table_size(&self) -> usize {
+        lock(&self.allocator).taken.len().next_power_of_two() * 64
+    }
+
+    #[inline]
+    fn slot(&self, fd: i32) -> Result<&AtomicU32, Errno> {
+        self.slots.get(fd.cast_unsigned() as usize).ok_or(Errno::EBADF)
+    }
+
+    #[inline]
+    pub(crate) fn pin(&self, fd: i32) -> Result<Pinned<'_>, Errno> {
+        let slot = self.slot(fd)?;
+        loop {
+            let index = decode(slot.load(Acquire)).ok_or(Errno::EBADF)?;
+            let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
+            let add = |count: u32| (count > 0).then(|| count + 1);
+            if file.references.fetch_update(Acquire, Relaxed, add).is_ok() {
+                let pinned = Pinned { map: self, index, host: file.host.load(Relaxed) };
+                // The entry may have gone to another descriptor in the meantime.
+                if decode(slot.load(Acquire)) == Some(index) {
+                    return Ok(pinned);
+                }
+            }
+        }
+    }
+
+    /// Drops a reference. The last one closes the host's descriptor.
+    #[inline]
+    fn release(&self, index: u32) -> Result<(), Errno> {
+        match self.files.get(index as usize) {
+            Some(file) if file.references.fetch_sub(1, AcqRel) == 1 => self.retire(index, file),
+            _ => Ok(()),
+        }
+    }
+
+    fn retire(&self, index: u32, file: &File) -> Result<(), Errno> {
+        let host = Released(file.host.load(Relaxed));
+        lock(&self.allocator).spare_files.push(index);
+        sys::calls::close(&self.control, host)
+    }
+
+    /// Sets aside the lowest free number from `from` on, so that a call can fail
+    /// with `EMFILE` before it has any effect.
+    pub(crate) fn reserve(&self, from: u32) -> Result<Reserved<'_>, Errno> {
+        let mut allocator = lock(&self.allocator);
+        let number = allocator.lowest_free(from.min(self.limit));
+        if number >= self.limit {
+            return Err(Errno::EMFILE);
+        }
+        allocator.set_taken(number, true);
+        Ok(Reserved { map: self, number, file: allocator.new_file() })
+    }
+
+    /// Returns what the slot held before.
+    fn publish(&self, number: u32, index: u32, host: OwnedFd, close_on_exec: bool) -> u32 {
+        let file = self.files.get_or_create(index as usize);
+        file.host.store(host.into_raw_fd(), Relaxed);
+        file.references.store(1, Release);
+        self.slots.get_or_create(number as usize).swap(encode(index, close_on_exec), AcqRel)
+    }
+
+    /// Gives `host` this very number, and closes what had it.
+    pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
+        let number = fd.cast_unsigned();
+        if number >= self.limit {
+            return Err(Errno::EBADF);
+        }
+        let mut allocator = lock(&self.allocator);
+        if allocator.set_taken(number, true) && self.close_on_exec(fd).is_err() {
+            // Reserved by a call that has not returned yet.
+            return Err(Errno::EBUSY);
+        }
+        let before = self.publish(number, allocator.new_file(), host, close_on_exec);
+        drop(allocator);
+        // As on Linux, an error in closing the old descriptor is lost.
+        let _ = decode(before).map(|index| self.release(index));
+        Ok(())
+    }
+
+    pub(crate) fn close(&self, fd: i32) -> Result<(), Errno> {
+        let mut allocator = lock(&self.allocator);
+        let index = decode(self.slot(fd)?.swap(0, AcqRel)).ok_or(Errno::EBADF)?;
+        allocator.set_taken(fd.cast_unsigned(), false);
+        drop(allocator);
+        self.release(index)
+    }
+
+    pub(crate) fn close_all(&self) {
+        let taken = lock(&self.allocator).taken.clone();
+        for (first, word) in (0..).step_by(64).zip(taken) {
+            for bit in (0..64).filter(|bit| word >> bit & 1 == 1) {
+                let _ = self.close(first + bit);
+            }
+        }
+    }
+
+    pub(crate) fn close_on_exec(&self, fd: i32) -> Result<bool, Errno> {
+        let slot = self.slot(fd)?.load(Relaxed);
+        decode(slot).map(|_| slot & CLOSE_ON_EXEC != 0).ok_or(Errno::EBADF)
+    }
+
+    /// The flag is the guest's alone. The host's descriptors always close on
+    /// exec, so that the host's children do not inherit them.
+    pub(crate) fn set_close_on_exec(&self, fd: i32, enable: bool) -> Result<(), Errno> {
+        let update = |slot| decode(slot).map(|index| encode(index, enable));
+        self.slot(fd)?.fetch_update(Relaxed, Relaxed, update).map(drop).map_err(|_| Errno::EBADF)
+    }
+}
+
+impl Drop for FdMap {
+    fn drop(&mut self) {
+        self.close_all();
+    }
+}
+
+/// A descriptor of the host that the map owned, and that nothing refers to.
+pub(crate) struct Released(RawFd);
+
+impl IntoRawFd for Released {
+    fn into_raw_fd(self) -> RawFd {
+        self.0
+    }
+}
+
+/// A descriptor of the host, kept open.
+pub(crate) struct Pinned<'a> {
+    map: &'a FdMap,
+    index: u32,
+    host: RawFd,
+}
+
+impl Pinned<'_> {
+    pub(crate) fn raw(&self) -> RawFd {
+        self.host
+    }
+}
+
+impl AsFd for Pinned<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        sys::calls::borrow(self)
+    }
+}
+
+impl Drop for Pinned<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = self.map.release(self.index);
+    }
+}
+
+/// Any number of pins, in a list that is reused from call to call.
+pub(crate) struct Pins<'a> {
+    map: &'a FdMap,
+    held: &'a mut Vec<u32>,
+}
+
+impl<'a> Pins<'a> {
+    #[inline]
+    pub(crate) fn new(map: &'a FdMap, held: &'a mut Vec<u32>) -> Self {
+        Self { map, held }
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
+        let pinned = mem::ManuallyDrop::new(self.map.pin(fd)?);
+        self.held.push(pinned.index);
+        Ok(pinned.host)
+    }
+
+    /// Translates a bad descriptor into one that Linux finds bad. Linux then
+    /// decides whether that is an error, and whether another comes first.
+    #[inline]
+    pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
+        // To some calls, -1 means "none".
+        self.get(fd).unwrap_or(if fd == -1 { -1 } else { NEVER_OPEN })
+    }
+
+    #[inline]
+    pub(crate) fn directory(&mut self, fd: i32) -> RawFd {
+        if fd == AT_FDCWD { AT_FDCWD } else { self.for_linux(fd) }
+    }
+}
+
+impl Drop for Pins<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some(index) = self.held.pop() {
+            let _ = self.map.release(index);
+        }
+    }
+}
+
+/// A number that is free again unless a descriptor is installed at it.
+pub(crate) struct Reserved<'a> {
+    map: &'a FdMap,
+    number: u32,
+    file: u32,
+}
+
+impl Reserved<'_> {
+    pub(crate) fn number(&self) -> i32 {
+        self.number.cast_signed()
+    }
+
+    pub(crate) fn install(self, host: OwnedFd, close_on_exec: bool) -> i32 {
+        let this = mem::ManuallyDrop::new(self);
+        this.map.publish(this.number, this.file, host, close_on_exec);
+        this.number()
+    }
+}
+
+impl Drop for Reserved<'_> {
+    fn drop(&mut self) {
+        let mut allocator = lock(&self.map.allocator);
+        allocator.set_taken(self.number, false);
+        allocator.spare_files.push(self.file);
+    }
+}

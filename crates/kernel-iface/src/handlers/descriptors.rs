@@ -1,0 +1,93 @@
+//! Calls that act on the descriptor map.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::pipe::{PipeFlags, pipe_with};
+use thinwall_abi::Errno;
+use thinwall_abi::consts::*;
+
+use super::{Outcome, locks};
+use crate::fields::Fields;
+use crate::sys::forward::forward;
+use crate::sys::{calls, errno};
+use crate::{Buffer, Call};
+
+pub(super) fn close(call: &Call<'_>) -> Outcome {
+    call.process.locks.release_file_of(call.process, call.i32(0));
+    call.process.fds.close(call.i32(0)).map(|()| 0)
+}
+
+/// A descriptor of the host's own for each of the guest's: epoll tells two
+/// registrations apart by that number.
+fn duplicate(call: &Call<'_>) -> Result<OwnedFd, Errno> {
+    fcntl_dupfd_cloexec(call.process.fds.pin(call.i32(0))?, 3).map_err(errno)
+}
+
+pub(super) fn dup3(call: &Call<'_>) -> Outcome {
+    let (new, flags) = (call.i32(1), call.i32(2));
+    if flags & !O_CLOEXEC != 0 || call.i32(0) == new {
+        return Err(Errno::EINVAL);
+    }
+    let copy = duplicate(call)?;
+    call.process.locks.release_file_of(call.process, new);
+    call.process.fds.replace(new, copy, flags != 0).map(|()| new.into())
+}
+
+pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
+    let flags = PipeFlags::from_bits_retain(call.u32(1)) | PipeFlags::CLOEXEC;
+    install_pair(call, 0, pipe_with(flags).map_err(errno)?, call.i32(1))
+}
+
+/// Gives the guest two new descriptors, and their numbers through a pointer.
+pub(super) fn install_pair(
+    call: &Call<'_>,
+    pointer: usize,
+    (first, second): (OwnedFd, OwnedFd),
+    flags: i32,
+) -> Outcome {
+    let slots = [call.process.fds.reserve(0)?, call.process.fds.reserve(0)?];
+    call.output(pointer, slots.each_ref().map(|slot| slot.number().to_le_bytes()).as_flattened())?;
+    for (slot, fd) in slots.into_iter().zip([first, second]) {
+        slot.install(fd, flags & O_CLOEXEC != 0);
+    }
+    Ok(0)
+}
+
+pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
+    let (fds, fd, arg) = (&call.process.fds, call.i32(0), call.i32(2));
+    match call.i32(1) {
+        command @ (F_DUPFD | F_DUPFD_CLOEXEC) => {
+            let copy = duplicate(call)?;
+            if call.u32(2) >= fds.limit() {
+                return Err(Errno::EINVAL);
+            }
+            Ok(fds.reserve(call.u32(2))?.install(copy, command == F_DUPFD_CLOEXEC).into())
+        }
+        F_GETFD => fds.close_on_exec(fd).map(i64::from),
+        F_SETFD => fds.set_close_on_exec(fd, arg & FD_CLOEXEC != 0).map(|()| 0),
+        // On a terminal, this alone would have SIGIO sent to the host.
+        F_SETFL if arg & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
+        F_GETLK | F_SETLK | F_SETLKW => locks::fcntl(call),
+        _ => forward(call),
+    }
+}
+
+pub(super) fn ioctl(call: &mut Call<'_>) -> Outcome {
+    let (process, fd) = (call.process, call.i32(0));
+    match call.i32(1) {
+        request @ (FIOCLEX | FIONCLEX) => {
+            process.fds.set_close_on_exec(fd, request == FIOCLEX).map(|()| 0)
+        }
+        SIOCGIFCONF => {
+            let socket = process.fds.pin(fd)?;
+            let list = call.required(2)?;
+            let buffer = Buffer::new(list.u32_at(4), list.u32_at(0));
+            let len =
+                calls::list_interfaces(&process.control, socket.as_fd(), &call.memory, buffer)?;
+            call.updated(2).put(0, len.to_le_bytes());
+            Ok(0)
+        }
+        _ => forward(call),
+    }
+}

@@ -1,0 +1,189 @@
+//! POSIX record locks that belong to a guest.
+//!
+//! Linux gives such locks to the process, so two guests in one host would both
+//! get the same write lock. Open file description locks do exclude each other,
+//! and POSIX locks too. So a guest's locks on a file are taken on one
+//! description that is opened for the purpose, and closed when POSIX says that
+//! the locks go: once the guest closes any descriptor of that file.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
+
+use super::Outcome;
+use crate::fields::Fields;
+use crate::kernel::Process;
+use crate::stop::Control;
+use crate::sys::calls::{self, LockCommand};
+use crate::sys::errno;
+use crate::{Call, lock, procfs};
+
+const READ: i16 = 0;
+const WRITE: i16 = 1;
+const UNLOCK: i16 = 2;
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+#[derive(Default)]
+pub(crate) struct Locks {
+    holders: Mutex<HashMap<FileId, Holder>>,
+    /// Spares `close` the mutex in a guest that takes no locks.
+    used: AtomicBool,
+}
+
+struct Holder {
+    description: Arc<OwnedFd>,
+    /// Set while the description is read-only: what it has locked, to be carried
+    /// over if the guest asks for a write lock. Opening every file for writing
+    /// would have effects of its own, such as a copy-up on overlayfs.
+    read_locks: Option<Vec<RangeInclusive<i64>>>,
+}
+
+fn request(kind: i16, l_start: i64, l_len: i64) -> libc::flock {
+    libc::flock { l_type: kind, l_whence: 0, l_start, l_len, l_pid: 0 }
+}
+
+impl Holder {
+    fn open(file: BorrowedFd<'_>, stat: &Stat, access: OFlags) -> Result<Self, Errno> {
+        let reopen = |access| {
+            let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
+            fs::open(procfs::host_path(file.as_raw_fd(), b""), flags, Mode::empty()).ok()
+        };
+        let read_only = access == OFlags::RDONLY;
+        // Opening a device or a FIFO again is not harmless. Where the file cannot
+        // be reopened, the guest's own description has to serve.
+        let reopened = (FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)
+            .then(|| reopen(if read_only { access } else { OFlags::RDWR }))
+            .flatten();
+        let description = reopened.map_or_else(|| file.try_clone_to_owned(), Ok).map_err(errno)?;
+        Ok(Self { description: Arc::new(description), read_locks: read_only.then(Vec::new) })
+    }
+
+    fn record(&mut self, granted: &libc::flock) {
+        let Some(ranges) = &mut self.read_locks else { return };
+        // Linux has accepted these, so they do not overflow.
+        let (first, last) = match (granted.l_start, granted.l_len) {
+            (start, 0) => (start, i64::MAX),
+            (start, len @ 1..) => (start, start + (len - 1)),
+            (start, len) => (start + len, start - 1),
+        };
+        let around = |range: &RangeInclusive<i64>| {
+            let after = last.checked_add(1).map(|next| next.max(*range.start())..=*range.end());
+            [Some(*range.start()..=(first - 1).min(*range.end())), after]
+        };
+        *ranges =
+            ranges.iter().flat_map(around).flatten().filter(|rest| !rest.is_empty()).collect();
+        if granted.l_type == READ {
+            ranges.push(first..=last);
+        }
+    }
+
+    /// Closing is not enough while a child that the host has forked holds a copy.
+    fn release(self) {
+        let mut everything = request(UNLOCK, 0, 0);
+        let fd = self.description.as_fd();
+        let _ = calls::lock(&Control::default(), fd, LockCommand::Try, &mut everything);
+    }
+}
+
+impl Locks {
+    /// To be called before the guest's descriptor `fd` is closed.
+    #[inline]
+    pub(super) fn release_file_of(&self, process: &Process, fd: i32) {
+        if self.used.load(Ordering::Relaxed)
+            && let Ok(file) = process.fds.pin(fd)
+            && let Ok(stat) = fs::fstat(&file)
+            && let Some(holder) = lock(&self.holders).remove(&(stat.st_dev, stat.st_ino))
+        {
+            holder.release();
+        }
+    }
+
+    pub(crate) fn release_all(&self) {
+        lock(&self.holders).drain().for_each(|(_, holder)| holder.release());
+    }
+
+    /// The description on which to take a lock that `file` allows.
+    fn description(
+        &self,
+        control: &Control,
+        (file, stat, access): (BorrowedFd<'_>, &Stat, OFlags),
+        for_writing: bool,
+    ) -> Result<Arc<OwnedFd>, Errno> {
+        self.used.store(true, Ordering::Relaxed);
+        let id = (stat.st_dev, stat.st_ino);
+        let mut holders = lock(&self.holders);
+        let carried = match holders.get(&id) {
+            Some(Holder { read_locks: Some(ranges), .. }) if for_writing => ranges.as_slice(),
+            Some(holder) => return Ok(Arc::clone(&holder.description)),
+            None => &[],
+        };
+        let holder = Holder::open(file, stat, access).map_err(|_| Errno::ENOLCK)?;
+        for range in carried {
+            let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
+            let mut again = request(READ, *range.start(), len);
+            calls::lock(control, holder.description.as_fd(), LockCommand::Try, &mut again)
+                .map_err(|_| Errno::ENOLCK)?;
+        }
+        let description = Arc::clone(&holder.description);
+        if let Some(replaced) = holders.insert(id, holder) {
+            replaced.release();
+        }
+        Ok(description)
+    }
+}
+
+/// `F_GETLK`, `F_SETLK` and `F_SETLKW`.
+pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
+    let process = call.process;
+    let file = process.fds.pin(call.i32(0))?;
+    let flags = fs::fcntl_getfl(&file).map_err(errno)?;
+    if flags.contains(OFlags::PATH) {
+        return Err(Errno::EBADF);
+    }
+    let (stat, access) = (fs::fstat(&file).map_err(errno)?, flags & OFlags::ACCMODE);
+
+    let asked = call.required(2)?;
+    let origin = match asked.i16_at(2).into() {
+        SEEK_SET => 0,
+        SEEK_CUR => fs::tell(&file).map_or(0, u64::cast_signed),
+        SEEK_END => stat.st_size,
+        _ => return Err(Errno::EINVAL),
+    };
+    let start = origin.checked_add(asked.i64_at(8)).ok_or(Errno::EOVERFLOW)?;
+    let mut range = request(asked.i16_at(0), start, asked.i64_at(16));
+    let command = match (call.i32(1), range.l_type) {
+        (F_GETLK, READ | WRITE) => LockCommand::Test,
+        (F_GETLK, _) => return Err(Errno::EINVAL),
+        (_, READ) if access == OFlags::WRONLY => return Err(Errno::EBADF),
+        (_, WRITE) if access == OFlags::RDONLY => return Err(Errno::EBADF),
+        (F_SETLK, _) => LockCommand::Try,
+        _ => LockCommand::Wait,
+    };
+
+    let for_writing = command != LockCommand::Test && range.l_type == WRITE;
+    let description =
+        process.locks.description(&process.control, (file.as_fd(), &stat, access), for_writing)?;
+    calls::lock(&process.control, description.as_fd(), command, &mut range)?;
+
+    if command == LockCommand::Test {
+        let answer = call.updated(2);
+        answer.put(0, range.l_type.to_le_bytes());
+        if range.l_type != UNLOCK {
+            answer.put(2, range.l_whence.to_le_bytes());
+            answer.put(8, range.l_start.to_le_bytes());
+            answer.put(16, range.l_len.to_le_bytes());
+            answer.put(24, range.l_pid.to_le_bytes());
+        }
+    } else if let Some(holder) = lock(&process.locks.holders).get_mut(&(stat.st_dev, stat.st_ino)) {
+        holder.record(&range);
+    }
+    Ok(0)
+}

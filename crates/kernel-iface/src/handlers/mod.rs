@@ -1,0 +1,108 @@
+//! The syscalls that need more than their row, and the choice among them.
+//!
+//! A handler reads its arguments by position, in the order of its row.
+
+mod descriptors;
+mod locks;
+mod memory;
+mod paths;
+mod poll;
+mod process;
+mod signals;
+mod sockets;
+mod time;
+
+pub(crate) use locks::Locks;
+pub(crate) use paths::ENVIRONMENT_PATH;
+pub(crate) use signals::Signals;
+use thinwall_abi::{Errno, Kind, Support, Syscall};
+
+use crate::Call;
+use crate::sys::forward::forward;
+
+/// What a handler returns.
+type Outcome = Result<i64, Errno>;
+
+/// Carries out a call that has come through the layers.
+#[inline]
+pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
+    let outcome = match (call.refusal, call.syscall.support()) {
+        (None, Support::Direct) => forward(call),
+        (None, Support::Handled) => handle(call),
+        (Some(errno), _) => refuse(call, errno),
+        (None, Support::Refused(errno, _)) => Err(errno),
+        (None, _) => Err(Errno::ENOSYS),
+    };
+    if let Err(errno @ (Errno::EPIPE | Errno::EFBIG)) = outcome {
+        signals::collect_from_host(call, errno);
+    }
+    outcome
+}
+
+/// Linux looks at a descriptor before it looks at a command.
+#[cold]
+fn refuse(call: &Call<'_>, errno: Errno) -> Outcome {
+    if let Kind::Fd = call.kinds[0] {
+        call.process.fds.pin(call.i32(0))?;
+    }
+    Err(errno)
+}
+
+fn handle(call: &mut Call<'_>) -> Outcome {
+    match call.syscall {
+        Syscall::openat => paths::openat(call),
+        Syscall::openat2 => paths::openat2(call),
+        Syscall::faccessat2 => paths::faccessat2(call),
+        Syscall::truncate | Syscall::fchmodat => paths::change(call, true),
+        Syscall::fchownat => paths::change_unless_nofollow(call, 4),
+        Syscall::utimensat => paths::change_unless_nofollow(call, 3),
+        Syscall::linkat => paths::linkat(call),
+        Syscall::chdir | Syscall::fchdir | Syscall::umask => paths::change_own_directory(call),
+
+        Syscall::close => descriptors::close(call),
+        Syscall::dup3 => descriptors::dup3(call),
+        Syscall::pipe2 => descriptors::pipe2(call),
+        Syscall::fcntl => descriptors::fcntl(call),
+        Syscall::ioctl => descriptors::ioctl(call),
+
+        Syscall::ppoll => poll::ppoll(call),
+        Syscall::pselect6 => poll::pselect6(call),
+        Syscall::epoll_pwait => poll::epoll_pwait(call),
+
+        Syscall::clock_gettime => time::clock_gettime(call),
+        Syscall::clock_getres => time::clock_getres(call),
+        Syscall::gettimeofday => time::gettimeofday(call),
+
+        Syscall::socketpair => sockets::socketpair(call),
+        Syscall::sendmsg => sockets::sendmsg(call),
+        Syscall::recvmsg => sockets::recvmsg(call),
+
+        Syscall::mmap => memory::mmap(call),
+        Syscall::munmap => memory::munmap(call),
+        Syscall::mremap => memory::mremap(call),
+        Syscall::mprotect => memory::mprotect(call),
+        Syscall::msync => memory::msync(call),
+        Syscall::madvise => memory::madvise(call),
+        // A break that never moves is how Linux reports failure.
+        Syscall::brk => Ok(0),
+
+        Syscall::getrusage => process::getrusage(call),
+        Syscall::prlimit64 => process::prlimit64(call),
+        Syscall::prctl => process::prctl(call),
+        Syscall::sched_setscheduler => process::sched_setscheduler(call),
+        Syscall::set_tid_address => Ok(process::thread_id().into()),
+        Syscall::set_robust_list => process::set_robust_list(call),
+        Syscall::exit | Syscall::exit_group => process::exit(call),
+        Syscall::wait4 => process::wait4(call),
+
+        Syscall::rt_sigaction => signals::rt_sigaction(call),
+        Syscall::rt_sigprocmask => signals::rt_sigprocmask(call),
+        Syscall::rt_sigpending => signals::rt_sigpending(call),
+        Syscall::sigaltstack => signals::sigaltstack(call),
+        Syscall::kill => signals::kill(call),
+        Syscall::tkill => signals::tkill(call),
+        Syscall::signalfd4 => signals::signalfd4(call),
+
+        _ => Err(Errno::ENOSYS),
+    }
+}

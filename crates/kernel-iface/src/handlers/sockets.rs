@@ -1,0 +1,93 @@
+//! The socket calls that carry descriptors.
+
+use std::num::NonZeroU32;
+use std::os::fd::AsFd;
+
+use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType};
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
+use thinwall_abi::layout::msghdr;
+
+use super::{Outcome, descriptors};
+use crate::ancillary;
+use crate::call::{Call, Copied, Scratch};
+use crate::fd_map::Pins;
+use crate::sys::calls::Parts;
+use crate::sys::errno;
+
+pub(super) fn socketpair(call: &Call<'_>) -> Outcome {
+    let family = u16::try_from(call.i32(0)).map_err(|_| Errno::EAFNOSUPPORT)?;
+    let pair = net::socketpair(
+        AddressFamily::from_raw(family),
+        SocketType::from_raw(call.u32(1)),
+        SocketFlags::CLOEXEC,
+        NonZeroU32::new(call.u32(2)).map(Protocol::from_raw),
+    );
+    descriptors::install_pair(call, 3, pair.map_err(errno)?, call.i32(1))
+}
+
+fn check_message(call: &Call<'_>) -> Result<(), Errno> {
+    match call.copies[1] {
+        Copied::Buffers => Ok(()),
+        Copied::Failed(errno) => Err(errno),
+        _ => Err(Errno::EFAULT),
+    }
+}
+
+pub(super) fn sendmsg(call: &mut Call<'_>) -> Outcome {
+    let (process, flags) = (call.process, call.i32(2));
+    let socket = process.fds.pin(call.i32(0))?;
+    check_message(call)?;
+
+    let Scratch { bytes, buffers, header, iovecs, pins, ancillary, .. } = &mut *call.scratch;
+    let mut pins = Pins::new(&process.fds, pins);
+    ancillary.clear();
+    ancillary.extend_from_slice(&bytes[header.control_copy.range()]);
+    ancillary::prepare(ancillary, |fd| pins.get(fd))?;
+    let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
+    parts.send(socket.as_fd(), flags, &bytes[header.name_copy.range()], ancillary)
+}
+
+pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
+    let (process, address, flags) = (call.process, call.u32(1), call.i32(2));
+    let socket = process.fds.pin(call.i32(0))?;
+    check_message(call)?;
+
+    let Scratch { buffers, header, iovecs, ancillary, .. } = &mut *call.scratch;
+    let memory = &call.memory;
+    ancillary.clear();
+    if header.control.address() != 0 {
+        ancillary.resize(header.control.len() as usize, 0);
+    }
+    let parts = Parts { control: &process.control, memory, buffers, iovecs };
+    let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
+
+    let slots: Vec<_> = received.fds.iter().map_while(|_| process.fds.reserve(0).ok()).collect();
+    if slots.len() < received.fds.len() {
+        let len = ancillary::keep_descriptors(ancillary, slots.len());
+        ancillary.truncate(len);
+        received.flags |= MSG_CTRUNC;
+    }
+    let mut numbers = slots.iter().map(|slot| slot.number());
+    ancillary::visit_descriptors(ancillary, |fd| *fd = numbers.next().unwrap_or(-1));
+
+    let report = |field: usize, value: u32| {
+        let offset = u32::try_from(field).expect("the struct is small");
+        memory.write(address + offset, &value.to_le_bytes())
+    };
+    if header.name.address() != 0 {
+        let len = received.name_len.min(header.name.len()) as usize;
+        memory.write(header.name.address(), &received.name[..len])?;
+        report(msghdr::NAME_LEN, received.name_len)?;
+    }
+    if !ancillary.is_empty() {
+        memory.write(header.control.address(), ancillary)?;
+    }
+    report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
+    report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())?;
+
+    for (slot, fd) in slots.into_iter().zip(received.fds) {
+        slot.install(fd, flags & MSG_CMSG_CLOEXEC != 0);
+    }
+    Ok(received.bytes)
+}

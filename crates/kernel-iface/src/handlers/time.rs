@@ -1,0 +1,41 @@
+//! Clocks, read through the vDSO.
+
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID};
+
+use super::Outcome;
+use crate::sys::calls;
+use crate::sys::forward::forward;
+use crate::{Call, fields};
+
+/// The host's clock for the guest's.
+#[inline]
+fn clock(id: i32) -> Result<i32, Errno> {
+    match id {
+        // The guest is this one thread, and the host's time is not its own.
+        CLOCK_PROCESS_CPUTIME_ID => Ok(CLOCK_THREAD_CPUTIME_ID),
+        // Such an id holds the number of one of the host's descriptors.
+        ..0 if id & 7 == 3 => Err(Errno::EINVAL),
+        _ => Ok(id),
+    }
+}
+
+#[inline]
+pub(super) fn clock_gettime(call: &Call<'_>) -> Outcome {
+    let now = calls::clock_gettime(clock(call.i32(0))?)?;
+    call.output(1, &fields::time(now.tv_sec, now.tv_nsec)).map(|()| 0)
+}
+
+pub(super) fn clock_getres(call: &mut Call<'_>) -> Outcome {
+    clock(call.i32(0))?;
+    forward(call)
+}
+
+pub(super) fn gettimeofday(call: &mut Call<'_>) -> Outcome {
+    if call.u32(1) != 0 {
+        // Only Linux knows the obsolete time zone.
+        return forward(call);
+    }
+    let now = calls::clock_gettime(CLOCK_REALTIME)?;
+    call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| 0)
+}

@@ -1,0 +1,75 @@
+//! Linux syscalls as Wasmtime imports, binary-compatible with
+//! [WALI](https://github.com/arjunr2/WALI).
+//!
+//! This crate works in any Wasmtime embedding: keep a [`Kernel`] in the store,
+//! call [`add_to_linker`], and [`spawn`] the instance.
+//!
+//! ```
+//! use thinwall_kernel_iface::{Exit, Kernel, add_to_linker, spawn};
+//! use wasmtime::{Engine, Linker, Module, Store};
+//!
+//! let engine = Engine::default();
+//! let module = Module::new(&engine, wat::parse_str(r#"(module
+//!     (import "wali" "SYS_exit_group" (func $exit (param i32) (result i64)))
+//!     (func (export "_start") (drop (call $exit (i32.const 7)))))"#)?)?;
+//!
+//! let mut linker = Linker::new(&engine);
+//! add_to_linker(&mut linker, |kernel| kernel)?;
+//! let mut store = Store::new(&engine, Kernel::builder().inherit_stdio().build()?);
+//! let instance = linker.instantiate(&mut store, &module)?;
+//!
+//! let (exit, _store) = spawn(store, instance, |kernel| kernel)?.join();
+//! assert_eq!(exit?, Exit::Code(7));
+//! # Ok::<(), wasmtime::Error>(())
+//! ```
+//!
+//! A guest with these imports has the authority of the user who runs the host,
+//! less what its [layers](Layer) take away. It is kept from the host's memory
+//! and descriptors, but this is not a sandbox for hostile code.
+//!
+//! # Signals
+//!
+//! The first use installs three handlers for the whole process:
+//!
+//! - for `SIGSEGV` and `SIGBUS`, to survive a guest's bad pointers. Any other
+//!   fault goes to the handler that was there before. A handler that you
+//!   install later must pass on what it does not recognise, as for Wasmtime.
+//! - for one real-time signal that has no handler yet, to interrupt a guest
+//!   that is blocked: `SIGRTMAX - 4`, or the next lower one that is free.
+
+mod ancillary;
+mod builder;
+mod call;
+mod error;
+mod exit;
+mod fd_map;
+mod fields;
+mod handlers;
+mod kernel;
+mod layer;
+mod link;
+mod mappings;
+mod procfs;
+mod spawn;
+mod stop;
+mod support;
+mod sys;
+mod waits;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use builder::KernelBuilder;
+pub use call::{Arg, Buffer, Call, Message, Value};
+pub use error::Error;
+pub use exit::Exit;
+pub use kernel::Kernel;
+pub use layer::{Layer, LayerStates, Next};
+pub use link::{add_imports_to_linker, add_to_linker};
+pub use spawn::{Guest, spawn};
+pub use stop::KillHandle;
+pub use thinwall_abi::{Errno, Syscall, SyscallSet};
+
+/// Locks, also after a panic: cleaning up a guest must not panic in turn.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

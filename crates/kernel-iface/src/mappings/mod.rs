@@ -1,0 +1,320 @@
+//! A guest's address space, inside its linear memory.
+//!
+//! Whatever the memory held at first, and whatever the guest adds with
+//! `memory.grow`, counts as mapped. `mmap` grows the memory when no freed range
+//! fits. A range that is not mapped is inaccessible, as on Linux, but still
+//! reserved.
+
+mod budget;
+mod regions;
+mod remap;
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use budget::Budget;
+use regions::{Backing, Mapping, Regions, State};
+pub(crate) use remap::Destination;
+use thinwall_abi::Errno;
+use thinwall_abi::consts::PROT_NONE;
+
+use crate::lock;
+use crate::sys::memory::GuestMemory;
+use crate::sys::pages::{Detached, PAGE, Pages, READ_WRITE};
+
+/// The end of a guest's address space.
+pub(crate) const ADDRESS_LIMIT: u64 = 1 << 32;
+
+/// The least by which the memory grows, to save syscalls.
+const GROWTH: u64 = 1 << 20;
+
+/// The gap below the main stack. Wasm code does not probe its stack, so a large
+/// frame would step over a small gap. Linux leaves the same.
+const STACK_GUARD: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct Mappings {
+    table: Mutex<Table>,
+    extent: Extent,
+}
+
+#[derive(Default)]
+struct Table {
+    regions: Regions,
+    lineages: u64,
+    budget: Budget,
+}
+
+/// The part of a memory that mappings may have changed, for a fault handler to read.
+#[derive(Default)]
+pub(crate) struct Extent {
+    sealed: AtomicUsize,
+    end: AtomicUsize,
+}
+
+impl Extent {
+    /// Pages below this may be protected, but not replaced.
+    pub(crate) fn sealed(&self) -> usize {
+        self.sealed.load(Ordering::Relaxed).min(self.end())
+    }
+
+    pub(crate) fn end(&self) -> usize {
+        self.end.load(Ordering::Relaxed)
+    }
+}
+
+/// Where a new mapping should go.
+#[derive(Clone, Copy)]
+pub(crate) enum Placement {
+    /// Here if that is free, or else anywhere.
+    Near(u64),
+    Replacing(u64),
+    OnlyIfFree(u64),
+}
+
+impl Mappings {
+    pub(crate) fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    pub(crate) fn seal(&self, end: u64) {
+        self.extent.sealed.store(usize::try_from(end).unwrap_or(usize::MAX), Ordering::Relaxed);
+    }
+
+    pub(crate) fn edit<R>(
+        &self,
+        memory: &mut GuestMemory<'_>,
+        f: impl FnOnce(&mut Space<'_, '_>) -> R,
+    ) -> R {
+        let mut table = lock(&self.table);
+        let mut space = Space { table: &mut table, extent: &self.extent, memory };
+        space.adopt(space.memory.size() / PAGE * PAGE);
+        f(&mut space)
+    }
+
+    /// Maps a stack with a guard below it, and returns its top.
+    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>, size: u64) -> Result<i64, Errno> {
+        self.edit(memory, |space| {
+            let guard = space.map(Placement::Near(0), STACK_GUARD + size, PROT_NONE, None)?;
+            let stack = guard + STACK_GUARD..guard + STACK_GUARD + size;
+            space.protect(stack.clone(), READ_WRITE)?;
+            Ok(stack.end.cast_signed())
+        })
+    }
+
+    /// Makes the memory an ordinary one again, as its allocator expects: without
+    /// files in it, and accessible throughout.
+    pub(crate) fn release(&self, memory: &GuestMemory<'_>) {
+        let Table { regions, .. } = std::mem::take(&mut *lock(&self.table));
+        // Nothing is left to report a failure to.
+        for (range, state) in regions.pieces(0..regions.end()) {
+            if state.is_some_and(|mapping| mapping.backing == Backing::Object) {
+                let _ = memory.pages(range).and_then(|pages| pages.blank());
+            }
+        }
+        let _ = memory.pages(0..regions.end()).and_then(|pages| pages.protect(READ_WRITE));
+    }
+}
+
+/// The address space, locked. Every range is made of whole pages.
+pub(crate) struct Space<'a, 'm> {
+    table: &'a mut Table,
+    extent: &'a Extent,
+    memory: &'a mut GuestMemory<'m>,
+}
+
+impl Space<'_, '_> {
+    /// Maps private anonymous memory, or else `object`, and returns the address.
+    pub(crate) fn map(
+        &mut self,
+        placement: Placement,
+        len: u64,
+        protection: i32,
+        object: Option<Detached>,
+    ) -> Result<u64, Errno> {
+        let range = self.claim(placement, len)?;
+        match object {
+            Some(object) => self.attach(object, range.clone(), Backing::Object, protection)?,
+            None => {
+                self.clear(range.clone())?;
+                if protection != PROT_NONE {
+                    self.pages(range.clone())?.protect(protection)?;
+                }
+                let lineage = self.anonymous_lineage(&range, protection);
+                self.set(
+                    range.clone(),
+                    Some(Mapping { lineage, backing: Backing::Anonymous, protection }),
+                );
+            }
+        }
+        Ok(range.start)
+    }
+
+    pub(crate) fn unmap(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        let end = self.table.regions.end();
+        let range = range.start.min(end)..range.end.min(end);
+        if self.table.regions.is_free(range.clone()) {
+            return Ok(());
+        }
+        self.check_replaceable(&range)?;
+        self.clear(range)
+    }
+
+    /// As on Linux, this stops at the first page that is not mapped.
+    pub(crate) fn protect(&mut self, mut range: Range<u64>, protection: i32) -> Result<(), Errno> {
+        self.check_budget(&range)?;
+        while !range.is_empty() {
+            let (piece, state) = self.table.regions.first_piece(&range);
+            let mapping = state.ok_or(Errno::ENOMEM)?;
+            self.pages(piece.clone())?.protect(protection)?;
+            range.start = piece.end;
+            self.set(piece, Some(Mapping { protection, ..mapping }));
+        }
+        Ok(())
+    }
+
+    /// Applies `f` to what is mapped of `range`; as on Linux, it is an error
+    /// afterwards if that was not all. `splits` says that `f` changes attributes,
+    /// which makes Linux keep the range as a mapping of its own.
+    pub(crate) fn for_mapped(
+        &mut self,
+        mut range: Range<u64>,
+        splits: bool,
+        f: impl Fn(Pages<'_>) -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        if splits {
+            self.check_budget(&range).map_err(|_| Errno::EAGAIN)?;
+        }
+        let mut outcome = Ok(());
+        while !range.is_empty() {
+            let (piece, state) = self.table.regions.first_piece(&range);
+            range.start = piece.end;
+            let Some(mapping) = state else {
+                outcome = Err(Errno::ENOMEM);
+                continue;
+            };
+            f(self.pages(piece.clone())?)?;
+            if splits {
+                let lineage = self.new_lineage();
+                let backing = mapping.backing.distinct();
+                self.set(piece, Some(Mapping { lineage, backing, ..mapping }));
+            }
+        }
+        outcome
+    }
+
+    fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {
+        self.memory.pages(range)
+    }
+
+    fn set(&mut self, range: Range<u64>, state: State) {
+        let Table { regions, budget, .. } = &mut *self.table;
+        regions.set(range, state);
+        budget.update(regions.len());
+        self.extent.end.store(usize::try_from(regions.end()).unwrap_or(0), Ordering::Relaxed);
+    }
+
+    /// Records memory that came from elsewhere, up to `end`, as mapped.
+    fn adopt(&mut self, end: u64) {
+        let range = self.table.regions.end()..end;
+        if !range.is_empty() {
+            let lineage = self.anonymous_lineage(&range, READ_WRITE);
+            self.set(
+                range,
+                Some(Mapping { lineage, backing: Backing::Anonymous, protection: READ_WRITE }),
+            );
+        }
+    }
+
+    fn new_lineage(&mut self) -> u64 {
+        self.table.lineages += 1;
+        self.table.lineages
+    }
+
+    fn anonymous_lineage(&mut self, range: &Range<u64>, protection: i32) -> u64 {
+        let mergeable = |address| {
+            let mapping = self.table.regions.at(address)?.1?;
+            (mapping.backing == Backing::Anonymous && mapping.protection == protection)
+                .then_some(mapping.lineage)
+        };
+        let inherited =
+            range.start.checked_sub(1).and_then(mergeable).or_else(|| mergeable(range.end));
+        inherited.unwrap_or_else(|| self.new_lineage())
+    }
+
+    fn check_budget(&self, range: &Range<u64>) -> Result<(), Errno> {
+        let Table { regions, budget, .. } = &*self.table;
+        if budget.has_room() || !regions.would_split(range) { Ok(()) } else { Err(Errno::ENOMEM) }
+    }
+
+    fn check_replaceable(&self, range: &Range<u64>) -> Result<(), Errno> {
+        if range.start < self.extent.sealed() as u64 {
+            return Err(Errno::EPERM);
+        }
+        self.check_budget(range)
+    }
+
+    /// Frees whatever is in `range`.
+    fn clear(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        if !self.table.regions.is_free(range.clone()) {
+            self.pages(range.clone())?.blank()?;
+            self.set(range, None);
+        }
+        Ok(())
+    }
+
+    fn attach(
+        &mut self,
+        mapping: Detached,
+        range: Range<u64>,
+        backing: Backing,
+        protection: i32,
+    ) -> Result<(), Errno> {
+        mapping.attach(&self.pages(range.clone())?)?;
+        let lineage = self.new_lineage();
+        self.set(range, Some(Mapping { lineage, backing, protection }));
+        Ok(())
+    }
+
+    /// Chooses the range for a new mapping, and makes the memory reach its end.
+    fn claim(&mut self, placement: Placement, len: u64) -> Result<Range<u64>, Errno> {
+        loop {
+            let regions = &self.table.regions;
+            let start = match placement {
+                Placement::Near(hint)
+                    if hint != 0
+                        && hint + len <= regions.end()
+                        && regions.is_free(hint..hint + len) =>
+                {
+                    hint
+                }
+                Placement::Near(_) => regions.place(len, PAGE),
+                Placement::OnlyIfFree(start) if !regions.is_free(start..start + len) => {
+                    return Err(Errno::EEXIST);
+                }
+                Placement::Replacing(start) | Placement::OnlyIfFree(start) => start,
+            };
+            let range = start..start + len;
+            self.check_replaceable(&range)?;
+            if range.end <= regions.end() {
+                return Ok(range);
+            }
+            // Someone who shares the memory may grow it first, so choose again afterwards.
+            self.grow_to(range.end)?;
+        }
+    }
+
+    fn grow_to(&mut self, end: u64) -> Result<(), Errno> {
+        if end > ADDRESS_LIMIT {
+            return Err(Errno::ENOMEM);
+        }
+        let needed = end - self.table.regions.end();
+        let generous = (needed < GROWTH).then(|| self.memory.grow(GROWTH)).flatten();
+        let added = generous.or_else(|| self.memory.grow(needed)).ok_or(Errno::ENOMEM)?;
+        self.adopt(added.start);
+        self.pages(added.clone())?.protect(PROT_NONE)?;
+        self.set(added, None);
+        Ok(())
+    }
+}

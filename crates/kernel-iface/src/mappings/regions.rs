@@ -1,0 +1,180 @@
+//! Which parts of a linear memory are mapped, and how.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// What a mapping's pages come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Backing {
+    /// Private anonymous memory.
+    Anonymous,
+    /// The same, but moved or given attributes, so that Linux merges it with nothing new.
+    Distinct,
+    /// A file, or shared anonymous memory.
+    Object,
+}
+
+impl Backing {
+    pub(super) fn distinct(self) -> Self {
+        if self == Self::Anonymous { Self::Distinct } else { self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Mapping {
+    /// Equal for neighbours that Linux can merge, so that the number of regions
+    /// follows the number of the host's mappings.
+    pub(super) lineage: u64,
+    pub(super) backing: Backing,
+    pub(super) protection: i32,
+}
+
+/// `None` is free: inaccessible zeroes, ready to be handed out.
+pub(super) type State = Option<Mapping>;
+
+/// A partition of the addresses from 0 to [`end`](Self::end), in which no two
+/// neighbours have the same state.
+#[derive(Default)]
+pub(super) struct Regions {
+    /// By start: the end and the state.
+    all: BTreeMap<u64, (u64, State)>,
+    /// The length and start of each free region.
+    free: BTreeSet<(u64, u64)>,
+}
+
+impl Regions {
+    pub(super) fn end(&self) -> u64 {
+        self.all.last_key_value().map_or(0, |(_, (end, _))| *end)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// The whole region that contains an address.
+    pub(super) fn at(&self, address: u64) -> Option<(Range<u64>, State)> {
+        let (&start, &(end, state)) = self.all.range(..=address).next_back()?;
+        (address < end).then_some((start..end, state))
+    }
+
+    /// The part of `range` that lies in the region where it starts. Beyond the
+    /// end, all is free.
+    pub(super) fn first_piece(&self, range: &Range<u64>) -> (Range<u64>, State) {
+        match self.at(range.start) {
+            Some((region, state)) => (range.start..region.end.min(range.end), state),
+            None => (range.clone(), None),
+        }
+    }
+
+    pub(super) fn pieces(
+        &self,
+        mut range: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, State)> {
+        std::iter::from_fn(move || {
+            let piece = (!range.is_empty()).then(|| self.first_piece(&range))?;
+            range.start = piece.0.end;
+            Some(piece)
+        })
+    }
+
+    pub(super) fn is_free(&self, range: Range<u64>) -> bool {
+        self.pieces(range).all(|(_, state)| state.is_none())
+    }
+
+    /// Whether changing `range` could add regions.
+    pub(super) fn would_split(&self, range: &Range<u64>) -> bool {
+        [range.start, range.end]
+            .iter()
+            .any(|edge| *edge != self.end() && !self.all.contains_key(edge))
+    }
+
+    /// Where `len` bytes fit best: in the smallest free region, or else at the
+    /// end, where the memory will have to grow. Never at 0, which is null.
+    pub(super) fn place(&self, len: u64, lowest: u64) -> u64 {
+        let mut candidates = self.free.range((len, 0)..).map(|&(len, start)| start..start + len);
+        let fitting = candidates.find(|free| free.start.max(lowest) + len <= free.end);
+        let start = fitting.map_or_else(
+            || match self.all.last_key_value() {
+                Some((&start, (_, None))) => start,
+                _ => self.end(),
+            },
+            |free| free.start,
+        );
+        start.max(lowest)
+    }
+
+    /// `range` must start at or before the end.
+    pub(super) fn set(&mut self, mut range: Range<u64>, state: State) {
+        if range.is_empty() {
+            return;
+        }
+        let before = range.start.checked_sub(1).and_then(|last| self.at(last));
+        let after = self.at(range.end);
+        let first = before.as_ref().map_or(range.start, |(region, _)| region.start);
+        let last = after.as_ref().map_or(range.end, |(region, _)| region.end);
+        for (start, (end, state)) in self.all.extract_if(first..last, |_, _| true) {
+            if state.is_none() {
+                self.free.remove(&(end - start, start));
+            }
+        }
+        match before {
+            Some((_, other)) if other != state => self.insert(first..range.start, other),
+            _ => range.start = first,
+        }
+        match after {
+            Some((_, other)) if other != state => self.insert(range.end..last, other),
+            _ => range.end = last,
+        }
+        self.insert(range, state);
+    }
+
+    fn insert(&mut self, range: Range<u64>, state: State) {
+        self.all.insert(range.start, (range.end, state));
+        if state.is_none() {
+            self.free.insert((range.end - range.start, range.start));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn state(kind: u64) -> State {
+        (kind > 0).then_some(Mapping { lineage: kind, backing: Backing::Anonymous, protection: 0 })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn regions_agree_with_an_array_of_states(
+            edits in prop::collection::vec((0..48_u64, 0..16_u64, 0..3_u64, 1..12_u64), 1..60),
+        ) {
+            let (mut regions, mut model) = (Regions::default(), Vec::<State>::new());
+            for (start, len, kind, wanted) in edits {
+                let start = start.min(model.len() as u64);
+                regions.set(start..start + len, state(kind));
+                let index = |address| usize::try_from(address).unwrap();
+                model.resize(model.len().max(index(start + len)), None);
+                model[index(start)..index(start + len)].fill(state(kind));
+
+                let flattened: Vec<State> = regions
+                    .pieces(0..regions.end())
+                    .flat_map(|(range, state)| range.map(move |_| state))
+                    .collect();
+                prop_assert_eq!(&flattened, &model);
+                prop_assert_eq!(regions.len(), model.chunk_by(|a, b| a == b).count());
+
+                let place = index(regions.place(wanted, 1));
+                let is_free = |window: &[State]| window.iter().all(Option::is_none);
+                let fits_inside = model.windows(index(wanted)).skip(1).any(is_free);
+                prop_assert!(place >= 1 && model.iter().skip(place).take(index(wanted)).all(Option::is_none));
+                prop_assert_eq!(place + index(wanted) <= model.len(), fits_inside);
+            }
+        }
+    }
+}

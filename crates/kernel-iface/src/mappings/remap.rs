@@ -1,0 +1,118 @@
+//! Resizing and moving a mapping.
+
+use std::ops::Range;
+
+use thinwall_abi::Errno;
+
+use super::regions::{Backing, Mapping};
+use super::{Placement, Space};
+use crate::sys::pages::{Detached, READ_WRITE};
+
+/// Where `mremap` may put a mapping.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Destination {
+    InPlace,
+    /// In place if it can, or else anywhere.
+    MayMove,
+    /// At this address if there is one, or else anywhere but in place.
+    Elsewhere {
+        fixed: Option<u64>,
+        keep_old: bool,
+    },
+}
+
+impl Space<'_, '_> {
+    pub(crate) fn remap(
+        &mut self,
+        old: Range<u64>,
+        len: u64,
+        to: Destination,
+    ) -> Result<u64, Errno> {
+        let old_len = old.end - old.start;
+        self.table.regions.first_piece(&old).1.ok_or(Errno::EFAULT)?;
+        self.check_replaceable(&old)?;
+        let kept = old.start..old.start + len.min(old_len);
+        let moves = matches!(to, Destination::Elsewhere { .. });
+        if len <= old_len && !moves {
+            self.unmap(kept.end..old.end)?;
+            return Ok(old.start);
+        }
+
+        let mapping = self.single_mapping(kept.clone())?;
+        let (placement, keep_old) = match to {
+            Destination::Elsewhere { fixed, keep_old } => {
+                (fixed.map_or(Placement::Near(0), Placement::Replacing), keep_old)
+            }
+            _ => match self.claim(Placement::OnlyIfFree(old.end), len - old_len) {
+                Ok(added) => return self.extend(old, added, mapping),
+                Err(_) if to == Destination::MayMove => (Placement::Near(0), false),
+                Err(_) => return Err(Errno::ENOMEM),
+            },
+        };
+        let new = self.claim(placement, len)?;
+        self.relocate(kept, new.clone(), mapping)?;
+        if !keep_old {
+            self.clear(old.start..old.end.min(self.table.regions.end()))?;
+        }
+        Ok(new.start)
+    }
+
+    /// What Linux would hold as one mapping, if `range` lies in such.
+    fn single_mapping(&self, range: Range<u64>) -> Result<Mapping, Errno> {
+        let first = self.table.regions.first_piece(&range).1.ok_or(Errno::EFAULT)?;
+        let continues = |next: Mapping| match (first.backing, next.backing) {
+            (Backing::Object, _) | (_, Backing::Object) => next == first,
+            _ => next.protection == first.protection,
+        };
+        let is_single =
+            self.table.regions.pieces(range).all(|(_, state)| state.is_some_and(continues));
+        is_single.then_some(first).ok_or(Errno::EFAULT)
+    }
+
+    fn extend(
+        &mut self,
+        old: Range<u64>,
+        added: Range<u64>,
+        mapping: Mapping,
+    ) -> Result<u64, Errno> {
+        if mapping.backing == Backing::Object {
+            // Only Linux knows which file this is, and it extends only into a hole.
+            self.relocate(old.clone(), old.start..added.end, mapping)?;
+        } else {
+            let placement = Placement::OnlyIfFree(added.start);
+            self.map(placement, added.end - added.start, mapping.protection, None)?;
+        }
+        Ok(old.start)
+    }
+
+    fn relocate(
+        &mut self,
+        old: Range<u64>,
+        new: Range<u64>,
+        mapping: Mapping,
+    ) -> Result<(), Errno> {
+        let mut detached = match Detached::take(&self.pages(old.clone())?) {
+            // The host holds the range as several mappings, which it cannot move at once.
+            Err(Errno::EFAULT) if mapping.backing != Backing::Object => {
+                return self.copy(old, new, mapping.protection);
+            }
+            taken => taken?,
+        };
+        if let Err(error) = detached.fit(&self.pages(new.clone())?) {
+            detached.attach(&self.pages(old)?)?;
+            return Err(error);
+        }
+        self.attach(detached, new, mapping.backing.distinct(), mapping.protection)
+    }
+
+    fn copy(&mut self, old: Range<u64>, new: Range<u64>, protection: i32) -> Result<(), Errno> {
+        self.map(Placement::Replacing(new.start), new.end - new.start, READ_WRITE, None)?;
+        let source = self.pages(old)?;
+        source.protect(READ_WRITE)?;
+        self.pages(new.clone())?.copy_from(&source)?;
+        // A mapping that has moved leaves zeroes behind.
+        source.blank()?;
+        source.protect(protection)?;
+        self.protect(new, protection)
+    }
+}

@@ -1,0 +1,95 @@
+//! The imports of WALI that are not syscalls.
+
+use std::ffi::CString;
+
+use thinwall_abi::{Errno, MAX_ARGS};
+use wasmtime::{Result, bail, format_err};
+
+use crate::Exit;
+use crate::call::low;
+use crate::exit::Ending;
+use crate::handlers::ENVIRONMENT_PATH;
+use crate::kernel::Process;
+use crate::sys::memory::GuestMemory;
+
+type Args = [i64; MAX_ARGS];
+
+/// An import whose parameters and results are all `i32`.
+pub(crate) struct Import {
+    pub(crate) name: &'static str,
+    pub(crate) params: usize,
+    pub(crate) results: usize,
+    pub(crate) run: fn(&Process, &GuestMemory<'_>, &Args) -> Result<i32>,
+}
+
+pub(crate) static IMPORTS: &[Import] = &[
+    Import { name: "__init", params: 0, results: 1, run: nothing_to_do },
+    Import { name: "__deinit", params: 0, results: 1, run: nothing_to_do },
+    Import { name: "__proc_exit", params: 1, results: 0, run: proc_exit },
+    Import { name: "__cl_get_argc", params: 0, results: 1, run: argc },
+    Import { name: "__cl_get_argv_len", params: 1, results: 1, run: argv_len },
+    Import { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
+    Import { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
+    Import { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
+    // Only a later `longjmp` could tell that these saved nothing.
+    Import { name: "setjmp", params: 1, results: 1, run: nothing_to_do },
+    Import { name: "_setjmp", params: 1, results: 1, run: nothing_to_do },
+    Import { name: "sigsetjmp", params: 2, results: 1, run: nothing_to_do },
+    Import { name: "longjmp", params: 2, results: 0, run: longjmp },
+    Import { name: "_longjmp", params: 2, results: 0, run: longjmp },
+];
+
+fn nothing_to_do(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    Ok(0)
+}
+
+fn proc_exit(process: &Process, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    process.control.record(Ending::Exit(Exit::with_status(low(args[0]))));
+    Ok(0)
+}
+
+fn argc(process: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    Ok(process.args.len().try_into()?)
+}
+
+// The imports below cannot report an error, so a bad argument is a trap.
+
+fn argument(process: &Process, index: i64) -> Result<&CString> {
+    let index = low(index).cast_unsigned();
+    let count = process.args.len();
+    let missing = || format_err!("the guest asked for argument {index} of {count}");
+    process.args.get(index as usize).ok_or_else(missing)
+}
+
+fn write(memory: &GuestMemory<'_>, address: i64, bytes: &[u8]) -> Result<()> {
+    let address = low(address).cast_unsigned();
+    let bad = |_| format_err!("the guest passed a buffer at {address:#x} that cannot be written");
+    memory.write(address, bytes).map_err(bad)
+}
+
+fn argv_len(process: &Process, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    Ok(argument(process, args[0])?.count_bytes().try_into()?)
+}
+
+fn copy_argv(process: &Process, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    write(memory, args[0], argument(process, args[1])?.as_bytes_with_nul()).map(|()| 0)
+}
+
+fn environment_file(process: &Process, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    if process.environment.is_empty() {
+        return Ok(0);
+    }
+    let path = ENVIRONMENT_PATH.to_bytes_with_nul();
+    if (low(args[1]).cast_unsigned() as usize) < path.len() {
+        bail!("the guest's buffer is too small for the path of its environment");
+    }
+    write(memory, args[0], path).map(|()| 1)
+}
+
+fn thread_spawn(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    Ok(-Errno::ENOSYS.number())
+}
+
+fn longjmp(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    bail!("the guest called longjmp, which is not supported")
+}

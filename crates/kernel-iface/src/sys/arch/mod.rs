@@ -1,0 +1,83 @@
+//! What depends on the host's architecture.
+//!
+//! Each architecture supplies two routines in assembly, because a signal
+//! handler must be able to tell exactly where in them a thread stands.
+
+/// The name of a label in those routines. It carries the crate's version, so
+/// that two versions can be linked into one program.
+macro_rules! label {
+    ($name:literal) => {
+        concat!(
+            "thinwall_",
+            env!("CARGO_PKG_VERSION_MAJOR"),
+            "_",
+            env!("CARGO_PKG_VERSION_MINOR"),
+            "_",
+            $name
+        )
+    };
+}
+
+/// Defines a label that Rust code in this program can refer to.
+macro_rules! define {
+    ($name:literal) => {
+        concat!(".globl ", label!($name), "\n.hidden ", label!($name), "\n", label!($name), ":")
+    };
+}
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("Thinwall runs only on Linux");
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod host;
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+
+pub(super) use host::{SPEAKS_GUEST_ABI, host_name, program_counter};
+
+/// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTSYS`,
+/// which Linux never returns to a program.
+pub(super) const NOT_STARTED: i64 = -512;
+
+unsafe extern "C" {
+    /// Makes a syscall, unless `stop` is not zero.
+    ///
+    /// A signal handler that finds a thread inside [`syscall_window`] moves it
+    /// back to the window's start. So no signal can slip in between the check of
+    /// `stop` and a call that blocks.
+    #[link_name = label!("syscall")]
+    pub(super) fn syscall(
+        a: usize,
+        b: usize,
+        c: usize,
+        d: usize,
+        e: usize,
+        f: usize,
+        number: usize,
+        stop: &AtomicU32,
+    ) -> i64;
+
+    /// Copies `len` bytes, and returns false if that faults.
+    ///
+    /// A fault handler that finds a thread inside [`copy_window`] moves it to the
+    /// window's end. An aligned copy of 4 or 8 bytes is a single load and store.
+    #[link_name = label!("copy")]
+    pub(super) fn copy(to: *mut u8, from: *const u8, len: usize) -> bool;
+
+    #[link_name = label!("syscall_check")]
+    static SYSCALL_CHECK: u8;
+    #[link_name = label!("syscall_done")]
+    static SYSCALL_DONE: u8;
+    #[link_name = label!("copy_failed")]
+    static COPY_FAILED: u8;
+}
+
+pub(super) fn syscall_window() -> Range<usize> {
+    (&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr()
+}
+
+pub(super) fn copy_window() -> Range<usize> {
+    (copy as *const ()).addr()..(&raw const COPY_FAILED).addr()
+}

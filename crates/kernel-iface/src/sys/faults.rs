@@ -1,0 +1,169 @@
+//! Keeps a guest's faults from killing the host.
+//!
+//! A guest can protect its pages, and truncate a file that it has mapped.
+//! Touching such a page then raises a signal in one of three places:
+//!
+//! - in our copy routine, which is made to return an error;
+//! - in the guest's code, where Wasmtime makes a trap of SIGSEGV but does not
+//!   listen for SIGBUS;
+//! - in the host's code, where Wasmtime carries out `memory.copy` and the like.
+//!
+//! # Safety
+//!
+//! The handler uses only atomics, a constant-initialised thread-local and
+//! async-signal-safe calls. Any other fault goes to the handler that was there
+//! before.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::{mem, ptr, slice};
+
+use libc::{SIGBUS, SIGSEGV, sigaction, siginfo_t};
+
+use super::{arch, thread};
+
+struct Installed {
+    previous_segv: sigaction,
+    previous_bus: sigaction,
+    /// The code of this program and its libraries. A guest's is elsewhere.
+    host_code: Vec<Range<usize>>,
+}
+
+static INSTALLED: OnceLock<Installed> = OnceLock::new();
+
+pub(super) type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+pub(super) fn install() {
+    INSTALLED.get_or_init(|| Installed {
+        previous_segv: action_of(SIGSEGV),
+        previous_bus: action_of(SIGBUS),
+        host_code: host_code(),
+    });
+    for signal in [SIGSEGV, SIGBUS] {
+        // SAFETY: see the module's comment.
+        unsafe { set_handler(signal, on_fault, libc::SA_NODEFER) };
+    }
+}
+
+pub(super) fn action_of(signal: c_int) -> sigaction {
+    // SAFETY: zeroes are a valid `sigaction`, and this call only reads the current one.
+    unsafe {
+        let mut action = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action
+    }
+}
+
+/// # Safety
+///
+/// `handler` must be async-signal-safe.
+pub(super) unsafe fn set_handler(signal: c_int, handler: Handler, flags: c_int) {
+    // SAFETY: zeroes are a valid `sigaction`, with an empty mask.
+    let mut action: sigaction = unsafe { mem::zeroed() };
+    action.sa_sigaction = (handler as *const ()).expose_provenance();
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | flags;
+    // SAFETY: the caller vouches for the handler.
+    let result = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+    assert_eq!(result, 0, "signal {signal} can be caught");
+}
+
+fn host_code() -> Vec<Range<usize>> {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        out: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and `out` is the vector below.
+        let (info, out) = unsafe { (&*info, &mut *out.cast::<Vec<Range<usize>>>()) };
+        // SAFETY: the description gives the number of its headers.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        out.extend(
+            headers
+                .iter()
+                .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0)
+                .filter_map(|header| {
+                    let start =
+                        usize::try_from(info.dlpi_addr.wrapping_add(header.p_vaddr)).ok()?;
+                    Some(start..start + usize::try_from(header.p_memsz).ok()?)
+                }),
+        );
+        0
+    }
+
+    let mut ranges = Vec::<Range<usize>>::new();
+    // SAFETY: the callback expects exactly this pointer.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut ranges).cast()) };
+    ranges
+}
+
+unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let Some(installed) = INSTALLED.get() else { return };
+    let previous =
+        if signal == SIGBUS { &installed.previous_bus } else { &installed.previous_segv };
+    // SAFETY: the arguments are those that Linux gave this handler.
+    unsafe {
+        // A signal that a process sent has no faulting address.
+        let is_fault = (*info).si_code > 0;
+        if !(is_fault && recover(installed, signal, info, context)) {
+            chain(previous, signal, info, context);
+        }
+    }
+}
+
+/// # Safety
+///
+/// The last three arguments must be those of a handler, for a fault.
+unsafe fn recover(
+    installed: &Installed,
+    signal: c_int,
+    info: *mut siginfo_t,
+    context: *mut c_void,
+) -> bool {
+    // SAFETY: Linux passed a valid context and description.
+    let (pc, address) =
+        unsafe { (arch::program_counter(&mut *context.cast()).read(), (*info).si_addr().addr()) };
+    if arch::copy_window().contains(&pc) {
+        // SAFETY: the routine has no frame, so it can be resumed at its failure exit.
+        unsafe { arch::program_counter(&mut *context.cast()).write(arch::copy_window().end) };
+        return true;
+    }
+    thread::with_guest_at(address, |guest| {
+        if installed.host_code.iter().any(|code| code.contains(&pc)) {
+            // Host code cannot be unwound from here, only allowed to finish.
+            guest.discard()
+        } else if signal == SIGBUS {
+            // SAFETY: the arguments describe a fault, as that handler expects.
+            // Wasmtime shows that it made a trap of it by changing the context.
+            unsafe {
+                chain(&action_of(SIGSEGV), SIGSEGV, info, context);
+                arch::program_counter(&mut *context.cast()).read() != pc
+            }
+        } else {
+            false
+        }
+    })
+}
+
+/// Does what `action` would have done with the signal.
+///
+/// # Safety
+///
+/// The last three arguments must be those of a handler.
+unsafe fn chain(action: &sigaction, signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let handler = ptr::with_exposed_provenance::<()>(action.sa_sigaction);
+    // SAFETY: the action came from Linux, and its flags give the handler's type.
+    unsafe {
+        if matches!(action.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN) {
+            libc::sigaction(signal, action, ptr::null_mut());
+            // A fault will recur by itself, with its address intact.
+            if (*info).si_code <= 0 {
+                libc::raise(signal);
+            }
+        } else if action.sa_flags & libc::SA_SIGINFO != 0 {
+            mem::transmute::<*const (), Handler>(handler)(signal, info, context);
+        } else {
+            mem::transmute::<*const (), extern "C" fn(c_int)>(handler)(signal);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The one door to a guest's memory.
+//!
+//! # Safety
+//!
+//! Guest memory never becomes a Rust reference: another thread may write it,
+//! and the guest may have protected a page or truncated the file behind it. It
+//! is read and written only by Linux and by [`arch::copy`], which both report a
+//! fault instead of dying of it.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use thinwall_abi::Errno;
+use wasmtime::{Extern, Memory, SharedMemory, StoreContextMut};
+
+use super::arch;
+use super::pages::{PAGE, Pages};
+
+/// The longest path that Linux accepts, with its NUL.
+const PATH_MAX: usize = 4096;
+
+/// A pointer into the kernel's half of the address space, which Linux refuses.
+///
+/// It stands in for a bad guest pointer. Linux then decides whether that is an
+/// error, and whether another error comes first.
+pub(super) const FAULTING: usize = usize::MAX << 32;
+
+/// A guest's linear memory, as Wasmtime names it.
+#[derive(Clone)]
+pub(crate) enum Linear {
+    Plain(Memory),
+    Shared(SharedMemory),
+    /// The guest exports none, so every pointer is bad.
+    Missing,
+}
+
+impl From<Option<Extern>> for Linear {
+    fn from(export: Option<Extern>) -> Self {
+        match export {
+            Some(Extern::Memory(memory)) => Self::Plain(memory),
+            Some(Extern::SharedMemory(memory)) => Self::Shared(memory),
+            _ => Self::Missing,
+        }
+    }
+}
+
+/// A memory together with the store that keeps it alive.
+pub(crate) struct Stored<'a, T: 'static> {
+    pub(crate) store: StoreContextMut<'a, T>,
+    pub(crate) linear: &'a Linear,
+}
+
+/// [`Stored`] without its type parameter.
+trait Owner {
+    fn extent(&self) -> (*mut u8, usize);
+    fn grow(&mut self, bytes: u64) -> Option<Range<u64>>;
+}
+
+impl<T> Owner for Stored<'_, T> {
+    #[inline]
+    fn extent(&self) -> (*mut u8, usize) {
+        match self.linear {
+            Linear::Plain(memory) => (memory.data_ptr(&self.store), memory.data_size(&self.store)),
+            Linear::Shared(memory) => {
+                let data = memory.data();
+                (data.as_ptr().cast_mut().cast(), data.len())
+            }
+            Linear::Missing => (NonNull::dangling().as_ptr(), 0),
+        }
+    }
+
+    fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
+        let page = match self.linear {
+            Linear::Plain(memory) => memory.page_size(&self.store),
+            Linear::Shared(memory) => memory.page_size(),
+            Linear::Missing => return None,
+        };
+        // With smaller pages, the memory may not be made of whole host pages.
+        if page < PAGE {
+            return None;
+        }
+        let pages = bytes.div_ceil(page);
+        let before = match self.linear {
+            Linear::Plain(memory) => memory.grow(&mut self.store, pages).ok()?,
+            Linear::Shared(memory) => memory.grow(pages).ok()?,
+            Linear::Missing => return None,
+        };
+        Some(before * page..(before + pages) * page)
+    }
+}
+
+/// A guest's memory, for the length of one call.
+pub(crate) struct GuestMemory<'a> {
+    base: *mut u8,
+    size: usize,
+    /// A `&'a mut`, but covariant. That borrow keeps the memory from moving or being freed.
+    owner: NonNull<dyn Owner + 'a>,
+}
+
+impl<'a> GuestMemory<'a> {
+    #[inline]
+    pub(crate) fn new<T>(stored: &'a mut Stored<'_, T>) -> Self {
+        let (base, size) = stored.extent();
+        Self { base, size, owner: NonNull::from(stored as &mut dyn Owner) }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size as u64
+    }
+
+    /// Adds at least `bytes` of zeroes, and returns where they lie.
+    pub(crate) fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
+        // SAFETY: `self` stands for an exclusive borrow of the owner.
+        let owner = unsafe { self.owner.as_mut() };
+        let added = owner.grow(bytes);
+        (self.base, self.size) = owner.extent();
+        added
+    }
+
+    /// The check that every access goes through.
+    #[inline]
+    fn checked(&self, address: u64, len: u64) -> Result<*mut u8, Errno> {
+        let offset = usize::try_from(address).map_err(|_| Errno::EFAULT)?;
+        match address.checked_add(len) {
+            Some(end) if end <= self.size() => Ok(self.base.wrapping_add(offset)),
+            _ => Err(Errno::EFAULT),
+        }
+    }
+
+    /// A pointer through which Linux may access `len` bytes.
+    #[inline]
+    pub(super) fn for_linux(&self, address: u32, len: u64) -> usize {
+        match self.checked(address.into(), len) {
+            Ok(pointer) => pointer.expose_provenance(),
+            // Linux accepts any pointer to no bytes, but not one into its own half.
+            Err(_) if len == 0 => self.base.expose_provenance(),
+            Err(_) => FAULTING,
+        }
+    }
+
+    /// The host's address of a range, to tell one memory's words from another's.
+    pub(crate) fn identity(&self, address: u64, len: u64) -> Result<usize, Errno> {
+        Ok(self.checked(address, len)?.addr())
+    }
+
+    /// Whole pages, to be mapped or protected.
+    pub(crate) fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {
+        let len = range.end.checked_sub(range.start).ok_or(Errno::EINVAL)?;
+        let start = self.checked(range.start, len).map_err(|_| Errno::ENOMEM)?;
+        let len = usize::try_from(len).map_err(|_| Errno::ENOMEM)?;
+        // SAFETY: the range lies in the linear memory, which `self` borrows.
+        unsafe { Pages::new(start, len) }
+    }
+
+    #[inline]
+    pub(crate) fn read(&self, address: u32, into: &mut [u8]) -> Result<(), Errno> {
+        let from = self.checked(address.into(), into.len() as u64)?;
+        // SAFETY: `from` was checked for this length, and a fault is recovered.
+        let copied = unsafe { arch::copy(into.as_mut_ptr(), from, into.len()) };
+        copied.then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    #[inline]
+    pub(crate) fn write(&self, address: u32, from: &[u8]) -> Result<(), Errno> {
+        let to = self.checked(address.into(), from.len() as u64)?;
+        // SAFETY: `to` was checked for this length, and a fault is recovered.
+        let copied = unsafe { arch::copy(to, from.as_ptr(), from.len()) };
+        copied.then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// Appends `len` bytes to `into`, or nothing if they cannot be read.
+    #[inline]
+    pub(crate) fn append(&self, address: u32, len: usize, into: &mut Vec<u8>) -> Result<(), Errno> {
+        let from = self.checked(address.into(), len as u64)?;
+        into.reserve(len);
+        // SAFETY: `from` was checked for this length, and a fault is recovered.
+        // `into` has the room, and takes the bytes only once all are written.
+        unsafe {
+            if !arch::copy(into.spare_capacity_mut().as_mut_ptr().cast(), from, len) {
+                return Err(Errno::EFAULT);
+            }
+            into.set_len(into.len() + len);
+        }
+        Ok(())
+    }
+
+    /// Appends a string and a NUL. A string that is too long for a path is cut
+    /// where Linux will still refuse it.
+    pub(crate) fn append_string(&self, address: u32, into: &mut Vec<u8>) -> Result<(), Errno> {
+        // Pieces end at multiples of this, so none reaches into a page that the
+        // string does not.
+        const PIECE: u32 = 64;
+
+        let start = into.len();
+        let mut next = Some(address);
+        while into.len() - start < PATH_MAX {
+            let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
+            let len = PIECE - address % PIECE;
+            self.append(address, len as usize, into)?;
+            if let Ok(text) = std::ffi::CStr::from_bytes_until_nul(&into[filled..]) {
+                into.truncate(filled + text.count_bytes());
+                break;
+            }
+            next = address.checked_add(len);
+        }
+        into.truncate(start + PATH_MAX);
+        into.push(0);
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Everything that needs `unsafe`, behind safe functions.
+//!
+//! # Safety
+//!
+//! Three rules hold throughout. A guest address becomes a host pointer only in
+//! [`memory`]. Linux gets no pointer without the length that was checked with
+//! it. A guest's descriptor number never reaches Linux untranslated.
+#![expect(unsafe_code, reason = "raw syscalls, guest memory and signal handlers")]
+
+mod arch;
+pub(crate) mod calls;
+mod faults;
+pub(crate) mod forward;
+pub(crate) mod import;
+pub(crate) mod memory;
+pub(crate) mod pages;
+pub(crate) mod thread;
+
+use std::io;
+use std::sync::OnceLock;
+
+use thinwall_abi::Errno;
+
+use crate::Error;
+
+/// Checks that this host can run guests, and installs the signal handlers.
+///
+/// Call it once an engine exists, so that faults reach our handler before
+/// Wasmtime's.
+pub(crate) fn init() -> Result<(), Error> {
+    static OUTCOME: OnceLock<Result<(), &'static str>> = OnceLock::new();
+    let outcome = OUTCOME.get_or_init(|| {
+        if !arch::SPEAKS_GUEST_ABI {
+            return Err("struct layouts and flags are translated only for x86-64");
+        }
+        if rustix::param::page_size() as u64 != pages::PAGE {
+            return Err("guests need pages of 4096 bytes");
+        }
+        thread::install_stop_handler()?;
+        faults::install();
+        Ok(())
+    });
+    outcome.map_err(Error::UnsupportedHost)
+}
+
+/// The guest's view of an error from the host.
+pub(crate) fn errno(error: impl Into<io::Error>) -> Errno {
+    error.into().raw_os_error().and_then(Errno::new).unwrap_or(Errno::EIO)
+}

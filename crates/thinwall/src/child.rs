@@ -1,0 +1,123 @@
+//! A running guest.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::kernel::{Guest, Kernel, LayerStates};
+use crate::{Error, ExitStatus, KillHandle};
+
+/// A guest that [`Command::spawn`](crate::Command::spawn) has started.
+///
+/// Dropping it kills the guest, which would otherwise live on inside your
+/// process with no way to reach it.
+#[derive(Debug)]
+pub struct Child {
+    /// The guest's standard input, if it is [piped](crate::Stdio::piped).
+    pub stdin: Option<PipeWriter>,
+    /// The guest's standard output, if it is piped.
+    pub stdout: Option<PipeReader>,
+    /// The guest's standard error, if it is piped.
+    pub stderr: Option<PipeReader>,
+    /// Exactly one of these two is set.
+    guest: Option<Guest<Kernel>>,
+    status: Option<ExitStatus>,
+    kill_handle: KillHandle,
+    layers: LayerStates,
+}
+
+/// What a guest left behind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// What it wrote to standard output, if that was captured.
+    pub stdout: Vec<u8>,
+    /// What it wrote to standard error, if that was captured.
+    pub stderr: Vec<u8>,
+    /// What its layers recorded.
+    pub layers: LayerStates,
+}
+
+impl Child {
+    pub(crate) fn new(
+        guest: Guest<Kernel>,
+        layers: LayerStates,
+        stdin: Option<PipeWriter>,
+        stdout: Option<PipeReader>,
+        stderr: Option<PipeReader>,
+    ) -> Self {
+        let kill_handle = guest.kill_handle();
+        Self { stdin, stdout, stderr, guest: Some(guest), status: None, kill_handle, layers }
+    }
+
+    /// Ends the guest as `SIGKILL` would, without waiting for it.
+    pub fn kill(&self) {
+        self.kill_handle.kill();
+    }
+
+    /// A handle with which another thread can kill the guest while this one waits.
+    pub fn kill_handle(&self) -> KillHandle {
+        self.kill_handle.clone()
+    }
+
+    /// What the guest's layers have recorded so far.
+    pub fn layers(&self) -> &LayerStates {
+        &self.layers
+    }
+
+    /// Closes [`stdin`](Self::stdin), and waits for the guest to end.
+    ///
+    /// # Panics
+    ///
+    /// Passes on the panic of a layer.
+    pub fn wait(&mut self) -> ExitStatus {
+        self.stdin = None;
+        if let Some(guest) = self.guest.take() {
+            self.status = Some(ExitStatus::new(guest.join().0));
+        }
+        self.status.clone().expect("a layer panicked in this guest")
+    }
+
+    /// The guest's status, if it has ended.
+    pub fn try_wait(&mut self) -> Option<ExitStatus> {
+        self.guest.as_ref().is_none_or(Guest::is_finished).then(|| self.wait())
+    }
+
+    /// As [`wait`](Self::wait), and reads the piped output streams meanwhile.
+    pub fn wait_with_output(mut self) -> Result<Output, Error> {
+        self.stdin = None;
+        let [stdout, stderr] =
+            read_all([self.stdout.take(), self.stderr.take()]).map_err(Error::Stdio)?;
+        Ok(Output { status: self.wait(), stdout, stderr, layers: self.layers.clone() })
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Reads both pipes as they fill, so that the guest never waits on one while we
+/// wait on the other.
+fn read_all(mut pipes: [Option<PipeReader>; 2]) -> io::Result<[Vec<u8>; 2]> {
+    let mut contents = [Vec::new(), Vec::new()];
+    for pipe in pipes.iter().flatten() {
+        rustix::io::ioctl_fionbio(pipe, true)?;
+    }
+    while pipes.iter().any(Option::is_some) {
+        let mut open: Vec<_> =
+            pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| poll(&mut open, None))?;
+        for (pipe, contents) in pipes.iter_mut().zip(&mut contents) {
+            match pipe.as_mut().map(|pipe| pipe.read_to_end(contents)) {
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                Some(Err(error)) => return Err(error),
+                _ => *pipe = None,
+            }
+        }
+    }
+    Ok(contents)
+}

@@ -1,0 +1,88 @@
+//! Compiled code on disk.
+//!
+//! An entry is named by the SHA-256 of everything that affects its code. It
+//! holds what Wasmtime serialises, followed by the CRC-32 of that.
+//!
+//! # Safety
+//!
+//! Loading an entry trusts it to be what Wasmtime wrote. Only this user can
+//! write to the directory, and damage is caught by the checksum.
+#![expect(unsafe_code, reason = "loads native code")]
+
+use std::fs::{DirBuilder, File};
+use std::hash::{Hash, Hasher};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use sha2::{Digest, Sha256};
+use wasmtime::{Engine, Module};
+
+pub(super) struct Entry {
+    /// Held open, so that the directory that was checked is the one that is used.
+    directory: File,
+    name: String,
+}
+
+struct KeyHasher(Sha256);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        u64::from_le_bytes(*self.0.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
+    }
+}
+
+/// Whether nobody else can have written this.
+fn is_private(file: &File) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    file.metadata().is_ok_and(|metadata| metadata.uid() == user && metadata.mode() & 0o022 == 0)
+}
+
+impl Entry {
+    /// Returns `None` if the directory cannot be made, or cannot be trusted.
+    pub(super) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
+        let directory = File::open(directory).ok().filter(is_private)?;
+        let mut hasher = KeyHasher(Sha256::new());
+        key.hash(&mut hasher);
+        Some(Self { directory, name: format!("{:x}", hasher.0.finalize()) })
+    }
+
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        Ok(fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    pub(super) fn load(&self, engine: &Engine) -> Option<Module> {
+        // Read and not mapped: a mapped file could still change, or shrink, under running code.
+        let mut bytes = Vec::new();
+        let mut file = self.open_file(&self.name, OFlags::RDONLY).ok().filter(is_private)?;
+        file.read_to_end(&mut bytes).ok()?;
+        let (code, checksum) = bytes.split_last_chunk()?;
+        if crc32fast::hash(code) != u32::from_le_bytes(*checksum) {
+            return None;
+        }
+        // SAFETY: see the module's comment.
+        unsafe { Module::deserialize(engine, code) }.ok()
+    }
+
+    /// Other processes see either no entry or a whole one.
+    pub(super) fn store(&self, module: &Module) -> io::Result<()> {
+        let code = module.serialize().map_err(io::Error::other)?;
+        let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
+        let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
+        let stored = file
+            .write_all(&code)
+            .and_then(|()| file.write_all(&crc32fast::hash(&code).to_le_bytes()))
+            .and_then(|()| Ok(fs::renameat(&self.directory, &draft, &self.directory, &self.name)?));
+        if stored.is_err() {
+            fs::unlinkat(&self.directory, &draft, AtFlags::empty())?;
+        }
+        stored
+    }
+}

@@ -1,0 +1,99 @@
+//! Why a guest never ran.
+
+use std::io;
+use std::path::PathBuf;
+
+/// A failure to load or start a guest.
+///
+/// What happens to a guest once it runs, a trap included, is in its
+/// [`ExitStatus`](crate::ExitStatus) instead. A `program` below is the path
+/// that was loaded, or `<bytes>`.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file cannot be read.
+    #[error("cannot read {}", path.display())]
+    #[non_exhaustive]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What Linux reported.
+        source: io::Error,
+    },
+
+    /// The bytes are not a WebAssembly module that Thinwall can compile.
+    #[error("cannot load {program}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// Which program.
+        program: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The module imports something that Thinwall does not provide.
+    #[error("cannot link {program}: {reason}")]
+    #[non_exhaustive]
+    Link {
+        /// Which program.
+        program: String,
+        /// Which import, and what is wrong with it.
+        reason: String,
+    },
+
+    /// The module uses Linux syscalls, and [`Command::linux`](crate::Command::linux)
+    /// has not granted them.
+    #[error("{program} uses the Linux interface, which `Command::linux` has to grant")]
+    #[non_exhaustive]
+    LinuxNotGranted {
+        /// Which program.
+        program: String,
+    },
+
+    /// No instance can be made, as when there is no address space for its memory.
+    #[error("cannot instantiate {program}: {reason}")]
+    #[non_exhaustive]
+    Instantiate {
+        /// Which program.
+        program: String,
+        /// What Wasmtime reported.
+        reason: String,
+    },
+
+    /// The guest cannot be started as the command describes it.
+    #[error("cannot start {program}")]
+    #[non_exhaustive]
+    Start {
+        /// Which program.
+        program: String,
+        /// Why.
+        source: crate::kernel::Error,
+    },
+
+    /// The guest's standard streams cannot be set up or read.
+    #[error("cannot connect the guest's standard streams")]
+    Stdio(#[source] io::Error),
+
+    /// Wasmtime cannot run on this machine as configured.
+    #[error("cannot set up Wasmtime: {0}")]
+    Engine(String),
+
+    /// Thinwall was built without its feature `compiler`.
+    #[error("this build cannot compile modules: enable the feature `compiler` of `thinwall`")]
+    NoCompiler,
+}
+
+/// An error with its causes. It may quote the module, so control characters
+/// other than line breaks are escaped.
+pub(crate) fn describe(error: impl std::fmt::Display) -> String {
+    format!("{error:#}").lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// Escapes what would not show as text on a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,54 @@
+//! What a module can ask of its host.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use thinwall_abi::{IMPORT_PREFIX, MODULE};
+
+use crate::source::Source;
+use crate::{Error, Syscall, SyscallSet};
+
+/// The functions that a module imports, found without compiling it.
+///
+/// A module can reach no syscall that it does not import.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    syscalls: SyscallSet,
+    others: BTreeSet<(String, String)>,
+}
+
+impl Inspection {
+    /// Inspects a file, in binary or as text.
+    pub fn of_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::of(&Source::read(path.as_ref())?)
+    }
+
+    /// Inspects a module in memory, in binary or as text.
+    pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
+        Self::of(&Source::unnamed(bytes.as_ref()))
+    }
+
+    fn of(source: &Source<'_>) -> Result<Self, Error> {
+        let imports = thinwall_rewrite::function_imports(&source.binary()?)
+            .map_err(|error| source.invalid(error))?;
+        let mut inspection = Self { syscalls: SyscallSet::new(), others: BTreeSet::new() };
+        for (module, name) in imports {
+            match name.strip_prefix(IMPORT_PREFIX).and_then(Syscall::from_name) {
+                Some(syscall) if module == MODULE => inspection.syscalls.insert(syscall),
+                _ => drop(inspection.others.insert((module, name))),
+            }
+        }
+        Ok(inspection)
+    }
+
+    /// The syscalls that it imports; see [`Syscall::is_supported`].
+    pub fn syscalls(&self) -> SyscallSet {
+        self.syscalls
+    }
+
+    /// The module and name of each other function that it imports, in order.
+    /// That includes syscalls that Thinwall has never heard of.
+    pub fn other_imports(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.others.iter().map(|(module, name)| (module.as_str(), name.as_str()))
+    }
+}

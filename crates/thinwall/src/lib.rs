@@ -1,0 +1,56 @@
+//! Runs WebAssembly programs on a thin, checked interface to Linux.
+//!
+//! A [`Runtime`] loads a [`Program`], from which you make a [`Command`] and run
+//! it much as you would with [`std::process`].
+//!
+//! ```
+//! use thinwall::{Isolation, Runtime};
+//!
+//! let program = Runtime::new()?.load_bytes(r#"(module
+//!     (import "wali" "SYS_write" (func $write (param i32 i32 i32) (result i64)))
+//!     (memory (export "memory") 1)
+//!     (data (i32.const 16) "hello\n")
+//!     (func (export "_start")
+//!         (drop (call $write (i32.const 1) (i32.const 16) (i32.const 6)))))"#)?;
+//!
+//! let output = program.command().linux(Isolation::Thread).output()?;
+//! assert!(output.status.success());
+//! assert_eq!(output.stdout, b"hello\n");
+//! # Ok::<(), thinwall::Error>(())
+//! ```
+//!
+//! To watch, change or answer a guest's syscalls, write a [`Layer`]. To use
+//! Thinwall's parts in a Wasmtime embedding of your own, see [`kernel`],
+//! [`memory`] and [`rewrite`].
+//!
+//! # Features
+//!
+//! - `compiler` (default): Cranelift, and the compile cache. Without it,
+//!   [`Runtime::load`] fails with [`Error::NoCompiler`].
+
+mod child;
+mod command;
+#[cfg(feature = "compiler")]
+mod compiler;
+mod error;
+mod inspect;
+mod program;
+mod runtime;
+mod source;
+mod status;
+mod stdio;
+
+pub use child::{Child, Output};
+pub use command::{Command, Isolation};
+pub use error::Error;
+pub use inspect::Inspection;
+pub use program::Program;
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use status::{ExitStatus, Trap};
+pub use stdio::Stdio;
+pub use thinwall_kernel_iface::{Call, Errno, KillHandle, Layer, Next, Syscall, SyscallSet};
+pub use thinwall_memory::Bounds;
+pub use {
+    thinwall_abi as abi, thinwall_kernel_iface as kernel, thinwall_layers as layers,
+    thinwall_memory as memory, thinwall_rewrite as rewrite, wasmtime,
+};

@@ -1,0 +1,120 @@
+//! The engine, and everything that affects the code that it generates.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use thinwall_rewrite::Rewriter;
+use wasmtime::{Config, Engine, Module};
+
+use crate::error::describe;
+use crate::source::Source;
+use crate::{Bounds, Error, Program};
+
+/// The native stack for a guest's frames: as much as a Linux process gets.
+const WASM_STACK: usize = 8 << 20;
+
+/// Compiles and loads programs. Make one and share it; clones are cheap.
+#[derive(Clone)]
+pub struct Runtime {
+    engine: Engine,
+    options: RuntimeBuilder,
+}
+
+/// Configures a [`Runtime`].
+#[derive(Clone, Debug, Default)]
+pub struct RuntimeBuilder {
+    bounds: Bounds,
+    rewriter: Rewriter,
+    cache_dir: Option<PathBuf>,
+}
+
+impl RuntimeBuilder {
+    /// Chooses how accesses outside a guest's memory are caught.
+    pub fn bounds(&mut self, bounds: Bounds) -> &mut Self {
+        self.bounds = bounds;
+        self
+    }
+
+    /// Whether a guest can be stopped while it computes, which is the default.
+    ///
+    /// Turning it off saves a check in each loop and function. A timeout or a
+    /// kill then takes effect only in a syscall, so a guest can run for ever.
+    pub fn interruptible(&mut self, enable: bool) -> &mut Self {
+        self.rewriter.interruptible(enable);
+        self
+    }
+
+    /// Keeps compiled code in this directory, which is created if need be.
+    /// By default nothing is cached.
+    ///
+    /// The cache holds native code that the host runs unchecked, so never let a
+    /// guest write there. A directory that another user owns or can write is not
+    /// used. That, like any other trouble with the cache, costs only time.
+    pub fn cache_dir(&mut self, directory: impl Into<PathBuf>) -> &mut Self {
+        self.cache_dir = Some(directory.into());
+        self
+    }
+
+    /// Makes the runtime.
+    pub fn build(&self) -> Result<Runtime, Error> {
+        let mut config = Config::new();
+        self.bounds.configure(&mut config);
+        config
+            .shared_memory(true)
+            // For the stop flag. Guests are validated without it.
+            .wasm_custom_page_sizes(true)
+            .max_wasm_stack(WASM_STACK)
+            .async_stack_size(WASM_STACK)
+            // Offsets in a rewritten module would only mislead.
+            .generate_address_map(false)
+            // Wasmtime walks its own frames; registering them costs time at each load.
+            .native_unwind_info(false);
+        let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
+        Ok(Runtime { engine, options: self.clone() })
+    }
+}
+
+impl Runtime {
+    /// Makes a runtime with the default options.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// Loads a module from a file, in binary or as text. The path becomes the
+    /// program's first argument.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
+        self.load_source(&Source::read(path.as_ref())?)
+    }
+
+    /// Loads a module from memory, in binary or as text.
+    pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
+        self.load_source(&Source::unnamed(bytes.as_ref()))
+    }
+
+    fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {
+        Program::link(source.name, &self.compile(source)?)
+    }
+
+    #[cfg(feature = "compiler")]
+    fn compile(&self, source: &Source<'_>) -> Result<Module, Error> {
+        let RuntimeBuilder { bounds, rewriter, cache_dir } = &self.options;
+        crate::compiler::compile(&self.engine, *bounds, rewriter, cache_dir.as_deref(), source)
+    }
+
+    #[cfg(not(feature = "compiler"))]
+    fn compile(&self, _: &Source<'_>) -> Result<Module, Error> {
+        let _ = &self.engine;
+        Err(Error::NoCompiler)
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! How a guest ended.
+
+use std::fmt;
+use std::sync::Arc;
+
+use wasmtime::{FrameInfo, WasmBacktrace};
+
+use crate::error::{describe, printable};
+use crate::kernel::Exit;
+
+/// How a guest ended: it exited, was signalled, timed out or trapped.
+#[derive(Clone, Debug)]
+pub struct ExitStatus(Result<Exit, Arc<Trap>>);
+
+impl ExitStatus {
+    pub(crate) fn new(outcome: wasmtime::Result<Exit>) -> Self {
+        Self(outcome.map_err(|error| Arc::new(Trap::new(&error))))
+    }
+
+    /// Whether it exited with status 0.
+    pub fn success(&self) -> bool {
+        self.code() == Some(0)
+    }
+
+    /// Its status, if it exited.
+    pub fn code(&self) -> Option<i32> {
+        match self.0 {
+            Ok(Exit::Code(code)) => Some(code),
+            _ => None,
+        }
+    }
+
+    /// The signal that ended it, if one did. [`Child::kill`](crate::Child::kill)
+    /// counts as `SIGKILL`, 9.
+    pub fn signal(&self) -> Option<i32> {
+        match self.0 {
+            Ok(Exit::Signal(signal)) => Some(signal),
+            _ => None,
+        }
+    }
+
+    /// Whether its [timeout](crate::Command::timeout) stopped it.
+    pub fn timed_out(&self) -> bool {
+        matches!(self.0, Ok(Exit::TimedOut))
+    }
+
+    /// Its trap, if it trapped.
+    pub fn trap(&self) -> Option<&Trap> {
+        self.0.as_ref().err().map(Arc::as_ref)
+    }
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(exit) => exit.fmt(f),
+            Err(trap) => write!(f, "trapped: {trap}"),
+        }
+    }
+}
+
+/// A fault that ended a guest. It displays as its cause.
+#[derive(Clone, Debug)]
+pub struct Trap {
+    cause: String,
+    code: Option<wasmtime::Trap>,
+    backtrace: Vec<String>,
+}
+
+impl Trap {
+    fn new(error: &wasmtime::Error) -> Self {
+        let name = |frame: &FrameInfo| match frame.func_name() {
+            Some(name) => printable(name),
+            None => format!("<function {}>", frame.func_index()),
+        };
+        let frames = error.downcast_ref().map_or(&[][..], WasmBacktrace::frames);
+        let cause = describe(error.root_cause());
+        Self {
+            cause: cause.trim_start_matches("wasm trap: ").to_owned(),
+            code: error.downcast_ref().copied(),
+            backtrace: frames.iter().map(name).collect(),
+        }
+    }
+
+    /// Which of WebAssembly's traps this is, unless the host raised it.
+    pub fn code(&self) -> Option<wasmtime::Trap> {
+        self.code
+    }
+
+    /// The names of the innermost functions that were running, from the inside
+    /// out. Control characters in them are escaped.
+    pub fn backtrace(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.backtrace.iter().map(String::as_str)
+    }
+}
+
+impl fmt::Display for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Trap {}
