@@ -204,7 +204,8 @@ pub(crate) fn sending() {
 pub(crate) fn signalfd() {
     let (mask, mut info) = (bit(SIGUSR1), [0_u8; 128]);
     block(mask);
-    check!(signalfd(-1, &mask, 8), |fd| (fd, flags_of(fd)));
+    // Closed again, so that nothing watches the signal that is sent below.
+    close_all([check!(signalfd(-1, &mask, 8), |fd| (fd, flags_of(fd)))]);
     let fd = check!(signalfd4(-1, &mask, 8, O_CLOEXEC | O_NONBLOCK), |fd| (fd, flags_of(fd)));
     check!(read(fd, &mut info, 128));
     check!(read(fd, &mut info, 127));

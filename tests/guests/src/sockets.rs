@@ -196,7 +196,7 @@ pub(crate) fn addresses() {
     check!(getsockname(fd, &mut name, &mut len), (Text(&name[4..]), len));
     // Only as much as the address needs has to be there.
     check!(getsockname(fd, at_edge(&[0; 16]), &mut 128));
-    check!(getsockname(fd, &mut name, &mut { i32::MAX }));
+    check!(getsockname(fd, pages(256, READ_WRITE), &mut int(256 * PAGE)));
     check!(getsockname(fd, NULL, &mut 0));
     check!(getsockname(fd, &mut name, &mut -1));
     check!(getsockname(fd, NULL, &mut 16));
