@@ -1,2 +1,100 @@
-//! Soon.
-fn main() {}
+//! What the interface adds to a syscall: each call from a guest, beside the
+//! same source making it natively.
+//!
+//! Criterion measures the two sides one after the other, and a machine drifts
+//! by more than the difference in that time. So a table at the end compares
+//! them in short, alternating turns.
+
+use std::ffi::CString;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use criterion::Criterion;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use thinwall::{Child, Isolation, Runtime, Stdio};
+use thinwall_bench_guests::{Fixture, LOADS};
+
+const TURNS: usize = 201;
+const CALLS_PER_TURN: u32 = 2000;
+
+struct Guest(Child);
+
+impl Guest {
+    fn start(file: &Path) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let mut command =
+            runtime.load_bytes(include_bytes!("../guests/syscalls.wasm")).unwrap().command();
+        command.linux(Isolation::Thread).arg(file);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
+        Self(command.spawn().unwrap())
+    }
+
+    fn time(&mut self, load: usize, count: u64) -> u64 {
+        let request = [load as u64, count].map(u64::to_le_bytes);
+        self.0.stdin.as_mut().unwrap().write_all(request.as_flattened()).unwrap();
+        let mut nanos = [0; 8];
+        self.0.stdout.as_mut().unwrap().read_exact(&mut nanos).unwrap();
+        u64::from_le_bytes(nanos)
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// A row of the table: the medians of the two sides, and of their difference.
+fn compare(native: &Fixture<'_>, guest: &mut Guest, load: usize) -> String {
+    let per_call = |nanos: u64| nanos as f64 / f64::from(CALLS_PER_TURN);
+    let count = CALLS_PER_TURN.into();
+    let (native, guest): (Vec<_>, Vec<_>) = (0..TURNS)
+        .map(|_| (per_call(native.time(load, count)), per_call(guest.time(load, count))))
+        .unzip();
+    let added = median(guest.iter().zip(&native).map(|(guest, native)| guest - native).collect());
+    let (native, guest) = (median(native), median(guest));
+    format!(
+        "| {} | {native:.0} | {guest:.0} | {added:+.0} | {:.2} |",
+        LOADS[load].0,
+        guest / native
+    )
+}
+
+fn main() {
+    // The guest's thread inherits this, so both sides run on one core.
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu());
+    sched_setaffinity(None, &core).unwrap();
+
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&[0; 4096]).unwrap();
+    let path = CString::new(file.path().as_os_str().as_bytes()).unwrap();
+    let (native, mut guest) = (Fixture::new(&path), Guest::start(file.path()));
+
+    let mut criterion = Criterion::default()
+        .warm_up_time(Duration::from_millis(100))
+        .measurement_time(Duration::from_millis(500))
+        .nresamples(10_000)
+        .configure_from_args();
+    let mut rows = Vec::new();
+    for (load, (name, _)) in LOADS.iter().enumerate() {
+        let mut selected = false;
+        let mut group = criterion.benchmark_group(*name);
+        group.bench_function("native", |bencher| {
+            bencher.iter_custom(|count| Duration::from_nanos(native.time(load, count)));
+        });
+        group.bench_function("thinwall", |bencher| {
+            selected = true;
+            bencher.iter_custom(|count| Duration::from_nanos(guest.time(load, count)));
+        });
+        group.finish();
+        if selected {
+            rows.push(compare(&native, &mut guest, load));
+        }
+    }
+    criterion.final_summary();
+
+    println!("\n| Call | Native, ns | Thinwall, ns | Added, ns | Ratio |\n|---|--:|--:|--:|--:|");
+    println!("{}", rows.join("\n"));
+}

@@ -1,1 +1,71 @@
-//! Soon.
+//! What the integration tests share.
+
+mod puppet;
+
+use std::env;
+use std::io::{self, Write};
+use std::process;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use proptest::test_runner::{Config, RngSeed};
+pub use puppet::{Puppet, Stage};
+use thinwall::{Command, Isolation, Runtime};
+
+/// The guest of the examples: `hello [NAME]` and `cat [FILE]...`.
+pub const TOOLS: &[u8] = include_bytes!("../../examples/guests/tools.wasm");
+
+/// A command for a module, with the Linux interface granted.
+pub fn command(module: impl AsRef<[u8]>) -> Command {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    let mut command = RUNTIME.load_bytes(module).unwrap().command();
+    command.linux(Isolation::Thread);
+    command
+}
+
+/// The settings of a property test that does the same on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() }
+}
+
+/// Runs the calling test again, alone in a new process.
+///
+/// Returns how that ended, or `None` in that process.
+pub fn rerun_alone() -> Option<process::Output> {
+    const MARK: &str = "THINWALL_TEST_ALONE";
+    if env::var_os(MARK).is_some() {
+        rustix::process::setsid().unwrap();
+        return None;
+    }
+    let test = std::thread::current().name().expect("the harness names its threads").to_owned();
+    let mut rerun = process::Command::new(env::current_exe().unwrap());
+    Some(rerun.args([&test, "--exact", "--nocapture"]).env(MARK, "1").output().unwrap())
+}
+
+/// Runs the body of a test in a process and a session of its own.
+pub fn alone(body: impl FnOnce()) {
+    let Some(output) = rerun_alone() else { return body() };
+    let (stdout, stderr) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(stdout.contains("1 passed"), "{}\n{stdout}{stderr}", output.status);
+}
+
+/// A writer whose clones share what was written.
+#[derive(Clone, Default)]
+pub struct Recorder(Arc<Mutex<Vec<u8>>>);
+
+impl Recorder {
+    /// Everything written so far, which must be UTF-8.
+    pub fn text(&self) -> String {
+        String::from_utf8(self.0.lock().unwrap().clone()).unwrap()
+    }
+}
+
+impl Write for Recorder {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -116,7 +116,7 @@ commands! {
 
 commands! {
     PRCTL, unknown EINVAL;
-    PR_GET_NAME(Out(ThreadName)), PR_SET_NAME(Text),
+    PR_GET_NAME(Out(ThreadName)), PR_SET_NAME(In(ThreadName)),
     PR_GET_TIMERSLACK, PR_SET_TIMERSLACK(Long),
     PR_GET_NO_NEW_PRIVS(Long, Long, Long, Long), PR_SET_NO_NEW_PRIVS(Long, Long, Long, Long),
     PR_CAPBSET_READ(Long),
@@ -149,6 +149,10 @@ commands! {
     SOL_SOCKET(Kind::Command(SOCKET_OPTIONS)), SOL_IP(Kind::Command(IP_OPTIONS)),
     SOL_TCP(Kind::Command(TCP_OPTIONS)), SOL_IPV6(Kind::Command(IPV6_OPTIONS)),
 }
+
+/// Linux reports an unknown level differently when an option is read.
+pub(crate) const SOCKET_LEVELS_TO_READ: &Commands =
+    &Commands { unknown: Errno::EOPNOTSUPP, ..*SOCKET_LEVELS };
 
 // The value of each socket option below is plain data, with no pointer or
 // descriptor inside.

@@ -13,7 +13,7 @@ pub enum Layout {
     Int,
     /// Two descriptors.
     FdPair,
-    /// The 16 bytes of a thread's name.
+    /// A thread's name: up to 15 bytes, padded with NULs.
     ThreadName,
     /// `struct stat`.
     Stat,

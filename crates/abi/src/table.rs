@@ -245,7 +245,7 @@ syscalls! {
         fd: Fd, level: Command(SOCKET_LEVELS), optname: ByCommand, optval: SizedIn(Byte), optlen: Size
     ) = Direct;
     getsockopt(
-        fd: Fd, level: Command(SOCKET_LEVELS), optname: ByCommand,
+        fd: Fd, level: Command(SOCKET_LEVELS_TO_READ), optname: ByCommand,
         optval: SizedOut(Byte), optlen: InOut(Int)
     ) = Direct;
     sendto(
@@ -262,7 +262,7 @@ syscalls! {
 
     // Memory
 
-    /// `PROT_EXEC` gives `EPERM`. Huge-page mappings are refused.
+    /// `PROT_EXEC` and `MAP_LOCKED` give `EPERM`. Huge pages and `MAP_GROWSDOWN` are refused.
     mmap(
         addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
         fd: Fd, offset: Long

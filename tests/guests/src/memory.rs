@@ -21,7 +21,7 @@ pub(crate) fn anonymous() {
     // The descriptor and the offset are ignored, and so are flags that Linux does not know.
     check!(mmap(NULL, PAGE, READ_WRITE, ANONYMOUS, CLOSED, PAGE), |at| byte(at));
     check!(mmap(NULL, PAGE, READ_WRITE, ANONYMOUS | 0x200_0000, -1, 0), |at| byte(at));
-    for flag in [MAP_NORESERVE, MAP_POPULATE, MAP_STACK, MAP_DENYWRITE, MAP_LOCKED, MAP_32BIT] {
+    for flag in [MAP_NORESERVE, MAP_POPULATE, MAP_STACK, MAP_DENYWRITE, MAP_32BIT] {
         check!(mmap(NULL, PAGE, READ_WRITE, ANONYMOUS | flag, -1, 0), |at| (flag, byte(at)));
     }
 

@@ -12,6 +12,9 @@ use crate::fields::Fields;
 /// Linux's `UIO_MAXIOV`.
 const MAX_IOVECS: u32 = 1024;
 
+/// A path that is cut to this length is still too long for Linux.
+const PATH_MAX: usize = 4096;
+
 /// No struct of variable size that the table lists is larger.
 const MAX_SIZED: u32 = 4096;
 
@@ -70,20 +73,34 @@ impl Call<'_> {
             _ if address == 0 => return Ok(Copied::Null),
             Kind::MessageIn => return self.copy_message(address, true),
             Kind::MessageOut => return self.copy_message(address, false),
+            Kind::Path | Kind::Text => return self.copy_string(address, PATH_MAX, 0),
+            Kind::In(name @ Layout::ThreadName) => {
+                return self.copy_string(address, name.size() as usize - 1, name.size() as usize);
+            }
             Kind::In(layout) | Kind::InOut(layout) => layout.size() as usize,
+            // Linux ignores what follows the value of a socket option.
+            Kind::SizedIn(Layout::Byte) if self.i32(index + 1) > MAX_SIZED.cast_signed() => {
+                self.raw[index + 1] = MAX_SIZED.into();
+                MAX_SIZED as usize
+            }
             Kind::SizedIn(_) if self.u32(index + 1) > MAX_SIZED => return Err(Errno::EINVAL),
             Kind::SizedIn(_) => self.u32(index + 1) as usize,
             // Linux reads no further than its table of descriptors reaches.
             Kind::FdSet => {
                 (self.u32(0) as usize).min(self.process.fds.table_size()).div_ceil(64) * 8
             }
-            _ => {
-                let start = self.scratch.bytes.len();
-                self.memory.append_string(address, &mut self.scratch.bytes)?;
-                return Ok(Copied::Bytes(Span { start, len: self.scratch.bytes.len() - start }));
-            }
+            _ => return Ok(Copied::Nothing),
         };
         self.copy_bytes(address, len).map(Copied::Bytes)
+    }
+
+    /// Copies at most `limit` bytes and a NUL, and pads them to `least`.
+    fn copy_string(&mut self, address: u32, limit: usize, least: usize) -> Result<Copied, Errno> {
+        let bytes = &mut self.scratch.bytes;
+        let start = bytes.len();
+        self.memory.append_string(address, limit, bytes)?;
+        bytes.resize(bytes.len().max(start + least), 0);
+        Ok(Copied::Bytes(Span { start, len: bytes.len() - start }))
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Calls that act on the descriptor map.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::pipe::{PipeFlags, pipe_with};
 use thinwall_abi::Errno;
@@ -12,6 +13,12 @@ use crate::fields::Fields;
 use crate::sys::forward::forward;
 use crate::sys::{calls, errno};
 use crate::{Buffer, Call};
+
+/// A descriptor's status flags. One opened with `O_PATH` is bad for most purposes.
+pub(super) fn usable_flags(fd: BorrowedFd<'_>) -> Result<OFlags, Errno> {
+    let flags = fcntl_getfl(fd).map_err(errno)?;
+    if flags.contains(OFlags::PATH) { Err(Errno::EBADF) } else { Ok(flags) }
+}
 
 pub(super) fn close(call: &Call<'_>) -> Outcome {
     call.process.locks.release_file_of(call.process, call.i32(0));
@@ -77,6 +84,7 @@ pub(super) fn ioctl(call: &mut Call<'_>) -> Outcome {
     let (process, fd) = (call.process, call.i32(0));
     match call.i32(1) {
         request @ (FIOCLEX | FIONCLEX) => {
+            usable_flags(process.fds.pin(fd)?.as_fd())?;
             process.fds.set_close_on_exec(fd, request == FIOCLEX).map(|()| 0)
         }
         SIOCGIFCONF => {

@@ -17,6 +17,7 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
 
 use super::Outcome;
+use super::descriptors::usable_flags;
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::stop::Control;
@@ -99,6 +100,7 @@ impl Locks {
     pub(super) fn release_file_of(&self, process: &Process, fd: i32) {
         if self.used.load(Ordering::Relaxed)
             && let Ok(file) = process.fds.pin(fd)
+            && usable_flags(file.as_fd()).is_ok()
             && let Ok(stat) = fs::fstat(&file)
             && let Some(holder) = lock(&self.holders).remove(&(stat.st_dev, stat.st_ino))
         {
@@ -144,10 +146,7 @@ impl Locks {
 pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
     let process = call.process;
     let file = process.fds.pin(call.i32(0))?;
-    let flags = fs::fcntl_getfl(&file).map_err(errno)?;
-    if flags.contains(OFlags::PATH) {
-        return Err(Errno::EBADF);
-    }
+    let flags = usable_flags(file.as_fd())?;
     let (stat, access) = (fs::fstat(&file).map_err(errno)?, flags & OFlags::ACCMODE);
 
     let asked = call.required(2)?;

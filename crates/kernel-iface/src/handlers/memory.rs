@@ -115,6 +115,8 @@ pub(super) fn mprotect(call: &mut Call<'_>) -> Outcome {
     let (range, protection) = (range(call)?, call.i32(2));
     if range.is_empty() {
         return Ok(0);
+    } else if range.end > ADDRESS_LIMIT {
+        return Err(Errno::ENOMEM);
     } else if protection & !(READ_WRITE | PROT_EXEC | PROT_SEM) != 0 {
         return Err(Errno::EINVAL);
     } else if protection & PROT_EXEC != 0 {
@@ -134,6 +136,9 @@ pub(super) fn msync(call: &mut Call<'_>) -> Outcome {
 pub(super) fn madvise(call: &mut Call<'_>) -> Outcome {
     let Kind::Command(known) = call.kinds[2] else { return Err(Errno::EINVAL) };
     let (range, advice) = (range(call)?, known.find(call.i32(2)).ok_or(Errno::EINVAL)?);
+    if range.end > ADDRESS_LIMIT {
+        return Err(Errno::EINVAL);
+    }
     let acts_once = matches!(
         advice.value(),
         MADV_WILLNEED | MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_COLD | MADV_PAGEOUT

@@ -137,27 +137,29 @@ pub(super) fn change(call: &mut Call<'_>, follows_links: bool) -> Outcome {
     let target = match call.c_str(index) {
         Ok(path) if follows_links && !path.is_empty() => {
             let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: 0 };
-            resolve(call.process, dirfd, path, how)?
+            resolve(call.process, dirfd, path, how)
         }
         _ => return forward(call),
     };
-    if !procfs::is_mounted() {
+    if target.is_ok() && !procfs::is_mounted() {
         return forward(call);
     }
-    let path = procfs::host_path(target.as_raw_fd(), b"");
-    forward_with(
-        call,
-        &Changes { input: Some((index, path.as_bytes_with_nul())), ..Changes::default() },
-    )
+    // If that failed, Linux gets a path that leads nowhere, and so reports any
+    // fault in the other arguments that comes first.
+    let path = procfs::host_path(target.as_ref().map_or(-1, AsRawFd::as_raw_fd), b"");
+    let changes = Changes { input: Some((index, path.as_bytes_with_nul())), ..Changes::default() };
+    match (forward_with(call, &changes), target) {
+        (Err(Errno::ENOENT), Err(errno)) => Err(errno),
+        (outcome, _) => outcome,
+    }
 }
 
 pub(super) fn change_unless_nofollow(call: &mut Call<'_>, flags: usize) -> Outcome {
-    // Linux refuses unknown flags before it looks at the path.
-    change(call, call.i32(flags) & !AT_EMPTY_PATH == 0)
+    change(call, call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0)
 }
 
 pub(super) fn linkat(call: &mut Call<'_>) -> Outcome {
-    change(call, call.i32(4) & !AT_EMPTY_PATH == AT_SYMLINK_FOLLOW)
+    change(call, call.i32(4) & AT_SYMLINK_FOLLOW != 0)
 }
 
 /// `chdir`, `fchdir` and `umask`.

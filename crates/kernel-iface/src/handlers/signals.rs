@@ -3,6 +3,8 @@
 //! A guest gets the signals that it sends itself, and those that its own calls
 //! raise. They can be blocked, ignored or fatal.
 
+use std::collections::BTreeMap;
+
 use thinwall_abi::consts::*;
 use thinwall_abi::layout::sigaction::{self, SIG_DFL, SIG_IGN};
 use thinwall_abi::layout::stack;
@@ -10,6 +12,7 @@ use thinwall_abi::{Errno, Layout};
 
 use super::Outcome;
 use super::process::{process_id, thread_id};
+use crate::call::low;
 use crate::exit::{Ending, Fatal};
 use crate::fields::Fields;
 use crate::kernel::{Process, Thread};
@@ -34,8 +37,8 @@ pub(crate) struct Signals {
     actions: Vec<(i32, Action)>,
     blocked: u64,
     pending: u64,
-    /// What any signalfd was asked to watch.
-    watched: u64,
+    /// By descriptor, what a signalfd was last asked to watch.
+    watched: BTreeMap<i32, u64>,
     alternate_stack: Option<Stack>,
 }
 
@@ -181,7 +184,8 @@ fn raise(process: &Process, signal: i32) -> Result<(), Errno> {
     let mut signals = lock(&process.signals);
     let blocked = signals.blocked;
     let would_stop = bit(signal) & STOPPING != 0 && signals.handler(signal) == SIG_DFL;
-    if would_stop || bit(signal) & blocked & signals.watched != 0 {
+    let watched = signals.watched.values().any(|mask| bit(signal) & blocked & mask != 0);
+    if would_stop || watched {
         return Err(Errno::ENOSYS);
     }
     signals.pending |= bit(signal);
@@ -207,6 +211,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
     let changes =
         Changes { input: Some((1, &[0; 8])), new_fd: (fd == -1).then_some(3), value: None };
     let created = forward_with(call, &changes)?;
-    lock(&call.process.signals).watched |= watched;
-    Ok(if fd == -1 { created } else { fd.into() })
+    let fd = if fd == -1 { low(created) } else { fd };
+    lock(&call.process.signals).watched.insert(fd, watched);
+    Ok(fd.into())
 }

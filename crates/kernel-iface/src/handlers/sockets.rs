@@ -62,7 +62,8 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     let parts = Parts { control: &process.control, memory, buffers, iovecs };
     let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
 
-    let slots: Vec<_> = received.fds.iter().map_while(|_| process.fds.reserve(0).ok()).collect();
+    let mut slots: Vec<_> =
+        received.fds.iter().map_while(|_| process.fds.reserve(0).ok()).collect();
     if slots.len() < received.fds.len() {
         let len = ancillary::keep_descriptors(ancillary, slots.len());
         ancillary.truncate(len);
@@ -70,6 +71,12 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     }
     let mut numbers = slots.iter().map(|slot| slot.number());
     ancillary::visit_descriptors(ancillary, |fd| *fd = numbers.next().unwrap_or(-1));
+    // The data has been consumed, so Linux does not fail the call for this.
+    if !ancillary.is_empty() && memory.write(header.control.address(), ancillary).is_err() {
+        ancillary.clear();
+        slots.clear();
+        received.flags |= MSG_CTRUNC;
+    }
 
     let report = |field: usize, value: u32| {
         let offset = u32::try_from(field).expect("the struct is small");
@@ -79,9 +86,6 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
         let len = received.name_len.min(header.name.len()) as usize;
         memory.write(header.name.address(), &received.name[..len])?;
         report(msghdr::NAME_LEN, received.name_len)?;
-    }
-    if !ancillary.is_empty() {
-        memory.write(header.control.address(), ancillary)?;
     }
     report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
     report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())?;

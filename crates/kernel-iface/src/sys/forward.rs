@@ -119,8 +119,8 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
             Kind::In(layout) | Kind::InOut(layout) => copy_of(layout.size().into()),
             Kind::SizedIn(_) => copy_of(size(index + 1)),
             Kind::SizedOut(_) => match copy(index + 1) {
-                // SAFETY: the copy has these four bytes.
                 Ok((capacity, 4..)) => {
+                    // SAFETY: the copy has these four bytes.
                     place(unsafe { capacity.cast::<u32>().read_unaligned() }.into())
                 }
                 _ if address == 0 => 0,

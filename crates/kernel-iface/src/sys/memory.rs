@@ -16,9 +16,6 @@ use wasmtime::{Extern, Memory, SharedMemory, StoreContextMut};
 use super::arch;
 use super::pages::{PAGE, Pages};
 
-/// The longest path that Linux accepts, with its NUL.
-const PATH_MAX: usize = 4096;
-
 /// A pointer into the kernel's half of the address space, which Linux refuses.
 ///
 /// It stands in for a bad guest pointer. Linux then decides whether that is an
@@ -184,16 +181,20 @@ impl<'a> GuestMemory<'a> {
         Ok(())
     }
 
-    /// Appends a string and a NUL. A string that is too long for a path is cut
-    /// where Linux will still refuse it.
-    pub(crate) fn append_string(&self, address: u32, into: &mut Vec<u8>) -> Result<(), Errno> {
+    /// Appends at most `limit` bytes of a string, and a NUL.
+    pub(crate) fn append_string(
+        &self,
+        address: u32,
+        limit: usize,
+        into: &mut Vec<u8>,
+    ) -> Result<(), Errno> {
         // Pieces end at multiples of this, so none reaches into a page that the
         // string does not.
         const PIECE: u32 = 64;
 
         let start = into.len();
         let mut next = Some(address);
-        while into.len() - start < PATH_MAX {
+        while into.len() - start < limit {
             let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
             let len = PIECE - address % PIECE;
             self.append(address, len as usize, into)?;
@@ -203,7 +204,7 @@ impl<'a> GuestMemory<'a> {
             }
             next = address.checked_add(len);
         }
-        into.truncate(start + PATH_MAX);
+        into.truncate(start + limit);
         into.push(0);
         Ok(())
     }

@@ -1,0 +1,133 @@
+//! A guest's faults end the guest, and the host's faults still end the host.
+
+use std::io::Read;
+use std::os::unix::process::ExitStatusExt;
+
+use thinwall::abi::consts::*;
+use thinwall::kernel::Kernel;
+use thinwall::wasmtime::Trap;
+use thinwall::{Errno, Syscall};
+use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone};
+
+const PAGE: i64 = 4096;
+const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
+
+/// A page that is protected, one that is unmapped, and one past the end of the
+/// file at descriptor 0.
+fn bad_pages(guest: &mut Puppet<'_, '_>) -> [i64; 3] {
+    let anonymous = guest.mmap(0, 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1).unwrap();
+    guest.call(Syscall::ftruncate, &[0, PAGE]).unwrap();
+    let file = guest.mmap(0, PAGE, READ_WRITE, MAP_SHARED, 0).unwrap();
+    guest.call(Syscall::ftruncate, &[0, 0]).unwrap();
+    guest.call(Syscall::munmap, &[anonymous + PAGE, PAGE]).unwrap();
+    [anonymous, anonymous + PAGE, file]
+}
+
+#[test]
+fn a_bad_page_is_efault_to_a_syscall_and_a_trap_to_a_load() {
+    Stage::usual().run(Kernel::builder().fd(0, tempfile::tempfile().unwrap()), |guest| {
+        for page in bad_pages(guest) {
+            assert_eq!(guest.call(Syscall::open, &[page]), Err(Errno::EFAULT));
+            assert_eq!(guest.call(Syscall::clock_gettime, &[0, page]), Err(Errno::EFAULT));
+            assert_eq!(guest.call(Syscall::uname, &[page]), Err(Errno::EFAULT));
+            assert_eq!(
+                guest.load(page).unwrap_err().downcast_ref(),
+                Some(&Trap::MemoryOutOfBounds)
+            );
+        }
+    });
+}
+
+#[test]
+fn a_bulk_operation_on_a_bad_page_traps_and_writes_to_no_file() {
+    for (which, is_copy) in (0..3).flat_map(|which| [(which, false), (which, true)]) {
+        let mut target = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&target, [7; 4096]).unwrap();
+        let mut kernel = Kernel::builder();
+        kernel.fd(0, tempfile::tempfile().unwrap()).fd(1, target.reopen().unwrap());
+        let (exit, ()) = Stage::usual().try_run(&kernel, move |guest| {
+            let file = guest.mmap(0, PAGE, READ_WRITE, MAP_SHARED, 1).unwrap();
+            let page = bad_pages(guest)[which];
+            let _ = if is_copy { guest.copy(file, page, PAGE) } else { guest.fill(page, 1, PAGE) };
+            assert!(guest.try_call(Syscall::getpid, &[]).is_err());
+        });
+        assert!(exit.unwrap_err().to_string().contains("bulk operation"));
+        let mut contents = Vec::new();
+        target.read_to_end(&mut contents).unwrap();
+        assert_eq!(contents, [7; 4096]);
+    }
+}
+
+#[test]
+fn the_main_stack_has_eight_mebibytes_and_a_guard() {
+    let module = |frames: u32| {
+        format!(
+            r#"(module (import "wali" "SYS_exit" (func (param i32)))
+                (memory (export "memory") 2 32768 shared)
+                (global $__stack_pointer (mut i32) (i32.const 0x20000))
+                (func $descend (export "_start") (local $depth i32)
+                    (loop $next
+                        (global.set 0 (i32.sub (global.get 0) (i32.const 0x10000)))
+                        (i32.store (global.get 0) (i32.const 1))
+                        (local.tee $depth (i32.add (local.get $depth) (i32.const 1)))
+                        (br_if $next (i32.lt_u (i32.const {frames}))))))"#
+        )
+    };
+    assert!(command(module(128)).status().unwrap().success());
+    let status = command(module(129)).status().unwrap();
+    assert_eq!(status.trap().unwrap().code(), Some(Trap::MemoryOutOfBounds));
+}
+
+#[test]
+fn endless_recursion_traps() {
+    let status = command(r#"(module (func $f (export "_start") call $f))"#).status().unwrap();
+    assert_eq!(status.trap().unwrap().code(), Some(Trap::StackOverflow));
+}
+
+#[test]
+#[expect(unsafe_code, reason = "sets a signal's action")]
+fn sigpipe_ends_the_guest_even_in_a_host_that_would_die_of_it() {
+    alone(|| {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let (_, writer) = std::io::pipe().unwrap();
+        let status = command(thinwall_tests::TOOLS).arg("hello").stdout(writer).status().unwrap();
+        assert_eq!(status.signal(), Some(SIGPIPE));
+    });
+}
+
+/// Has a layer of the host fault on a page of its own, while a guest runs.
+#[expect(unsafe_code, reason = "crashes on purpose")]
+fn crash_the_host(protection: i32) -> Option<i32> {
+    use std::os::fd::AsRawFd;
+
+    let Some(output) = rerun_alone() else {
+        let no_core = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+        rustix::process::setrlimit(rustix::process::Resource::Core, no_core).unwrap();
+        let empty = tempfile::tempfile().unwrap();
+        // SAFETY: it is not; this process exists to die of it.
+        Stage::usual().run(&Kernel::builder(), move |_| unsafe {
+            let page = libc::mmap(
+                std::ptr::null_mut(),
+                4096,
+                protection,
+                MAP_SHARED,
+                empty.as_raw_fd(),
+                0,
+            );
+            page.cast::<u8>().read_volatile()
+        });
+        return None;
+    };
+    output.status.signal()
+}
+
+#[test]
+fn a_segmentation_fault_of_the_host_is_still_fatal() {
+    assert_eq!(crash_the_host(PROT_NONE), Some(SIGSEGV));
+}
+
+#[test]
+fn a_bus_error_of_the_host_is_still_fatal() {
+    assert_eq!(crash_the_host(PROT_READ), Some(SIGBUS));
+}

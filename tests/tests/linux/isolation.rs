@@ -1,0 +1,224 @@
+//! What a guest cannot reach, or change, in its host.
+
+use std::fs::{self, File};
+use std::io::{IoSlice, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
+use std::{env, process};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use thinwall::abi::Support;
+use thinwall::abi::consts::*;
+use thinwall::kernel::{Exit, Kernel};
+use thinwall::{Errno, Syscall};
+use thinwall_tests::{Stage, alone};
+
+#[test]
+fn closing_everything_moving_and_exiting_leave_the_host_as_it_was() {
+    alone(|| {
+        let state = || {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            let of_process =
+                |line: &&str| ["Umask", "SigIgn", "SigCgt"].iter().any(|key| line.starts_with(key));
+            let lines: Vec<_> = status.lines().filter(of_process).map(str::to_owned).collect();
+            (env::current_dir().unwrap(), fs::read_dir("/proc/self/fd").unwrap().count(), lines)
+        };
+        let stage = Stage::usual();
+        let before = state();
+        let (exit, ()) = stage.try_run(Kernel::builder().inherit_stdio(), |guest| {
+            let closed = (0..1024).filter(|fd| guest.call(Syscall::close, &[*fd]).is_ok()).count();
+            assert_eq!(closed, 3);
+            let (root, ignore) = (guest.string("/"), guest.words(&[-2, 0, 0, 0, 0, 0]));
+            guest.call(Syscall::chdir, &[root]).unwrap();
+            guest.call(Syscall::umask, &[0o777]).unwrap();
+            guest.call(Syscall::rt_sigaction, &[SIGTERM.into(), ignore, 0, 8]).unwrap();
+            guest.open("/dev/null", O_RDONLY).unwrap();
+            guest.try_call(Syscall::exit_group, &[200]).unwrap_err();
+        });
+        assert_eq!(exit.unwrap(), Exit::Code(200));
+        assert_eq!(state(), before);
+    });
+}
+
+#[test]
+fn the_memory_of_the_host_is_closed_by_any_spelling() {
+    let folder = tempfile::tempdir().unwrap();
+    symlink("/proc/self/mem", folder.path().join("link")).unwrap();
+    symlink("/proc/self", folder.path().join("self")).unwrap();
+    Stage::usual().run(Kernel::builder().current_dir(&folder), |guest| {
+        let (pid, tid) = (process::id(), guest.call(Syscall::gettid, &[]).unwrap());
+        let directory = guest.open("/proc/self", O_DIRECTORY).unwrap();
+        let handle = guest.open("/proc/self/mem", O_PATH).unwrap();
+        let spellings = [
+            "/proc/self/mem",
+            "/proc/thread-self/mem",
+            "//proc/./self/../self/mem",
+            &format!("/proc/{pid}/mem"),
+            &format!("/proc/{tid}/mem"),
+            &format!("/proc/{pid}/task/{tid}/mem"),
+            &format!("/dev/fd/{directory}/mem"),
+            &format!("/proc/self/fd/{handle}"),
+            "link",
+            "self/mem",
+            "/proc/self/environ",
+            "/proc/self/auxv",
+        ];
+        for path in spellings {
+            for flags in [O_RDONLY, O_RDWR, O_RDONLY | O_CREAT] {
+                assert_eq!(guest.open(path, flags), Err(Errno::EACCES), "{path}");
+            }
+        }
+        assert_eq!(guest.open("/proc/self/root/proc/self/mem", O_RDONLY), Err(Errno::ELOOP));
+
+        let (mem, how) = (guest.string("mem"), guest.put(&[0; 24]));
+        assert_eq!(guest.call(Syscall::openat, &[directory, mem]), Err(Errno::EACCES));
+        assert_eq!(guest.call(Syscall::openat2, &[directory, mem, how, 24]), Err(Errno::EACCES));
+        guest.call(Syscall::fchdir, &[directory]).unwrap();
+        assert_eq!(guest.open("mem", O_RDONLY), Err(Errno::EACCES));
+        assert!(guest.open("status", O_RDONLY).is_ok());
+    });
+}
+
+#[test]
+fn refused_and_unimplemented_calls_fail_as_the_table_says() {
+    Stage::usual().run(&Kernel::builder(), |guest| {
+        use Syscall::{process_vm_readv, process_vm_writev, ptrace, rt_sigreturn};
+        assert!(
+            ![ptrace, process_vm_readv, process_vm_writev, rt_sigreturn]
+                .iter()
+                .any(|call| call.is_supported())
+        );
+        for &syscall in Syscall::ALL {
+            let errno = match syscall.support() {
+                Support::Refused(errno, _) => errno,
+                Support::Unimplemented => Errno::ENOSYS,
+                _ => continue,
+            };
+            assert_eq!(guest.call(syscall, &[]), Err(errno), "{syscall}");
+        }
+    });
+}
+
+#[test]
+fn commands_that_would_act_on_the_host_are_refused() {
+    // Signal 0 and the current limit would be harmless if they got through.
+    let mut other = process::Command::new("cat").stdin(process::Stdio::piped()).spawn().unwrap();
+    let other_id = other.id().into();
+    Stage::usual().run(Kernel::builder().fd(0, UnixStream::pair().unwrap().0), move |guest| {
+        let (limit, resource) = (guest.put(&[0; 16]), RLIMIT_CORE.into());
+        guest.call(Syscall::getrlimit, &[resource, limit]).unwrap();
+        let refused: [(Syscall, &[i64]); 7] = [
+            (Syscall::kill, &[other_id, 0]),
+            (Syscall::tkill, &[process::id().into(), 0]),
+            (Syscall::prlimit64, &[0, resource, limit]),
+            (Syscall::fcntl, &[0, F_SETOWN.into(), 0]),
+            (Syscall::fcntl, &[0, F_SETFL.into(), O_ASYNC.into()]),
+            (Syscall::prctl, &[PR_SET_DUMPABLE.into(), 1]),
+            (Syscall::sched_setscheduler, &[other_id, 0, limit]),
+        ];
+        for (syscall, args) in refused {
+            assert_eq!(guest.call(syscall, args), Err(Errno::EPERM), "{syscall}");
+        }
+        assert_eq!(guest.call(Syscall::wait4, &[other_id, 0, 1]), Err(Errno::ECHILD));
+    });
+    drop(other.stdin.take());
+    assert!(other.wait().unwrap().success());
+}
+
+#[test]
+fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
+    let mut secret = tempfile::tempfile().unwrap();
+    secret.write_all(b"secret").unwrap();
+    let secret = File::from(rustix::io::fcntl_dupfd_cloexec(secret, 100).unwrap());
+    let (fd, before) = (i64::from(secret.as_raw_fd()), secret.metadata().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    symlink(format!("/proc/self/fd/{fd}"), folder.path().join("link")).unwrap();
+
+    let (socket, _peer) = UnixStream::pair().unwrap();
+    Stage::usual().run(Kernel::builder().current_dir(&folder).fd(0, socket), move |guest| {
+        assert_eq!(guest.call(Syscall::read, &[fd, 0, 1]), Err(Errno::EBADF));
+        assert_eq!(guest.mmap(0, 4096, PROT_READ, MAP_SHARED, fd), Err(Errno::EBADF));
+
+        let (data, rights) = (guest.words(&[0, 1]), guest.words(&[20, 0, 1, 1, fd]));
+        let message = guest.words(&[0, 0, data, 1, 0, rights, 20, 0, 0]);
+        assert_eq!(guest.call(Syscall::sendmsg, &[0, message]), Err(Errno::EBADF));
+
+        let spellings = [
+            (format!("/dev/fd/{fd}"), Errno::ENOENT),
+            (format!("/proc/self/fd/{fd}"), Errno::ENOENT),
+            (format!("/proc/self/./fd/{fd}"), Errno::ELOOP),
+            ("link".into(), Errno::ELOOP),
+        ];
+        let (cwd, new) = (AT_FDCWD.into(), guest.string("new"));
+        for (spelling, errno) in spellings {
+            let path = guest.string(&spelling);
+            let calls: [(Syscall, &[i64]); 7] = [
+                (Syscall::open, &[path]),
+                (Syscall::open, &[path, O_PATH.into()]),
+                (Syscall::truncate, &[path, 0]),
+                (Syscall::chmod, &[path, 0]),
+                (Syscall::chown, &[path, -1, -1]),
+                (Syscall::utimes, &[path]),
+                (Syscall::linkat, &[cwd, path, cwd, new, AT_SYMLINK_FOLLOW.into()]),
+            ];
+            for (syscall, args) in calls {
+                assert_eq!(guest.call(syscall, args), Err(errno), "{syscall} {spelling}");
+            }
+        }
+    });
+    let after = secret.metadata().unwrap();
+    assert_eq!((after.len(), after.permissions()), (before.len(), before.permissions()));
+}
+
+#[test]
+fn descriptors_that_do_not_fit_in_the_table_are_dropped_from_a_message() {
+    alone(|| {
+        let (socket, peer) = UnixStream::pair().unwrap();
+        let mut space = [std::mem::MaybeUninit::uninit(); 64];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let fds = [peer.as_fd(); 3];
+        assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
+        rustix::net::sendmsg(&peer, &[IoSlice::new(b"x")], &mut control, SendFlags::empty())
+            .unwrap();
+
+        // The guest's limit is the host's at the time when its kernel is built.
+        let (nofile, stage) = (rustix::process::Resource::Nofile, Stage::usual());
+        let host_limit = rustix::process::getrlimit(nofile);
+        rustix::process::setrlimit(
+            nofile,
+            rustix::process::Rlimit { current: Some(32), ..host_limit },
+        )
+        .unwrap();
+        stage.run(Kernel::builder().fd(0, socket), move |guest| {
+            rustix::process::setrlimit(nofile, host_limit).unwrap();
+            while guest.call(Syscall::dup, &[0]).is_ok() {}
+            guest.call(Syscall::close, &[9]).unwrap();
+            let (data, control) = (guest.words(&[0, 1]), guest.put(&[0; 64]));
+            let message = guest.words(&[0, 0, data, 1, 0, control, 64, 0, 0]);
+            assert_eq!(guest.call(Syscall::recvmsg, &[0, message]), Ok(1));
+            assert_eq!(
+                guest.read(control, 20),
+                [20, 0, 1, 1, 9].map(i32::to_le_bytes).as_flattened()
+            );
+            assert_eq!(guest.read(message + 32, 4), MSG_CTRUNC.to_le_bytes());
+        });
+    });
+}
+
+#[test]
+fn the_children_of_the_host_inherit_nothing_from_a_guest() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Stage::usual().run(&Kernel::builder(), move |guest| {
+        let fd = guest.open(file.path(), O_RDONLY).unwrap();
+        guest.call(Syscall::dup2, &[fd, 9]).unwrap();
+        guest.call(Syscall::fcntl, &[fd, F_SETFD.into(), 0]).unwrap();
+        let listing =
+            process::Command::new("ls").args(["-l", "/proc/self/fd/"]).output().unwrap().stdout;
+        let listing = String::from_utf8(listing).unwrap();
+        assert!(
+            listing.contains("pipe:") && !listing.contains(file.path().to_str().unwrap()),
+            "{listing}"
+        );
+    });
+}
