@@ -28,11 +28,13 @@ pub type Load = (&'static str, fn(&Fixture<'_>, u64));
 
 /// Each load checks every result, so that it cannot time an early failure.
 macro_rules! loads {
-    ($($name:literal: |$fixture:pat_param| $call:expr,)*) => {
+    ($($name:literal: |$fixture:pat_param, $room:pat_param| $call:expr,)*) => {
         /// The calls of Table 2 in "Empowering WebAssembly with Thin Kernel
         /// Interfaces", less `clone` and `fork`, and a clock.
         pub const LOADS: &[Load] = &[$(($name, |$fixture, count| {
+            let mut room = [0_u64; 32];
             for _ in 0..count {
+                let $room = &mut room;
                 assert!($call >= 0, $name);
             }
         })),*];
@@ -40,37 +42,34 @@ macro_rules! loads {
 }
 
 loads! {
-    "read": |f| sys!(read(f.zero, &mut [0_u8; 64], 64)),
-    "write": |f| sys!(write(f.null, &[0_u8; 64], 64)),
-    "pread64": |f| sys!(pread64(f.file, &mut [0_u8; 64], 64, 0)),
-    "writev": |f| {
-        let data = [0_u8; 64];
-        sys!(writev(f.null, &[[data.as_ptr().expose_provenance(), data.len()]; 2], 2))
-    },
-    "lseek": |f| sys!(lseek(f.file, 0, SEEK_SET)),
-    "fstat": |f| sys!(fstat(f.file, &mut [0_u64; 18])),
-    "stat": |f| sys!(stat(f.path, &mut [0_u64; 18])),
-    "lstat": |f| sys!(lstat(f.path, &mut [0_u64; 18])),
-    "access": |f| sys!(access(f.path, R_OK)),
-    "fcntl": |f| sys!(fcntl(f.file, F_GETFL, 0)),
-    "ioctl": |f| sys!(ioctl(f.socket, FIONREAD, &mut 0_i32)),
-    "recvfrom": |f| sys!(recvfrom(f.socket, &mut [0_u8; 64], 64, MSG_PEEK, 0, 0)),
-    "futex": |_| sys!(futex(&mut 0_u32, FUTEX_WAKE | FUTEX_PRIVATE_FLAG, 1, 0, 0, 0)),
-    "getpid": |_| sys!(getpid()),
-    "getuid": |_| sys!(getuid()),
-    "geteuid": |_| sys!(geteuid()),
-    "getgid": |_| sys!(getgid()),
-    "getegid": |_| sys!(getegid()),
-    "getrusage": |_| sys!(getrusage(RUSAGE_THREAD, &mut [0_u64; 18])),
-    "prlimit64": |_| sys!(prlimit64(0, RLIMIT_STACK, 0, &mut [0_u64; 2])),
-    "clock_gettime": |_| black_box(now()),
-    "poll": |f| sys!(poll(&mut [f.socket | i64::from(POLLIN) << 32], 1, 0)),
-    "open+close": |f| sys!(close(sys!(open(f.path, O_RDONLY, 0)))),
-    "dup+close": |f| sys!(close(sys!(dup(f.file)))),
-    "mmap+munmap": |_| sys!(munmap(map_page(), 4096)),
-    "mprotect": |f| sys!(mprotect(f.page, 4096, PROT_READ | PROT_WRITE)),
-    "rt_sigaction": |_| sys!(rt_sigaction(SIGUSR1, 0, &mut [0_u64; 4], 8)),
-    "rt_sigprocmask": |_| sys!(rt_sigprocmask(SIG_BLOCK, &0_u64, &mut 0_u64, 8)),
+    "read": |f, room| sys!(read(f.zero, room, 64)),
+    "write": |f, room| sys!(write(f.null, room, 64)),
+    "pread64": |f, room| sys!(pread64(f.file, room, 64, 0)),
+    "writev": |f, room| sys!(writev(f.null, &[[room.as_ptr().expose_provenance(), 64]; 2], 2)),
+    "lseek": |f, _| sys!(lseek(f.file, 0, SEEK_SET)),
+    "fstat": |f, room| sys!(fstat(f.file, room)),
+    "stat": |f, room| sys!(stat(f.path, room)),
+    "lstat": |f, room| sys!(lstat(f.path, room)),
+    "access": |f, _| sys!(access(f.path, R_OK)),
+    "fcntl": |f, _| sys!(fcntl(f.file, F_GETFL, 0)),
+    "ioctl": |f, _| sys!(ioctl(f.socket, FIONREAD, &mut 0_i32)),
+    "recvfrom": |f, room| sys!(recvfrom(f.socket, room, 64, MSG_PEEK, 0, 0)),
+    "futex": |_, _| sys!(futex(&mut 0_u32, FUTEX_WAKE | FUTEX_PRIVATE_FLAG, 1, 0, 0, 0)),
+    "getpid": |_, _| sys!(getpid()),
+    "getuid": |_, _| sys!(getuid()),
+    "geteuid": |_, _| sys!(geteuid()),
+    "getgid": |_, _| sys!(getgid()),
+    "getegid": |_, _| sys!(getegid()),
+    "getrusage": |_, room| sys!(getrusage(RUSAGE_THREAD, room)),
+    "prlimit64": |_, room| sys!(prlimit64(0, RLIMIT_STACK, 0, room)),
+    "clock_gettime": |_, _| black_box(now()),
+    "poll": |f, _| sys!(poll(&mut [f.socket | i64::from(POLLIN) << 32], 1, 0)),
+    "open+close": |f, _| sys!(close(sys!(open(f.path, O_RDONLY, 0)))),
+    "dup+close": |f, _| sys!(close(sys!(dup(f.file)))),
+    "mmap+munmap": |_, _| sys!(munmap(map_page(), 4096)),
+    "mprotect": |f, _| sys!(mprotect(f.page, 4096, PROT_READ | PROT_WRITE)),
+    "rt_sigaction": |_, room| sys!(rt_sigaction(SIGUSR1, 0, room, 8)),
+    "rt_sigprocmask": |_, _| sys!(rt_sigprocmask(SIG_BLOCK, &0_u64, &mut 0_u64, 8)),
 }
 
 fn map_page() -> i64 {

@@ -104,6 +104,23 @@ impl Kind {
         )
     }
 
+    /// Whether the host copies what this argument points to before Linux sees it.
+    #[inline]
+    pub const fn is_copied(self) -> bool {
+        self.is_updated()
+            || matches!(
+                self,
+                Self::Path
+                    | Self::Text
+                    | Self::In(_)
+                    | Self::SizedIn(_)
+                    | Self::IovecsIn
+                    | Self::IovecsOut
+                    | Self::MessageIn
+                    | Self::MessageOut
+            )
+    }
+
     /// Whether the call both reads and writes what this argument points to.
     #[inline]
     pub const fn is_updated(self) -> bool {

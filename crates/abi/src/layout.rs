@@ -68,6 +68,7 @@ pub enum Layout {
 
 impl Layout {
     /// The size in bytes.
+    #[inline]
     pub const fn size(self) -> u32 {
         match self {
             Self::Byte => 1,

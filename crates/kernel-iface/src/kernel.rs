@@ -73,7 +73,14 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn new(process: &Arc<Process>, linear: Linear, thread: Thread) -> Box<Self> {
+        process.fds.add_user();
         Box::new(Self { process: Arc::clone(process), linear, thread, scratch: Scratch::default() })
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.process.fds.remove_user();
     }
 }
 

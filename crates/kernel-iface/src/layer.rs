@@ -65,7 +65,6 @@ pub struct Next<'a>(&'a [Entry]);
 
 impl Next<'_> {
     /// Passes the call on, and returns its result.
-    #[inline]
     pub fn run(self, call: &mut Call<'_>) -> Result<i64, Errno> {
         let mut rest = self.0;
         while let Some(entry) = rest.split_off_first() {
@@ -151,8 +150,13 @@ impl Stack {
     }
 
     #[inline]
+    pub(crate) fn wants(&self, syscall: Syscall) -> bool {
+        self.wanted.contains(syscall)
+    }
+
+    #[inline(always)]
     pub(crate) fn run(&self, call: &mut Call<'_>) -> Result<i64, Errno> {
-        if self.wanted.contains(call.syscall) {
+        if self.wants(call.syscall) {
             Next(&self.states.0).run(call)
         } else {
             handlers::execute(call)

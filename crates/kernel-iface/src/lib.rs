@@ -40,6 +40,7 @@
 mod ancillary;
 mod builder;
 mod call;
+mod entry;
 mod error;
 mod exit;
 mod fd_map;

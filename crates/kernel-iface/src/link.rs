@@ -2,19 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use thinwall_abi::{Errno, IMPORT_PREFIX, Kind, MAX_ARGS, MODULE, Support, Syscall};
+use thinwall_abi::{IMPORT_PREFIX, Kind, MODULE, Support, Syscall};
 use thinwall_rewrite::reserved;
-use wasmtime::{AsContextMut, Caller, ExternType, FuncType, Linker, Module, Result, ValType};
+use wasmtime::{ExternType, FuncType, Linker, Module, Result, ValType};
 
-use crate::call::{self, Call, Copied};
-use crate::kernel::{Task, Thread};
-use crate::sys::memory::{GuestMemory, Stored};
+use crate::entry::{self, Get};
 use crate::{Kernel, support, sys, waits};
-
-/// Finds the [`Kernel`] in a store's data.
-pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static {}
-
-impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for F {}
 
 /// Defines every import that has a known type, at that type.
 ///
@@ -81,76 +74,11 @@ fn define<T: 'static>(
     get: impl Get<T>,
 ) -> Result<()> {
     let import = (MODULE, name);
-    match name.strip_prefix(IMPORT_PREFIX).map(Syscall::from_name) {
-        Some(Some(syscall)) => sys::import::define(linker, import, ty, move |caller, args| {
-            enter(caller, get, |caller, task| Ok(run_syscall(caller, task, syscall, args)))
-        }),
-        Some(None) => sys::import::define(linker, import, ty, move |caller, _| {
-            enter(caller, get, |_, _| Ok(-i64::from(Errno::ENOSYS.number())))
-        }),
-        None => {
-            let Some(support) = support::IMPORTS.iter().find(|import| import.name == name) else {
-                return Ok(());
-            };
-            sys::import::define(linker, import, ty, move |caller, args| {
-                enter(caller, get, |caller, task| {
-                    let mut stored =
-                        Stored { store: caller.as_context_mut(), linear: &task.linear };
-                    (support.run)(&task.process, &GuestMemory::new(&mut stored), args)
-                        .map(i64::from)
-                })
-            })
-        }
+    match name.strip_prefix(IMPORT_PREFIX) {
+        Some(name) => entry::define_syscall(linker, import, ty, Syscall::from_name(name), get),
+        None => match support::IMPORTS.iter().find(|import| import.name == name) {
+            Some(support) => entry::define_support(linker, import, ty, support, get),
+            None => Ok(()),
+        },
     }
-}
-
-/// Runs a host call, unless the guest has ended, and unwinds the guest if it
-/// has ended afterwards.
-#[inline]
-pub(crate) fn enter<T, R>(
-    caller: &mut Caller<'_, T>,
-    get: impl Get<T>,
-    f: impl FnOnce(&mut Caller<'_, T>, &mut Task) -> Result<R>,
-) -> Result<R> {
-    // The task leaves the store for the call, which needs both: `mmap` grows the memory.
-    let mut task = match get(caller.data_mut()).task.take() {
-        Some(task) => task,
-        None => first_task(caller, get),
-    };
-    let result = match task.process.control.check() {
-        Ok(()) => f(caller, &mut task),
-        Err(ending) => Err(ending.into()),
-    };
-    let ended = task.process.control.check();
-    get(caller.data_mut()).task = Some(task);
-    ended?;
-    result
-}
-
-#[cold]
-fn first_task<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Box<Task> {
-    let linear = caller.get_export("memory").into();
-    Task::new(&get(caller.data_mut()).process, linear, Thread::Borrowed)
-}
-
-#[inline]
-fn run_syscall<T>(
-    caller: &mut Caller<'_, T>,
-    task: &mut Task,
-    syscall: Syscall,
-    args: &[i64; MAX_ARGS],
-) -> i64 {
-    let mut stored = Stored { store: caller.as_context_mut(), linear: &task.linear };
-    let mut call = Call {
-        syscall,
-        kinds: [&Kind::Unused; MAX_ARGS],
-        raw: *args,
-        copies: [Copied::Nothing; MAX_ARGS],
-        refusal: None,
-        scratch: &mut task.scratch,
-        memory: GuestMemory::new(&mut stored),
-        process: &task.process,
-        thread: task.thread,
-    };
-    call::dispatch(&mut call).unwrap_or_else(|errno| -i64::from(errno.number()))
 }

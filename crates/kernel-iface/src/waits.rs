@@ -12,7 +12,7 @@ use thinwall_abi::Errno;
 use thinwall_rewrite::reserved::{self, MODULE, NOTIFY, WAIT32, WAIT64};
 use wasmtime::{AsContextMut, Caller, Linker, Result, Trap};
 
-use crate::link::{Get, enter};
+use crate::entry::{Entered, Get};
 use crate::stop::Control;
 use crate::sys::memory::{GuestMemory, Stored};
 use crate::{lock, sys};
@@ -83,18 +83,22 @@ fn with_word<T>(
     size: u64,
     f: impl FnOnce(Word<'_>) -> Result<i32, Trap>,
 ) -> Result<i32> {
-    enter(caller, get, |caller, task| {
-        let linear = caller.get_export(&reserved::memory(memory)).into();
-        let mut stored = Stored { store: caller.as_context_mut(), linear: &linear };
-        let memory = GuestMemory::new(&mut stored);
-        let address = u64::from(address) + u64::from(offset);
-        if !address.is_multiple_of(size) {
-            return Err(Trap::HeapMisaligned.into());
-        }
-        let identity = memory.identity(address, size).map_err(|_| Trap::MemoryOutOfBounds)?;
-        let control = &task.process.control;
-        Ok(f(Word { control, memory: &memory, address: address.try_into()?, identity })?)
-    })
+    let address = u64::from(address) + u64::from(offset);
+    if !address.is_multiple_of(size) {
+        return Err(Trap::HeapMisaligned.into());
+    }
+    let address = u32::try_from(address).map_err(|_| Trap::MemoryOutOfBounds)?;
+    let linear = caller.get_export(&reserved::memory(memory)).into();
+
+    let entered = Entered::new(caller, get)?;
+    let mut stored = Stored { store: caller.as_context_mut(), linear: &linear };
+    let (control, memory) = (&entered.0.process.control, GuestMemory::new(&mut stored));
+    let result = match memory.identity(address.into(), size) {
+        Ok(identity) => f(Word { control, memory: &memory, address, identity }),
+        Err(_) => Err(Trap::MemoryOutOfBounds),
+    };
+    entered.leave(caller, get)?;
+    Ok(result?)
 }
 
 impl Word<'_> {

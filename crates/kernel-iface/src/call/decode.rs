@@ -23,7 +23,6 @@ const MAX_ANCILLARY: u32 = 128 << 10;
 
 impl Call<'_> {
     /// Makes this a call of `syscall` with the arguments in `self.raw`.
-    #[inline]
     pub(super) fn decode(&mut self, syscall: Syscall) {
         self.syscall = syscall;
         self.scratch.bytes.clear();
@@ -41,17 +40,8 @@ impl Call<'_> {
                     }
                     None => self.refusal = Some(commands.unknown()),
                 },
-                Kind::Path
-                | Kind::Text
-                | Kind::In(_)
-                | Kind::InOut(_)
-                | Kind::SizedIn(_)
-                | Kind::PollFds
-                | Kind::FdSet
-                | Kind::IovecsIn
-                | Kind::IovecsOut
-                | Kind::MessageIn
-                | Kind::MessageOut => {
+                _ if kind.is_copied() => {
+                    self.updates |= kind.is_updated();
                     self.copies[index] = self.copy(index, kind).unwrap_or_else(Copied::Failed);
                 }
                 _ => {}
@@ -157,7 +147,6 @@ impl Call<'_> {
     }
 
     /// Gives the guest what the call, or a layer, left in the structs it updates.
-    #[inline]
     pub(super) fn write_back(&self) -> Result<(), Errno> {
         for index in 0..self.syscall.kinds().len() {
             if let Copied::Bytes(span @ Span { len: 1.., .. }) = self.copies[index]

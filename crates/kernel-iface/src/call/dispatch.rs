@@ -9,11 +9,35 @@ use crate::fields::{self, Fields};
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
 /// Carries out the call that the guest made, whose arguments are not decoded yet.
-#[inline]
+#[inline(always)]
 pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
+    let pending = decode_normalized(call);
+    let result = call.process.layers.run(call);
+    match (result, pending) {
+        (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address)) => report_time_left(call, address),
+        (Ok(_), Pending::Descriptor) => return Ok(call.i32(0).into()),
+        _ => {}
+    }
+    if call.updates && matches!(result, Ok(_) | Err(Errno::EINTR)) {
+        call.write_back()?;
+    }
+    result
+}
+
+/// What a legacy call still has to do once its modern form has returned.
+#[derive(Clone, Copy)]
+enum Pending {
+    Nothing,
+    /// Return the descriptor that it was given.
+    Descriptor,
+    /// Update the `struct timeval` at this address.
+    TimeLeft(u32),
+}
+
+fn decode_normalized(call: &mut Call<'_>) -> Pending {
     match call.syscall.support() {
         Support::Alias(target, sources) => {
-            let legacy = call.raw;
+            let legacy = *call.raw;
             for (raw, source) in call.raw.iter_mut().zip(sources) {
                 *raw = match *source {
                     Source::NonNull(index) if legacy[index] == 0 => -1,
@@ -27,30 +51,28 @@ pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
         Support::Converted(target) => return convert(call, target),
         _ => call.decode(call.syscall),
     }
-    complete(call)
+    Pending::Nothing
 }
 
-#[inline]
-fn complete(call: &mut Call<'_>) -> Result<i64, Errno> {
-    let result = call.process.layers.run(call);
-    if let Ok(_) | Err(Errno::EINTR) = result {
-        call.write_back()?;
+fn report_time_left(call: &Call<'_>, address: u32) {
+    if let Ok(Some(left)) = call.optional(4) {
+        // Linux allows a timeout in memory that cannot be written.
+        let _ = call.memory.write(address, &fields::time(left.i64_at(0), left.i64_at(8) / 1000));
     }
-    result
 }
 
 /// The legacy calls whose arguments differ from their target's in more than order.
-fn convert(call: &mut Call<'_>, target: Syscall) -> Result<i64, Errno> {
+fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
     let decode = |call: &mut Call<'_>, target, raw: [i64; MAX_ARGS]| {
-        call.raw = raw;
+        *call.raw = raw;
         call.decode(target);
     };
-    let [a, b, c, d, ..] = call.raw;
+    let [a, b, c, d, ..] = *call.raw;
     match call.syscall {
         // `dup3` refuses two equal descriptors, where `dup2` checks the one.
         Syscall::dup2 if call.i32(0) == call.i32(1) => {
             decode(call, Syscall::fcntl, [a, F_GETFD.into(), 0, 0, 0, 0]);
-            return complete(call).map(|_| call.i32(0).into());
+            return Pending::Descriptor;
         }
         Syscall::dup2 => decode(call, target, [a, b, 0, 0, 0, 0]),
         Syscall::epoll_create => {
@@ -72,13 +94,7 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Result<i64, Errno> {
                 let seconds = seconds.wrapping_add(micros / MICROS_PER_SECOND);
                 fields::time(seconds, micros % MICROS_PER_SECOND * 1000)
             });
-            let result = complete(call);
-            if let (Ok(_) | Err(Errno::EINTR), Ok(Some(left))) = (result, call.optional(4)) {
-                let _ = call
-                    .memory
-                    .write(timeout, &fields::time(left.i64_at(0), left.i64_at(8) / 1000));
-            }
-            return result;
+            return Pending::TimeLeft(timeout);
         }
         Syscall::utimes => {
             let times = call.u32(1);
@@ -90,9 +106,9 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Result<i64, Errno> {
             decode(call, target, [a, b, 0, 0, 0, 0]);
             supply_converted(call, 2, times, file_times);
         }
-        _ => return Err(Errno::ENOSYS),
+        unconverted => call.decode(unconverted),
     }
-    complete(call)
+    Pending::Nothing
 }
 
 /// Gives an argument the converted form of the legacy struct at `address`.

@@ -4,7 +4,7 @@ mod argument;
 mod decode;
 mod dispatch;
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fmt;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -30,10 +30,12 @@ pub struct Call<'a> {
     pub(crate) syscall: Syscall,
     /// As the row has them, but with [`Kind::ByCommand`] resolved.
     pub(crate) kinds: [&'static Kind; MAX_ARGS],
-    pub(crate) raw: [i64; MAX_ARGS],
+    pub(crate) raw: &'a mut [i64; MAX_ARGS],
     pub(crate) copies: [Copied; MAX_ARGS],
     /// Set if decoding found that the call must not reach Linux.
     pub(crate) refusal: Option<Errno>,
+    /// Whether any argument has to be written back.
+    pub(crate) updates: bool,
     pub(crate) scratch: &'a mut Scratch,
     pub(crate) memory: GuestMemory<'a>,
     pub(crate) process: &'a Process,
@@ -94,6 +96,7 @@ pub(crate) struct Scratch {
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) header: Header,
     pub(crate) iovecs: Vec<Iovec>,
+    pub(crate) respelled: [CString; MAX_ARGS],
     pub(crate) pins: Vec<u32>,
     pub(crate) polls: Vec<libc::pollfd>,
     pub(crate) ancillary: Vec<u8>,
@@ -273,6 +276,14 @@ impl Call<'_> {
     #[inline]
     pub(crate) fn optional_output(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
         if self.u32(index) == 0 { Ok(()) } else { self.output(index, bytes) }
+    }
+
+    /// Runs `f` as if the first argument had this value.
+    pub(crate) fn with_first<R>(&mut self, value: i32, f: impl FnOnce(&mut Self) -> R) -> R {
+        let original = std::mem::replace(&mut self.raw[0], value.into());
+        let result = f(self);
+        self.raw[0] = original;
+        result
     }
 
     /// Makes `bytes` the copy of an argument.

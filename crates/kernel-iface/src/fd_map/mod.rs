@@ -14,25 +14,32 @@ mod tests;
 
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::{iter, mem};
 
 use chunks::Chunks;
 use thinwall_abi::Errno;
-use thinwall_abi::consts::AT_FDCWD;
 
+use crate::call::low;
 use crate::stop::Control;
 use crate::{lock, sys};
 
-/// A number that no descriptor of the host can have.
-const NEVER_OPEN: RawFd = RawFd::MAX;
+/// Translates a bad descriptor into one that Linux finds bad. Linux then decides
+/// whether that is an error, and whether another comes first.
+#[inline]
+fn bad(fd: i32) -> RawFd {
+    // To some calls, -1 means "none". No descriptor can have the largest number.
+    if fd == -1 { -1 } else { RawFd::MAX }
+}
 
 pub(crate) struct FdMap {
-    /// By the guest's number: 0, or an index into `files` as [`encode`] writes it.
-    slots: Chunks<AtomicU32>,
+    /// By the guest's number: 0, or an encoded [`Slot`].
+    slots: Chunks<AtomicU64>,
     /// Entries are reused but never freed, so a stale index is safe to read.
     files: Chunks<File>,
+    /// How many threads use the map.
+    users: AtomicU32,
     allocator: Mutex<Allocator>,
     limit: u32,
     control: Arc<Control>,
@@ -53,15 +60,27 @@ struct Allocator {
     files_made: u32,
 }
 
-const CLOSE_ON_EXEC: u32 = 1;
-
-fn encode(file: u32, close_on_exec: bool) -> u32 {
-    (file + 1) << 1 | u32::from(close_on_exec)
+#[derive(Clone, Copy, PartialEq)]
+struct Slot {
+    /// An index into `files`.
+    file: u32,
+    host: RawFd,
+    /// The guest's alone. The host's descriptors always close on exec, so that
+    /// the host's children do not inherit them.
+    close_on_exec: bool,
 }
 
-#[inline]
-fn decode(slot: u32) -> Option<u32> {
-    (slot >> 1).checked_sub(1)
+impl Slot {
+    fn encode(self) -> u64 {
+        let high = (self.file + 1) << 1 | u32::from(self.close_on_exec);
+        u64::from(high) << 32 | u64::from(self.host.cast_unsigned())
+    }
+
+    #[inline]
+    fn decode(word: u64) -> Option<Self> {
+        let (high, host) = ((word >> 32) as u32, low(word.cast_signed()));
+        Some(Self { file: (high >> 1).checked_sub(1)?, host, close_on_exec: high & 1 == 1 })
+    }
 }
 
 impl Allocator {
@@ -100,8 +119,24 @@ impl FdMap {
         // Files that are closed but still pinned need entries too.
         let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
         let limit = u32::try_from(limit).map_or(most, |limit| limit.min(most));
-        let (slots, files, allocator) = Default::default();
-        Self { slots, files, allocator, limit, control }
+        let (slots, files, users, allocator) = Default::default();
+        Self { slots, files, users, allocator, limit, control }
+    }
+
+    /// Counts a thread that starts to use the map. While there are others, it
+    /// is one of those that must do this.
+    pub(crate) fn add_user(&self) {
+        self.users.fetch_add(1, AcqRel);
+    }
+
+    pub(crate) fn remove_user(&self) {
+        self.users.fetch_sub(1, AcqRel);
+    }
+
+    /// For a user that is alone, and so need not fear a racing close.
+    #[inline]
+    pub(crate) fn unshared(&self) -> Option<Unshared<'_>> {
+        (self.users.load(Acquire) == 1).then_some(Unshared(self))
     }
 
     pub(crate) fn limit(&self) -> u32 {
@@ -114,7 +149,7 @@ impl FdMap {
     }
 
     #[inline]
-    fn slot(&self, fd: i32) -> Result<&AtomicU32, Errno> {
+    fn slot(&self, fd: i32) -> Result<&AtomicU64, Errno> {
         self.slots.get(fd.cast_unsigned() as usize).ok_or(Errno::EBADF)
     }
 
@@ -122,13 +157,13 @@ impl FdMap {
     pub(crate) fn pin(&self, fd: i32) -> Result<Pinned<'_>, Errno> {
         let slot = self.slot(fd)?;
         loop {
-            let index = decode(slot.load(Acquire)).ok_or(Errno::EBADF)?;
+            let index = Slot::decode(slot.load(Acquire)).ok_or(Errno::EBADF)?.file;
             let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
             let add = |count: u32| (count > 0).then(|| count + 1);
             if file.references.fetch_update(Acquire, Relaxed, add).is_ok() {
                 let pinned = Pinned { map: self, index, host: file.host.load(Relaxed) };
                 // The entry may have gone to another descriptor in the meantime.
-                if decode(slot.load(Acquire)) == Some(index) {
+                if Slot::decode(slot.load(Acquire)).is_some_and(|now| now.file == index) {
                     return Ok(pinned);
                 }
             }
@@ -163,11 +198,12 @@ impl FdMap {
     }
 
     /// Returns what the slot held before.
-    fn publish(&self, number: u32, index: u32, host: OwnedFd, close_on_exec: bool) -> u32 {
-        let file = self.files.get_or_create(index as usize);
-        file.host.store(host.into_raw_fd(), Relaxed);
-        file.references.store(1, Release);
-        self.slots.get_or_create(number as usize).swap(encode(index, close_on_exec), AcqRel)
+    fn publish(&self, number: u32, file: u32, host: OwnedFd, close_on_exec: bool) -> Option<Slot> {
+        let (entry, host) = (self.files.get_or_create(file as usize), host.into_raw_fd());
+        entry.host.store(host, Relaxed);
+        entry.references.store(1, Release);
+        let slot = Slot { file, host, close_on_exec };
+        Slot::decode(self.slots.get_or_create(number as usize).swap(slot.encode(), AcqRel))
     }
 
     /// Gives `host` this very number, and closes what had it.
@@ -184,16 +220,16 @@ impl FdMap {
         let before = self.publish(number, allocator.new_file(), host, close_on_exec);
         drop(allocator);
         // As on Linux, an error in closing the old descriptor is lost.
-        let _ = decode(before).map(|index| self.release(index));
+        let _ = before.map(|slot| self.release(slot.file));
         Ok(())
     }
 
     pub(crate) fn close(&self, fd: i32) -> Result<(), Errno> {
         let mut allocator = lock(&self.allocator);
-        let index = decode(self.slot(fd)?.swap(0, AcqRel)).ok_or(Errno::EBADF)?;
+        let slot = Slot::decode(self.slot(fd)?.swap(0, AcqRel)).ok_or(Errno::EBADF)?;
         allocator.set_taken(fd.cast_unsigned(), false);
         drop(allocator);
-        self.release(index)
+        self.release(slot.file)
     }
 
     pub(crate) fn close_all(&self) {
@@ -206,14 +242,11 @@ impl FdMap {
     }
 
     pub(crate) fn close_on_exec(&self, fd: i32) -> Result<bool, Errno> {
-        let slot = self.slot(fd)?.load(Relaxed);
-        decode(slot).map(|_| slot & CLOSE_ON_EXEC != 0).ok_or(Errno::EBADF)
+        Ok(Slot::decode(self.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.close_on_exec)
     }
 
-    /// The flag is the guest's alone. The host's descriptors always close on
-    /// exec, so that the host's children do not inherit them.
-    pub(crate) fn set_close_on_exec(&self, fd: i32, enable: bool) -> Result<(), Errno> {
-        let update = |slot| decode(slot).map(|index| encode(index, enable));
+    pub(crate) fn set_close_on_exec(&self, fd: i32, close_on_exec: bool) -> Result<(), Errno> {
+        let update = |word| Slot::decode(word).map(|slot| Slot { close_on_exec, ..slot }.encode());
         self.slot(fd)?.fetch_update(Relaxed, Relaxed, update).map(drop).map_err(|_| Errno::EBADF)
     }
 }
@@ -230,6 +263,18 @@ pub(crate) struct Released(RawFd);
 impl IntoRawFd for Released {
     fn into_raw_fd(self) -> RawFd {
         self.0
+    }
+}
+
+/// Looks descriptors up without pinning them.
+#[derive(Clone, Copy)]
+pub(crate) struct Unshared<'a>(&'a FdMap);
+
+impl Unshared<'_> {
+    #[inline]
+    pub(crate) fn for_linux(self, fd: i32) -> RawFd {
+        let slot = self.0.slot(fd).ok().and_then(|slot| Slot::decode(slot.load(Relaxed)));
+        slot.map_or(bad(fd), |slot| slot.host)
     }
 }
 
@@ -278,17 +323,9 @@ impl<'a> Pins<'a> {
         Ok(pinned.host)
     }
 
-    /// Translates a bad descriptor into one that Linux finds bad. Linux then
-    /// decides whether that is an error, and whether another comes first.
     #[inline]
     pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
-        // To some calls, -1 means "none".
-        self.get(fd).unwrap_or(if fd == -1 { -1 } else { NEVER_OPEN })
-    }
-
-    #[inline]
-    pub(crate) fn directory(&mut self, fd: i32) -> RawFd {
-        if fd == AT_FDCWD { AT_FDCWD } else { self.for_linux(fd) }
+        self.get(fd).unwrap_or(bad(fd))
     }
 }
 

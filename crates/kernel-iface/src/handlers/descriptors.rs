@@ -8,9 +8,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
-use super::{Outcome, locks};
+use super::{Outcome, Step, locks};
 use crate::fields::Fields;
-use crate::sys::forward::forward;
 use crate::sys::{calls, errno};
 use crate::{Buffer, Call};
 
@@ -61,9 +60,9 @@ pub(super) fn install_pair(
     Ok(0)
 }
 
-pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
+pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (fds, fd, arg) = (&call.process.fds, call.i32(0), call.i32(2));
-    match call.i32(1) {
+    let outcome = match call.i32(1) {
         command @ (F_DUPFD | F_DUPFD_CLOEXEC) => {
             let copy = duplicate(call)?;
             if call.u32(2) >= fds.limit() {
@@ -76,13 +75,14 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
         // On a terminal, this alone would have SIGIO sent to the host.
         F_SETFL if arg & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
         F_GETLK | F_SETLK | F_SETLKW => locks::fcntl(call),
-        _ => forward(call),
-    }
+        _ => return Ok(Step::Forward),
+    };
+    outcome.map(Step::Done)
 }
 
-pub(super) fn ioctl(call: &mut Call<'_>) -> Outcome {
+pub(super) fn ioctl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (process, fd) = (call.process, call.i32(0));
-    match call.i32(1) {
+    let outcome = match call.i32(1) {
         request @ (FIOCLEX | FIONCLEX) => {
             usable_flags(process.fds.pin(fd)?.as_fd())?;
             process.fds.set_close_on_exec(fd, request == FIOCLEX).map(|()| 0)
@@ -96,6 +96,7 @@ pub(super) fn ioctl(call: &mut Call<'_>) -> Outcome {
             call.updated(2).put(0, len.to_le_bytes());
             Ok(0)
         }
-        _ => forward(call),
-    }
+        _ => return Ok(Step::Forward),
+    };
+    outcome.map(Step::Done)
 }

@@ -15,44 +15,67 @@ mod time;
 pub(crate) use locks::Locks;
 pub(crate) use paths::ENVIRONMENT_PATH;
 pub(crate) use signals::Signals;
+use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::Call;
+use crate::kernel::{Process, Thread};
 use crate::sys::forward::forward;
 
 /// What a handler returns.
 type Outcome = Result<i64, Errno>;
 
+/// What a handler returns if all that may be left is to forward the call. Doing
+/// that in [`execute`] keeps the handler's frame from spanning the syscall.
+enum Step {
+    Forward,
+    Done(i64),
+}
+
 /// Carries out a call that has come through the layers.
-#[inline]
+#[inline(always)]
 pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
-    let outcome = match (call.refusal, call.syscall.support()) {
-        (None, Support::Direct) => forward(call),
-        (None, Support::Handled) => handle(call),
-        (Some(errno), _) => refuse(call, errno),
-        (None, Support::Refused(errno, _)) => Err(errno),
-        (None, _) => Err(Errno::ENOSYS),
+    let step = match (call.refusal, call.syscall.support()) {
+        (None, Support::Direct) => Ok(Step::Forward),
+        _ => handle(call),
     };
-    if let Err(errno @ (Errno::EPIPE | Errno::EFBIG)) = outcome {
-        signals::collect_from_host(call, errno);
+    let outcome = match step {
+        Ok(Step::Forward) => forward(call),
+        Ok(Step::Done(result)) => Ok(result),
+        Err(errno) => Err(errno),
+    };
+    collect_signal(call.process, call.thread, outcome)
+}
+
+/// Hands the guest the signal that Linux may have raised along with an error.
+#[inline]
+pub(crate) fn collect_signal(process: &Process, thread: Thread, outcome: Outcome) -> Outcome {
+    match (outcome, thread) {
+        (_, Thread::Borrowed) => {}
+        (Err(Errno::EPIPE), _) => signals::collect_from_host(process, SIGPIPE),
+        (Err(Errno::EFBIG), _) => signals::collect_from_host(process, SIGXFSZ),
+        _ => {}
     }
     outcome
 }
 
 /// Linux looks at a descriptor before it looks at a command.
 #[cold]
-fn refuse(call: &Call<'_>, errno: Errno) -> Outcome {
+fn refuse(call: &Call<'_>, errno: Errno) -> Result<Step, Errno> {
     if let Kind::Fd = call.kinds[0] {
         call.process.fds.pin(call.i32(0))?;
     }
     Err(errno)
 }
 
-fn handle(call: &mut Call<'_>) -> Outcome {
-    match call.syscall {
+fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
+    if let Some(errno) = call.refusal {
+        return refuse(call, errno);
+    }
+    let outcome = match call.syscall {
         Syscall::openat => paths::openat(call),
         Syscall::openat2 => paths::openat2(call),
-        Syscall::faccessat2 => paths::faccessat2(call),
+        Syscall::faccessat2 => return paths::faccessat2(call),
         Syscall::truncate | Syscall::fchmodat => paths::change(call, true),
         Syscall::fchownat => paths::change_unless_nofollow(call, 4),
         Syscall::utimensat => paths::change_unless_nofollow(call, 3),
@@ -62,16 +85,16 @@ fn handle(call: &mut Call<'_>) -> Outcome {
         Syscall::close => descriptors::close(call),
         Syscall::dup3 => descriptors::dup3(call),
         Syscall::pipe2 => descriptors::pipe2(call),
-        Syscall::fcntl => descriptors::fcntl(call),
-        Syscall::ioctl => descriptors::ioctl(call),
+        Syscall::fcntl => return descriptors::fcntl(call),
+        Syscall::ioctl => return descriptors::ioctl(call),
 
         Syscall::ppoll => poll::ppoll(call),
         Syscall::pselect6 => poll::pselect6(call),
-        Syscall::epoll_pwait => poll::epoll_pwait(call),
+        Syscall::epoll_pwait => return poll::epoll_pwait(call),
 
         Syscall::clock_gettime => time::clock_gettime(call),
-        Syscall::clock_getres => time::clock_getres(call),
-        Syscall::gettimeofday => time::gettimeofday(call),
+        Syscall::clock_getres => return time::clock_getres(call),
+        Syscall::gettimeofday => return time::gettimeofday(call),
 
         Syscall::socketpair => sockets::socketpair(call),
         Syscall::sendmsg => sockets::sendmsg(call),
@@ -86,9 +109,9 @@ fn handle(call: &mut Call<'_>) -> Outcome {
         // A break that never moves is how Linux reports failure.
         Syscall::brk => Ok(0),
 
-        Syscall::getrusage => process::getrusage(call),
-        Syscall::prlimit64 => process::prlimit64(call),
-        Syscall::prctl => process::prctl(call),
+        Syscall::getrusage => return process::getrusage(call),
+        Syscall::prlimit64 => return process::prlimit64(call),
+        Syscall::prctl => return process::prctl(call),
         Syscall::sched_setscheduler => process::sched_setscheduler(call),
         Syscall::set_tid_address => Ok(process::thread_id().into()),
         Syscall::set_robust_list => process::set_robust_list(call),
@@ -103,6 +126,10 @@ fn handle(call: &mut Call<'_>) -> Outcome {
         Syscall::tkill => signals::tkill(call),
         Syscall::signalfd4 => signals::signalfd4(call),
 
-        _ => Err(Errno::ENOSYS),
-    }
+        other => match other.support() {
+            Support::Refused(errno, _) => Err(errno),
+            _ => Err(Errno::ENOSYS),
+        },
+    };
+    outcome.map(Step::Done)
 }

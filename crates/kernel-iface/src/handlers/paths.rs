@@ -12,7 +12,7 @@ use rustix::fs::MemfdFlags;
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Layout, Syscall};
 
-use super::Outcome;
+use super::{Outcome, Step};
 use crate::fields::Fields;
 use crate::kernel::{Process, Thread};
 use crate::sys::calls::{self, OpenHow};
@@ -118,11 +118,12 @@ fn resolve(process: &Process, dirfd: i32, path: &CStr, how: OpenHow) -> Result<O
     )
 }
 
-pub(super) fn faccessat2(call: &mut Call<'_>) -> Outcome {
-    if call.c_str(1) == Ok(ENVIRONMENT_PATH) {
-        return if call.i32(2) & !R_OK == 0 { Ok(0) } else { Err(Errno::EACCES) };
+pub(super) fn faccessat2(call: &Call<'_>) -> Result<Step, Errno> {
+    match (call.required(1) == Ok(ENVIRONMENT_PATH.to_bytes_with_nul()), call.i32(2)) {
+        (false, _) => Ok(Step::Forward),
+        (true, F_OK | R_OK) => Ok(Step::Done(0)),
+        (true, _) => Err(Errno::EACCES),
     }
-    forward(call)
 }
 
 /// Forwards a call that changes the file at its first path.

@@ -4,7 +4,7 @@ use libc::{pollfd, timespec};
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Layout};
 
-use super::{Outcome, signals};
+use super::{Outcome, Step, signals};
 use crate::call::{Call, Copied, Scratch};
 use crate::fd_map::Pins;
 use crate::fields::{self, Fields};
@@ -141,10 +141,13 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
     outcome
 }
 
-pub(super) fn epoll_pwait(call: &mut Call<'_>) -> Outcome {
+pub(super) fn epoll_pwait(call: &mut Call<'_>) -> Result<Step, Errno> {
+    if let Copied::Null = call.copies[4] {
+        return Ok(Step::Forward);
+    }
     apply_mask(call, 4)?;
     let mask = std::mem::replace(&mut call.copies[4], Copied::Null);
     let outcome = forward(call);
     call.copies[4] = mask;
-    outcome
+    outcome.map(Step::Done)
 }

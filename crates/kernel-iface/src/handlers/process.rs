@@ -3,10 +3,10 @@
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Layout};
 
-use super::Outcome;
+use super::{Outcome, Step};
 use crate::exit::Ending;
 use crate::kernel::Thread;
-use crate::sys::forward::{Changes, forward, forward_with};
+use crate::sys::forward::forward;
 use crate::{Call, Exit};
 
 pub(super) fn process_id() -> i32 {
@@ -17,31 +17,29 @@ pub(super) fn thread_id() -> i32 {
     rustix::thread::gettid().as_raw_pid()
 }
 
-fn forward_with_first(call: &mut Call<'_>, value: i32) -> Outcome {
-    forward_with(call, &Changes { value: Some((0, value)), ..Changes::default() })
-}
-
-pub(super) fn getrusage(call: &mut Call<'_>) -> Outcome {
+pub(super) fn getrusage(call: &mut Call<'_>) -> Result<Step, Errno> {
     match call.i32(0) {
-        RUSAGE_CHILDREN => call.output(1, &[0; Layout::Rusage.size() as usize]).map(|()| 0),
-        RUSAGE_SELF => forward_with_first(call, RUSAGE_THREAD),
-        _ => forward(call),
+        RUSAGE_CHILDREN => {
+            call.output(1, &[0; Layout::Rusage.size() as usize]).map(|()| Step::Done(0))
+        }
+        RUSAGE_SELF => call.with_first(RUSAGE_THREAD, forward).map(Step::Done),
+        _ => Ok(Step::Forward),
     }
 }
 
-pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
+pub(super) fn prlimit64(call: &Call<'_>) -> Result<Step, Errno> {
     match call.optional(2)? {
         Some(_) => Err(Errno::EPERM),
-        None => forward(call),
+        None => Ok(Step::Forward),
     }
 }
 
-pub(super) fn prctl(call: &mut Call<'_>) -> Outcome {
+pub(super) fn prctl(call: &Call<'_>) -> Result<Step, Errno> {
     match (call.i32(0), call.thread) {
         (PR_SET_NAME | PR_SET_TIMERSLACK | PR_SET_NO_NEW_PRIVS, Thread::Borrowed) => {
             Err(Errno::EPERM)
         }
-        _ => forward(call),
+        _ => Ok(Step::Forward),
     }
 }
 
@@ -54,7 +52,7 @@ pub(super) fn sched_setscheduler(call: &mut Call<'_>) -> Outcome {
         [0, process_id(), thread_id()].contains(&target) && call.thread != Thread::Borrowed;
     // A real-time guest could keep the thread that stops it from running.
     let is_real_time = matches!(call.i32(1) & !libc::SCHED_RESET_ON_FORK, SCHED_FIFO | SCHED_RR);
-    if is_own && !is_real_time { forward_with_first(call, 0) } else { Err(Errno::EPERM) }
+    if is_own && !is_real_time { call.with_first(0, forward) } else { Err(Errno::EPERM) }
 }
 
 pub(super) fn set_robust_list(call: &Call<'_>) -> Outcome {

@@ -15,7 +15,7 @@ use super::process::{process_id, thread_id};
 use crate::call::low;
 use crate::exit::{Ending, Fatal};
 use crate::fields::Fields;
-use crate::kernel::{Process, Thread};
+use crate::kernel::Process;
 use crate::sys::forward::{Changes, forward_with};
 use crate::{Call, Exit, lock, sys};
 
@@ -193,13 +193,11 @@ fn raise(process: &Process, signal: i32) -> Result<(), Errno> {
     Ok(())
 }
 
-/// Hands the guest the signal that Linux raised along with `errno`, if it did.
-/// On the guest's thread that signal is blocked, so it is still pending.
+/// On the guest's thread the signal is blocked, so it is still pending if Linux raised it.
 #[cold]
-pub(super) fn collect_from_host(call: &Call<'_>, errno: Errno) {
-    let signal = if errno == Errno::EPIPE { SIGPIPE } else { SIGXFSZ };
-    if call.thread != Thread::Borrowed && sys::thread::take_pending(signal) {
-        let _ = raise(call.process, signal);
+pub(super) fn collect_from_host(process: &Process, signal: i32) {
+    if sys::thread::take_pending(signal) {
+        let _ = raise(process, signal);
     }
 }
 
@@ -208,8 +206,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
     let watched = call.required(1)?.u64_at(0);
     let fd = call.i32(0);
     // With a mask, the descriptor would take the host's signals.
-    let changes =
-        Changes { input: Some((1, &[0; 8])), new_fd: (fd == -1).then_some(3), value: None };
+    let changes = Changes { input: Some((1, &[0; 8])), new_fd: (fd == -1).then_some(3) };
     let created = forward_with(call, &changes)?;
     let fd = if fd == -1 { low(created) } else { fd };
     lock(&call.process.signals).watched.insert(fd, watched);

@@ -3,9 +3,8 @@
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID};
 
-use super::Outcome;
+use super::{Outcome, Step};
 use crate::sys::calls;
-use crate::sys::forward::forward;
 use crate::{Call, fields};
 
 /// The host's clock for the guest's.
@@ -26,16 +25,15 @@ pub(super) fn clock_gettime(call: &Call<'_>) -> Outcome {
     call.output(1, &fields::time(now.tv_sec, now.tv_nsec)).map(|()| 0)
 }
 
-pub(super) fn clock_getres(call: &mut Call<'_>) -> Outcome {
-    clock(call.i32(0))?;
-    forward(call)
+pub(super) fn clock_getres(call: &Call<'_>) -> Result<Step, Errno> {
+    clock(call.i32(0)).map(|_| Step::Forward)
 }
 
-pub(super) fn gettimeofday(call: &mut Call<'_>) -> Outcome {
+pub(super) fn gettimeofday(call: &Call<'_>) -> Result<Step, Errno> {
     if call.u32(1) != 0 {
         // Only Linux knows the obsolete time zone.
-        return forward(call);
+        return Ok(Step::Forward);
     }
     let now = calls::clock_gettime(CLOCK_REALTIME)?;
-    call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| 0)
+    call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| Step::Done(0))
 }

@@ -25,14 +25,14 @@ use crate::stop::Control;
 /// # Safety
 ///
 /// The arguments must be valid for the syscall.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn interruptible(
     control: &Control,
     number: usize,
-    [a, b, c, d, e, f]: [usize; MAX_ARGS],
+    args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
     // SAFETY: the caller vouches for the arguments.
-    match unsafe { arch::syscall(a, b, c, d, e, f, number, control.word()) } {
+    match unsafe { arch::syscall(number, &args, control.word()) } {
         arch::NOT_STARTED => Err(Errno::EINTR),
         result => Errno::from_result(result),
     }
@@ -73,7 +73,7 @@ pub(crate) fn borrow<'a>(fd: &'a crate::fd_map::Pinned<'a>) -> BorrowedFd<'a> {
 pub(crate) fn close(control: &Control, fd: crate::fd_map::Released) -> Result<(), Errno> {
     let (fd, number) = (fd.into_raw_fd(), word(libc::SYS_close));
     // SAFETY: the descriptor is ours. Linux never restarts this call.
-    match unsafe { arch::syscall(word(fd), 0, 0, 0, 0, 0, number, control.word()) } {
+    match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], control.word()) } {
         arch::NOT_STARTED => {
             // SAFETY: the descriptor is still open, and ours.
             let fd = unsafe { OwnedFd::from_raw_fd(fd) };

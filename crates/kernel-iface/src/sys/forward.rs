@@ -1,5 +1,10 @@
 //! Passes a decoded call to Linux, by the kinds of its arguments alone.
 //!
+//! The functions that lead up to the syscall are inlined, and the rest of the
+//! work is done in functions that return before it or start after it. Where
+//! Linux guards the return predictor, each frame that spans a syscall costs a
+//! misprediction, about 9 ns.
+//!
 //! # Safety
 //!
 //! The table is right about what Linux does with each argument. Every pointer
@@ -9,15 +14,16 @@
 use std::os::fd::RawFd;
 
 use syscalls::Sysno;
-use thinwall_abi::consts::O_CLOEXEC;
+use thinwall_abi::consts::{AT_FDCWD, O_CLOEXEC};
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 
 use super::arch;
 use super::calls::{self, word};
-use super::memory::FAULTING;
+use super::memory::{FAULTING, GuestMemory};
 use crate::call::{Call, Copied, low};
-use crate::fd_map::Pins;
+use crate::fd_map::{Pins, Unshared};
 use crate::procfs;
+use crate::stop::Control;
 
 /// What Linux answers with `ENOSYS`.
 const NO_NUMBER: u16 = u16::MAX;
@@ -53,8 +59,6 @@ const fn number_of(name: &str) -> u16 {
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
 pub(crate) struct Changes<'a> {
-    /// Another value for the argument at a position.
-    pub(crate) value: Option<(usize, i32)>,
     /// Other bytes for the struct or the path, with its NUL, at a position.
     pub(crate) input: Option<(usize, &'a [u8])>,
     /// That the call returns a new descriptor; see [`Returns::NewFd`].
@@ -62,68 +66,165 @@ pub(crate) struct Changes<'a> {
 }
 
 /// Makes the call as it is.
-#[inline]
+#[inline(always)]
 pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
-    let new_fd = match call.syscall.returns() {
-        Returns::NewFd(flags) => Some(flags),
-        _ => None,
-    };
-    forward_with(call, &Changes { new_fd, ..Changes::default() })
+    if let Returns::NewFd(flags) = call.syscall.returns() {
+        return forward_with(call, &Changes { new_fd: Some(flags), input: None });
+    }
+    let mut args = [0; MAX_ARGS];
+    let (control, number) = (&call.process.control, NUMBERS[call.syscall as usize].into());
+    let _pins = translate(call, None, &mut args)?;
+    // SAFETY: see the module's comment.
+    unsafe { calls::interruptible(control, number, args) }
 }
 
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
-    let Call { syscall, kinds, copies, memory, process, scratch, .. } = call;
-    let mut raw = call.raw;
-    if let Some((index, value)) = changes.value {
-        assert!(!matches!(kinds[index], Kind::Command(_)), "the other kinds depend on a command");
-        raw[index] = value.into();
-    }
-    let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-
-    let mut pins = Pins::new(&process.fds, &mut scratch.pins);
-    let mut respelled = Vec::new();
-    let bytes = scratch.bytes.as_mut_ptr();
     let mut args = [0; MAX_ARGS];
-    for index in 0..syscall.kinds().len() {
-        let value = low(raw[index]);
-        let address = value.cast_unsigned();
-        let place = |len| if address == 0 { 0 } else { memory.for_linux(address, len) };
-        let copy = |index: usize| match (changes.input, copies[index]) {
-            (Some((at, input)), _) if at == index && !kinds[index].is_updated() => {
-                Ok((input.as_ptr().cast_mut(), input.len()))
-            }
-            (_, Copied::Bytes(span)) => Ok((bytes.wrapping_add(span.start()), span.len())),
-            (_, Copied::Null) => Err(0),
-            _ => Err(FAULTING),
-        };
-        let copy_of = |needed: u64| match copy(index) {
-            Ok((start, len)) if len as u64 >= needed => start.expose_provenance(),
-            Ok(_) => FAULTING,
-            Err(pointer) => pointer,
-        };
+    let (process, number) = (call.process, NUMBERS[call.syscall as usize].into());
+    let _pins = translate(call, changes.input, &mut args)?;
+    let Some(flags) = changes.new_fd else {
+        // SAFETY: see the module's comment.
+        return unsafe { calls::interruptible(&process.control, number, args) };
+    };
+    let (slot, close_on_exec) = (process.fds.reserve(0)?, args[flags] & word(O_CLOEXEC) != 0);
+    args[flags] |= word(O_CLOEXEC);
+    // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
+    let fd = unsafe { calls::created(calls::interruptible(&process.control, number, args)?) };
+    Ok(slot.install(fd, close_on_exec).into())
+}
 
-        args[index] = match *kinds[index] {
-            Kind::Unused => 0,
-            Kind::Int | Kind::Mode | Kind::Flags(_) | Kind::Enum(_) | Kind::Command(_) => {
-                word(value)
-            }
-            Kind::Size => word(address),
-            Kind::Long => word(raw[index]),
-            Kind::Fd => word(pins.for_linux(value)),
-            Kind::DirFd => word(pins.directory(value)),
-            Kind::BufferIn | Kind::BufferOut => memory.for_linux(address, size(index + 1)),
-            Kind::Futex => place(4),
-            Kind::Out(layout) => place(layout.size().into()),
-            Kind::ArrayOut(layout) => place(size(index + 1) * u64::from(layout.size())),
-            Kind::CountedOut(layout) => place(size(index - 1) * u64::from(layout.size())),
-            Kind::In(layout) | Kind::InOut(layout) => copy_of(layout.size().into()),
-            Kind::SizedIn(_) => copy_of(size(index + 1)),
-            Kind::SizedOut(_) => match copy(index + 1) {
-                Ok((capacity, 4..)) => {
+/// The row at index `ROW` of the table, if its arguments need no copying.
+///
+/// Such a call, as most of the frequent ones are, can go to Linux without being
+/// decoded. With the row a constant, its checks compile to straight-line code.
+pub(crate) struct Plain<const ROW: usize>;
+
+impl<const ROW: usize> Plain<ROW> {
+    pub(crate) const SYSCALL: Syscall = Syscall::ALL[ROW % Syscall::ALL.len()];
+    const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
+
+    pub(crate) const APPLIES: bool = {
+        let mut plain = ROW < Syscall::ALL.len()
+            && matches!(Self::SYSCALL.support(), Support::Direct)
+            && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
+        let mut rest = Self::KINDS;
+        while let [kind, later @ ..] = rest {
+            plain &= !kind.is_copied() && !matches!(kind, Kind::Command(_) | Kind::SizedOut(_));
+            rest = later;
+        }
+        plain
+    };
+
+    pub(crate) const USES_MEMORY: bool = {
+        let mut rest = Self::KINDS;
+        while let [kind, later @ ..] = rest
+            && !kind.is_pointer()
+        {
+            rest = later;
+        }
+        !rest.is_empty()
+    };
+
+    const fn kind(index: usize) -> Kind {
+        if index < Self::KINDS.len() { Self::KINDS[index] } else { Kind::Unused }
+    }
+
+    #[inline(always)]
+    pub(crate) fn forward(
+        raw: &[i64; MAX_ARGS],
+        memory: &GuestMemory<'_>,
+        control: &Control,
+        fds: Unshared<'_>,
+    ) -> Result<i64, Errno> {
+        let arg = |kind: Kind, index| {
+            in_place(&kind, index, raw, memory, |fd| fds.for_linux(fd)).ok_or(Errno::ENOSYS)
+        };
+        let args = [
+            arg(const { Self::kind(0) }, 0)?,
+            arg(const { Self::kind(1) }, 1)?,
+            arg(const { Self::kind(2) }, 2)?,
+            arg(const { Self::kind(3) }, 3)?,
+            arg(const { Self::kind(4) }, 4)?,
+            arg(const { Self::kind(5) }, 5)?,
+        ];
+        // SAFETY: see the module's comment.
+        unsafe {
+            calls::interruptible(control, const { NUMBERS[Self::SYSCALL as usize] }.into(), args)
+        }
+    }
+}
+
+/// Linux's form of an argument, if that does not involve a copy.
+#[inline(always)]
+fn in_place(
+    kind: &Kind,
+    index: usize,
+    raw: &[i64; MAX_ARGS],
+    memory: &GuestMemory<'_>,
+    descriptor: impl FnOnce(i32) -> RawFd,
+) -> Option<usize> {
+    let value = low(raw[index]);
+    let address = value.cast_unsigned();
+    let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
+    Some(match *kind {
+        Kind::Unused => 0,
+        Kind::Int | Kind::Mode | Kind::Flags(_) | Kind::Enum(_) | Kind::Command(_) => word(value),
+        Kind::Size => word(address),
+        Kind::Long => word(raw[index]),
+        Kind::DirFd if value == AT_FDCWD => word(value),
+        Kind::Fd | Kind::DirFd => word(descriptor(value)),
+        Kind::BufferIn | Kind::BufferOut => memory.for_linux(address, size(index + 1)),
+        Kind::Futex => nullable(memory, address, 4),
+        Kind::Out(layout) => nullable(memory, address, layout.size().into()),
+        Kind::ArrayOut(item) => nullable(memory, address, size(index + 1) * u64::from(item.size())),
+        Kind::CountedOut(item) => {
+            nullable(memory, address, size(index - 1) * u64::from(item.size()))
+        }
+        _ => return None,
+    })
+}
+
+#[inline]
+fn nullable(memory: &GuestMemory<'_>, address: u32, len: u64) -> usize {
+    if address == 0 { 0 } else { memory.for_linux(address, len) }
+}
+
+/// Fills in Linux's arguments. They are valid for as long as the result lives.
+fn translate<'a>(
+    call: &'a mut Call<'_>,
+    input: Option<(usize, &'a [u8])>,
+    args: &mut [usize; MAX_ARGS],
+) -> Result<Pins<'a>, Errno> {
+    let Call { syscall, kinds, raw, copies, memory, process, scratch, .. } = call;
+    let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
+    let mut pins = Pins::new(&process.fds, &mut scratch.pins);
+    let bytes = scratch.bytes.as_mut_ptr();
+    // The copy of an argument, or else the pointer to pass in its place.
+    let copy = |index: usize| match (input, copies[index]) {
+        (Some((at, input)), _) if at == index && !kinds[index].is_updated() => {
+            Ok((input.as_ptr().cast_mut(), input.len()))
+        }
+        (_, Copied::Bytes(span)) => Ok((bytes.wrapping_add(span.start()), span.len())),
+        (_, Copied::Null) => Err(0),
+        _ => Err(FAULTING),
+    };
+    let at_least = |index: usize, needed: u64| match copy(index) {
+        Ok((start, len)) if len as u64 >= needed => start.expose_provenance(),
+        Ok(_) => FAULTING,
+        Err(pointer) => pointer,
+    };
+
+    for (index, &kind) in kinds.iter().enumerate().take(syscall.kinds().len()) {
+        args[index] = match *kind {
+            Kind::In(layout) | Kind::InOut(layout) => at_least(index, layout.size().into()),
+            Kind::SizedIn(_) => at_least(index, size(index + 1)),
+            Kind::SizedOut(_) => match (low(raw[index]).cast_unsigned(), copy(index + 1)) {
+                (0, _) => 0,
+                (address, Ok((capacity, 4..))) => {
                     // SAFETY: the copy has these four bytes.
-                    place(unsafe { capacity.cast::<u32>().read_unaligned() }.into())
+                    let capacity = unsafe { capacity.cast::<u32>().read_unaligned() };
+                    memory.for_linux(address, capacity.into())
                 }
-                _ if address == 0 => 0,
                 _ => FAULTING,
             },
             Kind::Path | Kind::Text => match copy(index) {
@@ -131,14 +232,13 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
                     // SAFETY: the copy has this length, and nothing writes it meanwhile.
                     let text = unsafe { std::slice::from_raw_parts(start, len) };
                     assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
-                    let is_guests = matches!(kinds[index], Kind::Path)
-                        && changes.input.is_none_or(|(at, _)| at != index);
+                    let is_guests =
+                        matches!(kind, Kind::Path) && input.is_none_or(|(at, _)| at != index);
                     match procfs::own_descriptor(text).filter(|_| is_guests) {
                         None => start.expose_provenance(),
                         Some((fd, rest)) => {
-                            let host: RawFd = pins.for_linux(fd);
-                            respelled.push(procfs::host_path(host, rest));
-                            respelled[respelled.len() - 1].as_ptr().expose_provenance()
+                            scratch.respelled[index] = procfs::host_path(pins.for_linux(fd), rest);
+                            scratch.respelled[index].as_ptr().expose_provenance()
                         }
                     }
                 }
@@ -150,19 +250,11 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
                 }
                 _ => FAULTING,
             },
-            // The remaining kinds mean nothing to Linux without a handler.
-            _ => return Err(Errno::ENOSYS),
+            // The kinds that are still left mean nothing to Linux without a handler.
+            _ => {
+                in_place(kind, index, raw, memory, |fd| pins.for_linux(fd)).ok_or(Errno::ENOSYS)?
+            }
         };
     }
-
-    let number = NUMBERS[*syscall as usize].into();
-    let Some(flags) = changes.new_fd else {
-        // SAFETY: see the module's comment.
-        return unsafe { calls::interruptible(&process.control, number, args) };
-    };
-    let slot = process.fds.reserve(0)?;
-    args[flags] |= word(O_CLOEXEC);
-    // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
-    let fd = unsafe { calls::created(calls::interruptible(&process.control, number, args)?) };
-    Ok(slot.install(fd, low(raw[flags]) & O_CLOEXEC != 0).into())
+    Ok(pins)
 }

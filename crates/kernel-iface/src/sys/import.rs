@@ -1,42 +1,76 @@
 //! Host functions of any integer type, without boxing their arguments.
 
-use thinwall_abi::MAX_ARGS;
+use thinwall_abi::{Kind, MAX_ARGS};
 use wasmtime::{Caller, FuncType, Linker, Result, ValRaw, ValType, bail};
 
-/// Defines an import of type `ty`.
-///
-/// `f` gets the arguments sign-extended, with zeroes for any that are absent.
-/// Its result is cut to the declared width, or dropped.
-pub(crate) fn define<T: 'static>(
+/// The type of a function that takes and returns only integers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Shape {
+    params: usize,
+    /// A bit for each parameter that is an `i64`.
+    wide: u8,
+    has_result: bool,
+}
+
+impl Shape {
+    pub(crate) fn of_type(ty: &FuncType) -> Option<Self> {
+        let (params, results) = (ty.params().len(), ty.results().len());
+        let is_integer = |ty: ValType| ty.is_i32() || ty.is_i64();
+        (params <= MAX_ARGS && results <= 1 && ty.params().chain(ty.results()).all(is_integer))
+            .then(|| {
+                let wide =
+                    ty.params().enumerate().map(|(at, ty)| u8::from(ty.is_i64()) << at).sum();
+                Self { params, wide, has_result: results == 1 }
+            })
+    }
+
+    /// The usual type of a syscall with these parameters.
+    pub(crate) const fn of_kinds(kinds: &[Kind]) -> Self {
+        let (mut wide, mut at) = (0, 0);
+        while at < kinds.len() {
+            wide |= (kinds[at].is_wide() as u8) << at;
+            at += 1;
+        }
+        Self { params: kinds.len(), wide, has_result: true }
+    }
+}
+
+/// The body of a host function.
+pub(crate) trait Import<T: 'static>: Send + Sync + 'static {
+    /// The only type that it can be defined at, if there is one. Knowing that
+    /// when compiling makes it faster to call.
+    const SHAPE: Option<Shape> = None;
+
+    /// Gets the arguments sign-extended, with zeroes for any that are absent.
+    /// The result is cut to the declared width, or dropped.
+    fn call(&self, caller: &mut Caller<'_, T>, args: &mut [i64; MAX_ARGS]) -> Result<i64>;
+}
+
+pub(crate) fn define<T: 'static, I: Import<T>>(
     linker: &mut Linker<T>,
     (module, name): (&str, &str),
     ty: FuncType,
-    f: impl Fn(&mut Caller<'_, T>, &[i64; MAX_ARGS]) -> Result<i64> + Send + Sync + 'static,
+    import: I,
 ) -> Result<()> {
-    let is_integer = |ty: ValType| ty.is_i32() || ty.is_i64();
-    let (count, has_result) = (ty.params().len(), ty.results().len() == 1);
-    if count > MAX_ARGS
-        || ty.results().len() > 1
-        || !ty.params().chain(ty.results()).all(is_integer)
-    {
+    let Some(declared) = Shape::of_type(&ty) else {
         bail!(
-            "the import {module}.{} has type {ty}, but must take at most {MAX_ARGS} integers \
-             and return at most one",
-            name.escape_debug()
+            "the import {module}.{name} has type {ty}, but must take at most {MAX_ARGS} integers \
+             and return at most one"
         );
-    }
-    let wide = ty.params().enumerate().fold(0, |wide, (at, ty)| wide | u8::from(ty.is_i64()) << at);
+    };
+    assert!(I::SHAPE.is_none_or(|shape| shape == declared));
 
     // SAFETY: Wasmtime initialises one slot for each parameter, which is read at
     // its declared width. An integer result is read from the slot's low bytes.
     unsafe {
         linker.func_new_unchecked(module, name, ty, move |mut caller, slots| {
+            let Shape { params, wide, has_result } = I::SHAPE.unwrap_or(declared);
             let mut args = [0; MAX_ARGS];
-            for (at, (arg, slot)) in args.iter_mut().zip(&slots[..count]).enumerate() {
+            for (at, (arg, slot)) in args.iter_mut().zip(&slots[..params]).enumerate() {
                 let value = slot.assume_init_ref();
                 *arg = if wide >> at & 1 == 1 { value.get_i64() } else { value.get_i32().into() };
             }
-            let result = f(&mut caller, &args)?;
+            let result = import.call(&mut caller, &mut args)?;
             if has_result {
                 slots[0].write(ValRaw::i64(result));
             }

@@ -49,15 +49,19 @@ pub(crate) struct Stored<'a, T: 'static> {
 
 /// [`Stored`] without its type parameter.
 trait Owner {
-    fn extent(&self) -> (*mut u8, usize);
+    fn extent(&mut self) -> (*mut u8, usize);
     fn grow(&mut self, bytes: u64) -> Option<Range<u64>>;
 }
 
 impl<T> Owner for Stored<'_, T> {
-    #[inline]
-    fn extent(&self) -> (*mut u8, usize) {
+    #[inline(always)]
+    fn extent(&mut self) -> (*mut u8, usize) {
         match self.linear {
-            Linear::Plain(memory) => (memory.data_ptr(&self.store), memory.data_size(&self.store)),
+            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+            Linear::Plain(memory) => {
+                let data = memory.data_mut(&mut self.store);
+                (data.as_mut_ptr(), data.len())
+            }
             Linear::Shared(memory) => {
                 let data = memory.data();
                 (data.as_ptr().cast_mut().cast(), data.len())

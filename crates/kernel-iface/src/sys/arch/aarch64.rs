@@ -1,5 +1,8 @@
 //! AArch64.
 
+use std::arch::{asm, global_asm};
+use std::sync::atomic::AtomicU32;
+
 /// `struct stat`, `struct epoll_event` and some flags of `open` differ from the
 /// guest's, and nothing translates them.
 pub(in crate::sys) const SPEAKS_GUEST_ABI: bool = false;
@@ -17,13 +20,43 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
     (&raw mut context.uc_mcontext.pc).cast()
 }
 
-std::arch::global_asm!(
+/// Makes a syscall, unless `stop` is not zero.
+///
+/// # Safety
+///
+/// The arguments must be valid for the syscall.
+#[inline(always)]
+pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &AtomicU32) -> i64 {
+    let result;
+    // SAFETY: the routine changes only the registers that are named here.
+    unsafe {
+        asm!(
+            "bl {routine}",
+            routine = sym super::SYSCALL_CHECK,
+            inlateout("x0") args[0] => result,
+            in("x1") args[1],
+            in("x2") args[2],
+            in("x3") args[3],
+            in("x4") args[4],
+            in("x5") args[5],
+            in("x7") stop.as_ptr(),
+            in("x8") number,
+            out("x9") _,
+            // The linker may route a long branch through these two.
+            out("x16") _,
+            out("x17") _,
+            out("lr") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+global_asm!(
     ".pushsection .text.thinwall, \"ax\", %progbits",
     ".balign 16",
-    define!("syscall"),
-    ".cfi_startproc",
-    "mov x8, x6",
     define!("syscall_check"),
+    ".cfi_startproc",
     "ldr w9, [x7]",
     "cbnz w9, 2f",
     "svc #0",

@@ -33,32 +33,14 @@ compile_error!("Thinwall runs only on Linux");
 mod host;
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
 
-pub(super) use host::{SPEAKS_GUEST_ABI, host_name, program_counter};
+pub(super) use host::{SPEAKS_GUEST_ABI, host_name, program_counter, syscall};
 
 /// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTSYS`,
 /// which Linux never returns to a program.
 pub(super) const NOT_STARTED: i64 = -512;
 
 unsafe extern "C" {
-    /// Makes a syscall, unless `stop` is not zero.
-    ///
-    /// A signal handler that finds a thread inside [`syscall_window`] moves it
-    /// back to the window's start. So no signal can slip in between the check of
-    /// `stop` and a call that blocks.
-    #[link_name = label!("syscall")]
-    pub(super) fn syscall(
-        a: usize,
-        b: usize,
-        c: usize,
-        d: usize,
-        e: usize,
-        f: usize,
-        number: usize,
-        stop: &AtomicU32,
-    ) -> i64;
-
     /// Copies `len` bytes, and returns false if that faults.
     ///
     /// A fault handler that finds a thread inside [`copy_window`] moves it to the
@@ -74,6 +56,10 @@ unsafe extern "C" {
     static COPY_FAILED: u8;
 }
 
+/// From where [`syscall`] tests its stop word to where it has entered Linux.
+///
+/// A signal handler that finds a thread here moves it back to the start. So no
+/// signal can slip in between the test and a call that blocks.
 pub(super) fn syscall_window() -> Range<usize> {
     (&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr()
 }

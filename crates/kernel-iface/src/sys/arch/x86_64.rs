@@ -1,5 +1,8 @@
 //! x86-64.
 
+use std::arch::{asm, global_asm};
+use std::sync::atomic::AtomicU32;
+
 /// The guest's struct layouts and flags are this architecture's.
 pub(in crate::sys) const SPEAKS_GUEST_ABI: bool = true;
 
@@ -15,23 +18,54 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
     (&raw mut context.uc_mcontext.gregs[libc::REG_RIP as usize]).cast()
 }
 
-std::arch::global_asm!(
+/// Makes a syscall, unless `stop` is not zero.
+///
+/// # Safety
+///
+/// The arguments must be valid for the syscall.
+#[inline(always)]
+pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &AtomicU32) -> i64 {
+    let result;
+    // SAFETY: the routine returns to r13, and changes only what `syscall` does.
+    unsafe {
+        // Not `call`: where Linux guards the return predictor, each `ret` to a
+        // frame from before the syscall is mispredicted.
+        asm!(
+            "lea r13, [rip + 2f]",
+            "jmp {routine}",
+            "2:",
+            routine = sym super::SYSCALL_CHECK,
+            inlateout("rax") number => result,
+            in("rdi") args[0],
+            in("rsi") args[1],
+            in("rdx") args[2],
+            in("r10") args[3],
+            in("r8") args[4],
+            in("r9") args[5],
+            in("r12") stop.as_ptr(),
+            out("r13") _,
+            out("rcx") _,
+            out("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+global_asm!(
     ".pushsection .text.thinwall, \"ax\", @progbits",
     ".balign 32",
-    define!("syscall"),
-    ".cfi_startproc",
-    "mov r10, rcx",
-    "mov rax, [rsp + 8]",
-    // `syscall` overwrites r11, so a restart has to load it again.
     define!("syscall_check"),
-    "mov r11, [rsp + 16]",
-    "cmp dword ptr [r11], 0",
+    ".cfi_startproc",
+    ".cfi_def_cfa_offset 0",
+    ".cfi_register rip, r13",
+    "cmp dword ptr [r12], 0",
     "jne 2f",
     "syscall",
     define!("syscall_done"),
-    "ret",
+    "notrack jmp r13",
     "2: mov rax, {not_started}",
-    "ret",
+    "notrack jmp r13",
     ".cfi_endproc",
     //
     ".balign 32",

@@ -1,0 +1,182 @@
+//! From a guest's call of an import to the code that carries it out.
+//!
+//! What leads up to a syscall is inlined here; [`sys::forward`] says why.
+
+use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
+use wasmtime::{AsContextMut, Caller, FuncType, Linker, Result};
+
+use crate::call::{self, Call, Copied};
+use crate::kernel::{Task, Thread};
+use crate::sys::forward::Plain;
+use crate::sys::import::{Import, Shape};
+use crate::sys::memory::{GuestMemory, Linear, Stored};
+use crate::{Kernel, handlers, support, sys};
+
+type Args = [i64; MAX_ARGS];
+
+/// Finds the [`Kernel`] in a store's data.
+pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static {}
+
+impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for F {}
+
+/// A guest's task, taken out of its store for one call. The call needs both,
+/// because `mmap` grows the memory.
+pub(crate) struct Entered(pub(crate) Box<Task>);
+
+impl Entered {
+    #[inline(always)]
+    fn unchecked<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Self {
+        Self(get(caller.data_mut()).task.take().unwrap_or_else(|| first_task(caller, get)))
+    }
+
+    /// Fails if the guest has ended.
+    #[inline(always)]
+    pub(crate) fn new<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Self> {
+        get(caller.data_mut()).process.control.check()?;
+        Ok(Self::unchecked(caller, get))
+    }
+
+    /// Fails if the guest has ended meanwhile, which unwinds it.
+    #[inline(always)]
+    pub(crate) fn leave<T>(self, caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<()> {
+        let kernel = get(caller.data_mut());
+        kernel.task = Some(self.0);
+        Ok(kernel.process.control.check()?)
+    }
+}
+
+#[cold]
+fn first_task<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Box<Task> {
+    let linear = caller.get_export("memory").into();
+    Task::new(&get(caller.data_mut()).process, linear, Thread::Borrowed)
+}
+
+#[inline]
+fn to_guest(outcome: Result<i64, Errno>) -> i64 {
+    outcome.unwrap_or_else(|errno| -i64::from(errno.number()))
+}
+
+/// Any syscall, at any type.
+struct Decoded<G>(G, Syscall);
+
+impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
+    #[inline(always)]
+    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
+        let &Self(get, syscall) = self;
+        let mut entered = Entered::new(caller, get)?;
+        let Task { process, linear, thread, scratch } = &mut *entered.0;
+        let mut stored = Stored { store: caller.as_context_mut(), linear };
+        let outcome = call::dispatch(&mut Call {
+            syscall,
+            kinds: [&Kind::Unused; MAX_ARGS],
+            raw,
+            copies: [Copied::Nothing; MAX_ARGS],
+            refusal: None,
+            updates: false,
+            scratch,
+            memory: GuestMemory::new(&mut stored),
+            process,
+            thread: *thread,
+        });
+        entered.leave(caller, get).map(|()| to_guest(outcome))
+    }
+}
+
+/// A [`Plain`] syscall at its usual type.
+struct Undecoded<G, const ROW: usize>(G);
+
+impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
+    const SHAPE: Option<Shape> = Some(Shape::of_kinds(Plain::<ROW>::SYSCALL.kinds()));
+
+    #[inline(always)]
+    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
+        let (get, syscall) = (self.0, Plain::<ROW>::SYSCALL);
+        // The syscall itself tests whether the guest has ended.
+        let entered = Entered::unchecked(caller, get);
+        let Task { process, linear, thread, .. } = &*entered.0;
+        let Some(fds) = process.fds.unshared().filter(|_| !process.layers.wants(syscall)) else {
+            entered.leave(caller, get)?;
+            return decode_after_all(Decoded(get, syscall), caller, *raw);
+        };
+        let linear = if Plain::<ROW>::USES_MEMORY { linear } else { &Linear::Missing };
+        let mut stored = Stored { store: caller.as_context_mut(), linear };
+        let outcome =
+            Plain::<ROW>::forward(raw, &GuestMemory::new(&mut stored), &process.control, fds);
+        let outcome = handlers::collect_signal(process, *thread, outcome);
+        entered.leave(caller, get).map(|()| to_guest(outcome))
+    }
+}
+
+#[inline(never)]
+fn decode_after_all<T>(
+    import: Decoded<impl Get<T>>,
+    caller: &mut Caller<'_, T>,
+    mut raw: Args,
+) -> Result<i64> {
+    import.call(caller, &mut raw)
+}
+
+/// A syscall that is not in the table.
+struct Unknown<G>(G);
+
+impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
+    fn call(&self, caller: &mut Caller<'_, T>, _: &mut Args) -> Result<i64> {
+        Entered::new(caller, self.0)?.leave(caller, self.0).map(|()| to_guest(Err(Errno::ENOSYS)))
+    }
+}
+
+struct Support<G>(G, &'static support::Import);
+
+impl<T: 'static, G: Get<T>> Import<T> for Support<G> {
+    fn call(&self, caller: &mut Caller<'_, T>, args: &mut Args) -> Result<i64> {
+        let entered = Entered::new(caller, self.0)?;
+        let mut stored = Stored { store: caller.as_context_mut(), linear: &entered.0.linear };
+        let result = (self.1.run)(&entered.0.process, &GuestMemory::new(&mut stored), args);
+        entered.leave(caller, self.0).and(result.map(i64::from))
+    }
+}
+
+pub(crate) fn define_support<T: 'static>(
+    linker: &mut Linker<T>,
+    name: (&str, &str),
+    ty: FuncType,
+    import: &'static support::Import,
+    get: impl Get<T>,
+) -> Result<()> {
+    sys::import::define(linker, name, ty, Support(get, import))
+}
+
+pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
+    linker: &mut Linker<T>,
+    name: (&str, &str),
+    ty: FuncType,
+    syscall: Option<Syscall>,
+    get: G,
+) -> Result<()> {
+    type Define<T, G> = fn(&mut Linker<T>, (&str, &str), FuncType, G) -> Result<()>;
+
+    const fn undecoded<T: 'static, G: Get<T>, const ROW: usize>() -> Option<Define<T, G>> {
+        if Plain::<ROW>::APPLIES {
+            Some(|linker, name, ty, get| {
+                sys::import::define(linker, name, ty, Undecoded::<G, ROW>(get))
+            })
+        } else {
+            None
+        }
+    }
+
+    // An index has to be spelled out to be a constant. A row beyond these is merely decoded.
+    macro_rules! rows {
+        ($($high:literal)*) => { [$(rows!($high: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+        ($high:literal: $($low:literal)*) => { [$(undecoded::<T, G, { $high * 16 + $low }>()),*] };
+    }
+    let rows = const { rows!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
+
+    let Some(syscall) = syscall else { return sys::import::define(linker, name, ty, Unknown(get)) };
+    match rows.as_flattened().get(syscall as usize) {
+        Some(Some(define)) if Shape::of_type(&ty) == Some(Shape::of_kinds(syscall.kinds())) => {
+            define(linker, name, ty, get)
+        }
+        _ => sys::import::define(linker, name, ty, Decoded(get, syscall)),
+    }
+}
