@@ -9,10 +9,11 @@ use std::ffi::CString;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use thinwall::wasmtime::{Func, Instance, Module, Store};
 use thinwall::{Child, Isolation, Runtime, Stdio};
 use thinwall_bench_guests::{Fixture, LOADS};
 
@@ -40,25 +41,39 @@ impl Guest {
     }
 }
 
+/// The least that any interface on Wasmtime could add: a host function that
+/// makes `getpid`, and checks nothing.
+fn bare_wasmtime() -> impl FnMut(u64) -> u64 {
+    let wat = r#"(module (import "" "" (func $getpid (result i32)))
+        (func (export "run") (param i64)
+            (loop (drop (call $getpid))
+                (br_if 0 (i64.ne (i64.const 0) (local.tee 0 (i64.sub (local.get 0) (i64.const 1))))))))"#;
+    let mut store = Store::<()>::default();
+    let module = Module::new(store.engine(), wat::parse_str(wat).unwrap()).unwrap();
+    let getpid = Func::wrap(&mut store, || rustix::process::getpid().as_raw_pid());
+    let instance = Instance::new(&mut store, &module, &[getpid.into()]).unwrap();
+    let run = instance.get_typed_func::<u64, ()>(&mut store, "run").unwrap();
+    move |count| {
+        let start = Instant::now();
+        run.call(&mut store, count).unwrap();
+        start.elapsed().as_nanos().try_into().unwrap()
+    }
+}
+
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
 
 /// A row of the table: the medians of the two sides, and of their difference.
-fn compare(native: &Fixture<'_>, guest: &mut Guest, load: usize) -> String {
+fn compare(name: &str, native: impl Fn(u64) -> u64, mut guest: impl FnMut(u64) -> u64) -> String {
     let per_call = |nanos: u64| nanos as f64 / f64::from(CALLS_PER_TURN);
     let count = CALLS_PER_TURN.into();
-    let (native, guest): (Vec<_>, Vec<_>) = (0..TURNS)
-        .map(|_| (per_call(native.time(load, count)), per_call(guest.time(load, count))))
-        .unzip();
+    let (native, guest): (Vec<_>, Vec<_>) =
+        (0..TURNS).map(|_| (per_call(native(count)), per_call(guest(count)))).unzip();
     let added = median(guest.iter().zip(&native).map(|(guest, native)| guest - native).collect());
     let (native, guest) = (median(native), median(guest));
-    format!(
-        "| {} | {native:.0} | {guest:.0} | {added:+.0} | {:.2} |",
-        LOADS[load].0,
-        guest / native
-    )
+    format!("| {name} | {native:.0} | {guest:.0} | {added:+.0} | {:.2} |", guest / native)
 }
 
 fn main() {
@@ -90,11 +105,15 @@ fn main() {
         });
         group.finish();
         if selected {
-            rows.push(compare(&native, &mut guest, load));
+            let native = |count| native.time(load, count);
+            rows.push(compare(name, native, |count| guest.time(load, count)));
+            if *name == "getpid" {
+                rows.push(compare("getpid, bare Wasmtime", native, bare_wasmtime()));
+            }
         }
     }
     criterion.final_summary();
 
-    println!("\n| Call | Native, ns | Thinwall, ns | Added, ns | Ratio |\n|---|--:|--:|--:|--:|");
+    println!("\n| Call | Native, ns | Guest, ns | Added, ns | Ratio |\n|---|--:|--:|--:|--:|");
     println!("{}", rows.join("\n"));
 }

@@ -19,6 +19,7 @@ pub struct Commands {
 
 impl Commands {
     /// The command that this value selects.
+    #[inline]
     pub fn find(&self, value: i32) -> Option<&'static Command> {
         self.list.iter().find(|command| command.value == value & !self.modifiers)
     }

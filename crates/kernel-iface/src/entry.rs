@@ -5,11 +5,11 @@
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 use wasmtime::{AsContextMut, Caller, FuncType, Linker, Result};
 
-use crate::call::{self, Call, Copied};
+use crate::call::{self, Call, Copied, low};
 use crate::kernel::{Task, Thread};
-use crate::sys::forward::Plain;
 use crate::sys::import::{Import, Shape};
-use crate::sys::memory::{GuestMemory, Linear, Stored};
+use crate::sys::memory::{GuestMemory, Stored};
+use crate::sys::plain::Plain;
 use crate::{Kernel, handlers, support, sys};
 
 type Args = [i64; MAX_ARGS];
@@ -24,16 +24,12 @@ impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for 
 pub(crate) struct Entered(pub(crate) Box<Task>);
 
 impl Entered {
-    #[inline(always)]
-    fn unchecked<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Self {
-        Self(get(caller.data_mut()).task.take().unwrap_or_else(|| first_task(caller, get)))
-    }
-
     /// Fails if the guest has ended.
     #[inline(always)]
     pub(crate) fn new<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Self> {
-        get(caller.data_mut()).process.control.check()?;
-        Ok(Self::unchecked(caller, get))
+        let kernel = get(caller.data_mut());
+        kernel.process.control.check()?;
+        Ok(Self(kernel.task.take().unwrap_or_else(|| first_task(caller, get))))
     }
 
     /// Fails if the guest has ended meanwhile, which unwinds it.
@@ -82,31 +78,52 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
     }
 }
 
-/// A [`Plain`] syscall at its usual type.
+/// A syscall at its usual type, which takes a short way if no layer wants it.
 struct Undecoded<G, const ROW: usize>(G);
 
-impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
-    const SHAPE: Option<Shape> = Some(Shape::of_kinds(Plain::<ROW>::SYSCALL.kinds()));
+impl<G, const ROW: usize> Undecoded<G, ROW> {
+    const SYSCALL: Syscall = Plain::<ROW>::SYSCALL;
+
+    /// Reading a clock is not a syscall at all, so decoding would be most of its cost.
+    const IS_CLOCK: bool = ROW == Syscall::clock_gettime as usize;
 
     #[inline(always)]
-    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
-        let (get, syscall) = (self.0, Plain::<ROW>::SYSCALL);
-        // The syscall itself tests whether the guest has ended.
-        let entered = Entered::unchecked(caller, get);
-        let Task { process, linear, thread, .. } = &*entered.0;
-        let Some(fds) = process.fds.unshared().filter(|_| !process.layers.wants(syscall)) else {
-            entered.leave(caller, get)?;
-            return decode_after_all(Decoded(get, syscall), caller, *raw);
+    fn try_call<T>(
+        caller: &mut Caller<'_, T>,
+        get: impl Get<T>,
+        raw: &Args,
+    ) -> Option<Result<i64>> {
+        let (memory, task) = if Plain::<ROW>::USES_MEMORY {
+            GuestMemory::of_task(caller, |data| get(data).task.as_deref())?
+        } else {
+            (GuestMemory::empty(), get(caller.data_mut()).task.as_deref()?)
         };
-        let linear = if Plain::<ROW>::USES_MEMORY { linear } else { &Linear::Missing };
-        let mut stored = Stored { store: caller.as_context_mut(), linear };
-        let outcome =
-            Plain::<ROW>::forward(raw, &GuestMemory::new(&mut stored), &process.control, fds);
-        let outcome = handlers::collect_signal(process, *thread, outcome);
-        entered.leave(caller, get).map(|()| to_guest(outcome))
+        let (process, control) = (&*task.process, &*task.process.control);
+        if process.layers.wants(Self::SYSCALL) {
+            return None;
+        }
+        let outcome = if Self::IS_CLOCK {
+            handlers::clock_gettime(&memory, low(raw[0]), low(raw[1]).cast_unsigned())
+        } else {
+            // The syscall itself tests whether the guest has ended.
+            let outcome = Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?;
+            outcome.inspect_err(|errno| handlers::collect_signal(process, task.thread, *errno))
+        };
+        Some(control.check().map(|()| to_guest(outcome)).map_err(Into::into))
     }
 }
 
+impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
+    const SHAPE: Option<Shape> = Some(Shape::of_kinds(Self::SYSCALL.kinds()));
+
+    #[inline(always)]
+    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
+        Self::try_call(caller, self.0, raw)
+            .unwrap_or_else(|| decode_after_all(Decoded(self.0, Self::SYSCALL), caller, *raw))
+    }
+}
+
+#[cold]
 #[inline(never)]
 fn decode_after_all<T>(
     import: Decoded<impl Get<T>>,
@@ -156,7 +173,7 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
     type Define<T, G> = fn(&mut Linker<T>, (&str, &str), FuncType, G) -> Result<()>;
 
     const fn undecoded<T: 'static, G: Get<T>, const ROW: usize>() -> Option<Define<T, G>> {
-        if Plain::<ROW>::APPLIES {
+        if Plain::<ROW>::APPLIES || Undecoded::<G, ROW>::IS_CLOCK {
             Some(|linker, name, ty, get| {
                 sys::import::define(linker, name, ty, Undecoded::<G, ROW>(get))
             })

@@ -27,7 +27,7 @@ use crate::{lock, sys};
 
 /// Translates a bad descriptor into one that Linux finds bad. Linux then decides
 /// whether that is an error, and whether another comes first.
-#[inline]
+#[cold]
 fn bad(fd: i32) -> RawFd {
     // To some calls, -1 means "none". No descriptor can have the largest number.
     if fd == -1 { -1 } else { RawFd::MAX }
@@ -123,8 +123,8 @@ impl FdMap {
         Self { slots, files, users, allocator, limit, control }
     }
 
-    /// Counts a thread that starts to use the map. While there are others, it
-    /// is one of those that must do this.
+    /// Counts a thread that starts to use the map. Only an existing user may
+    /// add another, so that one who is alone stays so for the length of a call.
     pub(crate) fn add_user(&self) {
         self.users.fetch_add(1, AcqRel);
     }
@@ -272,9 +272,13 @@ pub(crate) struct Unshared<'a>(&'a FdMap);
 
 impl Unshared<'_> {
     #[inline]
+    fn get(self, fd: i32) -> Result<RawFd, Errno> {
+        Ok(Slot::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
+    }
+
+    #[inline]
     pub(crate) fn for_linux(self, fd: i32) -> RawFd {
-        let slot = self.0.slot(fd).ok().and_then(|slot| Slot::decode(slot.load(Relaxed)));
-        slot.map_or(bad(fd), |slot| slot.host)
+        self.get(fd).unwrap_or_else(|_| bad(fd))
     }
 }
 
@@ -304,7 +308,8 @@ impl Drop for Pinned<'_> {
     }
 }
 
-/// Any number of pins, in a list that is reused from call to call.
+/// Any number of pins, in a list that is reused from call to call. The holder
+/// must close no descriptor meanwhile.
 pub(crate) struct Pins<'a> {
     map: &'a FdMap,
     held: &'a mut Vec<u32>,
@@ -318,6 +323,9 @@ impl<'a> Pins<'a> {
 
     #[inline]
     pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
+        if let Some(fds) = self.map.unshared() {
+            return fds.get(fd);
+        }
         let pinned = mem::ManuallyDrop::new(self.map.pin(fd)?);
         self.held.push(pinned.index);
         Ok(pinned.host)
@@ -325,7 +333,7 @@ impl<'a> Pins<'a> {
 
     #[inline]
     pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
-        self.get(fd).unwrap_or(bad(fd))
+        self.get(fd).unwrap_or_else(|_| bad(fd))
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) use paths::ENVIRONMENT_PATH;
 pub(crate) use signals::Signals;
 use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
+pub(crate) use time::clock_gettime;
 
 use crate::Call;
 use crate::kernel::{Process, Thread};
@@ -44,19 +45,18 @@ pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
         Ok(Step::Done(result)) => Ok(result),
         Err(errno) => Err(errno),
     };
-    collect_signal(call.process, call.thread, outcome)
+    outcome.inspect_err(|errno| collect_signal(call.process, call.thread, *errno))
 }
 
 /// Hands the guest the signal that Linux may have raised along with an error.
 #[inline]
-pub(crate) fn collect_signal(process: &Process, thread: Thread, outcome: Outcome) -> Outcome {
-    match (outcome, thread) {
-        (_, Thread::Borrowed) => {}
-        (Err(Errno::EPIPE), _) => signals::collect_from_host(process, SIGPIPE),
-        (Err(Errno::EFBIG), _) => signals::collect_from_host(process, SIGXFSZ),
+pub(crate) fn collect_signal(process: &Process, thread: Thread, errno: Errno) {
+    match errno {
+        _ if thread == Thread::Borrowed => {}
+        Errno::EPIPE => signals::collect_from_host(process, SIGPIPE),
+        Errno::EFBIG => signals::collect_from_host(process, SIGXFSZ),
         _ => {}
     }
-    outcome
 }
 
 /// Linux looks at a descriptor before it looks at a command.
@@ -92,7 +92,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::pselect6 => poll::pselect6(call),
         Syscall::epoll_pwait => return poll::epoll_pwait(call),
 
-        Syscall::clock_gettime => time::clock_gettime(call),
+        Syscall::clock_gettime => clock_gettime(&call.memory, call.i32(0), call.u32(1)),
         Syscall::clock_getres => return time::clock_getres(call),
         Syscall::gettimeofday => return time::gettimeofday(call),
 

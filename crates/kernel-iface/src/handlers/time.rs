@@ -5,6 +5,7 @@ use thinwall_abi::consts::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_REALTIME, CLOCK_THREA
 
 use super::{Outcome, Step};
 use crate::sys::calls;
+use crate::sys::memory::GuestMemory;
 use crate::{Call, fields};
 
 /// The host's clock for the guest's.
@@ -20,9 +21,12 @@ fn clock(id: i32) -> Result<i32, Errno> {
 }
 
 #[inline]
-pub(super) fn clock_gettime(call: &Call<'_>) -> Outcome {
-    let now = calls::clock_gettime(clock(call.i32(0))?)?;
-    call.output(1, &fields::time(now.tv_sec, now.tv_nsec)).map(|()| 0)
+pub(crate) fn clock_gettime(memory: &GuestMemory<'_>, id: i32, address: u32) -> Outcome {
+    let now = calls::clock_gettime(clock(id)?)?;
+    if address == 0 {
+        return Err(Errno::EFAULT);
+    }
+    memory.write(address, &fields::time(now.tv_sec, now.tv_nsec)).map(|()| 0)
 }
 
 pub(super) fn clock_getres(call: &Call<'_>) -> Result<Step, Errno> {

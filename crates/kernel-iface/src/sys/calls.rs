@@ -187,11 +187,19 @@ pub(crate) fn list_interfaces(
     Ok(list.len)
 }
 
-/// The host's `struct iovec`, kept between calls to save allocating it.
+/// The host's `struct iovec`.
 #[repr(C)]
 pub(crate) struct Iovec {
     base: usize,
     len: usize,
+}
+
+impl Iovec {
+    #[inline]
+    pub(super) fn new(memory: &GuestMemory<'_>, buffer: Buffer) -> Self {
+        let base = memory.for_linux(buffer.address(), buffer.len().into());
+        Self { base, len: buffer.len() as usize }
+    }
 }
 
 /// Fills `iovecs` from the guest's buffers, and returns a pointer to them.
@@ -202,10 +210,7 @@ pub(super) fn translate(
     iovecs: &mut Vec<Iovec>,
 ) -> usize {
     iovecs.clear();
-    iovecs.extend(buffers.iter().map(|buffer| Iovec {
-        base: memory.for_linux(buffer.address(), buffer.len().into()),
-        len: buffer.len() as usize,
-    }));
+    iovecs.extend(buffers.iter().map(|buffer| Iovec::new(memory, *buffer)));
     pointer(iovecs.as_ptr())
 }
 

@@ -21,15 +21,14 @@ use super::arch;
 use super::calls::{self, word};
 use super::memory::{FAULTING, GuestMemory};
 use crate::call::{Call, Copied, low};
-use crate::fd_map::{Pins, Unshared};
+use crate::fd_map::Pins;
 use crate::procfs;
-use crate::stop::Control;
 
 /// What Linux answers with `ENOSYS`.
 const NO_NUMBER: u16 = u16::MAX;
 
 /// The host's number for each row. A `Direct` row that has none fails the build.
-static NUMBERS: [u16; Syscall::ALL.len()] = {
+pub(super) static NUMBERS: [u16; Syscall::ALL.len()] = {
     let mut numbers = [NO_NUMBER; _];
     let mut row = 0;
     while row < numbers.len() {
@@ -93,70 +92,9 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
     Ok(slot.install(fd, close_on_exec).into())
 }
 
-/// The row at index `ROW` of the table, if its arguments need no copying.
-///
-/// Such a call, as most of the frequent ones are, can go to Linux without being
-/// decoded. With the row a constant, its checks compile to straight-line code.
-pub(crate) struct Plain<const ROW: usize>;
-
-impl<const ROW: usize> Plain<ROW> {
-    pub(crate) const SYSCALL: Syscall = Syscall::ALL[ROW % Syscall::ALL.len()];
-    const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
-
-    pub(crate) const APPLIES: bool = {
-        let mut plain = ROW < Syscall::ALL.len()
-            && matches!(Self::SYSCALL.support(), Support::Direct)
-            && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
-        let mut rest = Self::KINDS;
-        while let [kind, later @ ..] = rest {
-            plain &= !kind.is_copied() && !matches!(kind, Kind::Command(_) | Kind::SizedOut(_));
-            rest = later;
-        }
-        plain
-    };
-
-    pub(crate) const USES_MEMORY: bool = {
-        let mut rest = Self::KINDS;
-        while let [kind, later @ ..] = rest
-            && !kind.is_pointer()
-        {
-            rest = later;
-        }
-        !rest.is_empty()
-    };
-
-    const fn kind(index: usize) -> Kind {
-        if index < Self::KINDS.len() { Self::KINDS[index] } else { Kind::Unused }
-    }
-
-    #[inline(always)]
-    pub(crate) fn forward(
-        raw: &[i64; MAX_ARGS],
-        memory: &GuestMemory<'_>,
-        control: &Control,
-        fds: Unshared<'_>,
-    ) -> Result<i64, Errno> {
-        let arg = |kind: Kind, index| {
-            in_place(&kind, index, raw, memory, |fd| fds.for_linux(fd)).ok_or(Errno::ENOSYS)
-        };
-        let args = [
-            arg(const { Self::kind(0) }, 0)?,
-            arg(const { Self::kind(1) }, 1)?,
-            arg(const { Self::kind(2) }, 2)?,
-            arg(const { Self::kind(3) }, 3)?,
-            arg(const { Self::kind(4) }, 4)?,
-            arg(const { Self::kind(5) }, 5)?,
-        ];
-        // SAFETY: see the module's comment.
-        unsafe {
-            calls::interruptible(control, const { NUMBERS[Self::SYSCALL as usize] }.into(), args)
-        }
-    }
-}
-
 /// Linux's form of an argument, if that does not involve a copy.
 #[inline(always)]
-fn in_place(
+pub(super) fn in_place(
     kind: &Kind,
     index: usize,
     raw: &[i64; MAX_ARGS],
@@ -185,7 +123,7 @@ fn in_place(
 }
 
 #[inline]
-fn nullable(memory: &GuestMemory<'_>, address: u32, len: u64) -> usize {
+pub(super) fn nullable(memory: &GuestMemory<'_>, address: u32, len: u64) -> usize {
     if address == 0 { 0 } else { memory.for_linux(address, len) }
 }
 

@@ -11,10 +11,11 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use thinwall_abi::Errno;
-use wasmtime::{Extern, Memory, SharedMemory, StoreContextMut};
+use wasmtime::{AsContextMut, Caller, Extern, Memory, SharedMemory, StoreContextMut};
 
 use super::arch;
 use super::pages::{PAGE, Pages};
+use crate::kernel::Task;
 
 /// A pointer into the kernel's half of the address space, which Linux refuses.
 ///
@@ -53,19 +54,25 @@ trait Owner {
     fn grow(&mut self, bytes: u64) -> Option<Range<u64>>;
 }
 
+#[inline(always)]
+fn plain_extent<T>(memory: Memory, store: StoreContextMut<'_, T>) -> (*mut u8, usize) {
+    // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+    let data = memory.data_mut(store);
+    (data.as_mut_ptr(), data.len())
+}
+
+#[inline(always)]
+fn shared_extent(memory: &SharedMemory) -> (*mut u8, usize) {
+    let data = memory.data();
+    (data.as_ptr().cast_mut().cast(), data.len())
+}
+
 impl<T> Owner for Stored<'_, T> {
     #[inline(always)]
     fn extent(&mut self) -> (*mut u8, usize) {
         match self.linear {
-            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
-            Linear::Plain(memory) => {
-                let data = memory.data_mut(&mut self.store);
-                (data.as_mut_ptr(), data.len())
-            }
-            Linear::Shared(memory) => {
-                let data = memory.data();
-                (data.as_ptr().cast_mut().cast(), data.len())
-            }
+            Linear::Plain(memory) => plain_extent(*memory, self.store.as_context_mut()),
+            Linear::Shared(memory) => shared_extent(memory),
             Linear::Missing => (NonNull::dangling().as_ptr(), 0),
         }
     }
@@ -95,14 +102,35 @@ pub(crate) struct GuestMemory<'a> {
     base: *mut u8,
     size: usize,
     /// A `&'a mut`, but covariant. That borrow keeps the memory from moving or being freed.
-    owner: NonNull<dyn Owner + 'a>,
+    owner: Option<NonNull<dyn Owner + 'a>>,
 }
 
 impl<'a> GuestMemory<'a> {
     #[inline]
     pub(crate) fn new<T>(stored: &'a mut Stored<'_, T>) -> Self {
         let (base, size) = stored.extent();
-        Self { base, size, owner: NonNull::from(stored as &mut dyn Owner) }
+        Self { base, size, owner: Some(NonNull::from(stored as &mut dyn Owner)) }
+    }
+
+    /// A memory in which every pointer is bad.
+    #[inline]
+    pub(crate) fn empty() -> Self {
+        Self { base: NonNull::dangling().as_ptr(), size: 0, owner: None }
+    }
+
+    /// The memory of the task in a store, together with that task, which stays
+    /// in place. Such a memory cannot grow.
+    #[inline(always)]
+    pub(crate) fn of_task<T>(
+        caller: &'a mut Caller<'_, T>,
+        task: impl Fn(&mut T) -> Option<&Task>,
+    ) -> Option<(Self, &'a Task)> {
+        let (base, size) = match &task(caller.data_mut())?.linear {
+            &Linear::Plain(memory) => plain_extent(memory, caller.as_context_mut()),
+            Linear::Shared(memory) => shared_extent(memory),
+            Linear::Missing => return None,
+        };
+        Some((Self { base, size, owner: None }, task(caller.data_mut())?))
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -112,7 +140,7 @@ impl<'a> GuestMemory<'a> {
     /// Adds at least `bytes` of zeroes, and returns where they lie.
     pub(crate) fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
         // SAFETY: `self` stands for an exclusive borrow of the owner.
-        let owner = unsafe { self.owner.as_mut() };
+        let owner = unsafe { self.owner?.as_mut() };
         let added = owner.grow(bytes);
         (self.base, self.size) = owner.extent();
         added

@@ -14,6 +14,7 @@ pub(crate) mod forward;
 pub(crate) mod import;
 pub(crate) mod memory;
 pub(crate) mod pages;
+pub(crate) mod plain;
 pub(crate) mod thread;
 
 use std::io;
