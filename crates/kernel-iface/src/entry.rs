@@ -62,6 +62,8 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
         let mut entered = Entered::new(caller, get)?;
         let Task { process, linear, thread, scratch } = &mut *entered.0;
         let mut stored = Stored { store: caller.as_context_mut(), linear };
+        let memory = GuestMemory::new(&mut stored);
+        memory.remember();
         let outcome = call::dispatch(&mut Call {
             syscall,
             kinds: [&Kind::Unused; MAX_ARGS],
@@ -70,7 +72,7 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             refusal: None,
             updates: false,
             scratch,
-            memory: GuestMemory::new(&mut stored),
+            memory,
             process,
             thread: *thread,
         });
@@ -93,21 +95,21 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         get: impl Get<T>,
         raw: &Args,
     ) -> Option<Result<i64>> {
-        let (memory, task) = if Plain::<ROW>::USES_MEMORY {
-            GuestMemory::of_task(caller, |data| get(data).task.as_deref())?
-        } else {
-            (GuestMemory::empty(), get(caller.data_mut()).task.as_deref()?)
-        };
-        let (process, control) = (&*task.process, &*task.process.control);
+        let process = &*get(caller.data_mut()).process;
+        let control = &*process.control;
+        // This also shows that the guest has a thread of its own.
+        let memory = GuestMemory::remembered(control)?;
         if process.layers.wants(Self::SYSCALL) {
             return None;
         }
         let outcome = if Self::IS_CLOCK {
             handlers::clock_gettime(&memory, low(raw[0]), low(raw[1]).cast_unsigned())
+                .ok()
+                .map(Ok)?
         } else {
             // The syscall itself tests whether the guest has ended.
             let outcome = Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?;
-            outcome.inspect_err(|errno| handlers::collect_signal(process, task.thread, *errno))
+            outcome.inspect_err(|errno| handlers::collect_signal(process, *errno))
         };
         Some(control.check().map(|()| to_guest(outcome)).map_err(Into::into))
     }

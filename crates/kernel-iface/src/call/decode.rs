@@ -16,7 +16,7 @@ const MAX_IOVECS: u32 = 1024;
 const PATH_MAX: usize = 4096;
 
 /// No struct of variable size that the table lists is larger.
-pub(crate) const MAX_SIZED: u32 = 4096;
+const MAX_SIZED: u32 = 4096;
 
 /// Linux's default limit on the control messages of one call, `optmem_max`.
 const MAX_ANCILLARY: u32 = 128 << 10;

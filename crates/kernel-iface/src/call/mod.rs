@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use argument::{Arg, Buffer, Message, Value};
-pub(crate) use decode::MAX_SIZED;
 pub(crate) use dispatch::dispatch;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 

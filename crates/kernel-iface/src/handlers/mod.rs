@@ -45,14 +45,16 @@ pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
         Ok(Step::Done(result)) => Ok(result),
         Err(errno) => Err(errno),
     };
-    outcome.inspect_err(|errno| collect_signal(call.process, call.thread, *errno))
+    if let (Err(errno), false) = (outcome, call.thread == Thread::Borrowed) {
+        collect_signal(call.process, errno);
+    }
+    outcome
 }
 
-/// Hands the guest the signal that Linux may have raised along with an error.
+/// Hands a guest on its own thread the signal that Linux may have raised along with an error.
 #[inline]
-pub(crate) fn collect_signal(process: &Process, thread: Thread, errno: Errno) {
+pub(crate) fn collect_signal(process: &Process, errno: Errno) {
     match errno {
-        _ if thread == Thread::Borrowed => {}
         Errno::EPIPE => signals::collect_from_host(process, SIGPIPE),
         Errno::EFBIG => signals::collect_from_host(process, SIGXFSZ),
         _ => {}

@@ -33,7 +33,10 @@ impl Control {
     pub(crate) fn check(&self) -> Result<(), Ending> {
         match self.word.load(Ordering::Relaxed) {
             0 => Ok(()),
-            word => Ending::from_word(word).map_or(Ok(()), Err),
+            word => {
+                std::hint::cold_path();
+                Ending::from_word(word).map_or(Ok(()), Err)
+            }
         }
     }
 

@@ -33,8 +33,11 @@ pub(super) unsafe fn interruptible(
 ) -> Result<i64, Errno> {
     // SAFETY: the caller vouches for the arguments.
     match unsafe { arch::syscall(number, &args, control.word()) } {
-        arch::NOT_STARTED => Err(Errno::EINTR),
-        result => Errno::from_result(result),
+        result @ 0.. => Ok(result),
+        result => {
+            std::hint::cold_path();
+            if result == arch::NOT_STARTED { Err(Errno::EINTR) } else { Errno::from_result(result) }
+        }
     }
 }
 
@@ -190,16 +193,8 @@ pub(crate) fn list_interfaces(
 /// The host's `struct iovec`.
 #[repr(C)]
 pub(crate) struct Iovec {
-    base: usize,
-    len: usize,
-}
-
-impl Iovec {
-    #[inline]
-    pub(super) fn new(memory: &GuestMemory<'_>, buffer: Buffer) -> Self {
-        let base = memory.for_linux(buffer.address(), buffer.len().into());
-        Self { base, len: buffer.len() as usize }
-    }
+    pub(super) base: usize,
+    pub(super) len: usize,
 }
 
 /// Fills `iovecs` from the guest's buffers, and returns a pointer to them.
@@ -210,7 +205,10 @@ pub(super) fn translate(
     iovecs: &mut Vec<Iovec>,
 ) -> usize {
     iovecs.clear();
-    iovecs.extend(buffers.iter().map(|buffer| Iovec::new(memory, *buffer)));
+    iovecs.extend(buffers.iter().map(|buffer| Iovec {
+        base: memory.for_linux(buffer.address(), buffer.len().into()),
+        len: buffer.len() as usize,
+    }));
     pointer(iovecs.as_ptr())
 }
 

@@ -19,7 +19,7 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 
 use super::arch;
 use super::calls::{self, word};
-use super::memory::{FAULTING, GuestMemory};
+use super::memory::FAULTING;
 use crate::call::{Call, Copied, low};
 use crate::fd_map::Pins;
 use crate::procfs;
@@ -92,39 +92,35 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
     Ok(slot.install(fd, close_on_exec).into())
 }
 
-/// Linux's form of an argument, if that does not involve a copy.
+/// Linux's form of an argument, with whatever it points to left where it is.
 #[inline(always)]
 pub(super) fn in_place(
     kind: &Kind,
     index: usize,
     raw: &[i64; MAX_ARGS],
-    memory: &GuestMemory<'_>,
+    pointer: impl Fn(u32, u64) -> Option<usize>,
     descriptor: impl FnOnce(i32) -> RawFd,
 ) -> Option<usize> {
     let value = low(raw[index]);
     let address = value.cast_unsigned();
     let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-    Some(match *kind {
-        Kind::Unused => 0,
-        Kind::Int | Kind::Mode | Kind::Flags(_) | Kind::Enum(_) | Kind::Command(_) => word(value),
-        Kind::Size => word(address),
-        Kind::Long => word(raw[index]),
-        Kind::DirFd if value == AT_FDCWD => word(value),
-        Kind::Fd | Kind::DirFd => word(descriptor(value)),
-        Kind::BufferIn | Kind::BufferOut => memory.for_linux(address, size(index + 1)),
-        Kind::Futex => nullable(memory, address, 4),
-        Kind::Out(layout) => nullable(memory, address, layout.size().into()),
-        Kind::ArrayOut(item) => nullable(memory, address, size(index + 1) * u64::from(item.size())),
-        Kind::CountedOut(item) => {
-            nullable(memory, address, size(index - 1) * u64::from(item.size()))
+    let len = match *kind {
+        Kind::Unused => return Some(0),
+        Kind::Int | Kind::Mode | Kind::Flags(_) | Kind::Enum(_) | Kind::Command(_) => {
+            return Some(word(value));
         }
+        Kind::Size => return Some(word(address)),
+        Kind::Long => return Some(word(raw[index])),
+        Kind::DirFd if value == AT_FDCWD => return Some(word(value)),
+        Kind::Fd | Kind::DirFd => return Some(word(descriptor(value))),
+        Kind::BufferIn | Kind::BufferOut => return pointer(address, size(index + 1)),
+        Kind::Futex => 4,
+        Kind::In(layout) | Kind::Out(layout) | Kind::InOut(layout) => layout.size().into(),
+        Kind::ArrayOut(item) => size(index + 1) * u64::from(item.size()),
+        Kind::CountedOut(item) => size(index - 1) * u64::from(item.size()),
         _ => return None,
-    })
-}
-
-#[inline]
-pub(super) fn nullable(memory: &GuestMemory<'_>, address: u32, len: u64) -> usize {
-    if address == 0 { 0 } else { memory.for_linux(address, len) }
+    };
+    if address == 0 { Some(0) } else { pointer(address, len) }
 }
 
 /// Fills in Linux's arguments. They are valid for as long as the result lives.
@@ -189,9 +185,14 @@ fn translate<'a>(
                 _ => FAULTING,
             },
             // The kinds that are still left mean nothing to Linux without a handler.
-            _ => {
-                in_place(kind, index, raw, memory, |fd| pins.for_linux(fd)).ok_or(Errno::ENOSYS)?
-            }
+            _ => in_place(
+                kind,
+                index,
+                raw,
+                |at, len| Some(memory.for_linux(at, len)),
+                |fd| pins.for_linux(fd),
+            )
+            .ok_or(Errno::ENOSYS)?,
         };
     }
     Ok(pins)

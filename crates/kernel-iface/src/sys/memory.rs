@@ -7,15 +7,16 @@
 //! is read and written only by Linux and by [`arch::copy`], which both report a
 //! fault instead of dying of it.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use thinwall_abi::Errno;
-use wasmtime::{AsContextMut, Caller, Extern, Memory, SharedMemory, StoreContextMut};
+use wasmtime::{Extern, Memory, SharedMemory, StoreContextMut};
 
 use super::arch;
 use super::pages::{PAGE, Pages};
-use crate::kernel::Task;
+use crate::stop::Control;
 
 /// A pointer into the kernel's half of the address space, which Linux refuses.
 ///
@@ -54,25 +55,19 @@ trait Owner {
     fn grow(&mut self, bytes: u64) -> Option<Range<u64>>;
 }
 
-#[inline(always)]
-fn plain_extent<T>(memory: Memory, store: StoreContextMut<'_, T>) -> (*mut u8, usize) {
-    // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
-    let data = memory.data_mut(store);
-    (data.as_mut_ptr(), data.len())
-}
-
-#[inline(always)]
-fn shared_extent(memory: &SharedMemory) -> (*mut u8, usize) {
-    let data = memory.data();
-    (data.as_ptr().cast_mut().cast(), data.len())
-}
-
 impl<T> Owner for Stored<'_, T> {
     #[inline(always)]
     fn extent(&mut self) -> (*mut u8, usize) {
         match self.linear {
-            Linear::Plain(memory) => plain_extent(*memory, self.store.as_context_mut()),
-            Linear::Shared(memory) => shared_extent(memory),
+            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+            Linear::Plain(memory) => {
+                let data = memory.data_mut(&mut self.store);
+                (data.as_mut_ptr(), data.len())
+            }
+            Linear::Shared(memory) => {
+                let data = memory.data();
+                (data.as_ptr().cast_mut().cast(), data.len())
+            }
             Linear::Missing => (NonNull::dangling().as_ptr(), 0),
         }
     }
@@ -97,6 +92,36 @@ impl<T> Owner for Stored<'_, T> {
     }
 }
 
+/// Where the memory of the guest on this thread lies.
+#[derive(Clone, Copy)]
+pub(super) struct Remembered {
+    control: *const Control,
+    base: *mut u8,
+    size: usize,
+}
+
+thread_local! {
+    static REMEMBERED: Cell<Remembered> = const { Cell::new(Remembered::NOTHING) };
+}
+
+impl Remembered {
+    const NOTHING: Self = Self { control: ptr::null(), base: ptr::null_mut(), size: 0 };
+
+    /// Returns the memory's base.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay alive and in place until [`clear`](Self::clear).
+    pub(super) unsafe fn set(control: &Control, memory: &GuestMemory<'_>) -> *mut u8 {
+        REMEMBERED.set(Self { control, base: memory.base, size: memory.size });
+        memory.base
+    }
+
+    pub(super) fn clear() {
+        REMEMBERED.set(Self::NOTHING);
+    }
+}
+
 /// A guest's memory, for the length of one call.
 pub(crate) struct GuestMemory<'a> {
     base: *mut u8,
@@ -112,25 +137,25 @@ impl<'a> GuestMemory<'a> {
         Self { base, size, owner: Some(NonNull::from(stored as &mut dyn Owner)) }
     }
 
-    /// A memory in which every pointer is bad.
-    #[inline]
-    pub(crate) fn empty() -> Self {
-        Self { base: NonNull::dangling().as_ptr(), size: 0, owner: None }
+    /// The memory of the guest that runs on this thread, if `control` is that
+    /// guest's. It cannot grow, and may lack what was added since [`remember`].
+    ///
+    /// This saves asking Wasmtime, which takes nine dependent loads.
+    ///
+    /// [`remember`]: Self::remember
+    #[inline(always)]
+    pub(crate) fn remembered(control: &'a Control) -> Option<Self> {
+        let Remembered { control: owner, base, size } = REMEMBERED.get();
+        ptr::eq(owner, control).then_some(Self { base, size, owner: None })
     }
 
-    /// The memory of the task in a store, together with that task, which stays
-    /// in place. Such a memory cannot grow.
-    #[inline(always)]
-    pub(crate) fn of_task<T>(
-        caller: &'a mut Caller<'_, T>,
-        task: impl Fn(&mut T) -> Option<&Task>,
-    ) -> Option<(Self, &'a Task)> {
-        let (base, size) = match &task(caller.data_mut())?.linear {
-            &Linear::Plain(memory) => plain_extent(memory, caller.as_context_mut()),
-            Linear::Shared(memory) => shared_extent(memory),
-            Linear::Missing => return None,
-        };
-        Some((Self { base, size, owner: None }, task(caller.data_mut())?))
+    /// Brings [`remembered`](Self::remembered) up to date.
+    #[inline]
+    pub(crate) fn remember(&self) {
+        let known = REMEMBERED.get();
+        if known.base == self.base && known.size < self.size {
+            REMEMBERED.set(Remembered { size: self.size, ..known });
+        }
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -165,6 +190,12 @@ impl<'a> GuestMemory<'a> {
             Err(_) if len == 0 => self.base.expose_provenance(),
             Err(_) => FAULTING,
         }
+    }
+
+    /// As [`for_linux`](Self::for_linux), but `None` for a range outside the memory.
+    #[inline]
+    pub(super) fn inside(&self, address: u32, len: u64) -> Option<usize> {
+        self.checked(address.into(), len).ok().map(<*mut u8>::expose_provenance)
     }
 
     /// The host's address of a range, to tell one memory's words from another's.

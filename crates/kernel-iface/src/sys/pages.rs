@@ -55,7 +55,7 @@ impl Pages<'_> {
         Ok(Self { start: start.cast(), len, memory: PhantomData })
     }
 
-    pub(super) fn start(&self) -> *mut u8 {
+    fn start(&self) -> *mut u8 {
         self.start.cast()
     }
 

@@ -15,7 +15,7 @@ use std::{mem, ptr};
 use rustix::thread::UnshareFlags;
 use wasmtime::{AsContextMut, Memory, StoreContextMut};
 
-use super::memory::{GuestMemory, Linear, Stored};
+use super::memory::{GuestMemory, Linear, Remembered, Stored};
 use super::pages::{Pages, READ_WRITE};
 use super::{arch, faults};
 use crate::exit::{Ending, Fatal};
@@ -176,6 +176,7 @@ pub(crate) fn run<T, R>(
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
             RUNNING.set(ptr::null());
+            Remembered::clear();
             self.0.set_target(None);
         }
     }
@@ -188,11 +189,11 @@ pub(crate) fn run<T, R>(
     let flag = flag.map(|flag| flag.data_ptr(&store).cast_const().cast::<AtomicU32>());
     let flag = Flag(flag.filter(|word| word.is_aligned()).unwrap_or(ptr::null()));
 
-    let mut stored = Stored { store: store.as_context_mut(), linear };
-    let base = GuestMemory::new(&mut stored).pages(0..0).map_or(ptr::null_mut(), |all| all.start());
-    let running = Running { control, flag, base, extent };
-
     let _leave = Leave(control);
+    let mut stored = Stored { store: store.as_context_mut(), linear };
+    // SAFETY: the store keeps the memory alive, and `_leave` clears this.
+    let base = unsafe { Remembered::set(control, &GuestMemory::new(&mut stored)) };
+    let running = Running { control, flag, base, extent };
     RUNNING.set((&raw const running).cast());
     control.set_target(Some(Target { thread: rustix::thread::gettid().as_raw_pid(), flag }));
     f(store)
