@@ -32,9 +32,17 @@ impl Stage {
         let mut imports = String::new();
         let mut functions = String::new();
         for syscall in Syscall::ALL {
+            // At its usual type, so that a call can take the short way.
+            let wide = syscall.kinds().iter().map(|kind| kind.is_wide());
+            let params: String =
+                wide.clone().map(|wide| if wide { " i64" } else { " i32" }).collect();
+            let arg = |(index, wide)| {
+                format!("local.get {index} {}", if wide { "" } else { "i32.wrap_i64 " })
+            };
+            let args: String = wide.enumerate().map(arg).collect();
+            let import = format!("(func ${syscall} (param{params}) (result i64))");
             let ty = "(param i64 i64 i64 i64 i64 i64) (result i64)";
-            let args: String = (0..6).map(|index| format!("local.get {index} ")).collect();
-            writeln!(imports, r#"(import "wali" "SYS_{syscall}" (func ${syscall} {ty}))"#).unwrap();
+            writeln!(imports, r#"(import "wali" "SYS_{syscall}" {import})"#).unwrap();
             writeln!(functions, r#"(func (export "{syscall}") {ty} {args} call ${syscall})"#)
                 .unwrap();
         }

@@ -10,7 +10,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process;
 use std::time::Duration;
 
-use thinwall::{Isolation, Program, Runtime, Stdio};
+use thinwall::layers::Trace;
+use thinwall::{Command, Isolation, Runtime, Stdio};
 use thinwall_abi::{Kind, Syscall};
 use thinwall_test_guests::SCENARIOS;
 
@@ -43,10 +44,10 @@ fn on_linux(scenario: &str) -> String {
 }
 
 /// Runs a scenario as a guest, and gives its transcript.
-fn on_thinwall(oracle: &Program, scenario: &str) -> String {
+fn on_thinwall(oracle: &Command, scenario: &str) -> String {
     let scratch = tempfile::tempdir().unwrap();
     let output = oracle
-        .command()
+        .clone()
         .linux(Isolation::Thread)
         .arg(scenario)
         .args(ARGUMENTS)
@@ -83,12 +84,18 @@ fn differences(linux: &str, thinwall: &str) -> String {
 
 #[test]
 fn a_guest_sees_what_a_native_process_sees() {
-    let oracle = Runtime::new().unwrap().load_bytes(WASM).unwrap();
+    let plain = Runtime::new().unwrap().load_bytes(WASM).unwrap().command();
+    // With a layer, every call is decoded; without, many take a shorter way.
+    let mut traced = plain.clone();
+    traced.layer(Trace::new(std::io::sink()));
     let mut report = String::new();
     for scenario in SCENARIOS {
-        let (linux, thinwall) = (on_linux(scenario.name), on_thinwall(&oracle, scenario.name));
-        if linux != thinwall {
-            writeln!(report, "{}\n{}", scenario.name, differences(&linux, &thinwall)).unwrap();
+        let linux = on_linux(scenario.name);
+        for (way, oracle) in [("plain", &plain), ("traced", &traced)] {
+            let found = differences(&linux, &on_thinwall(oracle, scenario.name));
+            if !found.is_empty() {
+                writeln!(report, "{}, {way}\n{found}", scenario.name).unwrap();
+            }
         }
     }
     assert!(

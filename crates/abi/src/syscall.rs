@@ -8,6 +8,9 @@ use crate::{Errno, Kind, Syscall};
 pub const MAX_ARGS: usize = 6;
 
 /// How a syscall is carried out.
+///
+/// This describes today's implementation, and a later release may move a
+/// syscall from one variant to another.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Support {

@@ -111,6 +111,7 @@ syscalls! {
     // Descriptors
 
     /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
+    /// Its links to open files, such as `exe`, give `ELOOP`, except for the guest's own descriptors.
     /// A terminal never becomes the controlling one.
     openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) = Handled;
     /// As `openat`.
@@ -166,19 +167,19 @@ syscalls! {
     getcwd(buf: BufferOut, size: Size) = Direct;
     chdir(path: Path) = Handled;
     fchdir(fd: Fd) = Handled;
-    mkdirat(dirfd: DirFd, path: Path, mode: Mode) = Direct;
+    mkdirat(dirfd: DirFd, path: Path, mode: Mode) = Handled;
     mkdir(path: Path, mode: Mode) = Alias(mkdirat, &[CWD, Arg(0), Arg(1)]);
-    unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) = Direct;
+    unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) = Handled;
     unlink(path: Path) = Alias(unlinkat, &[CWD, Arg(0), ZERO]);
     rmdir(path: Path) = Alias(unlinkat, &[CWD, Arg(0), Value(AT_REMOVEDIR)]);
     renameat2(
         olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(RENAME_FLAGS)
-    ) = Direct;
+    ) = Handled;
     rename(oldpath: Path, newpath: Path) = Alias(renameat2, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
     linkat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(AT_FLAGS))
         = Handled;
     link(oldpath: Path, newpath: Path) = Alias(linkat, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
-    symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) = Direct;
+    symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) = Handled;
     symlink(target: Text, linkpath: Path) = Alias(symlinkat, &[Arg(0), CWD, Arg(1)]);
     readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) = Direct;
     readlink(path: Path, buf: BufferOut, bufsiz: Size)
@@ -360,7 +361,7 @@ syscalls! {
     kill(pid: Int, sig: Enum(SIGNALS)) = Handled;
     /// As `kill`.
     tkill(tid: Int, sig: Enum(SIGNALS)) = Handled;
-    /// No signal is ever queued on the descriptor: sending one that it watches gives `ENOSYS`.
+    /// No signal is ever queued on the descriptor: sending one that it was last set to watch gives `ENOSYS`.
     signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS)) = Handled;
     signalfd(fd: Fd, mask: In(Sigset), sizemask: Size)
         = Alias(signalfd4, &[Arg(0), Arg(1), Arg(2), ZERO]);

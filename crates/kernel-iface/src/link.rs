@@ -48,7 +48,8 @@ pub fn add_to_linker<T: 'static>(
 ///
 /// Arguments are widened, and absent ones are zero. Any syscall links, even one
 /// that Thinwall has never heard of; it then fails with `ENOSYS`. Imports from
-/// other modules are left to you. See [`add_to_linker`] for the rest.
+/// other modules are left to you. A linker holds one type for each name, so a
+/// module cannot import one syscall at two. See [`add_to_linker`] for the rest.
 pub fn add_imports_to_linker<T: 'static>(
     linker: &mut Linker<T>,
     module: &Module,

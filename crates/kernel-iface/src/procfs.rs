@@ -1,8 +1,9 @@
 //! The ways in which procfs leads to the host, and how they are closed.
 //!
 //! `/proc/self/fd` lists the host's descriptors. Its usual spellings are
-//! redirected to the guest's own, and opening a file follows no other link of
-//! that kind.
+//! redirected to the guest's own, and no other link of that kind is followed
+//! to open or change anything. Calls that only look, such as `stat`, do follow
+//! them: preventing that would make every such call three.
 
 use std::ffi::CString;
 use std::os::fd::{BorrowedFd, RawFd};

@@ -29,7 +29,8 @@ const HOST_STACK: usize = 2 << 20;
 /// If the module went through `thinwall-rewrite`, this also runs its deferred
 /// start function, gives it a main stack of 8 MiB, and lets it be stopped while
 /// it computes. When the guest ends, its descriptors are closed and its
-/// mappings removed.
+/// mappings removed. Until then nothing else may use its memory, if that is
+/// shared: the guest can protect any page of it.
 pub fn spawn<T: Send + 'static>(
     mut store: Store<T>,
     instance: Instance,
@@ -57,7 +58,7 @@ pub fn spawn<T: Send + 'static>(
         let isolated = isolate(directory);
         let thread = *isolated.as_ref().unwrap_or(&Thread::OwnWithSharedDirectory);
         if isolated.is_err() {
-            process.control.stop(Exit::Code(0));
+            process.control.record(Ending::Exit(Exit::Code(0)));
         }
         if let Some(report) = report {
             let _ = report.send(isolated);
@@ -159,12 +160,14 @@ impl<T> Life<T> {
 
     /// Does what Linux does for a process that exits.
     fn end(&mut self) {
-        // From here on nothing blocks, not even closing a lingering socket.
+        // As on Linux, the guest's own sockets no longer linger. One that it left
+        // in flight still can, so the thread stays a target until the end.
         self.process.control.record(Ending::Exit(Exit::Code(0)));
         let mut stored = Stored { store: self.store.as_context_mut(), linear: &self.linear };
         self.process.mappings.release(&GuestMemory::new(&mut stored));
         self.process.locks.release_all();
         self.process.fds.close_all();
+        self.process.control.set_target(None);
     }
 }
 

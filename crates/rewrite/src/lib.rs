@@ -32,6 +32,10 @@ use module::Module;
 #[doc(hidden)]
 pub use validate::function_imports;
 
+/// The export that a module's start function becomes. Call it before any other,
+/// unless you start the guest with `spawn`, which does.
+pub const START_EXPORT: &str = reserved::START;
+
 /// A choice of passes.
 ///
 /// Its [`Hash`] covers the options and the code of the passes themselves, so it

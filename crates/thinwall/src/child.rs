@@ -1,8 +1,8 @@
 //! A running guest.
 
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::kernel::{Guest, Kernel, LayerStates};
 use crate::{Error, ExitStatus, KillHandle};
@@ -87,10 +87,29 @@ impl Child {
 
     /// As [`wait`](Self::wait), and reads the piped output streams meanwhile.
     pub fn wait_with_output(mut self) -> Result<Output, Error> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let status = self.wait_copying([&mut stdout, &mut stderr])?;
+        Ok(Output { status, stdout, stderr, layers: self.layers.clone() })
+    }
+
+    /// Reads both pipes as they fill, so that the guest never waits on one while
+    /// we wait on the other.
+    pub(crate) fn wait_copying(
+        &mut self,
+        mut to: [&mut dyn Write; 2],
+    ) -> Result<ExitStatus, Error> {
+        // A guest can pass a pipe to another process, which keeps it open.
+        const CHECK_GUEST: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
         self.stdin = None;
-        let [stdout, stderr] =
-            read_all([self.stdout.take(), self.stderr.take()]).map_err(Error::Stdio)?;
-        Ok(Output { status: self.wait(), stdout, stderr, layers: self.layers.clone() })
+        let mut pipes = [self.stdout.take(), self.stderr.take()];
+        let mut ended = false;
+        while !ended && pipes.iter().any(Option::is_some) {
+            ended = self.guest.as_ref().is_none_or(Guest::is_finished);
+            let timeout = if ended { Timespec::default() } else { CHECK_GUEST };
+            copy_available(&mut pipes, &mut to, &timeout).map_err(Error::Stdio)?;
+        }
+        Ok(self.wait())
     }
 }
 
@@ -100,24 +119,24 @@ impl Drop for Child {
     }
 }
 
-/// Reads both pipes as they fill, so that the guest never waits on one while we
-/// wait on the other.
-fn read_all(mut pipes: [Option<PipeReader>; 2]) -> io::Result<[Vec<u8>; 2]> {
-    let mut contents = [Vec::new(), Vec::new()];
-    for pipe in pipes.iter().flatten() {
-        rustix::io::ioctl_fionbio(pipe, true)?;
-    }
-    while pipes.iter().any(Option::is_some) {
-        let mut open: Vec<_> =
-            pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| poll(&mut open, None))?;
-        for (pipe, contents) in pipes.iter_mut().zip(&mut contents) {
-            match pipe.as_mut().map(|pipe| pipe.read_to_end(contents)) {
-                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
-                Some(Err(error)) => return Err(error),
-                _ => *pipe = None,
-            }
+/// Waits for either pipe, copies what both hold, and closes one that has ended.
+fn copy_available(
+    pipes: &mut [Option<PipeReader>; 2],
+    to: &mut [&mut dyn Write; 2],
+    timeout: &Timespec,
+) -> io::Result<()> {
+    let mut open: Vec<_> =
+        pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
+    rustix::io::retry_on_intr(|| poll(&mut open, Some(timeout)))?;
+    let events: Vec<_> = open.iter().map(PollFd::revents).collect();
+    let open = pipes.iter_mut().zip(to).filter(|(pipe, _)| pipe.is_some());
+    for ((slot, to), events) in open.zip(events) {
+        let Some(pipe) = slot else { continue };
+        let available = rustix::io::ioctl_fionread(&*pipe)?;
+        io::copy(&mut pipe.take(available), to)?;
+        if events.contains(PollFlags::HUP) {
+            *slot = None;
         }
     }
-    Ok(contents)
+    Ok(())
 }

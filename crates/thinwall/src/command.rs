@@ -1,6 +1,7 @@
 //! What a run is given.
 
 use std::ffi::OsStr;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -124,7 +125,7 @@ impl Command {
     /// Runs the guest to its end.
     pub fn status(&self) -> Result<ExitStatus, Error> {
         // Reading any pipes keeps the guest from blocking on a full one.
-        Ok(self.spawn()?.wait_with_output()?.status)
+        self.spawn()?.wait_copying([&mut io::sink(), &mut io::sink()])
     }
 
     /// Runs the guest to its end, and captures the output streams that were not set.

@@ -59,6 +59,22 @@ fn a_bulk_operation_on_a_bad_page_traps_and_writes_to_no_file() {
 }
 
 #[test]
+fn a_bulk_operation_is_survived_under_a_limit_on_memory() {
+    alone(|| {
+        let stage = Stage::usual();
+        let limit = rustix::process::Rlimit { current: Some(200 << 20), maximum: None };
+        rustix::process::setrlimit(rustix::process::Resource::Data, limit).unwrap();
+        let (exit, ()) = stage.try_run(&Kernel::builder(), |guest| {
+            let mut map =
+                || guest.mmap(0, 32 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1).unwrap();
+            let pieces: Vec<_> = (0..32).map(|_| map()).collect();
+            guest.copy(pieces[0] + 1, pieces[16], 256 << 20).unwrap_err();
+        });
+        assert!(exit.unwrap_err().to_string().contains("bulk operation"));
+    });
+}
+
+#[test]
 fn the_main_stack_has_eight_mebibytes_and_a_guard() {
     let module = |frames: u32| {
         format!(

@@ -134,6 +134,7 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
     let (fd, before) = (i64::from(secret.as_raw_fd()), secret.metadata().unwrap());
     let folder = tempfile::tempdir().unwrap();
     symlink(format!("/proc/self/fd/{fd}"), folder.path().join("link")).unwrap();
+    symlink("link", folder.path().join("link-to-link")).unwrap();
 
     let (socket, _peer) = UnixStream::pair().unwrap();
     Stage::usual().run(Kernel::builder().current_dir(&folder).fd(0, socket), move |guest| {
@@ -148,7 +149,8 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
             (format!("/dev/fd/{fd}"), Errno::ENOENT),
             (format!("/proc/self/fd/{fd}"), Errno::ENOENT),
             (format!("/proc/self/./fd/{fd}"), Errno::ELOOP),
-            ("link".into(), Errno::ELOOP),
+            ("link".into(), Errno::ENOENT),
+            ("./link-to-link".into(), Errno::ELOOP),
         ];
         let (cwd, new) = (AT_FDCWD.into(), guest.string("new"));
         for (spelling, errno) in spellings {
@@ -172,6 +174,72 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
 }
 
 #[test]
+fn a_directory_that_the_host_has_open_cannot_be_changed_through_procfs() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("file"), "").unwrap();
+    let directory = File::open(&folder).unwrap();
+    let way = format!("/proc/self/./fd/{}", directory.as_raw_fd());
+    Stage::usual().run(Kernel::builder().current_dir(&folder), move |guest| {
+        let [old, new, itself] =
+            ["/file", "/new", "/"].map(|name| guest.string(format!("{way}{name}")));
+        let (own, cwd, nofollow) =
+            (guest.string("file"), AT_FDCWD.into(), AT_SYMLINK_NOFOLLOW.into());
+        let calls: [(Syscall, &[i64]); 9] = [
+            (Syscall::mkdir, &[new]),
+            (Syscall::unlink, &[old]),
+            (Syscall::rename, &[own, new]),
+            (Syscall::rename, &[old, own]),
+            (Syscall::link, &[own, new]),
+            (Syscall::symlink, &[own, new]),
+            (Syscall::utimensat, &[cwd, old, 0, nofollow]),
+            (Syscall::utimensat, &[cwd, itself, 0, nofollow]),
+            (Syscall::chdir, &[itself]),
+        ];
+        for (syscall, args) in calls {
+            assert_eq!(guest.call(syscall, args), Err(Errno::ELOOP), "{syscall}");
+        }
+    });
+}
+
+#[test]
+fn a_symlink_to_standard_output_leads_to_the_guests() {
+    let folder = tempfile::tempdir().unwrap();
+    symlink("/dev/stdout", folder.path().join("log")).unwrap();
+    let (reader, writer) = std::io::pipe().unwrap();
+    Stage::usual().run(Kernel::builder().current_dir(&folder).fd(1, writer), |guest| {
+        let (log, text) = (guest.open("log", O_WRONLY | O_CREAT).unwrap(), guest.put(b"entry"));
+        guest.call(Syscall::write, &[log, text, 5]).unwrap();
+    });
+    assert_eq!(std::io::read_to_string(reader).unwrap(), "entry");
+}
+
+fn limit_descriptors(limit: u64) {
+    let limit = rustix::process::Rlimit { current: Some(limit), maximum: Some(limit) };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+}
+
+#[test]
+fn a_guest_cannot_use_up_the_descriptors_of_the_host() {
+    alone(|| {
+        let stage = Stage::usual();
+        limit_descriptors(128);
+        stage.run(Kernel::builder().inherit_stdio(), |guest| {
+            let (path, pair) = (guest.string("/dev/null"), guest.put(&[0; 8]));
+            for number in 3..128 {
+                let _ = (guest.call(Syscall::open, &[path]), guest.call(Syscall::pipe, &[pair]));
+                let _ =
+                    (guest.call(Syscall::eventfd, &[]), guest.call(Syscall::dup2, &[0, number]));
+            }
+            assert_eq!(guest.call(Syscall::open, &[path]), Err(Errno::EMFILE));
+            let own: Result<Vec<_>, _> = (0..12).map(|_| File::open("/dev/null")).collect();
+            drop(own.unwrap());
+            (3..6).for_each(|fd| assert_eq!(guest.call(Syscall::close, &[fd]), Ok(0)));
+            assert_eq!(guest.call(Syscall::open, &[path]), Ok(3));
+        });
+    });
+}
+
+#[test]
 fn descriptors_that_do_not_fit_in_the_table_are_dropped_from_a_message() {
     alone(|| {
         let (socket, peer) = UnixStream::pair().unwrap();
@@ -182,16 +250,9 @@ fn descriptors_that_do_not_fit_in_the_table_are_dropped_from_a_message() {
         rustix::net::sendmsg(&peer, &[IoSlice::new(b"x")], &mut control, SendFlags::empty())
             .unwrap();
 
-        // The guest's limit is the host's at the time when its kernel is built.
-        let (nofile, stage) = (rustix::process::Resource::Nofile, Stage::usual());
-        let host_limit = rustix::process::getrlimit(nofile);
-        rustix::process::setrlimit(
-            nofile,
-            rustix::process::Rlimit { current: Some(32), ..host_limit },
-        )
-        .unwrap();
+        let stage = Stage::usual();
+        limit_descriptors(64);
         stage.run(Kernel::builder().fd(0, socket), move |guest| {
-            rustix::process::setrlimit(nofile, host_limit).unwrap();
             while guest.call(Syscall::dup, &[0]).is_ok() {}
             guest.call(Syscall::close, &[9]).unwrap();
             let (data, control) = (guest.words(&[0, 1]), guest.put(&[0; 64]));

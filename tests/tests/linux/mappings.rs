@@ -335,20 +335,24 @@ fn a_guest_cannot_use_up_the_mappings_of_the_host() {
     alone(|| {
         let limit: usize =
             fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+        // Neighbours with equal permissions that Linux still cannot merge.
         let split = move |guest: &mut Puppet<'_, '_>| {
             let start = guest.mmap(0, 1 << 30, PROT_NONE, ANONYMOUS, -1).unwrap();
-            let protect =
-                |n: &i64| guest.call(Syscall::mprotect, &[start + 2 * n * PAGE, PAGE, 1]).is_ok();
-            let splits = (0..1 << 17).take_while(protect).count();
-            assert!(
-                fs::read_to_string("/proc/self/maps").unwrap().lines().count() < limit / 2 + 1000
-            );
-            splits
+            let open = |n: &i64| {
+                let page = start + (n ^ 1) * PAGE;
+                let opened =
+                    guest.call(Syscall::mprotect, &[page, PAGE, READ_WRITE.into()]).is_ok();
+                opened && guest.store(page, 1).is_ok()
+            };
+            let opened = (0..1 << 17).take_while(open).count();
+            let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+            assert!(mappings < limit / 8 * 7, "{mappings} of {limit}");
+            assert!(opened >= (limit / 2).min(1 << 17), "{opened}");
         };
-        let first = Stage::usual().run(&Kernel::builder(), split);
-        assert!(first >= (limit / 5).min(1 << 17));
-        // The first guest has given its share back.
-        assert_eq!(Stage::usual().run(&Kernel::builder(), split), first);
+        // The second guest finds that the first has made room again.
+        for _ in 0..2 {
+            Stage::usual().run(&Kernel::builder(), split);
+        }
     });
 }
 

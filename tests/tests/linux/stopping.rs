@@ -1,11 +1,14 @@
 //! Timeouts and kills, for each way in which a guest can be stuck.
 
-use std::io::Write;
+use std::io::{IoSlice, Write};
+use std::mem::MaybeUninit;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{fs, thread};
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use thinwall::{Command, Isolation, Runtime, Stdio};
 use thinwall_tests::{alone, command};
 
@@ -38,10 +41,16 @@ fn stuck_guests(folder: &std::path::Path) -> Vec<(&'static str, Command)> {
     let branching = "(func $tree (param i32) (if (local.get 0) (then
         (call $tree (i32.sub (local.get 0) (i32.const 1)))
         (call $tree (i32.sub (local.get 0) (i32.const 1))))))";
+    let filling = format!(
+        "(memory $big 16) (func $fill (param i32)
+            (if (local.get 0) (then (call $fill (i32.sub (local.get 0) (i32.const 1))))) {})",
+        "(memory.fill $big (i32.const 0) (i32.const 1) (i32.const 0x100000))".repeat(50)
+    );
     let guests = [
         ("a loop", "(loop br 0)".into(), ""),
         ("tail calls", "return_call $main".into(), ""),
         ("recursion", "(call $tree (i32.const 100))".into(), branching),
+        ("bulk operations", "(call $fill (i32.const 20000))".into(), &*filling),
         ("a start function", String::new(), "(func $spin (loop br 0)) (start $spin)"),
         ("a read", read.clone(), ""),
         ("a read with signals blocked", call("rt_sigprocmask", [2, 48, 0, 8, 0]) + &read, ""),
@@ -157,19 +166,44 @@ fn without_checks_a_guest_is_still_stopped_in_a_syscall() {
     );
 }
 
+/// A socket whose close waits for twelve days, and the listener that keeps it so.
+fn lingering_socket() -> (OwnedFd, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    stream.set_nonblocking(true).unwrap();
+    while stream.write(&[0; 1 << 16]).is_ok() {}
+    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::from_secs(1 << 20))).unwrap();
+    (stream.into(), listener)
+}
+
+/// A Unix socket whose queue holds the only reference to `fd`.
+fn holding(fd: OwnedFd) -> OwnedFd {
+    let (sender, receiver) = UnixStream::pair().unwrap();
+    let (mut space, fds) = ([MaybeUninit::uninit(); 64], [fd.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
+    sendmsg(sender, &[IoSlice::new(b"x")], &mut control, SendFlags::empty()).unwrap();
+    receiver.into()
+}
+
+#[test]
+fn a_socket_that_lingers_in_flight_does_not_outlast_a_kill() {
+    let [(first, _a), (second, _b)] = [(); 2].map(|()| lingering_socket());
+    let mut command = command(module("(loop br 0)", ""));
+    let mut child = command.stdin(holding(first)).stdout(holding(second)).spawn().unwrap();
+    drop(command);
+    thread::sleep(Duration::from_millis(50));
+    child.kill();
+    assert_eq!(child.wait().signal(), Some(9));
+}
+
 #[test]
 fn a_lingering_socket_holds_up_neither_a_timeout_nor_an_exit() {
     for (body, times_out) in [(call("close", [1, 0, 0, 0, 0]), true), (String::new(), false)] {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        stream.set_nonblocking(true).unwrap();
-        while stream.write(&[0; 1 << 16]).is_ok() {}
-        rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::from_secs(1 << 20)))
-            .unwrap();
-
+        let (stream, _listener) = lingering_socket();
         // The guest waits for the end of its input, by when it has the only descriptor.
         let mut command = command(module(&(call("read", [0, 64, 1, 0, 0]) + &body), ""));
-        command.stdin(Stdio::piped()).stdout(OwnedFd::from(stream));
+        command.stdin(Stdio::piped()).stdout(stream);
         let mut child = command
             .timeout(Duration::from_millis(if times_out { 300 } else { 1 << 30 }))
             .spawn()

@@ -19,6 +19,7 @@ use proptest::test_runner::TestRunner;
 use thinwall::abi::consts::*;
 use thinwall::abi::{Commands, Kind, Layout};
 use thinwall::kernel::Kernel;
+use thinwall::layers::Trace;
 use thinwall::wasmtime::{self, Config, LinearMemory, MemoryCreator, MemoryType};
 use thinwall::{Errno, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, seeded};
@@ -280,11 +281,19 @@ fn no_call_panics_or_touches_a_byte_outside_the_guest() {
         }
         let mut config = Config::new();
         config.with_host_memory(Arc::new(Unguarded)).memory_init_cow(false);
-        let (socket, peer) = UnixDatagram::pair().unwrap();
-        [&socket, &peer].iter().for_each(|end| end.set_nonblocking(true).unwrap());
-        let scratch = tempfile::tempdir_in("/tmp").unwrap();
-        let mut kernel = Kernel::builder();
-        kernel.current_dir(&scratch).fd(0, socket);
-        Stage::new(config, "1 1").run(&kernel, move |guest| exercise(guest, &peer));
+        let stage = Stage::new(config, "1 1");
+        // With a layer, every call is decoded; without, many take a shorter way.
+        for traced in [false, true] {
+            let (socket, peer) = UnixDatagram::pair().unwrap();
+            [&socket, &peer].iter().for_each(|end| end.set_nonblocking(true).unwrap());
+            let scratch = tempfile::tempdir_in("/tmp").unwrap();
+            let mut kernel = Kernel::builder();
+            if traced {
+                kernel.layer(Trace::new(std::io::sink()));
+            }
+            stage.run(kernel.current_dir(&scratch).fd(0, socket), move |guest| {
+                exercise(guest, &peer)
+            });
+        }
     });
 }

@@ -14,7 +14,9 @@ pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
     let pending = decode_normalized(call);
     let result = call.process.layers.run(call);
     match (result, pending) {
-        (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address)) => report_time_left(call, address),
+        (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address @ 1..)) => {
+            report_time_left(call, address)
+        }
         (Ok(_), Pending::Descriptor) => return Ok(call.i32(0).into()),
         _ => {}
     }

@@ -12,13 +12,14 @@ mod chunks;
 #[cfg(test)]
 mod tests;
 
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::{iter, mem};
 
 use chunks::Chunks;
+use rustix::event::{EventfdFlags, eventfd};
 use thinwall_abi::Errno;
 
 use crate::call::low;
@@ -42,6 +43,9 @@ pub(crate) struct FdMap {
     users: AtomicU32,
     allocator: Mutex<Allocator>,
     limit: u32,
+    /// Set once the guest has found the host's table nearly full. From then on,
+    /// that is tested before each call that makes a descriptor.
+    crowded: AtomicBool,
     control: Arc<Control>,
 }
 
@@ -114,13 +118,13 @@ impl Allocator {
 }
 
 impl FdMap {
-    /// The guest's numbers stay below `limit`.
+    /// `limit` is the host's. The guest's numbers stay below it too.
     pub(crate) fn new(limit: u64, control: Arc<Control>) -> Self {
         // Files that are closed but still pinned need entries too.
         let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
         let limit = u32::try_from(limit).map_or(most, |limit| limit.min(most));
-        let (slots, files, users, allocator) = Default::default();
-        Self { slots, files, users, allocator, limit, control }
+        let (slots, files, users, crowded, allocator) = Default::default();
+        Self { slots, files, users, crowded, allocator, limit, control }
     }
 
     /// Counts a thread that starts to use the map. Only an existing user may
@@ -185,9 +189,34 @@ impl FdMap {
         sys::calls::close(&self.control, host)
     }
 
-    /// Sets aside the lowest free number from `from` on, so that a call can fail
-    /// with `EMFILE` before it has any effect.
-    pub(crate) fn reserve(&self, from: u32) -> Result<Reserved<'_>, Errno> {
+    /// Sets aside the lowest free number, so that a call can fail with `EMFILE`
+    /// before it has any effect.
+    pub(crate) fn reserve(&self) -> Result<Reserved<'_>, Errno> {
+        if self.crowded.load(Relaxed) {
+            let probe = eventfd(0, EventfdFlags::CLOEXEC).map_err(sys::errno)?;
+            self.check_headroom(probe.as_fd())?;
+        }
+        self.reserve_from(0)
+    }
+
+    /// Sets aside the lowest free number from `from` on, for a descriptor that exists.
+    pub(crate) fn reserve_for(
+        &self,
+        host: BorrowedFd<'_>,
+        from: u32,
+    ) -> Result<Reserved<'_>, Errno> {
+        self.check_headroom(host)?;
+        self.reserve_from(from)
+    }
+
+    /// Keeps the last eighth of the host's table for the host. Linux hands out the
+    /// lowest free number, so that of a new descriptor shows how full the table is.
+    pub(crate) fn check_headroom(&self, new: BorrowedFd<'_>) -> Result<(), Errno> {
+        let has_room = new.as_raw_fd().cast_unsigned() < self.limit - self.limit / 8;
+        if has_room { Ok(()) } else { Err(Errno::EMFILE) }
+    }
+
+    fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
         let mut allocator = lock(&self.allocator);
         let number = allocator.lowest_free(from.min(self.limit));
         if number >= self.limit {
@@ -199,6 +228,9 @@ impl FdMap {
 
     /// Returns what the slot held before.
     fn publish(&self, number: u32, file: u32, host: OwnedFd, close_on_exec: bool) -> Option<Slot> {
+        if self.check_headroom(host.as_fd()).is_err() {
+            self.crowded.store(true, Relaxed);
+        }
         let (entry, host) = (self.files.get_or_create(file as usize), host.into_raw_fd());
         entry.host.store(host, Relaxed);
         entry.references.store(1, Release);
@@ -212,6 +244,7 @@ impl FdMap {
         if number >= self.limit {
             return Err(Errno::EBADF);
         }
+        self.check_headroom(host.as_fd())?;
         let mut allocator = lock(&self.allocator);
         if allocator.set_taken(number, true) && self.close_on_exec(fd).is_err() {
             // Reserved by a call that has not returned yet.

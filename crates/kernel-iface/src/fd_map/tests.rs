@@ -17,7 +17,7 @@ fn null() -> OwnedFd {
 #[test]
 fn the_lowest_free_number_is_taken_up_to_the_limit() {
     let map = map(130);
-    let open = |from| map.reserve(from).map(|slot| slot.install(null(), false));
+    let open = |from| map.reserve_from(from).map(|slot| slot.install(null(), false));
     assert!((0..130).all(|fd| open(0) == Ok(fd)));
     assert_eq!(open(0), Err(Errno::EMFILE));
     for fd in [3, 64, 129] {
@@ -28,18 +28,18 @@ fn the_lowest_free_number_is_taken_up_to_the_limit() {
 
 #[test]
 fn a_reserved_number_is_neither_open_nor_free() {
-    let map = map(8);
-    let slot = map.reserve(0).unwrap();
+    let map = map(1024);
+    let slot = map.reserve().unwrap();
     assert_eq!(map.close(0), Err(Errno::EBADF));
     assert_eq!(map.replace(0, null(), false), Err(Errno::EBUSY));
-    assert_eq!(map.reserve(0).unwrap().number(), 1);
+    assert_eq!(map.reserve().unwrap().number(), 1);
     drop(slot);
-    assert_eq!(map.reserve(0).unwrap().number(), 0);
+    assert_eq!(map.reserve().unwrap().number(), 0);
 }
 
 #[test]
 fn a_pin_delays_the_real_close() {
-    let map = map(8);
+    let map = map(1024);
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::NONBLOCK).unwrap();
     map.replace(5, writer, false).unwrap();
     let pinned = map.pin(5).unwrap();
@@ -52,7 +52,7 @@ fn a_pin_delays_the_real_close() {
 
 #[test]
 fn a_racing_close_never_lets_a_pin_see_another_file() {
-    let (map, done) = (map(8), AtomicBool::new(false));
+    let (map, done) = (map(1024), AtomicBool::new(false));
     map.replace(0, null(), false).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {

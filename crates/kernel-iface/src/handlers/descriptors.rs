@@ -52,7 +52,8 @@ pub(super) fn install_pair(
     (first, second): (OwnedFd, OwnedFd),
     flags: i32,
 ) -> Outcome {
-    let slots = [call.process.fds.reserve(0)?, call.process.fds.reserve(0)?];
+    let fds = &call.process.fds;
+    let slots = [fds.reserve_for(first.as_fd(), 0)?, fds.reserve_for(second.as_fd(), 0)?];
     call.output(pointer, slots.each_ref().map(|slot| slot.number().to_le_bytes()).as_flattened())?;
     for (slot, fd) in slots.into_iter().zip([first, second]) {
         slot.install(fd, flags & O_CLOEXEC != 0);
@@ -68,7 +69,10 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
             if call.u32(2) >= fds.limit() {
                 return Err(Errno::EINVAL);
             }
-            Ok(fds.reserve(call.u32(2))?.install(copy, command == F_DUPFD_CLOEXEC).into())
+            Ok(fds
+                .reserve_for(copy.as_fd(), call.u32(2))?
+                .install(copy, command == F_DUPFD_CLOEXEC)
+                .into())
         }
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
         F_SETFD => fds.set_close_on_exec(fd, arg & FD_CLOEXEC != 0).map(|()| 0),

@@ -115,7 +115,7 @@ impl Locks {
     /// The description on which to take a lock that `file` allows.
     fn description(
         &self,
-        control: &Control,
+        process: &Process,
         (file, stat, access): (BorrowedFd<'_>, &Stat, OFlags),
         for_writing: bool,
     ) -> Result<Arc<OwnedFd>, Errno> {
@@ -128,10 +128,11 @@ impl Locks {
             None => &[],
         };
         let holder = Holder::open(file, stat, access).map_err(|_| Errno::ENOLCK)?;
+        process.fds.check_headroom(holder.description.as_fd()).map_err(|_| Errno::ENOLCK)?;
         for range in carried {
             let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
             let mut again = request(READ, *range.start(), len);
-            calls::lock(control, holder.description.as_fd(), LockCommand::Try, &mut again)
+            calls::lock(&process.control, holder.description.as_fd(), LockCommand::Try, &mut again)
                 .map_err(|_| Errno::ENOLCK)?;
         }
         let description = Arc::clone(&holder.description);
@@ -169,7 +170,7 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
 
     let for_writing = command != LockCommand::Test && range.l_type == WRITE;
     let description =
-        process.locks.description(&process.control, (file.as_fd(), &stat, access), for_writing)?;
+        process.locks.description(process, (file.as_fd(), &stat, access), for_writing)?;
     calls::lock(&process.control, description.as_fd(), command, &mut range)?;
 
     if command == LockCommand::Test {

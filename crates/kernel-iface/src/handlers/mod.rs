@@ -14,6 +14,7 @@ mod time;
 
 pub(crate) use locks::Locks;
 pub(crate) use paths::ENVIRONMENT_PATH;
+use paths::Target;
 pub(crate) use signals::Signals;
 use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
@@ -78,9 +79,12 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::openat => paths::openat(call),
         Syscall::openat2 => paths::openat2(call),
         Syscall::faccessat2 => return paths::faccessat2(call),
-        Syscall::truncate | Syscall::fchmodat => paths::change(call, true),
-        Syscall::fchownat => paths::change_unless_nofollow(call, 4),
-        Syscall::utimensat => paths::change_unless_nofollow(call, 3),
+        Syscall::truncate | Syscall::fchmodat => paths::change(call, Target::File),
+        Syscall::mkdirat | Syscall::unlinkat | Syscall::renameat2 | Syscall::symlinkat => {
+            paths::change(call, Target::Name)
+        }
+        Syscall::fchownat => paths::change_attributes(call, 4),
+        Syscall::utimensat => paths::change_attributes(call, 3),
         Syscall::linkat => paths::linkat(call),
         Syscall::chdir | Syscall::fchdir | Syscall::umask => paths::change_own_directory(call),
 

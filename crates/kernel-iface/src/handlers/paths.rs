@@ -3,7 +3,7 @@
 //! They follow no "magic" link of procfs, which could lead to any file that the
 //! host has open.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -70,7 +70,7 @@ pub(super) fn openat2(call: &Call<'_>) -> Outcome {
 fn open(call: &Call<'_>, how: OpenHow) -> Outcome {
     let (process, path) = (call.process, call.c_str(1)?);
     let has = |flags| how.flags & bits(flags) == bits(flags);
-    let slot = process.fds.reserve(0)?;
+    let slot = process.fds.reserve()?;
     let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
         environment_file(process).map_err(errno)?
     } else {
@@ -94,8 +94,30 @@ fn environment_file(process: &Process) -> std::io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-/// Opens a path of the guest's, which may start at one of its own descriptors.
+/// Opens a path of the guest's, which may lead through one of its own descriptors.
 fn resolve(process: &Process, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
+    let opened = resolve_spelling(process, dirfd, path, how);
+    if !matches!(opened, Err(Errno::ELOOP)) || how.resolve != 0 || how.flags & bits(O_NOFOLLOW) != 0
+    {
+        return opened;
+    }
+    // A log file is often a symlink to `/dev/stdout`.
+    let start = (dirfd != AT_FDCWD).then(|| process.fds.pin(dirfd).ok()).flatten();
+    let start = start.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
+    match rustix::fs::readlinkat(start, path, Vec::new()) {
+        Ok(target) if procfs::own_descriptor(target.as_bytes_with_nul()).is_some() => {
+            resolve_spelling(process, dirfd, &target, how)
+        }
+        _ => opened,
+    }
+}
+
+fn resolve_spelling(
+    process: &Process,
+    dirfd: i32,
+    path: &CStr,
+    how: OpenHow,
+) -> Result<OwnedFd, Errno> {
     let guarded = OpenHow { resolve: how.resolve | libc::RESOLVE_NO_MAGICLINKS, ..how };
     let open = |dirfd, path: &CStr, how| calls::openat2(&process.control, dirfd, path, how);
 
@@ -126,47 +148,93 @@ pub(super) fn faccessat2(call: &Call<'_>) -> Result<Step, Errno> {
     }
 }
 
-/// Forwards a call that changes the file at its first path.
-///
-/// Such calls take no flags for resolving, so the file is opened here, and
-/// Linux gets the path of that descriptor.
-pub(super) fn change(call: &mut Call<'_>, follows_links: bool) -> Outcome {
-    let (dirfd, index) = match call.kinds[0] {
-        Kind::DirFd => (call.i32(0), 1),
-        _ => (AT_FDCWD, 0),
-    };
-    let target = match call.c_str(index) {
-        Ok(path) if follows_links && !path.is_empty() => {
-            let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: 0 };
-            resolve(call.process, dirfd, path, how)
-        }
-        _ => return forward(call),
-    };
-    if target.is_ok() && !procfs::is_mounted() {
-        return forward(call);
-    }
-    // If that failed, Linux gets a path that leads nowhere, and so reports any
-    // fault in the other arguments that comes first.
-    let path = procfs::host_path(target.as_ref().map_or(-1, AsRawFd::as_raw_fd), b"");
-    let changes = Changes { input: Some((index, path.as_bytes_with_nul())), ..Changes::default() };
-    match (forward_with(call, &changes), target) {
-        (Err(Errno::ENOENT), Err(errno)) => Err(errno),
-        (outcome, _) => outcome,
-    }
+/// What a call acts on: the file that a path leads to, or the path's last name.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    File,
+    Name,
 }
 
-pub(super) fn change_unless_nofollow(call: &mut Call<'_>, flags: usize) -> Outcome {
-    change(call, call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0)
+/// Forwards a call that changes something through its paths. `first` is the
+/// target of the first path; that of a second is always a name.
+///
+/// Such calls take no flags for resolving. So the file, or the directory that
+/// holds the name, is opened here, and Linux gets a path through that descriptor.
+pub(super) fn change(call: &mut Call<'_>, first: Target) -> Outcome {
+    let (mut opened, mut paths, mut failure) = (Vec::new(), Vec::new(), None);
+    let indices = (0..call.kinds.len()).filter(|index| matches!(call.kinds[*index], Kind::Path));
+    for (index, target) in indices.zip([first, Target::Name]) {
+        let Some((start, rest)) = call.c_str(index).ok().and_then(|path| split(path, target))
+        else {
+            continue;
+        };
+        let has_dirfd = index > 0 && matches!(call.kinds[index - 1], Kind::DirFd);
+        let dirfd = if has_dirfd { call.i32(index - 1) } else { AT_FDCWD };
+        let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: 0 };
+        match resolve(call.process, dirfd, &start, how) {
+            Ok(fd) if procfs::is_mounted() => {
+                paths.push((index, procfs::host_path(fd.as_raw_fd(), rest)));
+                opened.push(fd);
+            }
+            Ok(_) => {}
+            // Linux gets a path that leads nowhere, and so reports any fault in
+            // the other arguments that comes first.
+            Err(errno) => {
+                paths.push((index, procfs::host_path(-1, b"/-")));
+                failure.get_or_insert(errno);
+            }
+        }
+    }
+    let inputs: Vec<_> =
+        paths.iter().map(|(index, path)| (*index, path.as_bytes_with_nul())).collect();
+    forward_with(call, &Changes { inputs: &inputs, new_fd: None })
+        .map_err(|errno| failure.filter(|_| errno == Errno::ENOENT).unwrap_or(errno))
+}
+
+/// The part of a path to open, and what follows it; `None` if no link can be
+/// followed on the way to the target.
+fn split(path: &CStr, target: Target) -> Option<(CString, &[u8])> {
+    let bytes = path.to_bytes();
+    let end = match target {
+        // Linux refuses such a path as a whole.
+        _ if bytes.len() >= libc::PATH_MAX as usize => return None,
+        Target::File => bytes.len(),
+        Target::Name
+            if procfs::own_descriptor(path.to_bytes_with_nul())
+                .is_some_and(|(_, rest)| rest.is_empty()) =>
+        {
+            return None;
+        }
+        Target::Name => {
+            let last = bytes.iter().rposition(|byte| *byte != b'/')?;
+            bytes[..last].iter().rposition(|byte| *byte == b'/')?
+        }
+    };
+    let (start, rest) = bytes.split_at(end);
+    // With its slash, the start must be a directory.
+    let start = [start, rest.get(..1).unwrap_or_default()].concat();
+    CString::new(start).ok().filter(|start| !start.is_empty()).map(|start| (start, rest))
+}
+
+/// `fchownat` and `utimensat`, which have their flags at this position.
+pub(super) fn change_attributes(call: &mut Call<'_>, flags: usize) -> Outcome {
+    let follows = call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0 || ends_in_slash(call);
+    change(call, if follows { Target::File } else { Target::Name })
 }
 
 pub(super) fn linkat(call: &mut Call<'_>) -> Outcome {
-    change(call, call.i32(4) & AT_SYMLINK_FOLLOW != 0)
+    change(call, if call.i32(4) & AT_SYMLINK_FOLLOW == 0 { Target::Name } else { Target::File })
+}
+
+/// Linux then follows a last link whatever the flags say.
+fn ends_in_slash(call: &Call<'_>) -> bool {
+    call.required(1).is_ok_and(|path| path.ends_with(b"/\0"))
 }
 
 /// `chdir`, `fchdir` and `umask`.
 pub(super) fn change_own_directory(call: &mut Call<'_>) -> Outcome {
     match (call.thread, call.syscall) {
-        (Thread::Own, Syscall::chdir) => change(call, true),
+        (Thread::Own, Syscall::chdir) => change(call, Target::File),
         (Thread::Own, _) => forward(call),
         _ => Err(Errno::EPERM),
     }

@@ -206,7 +206,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
     let watched = call.required(1)?.u64_at(0);
     let fd = call.i32(0);
     // With a mask, the descriptor would take the host's signals.
-    let changes = Changes { input: Some((1, &[0; 8])), new_fd: (fd == -1).then_some(3) };
+    let changes = Changes { inputs: &[(1, &[0; 8])], new_fd: (fd == -1).then_some(3) };
     let created = forward_with(call, &changes)?;
     let fd = if fd == -1 { low(created) } else { fd };
     lock(&call.process.signals).watched.insert(fd, watched);

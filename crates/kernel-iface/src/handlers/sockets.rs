@@ -63,7 +63,7 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
 
     let mut slots: Vec<_> =
-        received.fds.iter().map_while(|_| process.fds.reserve(0).ok()).collect();
+        received.fds.iter().map_while(|fd| process.fds.reserve_for(fd.as_fd(), 0).ok()).collect();
     if slots.len() < received.fds.len() {
         let len = ancillary::keep_descriptors(ancillary, slots.len());
         ancillary.truncate(len);

@@ -42,7 +42,7 @@ pub(crate) struct Mappings {
 #[derive(Default)]
 struct Table {
     regions: Regions,
-    lineages: u64,
+    objects: u64,
     budget: Budget,
 }
 
@@ -109,7 +109,7 @@ impl Mappings {
         let Table { regions, .. } = std::mem::take(&mut *lock(&self.table));
         // Nothing is left to report a failure to.
         for (range, state) in regions.pieces(0..regions.end()) {
-            if state.is_some_and(|mapping| mapping.backing == Backing::Object) {
+            if state.is_some_and(|mapping| mapping.backing != Backing::Anonymous) {
                 let _ = memory.pages(range).and_then(|pages| pages.blank());
             }
         }
@@ -133,20 +133,14 @@ impl Space<'_, '_> {
         protection: i32,
         object: Option<Detached>,
     ) -> Result<u64, Errno> {
+        self.spend()?;
         let range = self.claim(placement, len)?;
         match object {
-            Some(object) => self.attach(object, range.clone(), Backing::Object, protection)?,
-            None => {
-                self.clear(range.clone())?;
-                if protection != PROT_NONE {
-                    self.pages(range.clone())?.protect(protection)?;
-                }
-                let lineage = self.anonymous_lineage(&range, protection);
-                self.set(
-                    range.clone(),
-                    Some(Mapping { lineage, backing: Backing::Anonymous, protection }),
-                );
+            Some(object) => {
+                let backing = self.new_object();
+                self.attach(object, range.clone(), Mapping { backing, protection })?;
             }
+            None => self.fill(range.clone(), protection)?,
         }
         Ok(range.start)
     }
@@ -157,13 +151,17 @@ impl Space<'_, '_> {
         if self.table.regions.is_free(range.clone()) {
             return Ok(());
         }
-        self.check_replaceable(&range)?;
+        self.check_unsealed(&range)?;
+        // Enlarging a free region adds no mapping, so a guest can always get back under the limit.
+        if !self.table.regions.borders_free(&range) {
+            self.spend()?;
+        }
         self.clear(range)
     }
 
     /// As on Linux, this stops at the first page that is not mapped.
     pub(crate) fn protect(&mut self, mut range: Range<u64>, protection: i32) -> Result<(), Errno> {
-        self.check_budget(&range)?;
+        self.spend()?;
         while !range.is_empty() {
             let (piece, state) = self.table.regions.first_piece(&range);
             let mapping = state.ok_or(Errno::ENOMEM)?;
@@ -184,21 +182,15 @@ impl Space<'_, '_> {
         f: impl Fn(Pages<'_>) -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         if splits {
-            self.check_budget(&range).map_err(|_| Errno::EAGAIN)?;
+            self.spend().map_err(|_| Errno::EAGAIN)?;
         }
         let mut outcome = Ok(());
         while !range.is_empty() {
             let (piece, state) = self.table.regions.first_piece(&range);
             range.start = piece.end;
-            let Some(mapping) = state else {
-                outcome = Err(Errno::ENOMEM);
-                continue;
-            };
-            f(self.pages(piece.clone())?)?;
-            if splits {
-                let lineage = self.new_lineage();
-                let backing = mapping.backing.distinct();
-                self.set(piece, Some(Mapping { lineage, backing, ..mapping }));
+            match state {
+                Some(_) => f(self.pages(piece)?)?,
+                None => outcome = Err(Errno::ENOMEM),
             }
         }
         outcome
@@ -209,50 +201,38 @@ impl Space<'_, '_> {
     }
 
     fn set(&mut self, range: Range<u64>, state: State) {
-        let Table { regions, budget, .. } = &mut *self.table;
-        regions.set(range, state);
-        budget.update(regions.len());
-        self.extent.end.store(usize::try_from(regions.end()).unwrap_or(0), Ordering::Relaxed);
+        self.table.regions.set(range, state);
+        let end = usize::try_from(self.table.regions.end()).unwrap_or(0);
+        self.extent.end.store(end, Ordering::Relaxed);
     }
 
     /// Records memory that came from elsewhere, up to `end`, as mapped.
     fn adopt(&mut self, end: u64) {
-        let range = self.table.regions.end()..end;
-        if !range.is_empty() {
-            let lineage = self.anonymous_lineage(&range, READ_WRITE);
-            self.set(
-                range,
-                Some(Mapping { lineage, backing: Backing::Anonymous, protection: READ_WRITE }),
-            );
+        let mapping = Mapping { backing: Backing::Anonymous, protection: READ_WRITE };
+        self.set(self.table.regions.end()..end, Some(mapping));
+    }
+
+    fn new_object(&mut self) -> Backing {
+        self.table.objects += 1;
+        Backing::Object(self.table.objects)
+    }
+
+    fn spend(&mut self) -> Result<(), Errno> {
+        if self.table.budget.spend() { Ok(()) } else { Err(Errno::ENOMEM) }
+    }
+
+    fn check_unsealed(&self, range: &Range<u64>) -> Result<(), Errno> {
+        if range.start < self.extent.sealed() as u64 { Err(Errno::EPERM) } else { Ok(()) }
+    }
+
+    /// Puts private anonymous memory in `range`.
+    fn fill(&mut self, range: Range<u64>, protection: i32) -> Result<(), Errno> {
+        self.clear(range.clone())?;
+        if protection != PROT_NONE {
+            self.pages(range.clone())?.protect(protection)?;
         }
-    }
-
-    fn new_lineage(&mut self) -> u64 {
-        self.table.lineages += 1;
-        self.table.lineages
-    }
-
-    fn anonymous_lineage(&mut self, range: &Range<u64>, protection: i32) -> u64 {
-        let mergeable = |address| {
-            let mapping = self.table.regions.at(address)?.1?;
-            (mapping.backing == Backing::Anonymous && mapping.protection == protection)
-                .then_some(mapping.lineage)
-        };
-        let inherited =
-            range.start.checked_sub(1).and_then(mergeable).or_else(|| mergeable(range.end));
-        inherited.unwrap_or_else(|| self.new_lineage())
-    }
-
-    fn check_budget(&self, range: &Range<u64>) -> Result<(), Errno> {
-        let Table { regions, budget, .. } = &*self.table;
-        if budget.has_room() || !regions.would_split(range) { Ok(()) } else { Err(Errno::ENOMEM) }
-    }
-
-    fn check_replaceable(&self, range: &Range<u64>) -> Result<(), Errno> {
-        if range.start < self.extent.sealed() as u64 {
-            return Err(Errno::EPERM);
-        }
-        self.check_budget(range)
+        self.set(range, Some(Mapping { backing: Backing::Anonymous, protection }));
+        Ok(())
     }
 
     /// Frees whatever is in `range`.
@@ -266,14 +246,12 @@ impl Space<'_, '_> {
 
     fn attach(
         &mut self,
-        mapping: Detached,
+        pages: Detached,
         range: Range<u64>,
-        backing: Backing,
-        protection: i32,
+        mapping: Mapping,
     ) -> Result<(), Errno> {
-        mapping.attach(&self.pages(range.clone())?)?;
-        let lineage = self.new_lineage();
-        self.set(range, Some(Mapping { lineage, backing, protection }));
+        pages.attach(&self.pages(range.clone())?)?;
+        self.set(range, Some(mapping));
         Ok(())
     }
 
@@ -296,7 +274,7 @@ impl Space<'_, '_> {
                 Placement::Replacing(start) | Placement::OnlyIfFree(start) => start,
             };
             let range = start..start + len;
-            self.check_replaceable(&range)?;
+            self.check_unsealed(&range)?;
             if range.end <= regions.end() {
                 return Ok(range);
             }

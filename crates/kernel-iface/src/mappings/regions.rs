@@ -8,23 +8,12 @@ use std::ops::Range;
 pub(super) enum Backing {
     /// Private anonymous memory.
     Anonymous,
-    /// The same, but moved or given attributes, so that Linux merges it with nothing new.
-    Distinct,
-    /// A file, or shared anonymous memory.
-    Object,
-}
-
-impl Backing {
-    pub(super) fn distinct(self) -> Self {
-        if self == Self::Anonymous { Self::Distinct } else { self }
-    }
+    /// A file, or shared anonymous memory. The number tells neighbours apart.
+    Object(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Mapping {
-    /// Equal for neighbours that Linux can merge, so that the number of regions
-    /// follows the number of the host's mappings.
-    pub(super) lineage: u64,
     pub(super) backing: Backing,
     pub(super) protection: i32,
 }
@@ -45,10 +34,6 @@ pub(super) struct Regions {
 impl Regions {
     pub(super) fn end(&self) -> u64 {
         self.all.last_key_value().map_or(0, |(_, (end, _))| *end)
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.all.len()
     }
 
     /// The whole region that contains an address.
@@ -81,11 +66,10 @@ impl Regions {
         self.pieces(range).all(|(_, state)| state.is_none())
     }
 
-    /// Whether changing `range` could add regions.
-    pub(super) fn would_split(&self, range: &Range<u64>) -> bool {
-        [range.start, range.end]
-            .iter()
-            .any(|edge| *edge != self.end() && !self.all.contains_key(edge))
+    /// Whether a free region ends where `range` starts, or starts where it ends.
+    pub(super) fn borders_free(&self, range: &Range<u64>) -> bool {
+        let neighbours = [range.start.checked_sub(1), Some(range.end)];
+        neighbours.into_iter().flatten().any(|address| matches!(self.at(address), Some((_, None))))
     }
 
     /// Where `len` bytes fit best: in the smallest free region, or else at the
@@ -144,7 +128,7 @@ mod tests {
     use super::*;
 
     fn state(kind: u64) -> State {
-        (kind > 0).then_some(Mapping { lineage: kind, backing: Backing::Anonymous, protection: 0 })
+        (kind > 0).then_some(Mapping { backing: Backing::Object(kind), protection: 0 })
     }
 
     proptest! {
@@ -167,7 +151,7 @@ mod tests {
                     .flat_map(|(range, state)| range.map(move |_| state))
                     .collect();
                 prop_assert_eq!(&flattened, &model);
-                prop_assert_eq!(regions.len(), model.chunk_by(|a, b| a == b).count());
+                prop_assert_eq!(regions.all.len(), model.chunk_by(|a, b| a == b).count());
 
                 let place = index(regions.place(wanted, 1));
                 let is_free = |window: &[State]| window.iter().all(Option::is_none);

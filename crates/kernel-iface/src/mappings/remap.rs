@@ -30,7 +30,7 @@ impl Space<'_, '_> {
     ) -> Result<u64, Errno> {
         let old_len = old.end - old.start;
         self.table.regions.first_piece(&old).1.ok_or(Errno::EFAULT)?;
-        self.check_replaceable(&old)?;
+        self.check_unsealed(&old)?;
         let kept = old.start..old.start + len.min(old_len);
         let moves = matches!(to, Destination::Elsewhere { .. });
         if len <= old_len && !moves {
@@ -39,6 +39,7 @@ impl Space<'_, '_> {
         }
 
         let mapping = self.single_mapping(kept.clone())?;
+        self.spend()?;
         let (placement, keep_old) = match to {
             Destination::Elsewhere { fixed, keep_old } => {
                 (fixed.map_or(Placement::Near(0), Placement::Replacing), keep_old)
@@ -57,16 +58,10 @@ impl Space<'_, '_> {
         Ok(new.start)
     }
 
-    /// What Linux would hold as one mapping, if `range` lies in such.
+    /// The one mapping that `range` lies in.
     fn single_mapping(&self, range: Range<u64>) -> Result<Mapping, Errno> {
-        let first = self.table.regions.first_piece(&range).1.ok_or(Errno::EFAULT)?;
-        let continues = |next: Mapping| match (first.backing, next.backing) {
-            (Backing::Object, _) | (_, Backing::Object) => next == first,
-            _ => next.protection == first.protection,
-        };
-        let is_single =
-            self.table.regions.pieces(range).all(|(_, state)| state.is_some_and(continues));
-        is_single.then_some(first).ok_or(Errno::EFAULT)
+        let (piece, state) = self.table.regions.first_piece(&range);
+        state.filter(|_| piece == range).ok_or(Errno::EFAULT)
     }
 
     fn extend(
@@ -75,12 +70,11 @@ impl Space<'_, '_> {
         added: Range<u64>,
         mapping: Mapping,
     ) -> Result<u64, Errno> {
-        if mapping.backing == Backing::Object {
+        if mapping.backing != Backing::Anonymous {
             // Only Linux knows which file this is, and it extends only into a hole.
             self.relocate(old.clone(), old.start..added.end, mapping)?;
         } else {
-            let placement = Placement::OnlyIfFree(added.start);
-            self.map(placement, added.end - added.start, mapping.protection, None)?;
+            self.fill(added, mapping.protection)?;
         }
         Ok(old.start)
     }
@@ -93,7 +87,7 @@ impl Space<'_, '_> {
     ) -> Result<(), Errno> {
         let mut detached = match Detached::take(&self.pages(old.clone())?) {
             // The host holds the range as several mappings, which it cannot move at once.
-            Err(Errno::EFAULT) if mapping.backing != Backing::Object => {
+            Err(Errno::EFAULT) if mapping.backing == Backing::Anonymous => {
                 return self.copy(old, new, mapping.protection);
             }
             taken => taken?,
@@ -102,17 +96,23 @@ impl Space<'_, '_> {
             detached.attach(&self.pages(old)?)?;
             return Err(error);
         }
-        self.attach(detached, new, mapping.backing.distinct(), mapping.protection)
+        let backing = match mapping.backing {
+            Backing::Anonymous => Backing::Anonymous,
+            Backing::Object(_) => self.new_object(),
+        };
+        self.attach(detached, new, Mapping { backing, ..mapping })
     }
 
     fn copy(&mut self, old: Range<u64>, new: Range<u64>, protection: i32) -> Result<(), Errno> {
-        self.map(Placement::Replacing(new.start), new.end - new.start, READ_WRITE, None)?;
+        self.fill(new.clone(), READ_WRITE)?;
         let source = self.pages(old)?;
         source.protect(READ_WRITE)?;
         self.pages(new.clone())?.copy_from(&source)?;
         // A mapping that has moved leaves zeroes behind.
         source.blank()?;
         source.protect(protection)?;
-        self.protect(new, protection)
+        self.pages(new.clone())?.protect(protection)?;
+        self.set(new, Some(Mapping { backing: Backing::Anonymous, protection }));
+        Ok(())
     }
 }

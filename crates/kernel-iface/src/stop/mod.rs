@@ -41,26 +41,22 @@ impl Control {
     }
 
     /// Ends the guest when its current host call returns. The first ending
-    /// counts; the result says whether this was it. Async-signal-safe.
-    pub(crate) fn record(&self, ending: Ending) -> bool {
-        self.word.compare_exchange(0, ending.to_word(), Ordering::SeqCst, Ordering::SeqCst).is_ok()
+    /// counts. Async-signal-safe.
+    pub(crate) fn record(&self, ending: Ending) {
+        let _ = self.word.compare_exchange(0, ending.to_word(), Ordering::SeqCst, Ordering::SeqCst);
     }
 
-    /// Ends the guest from any thread, whatever it is doing.
-    pub(crate) fn stop(&self, exit: Exit) {
-        if self.record(Ending::Exit(exit))
-            && let Some(target) = &*lock(&self.target)
-        {
-            target.interrupt();
-        }
+    /// Ends the guest from any thread, whatever it is doing. Returns whether its
+    /// thread is still there.
+    fn stop(&self, exit: Exit) -> bool {
+        self.record(Ending::Exit(exit));
+        lock(&self.target).as_ref().map(Target::interrupt).is_some()
     }
 
+    /// Whoever sets a target must call [`check`](Self::check) afterwards, for a
+    /// stop that came before.
     pub(crate) fn set_target(&self, target: Option<Target>) {
-        let mut current = lock(&self.target);
-        *current = target;
-        if let (Some(target), Err(_)) = (&*current, self.check()) {
-            target.interrupt();
-        }
+        *lock(&self.target) = target;
     }
 }
 
@@ -72,9 +68,12 @@ impl KillHandle {
     /// Ends the guest as `SIGKILL` would, unless it has ended already.
     ///
     /// This returns without waiting for it. A guest that was compiled without
-    /// stop checks runs on until it calls the host.
+    /// stop checks runs on until it calls the host. One that was not started by
+    /// [`spawn`](crate::spawn) does too, and a blocked call of its is not interrupted.
     pub fn kill(&self) {
-        self.0.stop(Exit::Signal(thinwall_abi::consts::SIGKILL));
+        if self.0.stop(Exit::Signal(thinwall_abi::consts::SIGKILL)) {
+            deadline::insist(&self.0);
+        }
     }
 }
 

@@ -131,7 +131,7 @@ unsafe fn recover(
     thread::with_guest_at(address, |guest| {
         if installed.host_code.iter().any(|code| code.contains(&pc)) {
             // Host code cannot be unwound from here, only allowed to finish.
-            guest.discard()
+            guest.discard(address)
         } else if signal == SIGBUS {
             // SAFETY: the arguments describe a fault, as that handler expects.
             // Wasmtime shows that it made a trap of it by changing the context.

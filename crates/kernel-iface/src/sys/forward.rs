@@ -58,8 +58,8 @@ const fn number_of(name: &str) -> u16 {
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
 pub(crate) struct Changes<'a> {
-    /// Other bytes for the struct or the path, with its NUL, at a position.
-    pub(crate) input: Option<(usize, &'a [u8])>,
+    /// By position, other bytes for a struct, or a path of the host's with its NUL.
+    pub(crate) inputs: &'a [(usize, &'a [u8])],
     /// That the call returns a new descriptor; see [`Returns::NewFd`].
     pub(crate) new_fd: Option<usize>,
 }
@@ -68,11 +68,11 @@ pub(crate) struct Changes<'a> {
 #[inline(always)]
 pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
     if let Returns::NewFd(flags) = call.syscall.returns() {
-        return forward_with(call, &Changes { new_fd: Some(flags), input: None });
+        return forward_with(call, &Changes { new_fd: Some(flags), inputs: &[] });
     }
     let mut args = [0; MAX_ARGS];
     let (control, number) = (&call.process.control, NUMBERS[call.syscall as usize].into());
-    let _pins = translate(call, None, &mut args)?;
+    let _pins = translate(call, &[], &mut args)?;
     // SAFETY: see the module's comment.
     unsafe { calls::interruptible(control, number, args) }
 }
@@ -80,12 +80,12 @@ pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
     let mut args = [0; MAX_ARGS];
     let (process, number) = (call.process, NUMBERS[call.syscall as usize].into());
-    let _pins = translate(call, changes.input, &mut args)?;
+    let _pins = translate(call, changes.inputs, &mut args)?;
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
         return unsafe { calls::interruptible(&process.control, number, args) };
     };
-    let (slot, close_on_exec) = (process.fds.reserve(0)?, args[flags] & word(O_CLOEXEC) != 0);
+    let (slot, close_on_exec) = (process.fds.reserve()?, args[flags] & word(O_CLOEXEC) != 0);
     args[flags] |= word(O_CLOEXEC);
     // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
     let fd = unsafe { calls::created(calls::interruptible(&process.control, number, args)?) };
@@ -126,16 +126,17 @@ pub(super) fn in_place(
 /// Fills in Linux's arguments. They are valid for as long as the result lives.
 fn translate<'a>(
     call: &'a mut Call<'_>,
-    input: Option<(usize, &'a [u8])>,
+    inputs: &'a [(usize, &'a [u8])],
     args: &mut [usize; MAX_ARGS],
 ) -> Result<Pins<'a>, Errno> {
     let Call { syscall, kinds, raw, copies, memory, process, scratch, .. } = call;
     let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
     let mut pins = Pins::new(&process.fds, &mut scratch.pins);
     let bytes = scratch.bytes.as_mut_ptr();
+    let input = |index| inputs.iter().find(|(at, _)| *at == index);
     // The copy of an argument, or else the pointer to pass in its place.
-    let copy = |index: usize| match (input, copies[index]) {
-        (Some((at, input)), _) if at == index && !kinds[index].is_updated() => {
+    let copy = |index: usize| match (input(index), copies[index]) {
+        (Some((_, input)), _) if !kinds[index].is_updated() => {
             Ok((input.as_ptr().cast_mut(), input.len()))
         }
         (_, Copied::Bytes(span)) => Ok((bytes.wrapping_add(span.start()), span.len())),
@@ -166,8 +167,7 @@ fn translate<'a>(
                     // SAFETY: the copy has this length, and nothing writes it meanwhile.
                     let text = unsafe { std::slice::from_raw_parts(start, len) };
                     assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
-                    let is_guests =
-                        matches!(kind, Kind::Path) && input.is_none_or(|(at, _)| at != index);
+                    let is_guests = matches!(kind, Kind::Path) && input(index).is_none();
                     match procfs::own_descriptor(text).filter(|_| is_guests) {
                         None => start.expose_provenance(),
                         Some((fd, rest)) => {

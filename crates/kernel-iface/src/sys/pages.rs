@@ -2,9 +2,9 @@
 //!
 //! # Safety
 //!
-//! A linear memory must never have a hole, not even for a moment: Linux could
-//! put another thread's allocation there, inside the guest's reach. So nothing
-//! here unmaps guest pages. They are replaced in one step, and whatever may
+//! A linear memory must not have a hole, even briefly: Linux could put another
+//! thread's allocation there, inside the guest's reach. So nothing here
+//! unmaps guest pages. They are replaced in one step, and whatever may
 //! fail halfway is done first on a [`Detached`] mapping outside the memory.
 //! No page is ever made executable.
 

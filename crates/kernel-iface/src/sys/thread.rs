@@ -102,10 +102,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// This thread, while it runs none of the guest's code.
+    pub(crate) fn this_thread() -> Self {
+        Self { thread: rustix::thread::gettid().as_raw_pid(), flag: Flag(ptr::null()) }
+    }
+
     pub(crate) fn interrupt(&self) {
         self.flag.set();
         if let Some(&signal) = STOP_SIGNAL.get() {
-            // SAFETY: the thread is inside `run`, and the signal has our handler.
+            // SAFETY: the signal has our handler.
             unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.thread, signal) };
         }
     }
@@ -133,6 +138,8 @@ pub(super) struct Running<'a> {
     flag: Flag,
     base: *mut u8,
     extent: &'a Extent,
+    /// What [`discard`](Self::discard) has opened, oldest first.
+    windows: Cell<[Option<usize>; 8]>,
 }
 
 thread_local! {
@@ -148,22 +155,43 @@ pub(super) fn with_guest_at(address: usize, f: impl FnOnce(&Running<'_>) -> bool
 }
 
 impl Running<'_> {
-    /// Stops the guest, and makes its whole memory accessible so that the host
-    /// code that faulted can finish. What that code still writes reaches no file.
-    pub(super) fn discard(&self) -> bool {
+    /// Stops the guest, and lets the host code that faulted at `address` finish.
+    ///
+    /// The guest's mappings go, so what that code still writes reaches no file.
+    /// Scratch pages take their place, a few windows at a time: opening all at
+    /// once could exceed a limit on the process's memory.
+    pub(super) fn discard(&self, address: usize) -> bool {
+        const WINDOW: usize = 256 << 10;
+
         self.control.record(Ending::Fatal(Fatal::MemoryFault));
         self.flag.set();
         let (sealed, end) = (self.extent.sealed(), self.extent.end());
         // SAFETY: an extent never exceeds the memory, which cannot move during `run`.
-        let pages = |from, to| unsafe { Pages::new(self.base.add(from), to - from) };
-        (sealed == end || pages(sealed, end).and_then(|pages| pages.blank()).is_ok())
-            && pages(0, end).and_then(|pages| pages.protect(READ_WRITE)).is_ok()
+        let pages =
+            |from: usize, to: usize| unsafe { Pages::new(self.base.add(from), to.min(end) - from) };
+        let blank = |from: usize, to: usize| match from.max(sealed) {
+            from if from < to.min(end) => pages(from, to)?.blank(),
+            _ => Ok(()),
+        };
+
+        let mut windows = self.windows.get();
+        let dropped = match windows {
+            [.., None] => blank(0, end),
+            [Some(oldest), ..] => blank(oldest, oldest + WINDOW),
+            _ => Ok(()),
+        };
+        let start = (address - self.base.addr()) / WINDOW * WINDOW;
+        windows[0] = Some(start);
+        windows.rotate_left(1);
+        self.windows.set(windows);
+        dropped.and_then(|()| pages(start, start + WINDOW)?.protect(READ_WRITE)).is_ok()
     }
 }
 
 /// Calls `f` with the guest open to being stopped and to having its faults recovered.
 ///
-/// `linear` must not be able to move, and `extent` must describe it.
+/// `linear` must not be able to move, and `extent` must describe it. The thread
+/// stays the control's target afterwards.
 pub(crate) fn run<T, R>(
     mut store: StoreContextMut<'_, T>,
     control: &Control,
@@ -177,7 +205,7 @@ pub(crate) fn run<T, R>(
         fn drop(&mut self) {
             RUNNING.set(ptr::null());
             Remembered::clear();
-            self.0.set_target(None);
+            self.0.set_target(Some(Target::this_thread()));
         }
     }
 
@@ -193,8 +221,8 @@ pub(crate) fn run<T, R>(
     let mut stored = Stored { store: store.as_context_mut(), linear };
     // SAFETY: the store keeps the memory alive, and `_leave` clears this.
     let base = unsafe { Remembered::set(control, &GuestMemory::new(&mut stored)) };
-    let running = Running { control, flag, base, extent };
+    let running = Running { control, flag, base, extent, windows: Cell::default() };
     RUNNING.set((&raw const running).cast());
-    control.set_target(Some(Target { thread: rustix::thread::gettid().as_raw_pid(), flag }));
+    control.set_target(Some(Target { flag, ..Target::this_thread() }));
     f(store)
 }

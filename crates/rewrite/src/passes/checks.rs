@@ -2,8 +2,10 @@
 //!
 //! Every function entry and loop header loads a flag and traps if it is set.
 //! Code can only run on by looping or calling, so that covers recursion and
-//! tail calls too. Unlike an epoch check, this one has no call on its slow
-//! path, so it forces no registers to be spilled.
+//! tail calls too. A bulk instruction can take seconds, so a check follows each.
+//!
+//! Unlike an epoch check, this one has no call on its slow path, so it forces no
+//! registers to be spilled.
 
 use wasm_encoder::{BlockType, ExportKind, MemArg};
 use wasmparser::{MemoryType, Operator};
@@ -22,13 +24,38 @@ const FLAG_MEMORY: MemoryType = MemoryType {
     page_size_log2: Some(0),
 };
 
+fn needs_check(site: &Site<'_>) -> bool {
+    use Operator::*;
+
+    let Site::Instruction(operator) = site else { return true };
+    matches!(
+        operator,
+        Loop { .. }
+            | MemoryFill { .. }
+            | MemoryCopy { .. }
+            | MemoryInit { .. }
+            | TableFill { .. }
+            | TableCopy { .. }
+            | TableInit { .. }
+            | TableGrow { .. }
+            | ArrayNew { .. }
+            | ArrayNewDefault { .. }
+            | ArrayNewData { .. }
+            | ArrayNewElem { .. }
+            | ArrayFill { .. }
+            | ArrayCopy { .. }
+            | ArrayInitData { .. }
+            | ArrayInitElem { .. }
+    )
+}
+
 pub(crate) fn checks(module: &mut Module) -> Result<()> {
     let memory_index = module.add_memory(FLAG_MEMORY);
     module.add_export(reserved::STOP_FLAG, ExportKind::Memory, memory_index);
     module.edit_code(
         |_| true,
         |site, code| {
-            if let Site::Entry | Site::Instruction(Operator::Loop { .. }) = site {
+            if needs_check(&site) {
                 // The compiler would hoist a plain load out of the loop.
                 code.i32_const(0).i32_atomic_load(MemArg { offset: 0, align: 2, memory_index });
                 code.if_(BlockType::Empty).unreachable().end();

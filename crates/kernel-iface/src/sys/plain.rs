@@ -1,0 +1,121 @@
+//! The short way to Linux, for a call that nothing needs to look at.
+//!
+//! If no layer wants a `Direct` row, its structs need no copy: Linux reads them
+//! where they are. With the row a constant, what is left compiles to
+//! straight-line code.
+//!
+//! # Safety
+//!
+//! As for [`forward`](super::forward).
+
+use std::mem::MaybeUninit;
+
+use thinwall_abi::layout::iovec;
+use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
+
+use super::calls::{self, Iovec};
+use super::forward::{NUMBERS, in_place};
+use super::memory::GuestMemory;
+use crate::call::low;
+use crate::fd_map::Unshared;
+use crate::fields::Fields;
+use crate::stop::Control;
+
+/// The most iovecs that are translated on the stack. libc's streams use two.
+const IOVECS: usize = 8;
+
+/// The row at this index of the table.
+pub(crate) struct Plain<const ROW: usize>;
+
+impl<const ROW: usize> Plain<ROW> {
+    pub(crate) const SYSCALL: Syscall = Syscall::ALL[ROW % Syscall::ALL.len()];
+    const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
+
+    /// Whether any call of this row can take the short way.
+    pub(crate) const APPLIES: bool = {
+        let mut plain = ROW < Syscall::ALL.len()
+            && matches!(Self::SYSCALL.support(), Support::Direct)
+            && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
+        let mut rest = Self::KINDS;
+        while let [kind, later @ ..] = rest {
+            plain &= !matches!(kind, Kind::Path | Kind::Text);
+            rest = later;
+        }
+        plain
+    };
+
+    const fn kind(index: usize) -> &'static Kind {
+        if index < Self::KINDS.len() { &Self::KINDS[index] } else { &Kind::Unused }
+    }
+
+    /// Returns `None`, having done nothing, if this call has to be decoded after
+    /// all. That includes any call with a pointer outside `memory`.
+    #[inline(always)]
+    pub(crate) fn forward(
+        raw: &[i64; MAX_ARGS],
+        memory: &GuestMemory<'_>,
+        control: &Control,
+        fds: Unshared<'_>,
+    ) -> Option<Result<i64, Errno>> {
+        let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
+        let mut call = Translation { raw, memory, fds, selected: &[], iovecs: &mut iovecs };
+        let args = [
+            call.arg(const { Self::kind(0) }, 0)?,
+            call.arg(const { Self::kind(1) }, 1)?,
+            call.arg(const { Self::kind(2) }, 2)?,
+            call.arg(const { Self::kind(3) }, 3)?,
+            call.arg(const { Self::kind(4) }, 4)?,
+            call.arg(const { Self::kind(5) }, 5)?,
+        ];
+        let number = const { NUMBERS[Self::SYSCALL as usize] };
+        // SAFETY: see the module's comment.
+        Some(unsafe { calls::interruptible(control, number.into(), args) })
+    }
+}
+
+struct Translation<'a> {
+    raw: &'a [i64; MAX_ARGS],
+    memory: &'a GuestMemory<'a>,
+    fds: Unshared<'a>,
+    /// The kinds that a command has selected for the later arguments.
+    selected: &'static [Kind],
+    iovecs: &'a mut [MaybeUninit<Iovec>; IOVECS],
+}
+
+impl Translation<'_> {
+    #[inline(always)]
+    fn arg(&mut self, mut kind: &'static Kind, index: usize) -> Option<usize> {
+        if let Kind::ByCommand | Kind::WideByCommand = kind {
+            let Some(selected) = self.selected.split_off_first() else { return Some(0) };
+            kind = selected;
+        }
+        let Self { raw, memory, fds, .. } = *self;
+        let unsigned = |index: usize| low(raw[index]).cast_unsigned();
+        let address = unsigned(index);
+        match *kind {
+            // The capacity of the first is in the guest's memory, and could change after a check.
+            Kind::SizedOut(_) | Kind::SizedIn(_) if address == 0 => Some(0),
+            Kind::SizedIn(_) => memory.inside(address, unsigned(index + 1).into()),
+            Kind::IovecsIn | Kind::IovecsOut if address != 0 => {
+                let mut bytes = [[0; iovec::SIZE]; IOVECS];
+                let bytes = bytes.get_mut(..unsigned(index + 1) as usize)?;
+                memory.read(address, bytes.as_flattened_mut()).ok()?;
+                for (host, guest) in self.iovecs.iter_mut().zip(bytes) {
+                    let (address, len) = (guest.u32_at(iovec::BASE), guest.u32_at(iovec::LEN));
+                    host.write(Iovec {
+                        base: memory.inside(address, len.into())?,
+                        len: len as usize,
+                    });
+                }
+                Some(self.iovecs.as_ptr().expose_provenance())
+            }
+            _ => {
+                if let Kind::Command(commands) = kind {
+                    let command = commands.find(low(raw[index]))?;
+                    self.selected = command.refused().is_none().then(|| command.kinds())?;
+                }
+                in_place(kind, index, raw, |at, len| memory.inside(at, len), |fd| fds.for_linux(fd))
+            }
+        }
+    }
+}
