@@ -2,6 +2,10 @@
 
 mod puppet;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;

@@ -22,8 +22,8 @@ pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
     Some((name.into(), value))
 }
 
-/// A line for each variable, as for [`from_option`]. Values are taken as they
-/// stand, with any quotes. Blank lines and `#` comments are skipped.
+/// A line for each variable, as for [`from_option`]. Blank lines and lines that
+/// start with `#` are skipped.
 pub(crate) fn from_file(path: &Path) -> Result<Vec<Variable>> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     parse(&bytes).with_context(|| format!("cannot use {}", path.display()))
@@ -40,9 +40,19 @@ fn parse(bytes: &[u8]) -> Result<Vec<Variable>> {
         if line.is_empty() || line.starts_with(b"#") {
             continue;
         }
-        let (name, _) = split(line);
+        let (name, value) = split(line);
         if name.is_empty() || !name.iter().all(u8::is_ascii_graphic) {
             bail!("line {number} is not NAME=value: \"{}\" is not a name", name.escape_ascii());
+        }
+        // Docker takes these literally and dotenv does not, so either guess would surprise someone.
+        let value = value.unwrap_or_default().trim_ascii();
+        let is_quoted = matches!(value, [b'"', .., b'"'] | [b'\'', .., b'\'']);
+        if is_quoted || value.windows(2).any(|pair| matches!(pair, b" #" | b"\t#")) {
+            bail!(
+                "line {number} has quotes or a comment, and values are taken literally: \
+                 remove them, or pass {} with --env if they are part of the value",
+                name.escape_ascii()
+            );
         }
         variables.extend(from_option(OsStr::from_bytes(line)));
     }
@@ -63,7 +73,7 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_reported_with_its_number() {
-        for line in ["export A=1", "A = 1", "=1"] {
+        for line in ["export A=1", "A = 1", "=1", "A=\"1\"", "A=1 # one"] {
             let error = parse(format!("GOOD=1\n{line}\n").as_bytes()).unwrap_err();
             assert!(error.to_string().starts_with("line 2 "), "{error}");
         }

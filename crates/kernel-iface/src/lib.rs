@@ -25,7 +25,7 @@
 //!
 //! A guest with these imports has the authority of the user who runs the host,
 //! less what its [layers](Layer) take away. It is kept from the host's memory
-//! and descriptors, but this is not a sandbox for hostile code.
+//! and open files, but this is not a sandbox for hostile code.
 //!
 //! # Signals
 //!

@@ -89,7 +89,9 @@ impl Regions {
 
     /// `range` must start at or before the end.
     pub(super) fn set(&mut self, mut range: Range<u64>, state: State) {
-        if range.is_empty() {
+        let is_covered =
+            |(region, old): (Range<u64>, State)| old == state && range.end <= region.end;
+        if range.is_empty() || self.at(range.start).is_some_and(is_covered) {
             return;
         }
         let before = range.start.checked_sub(1).and_then(|last| self.at(last));
