@@ -26,16 +26,17 @@ const TITLE: &str = r#" font-size="15" font-weight="bold""#;
 const CENTRED: &str = r#" text-anchor="middle""#;
 const RIGHT: &str = r#" text-anchor="end""#;
 
-pub(crate) fn chart(bars: &Bars) -> String {
+pub(crate) fn document(charts: &[Bars]) -> String {
     let mut canvas = Canvas { elements: Vec::new(), y: MARGIN };
-    for line in text::wrap(&bars.title, TITLE_COLUMNS) {
-        canvas.text(MARGIN, canvas.y, TITLE, &line);
-        canvas.y += LINE + GAP / 2.0;
+    for bars in charts {
+        canvas.title(&bars.title);
+        canvas.legend(&bars.series);
+        canvas.plot(bars);
+        canvas.y += MARGIN;
     }
-    canvas.legend(&bars.series);
-    canvas.plot(bars);
 
-    let height = canvas.y + MARGIN;
+    let titles: Vec<_> = charts.iter().map(|bars| text::visible(&bars.title)).collect();
+    let height = canvas.y;
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" role="img" font-family="sans-serif" font-size="12" fill="#222222">
 <title>{}</title>
@@ -43,7 +44,7 @@ pub(crate) fn chart(bars: &Bars) -> String {
 {}
 </svg>
 "##,
-        text::escape(&text::visible(&bars.title)),
+        text::escape(&titles.join("; ")),
         canvas.elements.join("\n"),
     )
 }
@@ -68,6 +69,13 @@ struct Canvas {
 }
 
 impl Canvas {
+    fn title(&mut self, title: &str) {
+        for line in text::wrap(title, TITLE_COLUMNS) {
+            self.text(MARGIN, self.y, TITLE, &line);
+            self.y += LINE + GAP / 2.0;
+        }
+    }
+
     fn legend(&mut self, names: &[String]) {
         let (mut x, mut top) = (MARGIN, self.y);
         for (series, name) in names.iter().enumerate() {

@@ -63,6 +63,12 @@ impl Bars {
     /// Draws the chart, as a whole SVG document.
     #[must_use]
     pub fn to_svg(&self) -> String {
-        draw::chart(self)
+        stack(std::slice::from_ref(self))
     }
+}
+
+/// Draws charts one below the other, each with its own axis, as one SVG document.
+#[must_use]
+pub fn stack(charts: &[Bars]) -> String {
+    draw::document(charts)
 }

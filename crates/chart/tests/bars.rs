@@ -1,6 +1,6 @@
 //! Charts, read back from their SVG.
 
-use thinwall_chart::Bars;
+use thinwall_chart::{Bars, stack};
 
 fn number(element: &str, attribute: &str) -> f64 {
     let (_, rest) = element.split_once(&format!(" {attribute}=\"")).unwrap();
@@ -79,4 +79,12 @@ fn long_labels_wrap_and_lose_nothing() {
     assert_inside_the_page(&svg);
     assert!(texts(&svg).iter().all(|line| line.len() < 100));
     assert_eq!(texts(&svg).concat().matches(&label).count(), 322);
+}
+
+#[test]
+fn stacked_charts_have_a_scale_each() {
+    let svg = stack(&[1.0, 1000.0].map(|value| Bars::new("t", "u").group("a", [value])));
+    assert_inside_the_page(&svg);
+    let bars: Vec<_> = rects(&svg).map(|rect| (number(rect, "width"), number(rect, "y"))).collect();
+    assert!(bars[0].0 == bars[1].0 && bars[0].1 < bars[1].1, "{bars:?}");
 }
