@@ -1,28 +1,33 @@
 //! The `thinwall` command.
 
+mod bench;
+mod bounds;
 mod environment;
 mod inspect;
 mod run;
+mod size;
+mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The status for anything that kept the guest from starting.
-const CANNOT_START: u8 = 125;
+use crate::status::CANNOT_START;
 
 /// Runs WebAssembly programs on a thin, checked interface to Linux.
 #[derive(Parser)]
 #[command(name = "thinwall", version)]
 enum Cli {
     Run(run::Run),
+    Bench(bench::Bench),
     Inspect(inspect::Inspect),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         Ok(Cli::Run(run)) => run.execute(),
+        Ok(Cli::Bench(bench)) => bench.execute(),
         Ok(Cli::Inspect(inspect)) => inspect.execute(),
         Err(usage) => {
             let _ = usage.print();

@@ -6,14 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use thinwall::layers::Trace;
 use thinwall::{Bounds, Error, ExitStatus, Isolation, Runtime, Stdio};
 
-use crate::{environment, report};
-
-const TIMED_OUT: u8 = 124;
-const TRAPPED: u8 = 134;
+use crate::{bounds, environment, report, size, status};
 
 /// Runs a program.
 ///
@@ -33,9 +30,13 @@ pub(crate) struct Run {
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
 
-    /// How accesses outside the guest's memory are caught
-    #[arg(long, value_enum, default_value = "mprotect")]
-    bounds: BoundsName,
+    /// What happens to an access outside the guest's memory; none and clamp let it go unnoticed
+    #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
+    bounds: Bounds,
+
+    /// Keep the guest's memory within this size, such as 64MiB
+    #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
+    max_memory: Option<u64>,
 
     /// Stop the guest after this long, such as 300ms or 2m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -54,19 +55,6 @@ pub(crate) struct Run {
     file_and_args: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum BoundsName {
-    Mprotect,
-}
-
-impl From<BoundsName> for Bounds {
-    fn from(name: BoundsName) -> Self {
-        match name {
-            BoundsName::Mprotect => Self::Mprotect,
-        }
-    }
-}
-
 impl Run {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
@@ -78,7 +66,7 @@ impl Run {
         variables.extend(self.env.iter().filter_map(|entry| environment::from_option(entry)));
 
         let mut runtime = Runtime::builder();
-        runtime.bounds(self.bounds.into());
+        runtime.bounds(self.bounds);
         if let Some(directory) = cache_dir().filter(|_| !self.no_cache) {
             runtime.cache_dir(directory);
         }
@@ -91,15 +79,15 @@ impl Run {
         if let Some(timeout) = self.timeout {
             command.timeout(timeout);
         }
+        if let Some(bytes) = self.max_memory {
+            command.max_memory(bytes);
+        }
         if self.trace {
             command.layer(Trace::stderr());
         }
 
         match command.status() {
-            Err(Error::LinuxNotGranted { program, .. }) => bail!(
-                "{program} uses the Linux interface. Pass --linux before the file to grant it; \
-                 the program can then do whatever your user can"
-            ),
+            Err(Error::LinuxNotGranted { .. }) => Err(status::needs_linux(file)),
             status => Ok(conclude(file, &status?)),
         }
     }
@@ -111,27 +99,22 @@ fn cache_dir() -> Option<PathBuf> {
     Some(base.or_else(|| absolute(env::home_dir()?.join(".cache")))?.join("thinwall").join("code"))
 }
 
-fn conclude(file: &Path, status: &ExitStatus) -> ExitCode {
-    if let Some(code) = status.code() {
-        return u8::try_from(code).unwrap_or(u8::MAX).into();
+fn conclude(file: &Path, ending: &ExitStatus) -> ExitCode {
+    if let Some(signal) = ending.signal() {
+        // This returns if the signal is blocked, or in the first process of a container.
+        die_of(signal);
+    } else if ending.code().is_none() {
+        report(format_args!("{} {}", file.display(), status::with_backtrace(ending)));
     }
-    if let Some(signal) = status.signal() {
-        return die_of(signal);
-    }
-    let frames = status.trap().into_iter().flat_map(|trap| trap.backtrace().enumerate());
-    let backtrace: String = frames.map(|(depth, name)| format!("\n{depth:>4}: {name}")).collect();
-    report(format_args!("{} {status}{backtrace}", file.display()));
-    if status.timed_out() { TIMED_OUT } else { TRAPPED }.into()
+    status::code(ending).into()
 }
 
 /// Ends this process with the signal, so that a shell sees what the guest would have shown it.
 #[expect(unsafe_code, reason = "resets a signal's action")]
-fn die_of(signal: i32) -> ExitCode {
+fn die_of(signal: i32) {
     // SAFETY: the guest has ended, and nothing is left that relies on a handler.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::kill(libc::getpid(), signal);
     }
-    // The signal is blocked, or this is the first process of a container.
-    u8::try_from(128 + signal).unwrap_or(u8::MAX).into()
 }

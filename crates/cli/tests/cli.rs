@@ -74,6 +74,10 @@ fn what_keeps_a_guest_from_starting_is_status_125_with_the_cause() {
         (ECHO, "run --linux missing.wasm", "cannot read missing.wasm: No such file"),
         (ECHO, "run --linux --env-file missing guest.wat", "cannot read missing"),
         (ECHO, "run --linux --timeout soon guest.wat", "--timeout"),
+        (ECHO, "run --linux --bounds guard guest.wat", "none, clamp, trap, mprotect, uffd"),
+        (ECHO, "run --linux --max-memory lots guest.wat", "such as 64MiB"),
+        (ECHO, "run --linux --max-memory -1 guest.wat", "such as 64MiB"),
+        (ECHO, "run --linux --max-memory 64 guest.wat", "64 bytes is less than a page"),
         (ECHO, "run --linxu guest.wat", "--linxu"),
         ("(module)", "run guest.wat", "guest.wat: the module does not export a function `_start`"),
         ("hello", "inspect guest.wat", "guest.wat: it is not WebAssembly"),
@@ -98,6 +102,28 @@ fn a_timeout_is_124_and_a_trap_134_with_a_backtrace() {
     let run =
         thinwall(r#"(module (func $culprit (export "_start") unreachable))"#, "run guest.wat");
     assert!(run.status.code() == Some(134) && run.stderr.contains("0: culprit"), "{}", run.stderr);
+}
+
+#[test]
+fn a_stray_access_traps_unless_the_strategy_gives_that_up() {
+    let module = r#"(module (memory 1)
+        (func (export "_start") (i32.store (i32.const 100000) (i32.const 1))))"#;
+    for (bounds, code) in
+        [("none", 0), ("clamp", 0), ("trap", 134), ("mprotect", 134), ("uffd", 134)]
+    {
+        let run = thinwall(module, &format!("run --bounds {bounds} guest.wat"));
+        let unavailable = run.status.code() == Some(125) && run.stderr.contains("uffd");
+        assert!(run.status.code() == Some(code) || unavailable, "{bounds}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn memory_grows_up_to_its_cap() {
+    let module = r#"(module (import "wali" "SYS_exit" (func $exit (param i32))) (memory 1)
+        (func (export "_start")
+            (loop (br_if 0 (i32.ne (memory.grow (i32.const 1)) (i32.const -1))))
+            (call $exit (memory.size))))"#;
+    assert_eq!(thinwall(module, "run --linux --max-memory 2MiB guest.wat").status.code(), Some(32));
 }
 
 #[test]

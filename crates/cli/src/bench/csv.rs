@@ -1,0 +1,31 @@
+//! Results for a program to read.
+
+use std::os::unix::ffi::OsStrExt;
+
+use super::Bench;
+use super::samples::Row;
+
+pub(super) const HEADER: &str = "file,bounds,threads,pool,huge_pages,stop_checks,runs,\
+    compile_s,instantiate_s,run_s,run_q1_s,run_q3_s,total_s,runs_per_s\n";
+
+/// Each record has the switches, so that those of several invocations can be told apart.
+pub(super) fn record(options: &Bench, row: &Row<'_>) -> Vec<u8> {
+    let Row { bounds, threads, runs, compile, instantiate, run, total, throughput, .. } = row;
+    let [lower, upper] = row.run_quartiles;
+    let (pool, huge_pages) = (!options.no_pool, !options.no_huge_pages);
+    let stop_checks = options.timeout.is_some();
+    let rest = format!(
+        ",{bounds},{threads},{pool},{huge_pages},{stop_checks},{runs},{compile:.9},\
+         {instantiate:.9},{run:.9},{lower:.9},{upper:.9},{total:.9},{throughput:.6}\n"
+    );
+    [field(row.file.as_os_str().as_bytes()), rest.into_bytes()].concat()
+}
+
+/// Quotes as RFC 4180 does.
+fn field(text: &[u8]) -> Vec<u8> {
+    if !text.iter().any(|byte| b",\"\r\n".contains(byte)) {
+        return text.to_vec();
+    }
+    let parts: Vec<_> = text.split(|byte| *byte == b'"').collect();
+    [b"\"", &*parts.join(&b"\"\""[..]), b"\""].concat()
+}

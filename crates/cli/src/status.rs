@@ -1,0 +1,35 @@
+//! How the command tells a script, and a person, what became of a guest.
+
+use std::path::Path;
+
+use anyhow::anyhow;
+use thinwall::ExitStatus;
+
+const TIMED_OUT: u8 = 124;
+/// The status for anything that kept the guest from starting.
+pub(crate) const CANNOT_START: u8 = 125;
+const TRAPPED: u8 = 134;
+
+/// The status that a shell would show.
+pub(crate) fn code(status: &ExitStatus) -> u8 {
+    match status.code().or(status.signal().map(|signal| 128 + signal)) {
+        Some(code) => u8::try_from(code).unwrap_or(u8::MAX),
+        None if status.timed_out() => TIMED_OUT,
+        None => TRAPPED,
+    }
+}
+
+pub(crate) fn with_backtrace(status: &ExitStatus) -> String {
+    let frames = status.trap().into_iter().flat_map(|trap| trap.backtrace().enumerate());
+    let backtrace: String = frames.map(|(depth, name)| format!("\n{depth:>4}: {name}")).collect();
+    format!("{status}{backtrace}")
+}
+
+/// The library's error would name a method, where the remedy here is an option.
+pub(crate) fn needs_linux(file: &Path) -> anyhow::Error {
+    anyhow!(
+        "{} uses the Linux interface. Pass --linux before the file to grant it; \
+         the program can then do whatever your user can",
+        file.display()
+    )
+}
