@@ -1,0 +1,65 @@
+//! Rewrites whole bodies, for a pass that must look ahead or add locals.
+
+use wasm_encoder::{Encode, InstructionSink, ValType};
+use wasmparser::Operator;
+
+use super::{Entries, Module, len, read_body};
+use crate::error::{OrInvalid, Result};
+
+/// An instruction of the body that is being replaced.
+pub(crate) struct Original<'a> {
+    pub(crate) operator: Operator<'a>,
+    pub(crate) bytes: &'a [u8],
+}
+
+/// The body that replaces it. It starts with the same locals and no code.
+pub(crate) struct Draft {
+    locals: Entries,
+    next_local: u32,
+    pub(crate) code: Vec<u8>,
+}
+
+impl Draft {
+    pub(crate) fn add_local(&mut self, ty: ValType) -> u32 {
+        self.locals.count += 1;
+        1_u32.encode(&mut self.locals.bytes);
+        ty.encode(&mut self.locals.bytes);
+        self.next_local += 1;
+        self.next_local - 1
+    }
+
+    pub(crate) fn sink(&mut self) -> InstructionSink<'_> {
+        InstructionSink::new(&mut self.code)
+    }
+}
+
+impl Module {
+    /// Replaces each body with what `write` makes of its instructions.
+    pub(crate) fn redraft(
+        &mut self,
+        mut write: impl FnMut(&[Original<'_>], &mut Draft) -> Result<()>,
+    ) -> Result<()> {
+        for (function, position) in (len(&self.imported_functions)..).zip(0..self.bodies.len()) {
+            let body = &self.bodies[position];
+            let ty = self.function_type(function).expect("a body has a function type");
+            let mut next_local = len(ty.params());
+            for group in read_body(body).get_locals_reader().or_invalid()? {
+                next_local += group.or_invalid()?.0;
+            }
+
+            let mut operators = read_body(body).get_operators_reader().or_invalid()?;
+            let locals = Entries::of_contents(&body[..operators.original_position()])?;
+            let mut originals = Vec::new();
+            while !operators.eof() {
+                let (operator, start) = operators.read_with_offset().or_invalid()?;
+                let bytes = &body[start..operators.original_position()];
+                originals.push(Original { operator, bytes });
+            }
+
+            let mut draft = Draft { locals, next_local, code: Vec::new() };
+            write(&originals, &mut draft)?;
+            self.bodies[position] = [draft.locals.contents(), draft.code].concat();
+        }
+        Ok(())
+    }
+}
