@@ -4,13 +4,16 @@ use std::fmt::Write;
 use std::sync::{LazyLock, mpsc};
 
 use thinwall::kernel::{self, Exit, Kernel, KernelBuilder};
+use thinwall::memory::Memories;
 use thinwall::rewrite::Rewriter;
 use thinwall::wasmtime::{
-    Caller, Config, Engine, InstancePre, Linker, Module, Result, Store, WasmParams, WasmResults,
+    Caller, Config, Engine, Instance, Linker, Module, Result, Store, WasmParams, WasmResults,
 };
 use thinwall::{Bounds, Errno, Syscall};
 
 type Script = Box<dyn FnOnce(&mut Puppet<'_, '_>) + Send>;
+
+type Instantiate = Box<dyn Fn(&mut Store<Host>) -> Result<Instance> + Send + Sync>;
 
 struct Host {
     kernel: Kernel,
@@ -18,7 +21,10 @@ struct Host {
 }
 
 /// A compiled puppet.
-pub struct Stage(InstancePre<Host>);
+pub struct Stage {
+    engine: Engine,
+    instantiate: Instantiate,
+}
 
 /// The guest, from its own thread. Each method runs real Wasm code.
 pub struct Puppet<'a, 'b> {
@@ -27,8 +33,13 @@ pub struct Puppet<'a, 'b> {
 }
 
 impl Stage {
-    /// Compiles a puppet with a memory of this type, such as `1 100 shared`.
-    pub fn new(mut config: Config, memory: &str) -> Self {
+    /// Compiles a puppet for an engine that knows nothing of Thinwall's memories.
+    /// `memory` is a type, such as `1 100 shared`.
+    pub fn new(config: Config, memory: &str) -> Self {
+        Self::compile(config, None, memory)
+    }
+
+    fn compile(mut config: Config, memories: Option<Memories>, memory: &str) -> Self {
         let mut imports = String::new();
         let mut functions = String::new();
         for syscall in Syscall::ALL {
@@ -60,8 +71,13 @@ impl Stage {
                     (memory.copy (local.get 0) (local.get 1) (local.get 2))))"#
         );
         let engine = Engine::new(config.shared_memory(true).wasm_custom_page_sizes(true)).unwrap();
-        let wasm = Rewriter::new().rewrite(&wat::parse_str(wat).unwrap()).unwrap();
-        let module = Module::new(&engine, wasm).unwrap();
+        let (wasm, rewriter) = (wat::parse_str(wat).unwrap(), Rewriter::new());
+        let prepared =
+            memories.map(|memories| memories.compile_guest(&engine, &wasm, &rewriter).unwrap());
+        let module = match &prepared {
+            Some(prepared) => prepared.module().clone(),
+            None => Module::new(&engine, rewriter.rewrite(&wasm).unwrap()).unwrap(),
+        };
 
         let mut linker = Linker::new(&engine);
         kernel::add_imports_to_linker(&mut linker, &module, |host: &mut Host| &mut host.kernel)
@@ -71,19 +87,25 @@ impl Stage {
             script(&mut Puppet { caller: &mut caller, next_free: 64 });
         };
         linker.func_wrap("test", "script", perform).unwrap();
-        Self(linker.instantiate_pre(&module).unwrap())
+        let instantiate: Instantiate =
+            match prepared.map(|prepared| prepared.link(&linker).unwrap()) {
+                Some(linked) => Box::new(move |store| linked.instantiate(store)),
+                None => Box::new(move |store| linker.instantiate(store, &module)),
+            };
+        Self { engine, instantiate }
     }
 
     /// As Thinwall's runtime would have it.
-    pub fn with_memory(memory: &str) -> Self {
+    pub fn with_bounds(bounds: Bounds, memory: &str) -> Self {
         let mut config = Config::new();
-        Bounds::default().configure(&mut config);
-        Self::new(config, memory)
+        let memories = Memories::builder().bounds(bounds).configure(&mut config).unwrap();
+        Self::compile(config, Some(memories), memory)
     }
 
     /// A puppet with a shared memory, as WALI's programs have.
     pub fn usual() -> &'static Self {
-        static USUAL: LazyLock<Stage> = LazyLock::new(|| Stage::with_memory("1 32768 shared"));
+        static USUAL: LazyLock<Stage> =
+            LazyLock::new(|| Stage::with_bounds(Bounds::default(), "1 32768 shared"));
         &USUAL
     }
 
@@ -97,8 +119,8 @@ impl Stage {
         let (sender, receiver) = mpsc::channel();
         let script: Script = Box::new(move |puppet| sender.send(script(puppet)).unwrap());
         let host = Host { kernel: kernel.build().unwrap(), script: Some(script) };
-        let mut store = Store::new(self.0.module().engine(), host);
-        let instance = self.0.instantiate(&mut store).unwrap();
+        let mut store = Store::new(&self.engine, host);
+        let instance = (self.instantiate)(&mut store).unwrap();
         let (exit, _) = kernel::spawn(store, instance, |host| &mut host.kernel).unwrap().join();
         (exit, receiver.recv().unwrap())
     }

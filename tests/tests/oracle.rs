@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use thinwall::layers::Trace;
@@ -21,6 +22,11 @@ const WASM: &[u8] = include_bytes!("../guests/oracle.wasm");
 const ARGUMENTS: [&str; 3] = ["two words", "", "naïve"];
 /// In order of name, which is how `std::process` passes them.
 const ENVIRONMENT: [(&str, &str); 2] = [("EMPTY", ""), ("ORACLE", "a=b c")];
+
+/// Each scenario's transcript on Linux. All are taken before any guest runs,
+/// because a starting child briefly holds a copy of a guest's descriptors.
+static ON_LINUX: LazyLock<Vec<String>> =
+    LazyLock::new(|| SCENARIOS.iter().map(|scenario| on_linux(scenario.name)).collect());
 
 /// Runs a scenario on Linux, and gives its transcript.
 fn on_linux(scenario: &str) -> String {
@@ -89,10 +95,9 @@ fn a_guest_sees_what_a_native_process_sees() {
     let mut traced = plain.clone();
     traced.layer(Trace::new(std::io::sink()));
     let mut report = String::new();
-    for scenario in SCENARIOS {
-        let linux = on_linux(scenario.name);
+    for (scenario, linux) in SCENARIOS.iter().zip(&*ON_LINUX) {
         for (way, oracle) in [("plain", &plain), ("traced", &traced)] {
-            let found = differences(&linux, &on_thinwall(oracle, scenario.name));
+            let found = differences(linux, &on_thinwall(oracle, scenario.name));
             if !found.is_empty() {
                 writeln!(report, "{}, {way}\n{found}", scenario.name).unwrap();
             }
@@ -114,7 +119,7 @@ struct Case {
 }
 
 fn cases() -> Vec<Case> {
-    let transcripts: String = SCENARIOS.iter().map(|scenario| on_linux(scenario.name)).collect();
+    let transcripts = ON_LINUX.concat();
     let parse = |line: &str| {
         let (name, rest) = line.split_once('(')?;
         let (arguments, result) = rest.split_once(") = ")?;

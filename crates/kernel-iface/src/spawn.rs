@@ -97,7 +97,8 @@ fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
     let Linear::Plain(memory) = linear else { return Ok(0) };
     let ty = memory.ty(store);
     let largest = ty.maximum().map_or(1 << 32, |pages| pages.saturating_mul(ty.page_size()));
-    if ty.is_64() || engine.get_memory_may_move() && engine.get_memory_reservation() < largest {
+    let may_move = engine.get_memory_may_move() && engine.get_memory_reservation() < largest;
+    if ty.is_64() || may_move && !thinwall_memory::never_moves(memory.data_ptr(store)) {
         return Err(Error::UnsupportedHost(
             "a guest can map files, so its memory must have 32-bit addresses and never move",
         ));

@@ -1,85 +1,257 @@
-//! The address space of one linear memory.
-//!
-//! # Safety
-//!
-//! An [`Arena`] owns its whole mapping, and every call here stays inside it.
-#![expect(unsafe_code, reason = "maps and protects memory")]
+//! The address space of one linear memory, under each strategy.
 
 use std::io;
-use std::ptr::{self, NonNull};
+use std::ops::Range;
+use std::sync::Arc;
 
-use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+use crate::registry::Registration;
+use crate::sys::{Image, Region, Userfaultfd, Watched, dirty_ranges};
 
-/// The size of a huge page. The base is aligned to it, and at least this much
-/// below the base is inaccessible, in case compiled code sign-extends an index.
-const ALIGNMENT: usize = 2 << 20;
+/// An arena that has grown beyond this is not reused. Restoring it would cost as
+/// much as making a new one, and keep too much resident.
+const REUSABLE: usize = 8 << 20;
 
-/// Reserved address space, of which a prefix is readable and writable.
-pub(crate) struct Arena {
-    mapping: NonNull<[u8]>,
-    base: NonNull<u8>,
-    capacity: usize,
-    accessible: usize,
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The bytes at a memory's end that clamped accesses land in.
+const SINK: usize = 16;
+
+/// What lies beyond a memory's size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fence {
+    /// Writable pages, which a guest can reach.
+    Open,
+    /// The same, of which a clamped guest reaches the first few bytes.
+    Sink,
+    /// Writable pages, which checks in the code keep a guest from.
+    Checked,
+    /// Inaccessible pages.
+    Protected,
+    /// Pages that a userfaultfd refuses to supply.
+    Missing,
 }
 
-// SAFETY: the mapping is tied to no thread, and `&Arena` only hands out its address.
-unsafe impl Send for Arena {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Arena {}
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub(crate) fence: Fence,
+    /// How far the memory can grow.
+    pub(crate) capacity: usize,
+    pub(crate) guard: usize,
+}
+
+pub(crate) struct Arena {
+    /// These two come first, so that they go before the address can be reused.
+    registration: Registration,
+    userfault: Option<Userfault>,
+    region: Region,
+    /// As it was asked for. Under a limit on address space, the region may be smaller.
+    layout: Layout,
+    image: Option<Arc<Image>>,
+    /// The memory's size, in whole pages.
+    size: usize,
+}
+
+/// Under [`Fence::Missing`], the pages of a memory that has shrunk are parked in
+/// a second region, at the same offsets. Moving them back is much faster than
+/// having Linux free them and supply new ones.
+struct Userfault {
+    fd: Arc<Userfaultfd>,
+    _watched: Watched,
+    parking: Region,
+    /// The pages from the memory's size up to here are parked.
+    parked_end: usize,
+}
 
 impl Arena {
-    /// Reserves `capacity` bytes, followed by `guard` bytes that are never opened.
-    pub(crate) fn reserve(capacity: usize, guard: usize) -> io::Result<Self> {
-        let len = capacity
-            .checked_add(guard)
-            .and_then(|len| len.checked_add(2 * ALIGNMENT))
-            .ok_or(io::ErrorKind::OutOfMemory)?;
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        // SAFETY: Linux chooses the address, so nothing is replaced.
-        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, ProtFlags::empty(), flags)? };
-        let start = NonNull::new(start.cast::<u8>()).expect("Linux never chooses address 0");
-        // SAFETY: the offset is below twice the alignment, which `len` allows for.
-        let base = unsafe { start.add(start.align_offset(ALIGNMENT) + ALIGNMENT) };
-        Ok(Self {
-            mapping: NonNull::slice_from_raw_parts(start, len),
-            base,
-            capacity,
-            accessible: 0,
-        })
+    /// Makes an arena of size 0, that can grow to at least `needed`.
+    pub(crate) fn new(
+        layout: Layout,
+        needed: usize,
+        image: Option<Arc<Image>>,
+        userfaultfd: Option<&Arc<Userfaultfd>>,
+    ) -> io::Result<Box<Self>> {
+        let region = reserve(layout, needed)?;
+        if let Some(image) = &image {
+            region.map_image(image)?;
+        }
+        let userfault = match userfaultfd.filter(|_| layout.fence == Fence::Missing) {
+            None => None,
+            Some(fd) => {
+                let parking = Region::reserve(REUSABLE, 0, true)?;
+                fd.register(&parking, 0..REUSABLE)?;
+                for part in outside(image.as_deref(), 0..region.len()) {
+                    fd.register(&region, part)?;
+                }
+                Some(Userfault {
+                    fd: Arc::clone(fd),
+                    _watched: Watched::new(&region)?,
+                    parking,
+                    parked_end: 0,
+                })
+            }
+        };
+        let registration =
+            Registration::new(region.base(), userfault.as_ref().map(|own| Arc::clone(&own.fd)));
+        Ok(Box::new(Self { registration, userfault, region, layout, image, size: 0 }))
     }
 
     pub(crate) fn base(&self) -> *mut u8 {
-        self.base.as_ptr()
+        self.region.base()
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.capacity
+        self.region.len() - self.layout.guard
     }
 
-    /// Makes at least the first `size` bytes accessible.
+    pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>) -> bool {
+        self.layout == layout
+            && self.capacity() >= layout.capacity
+            && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
+    }
+
+    pub(crate) fn use_huge_pages(&self) {
+        self.region.advise_huge_pages(true);
+    }
+
+    /// Grows, or shrinks after a [`reset`](Self::reset).
     ///
-    /// Pages that are open already are left as they are: the kernel interface
-    /// may have protected them or mapped a file there.
-    pub(crate) fn open(&mut self, size: usize) -> io::Result<()> {
-        if size > self.capacity {
+    /// Pages that stay are left as they are: the kernel interface may have
+    /// protected them or mapped a file there.
+    pub(crate) fn resize(&mut self, size: usize) -> io::Result<()> {
+        if size > self.capacity() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let end = size.next_multiple_of(rustix::param::page_size());
-        if end > self.accessible {
-            let start = self.base().wrapping_add(self.accessible).cast();
-            let flags = MprotectFlags::READ | MprotectFlags::WRITE;
-            // SAFETY: the range is inside the mapping, and only gains permissions.
-            unsafe { mm::mprotect(start, end - self.accessible, flags)? };
-            self.accessible = end;
+        let (old, new) = (self.size, size.next_multiple_of(rustix::param::page_size()));
+        match (self.layout.fence, &mut self.userfault) {
+            _ if new == old => {}
+            (Fence::Protected, _) => {
+                self.region.set_writable(old.min(new)..old.max(new), new > old)?
+            }
+            // A new arena has no sink yet, and may have its image there.
+            (Fence::Sink, _) if new > old && (old > 0 || self.image.is_none()) => {
+                self.region.zero(old..old + SINK)
+            }
+            (_, Some(userfault)) if new < old => userfault.park(&self.region, new..old)?,
+            (_, Some(userfault)) => {
+                userfault.supply(&self.region, self.image.as_deref(), old..new)?
+            }
+            _ => {}
         }
+        self.size = new;
         Ok(())
+    }
+
+    /// Makes the arena read as it did when it was new. Returns false if it cannot
+    /// be reused.
+    pub(crate) fn reset(&mut self) -> bool {
+        // Writing to pages that were taken over could write to a file.
+        if self.size > REUSABLE || self.registration.is_taken_over() {
+            return false;
+        }
+        let (region, image) = (&self.region, self.image.as_deref());
+        let is_reachable = matches!(self.layout.fence, Fence::Open | Fence::Sink);
+        if is_reachable && region.discard(self.size..region.len()).is_err() {
+            return false;
+        }
+        // Rewriting the pages in place spares the next instance their faults.
+        dirty_ranges(region, 0..self.size, |dirty| region.restore(dirty, image)).is_ok()
+            || self.discard().is_ok()
+    }
+
+    /// Resets the arena on a kernel that cannot list dirty pages.
+    fn discard(&mut self) -> io::Result<()> {
+        match &mut self.userfault {
+            Some(userfault) => userfault.forget(&self.region, 0..std::mem::take(&mut self.size)),
+            None => self.region.discard(0..self.size),
+        }
     }
 }
 
-impl Drop for Arena {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `reserve` made, and its owner is going away.
-        let result = unsafe { mm::munmap(self.mapping.as_ptr().cast(), self.mapping.len()) };
-        debug_assert!(result.is_ok());
+fn reserve(layout: Layout, needed: usize) -> io::Result<Region> {
+    let Layout { fence, mut capacity, guard } = layout;
+    let alignment = match fence {
+        Fence::Missing => Watched::ALIGNMENT,
+        // Without gaps between them, Linux keeps many small arenas as one mapping.
+        Fence::Checked if capacity < 1 << 30 => 0,
+        _ => HUGE_PAGE,
+    };
+    loop {
+        let len = capacity.max(1).checked_add(guard).ok_or(io::ErrorKind::OutOfMemory)?;
+        match Region::reserve(len, alignment, fence != Fence::Protected) {
+            // Checked code needs no particular capacity, so take what a limit on
+            // address space leaves.
+            Err(_) if fence == Fence::Checked && capacity > needed => {
+                capacity = (capacity / 2).max(needed)
+            }
+            reserved => return reserved,
+        }
+    }
+}
+
+/// The parts of `range` that are not mapped from the image.
+fn outside(image: Option<&Image>, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let image = image.map_or(0..0, Image::range);
+    let parts = [range.start..range.end.min(image.start), range.start.max(image.end)..range.end];
+    parts.into_iter().filter(|part| !part.is_empty())
+}
+
+impl Userfault {
+    fn park(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
+        self.parked_end = self.parked_end.max(range.end);
+        if self.fd.move_pages(region, &self.parking, range.clone()).is_err() {
+            // Linux before 6.8 cannot move pages, and none moves one that a fork shares.
+            self.forget(region, range)?;
+        }
+        Ok(())
+    }
+
+    /// Fills in all of `range` at once: a syscall that touched a missing page
+    /// would fail, where the guest's own code could take a signal.
+    fn supply(
+        &mut self,
+        region: &Region,
+        image: Option<&Image>,
+        range: Range<usize>,
+    ) -> io::Result<()> {
+        let mut parked = range.start..self.parked_end.clamp(range.start, range.end);
+        if !parked.is_empty() && self.fd.move_pages(&self.parking, region, parked.clone()).is_err()
+        {
+            self.forget(region, parked.clone())?;
+            parked.end = parked.start;
+        }
+        let filled =
+            outside(image, parked.end..range.end).try_for_each(|part| self.fd.fill(region, part));
+        // The memory has not grown, so no page may stay behind.
+        filled.or_else(|error| self.forget(region, range).and(Err(error)))
+    }
+
+    fn forget(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
+        self.parked_end = 0;
+        self.parking.discard(0..REUSABLE).and_then(|()| region.discard(range))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The integration tests cover the usual reset.
+    #[test]
+    fn the_reset_for_old_kernels_restores_the_image_and_the_zeroes() {
+        const PAGE: usize = 64 << 10;
+
+        let image = Arc::new(Image::new(PAGE, vec![7; PAGE]));
+        let userfaultfd = Arc::new(Userfaultfd::open(true).unwrap());
+        for fence in [Fence::Open, Fence::Sink, Fence::Checked, Fence::Protected, Fence::Missing] {
+            let layout = Layout { fence, capacity: 1 << 32, guard: 1 << 32 };
+            let mut arena = Arena::new(layout, 0, Some(image.clone()), Some(&userfaultfd)).unwrap();
+            for _ in 0..2 {
+                arena.resize(2 * PAGE).unwrap();
+                arena.resize(3 * PAGE).unwrap();
+                let pages = [0, 1, 2].map(|page| arena.region.swap_byte(page * PAGE + 99, 1));
+                assert_eq!(pages, [0, 7, 0]);
+                arena.discard().unwrap();
+            }
+        }
     }
 }

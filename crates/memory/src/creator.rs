@@ -2,22 +2,84 @@
 //!
 //! # Safety
 //!
-//! Wasmtime relies on a memory being zeroed, staying in place, and being
-//! followed by the guard that it asked for wherever it leaves out checks.
+//! Wasmtime relies on a memory being zeroed and staying in place. Wherever it
+//! leaves out checks, it relies on nothing else lying within the reservation and
+//! the guard that it asked for.
 #![expect(unsafe_code, reason = "Wasmtime's traits for custom memories are unsafe")]
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use wasmtime::{LinearMemory, MemoryCreator, MemoryType, Result, bail};
+use wasmtime::{LinearMemory, MemoryCreator, MemoryType, Result, bail, ensure};
 
-use crate::arena::Arena;
+use crate::arena::{Arena, Fence, Layout};
+use crate::pool::Pool;
+use crate::prepared::Request;
+use crate::sys::Userfaultfd;
+use crate::{Bounds, Error};
 
-pub(crate) struct Creator;
+const WASM_PAGE: usize = 64 << 10;
+const FOUR_GIB: usize = 1 << 32;
 
-// SAFETY: a `Guarded` memory is fresh anonymous memory with the reservation and
-// guard that were asked for. A `Word` has neither, but Wasmtime checks every
-// access to a memory whose pages are smaller than the host's.
+/// The size from which a memory gets huge pages. Below it, rounding what a guest
+/// touches up to 2 MiB would cost more than it saves.
+const LARGE: usize = 32 << 20;
+
+/// The reservation and the guard of the heap for exceptions and GC. That comes
+/// from the creator too, which tells by them that it must be protected whatever
+/// the strategy.
+pub(crate) const GC_HEAP: (usize, usize) = (FOUR_GIB, 32 << 20);
+
+pub(crate) struct Creator {
+    pub(crate) bounds: Bounds,
+    pool: Arc<Pool>,
+    huge_pages: bool,
+    max_memory: u64,
+    userfaultfd: Option<Arc<Userfaultfd>>,
+}
+
+impl Creator {
+    pub(crate) fn new(
+        bounds: Bounds,
+        pool: Pool,
+        huge_pages: bool,
+        max_memory: u64,
+    ) -> Result<Self, Error> {
+        let userfaultfd = match bounds {
+            Bounds::Uffd if !cfg!(feature = "uffd") => return Err(Error::UffdCompiledOut),
+            Bounds::Uffd => {
+                Some(Arc::new(Userfaultfd::open(!pool.is_off()).map_err(Error::UffdUnavailable)?))
+            }
+            _ => None,
+        };
+        let huge_pages = huge_pages && userfaultfd.is_none();
+        Ok(Self { bounds, pool: Arc::new(pool), huge_pages, max_memory, userfaultfd })
+    }
+
+    fn arena(&self, layout: Layout, request: Request, size: usize) -> Result<Box<Arena>, String> {
+        let mut arena = match self.pool.take(layout, request.image.as_ref()) {
+            Some(arena) => arena,
+            None => Arena::new(layout, size, request.image, self.userfaultfd.as_ref()).map_err(
+                |error| {
+                    let gib = layout.capacity.saturating_add(layout.guard).div_ceil(1 << 30);
+                    format!(
+                        "cannot reserve {gib} GiB of address space for a linear memory: {error}; \
+                     the strategy trap, with a memory limit, needs only as much as that limit"
+                    )
+                },
+            )?,
+        };
+        arena
+            .resize(size)
+            .map_err(|error| format!("cannot allocate {size} bytes of linear memory: {error}"))?;
+        Ok(arena)
+    }
+}
+
+// SAFETY: an arena is zeroed, but for an image that stands in for the module's
+// own segments, and spans the reservation and the guard that were asked for. A
+// `Word` does not, but Wasmtime checks every access to a memory whose pages are
+// smaller than the host's.
 unsafe impl MemoryCreator for Creator {
     fn new_memory(
         &self,
@@ -27,45 +89,104 @@ unsafe impl MemoryCreator for Creator {
         reservation: Option<usize>,
         guard: usize,
     ) -> Result<Box<dyn LinearMemory>, String> {
+        let reservation = reservation.unwrap_or(0);
+        let is_gc_heap = (reservation, guard) == GC_HEAP;
+        let request = if is_gc_heap { Request::PLAIN } else { Request::next() };
         if ty.page_size() == 1 && minimum == Word::SIZE && maximum == Some(Word::SIZE) {
             return Ok(Box::new(Word::default()));
         }
-        let capacity = reservation.unwrap_or(0).max(minimum);
-        let mut arena = Arena::reserve(capacity, guard).map_err(|error| {
-            let gib = capacity.saturating_add(guard) >> 30;
-            format!("cannot reserve {gib} GiB of address space for a linear memory: {error}")
-        })?;
-        arena.open(minimum).map_err(|error| {
-            format!("cannot allocate {minimum} bytes of linear memory: {error}")
-        })?;
-        Ok(Box::new(Guarded { arena, size: minimum }))
+
+        let cap = usize::try_from(self.max_memory.min(request.max_memory)).unwrap_or(usize::MAX);
+        let mut limit = maximum.unwrap_or(usize::MAX).min(cap).min(FOUR_GIB.max(minimum));
+        // Code that was compiled for other sizes may count on faults.
+        let is_as_configured = (reservation, guard) == self.bounds.geometry();
+        let (fence, capacity) = match self.bounds {
+            Bounds::Clamp if is_as_configured && !request.is_clamped => {
+                return Err("the strategy clamp runs only modules that `Memories::compile` has \
+                            clamped, instantiated through `Prepared::link`"
+                    .into());
+            }
+            Bounds::Trap if is_as_configured => (Fence::Checked, limit.next_multiple_of(WASM_PAGE)),
+            Bounds::None if is_as_configured => (Fence::Open, reservation),
+            Bounds::Clamp if is_as_configured => {
+                // The clamps hold the size in 32 bits.
+                limit = limit.min(FOUR_GIB - WASM_PAGE);
+                (Fence::Sink, reservation)
+            }
+            Bounds::Uffd if is_as_configured && minimum <= reservation => {
+                (Fence::Missing, reservation)
+            }
+            _ => (Fence::Protected, reservation.max(limit).next_multiple_of(WASM_PAGE)),
+        };
+        if minimum > limit {
+            return Err(format!("a memory starts with {minimum} bytes, and the limit is {limit}"));
+        }
+
+        let arena = self.arena(Layout { fence, capacity, guard }, request, minimum)?;
+        let pool = Arc::clone(&self.pool);
+        let mut memory = InArena {
+            arena: Some(arena),
+            size: minimum,
+            limit,
+            wants_huge_pages: self.huge_pages,
+            pool,
+        };
+        memory.consider_huge_pages();
+        Ok(Box::new(memory))
     }
 }
 
-/// A memory in an arena of its own.
-struct Guarded {
-    arena: Arena,
+/// A memory in an arena, which goes back to the pool afterwards.
+struct InArena {
+    /// `None` only while it is dropped.
+    arena: Option<Box<Arena>>,
     size: usize,
+    limit: usize,
+    wants_huge_pages: bool,
+    pool: Arc<Pool>,
 }
 
-// SAFETY: the arena never moves, and exactly the pages below `size` are open.
-unsafe impl LinearMemory for Guarded {
+impl InArena {
+    fn arena(&self) -> &Arena {
+        self.arena.as_ref().expect("the memory is alive")
+    }
+
+    fn consider_huge_pages(&mut self) {
+        if self.wants_huge_pages && self.size >= LARGE {
+            self.wants_huge_pages = false;
+            self.arena().use_huge_pages();
+        }
+    }
+}
+
+// SAFETY: the arena never moves, and its first `size` bytes are accessible.
+unsafe impl LinearMemory for InArena {
     fn byte_size(&self) -> usize {
         self.size
     }
 
     fn byte_capacity(&self) -> usize {
-        self.arena.capacity()
+        self.arena().capacity()
     }
 
     fn grow_to(&mut self, new_size: usize) -> Result<()> {
-        self.arena.open(new_size)?;
+        ensure!(new_size <= self.limit, "a memory may have at most {} bytes", self.limit);
+        self.arena.as_mut().expect("the memory is alive").resize(new_size)?;
         self.size = new_size;
+        self.consider_huge_pages();
         Ok(())
     }
 
     fn as_ptr(&self) -> *mut u8 {
-        self.arena.base()
+        self.arena().base()
+    }
+}
+
+impl Drop for InArena {
+    fn drop(&mut self) {
+        if let Some(arena) = self.arena.take() {
+            self.pool.give(arena);
+        }
     }
 }
 

@@ -1,50 +1,50 @@
-//! Linear memories for Wasmtime, from a [`MemoryCreator`](wasmtime::MemoryCreator)
-//! whose bounds-check strategy you choose.
+//! Linear memories for Wasmtime, with a choice of five [bounds-check
+//! strategies](Bounds), a pool, and huge pages.
+//!
+//! This crate works in any Wasmtime embedding. Let it configure the engine, and
+//! compile and instantiate modules through it:
 //!
 //! ```
-//! use thinwall_memory::Bounds;
+//! use thinwall_memory::{Bounds, Memories};
+//! use wasmtime::{Config, Engine, Linker, Store};
 //!
-//! let mut config = wasmtime::Config::new();
-//! Bounds::Mprotect.configure(&mut config);
-//! let engine = wasmtime::Engine::new(&config)?;
+//! let mut config = Config::new();
+//! let memories = Memories::builder().bounds(Bounds::Trap).max_memory(64 << 20).configure(&mut config)?;
+//! let engine = Engine::new(&config)?;
+//!
+//! let wasm = wat::parse_str(r#"(module (memory (export "memory") 1))"#)?;
+//! let linked = memories.compile(&engine, &wasm)?.link(&Linker::new(&engine))?;
+//! let mut store = Store::new(&engine, ());
+//! let instance = linked.instantiate(&mut store)?;
+//! # assert!(instance.get_memory(&mut store, "memory").is_some());
 //! # Ok::<(), wasmtime::Error>(())
 //! ```
 //!
-//! Wasmtime uses the creator for the memories that a module defines, shared
-//! ones included, but not for `Memory::new` or `SharedMemory::new`.
+//! Except under [`Bounds::Clamp`], Wasmtime's own `Module::new` and
+//! `Linker::instantiate` work too, but copy the module's data into each instance.
+//!
+//! The strategy applies to the memories that a module defines, shared ones
+//! included. Wasmtime makes those of `Memory::new` and `SharedMemory::new` itself.
+//!
+//! # Features
+//!
+//! - `compiler` (default): Cranelift, for [`Memories::compile`].
+//! - `uffd` (default): the strategy [`Bounds::Uffd`].
 
 mod arena;
+mod bounds;
 mod creator;
+mod error;
+mod memories;
+mod pool;
+mod prepared;
+mod registry;
+mod sys;
 
-use std::sync::Arc;
-
-use wasmtime::Config;
-
-/// How an access outside a linear memory is caught.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Bounds {
-    /// No checks in the code. Each memory lies in 8 GiB of address space that
-    /// the hardware protects, and that `mprotect` opens as the memory grows.
-    #[default]
-    Mprotect,
-}
-
-impl Bounds {
-    /// Sets up `config` for this strategy.
-    ///
-    /// This sets the memory creator, the reservation and guard sizes, and turns
-    /// off copy-on-write images, which Wasmtime cannot combine with a creator.
-    pub fn configure(self, config: &mut Config) {
-        // Together they cover any 32-bit address plus any 32-bit offset.
-        const FOUR_GIB: u64 = 1 << 32;
-
-        let Self::Mprotect = self;
-        config
-            .with_host_memory(Arc::new(creator::Creator))
-            .memory_init_cow(false)
-            .memory_reservation(FOUR_GIB)
-            .memory_guard_size(FOUR_GIB)
-            .memory_may_move(false);
-    }
-}
+pub use bounds::Bounds;
+pub use error::Error;
+pub use memories::{Memories, MemoriesBuilder};
+pub use prepared::{Linked, Prepared};
+pub use registry::{never_moves, take_over};
+#[doc(hidden)]
+pub use sys::signals;

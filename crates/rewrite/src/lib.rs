@@ -8,6 +8,9 @@
 //!    function into an export, so that the host can interrupt them;
 //! 3. inserts the checks that stop a running guest.
 //!
+//! `thinwall-memory` adds two passes before the last: one takes large data
+//! segments out, and one clamps addresses.
+//!
 //! The result is meant for `thinwall-kernel-iface`, which provides the added
 //! imports and uses the added exports. Functions keep their names; other
 //! custom sections are dropped, because their code offsets no longer hold.
@@ -25,10 +28,13 @@ mod passes;
 pub mod reserved;
 mod validate;
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 pub use error::Error;
 use module::Module;
+#[doc(hidden)]
+pub use passes::Image;
 #[doc(hidden)]
 pub use validate::function_imports;
 
@@ -64,18 +70,41 @@ impl Rewriter {
 
     /// Validates a binary module and applies the passes.
     pub fn rewrite(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
+        let plan = Plan { guest: Some(self), clamp: false, image: false };
+        Ok(plan.apply(wasm)?.0.into_owned())
+    }
+}
+
+/// Every pass, for `thinwall-memory`, which alone can run what its own produce.
+#[doc(hidden)]
+pub struct Plan<'a> {
+    pub guest: Option<&'a Rewriter>,
+    pub clamp: bool,
+    pub image: bool,
+}
+
+impl Plan<'_> {
+    /// A module that no pass has to change is returned as it is.
+    pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
         validate::validate(wasm)?;
         let mut module = Module::parse(wasm)?;
-        if module.imports_from(thinwall_abi::MODULE) {
-            passes::flush(&mut module)?;
-            passes::stack(&mut module);
+        if self.guest.is_some() {
+            if module.imports_from(thinwall_abi::MODULE) {
+                passes::flush(&mut module)?;
+                passes::stack(&mut module);
+            }
+            passes::waits(&mut module)?;
+            passes::start(&mut module);
         }
-        passes::waits(&mut module)?;
-        passes::start(&mut module);
-        if self.interruptible {
+        let image = if self.image { passes::image(&mut module)? } else { None };
+        if self.clamp {
+            passes::clamp(&mut module)?;
+        }
+        if self.guest.is_some_and(|guest| guest.interruptible) {
             passes::checks(&mut module)?;
         }
-        Ok(module.encode())
+        let is_changed = self.guest.is_some() || self.clamp || image.is_some();
+        Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))
     }
 }
 

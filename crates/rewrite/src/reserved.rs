@@ -11,6 +11,9 @@ pub const WAIT32: &str = "wait32";
 pub const WAIT64: &str = "wait64";
 /// Import: `(address, count, offset, memory) -> i32`.
 pub const NOTIFY: &str = "notify";
+/// Import, never called: `() -> i32`. It keeps a module whose data segments were
+/// taken out from being instantiated without them.
+pub const NEEDS_IMAGE: &str = "instantiate through `Prepared::link`";
 
 /// Export: the start function, which the host must call first.
 pub const START: &str = "thinwall.start";

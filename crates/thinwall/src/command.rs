@@ -30,6 +30,7 @@ pub struct Command {
     program: Program,
     kernel: KernelBuilder,
     linux: Option<Isolation>,
+    max_memory: u64,
     stdin: Stdio,
     /// The defaults of these two depend on how the command is run.
     stdout: Option<Stdio>,
@@ -40,7 +41,15 @@ impl Command {
     pub(crate) fn new(program: Program, name: &OsStr) -> Self {
         let mut kernel = KernelBuilder::default();
         kernel.arg(name);
-        Self { program, kernel, linux: None, stdin: Stdio::null(), stdout: None, stderr: None }
+        Self {
+            program,
+            kernel,
+            linux: None,
+            max_memory: u64::MAX,
+            stdin: Stdio::null(),
+            stdout: None,
+            stderr: None,
+        }
     }
 
     /// Grants the Linux interface, without which a module that imports it is refused.
@@ -111,6 +120,16 @@ impl Command {
         self
     }
 
+    /// The most bytes that each of the guest's linear memories may have.
+    ///
+    /// Beyond it `memory.grow` and `mmap` fail, so `malloc` returns null. A Linux
+    /// guest's main stack counts for 9 MiB; with less room than that, it keeps
+    /// the small stack that it was linked with.
+    pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
+        self.max_memory = bytes;
+        self
+    }
+
     /// Adds a layer, between those added before and Linux.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
         self.kernel.layer(layer);
@@ -144,7 +163,7 @@ impl Command {
                 .map_err(Error::Stdio)
         };
         let (stdout, stderr) = (connect(1, &self.stdout)?, connect(2, &self.stderr)?);
-        let (guest, layers) = self.program.start(kernel, self.linux.is_some())?;
+        let (guest, layers) = self.program.start(kernel, self.linux.is_some(), self.max_memory)?;
         Ok(Child::new(guest, layers, stdin, stdout, stderr))
     }
 }

@@ -78,6 +78,10 @@ pub enum Error {
     #[error("cannot set up Wasmtime: {0}")]
     Engine(String),
 
+    /// The strategy for bounds checks is not available.
+    #[error(transparent)]
+    Bounds(crate::memory::Error),
+
     /// Thinwall was built without its feature `compiler`.
     #[error("this build cannot compile modules: enable the feature `compiler` of `thinwall`")]
     NoCompiler,

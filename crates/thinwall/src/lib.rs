@@ -27,6 +27,7 @@
 //!
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
 //!   [`Runtime::load`] fails with [`Error::NoCompiler`].
+//! - `uffd` (default): the strategy [`Bounds::Uffd`].
 
 mod child;
 mod command;

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use thinwall_rewrite::Rewriter;
-use wasmtime::{Config, Engine, Module};
+use wasmtime::{Config, Engine};
 
 use crate::error::describe;
+use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::source::Source;
 use crate::{Bounds, Error, Program};
 
@@ -17,21 +18,44 @@ const WASM_STACK: usize = 8 << 20;
 #[derive(Clone)]
 pub struct Runtime {
     engine: Engine,
+    memories: Memories,
     options: RuntimeBuilder,
 }
 
 /// Configures a [`Runtime`].
 #[derive(Clone, Debug, Default)]
 pub struct RuntimeBuilder {
-    bounds: Bounds,
+    memories: MemoriesBuilder,
     rewriter: Rewriter,
     cache_dir: Option<PathBuf>,
 }
 
 impl RuntimeBuilder {
-    /// Chooses how accesses outside a guest's memory are caught.
+    /// Chooses how accesses outside a guest's memory are dealt with.
+    ///
+    /// Under [`Bounds::None`] and [`Bounds::Clamp`] they do not trap, as the
+    /// specification requires. [`Bounds::Trap`] gives up hardening against
+    /// Spectre unless you [ask for it](Self::spectre_hardening).
     pub fn bounds(&mut self, bounds: Bounds) -> &mut Self {
-        self.bounds = bounds;
+        self.memories.bounds(bounds);
+        self
+    }
+
+    /// See [`MemoriesBuilder::spectre_hardening`].
+    pub fn spectre_hardening(&mut self, enable: bool) -> &mut Self {
+        self.memories.spectre_hardening(enable);
+        self
+    }
+
+    /// How many memories are kept for reuse; see [`MemoriesBuilder::pool_size`].
+    pub fn pool_size(&mut self, memories: usize) -> &mut Self {
+        self.memories.pool_size(memories);
+        self
+    }
+
+    /// Whether large memories get huge pages; see [`MemoriesBuilder::huge_pages`].
+    pub fn huge_pages(&mut self, enable: bool) -> &mut Self {
+        self.memories.huge_pages(enable);
         self
     }
 
@@ -58,7 +82,7 @@ impl RuntimeBuilder {
     /// Makes the runtime.
     pub fn build(&self) -> Result<Runtime, Error> {
         let mut config = Config::new();
-        self.bounds.configure(&mut config);
+        let memories = self.memories.configure(&mut config).map_err(Error::Bounds)?;
         config
             .shared_memory(true)
             // For the stop flag. Guests are validated without it.
@@ -70,7 +94,7 @@ impl RuntimeBuilder {
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
-        Ok(Runtime { engine, options: self.clone() })
+        Ok(Runtime { engine, memories, options: self.clone() })
     }
 }
 
@@ -101,14 +125,20 @@ impl Runtime {
     }
 
     #[cfg(feature = "compiler")]
-    fn compile(&self, source: &Source<'_>) -> Result<Module, Error> {
-        let RuntimeBuilder { bounds, rewriter, cache_dir } = &self.options;
-        crate::compiler::compile(&self.engine, *bounds, rewriter, cache_dir.as_deref(), source)
+    fn compile(&self, source: &Source<'_>) -> Result<Prepared, Error> {
+        let RuntimeBuilder { rewriter, cache_dir, .. } = &self.options;
+        crate::compiler::compile(
+            &self.engine,
+            &self.memories,
+            rewriter,
+            cache_dir.as_deref(),
+            source,
+        )
     }
 
     #[cfg(not(feature = "compiler"))]
-    fn compile(&self, _: &Source<'_>) -> Result<Module, Error> {
-        let _ = &self.engine;
+    fn compile(&self, _: &Source<'_>) -> Result<Prepared, Error> {
+        let _ = (&self.engine, &self.memories);
         Err(Error::NoCompiler)
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Trap;
-use thinwall::{Errno, Syscall};
+use thinwall::{Bounds, Errno, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone};
 
 const PAGE: i64 = 4096;
@@ -25,17 +25,20 @@ fn bad_pages(guest: &mut Puppet<'_, '_>) -> [i64; 3] {
 
 #[test]
 fn a_bad_page_is_efault_to_a_syscall_and_a_trap_to_a_load() {
-    Stage::usual().run(Kernel::builder().fd(0, tempfile::tempfile().unwrap()), |guest| {
-        for page in bad_pages(guest) {
-            assert_eq!(guest.call(Syscall::open, &[page]), Err(Errno::EFAULT));
-            assert_eq!(guest.call(Syscall::clock_gettime, &[0, page]), Err(Errno::EFAULT));
-            assert_eq!(guest.call(Syscall::uname, &[page]), Err(Errno::EFAULT));
-            assert_eq!(
-                guest.load(page).unwrap_err().downcast_ref(),
-                Some(&Trap::MemoryOutOfBounds)
-            );
-        }
-    });
+    for &bounds in Bounds::ALL {
+        let stage = Stage::with_bounds(bounds, "1 100 shared");
+        stage.run(Kernel::builder().fd(0, tempfile::tempfile().unwrap()), |guest| {
+            for page in bad_pages(guest) {
+                assert_eq!(guest.call(Syscall::open, &[page]), Err(Errno::EFAULT));
+                assert_eq!(guest.call(Syscall::clock_gettime, &[0, page]), Err(Errno::EFAULT));
+                assert_eq!(guest.call(Syscall::uname, &[page]), Err(Errno::EFAULT));
+                assert_eq!(
+                    guest.load(page).unwrap_err().downcast_ref(),
+                    Some(&Trap::MemoryOutOfBounds)
+                );
+            }
+        });
+    }
 }
 
 #[test]
@@ -122,7 +125,8 @@ fn crash_the_host(protection: i32) -> Option<i32> {
         rustix::process::setrlimit(rustix::process::Resource::Core, no_core).unwrap();
         let empty = tempfile::tempfile().unwrap();
         // SAFETY: it is not; this process exists to die of it.
-        Stage::usual().run(&Kernel::builder(), move |_| unsafe {
+        // Under this strategy, the most handlers stand in the signal's way.
+        Stage::with_bounds(Bounds::Uffd, "1").run(&Kernel::builder(), move |_| unsafe {
             let page = libc::mmap(
                 std::ptr::null_mut(),
                 4096,

@@ -25,6 +25,8 @@ fn closing_everything_moving_and_exiting_leave_the_host_as_it_was() {
             (env::current_dir().unwrap(), fs::read_dir("/proc/self/fd").unwrap().count(), lines)
         };
         let stage = Stage::usual();
+        // The pool opens a descriptor of its own on first use.
+        stage.run(&Kernel::builder(), |_| ());
         let before = state();
         let (exit, ()) = stage.try_run(Kernel::builder().inherit_stdio(), |guest| {
             let closed = (0..1024).filter(|fd| guest.call(Syscall::close, &[*fd]).is_ok()).count();

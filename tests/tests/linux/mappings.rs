@@ -10,7 +10,7 @@ use proptest::test_runner::TestRunner;
 use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Config;
-use thinwall::{Errno, Syscall};
+use thinwall::{Bounds, Errno, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, seeded};
 
 const PAGE: i64 = 4096;
@@ -208,6 +208,7 @@ impl Model {
                     expected
                 );
             }
+            Op::Write(at, _) if at * PAGE >= guest.size() => {}
             Op::Write(at, byte) => {
                 let page = self.pages.get_mut(&at).filter(|page| page.protection == READ_WRITE);
                 assert_eq!(guest.store(at * PAGE, byte).is_ok(), page.is_some());
@@ -232,7 +233,11 @@ impl Model {
             let access = &line.split(' ').nth(1).unwrap()[..3];
             permissions.extend((start.max(0)..end.min(LIMIT)).map(|_| access.to_owned()));
         }
-        let expected = (0..LIMIT).map(|at| match self.pages.get(&at).map(|page| page.protection) {
+        // What lies beyond the memory's size is the strategy's business.
+        let size = guest.size() / PAGE;
+        assert_eq!(permissions.len(), usize::try_from(LIMIT).unwrap());
+        permissions.truncate(size.try_into().unwrap());
+        let expected = (0..size).map(|at| match self.pages.get(&at).map(|page| page.protection) {
             Some(READ_WRITE) => "rw-",
             Some(PROT_READ) => "r--",
             _ => "---",
@@ -253,8 +258,8 @@ impl Model {
 fn the_allocator_agrees_with_a_model() {
     // Alone, so that other tests do not change the list of mappings while it is read.
     alone(|| {
-        for memory in ["1 6", "1 6 shared"] {
-            let stage = Stage::with_memory(memory);
+        for (&bounds, memory) in Bounds::ALL.iter().flat_map(|b| [(b, "1 6"), (b, "1 6 shared")]) {
+            let stage = Stage::with_bounds(bounds, memory);
             let test = |ops: Vec<Op>| {
                 let file = tempfile::tempfile().unwrap();
                 file.set_len(FILE_PAGES as u64 * 4096).unwrap();
@@ -274,7 +279,9 @@ fn the_allocator_agrees_with_a_model() {
                 }
                 Ok(())
             };
-            TestRunner::new(seeded(40)).run(&prop::collection::vec(ops(), 1..120), test).unwrap();
+            TestRunner::new(seeded(if bounds == Bounds::default() { 40 } else { 8 }))
+                .run(&prop::collection::vec(ops(), 1..120), test)
+                .unwrap();
         }
     });
 }
@@ -319,7 +326,7 @@ fn a_failed_fixed_mapping_leaves_the_old_one() {
 
 #[test]
 fn addresses_reach_the_last_page_of_four_gibibytes() {
-    Stage::with_memory("1").run(&Kernel::builder(), |guest| {
+    Stage::with_bounds(Bounds::default(), "1").run(&Kernel::builder(), |guest| {
         let last = (1 << 32) - PAGE;
         assert_eq!(guest.mmap(last, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1), Ok(last));
         assert_eq!(guest.call(Syscall::getrandom, &[last, PAGE]), Ok(PAGE));

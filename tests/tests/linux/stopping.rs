@@ -114,6 +114,8 @@ fn a_kill_is_never_lost_and_leaves_nothing_behind() {
                 mappings,
             )
         };
+        // This starts the thread that keeps time.
+        assert!(guests[0].1.clone().timeout(Duration::ZERO).status().unwrap().timed_out());
         let (before, after) = (round(2), round(150));
         assert_eq!(after.0, before.0);
         // The host's allocator may have mapped a little more.
@@ -167,6 +169,7 @@ fn without_checks_a_guest_is_still_stopped_in_a_syscall() {
 }
 
 /// A socket whose close waits for twelve days, and the listener that keeps it so.
+/// Use it alone: a child that another test starts could be left with the last copy.
 fn lingering_socket() -> (OwnedFd, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -188,27 +191,31 @@ fn holding(fd: OwnedFd) -> OwnedFd {
 
 #[test]
 fn a_socket_that_lingers_in_flight_does_not_outlast_a_kill() {
-    let [(first, _a), (second, _b)] = [(); 2].map(|()| lingering_socket());
-    let mut command = command(module("(loop br 0)", ""));
-    let mut child = command.stdin(holding(first)).stdout(holding(second)).spawn().unwrap();
-    drop(command);
-    thread::sleep(Duration::from_millis(50));
-    child.kill();
-    assert_eq!(child.wait().signal(), Some(9));
+    alone(|| {
+        let [(first, _a), (second, _b)] = [(); 2].map(|()| lingering_socket());
+        let mut command = command(module("(loop br 0)", ""));
+        let mut child = command.stdin(holding(first)).stdout(holding(second)).spawn().unwrap();
+        drop(command);
+        thread::sleep(Duration::from_millis(50));
+        child.kill();
+        assert_eq!(child.wait().signal(), Some(9));
+    });
 }
 
 #[test]
 fn a_lingering_socket_holds_up_neither_a_timeout_nor_an_exit() {
-    for (body, times_out) in [(call("close", [1, 0, 0, 0, 0]), true), (String::new(), false)] {
-        let (stream, _listener) = lingering_socket();
-        // The guest waits for the end of its input, by when it has the only descriptor.
-        let mut command = command(module(&(call("read", [0, 64, 1, 0, 0]) + &body), ""));
-        command.stdin(Stdio::piped()).stdout(stream);
-        let mut child = command
-            .timeout(Duration::from_millis(if times_out { 300 } else { 1 << 30 }))
-            .spawn()
-            .unwrap();
-        drop(command);
-        assert_eq!(child.wait().timed_out(), times_out);
-    }
+    alone(|| {
+        for (body, times_out) in [(call("close", [1, 0, 0, 0, 0]), true), (String::new(), false)] {
+            let (stream, _listener) = lingering_socket();
+            // The guest waits for the end of its input, by when it has the only descriptor.
+            let mut command = command(module(&(call("read", [0, 64, 1, 0, 0]) + &body), ""));
+            command.stdin(Stdio::piped()).stdout(stream);
+            let mut child = command
+                .timeout(Duration::from_millis(if times_out { 300 } else { 1 << 30 }))
+                .spawn()
+                .unwrap();
+            drop(command);
+            assert_eq!(child.wait().timed_out(), times_out);
+        }
+    });
 }

@@ -85,11 +85,11 @@ impl Mappings {
     pub(crate) fn edit<R>(
         &self,
         memory: &mut GuestMemory<'_>,
-        f: impl FnOnce(&mut Space<'_, '_>) -> R,
-    ) -> R {
+        f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
+    ) -> Result<R, Errno> {
         let mut table = lock(&self.table);
         let mut space = Space { table: &mut table, extent: &self.extent, memory };
-        space.adopt(space.memory.size() / PAGE * PAGE);
+        space.adopt(space.memory.size() / PAGE * PAGE)?;
         f(&mut space)
     }
 
@@ -207,9 +207,13 @@ impl Space<'_, '_> {
     }
 
     /// Records memory that came from elsewhere, up to `end`, as mapped.
-    fn adopt(&mut self, end: u64) {
-        let mapping = Mapping { backing: Backing::Anonymous, protection: READ_WRITE };
-        self.set(self.table.regions.end()..end, Some(mapping));
+    fn adopt(&mut self, end: u64) -> Result<(), Errno> {
+        let range = self.table.regions.end()..end;
+        if !range.is_empty() {
+            self.memory.take_over(range.clone())?;
+            self.set(range, Some(Mapping { backing: Backing::Anonymous, protection: READ_WRITE }));
+        }
+        Ok(())
     }
 
     fn new_object(&mut self) -> Backing {
@@ -290,7 +294,8 @@ impl Space<'_, '_> {
         let needed = end - self.table.regions.end();
         let generous = (needed < GROWTH).then(|| self.memory.grow(GROWTH)).flatten();
         let added = generous.or_else(|| self.memory.grow(needed)).ok_or(Errno::ENOMEM)?;
-        self.adopt(added.start);
+        self.adopt(added.start)?;
+        self.memory.take_over(added.clone())?;
         self.pages(added.clone())?.protect(PROT_NONE)?;
         self.set(added, None);
         Ok(())

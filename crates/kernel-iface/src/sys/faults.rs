@@ -16,10 +16,11 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::slice;
 use std::sync::OnceLock;
-use std::{mem, ptr, slice};
 
 use libc::{SIGBUS, SIGSEGV, sigaction, siginfo_t};
+use thinwall_memory::signals::{action_of, chain, set_handler, trap_as_segv};
 
 use super::{arch, thread};
 
@@ -32,8 +33,6 @@ struct Installed {
 
 static INSTALLED: OnceLock<Installed> = OnceLock::new();
 
-pub(super) type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-
 pub(super) fn install() {
     INSTALLED.get_or_init(|| Installed {
         previous_segv: action_of(SIGSEGV),
@@ -44,28 +43,6 @@ pub(super) fn install() {
         // SAFETY: see the module's comment.
         unsafe { set_handler(signal, on_fault, libc::SA_NODEFER) };
     }
-}
-
-pub(super) fn action_of(signal: c_int) -> sigaction {
-    // SAFETY: zeroes are a valid `sigaction`, and this call only reads the current one.
-    unsafe {
-        let mut action = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action
-    }
-}
-
-/// # Safety
-///
-/// `handler` must be async-signal-safe.
-pub(super) unsafe fn set_handler(signal: c_int, handler: Handler, flags: c_int) {
-    // SAFETY: zeroes are a valid `sigaction`, with an empty mask.
-    let mut action: sigaction = unsafe { mem::zeroed() };
-    action.sa_sigaction = (handler as *const ()).expose_provenance();
-    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | flags;
-    // SAFETY: the caller vouches for the handler.
-    let result = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
-    assert_eq!(result, 0, "signal {signal} can be caught");
 }
 
 fn host_code() -> Vec<Range<usize>> {
@@ -133,37 +110,10 @@ unsafe fn recover(
             // Host code cannot be unwound from here, only allowed to finish.
             guest.discard(address)
         } else if signal == SIGBUS {
-            // SAFETY: the arguments describe a fault, as that handler expects.
-            // Wasmtime shows that it made a trap of it by changing the context.
-            unsafe {
-                chain(&action_of(SIGSEGV), SIGSEGV, info, context);
-                arch::program_counter(&mut *context.cast()).read() != pc
-            }
+            // SAFETY: the arguments describe a fault.
+            unsafe { trap_as_segv(info, context) }
         } else {
             false
         }
     })
-}
-
-/// Does what `action` would have done with the signal.
-///
-/// # Safety
-///
-/// The last three arguments must be those of a handler.
-unsafe fn chain(action: &sigaction, signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    let handler = ptr::with_exposed_provenance::<()>(action.sa_sigaction);
-    // SAFETY: the action came from Linux, and its flags give the handler's type.
-    unsafe {
-        if matches!(action.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN) {
-            libc::sigaction(signal, action, ptr::null_mut());
-            // A fault will recur by itself, with its address intact.
-            if (*info).si_code <= 0 {
-                libc::raise(signal);
-            }
-        } else if action.sa_flags & libc::SA_SIGINFO != 0 {
-            mem::transmute::<*const (), Handler>(handler)(signal, info, context);
-        } else {
-            mem::transmute::<*const (), extern "C" fn(c_int)>(handler)(signal);
-        }
-    }
 }

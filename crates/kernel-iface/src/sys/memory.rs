@@ -203,6 +203,14 @@ impl<'a> GuestMemory<'a> {
         Ok(self.checked(address, len)?.addr())
     }
 
+    /// Tells the memory's allocator that these pages are about to be mapped or protected.
+    pub(crate) fn take_over(&self, range: Range<u64>) -> Result<(), Errno> {
+        let [start, end] = [range.start, range.end].map(|offset| self.checked(offset, 0));
+        let offsets = start?.addr() - self.base.addr()..end?.addr() - self.base.addr();
+        // SAFETY: the range lies in the linear memory, and Linux refuses part of a page.
+        unsafe { thinwall_memory::take_over(self.base, offsets) }.map_err(|_| Errno::ENOMEM)
+    }
+
     /// Whole pages, to be mapped or protected.
     pub(crate) fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {
         let len = range.end.checked_sub(range.start).ok_or(Errno::EINVAL)?;

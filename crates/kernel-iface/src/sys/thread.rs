@@ -13,11 +13,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{mem, ptr};
 
 use rustix::thread::UnshareFlags;
+use thinwall_memory::signals;
 use wasmtime::{AsContextMut, Memory, StoreContextMut};
 
+use super::arch;
 use super::memory::{GuestMemory, Linear, Remembered, Stored};
 use super::pages::{Pages, READ_WRITE};
-use super::{arch, faults};
 use crate::exit::{Ending, Fatal};
 use crate::mappings::Extent;
 use crate::stop::Control;
@@ -29,10 +30,10 @@ pub(super) fn install_stop_handler() -> Result<(), &'static str> {
     // Programs count up from the first one, and debuggers take the last.
     let signal = (libc::SIGRTMIN()..libc::SIGRTMAX() - 3)
         .rev()
-        .find(|&signal| faults::action_of(signal).sa_sigaction == libc::SIG_DFL)
+        .find(|&signal| signals::action_of(signal).sa_sigaction == libc::SIG_DFL)
         .ok_or("no real-time signal is free to interrupt guests with")?;
     // SAFETY: the handler only changes the interrupted context.
-    unsafe { faults::set_handler(signal, on_stop, libc::SA_RESTART) };
+    unsafe { signals::set_handler(signal, on_stop, libc::SA_RESTART) };
     STOP_SIGNAL.get_or_init(|| signal);
     Ok(())
 }

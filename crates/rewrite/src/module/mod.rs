@@ -2,8 +2,11 @@
 //!
 //! Sections and instructions that no pass touches are carried over as bytes.
 
+mod data;
+mod draft;
 mod parse;
 mod renumber;
+mod shape;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +16,8 @@ use wasm_encoder::{
 };
 use wasmparser::{BinaryReader, FuncType, FunctionBody, GlobalType, MemoryType, Operator};
 
+pub(crate) use self::draft::{Draft, Original};
+pub(crate) use self::shape::{Access, Shape};
 use crate::error::{OrInvalid, Result};
 
 #[derive(Default)]
@@ -28,6 +33,7 @@ pub(crate) struct Module {
 
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
+    pub(crate) imported_memories: usize,
     pub(crate) globals: Vec<GlobalType>,
     pub(crate) start: Option<u32>,
     pub(crate) function_names: BTreeMap<u32, String>,

@@ -58,7 +58,10 @@ impl Module {
                             self.imported_functions
                                 .push((import.module.into(), import.name.into()));
                         }
-                        TypeRef::Memory(ty) => self.memories.push(ty),
+                        TypeRef::Memory(ty) => {
+                            self.memories.push(ty);
+                            self.imported_memories += 1;
+                        }
                         TypeRef::Global(ty) => self.globals.push(ty),
                         TypeRef::Table(_) | TypeRef::Tag(_) => {}
                     }

@@ -1,7 +1,7 @@
 //! Compiled code on disk.
 //!
 //! An entry is named by the SHA-256 of everything that affects its code. It
-//! holds what Wasmtime serialises, followed by the CRC-32 of that.
+//! holds a serialised [`Prepared`], followed by the CRC-32 of that.
 //!
 //! # Safety
 //!
@@ -17,7 +17,9 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
-use wasmtime::{Engine, Module};
+use wasmtime::Engine;
+
+use crate::memory::{Memories, Prepared};
 
 pub(super) struct Entry {
     /// Held open, so that the directory that was checked is the one that is used.
@@ -58,7 +60,7 @@ impl Entry {
         Ok(fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
-    pub(super) fn load(&self, engine: &Engine) -> Option<Module> {
+    pub(super) fn load(&self, engine: &Engine, memories: &Memories) -> Option<Prepared> {
         // Read and not mapped: a mapped file could still change, or shrink, under running code.
         let mut bytes = Vec::new();
         let mut file = self.open_file(&self.name, OFlags::RDONLY).ok().filter(is_private)?;
@@ -68,11 +70,11 @@ impl Entry {
             return None;
         }
         // SAFETY: see the module's comment.
-        unsafe { Module::deserialize(engine, code) }.ok()
+        unsafe { memories.deserialize(engine, code) }.ok()
     }
 
     /// Other processes see either no entry or a whole one.
-    pub(super) fn store(&self, module: &Module) -> io::Result<()> {
+    pub(super) fn store(&self, module: &Prepared) -> io::Result<()> {
         let code = module.serialize().map_err(io::Error::other)?;
         let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
         let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;

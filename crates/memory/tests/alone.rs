@@ -1,6 +1,6 @@
-//! The default strategy, beside stock Wasmtime.
+//! The strategies that trap, used without `Memories::compile`, beside stock Wasmtime.
 
-use thinwall_memory::Bounds;
+use thinwall_memory::{Bounds, Memories};
 use wasmtime::{Config, Engine, Instance, Module, Store, Trap};
 
 /// What a fixed series of loads, stores and growths does to a memory of this type.
@@ -8,7 +8,7 @@ fn outcomes(bounds: Option<Bounds>, memory: &str) -> Vec<Result<i32, Trap>> {
     let mut config = Config::new();
     config.shared_memory(true).wasm_custom_page_sizes(true);
     if let Some(bounds) = bounds {
-        bounds.configure(&mut config);
+        Memories::builder().bounds(bounds).configure(&mut config).unwrap();
     }
     let engine = Engine::new(&config).unwrap();
     let wat = format!(
@@ -44,6 +44,8 @@ fn every_kind_of_memory_behaves_as_on_stock_wasmtime() {
     for memory in ["1", "1 3", "1 3 shared", "4 4 (pagesize 1)", "4 9 (pagesize 1)"] {
         let stock = outcomes(None, memory);
         assert!(stock.contains(&Err(Trap::MemoryOutOfBounds)) && stock.contains(&Ok(9)));
-        assert_eq!(outcomes(Some(Bounds::Mprotect), memory), stock, "(memory {memory})");
+        for bounds in [Bounds::Trap, Bounds::Mprotect, Bounds::Uffd] {
+            assert_eq!(outcomes(Some(bounds), memory), stock, "{bounds}, (memory {memory})");
+        }
     }
 }

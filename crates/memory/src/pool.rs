@@ -1,0 +1,60 @@
+//! Arenas that wait to be used again.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::arena::{Arena, Layout};
+use crate::sys::Image;
+
+/// Room for one arena, on a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Slot(Mutex<Option<Box<Arena>>>);
+
+/// A fixed number of slots. Each thread starts its search at a different one, so
+/// it usually finds the arena that it used last, and it never waits for a slot.
+pub(crate) struct Pool {
+    slots: Box<[Slot]>,
+}
+
+impl Pool {
+    pub(crate) fn new(size: usize) -> Self {
+        Self { slots: (0..size).map(|_| Slot::default()).collect() }
+    }
+
+    pub(crate) fn is_off(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    fn nearby(&self) -> impl Iterator<Item = &Slot> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            // A stride that leaves each thread a few slots, and that visits all of most pools.
+            static HOME: usize = THREADS.fetch_add(7, Ordering::Relaxed);
+        }
+        let home = HOME.with(|home| home.checked_rem(self.slots.len())).unwrap_or(0);
+        let (before, after) = self.slots.split_at(home);
+        after.iter().chain(before)
+    }
+
+    pub(crate) fn take(&self, layout: Layout, image: Option<&Arc<Image>>) -> Option<Box<Arena>> {
+        self.nearby()
+            .find_map(|slot| slot.0.try_lock().ok()?.take_if(|arena| arena.fits(layout, image)))
+    }
+
+    pub(crate) fn give(&self, mut arena: Box<Arena>) {
+        static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
+
+        if self.is_off() || !arena.reset() {
+            return;
+        }
+        let empty =
+            self.nearby().find_map(|slot| slot.0.try_lock().ok().filter(|slot| slot.is_none()));
+        // In a full pool it takes the place of another, which may be for a module that has gone.
+        let slot = empty.or_else(|| {
+            let victim = EVICTIONS.fetch_add(1, Ordering::Relaxed) % self.slots.len();
+            self.nearby().nth(victim)?.0.try_lock().ok()
+        });
+        let _evicted = slot.and_then(|mut slot| slot.replace(arena));
+    }
+}

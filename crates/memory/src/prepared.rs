@@ -1,0 +1,218 @@
+//! Modules that are compiled for a strategy.
+//!
+//! Wasmtime tells a creator only a memory's type. What else it needs to know
+//! about the module that is being instantiated, it finds in a thread-local.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use thinwall_rewrite::reserved;
+use wasmtime::{
+    AsContextMut, Engine, Instance, InstancePre, Linker, Module, Result, ensure, format_err,
+};
+
+use crate::sys::Image;
+use crate::{Bounds, Memories};
+
+/// A compiled module, with what its memories start out holding. Clones are cheap.
+#[derive(Clone)]
+pub struct Prepared {
+    module: Module,
+    image: Option<Arc<Image>>,
+    is_clamped: bool,
+    /// How many memories it defines.
+    memories: u32,
+}
+
+/// A [`Prepared`] module with its imports resolved. Clones are cheap.
+pub struct Linked<T> {
+    prepared: Prepared,
+    pre: InstancePre<T>,
+    max_memory: u64,
+}
+
+impl Memories {
+    /// Compiles a binary module for an engine that was configured with these
+    /// memories.
+    ///
+    /// Under [`Bounds::Clamp`] this inserts the clamps. Under any strategy, data
+    /// segments of 64 KiB or more become an image that instances share until they
+    /// write to it.
+    #[cfg(feature = "compiler")]
+    pub fn compile(&self, engine: &Engine, wasm: &[u8]) -> Result<Prepared> {
+        self.compile_with(engine, wasm, None)
+    }
+
+    /// As [`compile`](Self::compile), and with the passes of `rewriter`, which
+    /// must not be applied separately: clamps have to come between them.
+    #[cfg(feature = "compiler")]
+    pub fn compile_guest(
+        &self,
+        engine: &Engine,
+        wasm: &[u8],
+        rewriter: &thinwall_rewrite::Rewriter,
+    ) -> Result<Prepared> {
+        self.compile_with(engine, wasm, Some(rewriter))
+    }
+
+    #[cfg(feature = "compiler")]
+    fn compile_with(
+        &self,
+        engine: &Engine,
+        wasm: &[u8],
+        guest: Option<&thinwall_rewrite::Rewriter>,
+    ) -> Result<Prepared> {
+        let clamp = self.bounds() == Bounds::Clamp;
+        let (wasm, image) = match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm)
+        {
+            Ok(rewritten) => rewritten,
+            // The image is optional, and the engine may accept more than the passes do.
+            Err(_) if guest.is_none() && !clamp => (wasm.into(), None),
+            Err(error) => return Err(error.into()),
+        };
+        let image = image.map(|image| Image::new(image.offset, image.bytes));
+        Ok(Prepared::new(Module::from_binary(engine, &wasm)?, image, clamp))
+    }
+
+    /// Loads what [`Prepared::serialize`] wrote.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Module::deserialize`]: the bytes are native code, and are trusted.
+    #[expect(unsafe_code, reason = "loads native code")]
+    pub unsafe fn deserialize(&self, engine: &Engine, bytes: &[u8]) -> Result<Prepared> {
+        let damaged = || format_err!("these bytes are not a prepared module");
+        let (rest, trailer) = bytes.split_last_chunk::<24>().ok_or_else(damaged)?;
+        let [is_clamped, offset, len] =
+            std::array::from_fn(|n| usize::from_le_bytes(trailer.as_chunks().0[n]));
+        let (code, image) = rest.split_at(rest.len().checked_sub(len).ok_or_else(damaged)?);
+        let is_clamped = is_clamped == 1;
+        ensure!(
+            is_clamped == (self.bounds() == Bounds::Clamp),
+            "the module was not compiled for the strategy {}",
+            self.bounds()
+        );
+        // SAFETY: the caller vouches for the bytes.
+        let module = unsafe { Module::deserialize(engine, code)? };
+        Ok(Prepared::new(module, (len > 0).then(|| Image::new(offset, image.to_vec())), is_clamped))
+    }
+}
+
+impl Prepared {
+    fn new(module: Module, image: Option<Image>, is_clamped: bool) -> Self {
+        let memories = module.resources_required().num_memories;
+        Self { module, image: image.map(Arc::new), is_clamped, memories }
+    }
+
+    /// The module, for its imports and exports. To instantiate it, use
+    /// [`link`](Self::link); another way may fail.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// Resolves the module's imports.
+    pub fn link<T: 'static>(&self, linker: &Linker<T>) -> Result<Linked<T>> {
+        let pre = match self.image {
+            None => linker.instantiate_pre(&self.module)?,
+            Some(_) => linker
+                .clone()
+                .func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?
+                .instantiate_pre(&self.module)?,
+        };
+        Ok(Linked { prepared: self.clone(), pre, max_memory: u64::MAX })
+    }
+
+    /// The compiled code and the image, for [`Memories::deserialize`] of this version.
+    #[cfg(feature = "compiler")]
+    pub fn serialize(&self) -> Result<Vec<u8>> {
+        let (offset, image) =
+            self.image.as_ref().map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
+        let trailer = [self.is_clamped.into(), offset, image.len()].map(usize::to_le_bytes);
+        Ok([&self.module.serialize()?, image, trailer.as_flattened()].concat())
+    }
+}
+
+impl<T: 'static> Linked<T> {
+    /// Lowers the [limit](crate::MemoriesBuilder::max_memory) on each memory of
+    /// the instances made from here on.
+    pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
+        self.max_memory = bytes;
+        self
+    }
+
+    /// Makes an instance, and runs its start function if it has one.
+    pub fn instantiate(&self, store: impl AsContextMut<Data = T>) -> Result<Instance> {
+        struct Restore(Option<Expected>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                EXPECTED.set(self.0.take());
+            }
+        }
+
+        let Prepared { image, is_clamped, memories, .. } = &self.prepared;
+        let request =
+            Request { image: image.clone(), is_clamped: *is_clamped, max_memory: self.max_memory };
+        let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining: *memories })));
+        let instance = self.pre.instantiate(store)?;
+        ensure!(
+            EXPECTED
+                .with_borrow(|expected| expected.as_ref().is_some_and(|left| left.remaining == 0)),
+            "the engine was not configured by `MemoriesBuilder::configure`"
+        );
+        Ok(instance)
+    }
+}
+
+/// What the creator is to know about one memory.
+pub(crate) struct Request {
+    pub(crate) image: Option<Arc<Image>>,
+    pub(crate) is_clamped: bool,
+    pub(crate) max_memory: u64,
+}
+
+/// The memories of the module that this thread is instantiating. They are
+/// counted, because its start function may go on to instantiate another.
+struct Expected {
+    request: Request,
+    remaining: u32,
+}
+
+thread_local! {
+    static EXPECTED: RefCell<Option<Expected>> = const { RefCell::new(None) };
+}
+
+impl Request {
+    pub(crate) const PLAIN: Self = Self { image: None, is_clamped: false, max_memory: u64::MAX };
+
+    /// The request for the next memory, which may come from a module that was not prepared.
+    pub(crate) fn next() -> Self {
+        EXPECTED.with_borrow_mut(|expected| match expected {
+            Some(Expected { request, remaining: remaining @ 1.. }) => {
+                *remaining -= 1;
+                // The image is the first memory's.
+                Self { image: request.image.take(), ..*request }
+            }
+            _ => Self::PLAIN,
+        })
+    }
+}
+
+impl<T> Clone for Linked<T> {
+    fn clone(&self) -> Self {
+        Self { prepared: self.prepared.clone(), pre: self.pre.clone(), max_memory: self.max_memory }
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared").field("module", &self.module).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Linked<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Linked").field("prepared", &self.prepared).finish_non_exhaustive()
+    }
+}

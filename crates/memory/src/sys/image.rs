@@ -1,0 +1,46 @@
+//! What a module's memory starts out holding.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+pub(crate) struct Image {
+    offset: usize,
+    bytes: Vec<u8>,
+    /// The same bytes, for arenas to map. Made for the first of them.
+    file: OnceLock<File>,
+}
+
+impl Image {
+    pub(crate) fn new(offset: usize, bytes: Vec<u8>) -> Self {
+        Self { offset, bytes, file: OnceLock::new() }
+    }
+
+    /// Where in the memory it lies.
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.bytes.len()
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(super) fn file(&self) -> io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        let mut file = File::from(memfd_create(
+            "thinwall-image",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?);
+        file.write_all(&self.bytes)?;
+        fcntl_add_seals(
+            &file,
+            SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
+        )?;
+        Ok(self.file.get_or_init(|| file))
+    }
+}

@@ -1,0 +1,36 @@
+//! The calls to Linux.
+//!
+//! # Safety
+//!
+//! A [`Region`] owns its mapping, and every operation here is checked to stay
+//! inside it. Its contents are only ever reached through raw pointers, and are
+//! changed here only where no guest can be using them: in an arena that is
+//! between instances, or beyond a memory's size.
+#![expect(unsafe_code, reason = "maps memory, and handles a signal")]
+
+mod dirty;
+mod image;
+mod region;
+mod sigbus;
+pub mod signals;
+mod userfaultfd;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+pub(crate) use dirty::dirty_ranges;
+pub(crate) use image::Image;
+pub(crate) use region::Region;
+pub(crate) use sigbus::Watched;
+pub(crate) use userfaultfd::Userfaultfd;
+
+/// # Safety
+///
+/// `request` must take a pointer to a `T`, and what it does with that must be sound.
+unsafe fn ioctl<T>(fd: impl AsFd, request: u32, argument: &mut T) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the request.
+    let result = unsafe {
+        libc::syscall(libc::SYS_ioctl, fd.as_fd().as_raw_fd(), request, &raw mut *argument)
+    };
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

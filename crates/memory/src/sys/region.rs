@@ -1,0 +1,145 @@
+//! A range of address space.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::{io, ptr};
+
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+use super::Image;
+
+/// What is left unused below an aligned region, in case compiled code
+/// sign-extends an index.
+const GAP: usize = 2 << 20;
+
+/// Private anonymous memory that is charged to no limit until it is touched.
+pub(crate) struct Region {
+    base: *mut u8,
+    len: usize,
+    /// How much of the mapping lies below the base.
+    below: usize,
+}
+
+// SAFETY: the mapping is tied to no thread.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`, and see the parent module's comment.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// An `alignment` of 0 asks for none.
+    pub(crate) fn reserve(len: usize, alignment: usize, writable: bool) -> io::Result<Self> {
+        let len = len.next_multiple_of(rustix::param::page_size());
+        let below = if alignment == 0 { 0 } else { GAP };
+        let total = len.checked_add(alignment + below).ok_or(io::ErrorKind::OutOfMemory)?;
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: Linux chooses the address, so nothing is replaced.
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), total, ProtFlags::empty(), flags)? }
+                .cast::<u8>();
+        let skipped = start.wrapping_add(below).align_offset(alignment.max(1));
+        let region = Self { base: start.wrapping_add(skipped + below), len, below };
+        for (excess, len) in
+            [(start, skipped), (region.base.wrapping_add(len), alignment - skipped)]
+        {
+            if len > 0 {
+                // SAFETY: this is the part of the new mapping that alignment left over.
+                unsafe { mm::munmap(excess.cast(), len)? };
+            }
+        }
+        // A system that gives huge pages unasked would inflate every small guest.
+        region.advise_huge_pages(false);
+        if writable {
+            region.set_writable(0..len, true)?;
+        }
+        Ok(region)
+    }
+
+    pub(crate) fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn start_of(&self, range: &Range<usize>) -> *mut c_void {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.base.wrapping_add(range.start).cast()
+    }
+
+    pub(crate) fn set_writable(&self, range: Range<usize>, writable: bool) -> io::Result<()> {
+        let flags = if writable {
+            MprotectFlags::READ | MprotectFlags::WRITE
+        } else {
+            MprotectFlags::empty()
+        };
+        // SAFETY: see the parent module's comment.
+        unsafe { mm::mprotect(self.start_of(&range), range.len(), flags) }.map_err(Into::into)
+    }
+
+    /// A kernel without huge pages refuses, which does no harm.
+    pub(crate) fn advise_huge_pages(&self, enable: bool) {
+        let advice = if enable { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
+        // SAFETY: this changes no contents.
+        let _ = unsafe { mm::madvise(self.base.cast(), self.len, advice) };
+    }
+
+    /// Frees the pages, which then read as zeroes or as the image again.
+    pub(crate) fn discard(&self, range: Range<usize>) -> io::Result<()> {
+        // SAFETY: see the parent module's comment.
+        unsafe { mm::madvise(self.start_of(&range), range.len(), Advice::LinuxDontNeed) }
+            .map_err(Into::into)
+    }
+
+    /// Maps the image in its place, writable and copied on write.
+    pub(crate) fn map_image(&self, image: &Image) -> io::Result<()> {
+        let (range, access) = (image.range(), ProtFlags::READ | ProtFlags::WRITE);
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: see the parent module's comment.
+        unsafe { mm::mmap(self.start_of(&range), range.len(), access, flags, image.file()?, 0)? };
+        Ok(())
+    }
+
+    /// The pages must be writable.
+    pub(crate) fn zero(&self, range: Range<usize>) {
+        // SAFETY: see the parent module's comment.
+        unsafe { self.start_of(&range).write_bytes(0, range.len()) };
+    }
+
+    /// Writes what `range` held at first. The pages must be writable.
+    pub(crate) fn restore(&self, range: Range<usize>, image: Option<&Image>) {
+        let Some(image) = image else { return self.zero(range) };
+        let whole = image.range();
+        let inside =
+            whole.start.clamp(range.start, range.end)..whole.end.clamp(range.start, range.end);
+        self.zero(range.start..inside.start);
+        self.zero(inside.end..range.end);
+        if !inside.is_empty() {
+            let source = &image.bytes()[inside.start - whole.start..][..inside.len()];
+            // SAFETY: see the parent module's comment. The image is not in the region.
+            unsafe {
+                self.start_of(&inside)
+                    .copy_from_nonoverlapping(source.as_ptr().cast(), source.len())
+            };
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn swap_byte(&self, offset: usize, byte: u8) -> u8 {
+        // SAFETY: no guest uses a region of a unit test.
+        unsafe { self.start_of(&(offset..offset + 1)).cast::<u8>().replace(byte) }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // This can fail only by splitting a mapping in a process that may have no
+        // more. The pages at least can still be freed.
+        // SAFETY: this is the mapping that `reserve` made, and its owner is going away.
+        if unsafe { mm::munmap(self.base.wrapping_sub(self.below).cast(), self.below + self.len) }
+            .is_err()
+        {
+            let _ = self.discard(0..self.len);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Takes large data segments out of a module, for the host to map instead.
+//!
+//! Wasmtime copies a module's segments into each new memory that comes from a
+//! custom creator. With them gone, the creator can hand out a memory that holds
+//! them already.
+
+use wasm_encoder::{Encode, SectionId, ValType};
+use wasmparser::{BinaryReader, Data, DataKind, DataSectionReader, Operator};
+
+use crate::error::{OrInvalid, Result};
+use crate::module::Module;
+use crate::reserved;
+
+/// Less data than this is copied faster than a mapping is made.
+const WORTHWHILE: usize = 64 << 10;
+
+/// An image starts and ends at multiples of this: a Wasm page, and so whole
+/// pages of any host.
+const ALIGNMENT: usize = 64 << 10;
+
+/// What a module's first memory holds when it is new.
+#[derive(Clone, Debug)]
+pub struct Image {
+    /// Where the bytes start. Everything else is zero.
+    pub offset: usize,
+    /// The bytes.
+    pub bytes: Vec<u8>,
+}
+
+/// Where an active segment goes, if that is a constant address in the first memory.
+fn address(segment: &Data<'_>) -> Option<usize> {
+    let DataKind::Active { memory_index: 0, offset_expr } = &segment.kind else { return None };
+    let mut operators = offset_expr.get_operators_reader();
+    match (operators.read().ok()?, operators.read().ok()?) {
+        (Operator::I32Const { value }, Operator::End) => Some(value.cast_unsigned() as usize),
+        _ => None,
+    }
+}
+
+/// Returns `None` unless all segments are sure to fit, and dense enough.
+fn build(module: &Module, segments: &[Data<'_>]) -> Option<Image> {
+    let memory = module.memories.first().filter(|_| module.imported_memories == 0)?;
+    let active = segments.iter().filter(|segment| !matches!(segment.kind, DataKind::Passive));
+    let placed: Vec<_> =
+        active.map(|segment| Some((address(segment)?, segment.data))).collect::<Option<_>>()?;
+
+    let total: usize = placed.iter().map(|(_, data)| data.len()).sum();
+    let offset = placed.iter().map(|(at, _)| *at).min()? / ALIGNMENT * ALIGNMENT;
+    let end = placed.iter().map(|(at, data)| at + data.len()).max()?.next_multiple_of(ALIGNMENT);
+    if total < WORTHWHILE
+        || end as u64 > memory.initial << 16
+        || end - offset > total.saturating_mul(8)
+    {
+        return None;
+    }
+    let mut bytes = vec![0; end - offset];
+    for (at, data) in placed {
+        bytes[at - offset..][..data.len()].copy_from_slice(data);
+    }
+    Some(Image { offset, bytes })
+}
+
+pub(crate) fn image(module: &mut Module) -> Result<Option<Image>> {
+    let Some(contents) = module.section_contents(SectionId::Data) else { return Ok(None) };
+    let reader = DataSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
+    let segments: Vec<_> = reader.into_iter().collect::<Result<_, _>>().or_invalid()?;
+    let Some(image) = build(module, &segments) else { return Ok(None) };
+
+    // Once it has been applied, an active segment acts like an empty passive one.
+    let mut stripped = Vec::new();
+    segments.len().encode(&mut stripped);
+    for segment in &segments {
+        const PASSIVE: u8 = 1;
+        stripped.push(PASSIVE);
+        if matches!(segment.kind, DataKind::Passive) { segment.data } else { &[] }
+            .encode(&mut stripped);
+    }
+    module.replace_section(SectionId::Data, &stripped)?;
+    module.add_imports(reserved::MODULE, &[(reserved::NEEDS_IMAGE, &[], ValType::I32)])?;
+    Ok(Some(image))
+}

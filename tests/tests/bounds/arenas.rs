@@ -1,0 +1,386 @@
+//! The pool, images, limits and huge pages, under each strategy.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+use thinwall::abi::consts::*;
+use thinwall::kernel::Kernel;
+use thinwall::memory::{Linked, Memories, MemoriesBuilder};
+use thinwall::wasmtime::{Config, Engine, Instance, Linker, Module, Result, Store, Trap};
+use thinwall::{Bounds, Errno, Isolation, Runtime, Syscall};
+use thinwall_tests::{Stage, alone, seeded};
+
+const WASM_PAGE: u32 = 64 << 10;
+
+const FUNCTIONS: &str = r#"
+    (func (export "grow") (param i32) (result i32) (memory.grow (local.get 0)))
+    (func (export "load") (param i32) (result i32) (i32.load8_u (local.get 0)))
+    (func (export "store") (param i32) (result i32) (i32.store8 (local.get 0) (i32.const 9)) i32.const 0)"#;
+
+struct Setup(Engine, Memories);
+
+impl Setup {
+    fn new(builder: &MemoriesBuilder) -> Self {
+        let mut config = Config::new();
+        let memories = builder.configure(config.shared_memory(true)).unwrap();
+        Self(Engine::new(&config).unwrap(), memories)
+    }
+
+    fn of(bounds: Bounds) -> Self {
+        Self::new(Memories::builder().bounds(bounds))
+    }
+
+    fn link(&self, memory: &str, rest: &str) -> Linked<()> {
+        let prepared = self.1.compile(&self.0, &wasm(memory, rest)).unwrap();
+        prepared.link(&Linker::new(&self.0)).unwrap()
+    }
+
+    fn start(&self, linked: &Linked<()>) -> Result<Guest> {
+        let mut store = Store::new(&self.0, ());
+        Ok(Guest { instance: linked.instantiate(&mut store)?, store })
+    }
+}
+
+fn wasm(memory: &str, rest: &str) -> Vec<u8> {
+    wat::parse_str(format!(r#"(module (memory (export "memory") {memory}) {FUNCTIONS} {rest})"#))
+        .unwrap()
+}
+
+/// Enough data to become an image, in two segments that overlap.
+fn large_data() -> String {
+    let (first, second) = ("ab".repeat(40_000), "c".repeat(5000));
+    format!(r#"(data (i32.const 70000) "{first}") (data (i32.const 100000) "{second}")"#)
+}
+
+struct Guest {
+    store: Store<()>,
+    instance: Instance,
+}
+
+impl Guest {
+    fn call(&mut self, name: &str, arg: u32) -> Result<i32, Trap> {
+        let function = self.instance.get_typed_func(&mut self.store, name).unwrap();
+        function.call(&mut self.store, arg).map_err(|error| error.downcast().unwrap())
+    }
+
+    fn contents(&mut self) -> &[u8] {
+        self.instance.get_memory(&mut self.store, "memory").unwrap().data(&self.store)
+    }
+
+    fn base(&mut self) -> usize {
+        self.contents().as_ptr().addr()
+    }
+}
+
+/// What stock Wasmtime gives a new instance.
+fn stock_contents(memory: &str, rest: &str) -> Vec<u8> {
+    let mut store = Store::<()>::default();
+    let module = Module::new(store.engine(), wasm(memory, rest)).unwrap();
+    let instance = Instance::new(&mut store, &module, &[]).unwrap();
+    Guest { store, instance }.contents().to_vec()
+}
+
+#[test]
+fn a_reused_arena_reads_as_new() {
+    let modules = [
+        ("1 40", String::new()),
+        ("3 40", r#"(data (i32.const 9) "small")"#.into()),
+        ("4 40", large_data()),
+    ];
+    let fresh = modules.each_ref().map(|(memory, rest)| stock_contents(memory, rest));
+    // Which module, by how much it grows, and where it writes: inside, just outside, or anywhere.
+    let addresses = prop_oneof![4 => 0..8 * WASM_PAGE, 2 => (1..20_u32).prop_map(|n| n * WASM_PAGE), 1 => any::<u32>()];
+    let lives = prop::collection::vec(
+        (0..3_usize, 0..16_u32, prop::collection::vec(addresses, 0..200)),
+        2..8,
+    );
+
+    for &bounds in Bounds::ALL {
+        let setup = Setup::of(bounds);
+        let linked = modules.each_ref().map(|(memory, rest)| setup.link(memory, rest));
+        let test = |lives: Vec<(usize, u32, Vec<u32>)>| {
+            let mut written = Vec::new();
+            for (module, growth, stores) in lives {
+                let mut guest = setup.start(&linked[module]).unwrap();
+                prop_assert!(guest.contents() == fresh[module]);
+                prop_assert!(guest.call("grow", growth).unwrap() > 0);
+                let mut expected = fresh[module].clone();
+                expected.resize(expected.len() + (growth * WASM_PAGE) as usize, 0);
+                prop_assert!(guest.contents() == expected);
+
+                let outside = match bounds {
+                    Bounds::None | Bounds::Clamp => Ok(0),
+                    _ => Err(Trap::MemoryOutOfBounds),
+                };
+                for &address in
+                    written.iter().filter(|address| **address as usize >= expected.len())
+                {
+                    prop_assert_eq!(guest.call("load", address), outside);
+                }
+                stores.iter().for_each(|address| _ = guest.call("store", *address));
+                written = stores;
+            }
+            Ok(())
+        };
+        TestRunner::new(seeded(12))
+            .run(&lives, test)
+            .unwrap_or_else(|error| panic!("{bounds}: {error}"));
+    }
+}
+
+/// A number from this process's `smaps`, in KiB, for the mapping at `address`.
+fn smaps(address: usize, field: &str) -> String {
+    let text = fs::read_to_string("/proc/self/smaps").unwrap();
+    let contains = |line: &str| {
+        let mut ends = line.split([' ', '-']).map(|end| usize::from_str_radix(end, 16).ok());
+        Some((ends.next()??..ends.next()??).contains(&address))
+    };
+    let mut lines = text.lines().skip_while(|line| contains(line) != Some(true));
+    lines
+        .find_map(|line| line.strip_prefix(field))
+        .expect("the address is mapped")
+        .trim()
+        .to_owned()
+}
+
+fn mappings() -> usize {
+    fs::read_to_string("/proc/self/maps").unwrap().lines().count()
+}
+
+#[test]
+fn the_pool_keeps_no_more_than_its_size_and_can_be_off() {
+    alone(|| {
+        let reserved_gib = || {
+            let pages = fs::read_to_string("/proc/self/statm").unwrap();
+            pages.split(' ').next().unwrap().parse::<usize>().unwrap() >> 18
+        };
+        for size in [0, 3] {
+            let setup = Setup::new(Memories::builder().pool_size(size));
+            let (linked, before) = (setup.link("1", ""), reserved_gib());
+            drop((0..10).map(|_| setup.start(&linked).unwrap()).collect::<Vec<_>>());
+            assert_eq!((reserved_gib() - before + 2) / 8, size);
+            // Those that were kept are used before any new one.
+            let _again: Vec<_> = (0..3).map(|_| setup.start(&linked).unwrap()).collect();
+            assert_eq!((reserved_gib() - before + 2) / 8, 3);
+        }
+    });
+}
+
+#[test]
+fn instances_share_an_image_until_they_write_to_it() {
+    for &bounds in Bounds::ALL {
+        let setup = Setup::of(bounds);
+        let linked = setup.link("4", &large_data());
+        let (mut first, mut second) =
+            (setup.start(&linked).unwrap(), setup.start(&linked).unwrap());
+        first.call("store", 70_000).unwrap();
+        assert_eq!(
+            [first.call("load", 70_000), second.call("load", 70_000)],
+            [Ok(9), Ok(b'a'.into())]
+        );
+        assert_eq!(smaps(second.base() + 70_000, "Anonymous:"), "0 kB", "{bounds}");
+    }
+}
+
+#[test]
+fn an_image_survives_the_cache() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = r#"(func (export "_start") (br_if 0 (i32.eq (i32.load8_u (i32.const 100000)) (i32.const 99))) unreachable)"#;
+    for &bounds in Bounds::ALL.iter().chain(Bounds::ALL) {
+        let runtime = Runtime::builder()
+            .bounds(bounds)
+            .cache_dir(folder.path().join("cache"))
+            .build()
+            .unwrap();
+        let program = runtime.load_bytes(wasm("4", &(large_data() + start))).unwrap();
+        assert!(program.command().status().unwrap().success(), "{bounds}");
+    }
+    assert_eq!(fs::read_dir(folder.path().join("cache")).unwrap().count(), Bounds::ALL.len());
+}
+
+#[test]
+fn a_module_never_runs_without_its_clamps_or_its_image() {
+    let cause = |result: Result<Instance>| format!("{:#}", result.unwrap_err());
+    let Setup(engine, memories) = Setup::of(Bounds::Clamp);
+    let (mut store, linker) = (Store::new(&engine, ()), Linker::new(&engine));
+    let unclamped = Module::new(&engine, wasm("1", "")).unwrap();
+    assert!(cause(linker.instantiate(&mut store, &unclamped)).contains("clamped"));
+    let for_another = Setup::of(Bounds::None).1.compile(&engine, &wasm("1", "")).unwrap();
+    assert!(cause(for_another.link(&linker).unwrap().instantiate(&mut store)).contains("clamped"));
+
+    let stripped = memories.compile(&engine, &wasm("4", &large_data())).unwrap();
+    assert!(cause(linker.instantiate(&mut store, stripped.module())).contains("Prepared::link"));
+    let mut stock = Store::<()>::default();
+    let foreign = memories.compile(stock.engine(), &wasm("4", &large_data())).unwrap();
+    let linked = foreign.link(&Linker::new(stock.engine())).unwrap();
+    assert!(cause(linked.instantiate(&mut stock)).contains("not configured"));
+}
+
+#[test]
+fn the_limit_holds_for_plain_and_shared_memories() {
+    for (&bounds, shared) in
+        Bounds::ALL.iter().flat_map(|bounds| [(bounds, ""), (bounds, "shared")])
+    {
+        let setup = Setup::new(
+            Memories::builder().bounds(bounds).max_memory(u64::from(10 * WASM_PAGE) + 1),
+        );
+        let mut linked = setup.link(&format!("2 100 {shared}"), "");
+        let mut guest = setup.start(&linked).unwrap();
+        assert_eq!(
+            [9, 8, 1].map(|pages| guest.call("grow", pages)),
+            [Ok(-1), Ok(2), Ok(-1)],
+            "{bounds}"
+        );
+        let error = setup.start(linked.max_memory(WASM_PAGE.into())).err().unwrap();
+        assert!(error.to_string().contains("the limit is 65536"), "{error}");
+    }
+}
+
+#[test]
+fn mmap_fails_at_a_commands_limit() {
+    // Exits with the number of mebibytes that it could map.
+    let module = r#"(module
+        (import "wali" "SYS_mmap" (func $mmap (param i32 i32 i32 i32 i32) (result i64)))
+        (import "wali" "SYS_exit" (func $exit (param i32)))
+        (memory (export "memory") 16 32768 shared)
+        (func (export "_start") (local $n i32)
+            (loop (if (i64.gt_s (call $mmap (i32.const 0) (i32.const 0x100000) (i32.const 3) (i32.const 0x22) (i32.const -1)) (i64.const 0))
+                (then (local.set $n (i32.add (local.get $n) (i32.const 1))) br 1)))
+            (call $exit (local.get $n))))"#;
+    for &bounds in Bounds::ALL {
+        let mut command = Runtime::builder()
+            .bounds(bounds)
+            .build()
+            .unwrap()
+            .load_bytes(module)
+            .unwrap()
+            .command();
+        assert_eq!(
+            command.linux(Isolation::Thread).max_memory(16 << 20).status().unwrap().code(),
+            Some(15)
+        );
+    }
+}
+
+#[test]
+fn only_a_large_memory_asks_for_huge_pages() {
+    for (&bounds, enabled) in
+        Bounds::ALL.iter().flat_map(|bounds| [(bounds, true), (bounds, false)])
+    {
+        let setup = Setup::new(Memories::builder().bounds(bounds).huge_pages(enabled));
+        let mut guest = setup.start(&setup.link("1", "")).unwrap();
+        let asks = [200, 400].map(|pages| {
+            guest.call("grow", pages).unwrap();
+            smaps(guest.base(), "VmFlags:").split(' ').any(|flag| flag == "hg")
+        });
+        assert_eq!(asks, [false, enabled && bounds != Bounds::Uffd], "{bounds}");
+    }
+}
+
+#[test]
+fn twenty_thousand_instances_live_at_once_under_trap() {
+    alone(|| {
+        let setup = Setup::new(Memories::builder().bounds(Bounds::Trap).max_memory(16 << 20));
+        for rest in [String::new(), large_data()] {
+            let linked = setup.link("4", &rest);
+            let mut guests: Vec<_> = (0..20_000).map(|_| setup.start(&linked).unwrap()).collect();
+            assert!(mappings() < 65_530, "beyond Linux's default limit");
+            assert!(
+                guests
+                    .iter_mut()
+                    .all(|guest| guest.call("store", 5).and(guest.call("load", 5)) == Ok(9))
+            );
+        }
+    });
+}
+
+#[test]
+fn under_a_limit_on_address_space_trap_runs_and_the_others_name_it() {
+    alone(|| {
+        let linked: Vec<_> = Bounds::ALL
+            .iter()
+            .map(|bounds| Setup::of(*bounds))
+            .map(|setup| (setup.link("1", ""), setup))
+            .collect();
+        let limit = rustix::process::Rlimit { current: Some(3 << 30), maximum: None };
+        rustix::process::setrlimit(rustix::process::Resource::As, limit).unwrap();
+        for (linked, setup) in linked {
+            match setup.start(&linked) {
+                Ok(mut guest) => {
+                    assert_eq!((setup.1.bounds(), guest.call("grow", 100)), (Bounds::Trap, Ok(1)))
+                }
+                Err(error) => assert!(
+                    setup.1.bounds() != Bounds::Trap && error.to_string().contains("strategy trap")
+                ),
+            }
+        }
+    });
+}
+
+#[test]
+#[expect(unsafe_code, reason = "changes the user")]
+fn uffd_works_for_a_user_who_is_not_root() {
+    alone(|| {
+        // SAFETY: these take no pointers.
+        assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
+        let setup = Setup::of(Bounds::Uffd);
+        let linked = setup.link("1", "");
+        for _ in 0..2 {
+            let mut guest = setup.start(&linked).unwrap();
+            assert_eq!(guest.call("load", WASM_PAGE), Err(Trap::MemoryOutOfBounds));
+            guest.call("grow", 1).unwrap();
+            assert_eq!([guest.call("load", WASM_PAGE), guest.call("store", WASM_PAGE)], [Ok(0); 2]);
+        }
+    });
+}
+
+#[test]
+fn syscalls_reach_untouched_and_discarded_pages_and_a_mapped_file_survives_reuse() {
+    for (&bounds, memory) in
+        Bounds::ALL.iter().flat_map(|bounds| [(bounds, "2 100"), (bounds, "2 100 shared")])
+    {
+        let (stage, file) = (Stage::with_bounds(bounds, memory), tempfile::tempfile().unwrap());
+        file.write_all_at(&[7; 8192], 0).unwrap();
+        for _ in 0..3 {
+            stage.run(Kernel::builder().fd(0, file.try_clone().unwrap()), |guest| {
+                let initial = i64::from(WASM_PAGE);
+                assert_eq!([guest.load(initial).unwrap(), guest.load(4096).unwrap()], [0; 2]);
+                let grown = i64::from(guest.grow(1)) << 16;
+                let read_into = |guest: &mut thinwall_tests::Puppet<'_, '_>, at| {
+                    assert_eq!(guest.call(Syscall::pread64, &[0, at, 4096]), Ok(4096));
+                };
+                [initial, grown].into_iter().for_each(|at| read_into(guest, at));
+                let mapped = guest
+                    .mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)
+                    .unwrap();
+                for at in [initial, grown, mapped] {
+                    guest.call(Syscall::madvise, &[at, 4096, MADV_DONTNEED.into()]).unwrap();
+                    read_into(guest, at);
+                }
+                let beyond = guest.size();
+                assert_eq!(guest.call(Syscall::pread64, &[0, beyond, 1]), Err(Errno::EFAULT));
+
+                guest.mmap(4096, 8192, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, 0).unwrap();
+                guest.store(8192, 8).unwrap();
+            });
+        }
+        let mut contents = [0; 8192];
+        file.read_exact_at(&mut contents, 0).unwrap();
+        assert!(
+            contents[4096] == 8 && contents.iter().filter(|byte| **byte == 7).count() == 8191,
+            "{bounds}"
+        );
+    }
+}
+
+#[test]
+fn exceptions_work_under_each_strategy() {
+    let throwing = r#"(tag $tag (param i32)) (func (export "throw") (param i32) (result i32)
+        (block (result i32) (try_table (catch $tag 0) (throw $tag (local.get 0))) unreachable))"#;
+    for &bounds in Bounds::ALL {
+        let setup = Setup::of(bounds);
+        assert_eq!(setup.start(&setup.link("1", throwing)).unwrap().call("throw", 5), Ok(5));
+    }
+}
