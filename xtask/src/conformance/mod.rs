@@ -1,9 +1,10 @@
-//! `cargo xtask conformance`: runs other projects' prebuilt programs on the `thinwall` binary.
+//! `cargo xtask conformance`: runs other projects' prebuilt programs and test suites.
 //!
 //! Their files are never committed here, so each suite takes the path of a checkout, which it only
 //! reads. A suite is a module, a field of [`Suites`], and a line in [`run`].
 
 mod running;
+mod spec;
 mod wali;
 
 use std::ffi::OsStr;
@@ -17,11 +18,14 @@ use tempfile::TempDir;
 
 use crate::workspace::{self, Workspace};
 
+/// The names of the bounds-check strategies.
+const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
     suites: Suites,
-    /// Test this binary, instead of building one in release mode
+    /// Run programs on this binary, instead of building one in release mode
     #[arg(long, value_name = "BIN")]
     thinwall: Option<PathBuf>,
 }
@@ -29,23 +33,29 @@ pub(crate) struct Options {
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
 struct Suites {
-    /// Run Lua and SQLite from this checkout of https://github.com/arjunr2/WALI
+    /// Run Lua and SQLite from this checkout of `arjunr2/WALI`
     #[arg(long, value_name = "PATH")]
     wali: Option<PathBuf>,
+    /// Run the memory scripts from this checkout of https://github.com/WebAssembly/testsuite
+    #[arg(long, value_name = "PATH")]
+    spec: Option<PathBuf>,
 }
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     // A wrong path should be reported before a build that takes minutes.
     let wali = options.suites.wali.as_deref().map(wali::Suite::open).transpose()?;
+    let spec = options.suites.spec.as_deref().map(spec::Suite::open).transpose()?;
 
-    let binary = match &options.thinwall {
-        Some(binary) => existing(binary)?,
-        None => build(workspace)?,
-    };
-    let thinwall = Thinwall { binary, cache: TempDir::new()? };
     let mut report = Report::default();
     if let Some(suite) = wali {
-        suite.run(&thinwall, &mut report);
+        let binary = match &options.thinwall {
+            Some(binary) => existing(binary)?,
+            None => build(workspace)?,
+        };
+        suite.run(&Thinwall { binary, cache: TempDir::new()? }, &mut report);
+    }
+    if let Some(suite) = spec {
+        suite.run(workspace, &mut report)?;
     }
 
     println!("\n{} passed, {} failed", report.passed, report.failed.len());

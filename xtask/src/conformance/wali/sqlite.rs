@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::conformance::running::{Running, run};
-use crate::conformance::{Report, Thinwall};
+use crate::conformance::{BOUNDS, Report, Thinwall};
 use crate::process::CommandExt;
 
 const DATABASE: &str = "test.db";
@@ -46,13 +46,16 @@ impl Sqlite {
         };
         let guest = |dir: &Path| guest_with(dir, &["--linux"]);
 
-        for (name, sql) in queries() {
-            report.case(&format!("sqlite3 matches native: {name}"), |dir| {
-                let expected = run(&mut native(&self.copy_chinook(dir, "native")?), sql)?;
-                ensure!(!expected.exits(0)?.stdout.is_empty(), "the query has no result");
-                let actual = run(&mut guest(&self.copy_chinook(dir, "guest")?), sql)?;
-                actual.exits(0)?.prints(&expected.stdout)
-            });
+        for bounds in BOUNDS {
+            for (name, sql) in queries() {
+                report.case(&format!("sqlite3 matches native under {bounds}: {name}"), |dir| {
+                    let expected = run(&mut native(&self.copy_chinook(dir, "native")?), sql)?;
+                    ensure!(!expected.exits(0)?.stdout.is_empty(), "the query has no result");
+                    let dir = self.copy_chinook(dir, "guest")?;
+                    let actual = run(&mut guest_with(&dir, &["--linux", "--bounds", bounds]), sql)?;
+                    actual.exits(0)?.prints(&expected.stdout)
+                });
+            }
         }
         report.case("sqlite3 reports an error in a query", |dir| {
             run(&mut guest(dir), "SELECT * FROM absent;")?.exits(1)?.complains("no such table")

@@ -1,0 +1,7 @@
+//! The five bounds-check strategies.
+
+mod accesses;
+mod arenas;
+mod clamp;
+mod differential;
+mod guest;
