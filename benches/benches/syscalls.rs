@@ -12,10 +12,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::sched_getcpu;
 use thinwall::wasmtime::{Func, Instance, Module, Store};
 use thinwall::{Child, Isolation, Runtime, Stdio};
 use thinwall_bench_guests::{Fixture, LOADS};
+use thinwall_benches::{Table, median, pin_to, report};
 
 const TURNS: usize = 201;
 const CALLS_PER_TURN: u32 = 2000;
@@ -60,27 +61,30 @@ fn bare_wasmtime() -> impl FnMut(u64) -> u64 {
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 /// A row of the table: the medians of the two sides, and of their difference.
-fn compare(name: &str, native: impl Fn(u64) -> u64, mut guest: impl FnMut(u64) -> u64) -> String {
+fn compare(
+    name: &str,
+    native: impl Fn(u64) -> u64,
+    mut guest: impl FnMut(u64) -> u64,
+) -> [String; 5] {
     let per_call = |nanos: u64| nanos as f64 / f64::from(CALLS_PER_TURN);
     let count = CALLS_PER_TURN.into();
     let (native, guest): (Vec<_>, Vec<_>) =
         (0..TURNS).map(|_| (per_call(native(count)), per_call(guest(count)))).unzip();
     let added = median(guest.iter().zip(&native).map(|(guest, native)| guest - native).collect());
     let (native, guest) = (median(native), median(guest));
-    format!("| {name} | {native:.0} | {guest:.0} | {added:+.0} | {:.2} |", guest / native)
+    [
+        name.to_owned(),
+        format!("{native:.0}"),
+        format!("{guest:.0}"),
+        format!("{added:+.0}"),
+        format!("{:.2}", guest / native),
+    ]
 }
 
 fn main() {
     // The guest's thread inherits this, so both sides run on one core.
-    let mut core = CpuSet::new();
-    core.set(sched_getcpu());
-    sched_setaffinity(None, &core).unwrap();
+    pin_to(sched_getcpu());
 
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(&[0; 4096]).unwrap();
@@ -92,7 +96,9 @@ fn main() {
         .measurement_time(Duration::from_millis(500))
         .nresamples(10_000)
         .configure_from_args();
-    let mut rows = Vec::new();
+    let mut table =
+        Table::new("syscalls", ["Call", "Native, ns", "Guest, ns", "Added, ns", "Ratio"]);
+    let mut complete = true;
     for (load, (name, _)) in LOADS.iter().enumerate() {
         let mut selected = false;
         let mut group = criterion.benchmark_group(*name);
@@ -104,16 +110,15 @@ fn main() {
             bencher.iter_custom(|count| Duration::from_nanos(guest.time(load, count)));
         });
         group.finish();
+        complete &= selected;
         if selected {
             let native = |count| native.time(load, count);
-            rows.push(compare(name, native, |count| guest.time(load, count)));
+            table.push(compare(name, native, |count| guest.time(load, count)));
             if *name == "getpid" {
-                rows.push(compare("getpid, bare Wasmtime", native, bare_wasmtime()));
+                table.push(compare("getpid, bare Wasmtime", native, bare_wasmtime()));
             }
         }
     }
     criterion.final_summary();
-
-    println!("\n| Call | Native, ns | Guest, ns | Added, ns | Ratio |\n|---|--:|--:|--:|--:|");
-    println!("{}", rows.join("\n"));
+    report(&[table], complete, env!("CARGO_TARGET_TMPDIR"));
 }

@@ -1,0 +1,22 @@
+//! What the benchmarks share: taking turns, keeping to a core, and reporting.
+
+mod table;
+mod turns;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+pub use table::{Table, report};
+pub use turns::{Rounds, geometric_mean, median};
+
+/// The cores on which this thread may run.
+pub fn cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
+}
+
+/// Keeps this thread, and those that it starts from now on, to one core.
+pub fn pin_to(core: usize) {
+    let mut only = CpuSet::new();
+    only.set(core);
+    sched_setaffinity(None, &only).unwrap();
+}
