@@ -1,6 +1,7 @@
 //! The repository's chores, run as `cargo xtask <COMMAND>`.
 
 mod aarch64;
+mod bench_report;
 mod conformance;
 mod docs;
 mod generated;
@@ -28,6 +29,8 @@ enum Task {
     Guests(Mode),
     /// Generate docs/syscalls.md from the syscall table
     Docs(Mode),
+    /// Put the saved benchmark results into docs/performance.md, as tables and charts
+    BenchReport(bench_report::Options),
     /// Run other projects' prebuilt programs on the `thinwall` binary
     Conformance(conformance::Options),
 }
@@ -39,6 +42,7 @@ impl Task {
             Self::Test(options) => test::run(&workspace, &options),
             Self::Guests(mode) => guests::run(&workspace, mode),
             Self::Docs(mode) => docs::run(&workspace, mode),
+            Self::BenchReport(options) => bench_report::run(&workspace, &options),
             Self::Conformance(options) => conformance::run(&workspace, &options),
         }
     }
