@@ -60,6 +60,8 @@ struct Userfault {
     parking: Region,
     /// The pages from the memory's size up to here are parked.
     parked_end: usize,
+    /// How many bytes the last instance had written.
+    dirty: usize,
 }
 
 impl Arena {
@@ -87,6 +89,7 @@ impl Arena {
                     _watched: Watched::new(&region)?,
                     parking,
                     parked_end: 0,
+                    dirty: 0,
                 })
             }
         };
@@ -154,8 +157,15 @@ impl Arena {
             return false;
         }
         // Rewriting the pages in place spares the next instance their faults.
-        dirty_ranges(region, 0..self.size, |dirty| region.restore(dirty, image)).is_ok()
-            || self.discard().is_ok()
+        let mut dirty = 0;
+        let restored = dirty_ranges(region, 0..self.size, |range| {
+            dirty += range.len();
+            region.restore(range, image);
+        });
+        if let Some(userfault) = &mut self.userfault {
+            userfault.dirty = dirty;
+        }
+        restored.or_else(|_| self.discard()).is_ok()
     }
 
     /// Resets the arena on a kernel that cannot list dirty pages.
@@ -197,11 +207,13 @@ fn outside(image: Option<&Image>, range: Range<usize>) -> impl Iterator<Item = R
 
 impl Userfault {
     fn park(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
-        self.parked_end = self.parked_end.max(range.end);
-        if self.fd.move_pages(region, &self.parking, range.clone()).is_err() {
-            // Linux before 6.8 cannot move pages, and none moves one that a fork shares.
-            self.forget(region, range)?;
+        // The shared page of zeroes is slower to move than to supply. Linux before
+        // 6.8 cannot move pages, and none moves one that a fork shares.
+        let is_worth_moving = self.dirty >= range.len() / 4;
+        if !is_worth_moving || self.fd.move_pages(region, &self.parking, range.clone()).is_err() {
+            return self.forget(region, range);
         }
+        self.parked_end = self.parked_end.max(range.end);
         Ok(())
     }
 

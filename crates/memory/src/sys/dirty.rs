@@ -10,16 +10,39 @@ use linux_raw_sys::general::{
     PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
 };
 use rustix::ioctl::opcode;
-use rustix::process::{Pid, getpid};
+use rustix::mm::{Advice, madvise};
 
 use super::{Region, ioctl};
 
 const PAGEMAP_SCAN: u32 = opcode::read_write::<pm_scan_arg>(b'f', 16);
 
-/// The file, and the process that it describes. A forked child inherits it, and
-/// would be told about its parent's pages.
-static PAGEMAP: LazyLock<Option<(File, Pid)>> =
-    LazyLock::new(|| Some((File::open("/proc/self/pagemap").ok()?, getpid())));
+struct Pagemap {
+    file: File,
+    /// A page whose first byte is 1, and that a fork wipes. The child inherits the
+    /// file, and would be told about its parent's pages.
+    witness: Region,
+}
+
+impl Pagemap {
+    fn get() -> Option<&'static File> {
+        static PAGEMAP: LazyLock<Option<Pagemap>> = LazyLock::new(Pagemap::open);
+        // SAFETY: the page is readable, and is not written after `open`.
+        PAGEMAP
+            .as_ref()
+            .filter(|own| unsafe { own.witness.base().read_volatile() } == 1)
+            .map(|own| &own.file)
+    }
+
+    fn open() -> Option<Self> {
+        let witness = Region::reserve(1, 0, true).ok()?;
+        // SAFETY: the page is writable, and nothing else uses it.
+        unsafe {
+            madvise(witness.base().cast(), witness.len(), Advice::LinuxWipeOnFork).ok()?;
+            witness.base().write(1);
+        }
+        Some(Self { file: File::open("/proc/self/pagemap").ok()?, witness })
+    }
+}
 
 /// Calls `f` with each run of pages in `range` that are the region's own: neither
 /// missing, nor a file's, nor the shared page of zeroes.
@@ -28,8 +51,7 @@ pub(crate) fn dirty_ranges(
     range: Range<usize>,
     mut f: impl FnMut(Range<usize>),
 ) -> io::Result<()> {
-    let (pagemap, _) =
-        PAGEMAP.as_ref().filter(|(_, pid)| *pid == getpid()).ok_or(io::ErrorKind::Unsupported)?;
+    let pagemap = Pagemap::get().ok_or(io::ErrorKind::Unsupported)?;
     let base = region.base().addr() as u64;
     let offset = |address: u64| usize::try_from(address - base).expect("hosts have 64 bits");
     let shared = u64::from(PAGE_IS_FILE | PAGE_IS_PFNZERO);
