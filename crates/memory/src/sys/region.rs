@@ -112,8 +112,9 @@ impl Region {
         let whole = image.range();
         let inside =
             whole.start.clamp(range.start, range.end)..whole.end.clamp(range.start, range.end);
-        self.zero(range.start..inside.start);
-        self.zero(inside.end..range.end);
+        // Even for no bytes, libc makes a masked store, which is slow on a missing page.
+        let outside = [range.start..inside.start, inside.end..range.end];
+        outside.into_iter().filter(|part| !part.is_empty()).for_each(|part| self.zero(part));
         if !inside.is_empty() {
             let source = &image.bytes()[inside.start - whole.start..][..inside.len()];
             // SAFETY: see the parent module's comment. The image is not in the region.
