@@ -34,7 +34,7 @@ pub(crate) struct Run {
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
     bounds: Bounds,
 
-    /// Keep the guest's memory within this size, such as 64MiB
+    /// Keep each of the guest's memories within this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_memory: Option<u64>,
 

@@ -20,7 +20,9 @@ use crate::sys::errno;
 /// `path` includes its NUL.
 #[inline]
 pub(crate) fn own_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
-    if path.starts_with(b"/dev/") || path.starts_with(b"/proc/") {
+    // Respelled, a path that Linux must refuse for its length could become short enough.
+    let fits = path.len() <= libc::PATH_MAX as usize;
+    if fits && (path.starts_with(b"/dev/") || path.starts_with(b"/proc/")) {
         parse_descriptor(path.strip_suffix(b"\0")?)
     } else {
         None

@@ -15,13 +15,17 @@ use crate::Error;
 pub enum Bounds {
     /// Not at all: the 8 GiB that an access can reach are all writable.
     ///
-    /// **A stray access does not trap, as the specification requires**, and the
-    /// pages that it touches count against no memory limit.
+    /// **A stray access does not trap, although the specification says it must.**
+    /// What it writes counts against no limit, and is there when the memory grows.
     None,
     /// A select before each access redirects a stray one to 16 spare bytes at the
     /// memory's end. Memories stop at 65,535 pages.
     ///
-    /// **A stray access does not trap, as the specification requires.**
+    /// **A stray access does not trap, although the specification says it must.**
+    ///
+    /// A module that defines a memory is refused unless it was clamped. One that
+    /// only imports a memory escapes that test, so compile every module through
+    /// [`Memories`](crate::Memories); otherwise it runs as under [`Bounds::None`].
     Clamp,
     /// A compare and a branch before each access. A memory takes only as much
     /// address space as its maximum, so very many fit in a process.

@@ -91,32 +91,38 @@ unsafe impl MemoryCreator for Creator {
     ) -> Result<Box<dyn LinearMemory>, String> {
         let reservation = reservation.unwrap_or(0);
         let is_gc_heap = (reservation, guard) == GC_HEAP;
-        let request = if is_gc_heap { Request::PLAIN } else { Request::next() };
+        if !is_gc_heap && (reservation, guard) != self.bounds.geometry() {
+            return Err(format!(
+                "the engine's reservation or guard size was changed after it was configured for the strategy {}",
+                self.bounds
+            ));
+        }
+        let request = if is_gc_heap { Request::for_gc_heap() } else { Request::next() };
+        if request.image.as_ref().is_some_and(|image| image.range().end > minimum) {
+            return Err("another module was instantiated in the middle of a prepared one".into());
+        }
         if ty.page_size() == 1 && minimum == Word::SIZE && maximum == Some(Word::SIZE) {
             return Ok(Box::new(Word::default()));
         }
 
         let cap = usize::try_from(self.max_memory.min(request.max_memory)).unwrap_or(usize::MAX);
-        let mut limit = maximum.unwrap_or(usize::MAX).min(cap).min(FOUR_GIB.max(minimum));
-        // Code that was compiled for other sizes may count on faults.
-        let is_as_configured = (reservation, guard) == self.bounds.geometry();
+        let mut limit = maximum.unwrap_or(usize::MAX).min(cap).min(FOUR_GIB);
         let (fence, capacity) = match self.bounds {
-            Bounds::Clamp if is_as_configured && !request.is_clamped => {
-                return Err("the strategy clamp runs only modules that `Memories::compile` has \
-                            clamped, instantiated through `Prepared::link`"
-                    .into());
-            }
-            Bounds::Trap if is_as_configured => (Fence::Checked, limit.next_multiple_of(WASM_PAGE)),
-            Bounds::None if is_as_configured => (Fence::Open, reservation),
-            Bounds::Clamp if is_as_configured => {
+            _ if is_gc_heap => (Fence::Protected, reservation),
+            Bounds::None => (Fence::Open, reservation),
+            Bounds::Clamp if request.is_clamped => {
                 // The clamps hold the size in 32 bits.
                 limit = limit.min(FOUR_GIB - WASM_PAGE);
                 (Fence::Sink, reservation)
             }
-            Bounds::Uffd if is_as_configured && minimum <= reservation => {
-                (Fence::Missing, reservation)
+            Bounds::Clamp => {
+                return Err("the strategy clamp runs only modules that `Memories::compile` has \
+                            clamped, instantiated through `Prepared::link`"
+                    .into());
             }
-            _ => (Fence::Protected, reservation.max(limit).next_multiple_of(WASM_PAGE)),
+            Bounds::Trap => (Fence::Checked, limit.next_multiple_of(WASM_PAGE)),
+            Bounds::Mprotect => (Fence::Protected, reservation),
+            Bounds::Uffd => (Fence::Missing, reservation),
         };
         if minimum > limit {
             return Err(format!("a memory starts with {minimum} bytes, and the limit is {limit}"));

@@ -105,8 +105,9 @@ impl Prepared {
         Self { module, image: image.map(Arc::new), is_clamped, memories }
     }
 
-    /// The module, for its imports and exports. To instantiate it, use
-    /// [`link`](Self::link); another way may fail.
+    /// The module, for its imports and exports. Instantiate it only through
+    /// [`link`](Self::link): it may lack its data, and then has an import that
+    /// nothing else should define.
     pub fn module(&self) -> &Module {
         &self.module
     }
@@ -117,6 +118,7 @@ impl Prepared {
             None => linker.instantiate_pre(&self.module)?,
             Some(_) => linker
                 .clone()
+                .allow_shadowing(true)
                 .func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?
                 .instantiate_pre(&self.module)?,
         };
@@ -184,7 +186,14 @@ thread_local! {
 }
 
 impl Request {
-    pub(crate) const PLAIN: Self = Self { image: None, is_clamped: false, max_memory: u64::MAX };
+    const PLAIN: Self = Self { image: None, is_clamped: false, max_memory: u64::MAX };
+
+    /// The heap for exceptions and GC has the limit of the instance that needs it first.
+    pub(crate) fn for_gc_heap() -> Self {
+        let max_memory =
+            EXPECTED.with_borrow(|expected| Some(expected.as_ref()?.request.max_memory));
+        max_memory.map_or(Self::PLAIN, |max_memory| Self { max_memory, ..Self::PLAIN })
+    }
 
     /// The request for the next memory, which may come from a module that was not prepared.
     pub(crate) fn next() -> Self {

@@ -120,7 +120,8 @@ impl Command {
         self
     }
 
-    /// The most bytes that each of the guest's linear memories may have.
+    /// The most bytes that each of the guest's linear memories may have, and its
+    /// heap for exceptions and GC. Tables are not limited.
     ///
     /// Beyond it `memory.grow` and `mmap` fail, so `malloc` returns null. A Linux
     /// guest's main stack counts for 9 MiB; with less room than that, it keeps

@@ -33,8 +33,8 @@ pub struct RuntimeBuilder {
 impl RuntimeBuilder {
     /// Chooses how accesses outside a guest's memory are dealt with.
     ///
-    /// Under [`Bounds::None`] and [`Bounds::Clamp`] they do not trap, as the
-    /// specification requires. [`Bounds::Trap`] gives up hardening against
+    /// Under [`Bounds::None`] and [`Bounds::Clamp`] they do not trap, although
+    /// the specification says they must. [`Bounds::Trap`] gives up hardening against
     /// Spectre unless you [ask for it](Self::spectre_hardening).
     pub fn bounds(&mut self, bounds: Bounds) -> &mut Self {
         self.memories.bounds(bounds);

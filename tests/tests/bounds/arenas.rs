@@ -376,6 +376,28 @@ fn syscalls_reach_untouched_and_discarded_pages_and_a_mapped_file_survives_reuse
 }
 
 #[test]
+fn the_limit_holds_for_the_heap_of_gc() {
+    let allocating = r#"(type $bytes (array i8)) (func (export "new") (param i32) (result i32)
+        (array.len (array.new_default $bytes (local.get 0))))"#;
+    let setup = Setup::of(Bounds::default());
+    let Guest { mut store, instance } =
+        setup.start(setup.link("1", allocating).max_memory(1 << 20)).unwrap();
+    let new = instance.get_typed_func::<u32, u32>(&mut store, "new").unwrap();
+    assert_eq!(new.call(&mut store, 1000).unwrap(), 1000);
+    assert!(new.call(&mut store, 2 << 20).is_err());
+}
+
+#[test]
+fn a_strategy_is_never_silently_replaced() {
+    let mut config = Config::new();
+    Memories::builder().bounds(Bounds::Uffd).configure(&mut config).unwrap();
+    let engine = Engine::new(config.memory_guard_size(1 << 20)).unwrap();
+    let module = Module::new(&engine, wasm("1", "")).unwrap();
+    let error = Instance::new(&mut Store::new(&engine, ()), &module, &[]).unwrap_err();
+    assert!(error.to_string().contains("was changed"), "{error}");
+}
+
+#[test]
 fn exceptions_work_under_each_strategy() {
     let throwing = r#"(tag $tag (param i32)) (func (export "throw") (param i32) (result i32)
         (block (result i32) (try_table (catch $tag 0) (throw $tag (local.get 0))) unreachable))"#;

@@ -204,6 +204,28 @@ fn a_directory_that_the_host_has_open_cannot_be_changed_through_procfs() {
 }
 
 #[test]
+fn a_path_that_is_too_long_stays_so_when_it_starts_at_a_descriptor() {
+    let folder = tempfile::tempdir().unwrap();
+    Stage::usual().run(Kernel::builder().fd(1000, File::open(&folder).unwrap()), |guest| {
+        let path = guest.string(format!("{:/<4096}", "/proc/thread-self/fd/1000"));
+        for syscall in [Syscall::open, Syscall::chdir, Syscall::utimes] {
+            assert_eq!(guest.call(syscall, &[path]), Err(Errno::ENAMETOOLONG), "{syscall}");
+        }
+    });
+}
+
+#[test]
+fn a_last_slash_leads_to_the_directory_even_without_following_links() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/", folder.path().display());
+    Stage::usual().run(&Kernel::builder(), move |guest| {
+        let (path, epoch) = (guest.string(path), guest.put(&[0; 32]));
+        guest.call(Syscall::utimensat, &[-1, path, epoch, AT_SYMLINK_NOFOLLOW.into()]).unwrap();
+    });
+    assert_eq!(folder.path().metadata().unwrap().modified().unwrap(), std::time::UNIX_EPOCH);
+}
+
+#[test]
 fn a_symlink_to_standard_output_leads_to_the_guests() {
     let folder = tempfile::tempdir().unwrap();
     symlink("/dev/stdout", folder.path().join("log")).unwrap();

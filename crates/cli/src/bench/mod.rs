@@ -80,7 +80,7 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 
-    /// Keep each guest's memory within this size, such as 64MiB
+    /// Keep each memory of a guest within this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_memory: Option<u64>,
 

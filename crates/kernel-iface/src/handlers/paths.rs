@@ -198,7 +198,8 @@ fn split(path: &CStr, target: Target) -> Option<(CString, &[u8])> {
     let end = match target {
         // Linux refuses such a path as a whole.
         _ if bytes.len() >= libc::PATH_MAX as usize => return None,
-        Target::File => bytes.len(),
+        // A last slash makes Linux follow the descriptor's link whatever the flags say.
+        Target::File => bytes.strip_suffix(b"/").unwrap_or(bytes).len(),
         Target::Name
             if procfs::own_descriptor(path.to_bytes_with_nul())
                 .is_some_and(|(_, rest)| rest.is_empty()) =>
