@@ -3,6 +3,7 @@
 mod bench;
 mod bounds;
 mod environment;
+mod guest;
 mod inspect;
 mod run;
 mod size;

@@ -4,13 +4,12 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use thinwall::layers::Trace;
-use thinwall::{Bounds, Error, ExitStatus, Isolation, Runtime, Stdio};
+use thinwall::{Bounds, Error, ExitStatus, Runtime, Stdio};
 
-use crate::{bounds, environment, report, size, status};
+use crate::{bounds, environment, guest, report, status};
 
 /// Runs a program.
 ///
@@ -18,13 +17,8 @@ use crate::{bounds, environment, report, size, status};
 /// not be started; 134 on a trap; or dies of the signal that ended the guest.
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// Grant the Linux interface, and with it all of your user's authority
-    #[arg(long)]
-    linux: bool,
-
-    /// Set a variable; without a value, pass on the host's
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
+    #[command(flatten)]
+    guest: guest::Options,
 
     /// Set variables from a file with a NAME=VALUE on each line
     #[arg(long, value_name = "FILE")]
@@ -33,14 +27,6 @@ pub(crate) struct Run {
     /// What happens to an access outside the guest's memory; none and clamp let it go unnoticed
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
     bounds: Bounds,
-
-    /// Keep each of the guest's memories within this size, such as 64MiB
-    #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
-    max_memory: Option<u64>,
-
-    /// Stop the guest after this long, such as 300ms or 2m
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
 
     /// Print each syscall to standard error
     #[arg(long)]
@@ -63,7 +49,6 @@ impl Run {
         for path in &self.env_file {
             variables.extend(environment::from_file(path)?);
         }
-        variables.extend(self.env.iter().filter_map(|entry| environment::from_option(entry)));
 
         let mut runtime = Runtime::builder();
         runtime.bounds(self.bounds);
@@ -73,15 +58,7 @@ impl Run {
         let mut command = runtime.build()?.load(file)?.command();
         command.args(args).envs(variables);
         command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).stderr(Stdio::inherit());
-        if self.linux {
-            command.linux(Isolation::Thread);
-        }
-        if let Some(timeout) = self.timeout {
-            command.timeout(timeout);
-        }
-        if let Some(bytes) = self.max_memory {
-            command.max_memory(bytes);
-        }
+        self.guest.apply(&mut command);
         if self.trace {
             command.layer(Trace::stderr());
         }

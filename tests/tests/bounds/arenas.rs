@@ -398,6 +398,26 @@ fn a_strategy_is_never_silently_replaced() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn trap_is_a_branch_unless_it_is_hardened() {
+    const UD2: [u8; 2] = [0x0f, 0x0b];
+
+    // A branch needs an invalid instruction to go to; a conditional move does not.
+    let invalid_instructions = [false, true].map(|hardened| {
+        let setup =
+            Setup::new(Memories::builder().bounds(Bounds::Trap).spectre_hardening(hardened));
+        let mut guest = setup.start(&setup.link("1", "")).unwrap();
+        assert_eq!(guest.call("load", WASM_PAGE), Err(Trap::MemoryOutOfBounds));
+        guest.instance.module(&guest.store).text().windows(2).filter(|pair| *pair == UD2).count()
+    });
+    assert_eq!(
+        invalid_instructions[0],
+        invalid_instructions[1] + 2,
+        "one for the load, one for the store"
+    );
+}
+
+#[test]
 fn exceptions_work_under_each_strategy() {
     let throwing = r#"(tag $tag (param i32)) (func (export "throw") (param i32) (result i32)
         (block (result i32) (try_table (catch $tag 0) (throw $tag (local.get 0))) unreachable))"#;

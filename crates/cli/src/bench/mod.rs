@@ -19,16 +19,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use thinwall::abi::MODULE;
-use thinwall::{Bounds, Command, Inspection, Isolation, Program, Runtime};
+use thinwall::{Bounds, Command, Inspection, Program, Runtime};
 
 use self::experiment::Experiment;
 use self::results::Results;
 use crate::bounds::{self, Choice};
-use crate::{environment, report, size, status};
+use crate::{guest, report, status};
 
 /// Times programs under each bounds-check strategy and number of threads.
 ///
 /// Reports the median times to compile, instantiate and run, and the throughput.
+/// The code has stop checks only with a timeout.
 /// A guest's standard streams are null, and it has to exit with status 0. If one
 /// fails, the rest are still measured, and the status is that of the first failure.
 #[derive(clap::Args)]
@@ -68,21 +69,8 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "N", default_value = "3", value_parser = value_parser!(u32).range(1..))]
     compiles: u32,
 
-    /// Grant the Linux interface, and with it all of your user's authority
-    #[arg(long)]
-    linux: bool,
-
-    /// Set a variable; without a value, pass on the host's
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
-
-    /// Fail a run that takes this long. Adds stop checks to the code that is measured
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
-
-    /// Keep each memory of a guest within this size, such as 64MiB
-    #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
-    max_memory: Option<u64>,
+    #[command(flatten)]
+    guest: guest::Options,
 
     /// Map a new memory for each instance instead of reusing one
     #[arg(long)]
@@ -122,7 +110,7 @@ impl Bench {
         let inspection = Inspection::of_file(file)?;
         let uses_linux = inspection.syscalls().iter().next().is_some()
             || inspection.other_imports().any(|(module, _)| module == MODULE);
-        if uses_linux && !self.linux { Err(status::needs_linux(file)) } else { Ok(()) }
+        if uses_linux && !self.guest.linux { Err(status::needs_linux(file)) } else { Ok(()) }
     }
 
     fn runtimes(&self) -> Result<Vec<(Bounds, Runtime)>> {
@@ -149,7 +137,7 @@ impl Bench {
     fn runtime(&self, bounds: Bounds) -> Result<Runtime> {
         let mut builder = Runtime::builder();
         builder.bounds(bounds).huge_pages(!self.no_huge_pages);
-        builder.interruptible(self.timeout.is_some());
+        builder.interruptible(self.guest.timeout.is_some());
         if self.no_pool {
             builder.pool_size(0);
         }
@@ -158,17 +146,7 @@ impl Bench {
 
     fn command(&self, program: &Program) -> Command {
         let mut command = program.command();
-        command.args(&self.args);
-        command.envs(self.env.iter().filter_map(|entry| environment::from_option(entry)));
-        if self.linux {
-            command.linux(Isolation::Thread);
-        }
-        if let Some(timeout) = self.timeout {
-            command.timeout(timeout);
-        }
-        if let Some(bytes) = self.max_memory {
-            command.max_memory(bytes);
-        }
+        self.guest.apply(command.args(&self.args));
         command
     }
 }

@@ -1,0 +1,42 @@
+//! The options that say what a guest gets, for every subcommand that runs one.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use thinwall::{Command, Isolation};
+
+use crate::{environment, size};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Grant the Linux interface, and with it all of your user's authority
+    #[arg(long)]
+    pub(crate) linux: bool,
+
+    /// Set a variable; without a value, pass on the host's
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+
+    /// Keep each of the guest's memories within this size, such as 64MiB
+    #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
+    max_memory: Option<u64>,
+
+    /// Stop the guest after this long, such as 300ms or 2m
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Options {
+    pub(crate) fn apply(&self, command: &mut Command) {
+        command.envs(self.env.iter().filter_map(|entry| environment::from_option(entry)));
+        if self.linux {
+            command.linux(Isolation::Thread);
+        }
+        if let Some(timeout) = self.timeout {
+            command.timeout(timeout);
+        }
+        if let Some(bytes) = self.max_memory {
+            command.max_memory(bytes);
+        }
+    }
+}
