@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use thinwall::abi::consts::*;
@@ -156,15 +156,43 @@ fn lengths() -> impl Strategy<Value = i64> + Clone {
 struct Draw {
     pointers: [i64; 6],
     lengths: [i64; 6],
-    fd: Index,
+    fd: usize,
     /// Pairs of a pointer and a length.
     words: Vec<(i64, i64)>,
 }
 
 fn draws() -> impl Strategy<Value = Draw> {
     let words = prop::collection::vec((pointers(), lengths()), 3);
-    (prop::array::uniform6(pointers()), prop::array::uniform6(lengths()), any::<Index>(), words)
+    (prop::array::uniform6(pointers()), prop::array::uniform6(lengths()), 0..100_usize, words)
         .prop_map(|(pointers, lengths, fd, words)| Draw { pointers, lengths, fd, words })
+}
+
+/// Calls that are sound but for one pointer, whose target runs past the end of
+/// the memory. Chance alone would rarely get everything else right.
+fn straddling(form: &Form, fds: usize) -> Vec<Draw> {
+    let has_fd = form.args.iter().any(|(kind, _)| matches!(kind, Kind::Fd));
+    let mut draws = Vec::new();
+    for (index, (kind, _)) in
+        form.args.iter().enumerate().filter(|(_, (kind, _))| kind.is_pointer())
+    {
+        let size = match kind {
+            Kind::In(layout) | Kind::Out(layout) | Kind::InOut(layout) | Kind::ArrayOut(layout) => {
+                layout.size().into()
+            }
+            _ => 8,
+        };
+        for (room, fd) in [1, size - 1]
+            .into_iter()
+            .flat_map(|room| (0..if has_fd { fds } else { 1 }).map(move |fd| (room, fd)))
+        {
+            let mut pointers = [0x100; 6];
+            let words = vec![(SIZE - room, 8), (SIZE - room, 8), (0, 0)];
+            draws.push(Draw { pointers, lengths: [8; 6], fd, words: words.clone() });
+            pointers[index] = SIZE - room;
+            draws.push(Draw { pointers, lengths: [8; 6], fd, words });
+        }
+    }
+    draws
 }
 
 fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
@@ -173,7 +201,7 @@ fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
         let pointer = draw.pointers[index];
         match (kind, names[index]) {
             (Kind::Command(_), _) => command.unwrap().into(),
-            (Kind::Fd, _) => *draw.fd.get(fds),
+            (Kind::Fd, _) => fds[draw.fd % fds.len()],
             (Kind::DirFd, _) => AT_FDCWD.into(),
             // Without a timeout, the call could block.
             (_, "timeout") if !kind.is_pointer() => 0,
@@ -239,8 +267,8 @@ fn exercise(guest: &mut Puppet<'_, '_>, peer: &UnixDatagram) {
     let (mut succeeded, mut faulted) = (0, 0);
     let mut runner = TestRunner::new(seeded(1));
     for form in forms() {
-        for _ in 0..150 {
-            let draw = draws().new_tree(&mut runner).unwrap().current();
+        let random = (0..100).map(|_| draws().new_tree(&mut runner).unwrap().current());
+        for draw in random.chain(straddling(&form, fds.len())) {
             reset(guest, &draw.words);
             let _ = (peer.send(&[7; 300]), peer.recv(&mut [0]));
             guest.call(Syscall::lseek, &[file]).unwrap();
