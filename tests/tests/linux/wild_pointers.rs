@@ -181,7 +181,7 @@ fn straddling(form: &Form, fds: usize) -> Vec<Draw> {
             }
             _ => 8,
         };
-        for (room, fd) in [1, size - 1]
+        for (room, fd) in [1, size - 1, size]
             .into_iter()
             .flat_map(|room| (0..if has_fd { fds } else { 1 }).map(move |fd| (room, fd)))
         {
