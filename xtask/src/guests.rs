@@ -5,6 +5,7 @@
 //! ```toml
 //! [package.metadata.guest]
 //! output = "name.wasm"
+//! link-args = ["--stack-first"]  # optional
 //! ```
 
 use std::path::PathBuf;
@@ -64,6 +65,7 @@ fn select(cargo: &mut Command, toolchain: &Toolchain, package: &Package) -> Resu
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("cannot find Cargo's home: set CARGO_HOME")?;
     let mut flags = vec![toolchain.source_remap()];
+    flags.extend(package.link_args.iter().map(|arg| format!("-Clink-arg={arg}")));
     // There is a folder for each registry or mirror, named after its address.
     for registry in fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten() {
         flags.push(format!("--remap-path-prefix={}=/registry", registry?.path().display()));

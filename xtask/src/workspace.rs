@@ -19,6 +19,8 @@ pub(crate) struct Package {
     pub(crate) dir: PathBuf,
     /// The file name under `[package.metadata.guest]`, if the package is a guest.
     pub(crate) guest_output: Option<String>,
+    /// The arguments for a guest's linker, from the same section.
+    pub(crate) link_args: Vec<String>,
 }
 
 impl Workspace {
@@ -51,6 +53,7 @@ impl Package {
             name: string(package, "name")?.to_owned(),
             dir: Path::new(manifest).parent().context("a manifest has no folder")?.to_owned(),
             guest_output,
+            link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),
         })
     }
 }

@@ -39,10 +39,17 @@ pub use names::Names;
 pub use syscall::{MAX_ARGS, Returns, Source, Support, SyscallSet};
 pub use table::Syscall;
 #[cfg(target_arch = "wasm32")]
-pub use table::guest;
+pub use table::{for_guest, guest};
 
 /// The import module that holds the interface.
 pub const MODULE: &str = "wali";
+
+/// The import module through which a Wasm layer makes syscalls on its guest's data.
+///
+/// Whatever Linux accesses in place lies in the guest's memory: buffers, arrays of
+/// `struct iovec`, and structs that the call only writes. Paths and all other
+/// structs lie in the layer's.
+pub const GUEST_MODULE: &str = "wali.guest";
 
 /// What precedes a syscall's name in the name of its import.
 pub const IMPORT_PREFIX: &str = "SYS_";

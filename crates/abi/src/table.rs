@@ -79,6 +79,20 @@ macro_rules! syscalls {
                 pub fn $name($($param: guest_type::$kind),*) -> i64;
             )*}
         }
+
+        /// The same imports from [`GUEST_MODULE`](crate::GUEST_MODULE), for Wasm layers.
+        #[cfg(target_arch = "wasm32")]
+        #[expect(unsafe_code, reason = "declares the imports")]
+        pub mod for_guest {
+            use crate::kind::guest_type;
+
+            #[link(wasm_import_module = "wali.guest")]
+            unsafe extern "C" {$(
+                #[doc = concat!("See [`Syscall::", stringify!($name), "`](crate::Syscall).")]
+                #[link_name = concat!("SYS_", stringify!($name))]
+                pub fn $name($($param: guest_type::$kind),*) -> i64;
+            )*}
+        }
     };
 }
 
@@ -105,6 +119,7 @@ syscalls! {
     fsync(fd: Fd) = Direct;
     fdatasync(fd: Fd) = Direct;
     fadvise(fd: Fd, offset: Long, len: Long, advice: Int) = Direct;
+    fallocate(fd: Fd, mode: Int, offset: Long, len: Long) = Direct;
     ftruncate(fd: Fd, length: Long) = Direct;
     truncate(path: Path, length: Long) = Handled;
 
@@ -373,7 +388,7 @@ syscalls! {
     [
         _sysctl acct add_key adjtimex afs_syscall alarm arch_prctl bpf capget capset clock_adjtime
         clock_settime clone clone3 close_range copy_file_range creat create_module delete_module
-        epoll_ctl_old epoll_pwait2 epoll_wait_old execveat fallocate fanotify_init fanotify_mark
+        epoll_ctl_old epoll_pwait2 epoll_wait_old execveat fanotify_init fanotify_mark
         fgetxattr finit_module flistxattr fremovexattr fsconfig fsetxattr fsmount fsopen fspick
         futex_waitv get_kernel_syms get_mempolicy get_robust_list get_thread_area getcpu getdents
         getitimer getpgrp getpmsg getpriority getresgid getresuid getxattr init_module

@@ -3,15 +3,23 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use thinwall::{Command, Isolation};
+use thinwall::{Command, Isolation, Mount};
 
-use crate::{environment, size};
+use crate::{environment, mounts, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Grant the Linux interface, and with it all of your user's authority
     #[arg(long)]
     pub(crate) linux: bool,
+
+    /// Let a WASI guest read and change a directory, which it knows as GUEST
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::parser())]
+    dir: Vec<Mount>,
+
+    /// The same, only to read
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::parser())]
+    ro_dir: Vec<Mount>,
 
     /// Set a variable; without a value, pass on the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
@@ -29,6 +37,10 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn apply(&self, command: &mut Command) {
         command.envs(self.env.iter().filter_map(|entry| environment::from_option(entry)));
+        let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
+        for mount in self.dir.iter().cloned().chain(read_only) {
+            command.mount(mount);
+        }
         if self.linux {
             command.linux(Isolation::Thread);
         }

@@ -5,6 +5,7 @@ mod bounds;
 mod environment;
 mod guest;
 mod inspect;
+mod mounts;
 mod run;
 mod size;
 mod status;

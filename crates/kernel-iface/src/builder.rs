@@ -16,6 +16,7 @@ use crate::fd_map::FdMap;
 use crate::kernel::Process;
 use crate::layer::{Stack, Start};
 use crate::stop::Control;
+use crate::sys::memory::Linear;
 use crate::{Error, Kernel, Layer};
 
 /// Configures a [`Kernel`]. One builder can make any number of them.
@@ -97,10 +98,18 @@ impl KernelBuilder {
             control,
             mappings: Default::default(),
             locks: Default::default(),
+            captures: Default::default(),
             signals: Default::default(),
         };
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
-        Ok(Kernel { process: Arc::new(process), task: None, timeout: self.timeout, directory })
+        Ok(Kernel {
+            process: Arc::new(process),
+            task: None,
+            timeout: self.timeout,
+            directory,
+            layer_memory: Linear::Missing,
+            layer_settings: Arc::default(),
+        })
     }
 
     fn checked_args(&self) -> Result<Vec<CString>, Error> {

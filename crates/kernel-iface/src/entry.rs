@@ -8,7 +8,7 @@ use wasmtime::{AsContextMut, Caller, FuncType, Linker, Result};
 use crate::call::{self, Call, Copied, low};
 use crate::kernel::{Task, Thread};
 use crate::sys::import::{Import, Shape};
-use crate::sys::memory::{GuestMemory, Stored};
+use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::sys::plain::Plain;
 use crate::{Kernel, handlers, support, sys};
 
@@ -18,6 +18,16 @@ type Args = [i64; MAX_ARGS];
 pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static {}
 
 impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for F {}
+
+/// Who makes a call, which decides where its pointers lead.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Guest,
+    /// The guest's Wasm layer, in its own memory.
+    Layer,
+    /// The layer, through [`thinwall_abi::GUEST_MODULE`].
+    LayerForGuest,
+}
 
 /// A guest's task, taken out of its store for one call. The call needs both,
 /// because `mmap` grows the memory.
@@ -53,16 +63,24 @@ fn to_guest(outcome: Result<i64, Errno>) -> i64 {
 }
 
 /// Any syscall, at any type.
-struct Decoded<G>(G, Syscall);
+struct Decoded<G>(G, Syscall, Origin);
 
 impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
     #[inline(always)]
     fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
-        let &Self(get, syscall) = self;
+        let &Self(get, syscall, origin) = self;
         let mut entered = Entered::new(caller, get)?;
         let Task { process, linear, thread, scratch } = &mut *entered.0;
+        let own = (origin != Origin::Guest).then(|| get(caller.data_mut()).layer_memory.clone());
+        let linear = own.as_ref().filter(|_| origin == Origin::Layer).unwrap_or(linear);
         let mut stored = Stored { store: caller.as_context_mut(), linear };
-        let memory = GuestMemory::new(&mut stored);
+        let (memory, layer_memory) = match &own {
+            Some(own) if origin == Origin::LayerForGuest => {
+                let [guest, layer] = GuestMemory::pair(&mut stored.store, [linear, own]);
+                (guest, Some(layer))
+            }
+            _ => (GuestMemory::new(&mut stored), None),
+        };
         memory.remember();
         let outcome = call::dispatch(&mut Call {
             syscall,
@@ -73,15 +91,16 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             updates: false,
             scratch,
             memory,
+            layer_memory,
             process,
-            thread: *thread,
+            thread: if origin == Origin::Guest { *thread } else { Thread::Borrowed },
         });
         entered.leave(caller, get).map(|()| to_guest(outcome))
     }
 }
 
 /// A syscall at its usual type, which takes a short way if no layer wants it.
-struct Undecoded<G, const ROW: usize>(G);
+struct Undecoded<G, const ROW: usize>(G, Origin);
 
 impl<G, const ROW: usize> Undecoded<G, ROW> {
     const SYSCALL: Syscall = Plain::<ROW>::SYSCALL;
@@ -89,17 +108,44 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
     /// Reading a clock is not a syscall at all, so decoding would be most of its cost.
     const IS_CLOCK: bool = ROW == Syscall::clock_gettime as usize;
 
+    /// Whether a layer's call for its guest can point only into the guest's memory.
+    const IS_IN_PLACE: bool = {
+        let (mut in_place, mut rest) = (true, Self::SYSCALL.kinds());
+        while let [kind, later @ ..] = rest {
+            in_place &= matches!(kind, Kind::IovecsIn | Kind::IovecsOut)
+                || !kind.is_copied() && !matches!(kind, Kind::Command(_));
+            rest = later;
+        }
+        in_place
+    };
+
     #[inline(always)]
     fn try_call<T>(
         caller: &mut Caller<'_, T>,
         get: impl Get<T>,
+        origin: Origin,
         raw: &Args,
     ) -> Option<Result<i64>> {
-        let process = &*get(caller.data_mut()).process;
+        let mut store = caller.as_context_mut();
+        let (memory, process) = match origin {
+            Origin::Guest => {
+                let process = &*get(store.data_mut()).process;
+                // This also shows that the guest has a thread of its own.
+                (GuestMemory::remembered(&process.control)?, process)
+            }
+            Origin::LayerForGuest if !Self::IS_IN_PLACE => return None,
+            _ => {
+                let (memory, data) = GuestMemory::find(&mut store, |data| match get(data) {
+                    kernel if origin == Origin::Layer => &kernel.layer_memory,
+                    kernel => kernel.task.as_ref().map_or(&Linear::Missing, |task| &task.linear),
+                });
+                (memory, &*get(data).process)
+            }
+        };
         let control = &*process.control;
-        // This also shows that the guest has a thread of its own.
-        let memory = GuestMemory::remembered(control)?;
-        if process.layers.wants(Self::SYSCALL) {
+        if process.layers.wants(Self::SYSCALL)
+            || process.captures.may_want(Self::SYSCALL, low(raw[0]))
+        {
             return None;
         }
         let outcome = if Self::IS_CLOCK {
@@ -109,7 +155,10 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         } else {
             // The syscall itself tests whether the guest has ended.
             let outcome = Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?;
-            outcome.inspect_err(|errno| handlers::collect_signal(process, *errno))
+            if let (Err(errno), Origin::Guest) = (outcome, origin) {
+                handlers::collect_signal(process, errno);
+            }
+            outcome
         };
         Some(control.check().map(|()| to_guest(outcome)).map_err(Into::into))
     }
@@ -120,8 +169,9 @@ impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
 
     #[inline(always)]
     fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
-        Self::try_call(caller, self.0, raw)
-            .unwrap_or_else(|| decode_after_all(Decoded(self.0, Self::SYSCALL), caller, *raw))
+        let &Self(get, origin) = self;
+        Self::try_call(caller, get, origin, raw)
+            .unwrap_or_else(|| decode_after_all(Decoded(get, Self::SYSCALL, origin), caller, *raw))
     }
 }
 
@@ -170,14 +220,15 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
     name: (&str, &str),
     ty: FuncType,
     syscall: Option<Syscall>,
+    origin: Origin,
     get: G,
 ) -> Result<()> {
-    type Define<T, G> = fn(&mut Linker<T>, (&str, &str), FuncType, G) -> Result<()>;
+    type Define<T, G> = fn(&mut Linker<T>, (&str, &str), FuncType, Origin, G) -> Result<()>;
 
     const fn undecoded<T: 'static, G: Get<T>, const ROW: usize>() -> Option<Define<T, G>> {
         if Plain::<ROW>::APPLIES || Undecoded::<G, ROW>::IS_CLOCK {
-            Some(|linker, name, ty, get| {
-                sys::import::define(linker, name, ty, Undecoded::<G, ROW>(get))
+            Some(|linker, name, ty, origin, get| {
+                sys::import::define(linker, name, ty, Undecoded::<G, ROW>(get, origin))
             })
         } else {
             None
@@ -194,8 +245,8 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
     let Some(syscall) = syscall else { return sys::import::define(linker, name, ty, Unknown(get)) };
     match rows.as_flattened().get(syscall as usize) {
         Some(Some(define)) if Shape::of_type(&ty) == Some(Shape::of_kinds(syscall.kinds())) => {
-            define(linker, name, ty, get)
+            define(linker, name, ty, origin, get)
         }
-        _ => sys::import::define(linker, name, ty, Decoded(get, syscall)),
+        _ => sys::import::define(linker, name, ty, Decoded(get, syscall, origin)),
     }
 }

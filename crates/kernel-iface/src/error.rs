@@ -15,7 +15,7 @@ pub enum Error {
     /// The environment variable with this name cannot be passed to the guest.
     #[error(
         "cannot pass the environment variable {0:?}: a name must not be empty or contain `=`, \
-         and neither name nor value may contain a newline or a NUL byte"
+         and neither name nor value may contain a NUL byte or, for a Linux guest, a newline"
     )]
     InvalidEnvironment(OsString),
 
@@ -28,6 +28,20 @@ pub enum Error {
         /// What Linux reported.
         source: io::Error,
     },
+
+    /// A directory for the guest cannot be opened.
+    #[error("cannot open the directory {} for the guest", path.display())]
+    #[non_exhaustive]
+    Mount {
+        /// The directory on the host.
+        path: PathBuf,
+        /// What Linux reported.
+        source: io::Error,
+    },
+
+    /// The guest's name for a directory cannot be passed to it.
+    #[error("{0:?} cannot name a directory in the guest: it is empty or contains a NUL byte")]
+    InvalidMountPoint(OsString),
 
     /// The module has no entry point.
     #[error("the module does not export a function `_start` without parameters and results")]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::call::Scratch;
 use crate::fd_map::FdMap;
-use crate::handlers::{Locks, Signals};
+use crate::handlers::{Captures, Locks, Signals};
 use crate::layer::Stack;
 use crate::mappings::Mappings;
 use crate::stop::Control;
@@ -25,6 +25,9 @@ pub struct Kernel {
     pub(crate) task: Option<Box<Task>>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) directory: Option<OwnedFd>,
+    /// The memory of the guest's Wasm layer, if it has one.
+    pub(crate) layer_memory: Linear,
+    pub(crate) layer_settings: Arc<[u8]>,
 }
 
 impl Kernel {
@@ -41,6 +44,12 @@ impl Kernel {
     /// What the layers have recorded, and go on to record.
     pub fn layer_states(&self) -> LayerStates {
         self.process.layers.states.clone()
+    }
+
+    /// Sets the bytes that the guest's [`WasmLayer`](crate::WasmLayer) gets as its
+    /// settings. What they mean is up to the layer.
+    pub fn set_layer_settings(&mut self, settings: impl Into<Arc<[u8]>>) {
+        self.layer_settings = settings.into();
     }
 }
 
@@ -60,6 +69,7 @@ pub(crate) struct Process {
     pub(crate) environment: Vec<u8>,
     pub(crate) mappings: Mappings,
     pub(crate) locks: Locks,
+    pub(crate) captures: Captures,
     pub(crate) signals: Mutex<Signals>,
 }
 
@@ -87,7 +97,7 @@ impl Drop for Task {
 /// How much of its thread a guest may change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Thread {
-    /// None: the embedder has called into the guest.
+    /// None: the embedder has called into the guest, or the call is a Wasm layer's.
     Borrowed,
     /// Everything but the working directory and the umask, which the thread
     /// still shares with the host. Some container profiles forbid `unshare`.

@@ -27,6 +27,13 @@
 //! less what its [layers](Layer) take away. It is kept from the host's memory
 //! and open files, but this is not a sandbox for hostile code.
 //!
+//! To give a guest another interface on top of this one, as `thinwall-wasi-layer`
+//! does, write a [`WasmLayer`].
+//!
+//! # Features
+//!
+//! - `compiler`: Cranelift, for `WasmLayer::new`.
+//!
 //! # Signals
 //!
 //! The first use installs three handlers for the whole process:
@@ -51,11 +58,14 @@ mod layer;
 mod link;
 mod mappings;
 mod procfs;
+mod sources;
 mod spawn;
 mod stop;
+mod supervise;
 mod support;
 mod sys;
 mod waits;
+mod wasm_layer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -69,6 +79,15 @@ pub use link::{add_imports_to_linker, add_to_linker};
 pub use spawn::{Guest, spawn};
 pub use stop::KillHandle;
 pub use thinwall_abi::{Errno, Syscall, SyscallSet};
+pub use wasm_layer::{LayeredPre, WasmLayer};
+
+/// What Thinwall's other crates build on. It can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::sources::Source;
+    pub use crate::supervise::Supervisor;
+    pub use crate::sys::memory::Exported;
+}
 
 /// Locks, also after a panic: cleaning up a guest must not panic in turn.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

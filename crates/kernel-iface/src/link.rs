@@ -6,7 +6,7 @@ use thinwall_abi::{IMPORT_PREFIX, Kind, MODULE, Support, Syscall};
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, FuncType, Linker, Module, Result, ValType};
 
-use crate::entry::{self, Get};
+use crate::entry::{self, Get, Origin};
 use crate::{Kernel, support, sys, waits};
 
 /// Defines every import that has a known type, at that type.
@@ -76,7 +76,9 @@ fn define<T: 'static>(
 ) -> Result<()> {
     let import = (MODULE, name);
     match name.strip_prefix(IMPORT_PREFIX) {
-        Some(name) => entry::define_syscall(linker, import, ty, Syscall::from_name(name), get),
+        Some(name) => {
+            entry::define_syscall(linker, import, ty, Syscall::from_name(name), Origin::Guest, get)
+        }
         None => match support::IMPORTS.iter().find(|import| import.name == name) {
             Some(support) => entry::define_support(linker, import, ty, support, get),
             None => Ok(()),

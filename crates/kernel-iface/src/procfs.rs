@@ -69,6 +69,18 @@ pub(crate) fn is_mounted() -> bool {
     *MOUNTED
 }
 
+/// Whether a directory is on a mount that needs no [`check_opened`]: neither
+/// procfs nor the one that holds the devices.
+pub(crate) fn is_ordinary(directory: BorrowedFd<'_>) -> bool {
+    static DEVICES: LazyLock<Option<u64>> =
+        LazyLock::new(|| fs::stat("/dev").ok().map(|stat| stat.st_dev));
+    fs::fstat(directory).is_ok_and(|stat| {
+        Some(stat.st_dev) != *DEVICES
+            && (fs::major(stat.st_dev) != 0
+                || fs::fstatfs(directory).is_ok_and(|fs| fs.f_type != PROC_SUPER_MAGIC))
+    })
+}
+
 /// Refuses a newly opened file through which memory can be read or written.
 ///
 /// This looks at the file and not at its name, so no spelling, link or bind

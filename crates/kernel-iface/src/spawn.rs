@@ -10,7 +10,7 @@ use wasmtime::{AsContextMut, Instance, Store, StoreContextMut, TypedFunc, Val, W
 
 use crate::exit::Ending;
 use crate::kernel::{Process, Task, Thread};
-use crate::stop::Deadline;
+use crate::stop::{Control, Deadline};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
@@ -18,7 +18,7 @@ use crate::{Error, Exit, Kernel, KillHandle, sys};
 const MAIN_STACK: u64 = 8 << 20;
 
 /// The native stack for the host's frames, layers included, below the guest's.
-const HOST_STACK: usize = 2 << 20;
+pub(crate) const HOST_STACK: usize = 2 << 20;
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
 ///
@@ -143,20 +143,7 @@ impl<T> Life<T> {
                 entry.call(store, ())
             },
         );
-
-        // A guest that was stopped has trapped in a check; the word has the real cause.
-        match (process.control.check(), result) {
-            (Err(Ending::Exit(exit)), _) => Ok(exit),
-            (Err(Ending::Fatal(fatal)), Err(trap)) if !trap.is::<crate::exit::Fatal>() => {
-                let error = wasmtime::Error::new(fatal);
-                Err(match trap.downcast::<WasmBacktrace>() {
-                    Ok(backtrace) => error.context(backtrace),
-                    Err(_) => error,
-                })
-            }
-            (Err(fatal), Ok(())) => Err(fatal.into()),
-            (_, result) => result.map(|()| Exit::Code(0)),
-        }
+        conclude(&process.control, result)
     }
 
     /// Does what Linux does for a process that exits.
@@ -189,7 +176,25 @@ fn replace_stack<T>(
     }
 }
 
-type Outcome = wasmtime::Result<Exit>;
+/// An error is a trap.
+pub(crate) type Outcome = wasmtime::Result<Exit>;
+
+/// How a guest ended, given what the call into it returned.
+pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outcome {
+    // A guest that was stopped has trapped in a check; the word has the real cause.
+    match (control.check(), result) {
+        (Err(Ending::Exit(exit)), _) => Ok(exit),
+        (Err(Ending::Fatal(fatal)), Err(trap)) if !trap.is::<crate::exit::Fatal>() => {
+            let error = wasmtime::Error::new(fatal);
+            Err(match trap.downcast::<WasmBacktrace>() {
+                Ok(backtrace) => error.context(backtrace),
+                Err(_) => error,
+            })
+        }
+        (Err(fatal), Ok(())) => Err(fatal.into()),
+        (_, result) => result.map(|()| Exit::Code(0)),
+    }
+}
 
 /// A guest that [`spawn`] has started. Dropping this leaves it running.
 pub struct Guest<T: 'static> {

@@ -3,6 +3,7 @@
 //! Wasmtime tells a creator only a memory's type. What else it needs to know
 //! about the module that is being instantiated, it finds in a thread-local.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -21,8 +22,8 @@ pub struct Prepared {
     module: Module,
     image: Option<Arc<Image>>,
     is_clamped: bool,
-    /// How many memories it defines.
-    memories: u32,
+    /// How many memories it defines, if it was compiled for a strategy.
+    memories: Option<u32>,
 }
 
 /// A [`Prepared`] module with its imports resolved. Clones are cheap.
@@ -101,7 +102,7 @@ impl Memories {
 
 impl Prepared {
     fn new(module: Module, image: Option<Image>, is_clamped: bool) -> Self {
-        let memories = module.resources_required().num_memories;
+        let memories = Some(module.resources_required().num_memories);
         Self { module, image: image.map(Arc::new), is_clamped, memories }
     }
 
@@ -114,15 +115,47 @@ impl Prepared {
 
     /// Resolves the module's imports.
     pub fn link<T: 'static>(&self, linker: &Linker<T>) -> Result<Linked<T>> {
-        let pre = match self.image {
-            None => linker.instantiate_pre(&self.module)?,
-            Some(_) => linker
-                .clone()
-                .allow_shadowing(true)
-                .func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?
-                .instantiate_pre(&self.module)?,
-        };
+        let pre = self.complete(linker)?.instantiate_pre(&self.module)?;
         Ok(Linked { prepared: self.clone(), pre, max_memory: u64::MAX })
+    }
+
+    /// Adds the import that only [`instantiate_by`](Self::instantiate_by) may be given.
+    #[doc(hidden)]
+    pub fn complete<'a, T: 'static>(&self, linker: &'a Linker<T>) -> Result<Cow<'a, Linker<T>>> {
+        let mut linker = Cow::Borrowed(linker);
+        if self.image.is_some() {
+            let linker = linker.to_mut().allow_shadowing(true);
+            linker.func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?;
+        }
+        Ok(linker)
+    }
+
+    /// Has `instantiate` make an instance of this module, with its image and this limit.
+    #[doc(hidden)]
+    pub fn instantiate_by(
+        &self,
+        max_memory: u64,
+        instantiate: impl FnOnce() -> Result<Instance>,
+    ) -> Result<Instance> {
+        struct Restore(Option<Expected>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                EXPECTED.set(self.0.take());
+            }
+        }
+
+        let Some(remaining) = self.memories else { return instantiate() };
+        let request =
+            Request { image: self.image.clone(), is_clamped: self.is_clamped, max_memory };
+        let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining })));
+        let instance = instantiate()?;
+        ensure!(
+            EXPECTED
+                .with_borrow(|expected| expected.as_ref().is_some_and(|left| left.remaining == 0)),
+            "the engine was not configured by `MemoriesBuilder::configure`"
+        );
+        Ok(instance)
     }
 
     /// The compiled code and the image, for [`Memories::deserialize`] of this version.
@@ -132,6 +165,20 @@ impl Prepared {
             self.image.as_ref().map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
         let trailer = [self.is_clamped.into(), offset, image.len()].map(usize::to_le_bytes);
         Ok([&self.module.serialize()?, image, trailer.as_flattened()].concat())
+    }
+}
+
+/// A module that Wasmtime has compiled by itself, for any engine. It has no image
+/// and no clamps, and [`Linked::max_memory`] does not apply to it.
+impl From<&Module> for Prepared {
+    fn from(module: &Module) -> Self {
+        Self { module: module.clone(), image: None, is_clamped: false, memories: None }
+    }
+}
+
+impl From<&Prepared> for Prepared {
+    fn from(prepared: &Prepared) -> Self {
+        prepared.clone()
     }
 }
 
@@ -145,25 +192,7 @@ impl<T: 'static> Linked<T> {
 
     /// Makes an instance, and runs its start function if it has one.
     pub fn instantiate(&self, store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        struct Restore(Option<Expected>);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                EXPECTED.set(self.0.take());
-            }
-        }
-
-        let Prepared { image, is_clamped, memories, .. } = &self.prepared;
-        let request =
-            Request { image: image.clone(), is_clamped: *is_clamped, max_memory: self.max_memory };
-        let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining: *memories })));
-        let instance = self.pre.instantiate(store)?;
-        ensure!(
-            EXPECTED
-                .with_borrow(|expected| expected.as_ref().is_some_and(|left| left.remaining == 0)),
-            "the engine was not configured by `MemoriesBuilder::configure`"
-        );
-        Ok(instance)
+        self.prepared.instantiate_by(self.max_memory, || self.pre.instantiate(store))
     }
 }
 

@@ -22,6 +22,12 @@ pub const STOP_FLAG: &str = "thinwall.stop";
 /// Export: the global that points into the guest's shadow stack.
 pub const STACK_POINTER: &str = "thinwall.stack_pointer";
 
+/// The module from which a Wasm layer imports its accessors.
+pub const ACCESSORS: &str = "guest";
+/// Export of a Wasm layer: the table that it calls its accessors through. The
+/// name is not a reserved one, because the layer may go on to be clamped.
+pub const LAYER_TABLE: &str = "accessor table";
+
 /// Export: the shared memory with this index, if the guest waits on it.
 pub fn memory(index: u32) -> String {
     format!("thinwall.memory.{index}")

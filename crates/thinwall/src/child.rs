@@ -1,10 +1,12 @@
 //! A running guest.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::kernel::{Guest, Kernel, LayerStates};
+use crate::host::Data;
+use crate::kernel::{Guest, LayerStates};
 use crate::{Error, ExitStatus, KillHandle};
 
 /// A guest that [`Command::spawn`](crate::Command::spawn) has started.
@@ -20,7 +22,7 @@ pub struct Child {
     /// The guest's standard error, if it is piped.
     pub stderr: Option<PipeReader>,
     /// Exactly one of these two is set.
-    guest: Option<Guest<Kernel>>,
+    guest: Option<Guest<Data>>,
     status: Option<ExitStatus>,
     kill_handle: KillHandle,
     layers: LayerStates,
@@ -42,12 +44,12 @@ pub struct Output {
 
 impl Child {
     pub(crate) fn new(
-        guest: Guest<Kernel>,
+        guest: Guest<Data>,
         layers: LayerStates,
-        stdin: Option<PipeWriter>,
-        stdout: Option<PipeReader>,
-        stderr: Option<PipeReader>,
+        [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
     ) -> Self {
+        let (stdin, stdout, stderr) =
+            (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let kill_handle = guest.kill_handle();
         Self { stdin, stdout, stderr, guest: Some(guest), status: None, kill_handle, layers }
     }

@@ -1,13 +1,15 @@
-//! Why a guest never ran.
+//! Why a guest never ran, or a call into it failed.
 
 use std::io;
 use std::path::PathBuf;
 
-/// A failure to load or start a guest.
+use crate::ExitStatus;
+
+/// A failure to load or start a guest, or to call an [`Instance`](crate::Instance).
 ///
-/// What happens to a guest once it runs, a trap included, is in its
-/// [`ExitStatus`](crate::ExitStatus) instead. A `program` below is the path
-/// that was loaded, or `<bytes>`.
+/// What happens to a command once it runs, a trap included, is in its
+/// [`ExitStatus`] instead. A `program` below is the path that was loaded, or
+/// `<bytes>`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -49,6 +51,34 @@ pub enum Error {
         /// Which program.
         program: String,
     },
+
+    /// The command asks for something that this kind of guest cannot have.
+    #[error("cannot run {program}: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// Which program.
+        program: String,
+        /// What was asked for.
+        reason: String,
+    },
+
+    /// An export of an instance cannot be used as asked. The instance lives on.
+    #[error("cannot use the export {name:?}: {reason}")]
+    #[non_exhaustive]
+    Call {
+        /// Which export.
+        name: String,
+        /// What is wrong.
+        reason: String,
+    },
+
+    /// An instance trapped, exited or timed out during this call.
+    #[error("the guest {0}")]
+    Ended(ExitStatus),
+
+    /// An instance ended in an earlier call, and takes no more.
+    #[error("the guest takes no more calls, because it {0}")]
+    AlreadyEnded(ExitStatus),
 
     /// No instance can be made, as when there is no address space for its memory.
     #[error("cannot instantiate {program}: {reason}")]

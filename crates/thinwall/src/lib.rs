@@ -19,8 +19,11 @@
 //! # Ok::<(), thinwall::Error>(())
 //! ```
 //!
+//! A WASI guest is recognised by its imports, and gets only the directories that
+//! you [`Mount`]. To call a guest's functions, make an [`Instance`].
+//!
 //! To watch, change or answer a guest's syscalls, write a [`Layer`]. To use
-//! Thinwall's parts in a Wasmtime embedding of your own, see [`kernel`],
+//! Thinwall's parts in a Wasmtime embedding of your own, see [`wasi`], [`kernel`],
 //! [`memory`] and [`rewrite`].
 //!
 //! # Features
@@ -34,7 +37,10 @@ mod command;
 #[cfg(feature = "compiler")]
 mod compiler;
 mod error;
+mod host;
 mod inspect;
+mod instance;
+mod mount;
 mod program;
 mod runtime;
 mod source;
@@ -44,7 +50,10 @@ mod stdio;
 pub use child::{Child, Output};
 pub use command::{Command, Isolation};
 pub use error::Error;
+pub use host::{Host, HostFn};
 pub use inspect::Inspection;
+pub use instance::Instance;
+pub use mount::Mount;
 pub use program::Program;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Trap};
@@ -53,5 +62,5 @@ pub use thinwall_kernel_iface::{Call, Errno, KillHandle, Layer, Next, Syscall, S
 pub use thinwall_memory::Bounds;
 pub use {
     thinwall_abi as abi, thinwall_kernel_iface as kernel, thinwall_layers as layers,
-    thinwall_memory as memory, thinwall_rewrite as rewrite, wasmtime,
+    thinwall_memory as memory, thinwall_rewrite as rewrite, thinwall_wasi_layer as wasi, wasmtime,
 };

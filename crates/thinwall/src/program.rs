@@ -1,15 +1,17 @@
-//! A compiled and linked module.
+//! A compiled module, and how it is linked.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use wasmtime::{Engine, Linker, Store};
+use wasmtime::{ExternType, Instance, Linker, Store};
 
 use crate::error::describe;
-use crate::kernel::{self, Guest, Kernel, KernelBuilder, LayerStates};
+use crate::host::{Data, Import};
+use crate::kernel::internal::Exported;
+use crate::kernel::{self, LayeredPre, WasmLayer};
 use crate::memory::{Linked, Prepared};
-use crate::{Command, Error};
+use crate::{Command, Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
 #[derive(Clone)]
@@ -17,60 +19,140 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     name: OsString,
-    linked: Linked<Kernel>,
-    engine: Engine,
-    uses_linux: bool,
+    prepared: Prepared,
+    interface: Interface,
+    is_command: bool,
+    /// For the commands that have no host functions.
+    linking: Linking,
+}
+
+/// What a module imports, besides host functions.
+pub(crate) enum Interface {
+    Nothing,
+    Wasi(WasmLayer),
+    Linux,
+}
+
+/// A program's imports, which are resolved when it first runs.
+#[derive(Clone, Default)]
+pub(crate) struct Linking {
+    imports: Vec<Import>,
+    resolved: Arc<OnceLock<Resolved>>,
+}
+
+enum Resolved {
+    Direct(Linked<Data>),
+    Layered(LayeredPre<Data>),
+}
+
+impl Linking {
+    /// Adds a host function, in place of any with the same name.
+    pub(crate) fn add(&mut self, module: &str, name: &str, import: Import) {
+        self.imports.retain(|other| !other.is_named(module, name));
+        self.imports.push(import);
+        self.resolved = Arc::default();
+    }
 }
 
 impl Program {
-    pub(crate) fn link(name: &OsStr, prepared: &Prepared) -> Result<Self, Error> {
+    pub(crate) fn new(runtime: &Runtime, name: &OsStr, prepared: Prepared) -> Result<Self, Error> {
         let module = prepared.module();
-        let mut linker = Linker::new(module.engine());
-        let linked = kernel::add_imports_to_linker(&mut linker, module, |kernel| kernel)
-            .and_then(|()| prepared.link(&linker))
-            .map_err(|error| Error::Link {
-                program: name.display().to_string(),
-                reason: describe(error),
-            })?;
-        let uses_linux = module.imports().any(|import| import.module() == thinwall_abi::MODULE);
-        Ok(Self(Arc::new(Inner {
-            name: name.to_owned(),
-            linked,
-            engine: module.engine().clone(),
-            uses_linux,
-        })))
+        let imports = |from| module.imports().any(|import| import.module() == from);
+        let interface = match (imports(thinwall_abi::MODULE), imports(crate::wasi::IMPORT_MODULE)) {
+            (true, true) => {
+                let reason = "it imports both WASI and the Linux interface, which do not mix";
+                return Err(Error::Link {
+                    program: name.display().to_string(),
+                    reason: reason.into(),
+                });
+            }
+            (true, false) => Interface::Linux,
+            (false, true) => Interface::Wasi(runtime.wasi()?),
+            (false, false) => Interface::Nothing,
+        };
+        let is_command = matches!(
+            module.get_export("_start"),
+            Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
+        );
+        let (name, linking) = (name.to_owned(), Linking::default());
+        Ok(Self(Arc::new(Inner { name, prepared, interface, is_command, linking })))
     }
 
     /// Starts to describe a run, with nothing granted.
     pub fn command(&self) -> Command {
-        Command::new(self.clone(), &self.0.name)
+        Command::new(self.clone(), &self.0.name, self.0.linking.clone())
     }
 
-    pub(crate) fn start(
-        &self,
-        kernel: KernelBuilder,
-        linux_granted: bool,
-        max_memory: u64,
-    ) -> Result<(Guest<Kernel>, LayerStates), Error> {
-        let Inner { name, linked, engine, uses_linux } = &*self.0;
-        let program = || name.display().to_string();
-        if *uses_linux && !linux_granted {
-            return Err(Error::LinuxNotGranted { program: program() });
-        }
-        let cannot_start = |source| Error::Start { program: program(), source };
+    pub(crate) fn interface(&self) -> &Interface {
+        &self.0.interface
+    }
 
-        let mut store = Store::new(engine, kernel.build().map_err(cannot_start)?);
-        let layers = store.data().layer_states();
-        let instance =
-            linked.clone().max_memory(max_memory).instantiate(&mut store).map_err(|error| {
-                Error::Instantiate { program: program(), reason: describe(error) }
-            })?;
-        Ok((kernel::spawn(store, instance, |kernel| kernel).map_err(cannot_start)?, layers))
+    pub(crate) fn name(&self) -> String {
+        self.0.name.display().to_string()
+    }
+
+    pub(crate) fn cannot_start(&self, source: kernel::Error) -> Error {
+        Error::Start { program: self.name(), source }
+    }
+
+    pub(crate) fn check_is_command(&self) -> Result<(), Error> {
+        if self.0.is_command { Ok(()) } else { Err(self.cannot_start(kernel::Error::NoEntryPoint)) }
+    }
+
+    /// Makes an instance, and runs none of the guest's code.
+    pub(crate) fn instantiate<S: Send + 'static>(
+        &self,
+        linking: &Linking,
+        kernel: kernel::Kernel,
+        state: S,
+        max_memory: u64,
+    ) -> Result<(Store<Data>, Instance), Error> {
+        let resolved = self
+            .resolve::<S>(linking)
+            .map_err(|error| Error::Link { program: self.name(), reason: describe(error) })?;
+        let mut store = Store::new(self.0.prepared.module().engine(), Data::new(kernel, state));
+        let instance = match resolved {
+            Resolved::Direct(pre) => pre.clone().max_memory(max_memory).instantiate(&mut store),
+            Resolved::Layered(pre) => pre.clone().max_memory(max_memory).instantiate(&mut store),
+        };
+        let instance = instance.map_err(|error| Error::Instantiate {
+            program: self.name(),
+            reason: describe(error),
+        })?;
+        store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
+        Ok((store, instance))
+    }
+
+    fn resolve<'a, S: 'static>(&self, linking: &'a Linking) -> wasmtime::Result<&'a Resolved> {
+        linking.imports.iter().try_for_each(Import::check_state::<S>)?;
+        if let Some(resolved) = linking.resolved.get() {
+            return Ok(resolved);
+        }
+        let Inner { prepared, interface, .. } = &*self.0;
+        let mut linker = Linker::new(prepared.module().engine());
+        if !matches!(interface, Interface::Wasi(_)) {
+            kernel::add_imports_to_linker(&mut linker, prepared.module(), Data::kernel)?;
+        }
+        linker.allow_shadowing(true);
+        linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
+        let resolved = match interface {
+            Interface::Wasi(layer) => {
+                Resolved::Layered(layer.link(&linker, prepared, Data::kernel)?)
+            }
+            _ => Resolved::Direct(prepared.link(&linker)?),
+        };
+        Ok(linking.resolved.get_or_init(|| resolved))
     }
 }
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Program").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Linking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.imports).finish()
     }
 }

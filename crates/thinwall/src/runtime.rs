@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Config, Engine};
 
 use crate::error::describe;
-use crate::memory::{Memories, MemoriesBuilder, Prepared};
+use crate::kernel::WasmLayer;
+use crate::memory::{Memories, MemoriesBuilder};
 use crate::source::Source;
 use crate::{Bounds, Error, Program};
 
@@ -17,17 +19,31 @@ const WASM_STACK: usize = 8 << 20;
 /// Compiles and loads programs. Make one and share it; clones are cheap.
 #[derive(Clone)]
 pub struct Runtime {
-    engine: Engine,
-    memories: Memories,
-    options: RuntimeBuilder,
+    compiler: Arc<Compiler>,
+    /// Compiled when the first WASI guest is loaded.
+    wasi: Arc<Mutex<Option<WasmLayer>>>,
+}
+
+#[cfg_attr(not(feature = "compiler"), expect(dead_code, reason = "nothing can be compiled"))]
+pub(crate) struct Compiler {
+    pub(crate) engine: Engine,
+    pub(crate) memories: Memories,
+    pub(crate) options: RuntimeBuilder,
+}
+
+/// What a module is for, which decides the passes that it gets.
+#[derive(Clone, Copy, Hash)]
+pub(crate) enum Role {
+    Guest,
+    Layer,
 }
 
 /// Configures a [`Runtime`].
 #[derive(Clone, Debug, Default)]
 pub struct RuntimeBuilder {
     memories: MemoriesBuilder,
-    rewriter: Rewriter,
-    cache_dir: Option<PathBuf>,
+    pub(crate) rewriter: Rewriter,
+    pub(crate) cache_dir: Option<PathBuf>,
 }
 
 impl RuntimeBuilder {
@@ -94,7 +110,8 @@ impl RuntimeBuilder {
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
-        Ok(Runtime { engine, memories, options: self.clone() })
+        let compiler = Arc::new(Compiler { engine, memories, options: self.clone() });
+        Ok(Runtime { compiler, wasi: Arc::default() })
     }
 }
 
@@ -121,30 +138,31 @@ impl Runtime {
     }
 
     fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {
-        Program::link(source.name, &self.compile(source)?)
+        Program::new(self, source.name, self.compiler.compile(source, Role::Guest)?)
     }
 
-    #[cfg(feature = "compiler")]
-    fn compile(&self, source: &Source<'_>) -> Result<Prepared, Error> {
-        let RuntimeBuilder { rewriter, cache_dir, .. } = &self.options;
-        crate::compiler::compile(
-            &self.engine,
-            &self.memories,
-            rewriter,
-            cache_dir.as_deref(),
-            source,
-        )
+    pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
+        let mut wasi = self.wasi.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(layer) = &*wasi {
+            return Ok(layer.clone());
+        }
+        let compiler = Arc::clone(&self.compiler);
+        let compile = move |wasm: &[u8]| Ok(compiler.compile(&Source::unnamed(wasm), Role::Layer)?);
+        let layer = WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, compile)
+            .map_err(|error| Error::Engine(describe(error)))?;
+        Ok(wasi.insert(layer).clone())
     }
+}
 
-    #[cfg(not(feature = "compiler"))]
-    fn compile(&self, _: &Source<'_>) -> Result<Prepared, Error> {
-        let _ = (&self.engine, &self.memories);
+#[cfg(not(feature = "compiler"))]
+impl Compiler {
+    fn compile(&self, _: &Source<'_>, _: Role) -> Result<crate::memory::Prepared, Error> {
         Err(Error::NoCompiler)
     }
 }
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Runtime").field("options", &self.compiler.options).finish_non_exhaustive()
     }
 }

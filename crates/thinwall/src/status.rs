@@ -14,7 +14,7 @@ pub struct ExitStatus(Result<Exit, Arc<Trap>>);
 
 impl ExitStatus {
     pub(crate) fn new(outcome: wasmtime::Result<Exit>) -> Self {
-        Self(outcome.map_err(|error| Arc::new(Trap::new(&error))))
+        Self(outcome.map_err(|error| Arc::new(Trap::new(error))))
     }
 
     /// Whether it exited with status 0.
@@ -60,15 +60,15 @@ impl fmt::Display for ExitStatus {
 }
 
 /// A fault that ended a guest. It displays as its cause.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Trap {
     cause: String,
-    code: Option<wasmtime::Trap>,
+    error: Arc<wasmtime::Error>,
     backtrace: Vec<String>,
 }
 
 impl Trap {
-    fn new(error: &wasmtime::Error) -> Self {
+    fn new(error: wasmtime::Error) -> Self {
         let name = |frame: &FrameInfo| match frame.func_name() {
             Some(name) => printable(name),
             None => format!("<function {}>", frame.func_index()),
@@ -77,14 +77,22 @@ impl Trap {
         let cause = describe(error.root_cause());
         Self {
             cause: cause.trim_start_matches("wasm trap: ").to_owned(),
-            code: error.downcast_ref().copied(),
             backtrace: frames.iter().map(name).collect(),
+            error: Arc::new(error),
         }
     }
 
     /// Which of WebAssembly's traps this is, unless the host raised it.
     pub fn code(&self) -> Option<wasmtime::Trap> {
-        self.code
+        self.downcast_ref().copied()
+    }
+
+    /// The error that a [host function](crate::Command::host_fn) failed with, if it is an `E`.
+    pub fn downcast_ref<E>(&self) -> Option<&E>
+    where
+        E: fmt::Display + fmt::Debug + Send + Sync + 'static,
+    {
+        self.error.downcast_ref()
     }
 
     /// The names of the innermost functions that were running, from the inside
@@ -97,6 +105,15 @@ impl Trap {
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)
+    }
+}
+
+impl fmt::Debug for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trap")
+            .field("cause", &self.cause)
+            .field("backtrace", &self.backtrace)
+            .finish()
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::fs::{MemfdFlags, memfd_create};
-
-use crate::kernel::KernelBuilder;
+use crate::kernel::internal::Source;
 
 /// What one of a guest's standard streams is connected to.
 ///
@@ -16,92 +14,67 @@ use crate::kernel::KernelBuilder;
 /// converts into one. The [`Command`](crate::Command) keeps that open, and every
 /// run shares it.
 #[derive(Clone)]
-pub struct Stdio(Stream);
-
-#[derive(Clone)]
-enum Stream {
-    Null,
-    Inherit,
-    Piped,
-    Bytes(Arc<Vec<u8>>),
-    Fd(Arc<OwnedFd>),
-}
+pub struct Stdio(
+    /// `None` is a pipe.
+    Option<Source>,
+);
 
 impl Stdio {
     /// `/dev/null`.
     pub fn null() -> Self {
-        Self(Stream::Null)
+        Self(Some(Source::Null))
     }
 
     /// The same stream of the host.
     pub fn inherit() -> Self {
-        Self(Stream::Inherit)
+        Self(Some(Source::Inherit))
     }
 
-    /// A pipe, whose other end is in the [`Child`](crate::Child).
+    /// A pipe, whose other end is in the [`Child`](crate::Child). Where there is
+    /// no child, input is empty and output is captured.
     pub fn piped() -> Self {
-        Self(Stream::Piped)
+        Self(None)
     }
 
     /// Standard input with these contents. Each run gets them from the start,
     /// as if from a file.
     pub fn bytes(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Stream::Bytes(Arc::new(bytes.into())))
+        Self(Some(Source::Bytes(Arc::new(bytes.into()))))
     }
 
-    pub(crate) fn connect_input(
-        &self,
-        kernel: &mut KernelBuilder,
-    ) -> io::Result<Option<PipeWriter>> {
-        match &self.0 {
-            Stream::Null => kernel.fd(0, File::open("/dev/null")?),
-            Stream::Inherit => kernel.fd(0, io::stdin().as_fd().try_clone_to_owned()?),
-            Stream::Fd(fd) => kernel.fd(0, fd.try_clone()?),
-            Stream::Bytes(bytes) => {
-                // Unlike a pipe, a file in memory needs nobody to keep filling it.
-                let mut file = File::from(memfd_create("stdin", MemfdFlags::CLOEXEC)?);
-                file.write_all(bytes)?;
-                file.rewind()?;
-                kernel.fd(0, file)
-            }
-            Stream::Piped => {
-                let (reader, writer) = io::pipe()?;
-                kernel.fd(0, reader);
-                return Ok(Some(writer));
-            }
-        };
-        Ok(None)
+    pub(crate) fn is_piped(&self) -> bool {
+        self.0.is_none()
     }
 
-    pub(crate) fn connect_output(
+    /// The guest's end of stream `number`, and the host's if it is a pipe.
+    ///
+    /// With `has_child` false, nobody could use a pipe. Its input is then empty,
+    /// and its output is captured.
+    pub(crate) fn open(
         &self,
-        kernel: &mut KernelBuilder,
         number: u16,
-    ) -> io::Result<Option<PipeReader>> {
-        match &self.0 {
-            Stream::Null => kernel.fd(number, File::options().write(true).open("/dev/null")?),
-            Stream::Inherit if number == 1 => {
-                kernel.fd(1, io::stdout().as_fd().try_clone_to_owned()?)
-            }
-            Stream::Inherit => kernel.fd(number, io::stderr().as_fd().try_clone_to_owned()?),
-            Stream::Fd(fd) => kernel.fd(number, fd.try_clone()?),
-            Stream::Bytes(_) => {
+        has_child: bool,
+    ) -> io::Result<(Source, Option<OwnedFd>)> {
+        match (&self.0, number) {
+            (Some(Source::Bytes(_)), 1..) => {
                 let reason = "`Stdio::bytes` is only for standard input";
-                return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+                Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
             }
-            Stream::Piped => {
+            (Some(source), _) => Ok((source.clone(), None)),
+            (None, 1..) if !has_child => Ok((Source::Captured, None)),
+            (None, _) => {
                 let (reader, writer) = io::pipe()?;
-                kernel.fd(number, writer);
-                return Ok(Some(reader));
+                let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));
+                let (guest, host) = if number == 0 { (reader, writer) } else { (writer, reader) };
+                Ok((Source::Fd(Arc::new(guest)), has_child.then_some(host)))
             }
-        };
-        Ok(None)
+        }
     }
 }
 
 impl From<OwnedFd> for Stdio {
     fn from(fd: OwnedFd) -> Self {
-        Self(Stream::Fd(Arc::new(fd)))
+        Self(Some(Source::Fd(Arc::new(fd))))
     }
 }
 
@@ -126,11 +99,8 @@ impl From<PipeWriter> for Stdio {
 impl fmt::Debug for Stdio {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Stream::Null => f.write_str("Null"),
-            Stream::Inherit => f.write_str("Inherit"),
-            Stream::Piped => f.write_str("Piped"),
-            Stream::Bytes(bytes) => write!(f, "Bytes({} bytes)", bytes.len()),
-            Stream::Fd(fd) => fd.fmt(f),
+            Some(source) => source.fmt(f),
+            None => f.write_str("Piped"),
         }
     }
 }

@@ -200,4 +200,8 @@ pub(crate) fn syncing() {
     check!(fadvise(fd, 0, 0, 77));
     check!(fadvise(reader, 0, 0, POSIX_FADV_SEQUENTIAL));
     check!(fadvise(CLOSED, 0, 0, 77));
+    check!(fallocate(fd, 0, 100_000, 4096));
+    check!(lseek(fd, 0, SEEK_END));
+    check!(fallocate(fd, 0, 0, 0));
+    check!(fallocate(reader, 0, 0, 1));
 }

@@ -88,7 +88,7 @@ impl Call<'_> {
     fn copy_string(&mut self, address: u32, limit: usize, least: usize) -> Result<Copied, Errno> {
         let bytes = &mut self.scratch.bytes;
         let start = bytes.len();
-        self.memory.append_string(address, limit, bytes)?;
+        self.layer_memory.as_ref().unwrap_or(&self.memory).append_string(address, limit, bytes)?;
         bytes.resize(bytes.len().max(start + least), 0);
         Ok(Copied::Bytes(Span { start, len: bytes.len() - start }))
     }
@@ -96,10 +96,11 @@ impl Call<'_> {
     #[inline]
     fn copy_bytes(&mut self, address: u32, len: usize) -> Result<Span, Errno> {
         let start = self.scratch.bytes.len();
+        let memory = self.layer_memory.as_ref().unwrap_or(&self.memory);
         match (address, len) {
             (_, 0) => {}
             (0, _) => return Err(Errno::EFAULT),
-            _ => self.memory.append(address, len, &mut self.scratch.bytes)?,
+            _ => memory.append(address, len, &mut self.scratch.bytes)?,
         }
         Ok(Span { start, len })
     }
@@ -109,7 +110,13 @@ impl Call<'_> {
         if count > MAX_IOVECS {
             return Err(too_many);
         }
-        let span = self.copy_bytes(address, count as usize * iovec::SIZE)?;
+        let span = Span { start: self.scratch.bytes.len(), len: count as usize * iovec::SIZE };
+        match address {
+            _ if count == 0 => {}
+            // The guest of a layer has no null pointer, unless the layer says so.
+            0 if self.layer_memory.is_none() => return Err(Errno::EFAULT),
+            _ => self.memory.append(address, span.len, &mut self.scratch.bytes)?,
+        }
         let iovecs = self.scratch.bytes[span.range()].as_chunks::<{ iovec::SIZE }>().0;
         self.scratch.buffers.clear();
         self.scratch.buffers.extend(
@@ -120,7 +127,7 @@ impl Call<'_> {
 
     fn copy_message(&mut self, address: u32, sending: bool) -> Result<Copied, Errno> {
         let mut raw = [0; msghdr::SIZE];
-        self.memory.read(address, &mut raw)?;
+        self.callers_memory().read(address, &mut raw)?;
         let name_len = match raw.u32_at(msghdr::NAME) {
             0 => 0,
             _ => u32::try_from(raw.i32_at(msghdr::NAME_LEN)).map_err(|_| Errno::EINVAL)?,
@@ -152,7 +159,12 @@ impl Call<'_> {
             if let Copied::Bytes(span @ Span { len: 1.., .. }) = self.copies[index]
                 && self.kinds[index].is_updated()
             {
-                let written = self.optional_output(index, &self.scratch.bytes[span.range()]);
+                let written = match self.u32(index) {
+                    0 => Ok(()),
+                    address => {
+                        self.callers_memory().write(address, &self.scratch.bytes[span.range()])
+                    }
+                };
                 // Linux allows a timeout in memory that cannot be written.
                 if !matches!(self.kinds[index], Kind::InOut(Layout::Timespec)) {
                     written?;

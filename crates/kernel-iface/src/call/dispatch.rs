@@ -59,7 +59,8 @@ fn decode_normalized(call: &mut Call<'_>) -> Pending {
 fn report_time_left(call: &Call<'_>, address: u32) {
     if let Ok(Some(left)) = call.optional(4) {
         // Linux allows a timeout in memory that cannot be written.
-        let _ = call.memory.write(address, &fields::time(left.i64_at(0), left.i64_at(8) / 1000));
+        let left = fields::time(left.i64_at(0), left.i64_at(8) / 1000);
+        let _ = call.callers_memory().write(address, &left);
     }
 }
 
@@ -121,7 +122,7 @@ fn supply_converted<const N: usize>(
     convert: impl FnOnce([u8; N]) -> [u8; N],
 ) {
     let mut legacy = [0; N];
-    match (address, call.memory.read(address, &mut legacy)) {
+    match (address, call.callers_memory().read(address, &mut legacy)) {
         (0, _) => {}
         (_, Ok(())) => call.supply(index, &convert(legacy)),
         (_, Err(errno)) => call.copies[index] = Copied::Failed(errno),

@@ -38,6 +38,9 @@ pub struct Call<'a> {
     pub(crate) updates: bool,
     pub(crate) scratch: &'a mut Scratch,
     pub(crate) memory: GuestMemory<'a>,
+    /// Set for a Wasm layer's call on its guest's data. Paths and structs are then
+    /// copied from here, and not from `memory`.
+    pub(crate) layer_memory: Option<GuestMemory<'a>>,
     pub(crate) process: &'a Process,
     pub(crate) thread: Thread,
 }
@@ -192,7 +195,9 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Copies from the guest's memory, such as from a [`Buffer`].
+    /// Copies from the guest's memory, such as from a [`Buffer`]. If a
+    /// [`WasmLayer`](crate::WasmLayer) makes the call, this is whichever memory
+    /// holds the call's buffers.
     ///
     /// # Errors
     ///
@@ -223,6 +228,12 @@ impl Call<'_> {
 impl Call<'_> {
     fn position(&self, name: &str) -> Result<usize, Errno> {
         self.syscall.param_names().iter().position(|own| *own == name).ok_or(Errno::EINVAL)
+    }
+
+    /// The memory that paths and structs are copied from.
+    #[inline]
+    pub(crate) fn callers_memory(&self) -> &GuestMemory<'_> {
+        self.layer_memory.as_ref().unwrap_or(&self.memory)
     }
 
     #[inline]

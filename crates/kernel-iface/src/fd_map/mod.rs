@@ -54,7 +54,12 @@ struct File {
     /// One for the slot, and one for each pin.
     references: AtomicU32,
     host: AtomicI32,
+    /// Set once it is known; see [`Pinned::is_ordinary`].
+    is_ordinary: AtomicBool,
 }
+
+/// A descriptor that the map uses and does not own.
+pub(crate) type Lent = Arc<dyn AsFd + Send + Sync>;
 
 #[derive(Default)]
 struct Allocator {
@@ -62,6 +67,8 @@ struct Allocator {
     taken: Vec<u64>,
     spare_files: Vec<u32>,
     files_made: u32,
+    /// By index into `files`.
+    lent: Vec<(u32, Lent)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -185,8 +192,12 @@ impl FdMap {
 
     fn retire(&self, index: u32, file: &File) -> Result<(), Errno> {
         let host = Released(file.host.load(Relaxed));
-        lock(&self.allocator).spare_files.push(index);
-        sys::calls::close(&self.control, host)
+        let mut allocator = lock(&self.allocator);
+        allocator.spare_files.push(index);
+        let position = allocator.lent.iter().position(|(own, _)| *own == index);
+        let lent = position.map(|position| allocator.lent.swap_remove(position));
+        drop(allocator);
+        if lent.is_some() { Ok(()) } else { sys::calls::close(&self.control, host) }
     }
 
     /// Sets aside the lowest free number, so that a call can fail with `EMFILE`
@@ -223,34 +234,45 @@ impl FdMap {
             return Err(Errno::EMFILE);
         }
         allocator.set_taken(number, true);
-        Ok(Reserved { map: self, number, file: allocator.new_file() })
+        Ok(Reserved { map: self, number, file: allocator.new_file(), is_ordinary: false })
     }
 
     /// Returns what the slot held before.
-    fn publish(&self, number: u32, file: u32, host: OwnedFd, close_on_exec: bool) -> Option<Slot> {
-        if self.check_headroom(host.as_fd()).is_err() {
-            self.crowded.store(true, Relaxed);
-        }
-        let (entry, host) = (self.files.get_or_create(file as usize), host.into_raw_fd());
-        entry.host.store(host, Relaxed);
+    fn publish(&self, number: u32, slot: Slot, is_ordinary: bool) -> Option<Slot> {
+        let entry = self.files.get_or_create(slot.file as usize);
+        entry.host.store(slot.host, Relaxed);
+        entry.is_ordinary.store(is_ordinary, Relaxed);
         entry.references.store(1, Release);
-        let slot = Slot { file, host, close_on_exec };
         Slot::decode(self.slots.get_or_create(number as usize).swap(slot.encode(), AcqRel))
     }
 
     /// Gives `host` this very number, and closes what had it.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
+        self.check_headroom(host.as_fd())?;
+        self.put(fd, |_, file| Slot { file, host: host.into_raw_fd(), close_on_exec })
+    }
+
+    /// As [`replace`](Self::replace), but closing the number only lets go of `host`.
+    pub(crate) fn lend(&self, fd: i32, host: Lent) -> Result<(), Errno> {
+        self.put(fd, |allocator, file| {
+            let slot = Slot { file, host: host.as_fd().as_raw_fd(), close_on_exec: false };
+            allocator.lent.push((file, host));
+            slot
+        })
+    }
+
+    fn put(&self, fd: i32, slot: impl FnOnce(&mut Allocator, u32) -> Slot) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
         if number >= self.limit {
             return Err(Errno::EBADF);
         }
-        self.check_headroom(host.as_fd())?;
         let mut allocator = lock(&self.allocator);
         if allocator.set_taken(number, true) && self.close_on_exec(fd).is_err() {
             // Reserved by a call that has not returned yet.
             return Err(Errno::EBUSY);
         }
-        let before = self.publish(number, allocator.new_file(), host, close_on_exec);
+        let file = allocator.new_file();
+        let before = self.publish(number, slot(&mut allocator, file), false);
         drop(allocator);
         // As on Linux, an error in closing the old descriptor is lost.
         let _ = before.map(|slot| self.release(slot.file));
@@ -326,6 +348,17 @@ impl Pinned<'_> {
     pub(crate) fn raw(&self) -> RawFd {
         self.host
     }
+
+    /// Whether the file is on a mount where nothing exposes memory. `find_out`
+    /// is asked only until it has said yes.
+    #[inline]
+    pub(crate) fn is_ordinary(&self, find_out: impl FnOnce(BorrowedFd<'_>) -> bool) -> bool {
+        let known = &self.map.files.get_or_create(self.index as usize).is_ordinary;
+        if !known.load(Relaxed) {
+            known.store(find_out(self.as_fd()), Relaxed);
+        }
+        known.load(Relaxed)
+    }
 }
 
 impl AsFd for Pinned<'_> {
@@ -384,6 +417,7 @@ pub(crate) struct Reserved<'a> {
     map: &'a FdMap,
     number: u32,
     file: u32,
+    is_ordinary: bool,
 }
 
 impl Reserved<'_> {
@@ -391,9 +425,18 @@ impl Reserved<'_> {
         self.number.cast_signed()
     }
 
+    /// See [`Pinned::is_ordinary`].
+    pub(crate) fn mark_ordinary(&mut self) {
+        self.is_ordinary = true;
+    }
+
     pub(crate) fn install(self, host: OwnedFd, close_on_exec: bool) -> i32 {
         let this = mem::ManuallyDrop::new(self);
-        this.map.publish(this.number, this.file, host, close_on_exec);
+        if this.map.check_headroom(host.as_fd()).is_err() {
+            this.map.crowded.store(true, Relaxed);
+        }
+        let slot = Slot { file: this.file, host: host.into_raw_fd(), close_on_exec };
+        this.map.publish(this.number, slot, this.is_ordinary);
         this.number()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A handler reads its arguments by position, in the order of its row.
 
+mod captures;
 mod descriptors;
 mod locks;
 mod memory;
@@ -12,6 +13,7 @@ mod signals;
 mod sockets;
 mod time;
 
+pub(crate) use captures::Captures;
 pub(crate) use locks::Locks;
 pub(crate) use paths::ENVIRONMENT_PATH;
 use paths::Target;
@@ -38,6 +40,9 @@ enum Step {
 #[inline(always)]
 pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
     let step = match (call.refusal, call.syscall.support()) {
+        _ if call.process.captures.may_want(call.syscall, call.i32(0)) => {
+            captures::write(call).map_or(Ok(Step::Forward), |outcome| outcome.map(Step::Done))
+        }
         (None, Support::Direct) => Ok(Step::Forward),
         _ => handle(call),
     };

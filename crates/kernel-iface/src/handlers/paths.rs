@@ -4,11 +4,8 @@
 //! host has open.
 
 use std::ffi::{CStr, CString};
-use std::fs::File;
-use std::io::{Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::fs::MemfdFlags;
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Layout, Syscall};
 
@@ -18,13 +15,16 @@ use crate::kernel::{Process, Thread};
 use crate::sys::calls::{self, OpenHow};
 use crate::sys::errno;
 use crate::sys::forward::{Changes, forward, forward_with};
-use crate::{Call, procfs};
+use crate::{Call, procfs, sources};
 
 /// Where the guest's libc reads its environment from. No such file exists.
 pub(crate) const ENVIRONMENT_PATH: &CStr = c"/dev/fd/environment";
 
 /// The bit of `O_TMPFILE` that is not `O_DIRECTORY`.
 const TMPFILE: i32 = O_TMPFILE & !O_DIRECTORY;
+
+/// With these flags, a file is on the same mount as the directory where its path starts.
+const ON_ONE_MOUNT: u64 = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_XDEV;
 
 fn bits(flags: i32) -> u64 {
     flags.cast_unsigned().into()
@@ -70,28 +70,28 @@ pub(super) fn openat2(call: &Call<'_>) -> Outcome {
 fn open(call: &Call<'_>, how: OpenHow) -> Outcome {
     let (process, path) = (call.process, call.c_str(1)?);
     let has = |flags| how.flags & bits(flags) == bits(flags);
-    let slot = process.fds.reserve()?;
-    let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
-        environment_file(process).map_err(errno)?
+    let (mut slot, close_on_exec) = (process.fds.reserve()?, has(O_CLOEXEC));
+    // A terminal must not become the host's controlling one.
+    let added = if has(O_PATH) { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
+    let how = OpenHow { flags: how.flags | bits(added), ..how };
+
+    let file = if how.resolve & ON_ONE_MOUNT == ON_ONE_MOUNT
+        && let Ok(start) = process.fds.pin(call.i32(0))
+        && start.is_ordinary(procfs::is_ordinary)
+    {
+        slot.mark_ordinary();
+        calls::openat2(&process.control, start.raw(), path, &how)?
+    } else if path == ENVIRONMENT_PATH && how.resolve == 0 {
+        sources::file_with(c"environment", &process.environment).map_err(errno)?
     } else {
-        // A terminal must not become the host's controlling one.
-        let added = if has(O_PATH) { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
-        let file =
-            resolve(process, call.i32(0), path, OpenHow { flags: how.flags | bits(added), ..how })?;
+        let file = resolve(process, call.i32(0), path, how)?;
         // With these flags, the file is not one that memory can be read through.
         if !(has(O_PATH) || has(O_DIRECTORY) || has(O_CREAT | O_EXCL)) {
             procfs::check_opened(file.as_fd())?;
         }
         file
     };
-    Ok(slot.install(file, has(O_CLOEXEC)).into())
-}
-
-fn environment_file(process: &Process) -> std::io::Result<OwnedFd> {
-    let mut file = File::from(rustix::fs::memfd_create("environment", MemfdFlags::CLOEXEC)?);
-    file.write_all(&process.environment)?;
-    file.rewind()?;
-    Ok(file.into())
+    Ok(slot.install(file, close_on_exec).into())
 }
 
 /// Opens a path of the guest's, which may lead through one of its own descriptors.

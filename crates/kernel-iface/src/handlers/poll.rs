@@ -79,7 +79,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
             return Err(Errno::EINVAL);
         }
         let mut mask = [0; 8];
-        call.memory.read(address, &mut mask)?;
+        call.callers_memory().read(address, &mut mask)?;
         signals::wait_with_mask(call.process, u64::from_le_bytes(mask))?;
     }
     let count = usize::try_from(call.i32(0)).map_err(|_| Errno::EINVAL)?;

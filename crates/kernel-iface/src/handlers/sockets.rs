@@ -54,12 +54,12 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     check_message(call)?;
 
     let Scratch { buffers, header, iovecs, ancillary, .. } = &mut *call.scratch;
-    let memory = &call.memory;
+    let memory = call.layer_memory.as_ref().unwrap_or(&call.memory);
     ancillary.clear();
     if header.control.address() != 0 {
         ancillary.resize(header.control.len() as usize, 0);
     }
-    let parts = Parts { control: &process.control, memory, buffers, iovecs };
+    let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
     let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
 
     let mut slots: Vec<_> =

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use thinwall_abi::Errno;
-use wasmtime::{Extern, Memory, SharedMemory, StoreContextMut};
+use wasmtime::{AsContextMut, Extern, Memory, SharedMemory, StoreContextMut};
 
 use super::arch;
 use super::pages::{PAGE, Pages};
@@ -43,6 +43,52 @@ impl From<Option<Extern>> for Linear {
     }
 }
 
+impl Linear {
+    /// Where it lies and how large it is.
+    #[inline(always)]
+    fn extent<T>(&self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
+        match self {
+            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+            Self::Plain(memory) => {
+                let data = memory.data_mut(store);
+                (data.as_mut_ptr(), data.len())
+            }
+            Self::Shared(memory) => shared_extent(memory),
+            Self::Missing => (NonNull::dangling().as_ptr(), 0),
+        }
+    }
+}
+
+#[inline(always)]
+fn shared_extent(memory: &SharedMemory) -> (*mut u8, usize) {
+    let data = memory.data();
+    (data.as_ptr().cast_mut().cast(), data.len())
+}
+
+/// A guest's export `memory`, plain or shared, for the embedder to copy from and to.
+#[derive(Clone)]
+pub struct Exported(Linear);
+
+impl Exported {
+    /// Without a memory, every range is bad.
+    pub fn new(export: Option<Extern>) -> Self {
+        Self(export.into())
+    }
+
+    /// Checks the range before it allocates anything.
+    pub fn read(&self, mut store: impl AsContextMut, at: u32, len: u32) -> Result<Vec<u8>, Errno> {
+        let mut stored = Stored { store: store.as_context_mut(), linear: &self.0 };
+        let mut bytes = Vec::new();
+        GuestMemory::new(&mut stored).append(at, len as usize, &mut bytes).map(|()| bytes)
+    }
+
+    /// Writes nothing if the range is outside the memory.
+    pub fn write(&self, mut store: impl AsContextMut, at: u32, bytes: &[u8]) -> Result<(), Errno> {
+        let mut stored = Stored { store: store.as_context_mut(), linear: &self.0 };
+        GuestMemory::new(&mut stored).write(at, bytes)
+    }
+}
+
 /// A memory together with the store that keeps it alive.
 pub(crate) struct Stored<'a, T: 'static> {
     pub(crate) store: StoreContextMut<'a, T>,
@@ -58,18 +104,7 @@ trait Owner {
 impl<T> Owner for Stored<'_, T> {
     #[inline(always)]
     fn extent(&mut self) -> (*mut u8, usize) {
-        match self.linear {
-            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
-            Linear::Plain(memory) => {
-                let data = memory.data_mut(&mut self.store);
-                (data.as_mut_ptr(), data.len())
-            }
-            Linear::Shared(memory) => {
-                let data = memory.data();
-                (data.as_ptr().cast_mut().cast(), data.len())
-            }
-            Linear::Missing => (NonNull::dangling().as_ptr(), 0),
-        }
+        self.linear.extent(&mut self.store)
     }
 
     fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
@@ -135,6 +170,35 @@ impl<'a> GuestMemory<'a> {
     pub(crate) fn new<T>(stored: &'a mut Stored<'_, T>) -> Self {
         let (base, size) = stored.extent();
         Self { base, size, owner: Some(NonNull::from(stored as &mut dyn Owner)) }
+    }
+
+    /// Two memories of one store. Neither can grow.
+    #[inline(always)]
+    pub(crate) fn pair<T>(
+        store: &'a mut StoreContextMut<'_, T>,
+        memories: [&'a Linear; 2],
+    ) -> [Self; 2] {
+        let mut view = |linear: &Linear| {
+            let (base, size) = linear.extent(store);
+            Self { base, size, owner: None }
+        };
+        [view(memories[0]), view(memories[1])]
+    }
+
+    /// The memory that a store's data names, and that data. It cannot grow.
+    ///
+    /// A shared memory must be one that an instance in this store uses.
+    #[inline(always)]
+    pub(crate) fn find<T>(
+        store: &'a mut StoreContextMut<'_, T>,
+        linear: impl FnOnce(&mut T) -> &Linear,
+    ) -> (Self, &'a mut T) {
+        let (base, size) = match linear(store.data_mut()) {
+            Linear::Plain(memory) => Linear::Plain(*memory).extent(store),
+            Linear::Shared(memory) => shared_extent(memory),
+            Linear::Missing => Linear::Missing.extent(store),
+        };
+        (Self { base, size, owner: None }, store.data_mut())
     }
 
     /// The memory of the guest that runs on this thread, if `control` is that

@@ -4,7 +4,7 @@
 //! # Safety
 //!
 //! A [`Target`] and the thread-local [`Running`] point into a guest's memories.
-//! They exist only during [`run`], which borrows the store that owns those.
+//! They exist only during [`run`] or [`visit`], which borrow the store that owns those.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -125,6 +125,16 @@ struct Flag(*const AtomicU32);
 unsafe impl Send for Flag {}
 
 impl Flag {
+    fn of<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> Self {
+        // A memory that cannot grow cannot move.
+        let memory = memory.filter(|memory| {
+            let ty = memory.ty(store);
+            memory.data_size(store) >= size_of::<AtomicU32>() && ty.maximum() == Some(ty.minimum())
+        });
+        let word = memory.map(|memory| memory.data_ptr(store).cast_const().cast::<AtomicU32>());
+        Self(word.filter(|word| word.is_aligned()).unwrap_or(ptr::null()))
+    }
+
     fn set(self) {
         // SAFETY: see the module's comment.
         if let Some(word) = unsafe { self.0.as_ref() } {
@@ -210,14 +220,7 @@ pub(crate) fn run<T, R>(
         }
     }
 
-    // A memory that cannot grow cannot move.
-    let flag = flag.filter(|flag| {
-        let ty = flag.ty(&store);
-        flag.data_size(&store) >= size_of::<AtomicU32>() && ty.maximum() == Some(ty.minimum())
-    });
-    let flag = flag.map(|flag| flag.data_ptr(&store).cast_const().cast::<AtomicU32>());
-    let flag = Flag(flag.filter(|word| word.is_aligned()).unwrap_or(ptr::null()));
-
+    let flag = Flag::of(&store, flag);
     let _leave = Leave(control);
     let mut stored = Stored { store: store.as_context_mut(), linear };
     // SAFETY: the store keeps the memory alive, and `_leave` clears this.
@@ -226,4 +229,47 @@ pub(crate) fn run<T, R>(
     RUNNING.set((&raw const running).cast());
     control.set_target(Some(Target { flag, ..Target::this_thread() }));
     f(store)
+}
+
+/// Calls `f` with the guest open to being stopped, on a thread of the embedder's,
+/// which is left as it was.
+pub(crate) fn visit<T, R>(
+    store: StoreContextMut<'_, T>,
+    control: &Control,
+    flag: Option<Memory>,
+    f: impl FnOnce(StoreContextMut<'_, T>) -> R,
+) -> R {
+    struct Leave<'a> {
+        control: &'a Control,
+        was_blocked: bool,
+    }
+
+    impl Drop for Leave<'_> {
+        fn drop(&mut self) {
+            self.control.set_target(None);
+            // Any syscall lets a signal that is still on its way arrive now, and
+            // not in one of the embedder's own.
+            if self.control.check().is_err() {
+                mask_stop_signal(libc::SIG_UNBLOCK);
+            }
+            if self.was_blocked {
+                mask_stop_signal(libc::SIG_BLOCK);
+            }
+        }
+    }
+
+    let _leave = Leave { control, was_blocked: mask_stop_signal(libc::SIG_UNBLOCK) };
+    control.set_target(Some(Target { flag: Flag::of(&store, flag), ..Target::this_thread() }));
+    f(store)
+}
+
+/// Returns whether the signal was blocked before.
+fn mask_stop_signal(how: c_int) -> bool {
+    let Some(&signal) = STOP_SIGNAL.get() else { return false };
+    let mut before = signal_set([], false);
+    // SAFETY: both sets are initialised.
+    unsafe {
+        libc::pthread_sigmask(how, &signal_set([signal], false), &mut before);
+        libc::sigismember(&before, signal) == 1
+    }
 }

@@ -11,8 +11,8 @@ mod shape;
 use std::collections::BTreeMap;
 
 use wasm_encoder::{
-    Encode, EntityType, ExportKind, InstructionSink, NameMap, NameSection, RawSection, SectionId,
-    StartSection, TypeSection, ValType,
+    ConstExpr, Encode, EntityType, ExportKind, InstructionSink, NameMap, NameSection, RawSection,
+    SectionId, StartSection, TypeSection, ValType,
 };
 use wasmparser::{BinaryReader, FuncType, FunctionBody, GlobalType, MemoryType, Operator};
 
@@ -34,6 +34,7 @@ pub(crate) struct Module {
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
+    pub(crate) imports_table: bool,
     pub(crate) globals: Vec<GlobalType>,
     pub(crate) start: Option<u32>,
     pub(crate) function_names: BTreeMap<u32, String>,
@@ -80,8 +81,12 @@ impl Module {
         self.function_names.range(defined).find_map(|(index, own)| (own == name).then_some(*index))
     }
 
+    pub(crate) fn type_index(&self, function: u32) -> u32 {
+        self.functions[function as usize]
+    }
+
     pub(crate) fn function_type(&self, function: u32) -> Option<&FuncType> {
-        self.types[self.functions[function as usize] as usize].as_ref()
+        self.types[self.type_index(function) as usize].as_ref()
     }
 
     fn append(&mut self, section: SectionId) -> &mut Vec<u8> {
@@ -95,6 +100,15 @@ impl Module {
         name.encode(entry);
         kind.encode(entry);
         index.encode(entry);
+    }
+
+    /// Has a function put in this slot of the first table.
+    pub(crate) fn add_element(&mut self, slot: i32, function: u32) {
+        const ACTIVE: u8 = 0;
+        let entry = self.append(SectionId::Element);
+        entry.push(ACTIVE);
+        ConstExpr::i32_const(slot).encode(entry);
+        [function][..].encode(entry);
     }
 
     pub(crate) fn add_memory(&mut self, ty: MemoryType) -> u32 {

@@ -63,7 +63,8 @@ impl Module {
                             self.imported_memories += 1;
                         }
                         TypeRef::Global(ty) => self.globals.push(ty),
-                        TypeRef::Table(_) | TypeRef::Tag(_) => {}
+                        TypeRef::Table(_) => self.imports_table = true,
+                        TypeRef::Tag(_) => {}
                     }
                 }
             }

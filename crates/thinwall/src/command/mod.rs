@@ -1,12 +1,16 @@
 //! What a run is given.
 
+mod running;
+
 use std::ffi::OsStr;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::host::Import;
 use crate::kernel::KernelBuilder;
-use crate::{Child, Error, ExitStatus, Layer, Output, Program, Stdio};
+use crate::program::{Interface, Linking};
+use crate::wasi::Grants;
+use crate::{HostFn, Layer, Mount, Program, Stdio};
 
 /// Where a Linux guest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +32,11 @@ pub enum Isolation {
 #[derive(Clone, Debug)]
 pub struct Command {
     program: Program,
+    linking: Linking,
+    /// Arguments and variables go to the first for a Linux guest, or else to the second.
     kernel: KernelBuilder,
+    wasi: Grants,
+    has_directory: bool,
     linux: Option<Isolation>,
     max_memory: u64,
     stdin: Stdio,
@@ -38,18 +46,25 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn new(program: Program, name: &OsStr) -> Self {
-        let mut kernel = KernelBuilder::default();
-        kernel.arg(name);
-        Self {
+    pub(crate) fn new(program: Program, name: &OsStr, linking: Linking) -> Self {
+        let mut command = Self {
             program,
-            kernel,
+            linking,
+            kernel: KernelBuilder::default(),
+            wasi: Grants::default(),
+            has_directory: false,
             linux: None,
             max_memory: u64::MAX,
             stdin: Stdio::null(),
             stdout: None,
             stderr: None,
-        }
+        };
+        command.arg(name);
+        command
+    }
+
+    fn uses_linux(&self) -> bool {
+        matches!(self.program.interface(), Interface::Linux)
     }
 
     /// Grants the Linux interface, without which a module that imports it is refused.
@@ -63,19 +78,29 @@ impl Command {
 
     /// Adds an argument, after the program's name.
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
-        self.kernel.arg(arg);
+        if self.uses_linux() {
+            self.kernel.arg(arg);
+        } else {
+            self.wasi.args.push(arg.as_ref().into());
+        }
         self
     }
 
     /// Adds arguments.
     pub fn args(&mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
-        self.kernel.args(args);
+        for arg in args {
+            self.arg(arg);
+        }
         self
     }
 
-    /// Sets an environment variable. WALI cannot pass a value that has a newline.
+    /// Sets an environment variable. For a Linux guest, the value cannot have a newline.
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        self.kernel.env(name, value);
+        if self.uses_linux() {
+            self.kernel.env(name, value);
+        } else {
+            self.wasi.environment.insert(name.as_ref().into(), value.as_ref().into());
+        }
         self
     }
 
@@ -90,9 +115,10 @@ impl Command {
         self
     }
 
-    /// Sets the guest's working directory. The default is the host's.
+    /// Sets a Linux guest's working directory. The default is the host's.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
         self.kernel.current_dir(directory);
+        self.has_directory = true;
         self
     }
 
@@ -115,6 +141,7 @@ impl Command {
     }
 
     /// Stops the guest this long after it starts, whether it computes or is blocked.
+    /// An [`Instance`](crate::Instance) has this long for each call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.kernel.timeout(timeout);
         self
@@ -137,34 +164,50 @@ impl Command {
         self
     }
 
-    /// Starts the guest, and returns while it runs.
-    pub fn spawn(&self) -> Result<Child, Error> {
-        self.start(&Stdio::null())
+    /// Lets a WASI guest use a directory.
+    pub fn mount(&mut self, mount: Mount) -> &mut Self {
+        self.wasi.preopen(&mount.host, &mount.guest, mount.read_only);
+        self
     }
 
-    /// Runs the guest to its end.
-    pub fn status(&self) -> Result<ExitStatus, Error> {
-        // Reading any pipes keeps the guest from blocking on a full one.
-        self.spawn()?.wait_copying([&mut io::sink(), &mut io::sink()])
+    /// How many descriptors a WASI guest may have open, counting its streams and
+    /// mounts. The default is 16,384. The host's own limit applies too.
+    pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
+        self.wasi.max_descriptors = limit;
+        self
     }
 
-    /// Runs the guest to its end, and captures the output streams that were not set.
-    pub fn output(&self) -> Result<Output, Error> {
-        self.start(&Stdio::piped())?.wait_with_output()
-    }
-
-    fn start(&self, default: &Stdio) -> Result<Child, Error> {
-        let mut kernel = self.kernel.clone();
-        let stdin = self.stdin.connect_input(&mut kernel).map_err(Error::Stdio)?;
-        let mut connect = |number, stream: &Option<Stdio>| {
-            stream
-                .as_ref()
-                .unwrap_or(default)
-                .connect_output(&mut kernel, number)
-                .map_err(Error::Stdio)
-        };
-        let (stdout, stderr) = (connect(1, &self.stdout)?, connect(2, &self.stderr)?);
-        let (guest, layers) = self.program.start(kernel, self.linux.is_some(), self.max_memory)?;
-        Ok(Child::new(guest, layers, stdin, stdout, stderr))
+    /// Defines the guest's import `name` from `module`, even one of WASI's.
+    ///
+    /// If the function returns an error, the guest traps, and the
+    /// [`Trap`](crate::Trap) has that error. A guest cannot be stopped while a host
+    /// function blocks.
+    ///
+    /// ```
+    /// use thinwall::{Host, Runtime};
+    ///
+    /// let program = Runtime::new()?.load_bytes(r#"(module
+    ///     (import "env" "log" (func $log (param i32 i32)))
+    ///     (memory (export "memory") 1)
+    ///     (data (i32.const 0) "ready")
+    ///     (func (export "_initialize") (call $log (i32.const 0) (i32.const 5))))"#)?;
+    ///
+    /// let log = |host: &mut Host<'_, Vec<String>>, address: u32, len: u32| {
+    ///     let line = host.read_string(address, len)?;
+    ///     host.state().push(line);
+    ///     Ok(())
+    /// };
+    /// let plugin = program.command().host_fn("env", "log", log).instantiate_with(Vec::<String>::new())?;
+    /// assert_eq!(plugin.state(), &["ready"]);
+    /// # Ok::<(), thinwall::Error>(())
+    /// ```
+    pub fn host_fn<S: 'static, Params, R>(
+        &mut self,
+        module: &str,
+        name: &str,
+        function: impl HostFn<S, Params, R>,
+    ) -> &mut Self {
+        self.linking.add(module, name, Import::new(module, name, function));
+        self
     }
 }

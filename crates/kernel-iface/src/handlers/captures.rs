@@ -1,0 +1,76 @@
+//! Standard output and error that are kept in memory.
+//!
+//! A real pipe would need a second thread to empty it.
+
+use std::mem;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::{Mutex, OnceLock};
+
+use thinwall_abi::{Errno, Syscall};
+
+use super::Outcome;
+use crate::call::Copied;
+use crate::{Buffer, Call, lock};
+
+/// The most that Linux transfers in one call.
+const MAX_RW_COUNT: usize = 0x7fff_f000;
+
+#[derive(Default)]
+pub(crate) struct Captures([OnceLock<Capture>; 2]);
+
+struct Capture {
+    /// What the guest's number maps to until it is closed.
+    stand_in: RawFd,
+    bytes: Mutex<Vec<u8>>,
+}
+
+impl Captures {
+    #[inline(always)]
+    fn get(&self, fd: i32) -> Option<&OnceLock<Capture>> {
+        self.0.get(fd.wrapping_sub(1).cast_unsigned() as usize)
+    }
+
+    pub(crate) fn start(&self, number: u16, stand_in: BorrowedFd<'_>) {
+        let capture = || Capture { stand_in: stand_in.as_raw_fd(), bytes: Mutex::default() };
+        self.get(number.into()).expect("only the output streams are captured").get_or_init(capture);
+    }
+
+    pub(crate) fn take(&self, number: u16) -> Vec<u8> {
+        let capture = self.get(number.into()).and_then(OnceLock::get);
+        capture.map(|capture| mem::take(&mut *lock(&capture.bytes))).unwrap_or_default()
+    }
+
+    /// Whether this call may have to go to [`write`].
+    #[inline(always)]
+    pub(crate) fn may_want(&self, syscall: Syscall, fd: i32) -> bool {
+        matches!(syscall, Syscall::write | Syscall::writev)
+            && self.get(fd).is_some_and(|capture| capture.get().is_some())
+    }
+}
+
+/// Returns `None` if the number has gone to another file.
+pub(super) fn write(call: &Call<'_>) -> Option<Outcome> {
+    let (process, fd) = (call.process, call.i32(0));
+    let capture = process.captures.get(fd)?.get()?;
+    if process.fds.pin(fd).ok()?.raw() != capture.stand_in {
+        return None;
+    }
+    let buffers = match call.copies[1] {
+        Copied::Buffers => &call.scratch.buffers[..],
+        Copied::Failed(errno) => return Some(Err(errno)),
+        _ => &[Buffer::new(call.u32(1), call.u32(2))],
+    };
+
+    let mut bytes = lock(&capture.bytes);
+    let start = bytes.len();
+    let outcome = buffers.iter().filter(|buffer| !buffer.is_empty()).try_for_each(|buffer| {
+        call.memory.identity(buffer.address().into(), buffer.len().into())?;
+        let len = (buffer.len() as usize).min(MAX_RW_COUNT - (bytes.len() - start));
+        bytes.try_reserve(len).map_err(|_| Errno::ENOSPC)?;
+        call.memory.append(buffer.address(), len, &mut bytes)
+    });
+    if outcome.is_err() {
+        bytes.truncate(start);
+    }
+    Some(outcome.map(|()| ((bytes.len() - start) as u64).cast_signed()))
+}

@@ -1,0 +1,59 @@
+//! What a Wasm layer can import.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use thinwall_abi::{GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
+use thinwall_rewrite::reserved::ACCESSORS;
+use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, bail, format_err};
+
+use crate::entry::{self, Get, Origin};
+use crate::sys::memory::GuestMemory;
+
+/// `no_accessors` is the error of an accessor that is called without a guest's memory.
+pub(super) fn linker<T: 'static>(
+    layer: &Module,
+    no_accessors: &'static str,
+    get: impl Get<T>,
+) -> Result<Linker<T>> {
+    let mut linker = Linker::new(layer.engine());
+    linker.func_wrap("layer", "settings", move |caller: Caller<'_, T>, buffer, capacity| {
+        settings(caller, get, buffer, capacity)
+    })?;
+    let mut seen = BTreeSet::new();
+    for import in layer.imports().filter(|import| seen.insert((import.module(), import.name()))) {
+        let (name, ExternType::Func(ty)) = ((import.module(), import.name()), import.ty()) else {
+            continue;
+        };
+        let origin = match name.0 {
+            MODULE => Origin::Layer,
+            GUEST_MODULE => Origin::LayerForGuest,
+            ACCESSORS => {
+                linker.func_new(name.0, name.1, ty, move |_, _, _| bail!(no_accessors))?;
+                continue;
+            }
+            _ => continue,
+        };
+        if let Some(syscall) = name.1.strip_prefix(IMPORT_PREFIX).map(Syscall::from_name) {
+            entry::define_syscall(&mut linker, name, ty, syscall, origin, get)?;
+        }
+    }
+    Ok(linker)
+}
+
+fn settings<T>(
+    mut caller: Caller<'_, T>,
+    get: impl Get<T>,
+    buffer: u32,
+    capacity: u32,
+) -> Result<u32> {
+    let settings = Arc::clone(&get(caller.data_mut()).layer_settings);
+    let len = u32::try_from(settings.len())?;
+    if len <= capacity {
+        let mut store = caller.as_context_mut();
+        let (memory, _) = GuestMemory::find(&mut store, |data| &get(data).layer_memory);
+        let bad = |_| format_err!("the layer's buffer for its settings cannot be written");
+        memory.write(buffer, &settings).map_err(bad)?;
+    }
+    Ok(len)
+}

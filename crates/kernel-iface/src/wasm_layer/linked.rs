@@ -1,0 +1,164 @@
+//! A guest together with a Wasm layer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use thinwall_memory::{Linked, Prepared};
+use thinwall_rewrite::reserved;
+use wasmtime::error::Context;
+use wasmtime::{
+    AsContextMut, Extern, ExternType, Instance, Linker, ModuleExport, Result, bail, ensure,
+};
+
+use super::{WasmLayer, imports};
+use crate::kernel::{Task, Thread};
+use crate::sys::memory::Linear;
+use crate::{Kernel, sys, waits};
+
+const NO_MEMORY: &str = "the guest passed a pointer, but exports no memory named `memory`";
+const TOO_EARLY: &str = "the guest's start section made a call that needs its memory, which is \
+    not known yet; load the module through Thinwall's `Rewriter`, which defers the section";
+
+type Get<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
+
+/// A guest and a [`WasmLayer`] with their imports resolved, ready to be
+/// instantiated any number of times. Clones are cheap.
+pub struct LayeredPre<T> {
+    inner: Arc<Inner<T>>,
+    max_memory: u64,
+}
+
+struct Inner<T> {
+    layer: WasmLayer,
+    linked_layer: Linked<T>,
+    guest: Prepared,
+    /// For each of the guest's imports, the layer's export that answers it, if one does.
+    answers: Vec<Option<ModuleExport>>,
+    /// Has the other imports.
+    linker: Linker<T>,
+    /// The guest's memory, and the accessors for it.
+    memory: Option<(ModuleExport, Prepared)>,
+    get: Box<Get<T>>,
+}
+
+impl WasmLayer {
+    /// Resolves the imports of `guest`, which is a `&Module` or a `&Prepared`.
+    ///
+    /// An import comes from `linker` if that defines it, and otherwise from this
+    /// layer. `get` finds the [`Kernel`] in the store's data. This installs the
+    /// [signal handlers](crate#signals).
+    pub fn link<T: 'static>(
+        &self,
+        linker: &Linker<T>,
+        guest: impl Into<Prepared>,
+        get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
+    ) -> Result<LayeredPre<T>> {
+        sys::init()?;
+        let (layer, guest) = (&self.0.prepared, guest.into());
+        let module = guest.module();
+        let mut linker = guest.complete(linker)?.into_owned();
+        linker.allow_shadowing(true);
+        if module.imports().any(|import| import.module() == reserved::MODULE) {
+            waits::NAMES.iter().try_for_each(|name| waits::define(&mut linker, name, get))?;
+        }
+
+        // The layer's functions exist only in a store. With stand-ins for them,
+        // Wasmtime can check the types now, and says which the linker has already.
+        linker.allow_shadowing(false);
+        let mut known = BTreeMap::new();
+        let mut answer = |from: &str, name: &str| {
+            let export = format!("{from}#{name}");
+            let ExternType::Func(ty) = layer.module().get_export(&export)? else { return None };
+            *known.entry(export).or_insert_with_key(|export| {
+                linker.func_new(from, name, ty, |_, _, _| bail!("a stand-in was called")).ok()?;
+                layer.module().get_export_index(export)
+            })
+        };
+        let answers = module.imports().map(|it| answer(it.module(), it.name())).collect();
+        linker.instantiate_pre(module)?;
+
+        let memory = match module.get_export_index("memory").zip(module.get_export("memory")) {
+            Some((export, ExternType::Memory(ty))) => {
+                ensure!(
+                    !ty.is_64() && ty.page_size_log2() == 16,
+                    "the guest's memory must have 32-bit addresses and pages of 64 KiB"
+                );
+                Some((export, self.accessors(ty.is_shared())?.clone()))
+            }
+            _ => None,
+        };
+        let no_accessors = if memory.is_some() { TOO_EARLY } else { NO_MEMORY };
+        let linked_layer = layer
+            .link(&imports::linker(layer.module(), no_accessors, get)?)
+            .context("cannot link the layer")?;
+        let (layer, get) = (self.clone(), Box::new(get));
+        let inner = Inner { layer, linked_layer, guest, answers, linker, memory, get };
+        Ok(LayeredPre { inner: Arc::new(inner), max_memory: u64::MAX })
+    }
+}
+
+impl<T: 'static> LayeredPre<T> {
+    /// As [`Linked::max_memory`], for the guest's memories and not for the layer's.
+    pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
+        self.max_memory = bytes;
+        self
+    }
+
+    /// Makes instances of the layer, the guest and the accessors, and returns the guest's.
+    ///
+    /// A [`Kernel`] serves one guest. If the guest's start function was
+    /// [deferred](thinwall_rewrite::START_EXPORT), it is left to you or to
+    /// [`spawn`](crate::spawn).
+    pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
+        let Inner { layer, linked_layer, guest, answers, linker, memory, get } = &*self.inner;
+        let mut store = store.as_context_mut();
+        ensure!(
+            matches!(get(store.data_mut()).layer_memory, Linear::Missing),
+            "this store's context already has a guest, and each needs its own"
+        );
+        let export = |store: &mut _, instance: Instance, export: &ModuleExport| -> Extern {
+            let store: &mut wasmtime::StoreContextMut<'_, T> = store;
+            instance.get_module_export(store, export).expect("the export is of this module")
+        };
+
+        let outer = linked_layer.instantiate(&mut store)?;
+        let own_memory = export(&mut store, outer, &layer.0.memory);
+        let kernel = get(store.data_mut());
+        kernel.layer_memory = Some(own_memory.clone()).into();
+        kernel.task = Some(Task::new(&kernel.process, Linear::Missing, Thread::Borrowed));
+
+        let mut imports = Vec::with_capacity(answers.len());
+        for (import, answer) in guest.module().imports().zip(answers) {
+            imports.push(match answer {
+                Some(answer) => export(&mut store, outer, answer),
+                None => linker.get(&mut store, import.module(), import.name())?,
+            });
+        }
+        let instance = guest.instantiate_by(self.max_memory, || {
+            Instance::new(&mut store, guest.module(), &imports)
+        })?;
+
+        if let Some((memory, accessors)) = memory {
+            let memory = export(&mut store, instance, memory);
+            let imports = [memory.clone(), own_memory, export(&mut store, outer, &layer.0.table)];
+            Instance::new(&mut store, accessors.module(), &imports)?;
+            if let Some(task) = &mut get(store.data_mut()).task {
+                task.linear = Some(memory).into();
+            }
+        }
+        Ok(instance)
+    }
+}
+
+impl<T> Clone for LayeredPre<T> {
+    fn clone(&self) -> Self {
+        Self { inner: Arc::clone(&self.inner), max_memory: self.max_memory }
+    }
+}
+
+impl<T> fmt::Debug for LayeredPre<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayeredPre").field("guest", &self.inner.guest).finish_non_exhaustive()
+    }
+}

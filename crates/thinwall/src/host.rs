@@ -1,0 +1,182 @@
+//! Functions of the embedder's that a guest imports.
+
+use std::any::{Any, TypeId, type_name};
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use wasmtime::{AsContextMut, Caller, Linker, Result, WasmRet, WasmTy, ensure, format_err};
+
+use crate::kernel::Kernel;
+use crate::kernel::internal::Exported;
+
+/// The data of a guest's store.
+pub struct Data {
+    pub(crate) kernel: Kernel,
+    pub(crate) state: Box<dyn Any + Send>,
+    /// The state of the functions that have none.
+    nothing: (),
+    pub(crate) memory: Exported,
+}
+
+impl Data {
+    pub(crate) fn new(kernel: Kernel, state: impl Any + Send) -> Self {
+        Self { kernel, state: Box::new(state), nothing: (), memory: Exported::new(None) }
+    }
+
+    pub(crate) fn kernel(&mut self) -> &mut Kernel {
+        &mut self.kernel
+    }
+
+    pub(crate) fn read(
+        mut store: impl AsContextMut<Data = Self>,
+        at: u32,
+        len: u32,
+    ) -> Result<Vec<u8>> {
+        let memory = store.as_context_mut().data().memory.clone();
+        memory.read(store, at, len).map_err(|_| outside(at, len as usize))
+    }
+
+    pub(crate) fn write(
+        mut store: impl AsContextMut<Data = Self>,
+        at: u32,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let memory = store.as_context_mut().data().memory.clone();
+        memory.write(store, at, bytes).map_err(|_| outside(at, bytes.len()))
+    }
+}
+
+fn outside(address: u32, len: usize) -> wasmtime::Error {
+    format_err!("{len} bytes at {address:#x} are not all in the guest's export `memory`")
+}
+
+/// What a [host function](crate::Command::host_fn) can reach: the state of the
+/// instance that calls it, and that instance's memory.
+///
+/// The errors here say what the guest got wrong. Return one, and the guest traps.
+pub struct Host<'a, S = ()> {
+    caller: Caller<'a, Data>,
+    state: PhantomData<fn() -> S>,
+}
+
+impl<S: 'static> Host<'_, S> {
+    /// The state that was given to [`instantiate_with`](crate::Command::instantiate_with).
+    pub fn state(&mut self) -> &mut S {
+        let Data { state, nothing, .. } = self.caller.data_mut();
+        let state: &mut dyn Any = if is_unit::<S>() { nothing } else { &mut **state };
+        state.downcast_mut().expect("the type was checked before the guest started")
+    }
+
+    /// Copies bytes out of the guest's memory.
+    pub fn read(&mut self, address: u32, len: u32) -> Result<Vec<u8>> {
+        Data::read(&mut self.caller, address, len)
+    }
+
+    /// As [`read`](Self::read), for text in UTF-8.
+    pub fn read_string(&mut self, address: u32, len: u32) -> Result<String> {
+        String::from_utf8(self.read(address, len)?).map_err(|error| {
+            format_err!("the guest's string at {address:#x} is not UTF-8: {error}")
+        })
+    }
+
+    /// Copies bytes into the guest's memory.
+    pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<()> {
+        Data::write(&mut self.caller, address, bytes)
+    }
+}
+
+impl<S> fmt::Debug for Host<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").finish_non_exhaustive()
+    }
+}
+
+fn is_unit<S: 'static>() -> bool {
+    TypeId::of::<S>() == TypeId::of::<()>()
+}
+
+/// A function for [`Command::host_fn`](crate::Command::host_fn): any
+/// `Fn(&mut Host<S>, A, B, ..) -> wasmtime::Result<R>` with up to ten numbers as
+/// parameters, where `R` is `()`, a number or a tuple of them.
+pub trait HostFn<S, Params, R>: Define<S, Params, R> {}
+
+impl<F: Define<S, Params, R>, S, Params, R> HostFn<S, Params, R> for F {}
+
+/// Seals [`HostFn`].
+pub trait Define<S, Params, R>: Send + Sync + 'static {
+    /// Puts the function in a linker.
+    fn define(self: Arc<Self>, linker: &mut Linker<Data>, module: &str, name: &str) -> Result<()>;
+}
+
+macro_rules! define_for {
+    ($($ty:ident $param:ident)*) => {
+        impl<F, S: 'static, $($ty: WasmTy,)* R: WasmRet> Define<S, ($($ty,)*), R> for F
+        where
+            F: Fn(&mut Host<'_, S>, $($ty),*) -> Result<R> + Send + Sync + 'static,
+        {
+            fn define(self: Arc<Self>, to: &mut Linker<Data>, module: &str, name: &str) -> Result<()> {
+                let call = move |caller: Caller<'_, Data>, $($param: $ty),*| {
+                    self(&mut Host { caller, state: PhantomData }, $($param),*)
+                };
+                to.func_wrap(module, name, call).map(drop)
+            }
+        }
+        define_for!(@fewer $($ty $param)*);
+    };
+    (@fewer) => {};
+    (@fewer $ty:ident $param:ident $($rest:ident)*) => { define_for!($($rest)*); };
+}
+
+define_for!(A0 a0 A1 a1 A2 a2 A3 a3 A4 a4 A5 a5 A6 a6 A7 a7 A8 a8 A9 a9);
+
+type Erased = dyn Fn(&mut Linker<Data>, &str, &str) -> Result<()> + Send + Sync;
+
+/// A host function under its name.
+#[derive(Clone)]
+pub(crate) struct Import {
+    module: String,
+    name: String,
+    /// The type of its state, unless that is `()`.
+    state: Option<(TypeId, &'static str)>,
+    define: Arc<Erased>,
+}
+
+impl Import {
+    pub(crate) fn new<S: 'static, P, R>(module: &str, name: &str, f: impl HostFn<S, P, R>) -> Self {
+        let f = Arc::new(f);
+        Self {
+            module: module.into(),
+            name: name.into(),
+            state: (!is_unit::<S>()).then(|| (TypeId::of::<S>(), type_name::<S>())),
+            define: Arc::new(move |linker, module, name| {
+                Arc::clone(&f).define(linker, module, name)
+            }),
+        }
+    }
+
+    pub(crate) fn is_named(&self, module: &str, name: &str) -> bool {
+        self.module == module && self.name == name
+    }
+
+    pub(crate) fn define(&self, linker: &mut Linker<Data>) -> Result<()> {
+        (self.define)(linker, &self.module, &self.name)
+    }
+
+    pub(crate) fn check_state<S: 'static>(&self) -> Result<()> {
+        let Some((expected, expected_name)) = self.state else { return Ok(()) };
+        ensure!(
+            expected == TypeId::of::<S>(),
+            "the host function {self:?} needs state of type {expected_name}, but the guest has {}; \
+             pass it to `Command::instantiate_with`",
+            type_name::<S>()
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Import {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.module, self.name)
+    }
+}

@@ -1,0 +1,160 @@
+//! One open descriptor, and what it allows.
+
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SOCK_DGRAM};
+
+use crate::Result;
+use crate::errno::ENOTCAPABLE;
+use crate::listing::Position;
+use crate::sys::linux::{self, PollFd, Timespec};
+use crate::wasi::rights::{self, *};
+use crate::wasi::{Filetype, fd_flags};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Descriptor {
+    pub(crate) linux: i32,
+    pub(crate) origin: Origin,
+    pub(crate) rights: u64,
+    /// The rights of what is opened through it.
+    pub(crate) inheriting: u64,
+    pub(crate) flags: u32,
+    /// Not a matter of rights: wasi-libc would silently drop the one to write
+    /// from its request, and `open` would succeed.
+    pub(crate) read_only: bool,
+    /// Found out when it is first needed, which saves `path_open` a syscall.
+    nature: Option<Nature>,
+    /// Where the last listing of it stopped.
+    pub(crate) listed: Position,
+    /// Its entry in the array of the latest poll, if that has one for it.
+    pub(crate) polled: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// A standard stream, which the host may be using too.
+    Stream,
+    Preopen {
+        name: &'static [u8],
+    },
+    OpenedAsDirectory,
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Nature {
+    pub(crate) filetype: Filetype,
+    /// The rights that mean anything for it.
+    pub(crate) applicable: u64,
+}
+
+/// What any stream or socket allows.
+pub(crate) const OF_STREAMS: u64 =
+    FD_FDSTAT_SET_FLAGS | FD_FILESTAT_GET | FD_SYNC | FD_DATASYNC | FD_TELL | POLL_FD_READWRITE;
+
+impl Descriptor {
+    #[inline]
+    pub(crate) fn new(linux: i32, origin: Origin, rights: u64) -> Self {
+        let is_directory = matches!(origin, Origin::Preopen { .. } | Origin::OpenedAsDirectory);
+        let directory = Nature { filetype: Filetype::Directory, applicable: !OF_CONTENTS };
+        let (listed, nature) = (Position::default(), is_directory.then_some(directory));
+        Self {
+            linux,
+            origin,
+            rights,
+            inheriting: 0,
+            flags: 0,
+            read_only: false,
+            nature,
+            listed,
+            polled: 0,
+        }
+    }
+
+    /// An output stream cannot seek, so a guest cannot overwrite what the host
+    /// wrote. Nor can it be read, though a terminal would allow that.
+    pub(crate) fn stream(linux: i32) -> Self {
+        let own = if linux == 0 { FD_READ | FD_SEEK | FD_ADVISE } else { FD_WRITE };
+        Self::new(linux, Origin::Stream, OF_STREAMS | own)
+    }
+
+    pub(crate) fn preopen(linux: i32, name: &'static [u8], read_only: bool) -> Self {
+        let all = rights::ALL & !OF_SOCKETS;
+        let directory = Self::new(linux, Origin::Preopen { name }, all & !FD_WRITE);
+        Self { inheriting: all, read_only, ..directory }
+    }
+
+    #[inline(always)]
+    pub(crate) fn require(&mut self, rights: u64) -> Result {
+        if rights & TO_CHANGE != 0 && self.read_only {
+            Err(Errno::EROFS)
+        } else if self.rights & rights == rights {
+            Ok(())
+        } else {
+            self.require_after_all(rights)
+        }
+    }
+
+    #[cold]
+    fn require_after_all(&mut self, rights: u64) -> Result {
+        let is_stream = matches!(self.origin, Origin::Stream);
+        if is_stream {
+            self.nature()?;
+        }
+        match rights & !self.rights {
+            0 => Ok(()),
+            // As on Linux, for a descriptor that was not opened for that.
+            missing if missing & (FD_READ | FD_WRITE) != 0 => Err(Errno::EBADF),
+            FD_SEEK if is_stream => Err(Errno::ESPIPE),
+            _ => Err(ENOTCAPABLE),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn nature(&mut self) -> Result<Nature> {
+        self.nature.map_or_else(|| self.identify(), Ok)
+    }
+
+    fn identify(&mut self) -> Result<Nature> {
+        let filetype = match Filetype::of_mode(linux::fstat(self.linux)?.mode) {
+            Filetype::StreamSocket if linux::socket_type(self.linux) == Ok(SOCK_DGRAM) => {
+                Filetype::DatagramSocket
+            }
+            filetype => filetype,
+        };
+        let inapplicable = match filetype {
+            Filetype::Directory => OF_CONTENTS,
+            Filetype::RegularFile | Filetype::BlockDevice => OF_DIRECTORIES,
+            // To wasi-libc, a device with neither of the two rights below is a terminal.
+            Filetype::CharacterDevice if !linux::is_terminal(self.linux) => OF_DIRECTORIES,
+            _ => OF_DIRECTORIES | FD_SEEK | FD_TELL,
+        };
+        if let Origin::Stream = self.origin {
+            let flags = linux::status_flags(self.linux)?;
+            self.flags |= if flags & O_APPEND == 0 { 0 } else { fd_flags::APPEND };
+            self.flags |= if flags & O_NONBLOCK == 0 { 0 } else { fd_flags::NONBLOCK };
+            // Services get their connection as standard input. A socket for output
+            // may be the host's log, which the guest must not shut down.
+            if self.linux == 0 && filetype.is_socket() {
+                self.rights |= FD_WRITE | OF_SOCKETS;
+            }
+        }
+        Ok(*self.nature.insert(Nature { filetype, applicable: !inapplicable }))
+    }
+
+    /// Whether the guest has asked for calls not to block, and Linux was not
+    /// told, because that would hold for the host too.
+    #[inline(always)]
+    pub(crate) fn must_not_block(&self) -> bool {
+        self.flags & fd_flags::NONBLOCK != 0 && matches!(self.origin, Origin::Stream)
+    }
+
+    /// Fails with `EAGAIN` unless one of `events` has happened.
+    #[cold]
+    pub(crate) fn check_ready(&self, events: i16) -> Result {
+        let mut polled = [PollFd { fd: self.linux, events, revents: 0 }];
+        match linux::ppoll(&mut polled, Some(&mut Timespec::default()))? {
+            0 => Err(Errno::EAGAIN),
+            _ => Ok(()),
+        }
+    }
+}

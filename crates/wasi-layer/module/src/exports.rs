@@ -1,0 +1,112 @@
+//! The 46 functions of `wasi_snapshot_preview1`, and where each is implemented.
+#![expect(unsafe_code, reason = "names the exports")]
+
+use core::cell::RefCell;
+
+use thinwall_abi::Errno;
+
+use crate::sys::runtime::Global;
+use crate::{Address, Fd, Result, State, errno, sys};
+
+static STATE: Global<RefCell<Option<State>>> = Global::new(RefCell::new(None));
+
+#[inline(always)]
+fn with_state(function: impl FnOnce(&mut State) -> Result) -> Result {
+    // A trap in an earlier call, as when fuel runs out, has left it half done.
+    let mut state = STATE.try_borrow_mut().map_err(|_| Errno::ENOTRECOVERABLE)?;
+    if state.is_none() {
+        initialize(&mut state)?;
+    }
+    state.as_mut().map_or(Err(Errno::ENOMEM), function)
+}
+
+#[cold]
+#[inline(never)]
+fn initialize(state: &mut Option<State>) -> Result {
+    State::new().map(|new| *state = Some(new))
+}
+
+macro_rules! exports {
+    ($($module:ident::$name:ident($($param:ident: $ty:ty),*);)*) => {$(
+        #[unsafe(export_name = concat!("wasi_snapshot_preview1#", stringify!($name)))]
+        extern "C" fn $name($($param: $ty),*) -> u32 {
+            with_state(|state| crate::$module::$name(state, $($param),*))
+                .map_or_else(errno::to_wasi, |()| 0)
+                .into()
+        }
+    )*};
+}
+
+exports! {
+    process::args_get(pointers: Address, buffer: Address);
+    process::args_sizes_get(count: Address, size: Address);
+    process::environ_get(pointers: Address, buffer: Address);
+    process::environ_sizes_get(count: Address, size: Address);
+    process::clock_res_get(clock: u32, resolution: Address);
+    process::clock_time_get(clock: u32, precision: u64, time: Address);
+    process::proc_raise(signal: u32);
+    process::random_get(buffer: Address, len: usize);
+    process::sched_yield();
+
+    table::fd_close(fd: Fd);
+    table::fd_renumber(from: Fd, to: Fd);
+    table::fd_prestat_get(fd: Fd, prestat: Address);
+    table::fd_prestat_dir_name(fd: Fd, name: Address, len: usize);
+
+    io::fd_read(fd: Fd, iovecs: Address, count: usize, read: Address);
+    io::fd_write(fd: Fd, iovecs: Address, count: usize, written: Address);
+    io::fd_pread(fd: Fd, iovecs: Address, count: usize, offset: i64, read: Address);
+    io::fd_pwrite(fd: Fd, iovecs: Address, count: usize, offset: i64, written: Address);
+    io::fd_seek(fd: Fd, offset: i64, whence: i32, position: Address);
+    io::fd_tell(fd: Fd, position: Address);
+    io::fd_advise(fd: Fd, offset: i64, len: i64, advice: usize);
+    io::fd_datasync(fd: Fd);
+    io::fd_sync(fd: Fd);
+
+    attributes::fd_allocate(fd: Fd, offset: i64, len: i64);
+    attributes::fd_fdstat_get(fd: Fd, fdstat: Address);
+    attributes::fd_fdstat_set_flags(fd: Fd, flags: u32);
+    attributes::fd_fdstat_set_rights(fd: Fd, base: u64, inheriting: u64);
+    attributes::fd_filestat_get(fd: Fd, filestat: Address);
+    attributes::fd_filestat_set_size(fd: Fd, size: i64);
+    attributes::fd_filestat_set_times(fd: Fd, accessed: u64, modified: u64, flags: u32);
+    attributes::path_filestat_get(fd: Fd, lookup: u32, path: Address, len: usize, filestat: Address);
+    attributes::path_filestat_set_times(
+        fd: Fd, lookup: u32, path: Address, len: usize, accessed: u64, modified: u64, flags: u32
+    );
+
+    listing::fd_readdir(fd: Fd, buffer: Address, len: usize, cookie: u64, used: Address);
+
+    paths::path_open(
+        fd: Fd, lookup: u32, path: Address, len: usize, open_flags: u32,
+        base: u64, inheriting: u64, fd_flags: u32, opened: Address
+    );
+    paths::path_create_directory(fd: Fd, path: Address, len: usize);
+    paths::path_remove_directory(fd: Fd, path: Address, len: usize);
+    paths::path_unlink_file(fd: Fd, path: Address, len: usize);
+    paths::path_rename(
+        old_fd: Fd, old: Address, old_len: usize, new_fd: Fd, new: Address, new_len: usize
+    );
+    paths::path_link(
+        old_fd: Fd, lookup: u32, old: Address, old_len: usize,
+        new_fd: Fd, new: Address, new_len: usize
+    );
+    paths::path_symlink(target: Address, target_len: usize, fd: Fd, path: Address, len: usize);
+    paths::path_readlink(
+        fd: Fd, path: Address, len: usize, buffer: Address, buffer_len: usize, used: Address
+    );
+
+    poll::poll_oneoff(subscriptions: Address, events: Address, count: usize, ready: Address);
+
+    sockets::sock_accept(fd: Fd, flags: u32, accepted: Address);
+    sockets::sock_recv(
+        fd: Fd, iovecs: Address, count: usize, flags: u32, received: Address, out_flags: Address
+    );
+    sockets::sock_send(fd: Fd, iovecs: Address, count: usize, flags: u32, sent: Address);
+    sockets::sock_shutdown(fd: Fd, how: u32);
+}
+
+#[unsafe(export_name = "wasi_snapshot_preview1#proc_exit")]
+extern "C" fn proc_exit(status: i32) {
+    sys::linux::exit(status)
+}

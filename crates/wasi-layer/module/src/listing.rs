@@ -1,0 +1,158 @@
+//! Listing a directory.
+//!
+//! A cookie counts entries. Linux's own offsets would not do, because
+//! wasi-libc's `telldir` cuts a cookie to 32 bits. A guest that goes on where it
+//! stopped gets each name once, even if it removes files meanwhile.
+
+use alloc::vec::Vec;
+
+use thinwall_abi::Errno;
+use thinwall_abi::consts::SEEK_SET;
+
+use crate::descriptor::Descriptor;
+use crate::sys::guest::{Place, Region};
+use crate::sys::{linux, runtime};
+use crate::wasi::Filetype;
+use crate::wasi::rights::FD_READDIR;
+use crate::{Address, Fd, Result, State};
+
+/// How much is asked of Linux at once.
+const FETCHED: usize = 24 << 10;
+/// How much is copied to the guest at once.
+const STAGED: usize = 2 << 10;
+/// Room for one more entry, with the longest name that Linux allows any file system.
+const SLACK: usize = WASI_HEADER + 4096;
+
+/// The bytes before the name, in a `struct linux_dirent64` and in WASI's `dirent`.
+const LINUX_HEADER: usize = 19;
+const WASI_HEADER: usize = 24;
+
+/// A place between two entries.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    cookie: u64,
+    offset: i64,
+}
+
+/// The entries that Linux has returned for the latest directory, and the guest has not taken.
+#[derive(Default)]
+pub(crate) struct Listing {
+    directory: Option<i32>,
+    /// [`FETCHED`] bytes of Linux's entries, and then room to stage WASI's.
+    bytes: Vec<u8>,
+    next: usize,
+    end: usize,
+}
+
+impl Listing {
+    #[inline]
+    pub(crate) fn forget(&mut self, closed: i32) {
+        self.directory.take_if(|directory| *directory == closed);
+    }
+
+    /// Moves to `cookie`, or else to the start.
+    fn seek(&mut self, directory: &mut Descriptor, cookie: u64) -> Result {
+        if cookie == 0 || cookie != directory.listed.cookie {
+            directory.listed = Position::default();
+        } else if self.directory == Some(directory.linux) {
+            return Ok(());
+        }
+        if self.bytes.is_empty() {
+            runtime::reserve(&mut self.bytes, FETCHED + STAGED + SLACK)?;
+            self.bytes.resize(FETCHED + STAGED + SLACK, 0);
+        }
+        (self.directory, self.next, self.end) = (None, 0, 0);
+        linux::lseek(directory.linux, directory.listed.offset, SEEK_SET)?;
+        self.directory = Some(directory.linux);
+        Ok(())
+    }
+
+    /// Fills `to` from `cookie` on. An entry that is cut off stays the next one.
+    fn copy(&mut self, directory: &mut Descriptor, cookie: u64, to: &mut Region) -> Result {
+        let (fetched, stage) = self.bytes.split_at_mut(FETCHED);
+        let (listed, mut staged) = (&mut directory.listed, 0);
+        while staged < to.len() {
+            if self.next >= self.end || staged >= STAGED {
+                to.fill(&stage[..staged]);
+                staged = 0;
+            }
+            if self.next >= self.end {
+                (self.next, self.end) = (0, linux::getdents64(directory.linux, fetched)?);
+                if self.end == 0 {
+                    break;
+                }
+            }
+            let entry = Entry::parse(&fetched[self.next..]).ok_or(Errno::EIO)?;
+            if listed.cookie >= cookie {
+                staged += entry.write(listed.cookie + 1, &mut stage[staged..]).ok_or(Errno::EIO)?;
+                if staged > to.len() {
+                    break;
+                }
+            }
+            *listed = Position { cookie: listed.cookie + 1, offset: entry.next_offset };
+            self.next += entry.size;
+        }
+        to.fill(&stage[..staged]);
+        Ok(())
+    }
+}
+
+/// One of Linux's entries.
+struct Entry<'a> {
+    inode: [u8; 8],
+    next_offset: i64,
+    size: usize,
+    kind: u8,
+    /// With its NUL and padding.
+    name: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = bytes.first_chunk::<LINUX_HEADER>()?;
+        let size = u16::from_le_bytes([header[16], header[17]]).into();
+        Some(Self {
+            inode: *header.first_chunk()?,
+            next_offset: i64::from_le_bytes(*header[8..].first_chunk()?),
+            size,
+            kind: header[18],
+            name: bytes.get(LINUX_HEADER..size)?,
+        })
+    }
+
+    /// Returns the size of WASI's entry.
+    #[inline(always)]
+    fn write(&self, next_cookie: u64, to: &mut [u8]) -> Option<usize> {
+        let (header, name) = to.split_first_chunk_mut::<WASI_HEADER>()?;
+        // Names are short, and `memory.copy` is a call to the host.
+        let mut len = 0;
+        for (to, &from) in name.iter_mut().zip(self.name).take_while(|(_, from)| **from != 0) {
+            *to = from;
+            len += 1;
+        }
+        let kind = Filetype::of_entry(self.kind.into()) as u64;
+        let words =
+            [next_cookie.to_le_bytes(), self.inode, (len as u64 | kind << 32).to_le_bytes()];
+        header.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word);
+        Some(WASI_HEADER + len)
+    }
+}
+
+pub(crate) fn fd_readdir(
+    state: &mut State,
+    fd: Fd,
+    buffer: Address,
+    len: usize,
+    cookie: u64,
+    used: Address,
+) -> Result {
+    let directory = state.table.get(fd, FD_READDIR)?;
+    let (mut buffer, used) = (Region::new(buffer, len)?, Place::new(used)?);
+    // The seek would move a file's offset.
+    if directory.nature()?.filetype != Filetype::Directory {
+        return Err(Errno::ENOTDIR);
+    }
+    state.listing.seek(directory, cookie)?;
+    state.listing.copy(directory, cookie, &mut buffer).map(|()| used.put(len - buffer.len()))
+}

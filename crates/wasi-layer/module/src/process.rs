@@ -1,0 +1,80 @@
+//! Arguments, variables, clocks and random bytes.
+
+use thinwall_abi::Errno;
+
+use crate::settings::List;
+use crate::sys::guest::{Place, Region};
+use crate::sys::linux;
+use crate::{Address, Result, State};
+
+fn sizes(list: List, count: Address, size: Address) -> Result {
+    let (count, size) = (Place::new(count)?, Place::new(size)?);
+    count.put(list.count);
+    size.put(list.bytes.len());
+    Ok(())
+}
+
+fn strings(list: List, pointers: Address, buffer: Address) -> Result {
+    let mut pointers = Region::array(pointers, list.count, 4)?;
+    let buffer = Region::new(buffer, list.bytes.len())?;
+    let mut rest = buffer;
+    for string in list.strings() {
+        Place::new(pointers.take(4).address())?.put(rest.take(string.len() + 1).address());
+    }
+    { buffer }.fill(list.bytes);
+    Ok(())
+}
+
+pub(crate) fn args_sizes_get(state: &mut State, count: Address, size: Address) -> Result {
+    sizes(state.settings.args, count, size)
+}
+
+pub(crate) fn args_get(state: &mut State, pointers: Address, buffer: Address) -> Result {
+    strings(state.settings.args, pointers, buffer)
+}
+
+pub(crate) fn environ_sizes_get(state: &mut State, count: Address, size: Address) -> Result {
+    sizes(state.settings.environment, count, size)
+}
+
+pub(crate) fn environ_get(state: &mut State, pointers: Address, buffer: Address) -> Result {
+    strings(state.settings.environment, pointers, buffer)
+}
+
+/// WASI's four clocks have the numbers of Linux's first four.
+#[inline(always)]
+fn clock(id: u32) -> Result<i32> {
+    if id < 4 { Ok(id.cast_signed()) } else { Err(Errno::EINVAL) }
+}
+
+pub(crate) fn clock_res_get(_: &mut State, id: u32, resolution: Address) -> Result {
+    let resolution = Place::new(resolution)?;
+    linux::clock_getres(clock(id)?).map(|nanos| resolution.set(nanos))
+}
+
+#[inline(always)]
+pub(crate) fn clock_time_get(_: &mut State, id: u32, _precision: u64, time: Address) -> Result {
+    let time = Place::new(time)?;
+    linux::clock_gettime(clock(id)?).map(|nanos| time.set(nanos))
+}
+
+pub(crate) fn random_get(_: &mut State, buffer: Address, len: usize) -> Result {
+    let mut rest = Region::new(buffer, len)?;
+    while rest.len() > 0 {
+        match linux::getrandom(rest)? {
+            // Linux never returns this, but a host layer might, and for ever.
+            0 => return Err(Errno::EIO),
+            filled => rest.take(filled),
+        };
+    }
+    Ok(())
+}
+
+pub(crate) fn sched_yield(_: &mut State) -> Result {
+    linux::sched_yield()
+}
+
+/// A guest has no way to handle a signal, and no toolchain calls this any more.
+pub(crate) fn proc_raise(_: &mut State, _signal: u32) -> Result {
+    Err(Errno::ENOSYS)
+}

@@ -1,0 +1,132 @@
+//! Keeps a path beneath the directory that it starts from.
+//!
+//! Linux does the confining, in `openat2`. Every other syscall gets either a
+//! descriptor from there, or such a descriptor and one name that it will not
+//! follow. So nothing is checked first and used later.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{O_DIRECTORY, O_NOFOLLOW, O_PATH};
+
+use crate::sys::guest::Region;
+use crate::sys::linux;
+use crate::sys::text::{self, PATH_MAX};
+use crate::{Address, Result};
+
+const RESOLVE_NO_XDEV: u64 = 0x1;
+const RESOLVE_BENEATH: u64 = 0x8;
+
+/// How often to start again when a rename, anywhere, races with a `..`.
+const ATTEMPTS: u32 = 256;
+
+/// Where the copy of a path is kept.
+pub(crate) struct Room([MaybeUninit<u8>; PATH_MAX]);
+
+impl Room {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self([const { MaybeUninit::uninit() }; _])
+    }
+}
+
+/// A path that is relative and not empty.
+pub(crate) struct Path<'a>(text::Text<'a>);
+
+/// A descriptor that lasts for one call.
+pub(crate) struct Held {
+    fd: i32,
+    is_owned: bool,
+}
+
+impl Held {
+    pub(crate) fn fd(&self) -> i32 {
+        self.fd
+    }
+}
+
+impl Drop for Held {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_owned {
+            let _ = linux::close(self.fd);
+        }
+    }
+}
+
+impl<'a> Path<'a> {
+    #[inline(always)]
+    pub(crate) fn new(address: Address, len: usize, room: &'a mut Room) -> Result<Self> {
+        let text = text::Text::copy(Region::new(address, len)?, &mut room.0)?;
+        match text.as_c_str().to_bytes() {
+            [] => Err(Errno::ENOENT),
+            [b'/', ..] => Err(Errno::EPERM),
+            _ => Ok(Self(text)),
+        }
+    }
+
+    /// For the target of a symlink, which is confined when it is followed.
+    pub(crate) fn unresolved(&self) -> &CStr {
+        self.0.as_c_str()
+    }
+
+    /// The path, if it is one name that does not lead out by itself.
+    #[inline(always)]
+    pub(crate) fn as_name(&self) -> Option<&CStr> {
+        let path = self.0.as_c_str();
+        (!self.0.has_slash() && !matches!(path.to_bytes(), [b'.', b'.'])).then_some(path)
+    }
+
+    #[inline(always)]
+    pub(crate) fn open(&self, directory: i32, flags: i32) -> Result<i32> {
+        open_beneath(directory, self.0.as_c_str(), flags)
+    }
+
+    /// Gets hold of the file, without opening it for any use.
+    #[inline(always)]
+    pub(crate) fn pin(&self, directory: i32, follow: bool) -> Result<Held> {
+        let flags = if follow { O_PATH } else { O_PATH | O_NOFOLLOW };
+        self.open(directory, flags).map(|fd| Held { fd, is_owned: true })
+    }
+
+    /// Whether it can only name a directory. Linux then follows a last symlink
+    /// when it looks the path up, whatever the flags say.
+    pub(crate) fn names_directory(&self) -> bool {
+        matches!(self.0.as_c_str().to_bytes(), [.., b'/'] | b".." | [.., b'/', b'.', b'.'])
+    }
+
+    /// The directory that holds the last name, and that name with any slashes
+    /// after it. Only for calls that make, remove or move a name: those never
+    /// follow it.
+    pub(crate) fn split(self, directory: i32) -> Result<(Held, &'a CStr)> {
+        let bytes = self.0.as_c_str().to_bytes();
+        let end = bytes.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
+        let slash = bytes[..end].iter().rposition(|byte| *byte == b'/');
+        if &bytes[slash.map_or(0, |slash| slash + 1)..end] == b".." {
+            // Linux will refuse the name. This makes it the same error as for any other escape.
+            self.pin(directory, false)?;
+        }
+        match self.0.split_at(slash) {
+            (None, name) => Ok((Held { fd: directory, is_owned: false }, name)),
+            (Some(parent), name) => {
+                let fd = open_beneath(directory, parent, O_PATH | O_DIRECTORY)?;
+                Ok((Held { fd, is_owned: true }, name))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn open_beneath(directory: i32, path: &CStr, flags: i32) -> Result<i32> {
+    // While the path stays on one mount, the host need not check that the file is not in procfs.
+    let (mut resolve, mut attempts) = (RESOLVE_BENEATH | RESOLVE_NO_XDEV, 0);
+    loop {
+        match linux::openat2(directory, path, flags, resolve) {
+            Err(Errno::EXDEV) if resolve != RESOLVE_BENEATH => resolve = RESOLVE_BENEATH,
+            Err(Errno::EXDEV) => return Err(Errno::EPERM),
+            Err(Errno::EAGAIN) if attempts < ATTEMPTS => attempts += 1,
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! The syscalls that this module makes. Descriptors here are the kernel
+//! interface's, which the guest never sees.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+use core::ptr::{self, without_provenance, without_provenance_mut};
+
+use thinwall_abi::consts::*;
+use thinwall_abi::layout::msghdr;
+use thinwall_abi::{Errno, Layout, for_guest, guest as own};
+
+use super::guest::{Data, Region, halves};
+use crate::{Address, Result};
+
+const SECOND: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Timespec {
+    seconds: i64,
+    nanos: i64,
+}
+
+impl Timespec {
+    /// For `utimensat`.
+    pub(crate) const NOW: Self = Self { seconds: 0, nanos: (1 << 30) - 1 };
+    pub(crate) const OMIT: Self = Self { seconds: 0, nanos: (1 << 30) - 2 };
+
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
+        Self { seconds: (nanos / SECOND).cast_signed(), nanos: (nanos % SECOND).cast_signed() }
+    }
+
+    /// The nearest time that WASI can express: from 1970 to 2554.
+    #[inline(always)]
+    pub(crate) fn to_nanos(self) -> u64 {
+        const LAST: i64 = (u64::MAX / SECOND).cast_signed();
+        match self.seconds {
+            0..LAST => self.seconds.cast_unsigned() * SECOND + self.nanos.cast_unsigned(),
+            ..0 => 0,
+            _ => u64::MAX,
+        }
+    }
+}
+
+#[repr(C)]
+pub(crate) struct Stat {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+    pub(crate) links: u64,
+    pub(crate) mode: u32,
+    _owners: [u32; 3],
+    _special_device: u64,
+    pub(crate) size: u64,
+    _blocks: [u64; 2],
+    pub(crate) accessed: Timespec,
+    pub(crate) modified: Timespec,
+    pub(crate) changed: Timespec,
+    _unused: [u64; 3],
+}
+
+const _: () = assert!(size_of::<Stat>() == Layout::Stat.size() as usize);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct PollFd {
+    pub(crate) fd: i32,
+    pub(crate) events: i16,
+    pub(crate) revents: i16,
+}
+
+/// WASI has no signals, so a guest never sees `EINTR`. If it is being stopped,
+/// the import does not return.
+#[inline(always)]
+fn retry(mut call: impl FnMut() -> i64) -> Result<i64> {
+    loop {
+        match call() {
+            result @ 0.. => return Ok(result),
+            result if Errno::from_result(result) == Err(Errno::EINTR) => {}
+            result => return Errno::from_result(result),
+        }
+    }
+}
+
+#[inline(always)]
+fn status(call: impl FnMut() -> i64) -> Result {
+    retry(call).map(drop)
+}
+
+#[inline(always)]
+fn count(call: impl FnMut() -> i64) -> Result<usize> {
+    retry(call).map(|count| halves(count.cast_unsigned()).0)
+}
+
+#[inline(always)]
+fn int(call: impl FnMut() -> i64) -> Result<i32> {
+    retry(call).and_then(|number| number.try_into().map_err(|_| Errno::EOVERFLOW))
+}
+
+/// # Safety
+///
+/// Any bytes must be a `T`, and `call` must fill one if it succeeds.
+#[inline(always)]
+unsafe fn filled<T>(call: impl Fn(*mut core::ffi::c_void) -> i64) -> Result<T> {
+    let mut value = MaybeUninit::<T>::uninit();
+    status(|| call(value.as_mut_ptr().cast()))?;
+    // SAFETY: the caller vouches for this.
+    Ok(unsafe { value.assume_init() })
+}
+
+fn iovec_count(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+#[inline(always)]
+pub(crate) fn read(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
+    let (buffer, iovecs) = (without_provenance_mut, without_provenance);
+    // SAFETY: these touch only the guest's memory.
+    count(|| unsafe {
+        match (data, offset) {
+            (Data::Buffer(at, len), None) => for_guest::read(fd, buffer(at), len),
+            (Data::Buffer(at, len), Some(from)) => for_guest::pread64(fd, buffer(at), len, from),
+            (Data::Iovecs(at, n), None) => for_guest::readv(fd, iovecs(at), iovec_count(n)),
+            (Data::Iovecs(at, n), Some(from)) => {
+                for_guest::preadv(fd, iovecs(at), iovec_count(n), from, 0)
+            }
+        }
+    })
+}
+
+#[inline(always)]
+pub(crate) fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
+    let (buffer, iovecs) = (without_provenance, without_provenance);
+    // SAFETY: these touch only the guest's memory.
+    count(|| unsafe {
+        match (data, offset) {
+            (Data::Buffer(at, len), None) => for_guest::write(fd, buffer(at), len),
+            (Data::Buffer(at, len), Some(to)) => for_guest::pwrite64(fd, buffer(at), len, to),
+            (Data::Iovecs(at, n), None) => for_guest::writev(fd, iovecs(at), iovec_count(n)),
+            (Data::Iovecs(at, n), Some(to)) => {
+                for_guest::pwritev(fd, iovecs(at), iovec_count(n), to, 0)
+            }
+        }
+    })
+}
+
+#[inline(always)]
+pub(crate) fn lseek(fd: i32, offset: i64, whence: i32) -> Result<u64> {
+    // SAFETY: no pointers.
+    retry(|| unsafe { own::lseek(fd, offset, whence) }).map(i64::cast_unsigned)
+}
+
+/// The descriptor is gone even if this fails.
+#[inline(always)]
+pub(crate) fn close(fd: i32) -> Result {
+    // SAFETY: no pointers.
+    match Errno::from_result(unsafe { own::close(fd) }) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// Wraps syscalls that take only numbers and strings, and return nothing.
+macro_rules! plain {
+    ($($name:ident($($param:ident: $ty:ty),*) = ($($arg:expr),*);)*) => {$(
+        pub(crate) fn $name($($param: $ty),*) -> Result {
+            // SAFETY: the call writes no memory, and strings end in a NUL.
+            status(|| unsafe { own::$name($($arg),*) })
+        }
+    )*};
+}
+
+plain! {
+    fsync(fd: i32) = (fd);
+    fdatasync(fd: i32) = (fd);
+    fadvise(fd: i32, offset: i64, len: i64, advice: i32) = (fd, offset, len, advice);
+    fallocate(fd: i32, offset: i64, len: i64) = (fd, 0, offset, len);
+    ftruncate(fd: i32, len: i64) = (fd, len);
+    shutdown(fd: i32, how: i32) = (fd, how);
+    sched_yield() = ();
+    mkdirat(dir: i32, name: &CStr) = (dir, name.as_ptr(), 0o777);
+    unlinkat(dir: i32, name: &CStr, flags: i32) = (dir, name.as_ptr(), flags);
+    symlinkat(target: &CStr, dir: i32, name: &CStr) = (target.as_ptr(), dir, name.as_ptr());
+    renameat2(old_dir: i32, old: &CStr, new_dir: i32, new: &CStr)
+        = (old_dir, old.as_ptr(), new_dir, new.as_ptr(), 0);
+    linkat(old_dir: i32, old: &CStr, new_dir: i32, new: &CStr, flags: i32)
+        = (old_dir, old.as_ptr(), new_dir, new.as_ptr(), flags);
+    utimensat(dir: i32, name: Option<&CStr>, times: &[Timespec; 2], flags: i32)
+        = (dir, name.map_or(ptr::null(), CStr::as_ptr), times.as_ptr().cast(), flags);
+}
+
+pub(crate) fn exit(status: i32) -> ! {
+    // SAFETY: no pointers.
+    unsafe { own::exit_group(status) };
+    // A host layer has answered the call, but the guest counts on not running on.
+    core::arch::wasm32::unreachable()
+}
+
+#[inline(always)]
+pub(crate) fn openat2(dir: i32, path: &CStr, flags: i32, resolve: u64) -> Result<i32> {
+    let mode = if flags & O_CREAT == 0 { 0 } else { 0o666 };
+    let how: [u64; 3] = [flags.cast_unsigned().into(), mode, resolve];
+    // SAFETY: the call only reads.
+    int(|| unsafe { own::openat2(dir, path.as_ptr(), how.as_ptr().cast(), size_of_val(&how)) })
+}
+
+#[inline(always)]
+pub(crate) fn fstat(fd: i32) -> Result<Stat> {
+    // SAFETY: the call fills a `Stat`.
+    unsafe { filled(|stat| own::fstat(fd, stat)) }
+}
+
+/// Does not follow a symlink.
+#[inline(always)]
+pub(crate) fn lstatat(dir: i32, name: &CStr) -> Result<Stat> {
+    // SAFETY: the call fills a `Stat`.
+    unsafe { filled(|stat| own::newfstatat(dir, name.as_ptr(), stat, AT_SYMLINK_NOFOLLOW)) }
+}
+
+pub(crate) fn readlinkat(dir: i32, name: &CStr, into: Region) -> Result<usize> {
+    let (buffer, len) = (without_provenance_mut(into.address()), into.len().min(isize::MAX as _));
+    // SAFETY: the call writes only the guest's memory.
+    count(|| unsafe { for_guest::readlinkat(dir, name.as_ptr(), buffer, len) })
+}
+
+pub(crate) fn getdents64(fd: i32, into: &mut [u8]) -> Result<usize> {
+    // SAFETY: see the parent module's comment.
+    count(|| unsafe { own::getdents64(fd, into.as_mut_ptr(), into.len()) })
+}
+
+pub(crate) fn status_flags(fd: i32) -> Result<i32> {
+    // SAFETY: no pointers.
+    int(|| unsafe { own::fcntl(fd, F_GETFL, 0) })
+}
+
+pub(crate) fn set_status_flags(fd: i32, flags: i32) -> Result {
+    // SAFETY: no pointers.
+    status(|| unsafe { own::fcntl(fd, F_SETFL, flags.into()) })
+}
+
+pub(crate) fn is_terminal(fd: i32) -> bool {
+    type Termios = [u8; Layout::Termios.size() as usize];
+    // SAFETY: the call fills a `Termios`.
+    unsafe { filled::<Termios>(|termios| own::ioctl(fd, TCGETS, termios.expose_provenance())) }
+        .is_ok()
+}
+
+#[inline(always)]
+pub(crate) fn bytes_to_read(fd: i32) -> Result<i32> {
+    // SAFETY: the call fills an `int`.
+    unsafe { filled(|count| own::ioctl(fd, FIONREAD, count.expose_provenance())) }
+}
+
+/// Leaves the time that remains in `timeout`.
+#[inline(always)]
+pub(crate) fn ppoll(fds: &mut [PollFd], timeout: Option<&mut Timespec>) -> Result<usize> {
+    let timeout = timeout.map_or(ptr::null_mut(), ptr::from_mut).cast();
+    let len = (fds.len() as u64).cast_signed();
+    // SAFETY: see the parent module's comment.
+    count(|| unsafe { own::ppoll(fds.as_mut_ptr().cast(), len, timeout, ptr::null(), 0) })
+}
+
+#[inline(always)]
+pub(crate) fn clock_gettime(clock: i32) -> Result<u64> {
+    // SAFETY: the call fills a `Timespec`.
+    unsafe { filled(|time| own::clock_gettime(clock, time)) }.map(Timespec::to_nanos)
+}
+
+pub(crate) fn clock_getres(clock: i32) -> Result<u64> {
+    // SAFETY: the call fills a `Timespec`.
+    unsafe { filled(|time| own::clock_getres(clock, time)) }.map(Timespec::to_nanos)
+}
+
+pub(crate) fn getrandom(into: Region) -> Result<usize> {
+    // SAFETY: the call writes only the guest's memory.
+    count(|| unsafe { for_guest::getrandom(without_provenance_mut(into.address()), into.len(), 0) })
+}
+
+pub(crate) fn socket_type(fd: i32) -> Result<i32> {
+    let mut len = size_of::<i32>();
+    let len = (&raw mut len).cast();
+    // SAFETY: the call fills an `int`, and updates `len`.
+    unsafe { filled(|kind| own::getsockopt(fd, SOL_SOCKET, SO_TYPE as usize, kind, len)) }
+}
+
+pub(crate) fn accept4(fd: i32, flags: i32) -> Result<i32> {
+    // SAFETY: no pointers.
+    int(|| unsafe { own::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags) })
+}
+
+fn message(iovecs: Address, count: usize) -> [usize; msghdr::SIZE / 4] {
+    let mut header = [0; _];
+    (header[msghdr::IOV / 4], header[msghdr::IOV_LEN / 4]) = (iovecs, count);
+    header
+}
+
+pub(crate) fn sendmsg(fd: i32, iovecs: Address, len: usize, flags: i32) -> Result<usize> {
+    let header = message(iovecs, len);
+    // SAFETY: the call only reads.
+    count(|| unsafe { for_guest::sendmsg(fd, header.as_ptr().cast(), flags) })
+}
+
+/// Returns the length, and whether the message was cut short.
+pub(crate) fn recvmsg(fd: i32, iovecs: Address, len: usize, flags: i32) -> Result<(usize, bool)> {
+    let mut header = message(iovecs, len);
+    // SAFETY: of this module's memory, the call writes only the header.
+    let received = count(|| unsafe { for_guest::recvmsg(fd, header.as_mut_ptr().cast(), flags) })?;
+    Ok((received, header[msghdr::FLAGS / 4] & MSG_TRUNC as usize != 0))
+}

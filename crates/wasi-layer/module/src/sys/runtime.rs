@@ -1,0 +1,100 @@
+//! What a module without `std` has to bring along.
+
+use alloc::vec::Vec;
+use core::alloc::{GlobalAlloc, Layout};
+use core::arch::wasm32;
+use core::cell::Cell;
+use core::ops::Deref;
+use core::ptr;
+
+use thinwall_abi::Errno;
+
+use crate::Result;
+
+const PAGE: usize = 64 << 10;
+
+/// A `static` that need not be `Sync`.
+pub(crate) struct Global<T>(T);
+
+// SAFETY: this module's memory is not shared, so only one thread runs in it.
+unsafe impl<T> Sync for Global<T> {}
+
+impl<T> Global<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> Deref for Global<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// A heap that never frees. It holds a few arrays that last as long as the
+/// instance and grow by doubling, so at most half of it is wasted.
+struct Heap {
+    used: Global<Cell<usize>>,
+}
+
+#[global_allocator]
+static HEAP: Heap = Heap { used: Global::new(Cell::new(0)) };
+
+unsafe extern "C" {
+    /// The linker puts this after the static data.
+    static __heap_base: u8;
+}
+
+impl Heap {
+    fn claim(&self, layout: Layout) -> Option<usize> {
+        let base = (&raw const __heap_base).addr();
+        let start = (base + self.used.get()).checked_next_multiple_of(layout.align())?;
+        let end = start.checked_add(layout.size())?;
+        let missing = end.div_ceil(PAGE).saturating_sub(wasm32::memory_size::<0>());
+        if missing > 0 && wasm32::memory_grow::<0>(missing) == usize::MAX {
+            return None;
+        }
+        self.used.set(end - base);
+        Some(start)
+    }
+}
+
+// SAFETY: each block is aligned, lies in the memory, and is handed out once.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.claim(layout).map_or(ptr::null_mut(), ptr::with_exposed_provenance_mut)
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
+
+/// Makes room for more items, or fails if the host will not let the memory grow.
+#[inline]
+pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result {
+    items.try_reserve(more).map_err(|_| Errno::ENOMEM)
+}
+
+/// What the embedder has set up for this guest.
+pub(crate) fn settings() -> Result<&'static [u8]> {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        fn settings(buffer: *mut u8, capacity: usize) -> usize;
+    }
+
+    let mut bytes = Vec::new();
+    // SAFETY: the import returns the length, and writes that much if there is room.
+    unsafe {
+        let len = settings(ptr::null_mut(), 0);
+        reserve(&mut bytes, len)?;
+        settings(bytes.as_mut_ptr(), len);
+        bytes.set_len(len);
+    }
+    Ok(bytes.leak())
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    wasm32::unreachable()
+}

@@ -1,0 +1,155 @@
+//! The state of one guest, and what it starts with.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use thinwall_kernel_iface::internal::Source;
+use thinwall_kernel_iface::{Kernel, KernelBuilder, Layer, LayerStates};
+
+use crate::{Error, Grants};
+
+/// A guest's open files, captured output and layers. Keep it in the data of the
+/// guest's [`Store`](wasmtime::Store), one to a guest.
+#[derive(Debug)]
+pub struct Context(pub(crate) Kernel);
+
+/// Configures a [`Context`]. One builder can make any number of them.
+#[derive(Clone, Debug, Default)]
+pub struct ContextBuilder {
+    kernel: KernelBuilder,
+    grants: Grants,
+    streams: [Source; 3],
+}
+
+impl Context {
+    /// Starts with nothing granted: no arguments, variables or directories, and null streams.
+    pub fn builder() -> ContextBuilder {
+        ContextBuilder::default()
+    }
+
+    /// What has been [captured](ContextBuilder::capture_stdout) of standard output
+    /// since this was last called.
+    pub fn take_stdout(&mut self) -> Vec<u8> {
+        self.0.take_captured(1)
+    }
+
+    /// The same for standard error.
+    pub fn take_stderr(&mut self) -> Vec<u8> {
+        self.0.take_captured(2)
+    }
+
+    /// What the layers have recorded, and go on to record.
+    pub fn layer_states(&self) -> LayerStates {
+        self.0.layer_states()
+    }
+}
+
+impl ContextBuilder {
+    /// Adds an argument. The first is the program's name.
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
+        self.grants.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.envs([(name, value)])
+    }
+
+    /// Sets environment variables.
+    pub fn envs(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> &mut Self {
+        for (name, value) in variables {
+            self.grants.environment.insert(name.as_ref().into(), value.as_ref().into());
+        }
+        self
+    }
+
+    /// Gives the guest all three of the host's standard streams.
+    pub fn inherit_stdio(&mut self) -> &mut Self {
+        self.streams.fill(Source::Inherit);
+        self
+    }
+
+    /// Sets standard input. The builder keeps the descriptor open, and its contexts share it.
+    pub fn stdin(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
+        self.stream(0, Source::Fd(Arc::new(fd.into())))
+    }
+
+    /// Gives each guest these bytes as standard input, as if from a file.
+    pub fn stdin_bytes(&mut self, bytes: impl Into<Vec<u8>>) -> &mut Self {
+        self.stream(0, Source::Bytes(Arc::new(bytes.into())))
+    }
+
+    /// Sets standard output, as for [`stdin`](Self::stdin).
+    pub fn stdout(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
+        self.stream(1, Source::Fd(Arc::new(fd.into())))
+    }
+
+    /// Sets standard error, as for [`stdin`](Self::stdin).
+    pub fn stderr(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
+        self.stream(2, Source::Fd(Arc::new(fd.into())))
+    }
+
+    /// Keeps standard output in memory, without a limit, for [`Context::take_stdout`].
+    pub fn capture_stdout(&mut self) -> &mut Self {
+        self.stream(1, Source::Captured)
+    }
+
+    /// Keeps standard error in memory, without a limit, for [`Context::take_stderr`].
+    pub fn capture_stderr(&mut self) -> &mut Self {
+        self.stream(2, Source::Captured)
+    }
+
+    fn stream(&mut self, number: usize, source: Source) -> &mut Self {
+        self.streams[number] = source;
+        self
+    }
+
+    /// Lets the guest read and change what is beneath the directory `host`, which
+    /// it knows as `guest`. Each [`build`](Self::build) opens it.
+    pub fn preopen(&mut self, host: impl AsRef<Path>, guest: impl AsRef<OsStr>) -> &mut Self {
+        self.grants.preopen(host.as_ref(), guest.as_ref(), false);
+        self
+    }
+
+    /// As [`preopen`](Self::preopen), but any change fails with `EROFS`.
+    pub fn preopen_read_only(
+        &mut self,
+        host: impl AsRef<Path>,
+        guest: impl AsRef<OsStr>,
+    ) -> &mut Self {
+        self.grants.preopen(host.as_ref(), guest.as_ref(), true);
+        self
+    }
+
+    /// How many descriptors the guest may have open, counting its streams and
+    /// preopens. The default is 16,384. The host's own limit applies too.
+    pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
+        self.grants.max_descriptors = limit;
+        self
+    }
+
+    /// Adds a layer, which sees the syscalls that WASI calls turn into.
+    pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
+        self.kernel.layer(layer);
+        self
+    }
+
+    /// Makes the state for one guest.
+    pub fn build(&self) -> Result<Context, Error> {
+        let mut kernel = self.kernel.build()?;
+        (0..).zip(&self.streams).try_for_each(|(number, source)| kernel.connect(number, source))?;
+        self.grants.apply(&mut kernel)?;
+        Ok(Context(kernel))
+    }
+}

@@ -1,0 +1,115 @@
+//! What a guest is given besides its streams, and how the module learns of it.
+//!
+//! The format of the settings is described in `module/src/settings.rs`.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use thinwall_kernel_iface::internal::Source;
+use thinwall_kernel_iface::{Error, Kernel};
+
+/// Shared with `thinwall`'s `Command`, which makes its kernels itself.
+#[derive(Clone)]
+pub struct Grants {
+    /// The first is the program's name.
+    pub args: Vec<OsString>,
+    /// By name.
+    pub environment: BTreeMap<OsString, OsString>,
+    /// This counts the streams and the preopens.
+    pub max_descriptors: u32,
+    preopens: Vec<Preopen>,
+}
+
+#[derive(Clone, Debug)]
+struct Preopen {
+    directory: Source,
+    name: OsString,
+    read_only: bool,
+}
+
+impl Default for Grants {
+    fn default() -> Self {
+        let (args, environment, preopens) = Default::default();
+        Self { args, environment, preopens, max_descriptors: 16_384 }
+    }
+}
+
+impl Grants {
+    /// Adds a directory.
+    pub fn preopen(&mut self, host: &Path, guest: &OsStr, read_only: bool) {
+        let directory = Source::Directory(host.to_owned());
+        self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
+    }
+
+    /// Whether any directory was added.
+    pub fn has_preopens(&self) -> bool {
+        !self.preopens.is_empty()
+    }
+
+    /// Opens the directories as descriptors 3 and up, and sets the layer's settings.
+    pub fn apply(&self, kernel: &mut Kernel) -> Result<(), Error> {
+        let mut settings = Vec::with_capacity(256);
+        settings.extend(self.max_descriptors.to_le_bytes());
+        list(&mut settings, &self.args, |arg| {
+            let parts = [arg.as_bytes()];
+            check(parts, true, || Error::InvalidArgument(arg.clone()))
+        })?;
+        list(&mut settings, &self.environment, |(name, value)| {
+            let is_name = !name.is_empty() && !name.as_bytes().contains(&b'=');
+            let parts = [name.as_bytes(), b"=", value.as_bytes()];
+            check(parts, is_name, || Error::InvalidEnvironment(name.clone()))
+        })?;
+        list(&mut settings, &self.preopens, |Preopen { name, read_only, .. }| {
+            let parts = [if *read_only { b"r" } else { b"w" }, name.as_bytes()];
+            check(parts, !name.is_empty(), || Error::InvalidMountPoint(name.clone()))
+        })?;
+        kernel.set_layer_settings(settings);
+
+        (3..=u16::MAX)
+            .zip(&self.preopens)
+            .try_for_each(|(number, preopen)| kernel.connect(number, &preopen.directory))
+    }
+}
+
+fn check<const N: usize>(
+    parts: [&[u8]; N],
+    is_valid: bool,
+    error: impl FnOnce() -> Error,
+) -> Result<[&[u8]; N], Error> {
+    if is_valid && !parts.iter().any(|part| part.contains(&0)) { Ok(parts) } else { Err(error()) }
+}
+
+/// Appends a list with a string for each item, made of the parts that `parts` gives.
+fn list<'a, I: IntoIterator, const N: usize>(
+    settings: &mut Vec<u8>,
+    items: I,
+    parts: impl Fn(I::Item) -> Result<[&'a [u8]; N], Error>,
+) -> Result<(), Error> {
+    let (header, mut count) = (settings.len(), 0);
+    settings.extend([0; 8]);
+    for item in items {
+        parts(item)?.iter().for_each(|part| settings.extend_from_slice(part));
+        settings.push(0);
+        count += 1;
+    }
+    // The module finds that settings of such a size do not fit in its memory.
+    let numbers =
+        [count, settings.len() - header - 8].map(|n| u32::try_from(n).unwrap_or(u32::MAX));
+    settings[header..][..8].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
+    Ok(())
+}
+
+impl fmt::Debug for Grants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The values of variables may be secrets.
+        f.debug_struct("Grants")
+            .field("args", &self.args)
+            .field("environment", &self.environment.keys())
+            .field("preopens", &self.preopens)
+            .field("max_descriptors", &self.max_descriptors)
+            .finish()
+    }
+}
