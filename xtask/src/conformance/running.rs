@@ -14,7 +14,16 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs a command to its end, with `input` piped to it.
 pub(super) fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Finished> {
-    let mut running = Running::start(command)?;
+    run_within(PATIENCE, command, input)
+}
+
+/// As [`run`], for a command that is known to take long.
+pub(super) fn run_within(
+    patience: Duration,
+    command: &mut Command,
+    input: impl AsRef<[u8]>,
+) -> Result<Finished> {
+    let mut running = Running::start_within(patience, command)?;
     let mut stdin = running.stdin.take().context("standard input is closed")?;
     let input = input.as_ref();
     thread::scope(|scope| {
@@ -34,10 +43,15 @@ pub(super) struct Running {
     watchdog: JoinHandle<bool>,
     /// Dropping this ends the watchdog's wait.
     leash: mpsc::Sender<()>,
+    patience: Duration,
 }
 
 impl Running {
     pub(super) fn start(command: &mut Command) -> Result<Self> {
+        Self::start_within(PATIENCE, command)
+    }
+
+    fn start_within(patience: Duration, command: &mut Command) -> Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command
             .spawn()
@@ -50,13 +64,13 @@ impl Running {
         let watched = Arc::clone(&child);
         let (leash, released) = mpsc::channel();
         let watchdog = thread::spawn(move || {
-            let hung = released.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout);
+            let hung = released.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
             let mut child = watched.lock().expect("nothing panics under the lock");
             // Both do nothing to a process that has already been waited for.
             child.kill().and_then(|()| child.wait()).ok();
             hung
         });
-        Ok(Self { child, stdin, stdout, stderr, watchdog, leash })
+        Ok(Self { child, stdin, stdout, stderr, watchdog, leash, patience })
     }
 
     pub(super) fn send(&mut self, text: &str) -> Result<()> {
@@ -99,7 +113,7 @@ impl Running {
         let hung = self.watchdog.join().map_err(|_| anyhow!("the watchdog panicked"))?;
         let stderr = self.stderr.join().map_err(|_| anyhow!("the reader panicked"))??;
         let finished = Finished { status, stdout, stderr: String::from_utf8_lossy(&stderr).into() };
-        ensure!(!hung, "killed after {PATIENCE:?}{}", finished.postscript());
+        ensure!(!hung, "killed after {:?}{}", self.patience, finished.postscript());
         Ok(finished)
     }
 }

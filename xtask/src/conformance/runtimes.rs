@@ -1,0 +1,63 @@
+//! The binaries that run guests: ours, and the one that it is compared with.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::existing;
+use crate::workspace::{self, Workspace};
+
+/// The binary under test.
+pub(super) struct Thinwall {
+    binary: PathBuf,
+    /// Starts empty, so that no result depends on an earlier run.
+    cache: TempDir,
+}
+
+impl Thinwall {
+    pub(super) fn new(workspace: &Workspace, given: Option<&Path>) -> Result<Self> {
+        let binary = given.map_or_else(|| build(workspace, "thinwall"), existing)?;
+        Ok(Self { binary, cache: TempDir::new()? })
+    }
+
+    /// `thinwall run OPTIONS FILE`, in the folder `dir`.
+    pub(super) fn run(&self, dir: &Path, options: &[&str], file: impl AsRef<OsStr>) -> Command {
+        let mut command = run(&self.binary, dir, options, file.as_ref());
+        command.env("XDG_CACHE_HOME", self.cache.path());
+        command
+    }
+}
+
+/// Stock wasmtime-wasi, behind the same command line.
+pub(super) struct Peer {
+    binary: PathBuf,
+}
+
+impl Peer {
+    pub(super) fn new(workspace: &Workspace, given: Option<&Path>) -> Result<Self> {
+        Ok(Self { binary: given.map_or_else(|| build(workspace, "wasi-peer"), existing)? })
+    }
+
+    /// `wasi-peer run OPTIONS FILE`, in the folder `dir`.
+    pub(super) fn run(&self, dir: &Path, options: &[&str], file: impl AsRef<OsStr>) -> Command {
+        run(&self.binary, dir, options, file.as_ref())
+    }
+}
+
+fn run(binary: &Path, dir: &Path, options: &[&str], file: &OsStr) -> Command {
+    let mut command = Command::new(binary);
+    command.current_dir(dir).arg("run").args(options).arg(file);
+    command
+}
+
+fn build(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+    // Selecting one package would change Wasmtime's features, and build it again.
+    let mut cargo =
+        workspace.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
+    workspace::build(&mut cargo, |target| target["name"] == name && target["kind"].contains("bin"))?
+        .pop()
+        .with_context(|| format!("Cargo built no binary named {name}"))
+}
