@@ -1,5 +1,7 @@
 //! Which figures of each table are drawn.
 
+use std::convert::identity;
+
 use anyhow::{Context, Result};
 use thinwall_chart::Bars;
 
@@ -10,6 +12,8 @@ pub(super) struct Chart {
     unit: &'static str,
     /// The columns that have a bar.
     series: &'static [&'static str],
+    /// Turns a cell's figure into the length of its bar.
+    value: fn(f64) -> f64,
     /// The label of a row's group, or `None` to leave the row out.
     label: fn(&[String]) -> Option<String>,
 }
@@ -18,14 +22,25 @@ pub(super) const SYSCALLS: Chart = Chart {
     title: "Time per syscall",
     unit: "ns",
     series: &["Native, ns", "Guest, ns"],
+    value: identity,
     // Pairs of calls would set the scale, and have it too coarse for the rest.
     label: |row| (!row[0].contains('+')).then(|| row[0].clone()),
+};
+
+pub(super) const WASI_IO: Chart = Chart {
+    title: "Speed of WASI calls",
+    unit: "times that of the same calls made natively; more is better",
+    series: &["thinwall", "stock-engine", "wasmtime-wasi", "wasmtime-wasi-blocking"],
+    // The table's ratios of time run into the hundreds, which would leave most bars invisible.
+    value: f64::recip,
+    label: |row| Some(row[0].clone()),
 };
 
 pub(super) const BOUNDS: Chart = Chart {
     title: "Run time under each bounds strategy",
     unit: "times stock Wasmtime's; less is better",
     series: &["native", "none", "clamp", "trap", "mprotect", "uffd"],
+    value: identity,
     label: |row| Some(row[0].clone()),
 };
 
@@ -42,6 +57,7 @@ pub(super) const SCALING: Chart = Chart {
         "mprotect, no pool",
         "uffd, no pool",
     ],
+    value: identity,
     label: |row| {
         let threads = row.get(1)?;
         Some(format!("{}, {threads} thread{}", row[0], if threads == "1" { "" } else { "s" }))
@@ -57,7 +73,8 @@ impl Chart {
             let Some(label) = (self.label)(row) else { continue };
             let values = columns.iter().map(|&column| {
                 let cell = &row[column];
-                cell.parse().with_context(|| format!("\"{cell}\" in row {label} is not a number"))
+                let value = cell.parse().map(self.value);
+                value.with_context(|| format!("\"{cell}\" in row {label} is not a number"))
             });
             let values = values.collect::<Result<Vec<f64>>>()?;
             bars = bars.group(label, values);
