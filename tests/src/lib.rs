@@ -1,6 +1,7 @@
 //! What the integration tests share.
 
 mod puppet;
+mod scratch;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -13,6 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
+pub use scratch::unprivileged;
 use thinwall::{Command, Isolation, Runtime};
 
 /// The guest of the examples: `hello [NAME]` and `cat [FILE]...`.

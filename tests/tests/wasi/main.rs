@@ -1,0 +1,18 @@
+//! WASI preview1, tested through the public API.
+
+mod commands;
+mod confinement;
+mod descriptors;
+mod embedding;
+mod files;
+mod guest;
+mod layer;
+mod poll;
+mod preview1;
+mod process;
+mod reactors;
+mod sockets;
+mod streams;
+mod tree;
+mod twins;
+mod wild_arguments;
