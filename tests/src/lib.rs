@@ -7,6 +7,10 @@ mod scratch;
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/wasi.md")]
+mod wasi_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;
@@ -40,6 +44,11 @@ pub fn rerun_alone() -> Option<process::Output> {
     const MARK: &str = "THINWALL_TEST_ALONE";
     if env::var_os(MARK).is_some() {
         rustix::process::setsid().unwrap();
+        // In its own session, a test that hangs would outlive whatever ends the harness.
+        std::thread::spawn(|| {
+            std::thread::sleep(std::time::Duration::from_secs(240));
+            process::exit(124);
+        });
         return None;
     }
     let test = std::thread::current().name().expect("the harness names its threads").to_owned();

@@ -108,6 +108,7 @@ impl KernelBuilder {
             timeout: self.timeout,
             directory,
             layer_memory: Linear::Missing,
+            layer_token: 0,
             layer_settings: Arc::default(),
         })
     }

@@ -6,6 +6,7 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 use wasmtime::{AsContextMut, Caller, FuncType, Linker, Result};
 
 use crate::call::{self, Call, Copied, low};
+use crate::handlers::short;
 use crate::kernel::{Task, Thread};
 use crate::sys::import::{Import, Shape};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
@@ -67,8 +68,11 @@ struct Decoded<G>(G, Syscall, Origin);
 
 impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
     #[inline(always)]
-    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
+    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args, token: i64) -> Result<i64> {
         let &Self(get, syscall, origin) = self;
+        if origin != Origin::Guest {
+            get(caller.data_mut()).check_token(token)?;
+        }
         let mut entered = Entered::new(caller, get)?;
         let Task { process, linear, thread, scratch } = &mut *entered.0;
         let own = (origin != Origin::Guest).then(|| get(caller.data_mut()).layer_memory.clone());
@@ -105,27 +109,27 @@ struct Undecoded<G, const ROW: usize>(G, Origin);
 impl<G, const ROW: usize> Undecoded<G, ROW> {
     const SYSCALL: Syscall = Plain::<ROW>::SYSCALL;
 
-    /// Reading a clock is not a syscall at all, so decoding would be most of its cost.
-    const IS_CLOCK: bool = ROW == Syscall::clock_gettime as usize;
-
-    /// Whether a layer's call for its guest can point only into the guest's memory.
-    const IS_IN_PLACE: bool = {
-        let (mut in_place, mut rest) = (true, Self::SYSCALL.kinds());
+    /// Whether it can use any memory, and whether a layer's call for its guest can use both.
+    const POINTS: (bool, bool) = {
+        let (mut any, mut both, mut rest) = (false, false, Self::SYSCALL.kinds());
         while let [kind, later @ ..] = rest {
-            in_place &= matches!(kind, Kind::IovecsIn | Kind::IovecsOut)
-                || !kind.is_copied() && !matches!(kind, Kind::Command(_));
+            let is_command = matches!(kind, Kind::Command(_));
+            any |= is_command || kind.is_pointer();
+            both |=
+                is_command || kind.is_copied() && !matches!(kind, Kind::IovecsIn | Kind::IovecsOut);
             rest = later;
         }
-        in_place
+        (any, both)
     };
 
     #[inline(always)]
     fn try_call<T>(
         caller: &mut Caller<'_, T>,
         get: impl Get<T>,
-        origin: Origin,
+        (origin, token): (Origin, i64),
         raw: &Args,
     ) -> Option<Result<i64>> {
+        let (any, both) = Self::POINTS;
         let mut store = caller.as_context_mut();
         let (memory, process) = match origin {
             Origin::Guest => {
@@ -133,33 +137,30 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
                 // This also shows that the guest has a thread of its own.
                 (GuestMemory::remembered(&process.control)?, process)
             }
-            Origin::LayerForGuest if !Self::IS_IN_PLACE => return None,
+            Origin::LayerForGuest if both => return None,
+            _ if token != get(store.data_mut()).layer_token => return None,
             _ => {
                 let (memory, data) = GuestMemory::find(&mut store, |data| match get(data) {
+                    _ if !any => &Linear::Missing,
                     kernel if origin == Origin::Layer => &kernel.layer_memory,
                     kernel => kernel.task.as_ref().map_or(&Linear::Missing, |task| &task.linear),
                 });
                 (memory, &*get(data).process)
             }
         };
-        let control = &*process.control;
-        if process.layers.wants(Self::SYSCALL)
-            || process.captures.may_want(Self::SYSCALL, low(raw[0]))
-        {
+        let (syscall, control) = (Self::SYSCALL, &*process.control);
+        if process.layers.wants(syscall) || process.captures.may_want(syscall, low(raw[0])) {
             return None;
         }
-        let outcome = if Self::IS_CLOCK {
-            handlers::clock_gettime(&memory, low(raw[0]), low(raw[1]).cast_unsigned())
-                .ok()
-                .map(Ok)?
+        // The syscall itself tests whether the guest has ended.
+        let outcome = if const { short::applies(Self::SYSCALL) } {
+            short::call(syscall, raw, &memory, process)?
         } else {
-            // The syscall itself tests whether the guest has ended.
-            let outcome = Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?;
-            if let (Err(errno), Origin::Guest) = (outcome, origin) {
-                handlers::collect_signal(process, errno);
-            }
-            outcome
+            Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?
         };
+        if let (Err(errno), Origin::Guest) = (outcome, origin) {
+            handlers::collect_signal(process, errno);
+        }
         Some(control.check().map(|()| to_guest(outcome)).map_err(Into::into))
     }
 }
@@ -168,10 +169,11 @@ impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
     const SHAPE: Option<Shape> = Some(Shape::of_kinds(Self::SYSCALL.kinds()));
 
     #[inline(always)]
-    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args) -> Result<i64> {
+    fn call(&self, caller: &mut Caller<'_, T>, raw: &mut Args, token: i64) -> Result<i64> {
         let &Self(get, origin) = self;
-        Self::try_call(caller, get, origin, raw)
-            .unwrap_or_else(|| decode_after_all(Decoded(get, Self::SYSCALL, origin), caller, *raw))
+        Self::try_call(caller, get, (origin, token), raw).unwrap_or_else(|| {
+            decode_after_all(Decoded(get, Self::SYSCALL, origin), caller, *raw, token)
+        })
     }
 }
 
@@ -181,23 +183,25 @@ fn decode_after_all<T>(
     import: Decoded<impl Get<T>>,
     caller: &mut Caller<'_, T>,
     mut raw: Args,
+    token: i64,
 ) -> Result<i64> {
-    import.call(caller, &mut raw)
+    import.call(caller, &mut raw, token)
 }
 
 /// A syscall that is not in the table.
 struct Unknown<G>(G);
 
 impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
-    fn call(&self, caller: &mut Caller<'_, T>, _: &mut Args) -> Result<i64> {
-        Entered::new(caller, self.0)?.leave(caller, self.0).map(|()| to_guest(Err(Errno::ENOSYS)))
+    fn call(&self, caller: &mut Caller<'_, T>, _: &mut Args, _: i64) -> Result<i64> {
+        (self.0)(caller.data_mut()).process.control.check()?;
+        Ok(to_guest(Err(Errno::ENOSYS)))
     }
 }
 
 struct Support<G>(G, &'static support::Import);
 
 impl<T: 'static, G: Get<T>> Import<T> for Support<G> {
-    fn call(&self, caller: &mut Caller<'_, T>, args: &mut Args) -> Result<i64> {
+    fn call(&self, caller: &mut Caller<'_, T>, args: &mut Args, _: i64) -> Result<i64> {
         let entered = Entered::new(caller, self.0)?;
         let mut stored = Stored { store: caller.as_context_mut(), linear: &entered.0.linear };
         let result = (self.1.run)(&entered.0.process, &GuestMemory::new(&mut stored), args);
@@ -212,7 +216,7 @@ pub(crate) fn define_support<T: 'static>(
     import: &'static support::Import,
     get: impl Get<T>,
 ) -> Result<()> {
-    sys::import::define(linker, name, ty, Support(get, import))
+    sys::import::define(linker, name, (ty, false), Support(get, import))
 }
 
 pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
@@ -226,9 +230,16 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
     type Define<T, G> = fn(&mut Linker<T>, (&str, &str), FuncType, Origin, G) -> Result<()>;
 
     const fn undecoded<T: 'static, G: Get<T>, const ROW: usize>() -> Option<Define<T, G>> {
-        if Plain::<ROW>::APPLIES || Undecoded::<G, ROW>::IS_CLOCK {
+        if ROW < Syscall::ALL.len()
+            && (Plain::<ROW>::APPLIES || short::applies(Plain::<ROW>::SYSCALL))
+        {
             Some(|linker, name, ty, origin, get| {
-                sys::import::define(linker, name, ty, Undecoded::<G, ROW>(get, origin))
+                sys::import::define(
+                    linker,
+                    name,
+                    (ty, origin != Origin::Guest),
+                    Undecoded::<G, ROW>(get, origin),
+                )
             })
         } else {
             None
@@ -242,11 +253,16 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
     }
     let rows = const { rows!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
 
-    let Some(syscall) = syscall else { return sys::import::define(linker, name, ty, Unknown(get)) };
+    let has_token = origin != Origin::Guest;
+    let Some(syscall) = syscall else {
+        return sys::import::define(linker, name, (ty, has_token), Unknown(get));
+    };
     match rows.as_flattened().get(syscall as usize) {
-        Some(Some(define)) if Shape::of_type(&ty) == Some(Shape::of_kinds(syscall.kinds())) => {
+        Some(Some(define))
+            if Shape::of_type(&ty, has_token) == Some(Shape::of_kinds(syscall.kinds())) =>
+        {
             define(linker, name, ty, origin, get)
         }
-        _ => sys::import::define(linker, name, ty, Decoded(get, syscall, origin)),
+        _ => sys::import::define(linker, name, (ty, has_token), Decoded(get, syscall, origin)),
     }
 }

@@ -27,6 +27,8 @@ pub struct Kernel {
     pub(crate) directory: Option<OwnedFd>,
     /// The memory of the guest's Wasm layer, if it has one.
     pub(crate) layer_memory: Linear,
+    /// What that layer passes with each call.
+    pub(crate) layer_token: i64,
     pub(crate) layer_settings: Arc<[u8]>,
 }
 
@@ -50,6 +52,14 @@ impl Kernel {
     /// settings. What they mean is up to the layer.
     pub fn set_layer_settings(&mut self, settings: impl Into<Arc<[u8]>>) {
         self.layer_settings = settings.into();
+    }
+
+    pub(crate) fn check_token(&self, token: i64) -> wasmtime::Result<()> {
+        wasmtime::ensure!(
+            token == self.layer_token && token != 0,
+            "the context in this store is not the one that the guest was instantiated with"
+        );
+        Ok(())
     }
 }
 

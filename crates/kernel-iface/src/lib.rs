@@ -36,13 +36,15 @@
 //!
 //! # Signals
 //!
-//! The first use installs three handlers for the whole process:
+//! The first use installs handlers for the whole process:
 //!
 //! - for `SIGSEGV` and `SIGBUS`, to survive a guest's bad pointers. Any other
 //!   fault goes to the handler that was there before. A handler that you
 //!   install later must pass on what it does not recognise, as for Wasmtime.
 //! - for one real-time signal that has no handler yet, to interrupt a guest
 //!   that is blocked: `SIGRTMAX - 4`, or the next lower one that is free.
+//! - for `SIGPIPE` and `SIGXFSZ`, if they would kill the process. They still do,
+//!   unless it is a guest's write that raises them.
 
 mod ancillary;
 mod builder;

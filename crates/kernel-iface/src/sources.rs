@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 
 use crate::fd_map::Lent;
-use crate::{Error, Kernel};
+use crate::{Errno, Error, Kernel};
 
 /// What [`Kernel::connect`] gives a guest.
 #[derive(Clone, Default)]
@@ -31,33 +31,37 @@ pub enum Source {
     Captured,
 }
 
-impl Source {
-    /// The same with a descriptor to itself, as a Linux guest needs for stream
-    /// `number`: it can change the flags of a null, and epoll tells two streams
-    /// apart by the host's numbers.
-    pub fn into_private(self, number: u16) -> io::Result<Self> {
-        let fd = match self {
-            Self::Null => open_null(number == 0)?.into(),
-            Self::Fd(fd) => Arc::try_unwrap(fd).or_else(|shared| shared.try_clone())?,
-            other => return Ok(other),
-        };
-        Ok(Self::Fd(Arc::new(fd)))
-    }
-}
-
 impl Kernel {
     /// Gives the guest a descriptor under this number. Unlike
     /// [`KernelBuilder::fd`](crate::KernelBuilder::fd), this makes no duplicate,
     /// so most guests take up none of the host's descriptors.
     #[doc(hidden)]
     pub fn connect(&mut self, number: u16, source: &Source) -> Result<(), Error> {
-        let failed = Error::resource("pass a descriptor to the guest");
-        let fd: Lent = match source {
-            Source::Null => null(number == 0).map_err(&failed)?,
+        let fd = self.open(number, source)?;
+        let fds = &self.process.fds;
+        let is_new = matches!(source, Source::Bytes(_) | Source::Directory(_));
+        let room = if is_new { fds.check_headroom(fd.as_fd()) } else { Ok(()) };
+        room.and_then(|()| fds.lend(number.into(), fd)).map_err(refused)
+    }
+
+    /// The same with a descriptor of its own, as a Linux guest needs: it can change
+    /// the flags of a null, make a socket linger, and tell two streams apart in epoll.
+    #[doc(hidden)]
+    pub fn connect_privately(&mut self, number: u16, source: &Source) -> Result<(), Error> {
+        let fd = match source {
+            Source::Null => open_null(number == 0).map(OwnedFd::from),
+            _ => self.open(number, source)?.as_fd().try_clone_to_owned(),
+        };
+        self.process.fds.replace(number.into(), fd.map_err(failed)?, false).map_err(refused)
+    }
+
+    fn open(&self, number: u16, source: &Source) -> Result<Lent, Error> {
+        Ok(match source {
+            Source::Null => null(number == 0).map_err(failed)?,
             Source::Inherit if number == 0 => Arc::new(io::stdin()),
             Source::Inherit if number == 1 => Arc::new(io::stdout()),
             Source::Inherit => Arc::new(io::stderr()),
-            Source::Bytes(bytes) => Arc::new(file_with(c"stdin", bytes).map_err(&failed)?),
+            Source::Bytes(bytes) => Arc::new(file_with(c"stdin", bytes).map_err(failed)?),
             Source::Fd(fd) => fd.clone(),
             Source::Directory(path) => {
                 let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -66,13 +70,11 @@ impl Kernel {
                 Arc::new(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
             }
             Source::Captured => {
-                let pipe = idle_pipe().map_err(&failed)?;
+                let pipe = idle_pipe().map_err(failed)?;
                 self.process.captures.start(number, pipe.as_fd());
                 pipe
             }
-        };
-        let lent = self.process.fds.lend(number.into(), fd);
-        lent.map_err(|errno| failed(io::Error::from_raw_os_error(errno.number())))
+        })
     }
 
     /// What the guest has written to a captured stream since this was last called.
@@ -80,6 +82,14 @@ impl Kernel {
     pub fn take_captured(&mut self, number: u16) -> Vec<u8> {
         self.process.captures.take(number)
     }
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::resource("pass a descriptor to the guest")(error)
+}
+
+fn refused(errno: Errno) -> Error {
+    failed(io::Error::from_raw_os_error(errno.number()))
 }
 
 /// Unlike a pipe, a file in memory needs nobody to keep filling it.

@@ -145,7 +145,13 @@ impl Prepared {
             }
         }
 
-        let Some(remaining) = self.memories else { return instantiate() };
+        let Some(remaining) = self.memories else {
+            ensure!(
+                max_memory == u64::MAX,
+                "only a module from `Memories::compile` can have a limit"
+            );
+            return instantiate();
+        };
         let request =
             Request { image: self.image.clone(), is_clamped: self.is_clamped, max_memory };
         let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining })));
@@ -169,7 +175,7 @@ impl Prepared {
 }
 
 /// A module that Wasmtime has compiled by itself, for any engine. It has no image
-/// and no clamps, and [`Linked::max_memory`] does not apply to it.
+/// and no clamps, and cannot have a [limit](Linked::max_memory) of its own.
 impl From<&Module> for Prepared {
     fn from(module: &Module) -> Self {
         Self { module: module.clone(), image: None, is_clamped: false, memories: None }

@@ -21,9 +21,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[doc(hidden)]
-pub mod accessors;
 mod error;
+#[doc(hidden)]
+pub mod layer;
 mod module;
 mod passes;
 #[doc(hidden)]

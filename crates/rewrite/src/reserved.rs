@@ -27,6 +27,8 @@ pub const ACCESSORS: &str = "guest";
 /// Export of a Wasm layer: the table that it calls its accessors through. The
 /// name is not a reserved one, because the layer may go on to be clamped.
 pub const LAYER_TABLE: &str = "accessor table";
+/// Export of a Wasm layer: a global that it passes to the host as a last argument.
+pub const LAYER_TOKEN: &str = "instance token";
 
 /// Export: the shared memory with this index, if the guest waits on it.
 pub fn memory(index: u32) -> String {

@@ -19,6 +19,14 @@ pub struct Stdio(
     Option<Source>,
 );
 
+/// Who gets the output of a [piped](Stdio::piped) stream.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reader {
+    Child,
+    Memory,
+    Nobody,
+}
+
 impl Stdio {
     /// `/dev/null`.
     pub fn null() -> Self {
@@ -31,7 +39,7 @@ impl Stdio {
     }
 
     /// A pipe, whose other end is in the [`Child`](crate::Child). Where there is
-    /// no child, input is empty and output is captured.
+    /// no child, input is empty, and output is captured or else dropped.
     pub fn piped() -> Self {
         Self(None)
     }
@@ -42,26 +50,21 @@ impl Stdio {
         Self(Some(Source::Bytes(Arc::new(bytes.into()))))
     }
 
-    pub(crate) fn is_piped(&self) -> bool {
-        self.0.is_none()
-    }
-
-    /// The guest's end of stream `number`, and the host's if it is a pipe.
-    ///
-    /// With `has_child` false, nobody could use a pipe. Its input is then empty,
-    /// and its output is captured.
+    /// The guest's end of stream `number`, and the host's if it is a pipe to a child.
     pub(crate) fn open(
         &self,
         number: u16,
-        has_child: bool,
+        reader: Reader,
     ) -> io::Result<(Source, Option<OwnedFd>)> {
+        let has_child = reader == Reader::Child;
         match (&self.0, number) {
             (Some(Source::Bytes(_)), 1..) => {
                 let reason = "`Stdio::bytes` is only for standard input";
                 Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
             }
             (Some(source), _) => Ok((source.clone(), None)),
-            (None, 1..) if !has_child => Ok((Source::Captured, None)),
+            (None, 1..) if reader == Reader::Nobody => Ok((Source::Null, None)),
+            (None, 1..) if reader == Reader::Memory => Ok((Source::Captured, None)),
             (None, _) => {
                 let (reader, writer) = io::pipe()?;
                 let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));

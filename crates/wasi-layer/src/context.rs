@@ -11,7 +11,8 @@ use thinwall_kernel_iface::{Kernel, KernelBuilder, Layer, LayerStates};
 use crate::{Error, Grants};
 
 /// A guest's open files, captured output and layers. Keep it in the data of the
-/// guest's [`Store`](wasmtime::Store), one to a guest.
+/// guest's [`Store`](wasmtime::Store), one to a guest. If you replace it, that
+/// guest's WASI calls trap.
 #[derive(Debug)]
 pub struct Context(pub(crate) Kernel);
 

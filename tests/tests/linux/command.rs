@@ -111,7 +111,10 @@ fn a_module_that_cannot_load_gets_an_error_that_names_the_cause() {
     ];
     let runtime = Runtime::new().unwrap();
     for (module, cause) in modules {
-        let error = runtime.load_bytes(module).unwrap_err().to_string();
+        let error = runtime
+            .load_bytes(module)
+            .and_then(|it| it.command().linux(thinwall::Isolation::Thread).status());
+        let error = error.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
     assert!(matches!(runtime.load("/missing.wasm"), Err(Error::Read { .. })));

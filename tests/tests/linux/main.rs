@@ -10,4 +10,5 @@ mod locks;
 mod mappings;
 mod stopping;
 mod trace;
+mod wasm_layers;
 mod wild_pointers;

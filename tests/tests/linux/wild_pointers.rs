@@ -22,7 +22,7 @@ use thinwall::kernel::Kernel;
 use thinwall::layers::Trace;
 use thinwall::wasmtime::{self, Config, LinearMemory, MemoryCreator, MemoryType};
 use thinwall::{Errno, Syscall};
-use thinwall_tests::{Puppet, Stage, alone, seeded};
+use thinwall_tests::{Puppet, Stage, seeded, unprivileged};
 
 const PAGE: i64 = 4096;
 /// One Wasm page: zeroes, but for the places below.
@@ -195,6 +195,12 @@ fn straddling(form: &Form, fds: usize) -> Vec<Draw> {
     draws
 }
 
+/// Whether a time at this address is readable, and may be other than zero.
+fn is_a_long_time(address: i64) -> bool {
+    (WORDS - 16..WORDS + 96).contains(&address)
+        || (UNTERMINATED - 16..=SIZE - 16).contains(&address)
+}
+
 fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
     let names = form.syscall.param_names();
     let argument = |(index, &(kind, command)): (usize, &(Kind, Option<i32>))| {
@@ -205,7 +211,7 @@ fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
             (Kind::DirFd, _) => AT_FDCWD.into(),
             // Without a timeout, the call could block.
             (_, "timeout") if !kind.is_pointer() => 0,
-            (_, "timeout") if pointer == 0 => 8,
+            (_, "timeout" | "request") if pointer == 0 || is_a_long_time(pointer) => 8,
             (Kind::Size, _) | (_, "nfds" | "iovcnt" | "maxevents" | "size") => draw.lengths[index],
             (Kind::MessageIn | Kind::MessageOut, _) if pointer % 8 == 0 => WORDS + 64,
             (Kind::IovecsIn | Kind::IovecsOut, _) if pointer % 8 == 0 => WORDS,
@@ -296,17 +302,7 @@ fn exercise(guest: &mut Puppet<'_, '_>, peer: &UnixDatagram) {
 
 #[test]
 fn no_call_panics_or_touches_a_byte_outside_the_guest() {
-    alone(|| {
-        const NOBODY: u32 = 65534;
-        // SAFETY: these take no pointers but a null one to an empty list.
-        unsafe {
-            if libc::geteuid() == 0 {
-                assert_eq!(
-                    libc::setgroups(0, ptr::null()) | libc::setgid(NOBODY) | libc::setuid(NOBODY),
-                    0
-                );
-            }
-        }
+    unprivileged(|_| {
         let mut config = Config::new();
         config.with_host_memory(Arc::new(Unguarded)).memory_init_cow(false);
         let stage = Stage::new(config, "1 1");

@@ -291,3 +291,42 @@ fn no_descriptor_outlives_its_call_or_its_guest() {
         assert_eq!([run("proc_exit"), run("sched_yield")], [run("proc_exit"); 2]);
     });
 }
+
+#[test]
+fn a_guest_is_stopped_between_calls_that_make_no_syscall() {
+    // The last of a million subscriptions is bad, and no loop or entry has a check for it.
+    let poll =
+        "(drop (call $poll_oneoff (i32.const 0) (i32.const 0) (i32.const 0x100000) (i32.const 0)))";
+    let mut guest = command(&format!(
+        r#"(memory (export "memory") 768)
+        (func (export "_start") (i32.store (i32.const 50331608) (i32.const 9)) {}
+            (i32.store8 (i32.const 0) (i32.const 1)))"#,
+        poll.repeat(5000)
+    ));
+    let mut guest = guest.timeout(Duration::from_millis(50)).instantiate().unwrap();
+    let ended = guest.call::<(), ()>("_start", ());
+    assert!(matches!(&ended, Err(Error::Ended(status)) if status.timed_out()), "{ended:?}");
+    assert_eq!(guest.read(0, 1).unwrap(), [0], "it ran to its end");
+}
+
+#[test]
+#[expect(unsafe_code, reason = "restores a signal's default action")]
+fn the_signals_of_a_guests_writes_spare_the_host_and_the_hosts_own_do_not() {
+    let Some(output) = thinwall_tests::rerun_alone() else {
+        // SAFETY: this installs no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let (folder, (_, closed)) = (folder(&["file = "]), io::pipe().unwrap());
+        let mut command = puppet();
+        command.stdout(closed.try_clone().unwrap()).mount(Mount::dir(&folder, "/"));
+        let mut guest = Guest::of(&command);
+        setrlimit(Resource::Fsize, Rlimit { current: Some(1 << 20), maximum: None }).unwrap();
+        let file = guest.open("file", 0, WRITE).unwrap();
+        assert_eq!(guest.gather("fd_pwrite", file, &["x"], &[&(1 << 30)]), Err("EFBIG"));
+        assert_eq!(guest.write(1, "lost"), Err("EPIPE"));
+        drop(folder);
+        println!("survived");
+        panic!("{:?}", rustix::io::write(&closed, b"fatal"));
+    };
+    assert!(String::from_utf8_lossy(&output.stdout).contains("survived"), "{output:?}");
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(libc::SIGPIPE));
+}

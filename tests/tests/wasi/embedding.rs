@@ -326,3 +326,25 @@ fn ordinary_use_looks_as_it_does_on_wasmtime_wasi() {
         session(&mut on_wasmtime_wasi(theirs.path()))
     );
 }
+
+#[test]
+fn a_guest_whose_context_was_replaced_cannot_use_the_new_one() {
+    let (folder, context) = (folder(&["file = text"]), Context::builder());
+    let pre = PLAIN.link(&PLAIN.compile(&puppet_module(MEMORY)));
+    // A call that takes the short way, one that is decoded, and the first of all.
+    for (name, is_first) in [("fd_sync", false), ("fd_fdstat_get", false), ("fd_sync", true)] {
+        for has_successor in [false, true] {
+            let mut guest = PLAIN.puppet(context.build().unwrap());
+            if !is_first {
+                guest.call("sched_yield", &[]).unwrap();
+            }
+            let store = &mut guest.instance.0;
+            store.data_mut().wasi = context.clone().preopen(&folder, "/").build().unwrap();
+            if has_successor {
+                pre.instantiate(store).unwrap();
+            }
+            let error = guest.invoke(name, &[1, OUT]).unwrap_err();
+            assert!(format!("{error:#}").contains("not the one that the guest"), "{error:#}");
+        }
+    }
+}

@@ -178,3 +178,13 @@ fn a_call_takes_as_many_iovecs_as_linux_does() {
     assert_eq!(guest.gather("fd_write", file, &["x"; 1024], &[]), Ok(1024));
     assert_eq!(guest.gather("fd_write", file, &["x"; 1025], &[]), Err("EINVAL"));
 }
+
+#[test]
+fn a_directory_that_was_removed_lists_as_empty() {
+    let folder = folder(&[]);
+    fs::create_dir(folder.path().join("gone")).unwrap();
+    let mut guest = Guest::in_dir(&folder);
+    let gone = guest.open("gone", 0, READ).unwrap();
+    guest.call("path_remove_directory", &[&ROOT, &"gone"]).unwrap();
+    assert_eq!(guest.readdir(gone, 128, 0), Ok(vec![]));
+}

@@ -227,7 +227,10 @@ fn list(dir: &OwnedFd) -> io::Result<BTreeMap<Vec<u8>, u64>> {
     }
     let (mut buffer, mut entries) = ([MaybeUninit::uninit(); 4096], BTreeMap::new());
     let mut reader = fs::RawDir::new(dir, &mut buffer);
-    while let Some(entry) = reader.next().transpose()? {
+    // To `readdir`, a directory that has been removed is at its end.
+    while let Some(entry) =
+        reader.next().filter(|entry| !matches!(entry, Err(Errno::NOENT))).transpose()?
+    {
         entries.insert(entry.file_name().to_bytes().to_vec(), tree::filetype(entry.file_type()));
     }
     Ok(entries)

@@ -24,6 +24,7 @@ impl<T: Default> Chunks<T> {
     }
 
     /// `index` must be below [`CAPACITY`].
+    #[inline]
     pub(super) fn get_or_create(&self, index: usize) -> &T {
         let Some(chunk) = (index / FIRST).checked_ilog2() else { return &self.first[index] };
         let create = || (0..FIRST << chunk).map(|_| T::default()).collect();

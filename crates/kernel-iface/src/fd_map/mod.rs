@@ -12,11 +12,11 @@ mod chunks;
 #[cfg(test)]
 mod tests;
 
+use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::{iter, mem};
 
 use chunks::Chunks;
 use rustix::event::{EventfdFlags, eventfd};
@@ -96,13 +96,13 @@ impl Slot {
 
 impl Allocator {
     fn lowest_free(&self, from: u32) -> u32 {
-        let below = (1 << (from % 64)) - 1;
-        let words = self.taken.iter().copied().skip(from as usize / 64).chain(iter::repeat(0));
-        (from / 64..)
-            .zip(words)
-            .map(|(index, word)| (index, if index == from / 64 { word | below } else { word }))
-            .find_map(|(index, word)| (word != u64::MAX).then(|| index * 64 + word.trailing_ones()))
-            .expect("the words end in zeroes")
+        let (mut index, mut below) = (from / 64, (1 << (from % 64)) - 1);
+        loop {
+            match self.taken.get(index as usize).unwrap_or(&0) | below {
+                u64::MAX => (index, below) = (index + 1, 0),
+                word => return index * 64 + word.trailing_ones(),
+            }
+        }
     }
 
     /// Returns whether the number was taken before.
@@ -114,6 +114,15 @@ impl Allocator {
         let word = &mut self.taken[index];
         let before = mem::replace(word, if taken { *word | bit } else { *word & !bit });
         before & bit != 0
+    }
+
+    #[inline]
+    fn retire(&mut self, index: u32, file: &File) -> Retired {
+        self.spare_files.push(index);
+        match self.lent.iter().position(|(own, _)| *own == index) {
+            Some(position) => Retired::Lent(self.lent.swap_remove(position).1),
+            None => Retired::Owned(Released(file.host.load(Relaxed))),
+        }
     }
 
     fn new_file(&mut self) -> u32 {
@@ -184,20 +193,27 @@ impl FdMap {
     /// Drops a reference. The last one closes the host's descriptor.
     #[inline]
     fn release(&self, index: u32) -> Result<(), Errno> {
-        match self.files.get(index as usize) {
-            Some(file) if file.references.fetch_sub(1, AcqRel) == 1 => self.retire(index, file),
-            _ => Ok(()),
-        }
+        let Some(file) = self.unreference(index) else { return Ok(()) };
+        let retired = lock(&self.allocator).retire(index, file);
+        self.finish(retired)
     }
 
-    fn retire(&self, index: u32, file: &File) -> Result<(), Errno> {
-        let host = Released(file.host.load(Relaxed));
-        let mut allocator = lock(&self.allocator);
-        allocator.spare_files.push(index);
-        let position = allocator.lent.iter().position(|(own, _)| *own == index);
-        let lent = position.map(|position| allocator.lent.swap_remove(position));
-        drop(allocator);
-        if lent.is_some() { Ok(()) } else { sys::calls::close(&self.control, host) }
+    /// Returns the file if that was its last reference.
+    #[inline]
+    fn unreference(&self, index: u32) -> Option<&File> {
+        self.files.get(index as usize).filter(|file| file.references.fetch_sub(1, AcqRel) == 1)
+    }
+
+    /// This can block, so the lock must not be held.
+    #[inline(always)]
+    fn finish(&self, retired: Retired) -> Result<(), Errno> {
+        match retired {
+            Retired::Owned(host) => sys::calls::close(&self.control, host),
+            Retired::Lent(host) => {
+                drop(host);
+                Ok(())
+            }
+        }
     }
 
     /// Sets aside the lowest free number, so that a call can fail with `EMFILE`
@@ -237,13 +253,14 @@ impl FdMap {
         Ok(Reserved { map: self, number, file: allocator.new_file(), is_ordinary: false })
     }
 
-    /// Returns what the slot held before.
-    fn publish(&self, number: u32, slot: Slot, is_ordinary: bool) -> Option<Slot> {
+    /// The caller must have the number to itself, by a reservation or by the lock.
+    #[inline]
+    fn publish(&self, number: u32, slot: Slot, is_ordinary: bool) {
         let entry = self.files.get_or_create(slot.file as usize);
         entry.host.store(slot.host, Relaxed);
         entry.is_ordinary.store(is_ordinary, Relaxed);
         entry.references.store(1, Release);
-        Slot::decode(self.slots.get_or_create(number as usize).swap(slot.encode(), AcqRel))
+        self.slots.get_or_create(number as usize).store(slot.encode(), Release);
     }
 
     /// Gives `host` this very number, and closes what had it.
@@ -267,24 +284,35 @@ impl FdMap {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);
-        if allocator.set_taken(number, true) && self.close_on_exec(fd).is_err() {
+        let before = self.slot(fd).ok().and_then(|word| Slot::decode(word.load(Acquire)));
+        if allocator.set_taken(number, true) && before.is_none() {
             // Reserved by a call that has not returned yet.
             return Err(Errno::EBUSY);
         }
         let file = allocator.new_file();
-        let before = self.publish(number, slot(&mut allocator, file), false);
+        self.publish(number, slot(&mut allocator, file), false);
         drop(allocator);
         // As on Linux, an error in closing the old descriptor is lost.
         let _ = before.map(|slot| self.release(slot.file));
         Ok(())
     }
 
+    #[inline(always)]
     pub(crate) fn close(&self, fd: i32) -> Result<(), Errno> {
-        let mut allocator = lock(&self.allocator);
-        let slot = Slot::decode(self.slot(fd)?.swap(0, AcqRel)).ok_or(Errno::EBADF)?;
+        match self.remove(fd)? {
+            Some(retired) => self.finish(retired),
+            None => Ok(()),
+        }
+    }
+
+    /// Frees a number, and returns its file unless that is pinned.
+    fn remove(&self, fd: i32) -> Result<Option<Retired>, Errno> {
+        let (mut allocator, word) = (lock(&self.allocator), self.slot(fd)?);
+        // Only the flag to close on exec can change without the lock.
+        let slot = Slot::decode(word.load(Acquire)).ok_or(Errno::EBADF)?;
+        word.store(0, Release);
         allocator.set_taken(fd.cast_unsigned(), false);
-        drop(allocator);
-        self.release(slot.file)
+        Ok(self.unreference(slot.file).map(|file| allocator.retire(slot.file, file)))
     }
 
     pub(crate) fn close_all(&self) {
@@ -310,6 +338,12 @@ impl Drop for FdMap {
     fn drop(&mut self) {
         self.close_all();
     }
+}
+
+/// What is left of a file once nothing in the map refers to it.
+enum Retired {
+    Owned(Released),
+    Lent(Lent),
 }
 
 /// A descriptor of the host that the map owned, and that nothing refers to.

@@ -10,6 +10,7 @@ use thinwall_abi::consts::*;
 
 use super::{Outcome, Step, locks};
 use crate::fields::Fields;
+use crate::kernel::Process;
 use crate::sys::{calls, errno};
 use crate::{Buffer, Call};
 
@@ -19,9 +20,10 @@ pub(super) fn usable_flags(fd: BorrowedFd<'_>) -> Result<OFlags, Errno> {
     if flags.contains(OFlags::PATH) { Err(Errno::EBADF) } else { Ok(flags) }
 }
 
-pub(super) fn close(call: &Call<'_>) -> Outcome {
-    call.process.locks.release_file_of(call.process, call.i32(0));
-    call.process.fds.close(call.i32(0)).map(|()| 0)
+#[inline(always)]
+pub(super) fn close(process: &Process, fd: i32) -> Outcome {
+    process.locks.release_file_of(process, fd);
+    process.fds.close(fd).map(|()| 0)
 }
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two

@@ -9,6 +9,7 @@ mod memory;
 mod paths;
 mod poll;
 mod process;
+pub(crate) mod short;
 mod signals;
 mod sockets;
 mod time;
@@ -20,7 +21,6 @@ use paths::Target;
 pub(crate) use signals::Signals;
 use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
-pub(crate) use time::clock_gettime;
 
 use crate::Call;
 use crate::kernel::{Process, Thread};
@@ -93,7 +93,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::linkat => paths::linkat(call),
         Syscall::chdir | Syscall::fchdir | Syscall::umask => paths::change_own_directory(call),
 
-        Syscall::close => descriptors::close(call),
+        Syscall::close => descriptors::close(call.process, call.i32(0)),
         Syscall::dup3 => descriptors::dup3(call),
         Syscall::pipe2 => descriptors::pipe2(call),
         Syscall::fcntl => return descriptors::fcntl(call),
@@ -103,7 +103,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::pselect6 => poll::pselect6(call),
         Syscall::epoll_pwait => return poll::epoll_pwait(call),
 
-        Syscall::clock_gettime => clock_gettime(&call.memory, call.i32(0), call.u32(1)),
+        Syscall::clock_gettime => time::clock_gettime(&call.memory, call.i32(0), call.u32(1)),
         Syscall::clock_getres => return time::clock_getres(call),
         Syscall::gettimeofday => return time::gettimeofday(call),
 

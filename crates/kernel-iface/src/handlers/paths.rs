@@ -10,7 +10,6 @@ use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Layout, Syscall};
 
 use super::{Outcome, Step};
-use crate::fields::Fields;
 use crate::kernel::{Process, Thread};
 use crate::sys::calls::{self, OpenHow};
 use crate::sys::errno;
@@ -22,9 +21,6 @@ pub(crate) const ENVIRONMENT_PATH: &CStr = c"/dev/fd/environment";
 
 /// The bit of `O_TMPFILE` that is not `O_DIRECTORY`.
 const TMPFILE: i32 = O_TMPFILE & !O_DIRECTORY;
-
-/// With these flags, a file is on the same mount as the directory where its path starts.
-const ON_ONE_MOUNT: u64 = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_XDEV;
 
 fn bits(flags: i32) -> u64 {
     flags.cast_unsigned().into()
@@ -64,34 +60,59 @@ pub(super) fn openat2(call: &Call<'_>) -> Outcome {
     if newer.iter().any(|byte| *byte != 0) {
         return Err(Errno::E2BIG);
     }
-    open(call, OpenHow { flags: how.u64_at(0), mode: how.u64_at(8), resolve: how.u64_at(16) })
+    open(call, OpenHow::parse(how))
+}
+
+fn has(how: OpenHow, flags: i32) -> bool {
+    how.flags & bits(flags) == bits(flags)
+}
+
+/// A terminal must not become the host's controlling one, nor a file go to its children.
+#[inline]
+fn for_host(how: OpenHow) -> OpenHow {
+    let added = if has(how, O_PATH) { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
+    OpenHow { flags: how.flags | bits(added), ..how }
 }
 
 fn open(call: &Call<'_>, how: OpenHow) -> Outcome {
-    let (process, path) = (call.process, call.c_str(1)?);
-    let has = |flags| how.flags & bits(flags) == bits(flags);
-    let (mut slot, close_on_exec) = (process.fds.reserve()?, has(O_CLOEXEC));
-    // A terminal must not become the host's controlling one.
-    let added = if has(O_PATH) { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
-    let how = OpenHow { flags: how.flags | bits(added), ..how };
-
-    let file = if how.resolve & ON_ONE_MOUNT == ON_ONE_MOUNT
-        && let Ok(start) = process.fds.pin(call.i32(0))
-        && start.is_ordinary(procfs::is_ordinary)
-    {
-        slot.mark_ordinary();
-        calls::openat2(&process.control, start.raw(), path, &how)?
-    } else if path == ENVIRONMENT_PATH && how.resolve == 0 {
+    let (process, dirfd, path) = (call.process, call.i32(0), call.c_str(1)?);
+    if let Some(outcome) = open_on_one_mount(process, dirfd, path, how) {
+        return outcome;
+    }
+    let slot = process.fds.reserve()?;
+    let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
         sources::file_with(c"environment", &process.environment).map_err(errno)?
     } else {
-        let file = resolve(process, call.i32(0), path, how)?;
+        let file = resolve(process, dirfd, path, for_host(how))?;
         // With these flags, the file is not one that memory can be read through.
-        if !(has(O_PATH) || has(O_DIRECTORY) || has(O_CREAT | O_EXCL)) {
+        if !(has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL)) {
             procfs::check_opened(file.as_fd())?;
         }
         file
     };
-    Ok(slot.install(file, close_on_exec).into())
+    Ok(slot.install(file, has(how, O_CLOEXEC)).into())
+}
+
+/// Opens a file that needs no check, because its path cannot leave an ordinary
+/// mount. Returns `None`, having done nothing, for any other.
+#[inline(always)]
+pub(super) fn open_on_one_mount(
+    process: &Process,
+    dirfd: i32,
+    path: &CStr,
+    how: OpenHow,
+) -> Option<Outcome> {
+    if how.resolve & libc::RESOLVE_NO_XDEV == 0 || path.to_bytes().starts_with(b"/") {
+        return None;
+    }
+    let start = process.fds.pin(dirfd).ok().filter(|fd| fd.is_ordinary(procfs::is_ordinary))?;
+    let mut slot = match process.fds.reserve() {
+        Ok(slot) => slot,
+        Err(errno) => return Some(Err(errno)),
+    };
+    slot.mark_ordinary();
+    let file = calls::openat2(&process.control, start.raw(), path, &for_host(how));
+    Some(file.map(|file| slot.install(file, has(how, O_CLOEXEC)).into()))
 }
 
 /// Opens a path of the guest's, which may lead through one of its own descriptors.

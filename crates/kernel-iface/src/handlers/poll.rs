@@ -11,7 +11,9 @@ use crate::fields::{self, Fields};
 use crate::sys::calls;
 use crate::sys::forward::forward;
 
-const POLLFD: usize = 8;
+/// The size of a `struct pollfd`, and the offset of its result.
+pub(super) const POLLFD: usize = 8;
+pub(super) const REVENTS: usize = 6;
 
 /// For each of `select`'s sets, the events to ask for and those that count as ready.
 const SELECT_EVENTS: [(i32, i32); 3] = [
@@ -21,9 +23,13 @@ const SELECT_EVENTS: [(i32, i32); 3] = [
 ];
 
 fn timeout(call: &Call<'_>, index: usize) -> Result<Option<timespec>, Errno> {
-    let Some(time) = call.optional(index)? else { return Ok(None) };
+    call.optional(index)?.map(parse_timeout).transpose()
+}
+
+#[inline]
+pub(super) fn parse_timeout(time: &[u8]) -> Result<timespec, Errno> {
     match (time.i64_at(0), time.i64_at(8)) {
-        (tv_sec @ 0.., tv_nsec @ 0..1_000_000_000) => Ok(Some(timespec { tv_sec, tv_nsec })),
+        (tv_sec @ 0.., tv_nsec @ 0..1_000_000_000) => Ok(timespec { tv_sec, tv_nsec }),
         _ => Err(Errno::EINVAL),
     }
 }
@@ -44,6 +50,12 @@ fn apply_mask(call: &Call<'_>, index: usize) -> Result<(), Errno> {
     }
 }
 
+#[inline(always)]
+pub(super) fn for_linux(entry: &[u8; POLLFD], translate: impl FnOnce(i32) -> i32) -> pollfd {
+    let fd = if entry.i32_at(0) < 0 { -1 } else { translate(entry.i32_at(0)) };
+    pollfd { fd, events: entry.i16_at(4), revents: 0 }
+}
+
 pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
     let mut left = timeout(call, 2)?;
     apply_mask(call, 3)?;
@@ -56,14 +68,10 @@ pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
     let entries = bytes[span.range()].as_chunks_mut::<POLLFD>().0;
     let mut pins = Pins::new(&process.fds, pins);
     polls.clear();
-    polls.extend(entries.iter().map(|entry| pollfd {
-        fd: if entry.i32_at(0) < 0 { -1 } else { pins.for_linux(entry.i32_at(0)) },
-        events: entry.i16_at(4),
-        revents: 0,
-    }));
+    polls.extend(entries.iter().map(|entry| for_linux(entry, |fd| pins.for_linux(fd))));
     let outcome = calls::ppoll(&process.control, polls, left.as_mut());
     for (entry, poll) in entries.iter_mut().zip(&*polls) {
-        entry.put(6, poll.revents.to_le_bytes());
+        entry.put(REVENTS, poll.revents.to_le_bytes());
     }
     drop(pins);
     report_time_left(call, 2, left);

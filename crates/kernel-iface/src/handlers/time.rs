@@ -20,8 +20,8 @@ fn clock(id: i32) -> Result<i32, Errno> {
     }
 }
 
-#[inline]
-pub(crate) fn clock_gettime(memory: &GuestMemory<'_>, id: i32, address: u32) -> Outcome {
+#[inline(always)]
+pub(super) fn clock_gettime(memory: &GuestMemory<'_>, id: i32, address: u32) -> Outcome {
     let now = calls::clock_gettime(clock(id)?)?;
     if address == 0 {
         return Err(Errno::EFAULT);

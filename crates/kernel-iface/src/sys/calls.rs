@@ -18,6 +18,7 @@ use thinwall_abi::{Errno, Layout, MAX_ARGS};
 use super::memory::GuestMemory;
 use super::{arch, errno};
 use crate::call::Buffer;
+use crate::fields::Fields;
 use crate::stop::Control;
 
 /// Makes a syscall that stopping the guest interrupts or prevents.
@@ -73,19 +74,24 @@ pub(crate) fn borrow<'a>(fd: &'a crate::fd_map::Pinned<'a>) -> BorrowedFd<'a> {
 /// Closes a descriptor that a [`FdMap`](crate::fd_map::FdMap) has let go of.
 ///
 /// A lingering socket does not hold up a guest that is being stopped.
+#[inline(always)]
 pub(crate) fn close(control: &Control, fd: crate::fd_map::Released) -> Result<(), Errno> {
     let (fd, number) = (fd.into_raw_fd(), word(libc::SYS_close));
     // SAFETY: the descriptor is ours. Linux never restarts this call.
     match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], control.word()) } {
         arch::NOT_STARTED => {
             // SAFETY: the descriptor is still open, and ours.
-            let fd = unsafe { OwnedFd::from_raw_fd(fd) };
-            if sockopt::socket_linger(&fd).is_ok_and(|time| time > Some(Duration::ZERO)) {
-                let _ = sockopt::set_socket_linger(&fd, None);
-            }
+            close_without_lingering(unsafe { OwnedFd::from_raw_fd(fd) });
             Ok(())
         }
         result => Errno::from_result(result).map(drop),
+    }
+}
+
+#[cold]
+fn close_without_lingering(fd: OwnedFd) {
+    if sockopt::socket_linger(&fd).is_ok_and(|time| time > Some(Duration::ZERO)) {
+        let _ = sockopt::set_socket_linger(&fd, None);
     }
 }
 
@@ -98,6 +104,14 @@ pub(crate) struct OpenHow {
     pub(crate) resolve: u64,
 }
 
+impl OpenHow {
+    #[inline]
+    pub(crate) fn parse(how: &[u8]) -> Self {
+        Self { flags: how.u64_at(0), mode: how.u64_at(8), resolve: how.u64_at(16) }
+    }
+}
+
+#[inline(always)]
 pub(crate) fn openat2(
     control: &Control,
     dirfd: RawFd,
@@ -130,6 +144,7 @@ pub(crate) fn lock(
 }
 
 /// Leaves the time that remains in `timeout`.
+#[inline(always)]
 pub(crate) fn ppoll(
     control: &Control,
     fds: &mut [libc::pollfd],

@@ -13,13 +13,21 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(crate) fn of_type(ty: &FuncType) -> Option<Self> {
-        let (params, results) = (ty.params().len(), ty.results().len());
+    /// With `has_token`, the last parameter is left out.
+    pub(crate) fn of_type(ty: &FuncType, has_token: bool) -> Option<Self> {
+        if has_token && !ty.params().last()?.is_i64() {
+            return None;
+        }
+        let (params, results) = (ty.params().len() - usize::from(has_token), ty.results().len());
         let is_integer = |ty: ValType| ty.is_i32() || ty.is_i64();
         (params <= MAX_ARGS && results <= 1 && ty.params().chain(ty.results()).all(is_integer))
             .then(|| {
-                let wide =
-                    ty.params().enumerate().map(|(at, ty)| u8::from(ty.is_i64()) << at).sum();
+                let wide = ty
+                    .params()
+                    .take(params)
+                    .enumerate()
+                    .map(|(at, ty)| u8::from(ty.is_i64()) << at)
+                    .sum();
                 Self { params, wide, has_result: results == 1 }
             })
     }
@@ -42,17 +50,23 @@ pub(crate) trait Import<T: 'static>: Send + Sync + 'static {
     const SHAPE: Option<Shape> = None;
 
     /// Gets the arguments sign-extended, with zeroes for any that are absent.
-    /// The result is cut to the declared width, or dropped.
-    fn call(&self, caller: &mut Caller<'_, T>, args: &mut [i64; MAX_ARGS]) -> Result<i64>;
+    /// The result is cut to the declared width, or dropped. `token` is a Wasm
+    /// layer's, or else 0.
+    fn call(
+        &self,
+        caller: &mut Caller<'_, T>,
+        args: &mut [i64; MAX_ARGS],
+        token: i64,
+    ) -> Result<i64>;
 }
 
 pub(crate) fn define<T: 'static, I: Import<T>>(
     linker: &mut Linker<T>,
     (module, name): (&str, &str),
-    ty: FuncType,
+    (ty, has_token): (FuncType, bool),
     import: I,
 ) -> Result<()> {
-    let Some(declared) = Shape::of_type(&ty) else {
+    let Some(declared) = Shape::of_type(&ty, has_token) else {
         bail!(
             "the import {module}.{name} has type {ty}, but must take at most {MAX_ARGS} integers \
              and return at most one"
@@ -70,7 +84,8 @@ pub(crate) fn define<T: 'static, I: Import<T>>(
                 let value = slot.assume_init_ref();
                 *arg = if wide >> at & 1 == 1 { value.get_i64() } else { value.get_i32().into() };
             }
-            let result = import.call(&mut caller, &mut args)?;
+            let token = if has_token { slots[params].assume_init_ref().get_i64() } else { 0 };
+            let result = import.call(&mut caller, &mut args, token)?;
             if has_result {
                 slots[0].write(ValRaw::i64(result));
             }

@@ -8,6 +8,8 @@
 //! fault instead of dying of it.
 
 use std::cell::Cell;
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
@@ -154,6 +156,16 @@ impl Remembered {
 
     pub(super) fn clear() {
         REMEMBERED.set(Self::NOTHING);
+    }
+}
+
+/// Room on the stack for [`GuestMemory::short_path`].
+pub(crate) struct ShortPath([MaybeUninit<u8>; 256]);
+
+impl ShortPath {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self([const { MaybeUninit::uninit() }; _])
     }
 }
 
@@ -316,6 +328,35 @@ impl<'a> GuestMemory<'a> {
         Ok(())
     }
 
+    /// Copies a path that is relative and short, as nearly all are.
+    #[inline(always)]
+    pub(crate) fn short_path<'r>(&self, address: u32, room: &'r mut ShortPath) -> Option<&'r CStr> {
+        let len = self.string_into(address, &mut room.0).filter(|_| address != 0)?;
+        // SAFETY: this much has been written, and its only NUL is at the end.
+        let path = unsafe { CStr::from_bytes_with_nul_unchecked(room.0[..len].assume_init_ref()) };
+        (!path.to_bytes().starts_with(b"/")).then_some(path)
+    }
+
+    /// Returns the length of a string with its NUL, if that much could be copied.
+    fn string_into(&self, address: u32, room: &mut [MaybeUninit<u8>]) -> Option<usize> {
+        let mut len = 0;
+        loop {
+            // As below, no piece reaches into a page that the string does not.
+            let at = u64::from(address) + len as u64;
+            let piece = room.get_mut(len..len + 32 - (at % 32) as usize)?;
+            let from = self.checked(at, piece.len() as u64).ok()?;
+            // SAFETY: `from` was checked for this length, and a fault is recovered.
+            let piece = unsafe {
+                arch::copy(piece.as_mut_ptr().cast(), from, piece.len()).then_some(())?;
+                piece.assume_init_ref()
+            };
+            match piece.iter().position(|byte| *byte == 0) {
+                Some(end) => return Some(len + end + 1),
+                None => len += piece.len(),
+            }
+        }
+    }
+
     /// Appends at most `limit` bytes of a string, and a NUL.
     pub(crate) fn append_string(
         &self,
@@ -333,7 +374,7 @@ impl<'a> GuestMemory<'a> {
             let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
             let len = PIECE - address % PIECE;
             self.append(address, len as usize, into)?;
-            if let Ok(text) = std::ffi::CStr::from_bytes_until_nul(&into[filled..]) {
+            if let Ok(text) = CStr::from_bytes_until_nul(&into[filled..]) {
                 into.truncate(filled + text.count_bytes());
                 break;
             }

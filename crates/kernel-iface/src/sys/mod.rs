@@ -16,6 +16,7 @@ pub(crate) mod memory;
 pub(crate) mod pages;
 pub(crate) mod plain;
 pub(crate) mod thread;
+mod write_signals;
 
 use std::io;
 use std::sync::OnceLock;
@@ -39,6 +40,7 @@ pub(crate) fn init() -> Result<(), Error> {
         }
         thread::install_stop_handler()?;
         faults::install();
+        write_signals::install();
         Ok(())
     });
     outcome.map_err(Error::UnsupportedHost)

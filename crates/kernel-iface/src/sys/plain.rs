@@ -15,7 +15,7 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 
 use super::calls::{self, Iovec};
 use super::forward::{NUMBERS, in_place};
-use super::memory::GuestMemory;
+use super::memory::{GuestMemory, ShortPath};
 use crate::call::low;
 use crate::fd_map::Unshared;
 use crate::fields::Fields;
@@ -32,17 +32,8 @@ impl<const ROW: usize> Plain<ROW> {
     const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
 
     /// Whether any call of this row can take the short way.
-    pub(crate) const APPLIES: bool = {
-        let mut plain = ROW < Syscall::ALL.len()
-            && matches!(Self::SYSCALL.support(), Support::Direct)
-            && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
-        let mut rest = Self::KINDS;
-        while let [kind, later @ ..] = rest {
-            plain &= !matches!(kind, Kind::Path | Kind::Text);
-            rest = later;
-        }
-        plain
-    };
+    pub(crate) const APPLIES: bool = matches!(Self::SYSCALL.support(), Support::Direct)
+        && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
 
     const fn kind(index: usize) -> &'static Kind {
         if index < Self::KINDS.len() { &Self::KINDS[index] } else { &Kind::Unused }
@@ -58,7 +49,9 @@ impl<const ROW: usize> Plain<ROW> {
         fds: Unshared<'_>,
     ) -> Option<Result<i64, Errno>> {
         let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
-        let mut call = Translation { raw, memory, fds, selected: &[], iovecs: &mut iovecs };
+        let (iovecs, mut path) = (&mut iovecs, ShortPath::new());
+        let mut call =
+            Translation { raw, memory, fds, selected: &[], iovecs, path: Some(&mut path) };
         let args = [
             call.arg(const { Self::kind(0) }, 0)?,
             call.arg(const { Self::kind(1) }, 1)?,
@@ -80,6 +73,8 @@ struct Translation<'a> {
     /// The kinds that a command has selected for the later arguments.
     selected: &'static [Kind],
     iovecs: &'a mut [MaybeUninit<Iovec>; IOVECS],
+    /// Room for one path.
+    path: Option<&'a mut ShortPath>,
 }
 
 impl Translation<'_> {
@@ -96,6 +91,10 @@ impl Translation<'_> {
             // The capacity of the first is in the guest's memory, and could change after a check.
             Kind::SizedOut(_) | Kind::SizedIn(_) if address == 0 => Some(0),
             Kind::SizedIn(_) => memory.inside(address, unsigned(index + 1).into()),
+            // An absolute path may name one of the guest's descriptors.
+            Kind::Path => {
+                Some(memory.short_path(address, self.path.take()?)?.as_ptr().expose_provenance())
+            }
             Kind::IovecsIn | Kind::IovecsOut if address != 0 => {
                 let mut bytes = [[0; iovec::SIZE]; IOVECS];
                 let bytes = bytes.get_mut(..unsigned(index + 1) as usize)?;

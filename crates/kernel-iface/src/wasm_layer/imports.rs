@@ -17,8 +17,15 @@ pub(super) fn linker<T: 'static>(
     get: impl Get<T>,
 ) -> Result<Linker<T>> {
     let mut linker = Linker::new(layer.engine());
-    linker.func_wrap("layer", "settings", move |caller: Caller<'_, T>, buffer, capacity| {
-        settings(caller, get, buffer, capacity)
+    linker.func_wrap(
+        "layer",
+        "settings",
+        move |caller: Caller<'_, T>, buffer, capacity, token| {
+            settings(caller, get, (buffer, capacity), token)
+        },
+    )?;
+    linker.func_wrap("layer", "check_stop", move |mut caller: Caller<'_, T>, _token: i64| {
+        Ok(get(caller.data_mut()).process.control.check()?)
     })?;
     let mut seen = BTreeSet::new();
     for import in layer.imports().filter(|import| seen.insert((import.module(), import.name()))) {
@@ -44,9 +51,10 @@ pub(super) fn linker<T: 'static>(
 fn settings<T>(
     mut caller: Caller<'_, T>,
     get: impl Get<T>,
-    buffer: u32,
-    capacity: u32,
+    (buffer, capacity): (u32, u32),
+    token: i64,
 ) -> Result<u32> {
+    get(caller.data_mut()).check_token(token)?;
     let settings = Arc::clone(&get(caller.data_mut()).layer_settings);
     let len = u32::try_from(settings.len())?;
     if len <= capacity {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
@@ -19,6 +20,9 @@ use crate::{Kernel, sys, waits};
 const NO_MEMORY: &str = "the guest passed a pointer, but exports no memory named `memory`";
 const TOO_EARLY: &str = "the guest's start section made a call that needs its memory, which is \
     not known yet; load the module through Thinwall's `Rewriter`, which defers the section";
+
+/// A kernel and a layer that have no partner yet hold 0, and so does a guest's own call.
+static TOKENS: AtomicI64 = AtomicI64::new(1);
 
 type Get<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
 
@@ -107,7 +111,7 @@ impl<T: 'static> LayeredPre<T> {
 
     /// Makes instances of the layer, the guest and the accessors, and returns the guest's.
     ///
-    /// A [`Kernel`] serves one guest. If the guest's start function was
+    /// A [`Kernel`] serves one guest, whose calls into the layer trap if you replace it. If the guest's start function was
     /// [deferred](thinwall_rewrite::START_EXPORT), it is left to you or to
     /// [`spawn`](crate::spawn).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
@@ -115,7 +119,7 @@ impl<T: 'static> LayeredPre<T> {
         let mut store = store.as_context_mut();
         ensure!(
             matches!(get(store.data_mut()).layer_memory, Linear::Missing),
-            "this store's context already has a guest, and each needs its own"
+            "this context already has a guest; use a new store, with a new context"
         );
         let export = |store: &mut _, instance: Instance, export: &ModuleExport| -> Extern {
             let store: &mut wasmtime::StoreContextMut<'_, T> = store;
@@ -124,7 +128,11 @@ impl<T: 'static> LayeredPre<T> {
 
         let outer = linked_layer.instantiate(&mut store)?;
         let own_memory = export(&mut store, outer, &layer.0.memory);
+        let token = TOKENS.fetch_add(1, Ordering::Relaxed);
+        let global = export(&mut store, outer, &layer.0.token).into_global();
+        global.expect("the pass exports a global").set(&mut store, token.into())?;
         let kernel = get(store.data_mut());
+        kernel.layer_token = token;
         kernel.layer_memory = Some(own_memory.clone()).into();
         kernel.task = Some(Task::new(&kernel.process, Linear::Missing, Thread::Borrowed));
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use linked::LayeredPre;
 use thinwall_memory::Prepared;
-use thinwall_rewrite::{accessors, reserved};
+use thinwall_rewrite::{layer, reserved};
 use wasmtime::{ExternType, ModuleExport, Result, bail, format_err};
 
 type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
@@ -25,11 +25,12 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// | `wali` | The syscalls, with pointers into the layer's memory |
 /// | `wali.guest` | The same [on the guest's data](thinwall_abi::GUEST_MODULE) |
 /// | `guest` | `size() -> i64`, `load64(at) -> i64`, `store32(at, i32)`, `store64(at, i64)`, `copy_in(to, from, len)` and `copy_out(to, from, len)`, on the guest's export `memory`. They trap outside it. |
-/// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. |
+/// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. |
 ///
 /// A layer is as trusted as the embedder: it has the whole kernel interface, less
 /// what host [layers](crate::Layer) take away, but for mapping memory and changing
-/// its thread. It has no stop checks, so it must not compute for long.
+/// its thread. It has no stop checks, so it must not compute for long without
+/// calling the host. It must call its imports directly, and not through a table.
 #[derive(Clone)]
 pub struct WasmLayer(Arc<Inner>);
 
@@ -37,6 +38,7 @@ struct Inner {
     prepared: Prepared,
     memory: ModuleExport,
     table: ModuleExport,
+    token: ModuleExport,
     table_size: u64,
     /// For a guest whose memory is plain, and for one whose memory is shared.
     accessors: [OnceLock<Prepared>; 2],
@@ -60,12 +62,13 @@ impl WasmLayer {
         wasm: &[u8],
         compile: impl Fn(&[u8]) -> Result<Prepared> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let prepared = compile(&accessors::redirect(wasm)?)?;
+        let prepared = compile(&layer::prepare(wasm)?)?;
         let export = |name| {
             let module = prepared.module();
             let found = module.get_export_index(name).zip(module.get_export(name));
             found.ok_or_else(|| format_err!("the layer does not export `{name}`"))
         };
+        let token = export(reserved::LAYER_TOKEN)?.0;
         match (export("memory")?, export(reserved::LAYER_TABLE)?) {
             ((memory, ExternType::Memory(ty)), (table, ExternType::Table(slots)))
                 if !ty.is_shared() =>
@@ -74,6 +77,7 @@ impl WasmLayer {
                     prepared,
                     memory,
                     table,
+                    token,
                     table_size: slots.minimum(),
                     accessors: Default::default(),
                     compile: Box::new(compile),
@@ -88,7 +92,7 @@ impl WasmLayer {
         if let Some(compiled) = slot.get() {
             return Ok(compiled);
         }
-        let compiled = (self.0.compile)(&accessors::module(self.0.table_size, guest_is_shared))?;
+        let compiled = (self.0.compile)(&layer::accessors(self.0.table_size, guest_is_shared))?;
         Ok(slot.get_or_init(|| compiled))
     }
 }

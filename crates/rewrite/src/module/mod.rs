@@ -4,6 +4,7 @@
 
 mod data;
 mod draft;
+mod imports;
 mod parse;
 mod renumber;
 mod shape;
@@ -11,8 +12,8 @@ mod shape;
 use std::collections::BTreeMap;
 
 use wasm_encoder::{
-    ConstExpr, Encode, EntityType, ExportKind, InstructionSink, NameMap, NameSection, RawSection,
-    SectionId, StartSection, TypeSection, ValType,
+    ConstExpr, Encode, ExportKind, InstructionSink, NameMap, NameSection, RawSection, SectionId,
+    StartSection, ValType,
 };
 use wasmparser::{BinaryReader, FuncType, FunctionBody, GlobalType, MemoryType, Operator};
 
@@ -34,7 +35,6 @@ pub(crate) struct Module {
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
-    pub(crate) imports_table: bool,
     pub(crate) globals: Vec<GlobalType>,
     pub(crate) start: Option<u32>,
     pub(crate) function_names: BTreeMap<u32, String>,
@@ -111,36 +111,22 @@ impl Module {
         [function][..].encode(entry);
     }
 
+    /// Adds a mutable `i64` that starts at 0.
+    pub(crate) fn add_counter(&mut self) -> u32 {
+        let ty =
+            GlobalType { content_type: wasmparser::ValType::I64, mutable: true, shared: false };
+        let entry = self.append(SectionId::Global);
+        wasm_encoder::GlobalType { val_type: ValType::I64, mutable: true, shared: false }
+            .encode(entry);
+        ConstExpr::i64_const(0).encode(entry);
+        self.globals.push(ty);
+        len(&self.globals) - 1
+    }
+
     pub(crate) fn add_memory(&mut self, ty: MemoryType) -> u32 {
         wasm_encoder::MemoryType::from(ty).encode(self.append(SectionId::Memory));
         self.memories.push(ty);
         len(&self.memories) - 1
-    }
-
-    /// Imports functions, given as name, parameters and result, and returns the
-    /// index of the first. Every function with a body gets a new index.
-    pub(crate) fn add_imports(
-        &mut self,
-        module: &str,
-        imports: &[(&str, &[ValType], ValType)],
-    ) -> Result<u32> {
-        let first = len(&self.imported_functions);
-        self.renumber_functions(first, len(imports))?;
-        for &(name, params, result) in imports {
-            let mut types = TypeSection::new();
-            types.ty().function(params.iter().copied(), [result]);
-            self.append(SectionId::Type).extend(Entries::of_section(&types)?.bytes);
-            let ty = len(&self.types);
-            self.types.push(None);
-
-            let entry = self.append(SectionId::Import);
-            module.encode(entry);
-            name.encode(entry);
-            EntityType::Function(ty).encode(entry);
-            self.functions.insert(self.imported_functions.len(), ty);
-            self.imported_functions.push((module.to_owned(), name.to_owned()));
-        }
-        Ok(first)
     }
 
     /// Whether any instruction in any body satisfies `wanted`.

@@ -63,8 +63,7 @@ impl Module {
                             self.imported_memories += 1;
                         }
                         TypeRef::Global(ty) => self.globals.push(ty),
-                        TypeRef::Table(_) => self.imports_table = true,
-                        TypeRef::Tag(_) => {}
+                        TypeRef::Table(_) | TypeRef::Tag(_) => {}
                     }
                 }
             }

@@ -181,7 +181,8 @@ impl Command {
     ///
     /// If the function returns an error, the guest traps, and the
     /// [`Trap`](crate::Trap) has that error. A guest cannot be stopped while a host
-    /// function blocks.
+    /// function blocks. Once its time is up, a syscall that the function makes may fail
+    /// with `EINTR`.
     ///
     /// ```
     /// use thinwall::{Host, Runtime};

@@ -7,8 +7,9 @@ use wasmtime::Store;
 
 use super::Command;
 use crate::host::Data;
-use crate::kernel::{self, Exit};
+use crate::kernel::{self, Exit, Kernel};
 use crate::program::Interface;
+use crate::stdio::Reader;
 use crate::{Child, Error, ExitStatus, Instance, Output, Stdio};
 
 /// An instance none of whose code has run.
@@ -31,12 +32,11 @@ impl Command {
     ///
     /// Passes on the panic of a host function or a layer.
     pub fn status(&self) -> Result<ExitStatus, Error> {
-        let has_pipe = [&self.stdout, &self.stderr].into_iter().flatten().any(Stdio::is_piped);
-        if self.uses_linux() || has_pipe {
+        if self.uses_linux() {
             // Reading the pipes keeps the guest from blocking on a full one.
             self.spawn()?.wait_copying([&mut io::sink(), &mut io::sink()])
         } else {
-            Ok(self.run_here(&Stdio::null())?.status)
+            Ok(self.run_here(Reader::Nobody)?.status)
         }
     }
 
@@ -45,7 +45,7 @@ impl Command {
         if self.uses_linux() {
             self.start(&Stdio::piped())?.wait_with_output()
         } else {
-            self.run_here(&Stdio::piped())
+            self.run_here(Reader::Memory)
         }
     }
 
@@ -61,13 +61,13 @@ impl Command {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
         }
-        let Made { store, guest, .. } = self.make(&Stdio::piped(), false, state)?;
+        let Made { store, guest, .. } = self.make(&Stdio::piped(), Reader::Memory, state)?;
         let mut instance = Instance::new(self.program.clone(), store, guest);
         instance.start("_initialize").map(|()| instance)
     }
 
-    fn run_here(&self, default: &Stdio) -> Result<Output, Error> {
-        let Made { store, guest, .. } = self.make(default, false, ())?;
+    fn run_here(&self, reader: Reader) -> Result<Output, Error> {
+        let Made { store, guest, .. } = self.make(&Stdio::piped(), reader, ())?;
         self.program.check_is_command()?;
         let mut instance = Instance::<()>::new(self.program.clone(), store, guest);
         let status = match instance.start("_start") {
@@ -80,7 +80,7 @@ impl Command {
     }
 
     fn start(&self, default: &Stdio) -> Result<Child, Error> {
-        let Made { store, guest, pipes } = self.make(default, true, ())?;
+        let Made { store, guest, pipes } = self.make(default, Reader::Child, ())?;
         let layers = store.data().kernel.layer_states();
         let running = kernel::spawn(store, guest, Data::kernel);
         Ok(Child::new(running.map_err(|source| self.program.cannot_start(source))?, layers, pipes))
@@ -90,7 +90,7 @@ impl Command {
     fn make<S: Send + 'static>(
         &self,
         default: &Stdio,
-        has_child: bool,
+        reader: Reader,
         state: S,
     ) -> Result<Made, Error> {
         self.check_grants()?;
@@ -100,11 +100,10 @@ impl Command {
             [&self.stdout, &self.stderr].map(|set| set.as_ref().unwrap_or(default));
         let mut pipes = [None, None, None];
         for ((number, stream), pipe) in (0..).zip([&self.stdin, stdout, stderr]).zip(&mut pipes) {
-            let (mut source, hosts) = stream.open(number, has_child).map_err(Error::Stdio)?;
-            if self.uses_linux() {
-                source = source.into_private(number).map_err(Error::Stdio)?;
-            }
-            kernel.connect(number, &source).map_err(cannot_start)?;
+            let (source, hosts) = stream.open(number, reader).map_err(Error::Stdio)?;
+            let connect =
+                if self.uses_linux() { Kernel::connect_privately } else { Kernel::connect };
+            connect(&mut kernel, number, &source).map_err(cannot_start)?;
             *pipe = hosts;
         }
         self.wasi.apply(&mut kernel).map_err(cannot_start)?;

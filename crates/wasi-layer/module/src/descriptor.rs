@@ -114,6 +114,12 @@ impl Descriptor {
         self.nature.map_or_else(|| self.identify(), Ok)
     }
 
+    /// Makes no syscall to find out.
+    #[inline(always)]
+    pub(crate) fn is_known_directory(&self) -> bool {
+        self.nature.is_some_and(|nature| nature.filetype == Filetype::Directory)
+    }
+
     fn identify(&mut self) -> Result<Nature> {
         let filetype = match Filetype::of_mode(linux::fstat(self.linux)?.mode) {
             Filetype::StreamSocket if linux::socket_type(self.linux) == Ok(SOCK_DGRAM) => {

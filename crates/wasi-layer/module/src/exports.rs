@@ -26,12 +26,18 @@ fn initialize(state: &mut Option<State>) -> Result {
     State::new().map(|new| *state = Some(new))
 }
 
+#[cold]
+fn failed(error: Errno) -> u16 {
+    sys::runtime::check_stop();
+    errno::to_wasi(error)
+}
+
 macro_rules! exports {
     ($($module:ident::$name:ident($($param:ident: $ty:ty),*);)*) => {$(
         #[unsafe(export_name = concat!("wasi_snapshot_preview1#", stringify!($name)))]
         extern "C" fn $name($($param: $ty),*) -> u32 {
             with_state(|state| crate::$module::$name(state, $($param),*))
-                .map_or_else(errno::to_wasi, |()| 0)
+                .map_or_else(failed, |()| 0)
                 .into()
         }
     )*};

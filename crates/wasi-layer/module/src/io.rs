@@ -3,7 +3,7 @@
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{SEEK_CUR, SEEK_END, SEEK_SET};
 
-use crate::descriptor::{Descriptor, Origin};
+use crate::descriptor::Descriptor;
 use crate::poll::{READABLE, WRITABLE};
 use crate::sys::guest::{Data, Place, Region, halves};
 use crate::sys::linux;
@@ -36,11 +36,12 @@ fn without_blocking(file: &mut Descriptor, iovecs: Address, count: usize) -> Res
     const PIPE_BUF: usize = 4096;
     const MAX_IOVECS: usize = 1024;
 
-    let never_waits = matches!(file.nature()?.filetype, Filetype::RegularFile);
-    if never_waits || count > MAX_IOVECS {
+    file.check_ready(WRITABLE)?;
+    let takes_all =
+        matches!(file.nature()?.filetype, Filetype::RegularFile | Filetype::DatagramSocket);
+    if takes_all || count > MAX_IOVECS {
         return Data::new(iovecs, count);
     }
-    file.check_ready(WRITABLE)?;
     let (mut rest, mut room) = (Region::array(iovecs, count, 8)?, PIPE_BUF);
     for whole in 0..count {
         match halves(Place::new(rest.take(8).address())?.get()) {
@@ -86,10 +87,10 @@ pub(crate) fn fd_seek(state: &mut State, fd: Fd, offset: i64, whence: i32, to: A
         file.require(FD_SEEK)?;
     }
     let position = Place::new(to)?;
-    match (file.origin, whence) {
-        // A guest moves in a directory by cookies.
-        (Origin::Preopen { .. } | Origin::OpenedAsDirectory, _) => Err(Errno::EISDIR),
-        (_, SEEK_SET | SEEK_CUR | SEEK_END) => {
+    match whence {
+        // A guest moves in a listing by cookies.
+        _ if file.is_known_directory() => Err(Errno::EISDIR),
+        SEEK_SET | SEEK_CUR | SEEK_END => {
             linux::lseek(file.linux, offset, whence).map(|offset| position.set(offset))
         }
         _ => Err(Errno::EINVAL),

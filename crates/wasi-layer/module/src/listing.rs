@@ -77,7 +77,11 @@ impl Listing {
                 staged = 0;
             }
             if self.next >= self.end {
-                (self.next, self.end) = (0, linux::getdents64(directory.linux, fetched)?);
+                (self.next, self.end) = match linux::getdents64(directory.linux, fetched) {
+                    // The directory has been removed. To a C library that is its end.
+                    Err(Errno::ENOENT) => (0, 0),
+                    outcome => (0, outcome?),
+                };
                 if self.end == 0 {
                     break;
                 }

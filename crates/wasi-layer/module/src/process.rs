@@ -4,7 +4,7 @@ use thinwall_abi::Errno;
 
 use crate::settings::List;
 use crate::sys::guest::{Place, Region};
-use crate::sys::linux;
+use crate::sys::{linux, runtime};
 use crate::{Address, Result, State};
 
 fn sizes(list: List, count: Address, size: Address) -> Result {
@@ -17,6 +17,7 @@ fn sizes(list: List, count: Address, size: Address) -> Result {
 fn strings(list: List, pointers: Address, buffer: Address) -> Result {
     let mut pointers = Region::array(pointers, list.count, 4)?;
     let buffer = Region::new(buffer, list.bytes.len())?;
+    runtime::check_stop();
     let mut rest = buffer;
     for string in list.strings() {
         Place::new(pointers.take(4).address())?.put(rest.take(string.len() + 1).address());

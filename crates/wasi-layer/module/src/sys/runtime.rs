@@ -94,6 +94,17 @@ pub(crate) fn settings() -> Result<&'static [u8]> {
     Ok(bytes.leak())
 }
 
+/// Does not return if the guest has been stopped. Any syscall does the same, so
+/// this is for work that may take long and end in none.
+pub(crate) fn check_stop() {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        safe fn check_stop();
+    }
+
+    check_stop();
+}
+
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
     wasm32::unreachable()

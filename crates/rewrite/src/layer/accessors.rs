@@ -17,7 +17,6 @@ use wasmparser::{BinaryReader, Operator, TableInit, TableSectionReader};
 use crate::error::{Error, OrInvalid, Result};
 use crate::module::{Edit, Module, Site};
 use crate::reserved::{ACCESSORS, LAYER_TABLE};
-use crate::validate::validate;
 
 const GUEST: u32 = 0;
 const LAYER: u32 = 1;
@@ -64,18 +63,16 @@ const ALL: [Accessor; 6] = [
 /// How many slots the accessors take at the end of the layer's table.
 const SLOTS: u64 = ALL.len() as u64;
 
-/// Validates a layer, and makes it call its accessors through its table.
-pub fn redirect(wasm: &[u8]) -> Result<Vec<u8>> {
-    validate(wasm)?;
-    let mut module = Module::parse(wasm)?;
-    let first = extend_table(&mut module)?;
+/// Makes a layer call its accessors through its table.
+pub(super) fn redirect(module: &mut Module) -> Result<()> {
+    let first = extend_table(module)?;
     module.add_export(LAYER_TABLE, ExportKind::Table, 0);
 
     // By function index: the slot, and the type.
     let mut redirected = vec![None; module.imported_functions.len()];
     for (function, (from, name)) in (0..).zip(module.imported_functions.clone()) {
         if from == ACCESSORS {
-            let slot = slot_of(&module, function, &name, first)?;
+            let slot = slot_of(module, function, &name, first)?;
             redirected[function as usize] = Some((slot, module.type_index(function)));
             module.add_element(slot, function);
         }
@@ -98,8 +95,7 @@ pub fn redirect(wasm: &[u8]) -> Result<Vec<u8>> {
             };
             Edit::Replace
         },
-    )?;
-    Ok(module.encode())
+    )
 }
 
 fn slot_of(module: &Module, function: u32, name: &str, first: i32) -> Result<i32> {
@@ -121,12 +117,11 @@ fn slot_of(module: &Module, function: u32, name: &str, first: i32) -> Result<i32
 /// Adds the slots, and returns the first. A second table would be simpler, but
 /// Wasmtime's pooling allocator allows a module only one by default.
 fn extend_table(module: &mut Module) -> Result<i32> {
-    let unsuitable = || Error::invalid("a layer may have only one table, of functions, its own");
+    let unsuitable = || Error::invalid("a layer may have only one table, of functions");
     let contents = module.section_contents(SectionId::Table).unwrap_or_else(|| vec![0]);
     let tables = TableSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
     let (used, maximum) = match tables.into_iter().collect::<Result<Vec<_>, _>>().or_invalid()?[..]
     {
-        _ if module.imports_table => return Err(unsuitable()),
         [] => (0, Some(0)),
         [wasmparser::Table { ty, init: TableInit::RefNull }]
             if ty.element_type == wasmparser::RefType::FUNCREF =>

@@ -1,0 +1,22 @@
+//! Prepares a Wasm layer for the host.
+
+mod accessors;
+mod token;
+
+pub use accessors::module as accessors;
+
+use crate::error::{Error, Result};
+use crate::module::Module;
+use crate::validate::validate;
+
+/// Validates a layer, and applies both passes.
+pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
+    validate(wasm)?;
+    let mut module = Module::parse(wasm)?;
+    if !module.imports_only_functions() {
+        return Err(Error::invalid("a layer can import only functions"));
+    }
+    accessors::redirect(&mut module)?;
+    token::pass_to_host(&mut module)?;
+    Ok(module.encode())
+}
