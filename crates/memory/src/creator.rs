@@ -8,14 +8,13 @@
 #![expect(unsafe_code, reason = "Wasmtime's traits for custom memories are unsafe")]
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use wasmtime::{LinearMemory, MemoryCreator, MemoryType, Result, bail, ensure};
 
 use crate::arena::{Arena, Fence, Layout};
 use crate::pool::Pool;
 use crate::prepared::Request;
-use crate::sys::Userfaultfd;
+use crate::sys::{Userfaultfd, Word};
 use crate::{Bounds, Error};
 
 const WASM_PAGE: usize = 64 << 10;
@@ -102,7 +101,12 @@ unsafe impl MemoryCreator for Creator {
             return Err("another module was instantiated in the middle of a prepared one".into());
         }
         if ty.page_size() == 1 && minimum == Word::SIZE && maximum == Some(Word::SIZE) {
-            return Ok(Box::new(Word::default()));
+            return match Word::new(reservation + guard) {
+                Ok(word) => Ok(Box::new(word)),
+                Err(error) => Err(format!(
+                    "cannot make a stop flag: {error}; the strategy trap needs no address space for it"
+                )),
+            };
         }
 
         let cap = usize::try_from(self.max_memory.min(request.max_memory)).unwrap_or(usize::MAX);
@@ -196,17 +200,6 @@ impl Drop for InArena {
     }
 }
 
-/// The memory of a stop flag, which is not worth an arena.
-///
-/// The word is behind an `Arc` because, unlike a `Box`, that can be moved while
-/// pointers into it are in use.
-#[derive(Default)]
-struct Word(Arc<AtomicU32>);
-
-impl Word {
-    const SIZE: usize = size_of::<AtomicU32>();
-}
-
 // SAFETY: the word is aligned, allows writes through a shared reference, and
 // stays in place for as long as the memory lives.
 unsafe impl LinearMemory for Word {
@@ -223,6 +216,6 @@ unsafe impl LinearMemory for Word {
     }
 
     fn as_ptr(&self) -> *mut u8 {
-        self.0.as_ptr().cast()
+        self.address()
     }
 }

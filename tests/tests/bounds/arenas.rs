@@ -426,3 +426,32 @@ fn exceptions_work_under_each_strategy() {
         assert_eq!(setup.start(&setup.link("1", throwing)).unwrap().call("throw", 5), Ok(5));
     }
 }
+
+/// Wasmtime panics on a fault that is within reach of two memories.
+#[test]
+fn no_arena_can_lie_within_reach_of_a_stop_flag() {
+    use thinwall::wasmtime::{Config, Engine, Linker, Store};
+
+    let mut config = Config::new();
+    let memories = thinwall::memory::Memories::builder().configure(&mut config).unwrap();
+    let engine = Engine::new(config.wasm_custom_page_sizes(true)).unwrap();
+    let wasm = wat::parse_str("(module)").unwrap();
+    let guest = memories.compile_guest(&engine, &wasm, &Default::default()).unwrap();
+    let linked = guest.link(&Linker::new(&engine)).unwrap();
+
+    let mut store = Store::new(&engine, ());
+    let flag = linked.instantiate(&mut store).unwrap().get_memory(&mut store, "thinwall.stop");
+    let flag = flag.unwrap().data_ptr(&store).addr();
+
+    // The mapping after the flag's must be inaccessible, and reach that far.
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let mappings = maps.lines().map(|line| {
+        let mut fields = line.split(['-', ' ']);
+        let [start, end] =
+            [(); 2].map(|()| usize::from_str_radix(fields.next().unwrap(), 16).unwrap());
+        (start, end, line.contains(" ---p "))
+    });
+    let above: Vec<_> = mappings.filter(|(_, end, _)| *end > flag).take(2).collect();
+    let [(_, own_end, _), (start, end, is_closed)] = above[..] else { panic!("{maps}") };
+    assert!(start == own_end && end >= flag + (8 << 30) && is_closed, "{flag:#x} in {maps}");
+}

@@ -14,6 +14,7 @@ mod region;
 mod sigbus;
 pub mod signals;
 mod userfaultfd;
+mod words;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -23,6 +24,7 @@ pub(crate) use image::Image;
 pub(crate) use region::Region;
 pub(crate) use sigbus::Watched;
 pub(crate) use userfaultfd::Userfaultfd;
+pub(crate) use words::Word;
 
 /// # Safety
 ///
