@@ -44,9 +44,9 @@ pub(super) fn install_stop_handler() -> Result<(), &'static str> {
 /// before the syscall instruction again. A call that Linux never restarts
 /// returns `EINTR` instead.
 unsafe extern "C" fn on_stop(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-    let window = arch::syscall_window();
     // SAFETY: Linux passed a valid context, and the window can be re-entered at its start.
     unsafe {
+        let window = arch::syscall_window(&mut *context.cast());
         let pc = arch::program_counter(&mut *context.cast());
         if window.contains(&pc.read()) {
             pc.write(window.start);

@@ -28,7 +28,8 @@ pub(super) fn install() {
 unsafe extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: Linux passed a valid context. See also the module's comment.
     unsafe {
-        if arch::program_counter(&mut *context.cast()).read() != arch::syscall_window().end {
+        let after_syscall = arch::syscall_window(&mut *context.cast()).end;
+        if arch::program_counter(&mut *context.cast()).read() != after_syscall {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }

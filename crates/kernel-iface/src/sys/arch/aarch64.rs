@@ -1,6 +1,7 @@
 //! AArch64.
 
 use std::arch::{asm, global_asm};
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
 /// `struct stat`, `struct epoll_event` and some flags of `open` differ from the
@@ -20,6 +21,18 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
     (&raw mut context.uc_mcontext.pc).cast()
 }
 
+unsafe extern "C" {
+    #[link_name = label!("syscall_check")]
+    static SYSCALL_CHECK: u8;
+    #[link_name = label!("syscall_done")]
+    static SYSCALL_DONE: u8;
+}
+
+/// There is only one [window](super::syscall_window).
+pub(super) fn syscall_window(_: &mut libc::ucontext_t) -> Option<Range<usize>> {
+    Some((&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr())
+}
+
 /// Makes a syscall, unless `stop` is not zero.
 ///
 /// # Safety
@@ -32,7 +45,7 @@ pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &At
     unsafe {
         asm!(
             "bl {routine}",
-            routine = sym super::SYSCALL_CHECK,
+            routine = sym SYSCALL_CHECK,
             inlateout("x0") args[0] => result,
             in("x1") args[1],
             in("x2") args[2],

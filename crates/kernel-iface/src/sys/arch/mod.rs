@@ -1,6 +1,6 @@
 //! What depends on the host's architecture.
 //!
-//! Each architecture supplies two routines in assembly, because a signal
+//! Each architecture supplies a syscall and a copy in assembly, because a signal
 //! handler must be able to tell exactly where in them a thread stands.
 
 /// The name of a label in those routines. It carries the crate's version, so
@@ -48,10 +48,6 @@ unsafe extern "C" {
     #[link_name = label!("copy")]
     pub(super) fn copy(to: *mut u8, from: *const u8, len: usize) -> bool;
 
-    #[link_name = label!("syscall_check")]
-    static SYSCALL_CHECK: u8;
-    #[link_name = label!("syscall_done")]
-    static SYSCALL_DONE: u8;
     #[link_name = label!("copy_failed")]
     static COPY_FAILED: u8;
 }
@@ -60,8 +56,8 @@ unsafe extern "C" {
 ///
 /// A signal handler that finds a thread here moves it back to the start. So no
 /// signal can slip in between the test and a call that blocks.
-pub(super) fn syscall_window() -> Range<usize> {
-    (&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr()
+pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Range<usize> {
+    host::syscall_window(context).unwrap_or_default()
 }
 
 pub(super) fn copy_window() -> Range<usize> {

@@ -1,6 +1,7 @@
 //! x86-64.
 
 use std::arch::{asm, global_asm};
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
 /// The guest's struct layouts and flags are this architecture's.
@@ -18,6 +19,23 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
     (&raw mut context.uc_mcontext.gregs[libc::REG_RIP as usize]).cast()
 }
 
+/// The [window](super::syscall_window) that the thread is in or has just left, if any.
+///
+/// Each copy of it is known by its start in r13, and by its bytes.
+pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Option<Range<usize>> {
+    const CODE: [u8; 9] = [0x41, 0x83, 0x3c, 0x24, 0x00, 0x75, 0x04, 0x0f, 0x05];
+
+    let [start, pc] = [libc::REG_R13, libc::REG_RIP].map(|name| {
+        super::super::calls::word(context.uc_mcontext.gregs[name.unsigned_abs() as usize])
+    });
+    let mut found = [0; CODE.len()];
+    let is_window = pc.wrapping_sub(start) <= CODE.len()
+        // SAFETY: `found` has the room, and a fault is recovered.
+        && unsafe { super::copy(found.as_mut_ptr(), std::ptr::with_exposed_provenance(start), CODE.len()) }
+        && found == CODE;
+    is_window.then(|| start..start + CODE.len())
+}
+
 /// Makes a syscall, unless `stop` is not zero.
 ///
 /// # Safety
@@ -26,15 +44,18 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
 #[inline(always)]
 pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &AtomicU32) -> i64 {
     let result;
-    // SAFETY: the routine returns to r13, and changes only what `syscall` does.
+    // SAFETY: this changes only what `syscall` does, and r13.
     unsafe {
-        // Not `call`: where Linux guards the return predictor, each `ret` to a
-        // frame from before the syscall is mispredicted.
+        // Not a routine: after a syscall, the way back from one is mispredicted.
         asm!(
             "lea r13, [rip + 2f]",
-            "jmp {routine}",
-            "2:",
-            routine = sym super::SYSCALL_CHECK,
+            "2: cmp dword ptr [r12], 0",
+            "jne 3f",
+            "syscall",
+            "jmp 4f",
+            "3: mov rax, {not_started}",
+            "4:",
+            not_started = const super::NOT_STARTED,
             inlateout("rax") number => result,
             in("rdi") args[0],
             in("rsi") args[1],
@@ -54,20 +75,6 @@ pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &At
 
 global_asm!(
     ".pushsection .text.thinwall, \"ax\", @progbits",
-    ".balign 32",
-    define!("syscall_check"),
-    ".cfi_startproc",
-    ".cfi_def_cfa_offset 0",
-    ".cfi_register rip, r13",
-    "cmp dword ptr [r12], 0",
-    "jne 2f",
-    "syscall",
-    define!("syscall_done"),
-    "notrack jmp r13",
-    "2: mov rax, {not_started}",
-    "notrack jmp r13",
-    ".cfi_endproc",
-    //
     ".balign 32",
     define!("copy"),
     ".cfi_startproc",
@@ -104,5 +111,4 @@ global_asm!(
     "ret",
     ".cfi_endproc",
     ".popsection",
-    not_started = const super::NOT_STARTED,
 );
