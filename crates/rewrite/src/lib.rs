@@ -36,7 +36,7 @@ use std::hash::{Hash, Hasher};
 pub use error::Error;
 use module::Module;
 #[doc(hidden)]
-pub use passes::Image;
+pub use passes::{Image, shared_memory_module};
 #[doc(hidden)]
 pub use validate::function_imports;
 
@@ -51,12 +51,14 @@ pub const START_EXPORT: &str = reserved::START;
 #[derive(Clone, Debug)]
 pub struct Rewriter {
     interruptible: bool,
+    signals: bool,
+    threads: bool,
 }
 
 impl Rewriter {
     /// Selects every pass.
     pub fn new() -> Self {
-        Self { interruptible: true }
+        Self { interruptible: true, signals: false, threads: false }
     }
 
     /// Whether to insert stop checks, which is the default.
@@ -67,6 +69,21 @@ impl Rewriter {
     /// [`wasm_custom_page_sizes`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_custom_page_sizes
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.interruptible = enable;
+        self
+    }
+
+    /// Whether a guest that imports `rt_sigaction` gets the means to run handlers.
+    /// It then has a stop flag even if it is not interruptible.
+    #[doc(hidden)]
+    pub fn signals(&mut self, enable: bool) -> &mut Self {
+        self.signals = enable;
+        self
+    }
+
+    /// Whether a guest that can start threads imports its memory.
+    #[doc(hidden)]
+    pub fn threads(&mut self, enable: bool) -> &mut Self {
+        self.threads = enable;
         self
     }
 
@@ -90,10 +107,16 @@ impl Plan<'_> {
     pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
         validate::validate(wasm)?;
         let mut module = Module::parse(wasm)?;
-        if self.guest.is_some() {
+        if let Some(guest) = self.guest {
             if module.imports_from(thinwall_abi::MODULE) {
                 passes::flush(&mut module)?;
                 passes::stack(&mut module);
+                if guest.signals {
+                    passes::signals(&mut module)?;
+                }
+                if guest.threads {
+                    passes::threads(&mut module)?;
+                }
             }
             passes::waits(&mut module)?;
             passes::start(&mut module);
@@ -102,7 +125,9 @@ impl Plan<'_> {
         if self.clamp {
             passes::clamp(&mut module)?;
         }
-        if self.guest.is_some_and(|guest| guest.interruptible) {
+        if let Some(deliver) = module.deliver {
+            passes::polls(&mut module, deliver)?;
+        } else if self.guest.is_some_and(|guest| guest.interruptible) {
             passes::checks(&mut module)?;
         }
         let is_changed = self.guest.is_some() || self.clamp || image.is_some();
@@ -118,7 +143,7 @@ impl Default for Rewriter {
 
 impl Hash for Rewriter {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { interruptible } = self;
-        (env!("THINWALL_REWRITE_SOURCE"), interruptible).hash(state);
+        let Self { interruptible, signals, threads } = self;
+        (env!("THINWALL_REWRITE_SOURCE"), interruptible, signals, threads).hash(state);
     }
 }

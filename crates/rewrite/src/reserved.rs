@@ -11,16 +11,33 @@ pub const WAIT32: &str = "wait32";
 pub const WAIT64: &str = "wait64";
 /// Import: `(address, count, offset, memory) -> i32`.
 pub const NOTIFY: &str = "notify";
+/// Import: `(sp) -> (kind, handler, signo, info, context, new_sp, mask: i64)`.
+/// It traps if the guest was stopped, and clears the [flag](STOP_FLAG) otherwise.
+/// `kind` is the number of arguments for the handler, 1 or 3, or 0 if none is to run.
+pub const SIGNAL_BEGIN: &str = "signal_begin";
+/// Import: `(context, mask: i64)`, called when a handler has returned.
+pub const SIGNAL_END: &str = "signal_end";
+/// Import: the first memory of a guest that can start threads.
+pub const SHARED_MEMORY: &str = "shared_memory";
 /// Import, never called: `() -> i32`. It keeps a module whose data segments were
 /// taken out from being instantiated without them.
 pub const NEEDS_IMAGE: &str = "instantiate through `Prepared::link`";
 
 /// Export: the start function, which the host must call first.
 pub const START: &str = "thinwall.start";
-/// Export: a memory of four bytes. The guest traps once they are not zero.
+/// Export: a memory of four bytes. Once they are not zero the guest traps, or
+/// calls [`DELIVER`] if it has that.
 pub const STOP_FLAG: &str = "thinwall.stop";
 /// Export: the global that points into the guest's shadow stack.
 pub const STACK_POINTER: &str = "thinwall.stack_pointer";
+/// Export: `()`, which runs handlers until [`SIGNAL_BEGIN`] has no more.
+pub const DELIVER: &str = "thinwall.deliver";
+/// Export: `(slot, tid, arg)`, which calls that slot of the first table with `(tid, arg)`.
+pub const THREAD: &str = "thinwall.thread";
+
+/// The result by which a syscall asks to be made again once handlers have run.
+/// Only a guest that exports [`DELIVER`] understands it.
+pub const RESTART: i64 = -512;
 
 /// The module from which a Wasm layer imports its accessors.
 pub const ACCESSORS: &str = "guest";

@@ -14,12 +14,21 @@ pub(crate) struct Original<'a> {
 
 /// The body that replaces it. It starts with the same locals and no code.
 pub(crate) struct Draft {
+    pub(crate) function: u32,
     locals: Entries,
     next_local: u32,
     pub(crate) code: Vec<u8>,
 }
 
 impl Draft {
+    pub(super) fn new(function: u32, params: u32) -> Self {
+        Self { function, locals: Entries::default(), next_local: params, code: Vec::new() }
+    }
+
+    pub(super) fn finish(self) -> Vec<u8> {
+        [self.locals.contents(), self.code].concat()
+    }
+
     pub(crate) fn add_local(&mut self, ty: ValType) -> u32 {
         self.locals.count += 1;
         1_u32.encode(&mut self.locals.bytes);
@@ -34,12 +43,16 @@ impl Draft {
 }
 
 impl Module {
-    /// Replaces each body with what `write` makes of its instructions.
+    /// Replaces each selected body with what `write` makes of its instructions.
     pub(crate) fn redraft(
         &mut self,
+        selected: impl Fn(u32) -> bool,
         mut write: impl FnMut(&[Original<'_>], &mut Draft) -> Result<()>,
     ) -> Result<()> {
-        for (function, position) in (len(&self.imported_functions)..).zip(0..self.bodies.len()) {
+        for (function, position) in self.defined_functions().zip(0..self.bodies.len()) {
+            if !selected(function) {
+                continue;
+            }
             let body = &self.bodies[position];
             let ty = self.function_type(function).expect("a body has a function type");
             let mut next_local = len(ty.params());
@@ -56,9 +69,9 @@ impl Module {
                 originals.push(Original { operator, bytes });
             }
 
-            let mut draft = Draft { locals, next_local, code: Vec::new() };
+            let mut draft = Draft { function, locals, next_local, code: Vec::new() };
             write(&originals, &mut draft)?;
-            self.bodies[position] = [draft.locals.contents(), draft.code].concat();
+            self.bodies[position] = draft.finish();
         }
         Ok(())
     }

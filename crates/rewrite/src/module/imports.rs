@@ -1,9 +1,12 @@
-//! Changes to the functions that a module imports.
+//! Changes to what a module imports.
 
-use wasm_encoder::{Encode, EntityType, SectionId, TypeSection, ValType};
+use wasm_encoder::{Encode, EntityType, MemoryType, SectionId, ValType};
 
-use super::{Entries, Module, len};
+use super::{Module, len};
 use crate::error::{Error, Result};
+
+/// The name, parameters and results of a function to import.
+pub(crate) type Import<'a> = (&'a str, &'a [ValType], &'a [ValType]);
 
 impl Module {
     pub(crate) fn imports_only_functions(&self) -> bool {
@@ -11,33 +14,31 @@ impl Module {
         all == len(&self.imported_functions)
     }
 
-    fn add_type(&mut self, params: &[ValType], results: &[ValType]) -> Result<u32> {
-        let mut types = TypeSection::new();
-        types.ty().function(params.iter().copied(), results.iter().copied());
-        self.append(SectionId::Type).extend(Entries::of_section(&types)?.bytes);
-        self.types.push(None);
-        Ok(len(&self.types) - 1)
-    }
-
-    fn append_import(&mut self, module: &str, name: &str, ty: u32) {
+    fn append_import(&mut self, module: &str, name: &str, ty: EntityType) {
         let entry = self.append(SectionId::Import);
         module.encode(entry);
         name.encode(entry);
-        EntityType::Function(ty).encode(entry);
+        ty.encode(entry);
     }
 
-    /// Imports functions, given as name, parameters and result, and returns the
-    /// index of the first. Every function with a body gets a new index.
-    pub(crate) fn add_imports(
-        &mut self,
-        module: &str,
-        imports: &[(&str, &[ValType], ValType)],
-    ) -> Result<u32> {
+    /// Imports the first memory instead of defining it. No other may be imported.
+    pub(crate) fn import_first_memory(&mut self, module: &str, name: &str) {
+        self.append_import(module, name, MemoryType::from(self.memories[0]).into());
+        self.imported_memories = 1;
+        self.sections.remove(&SectionId::Memory.into());
+        for ty in self.memories.split_off(1) {
+            self.add_memory(ty);
+        }
+    }
+
+    /// Imports functions, and returns the index of the first. Every function with
+    /// a body gets a new index.
+    pub(crate) fn add_imports(&mut self, module: &str, imports: &[Import<'_>]) -> Result<u32> {
         let first = len(&self.imported_functions);
-        self.renumber_functions(first, len(imports))?;
-        for &(name, params, result) in imports {
-            let ty = self.add_type(params, &[result])?;
-            self.append_import(module, name, ty);
+        self.shift_functions(first, len(imports))?;
+        for &(name, params, results) in imports {
+            let ty = self.add_type(params, results)?;
+            self.append_import(module, name, EntityType::Function(ty));
             self.functions.insert(self.imported_functions.len(), ty);
             self.imported_functions.push((module.to_owned(), name.to_owned()));
         }
@@ -57,7 +58,7 @@ impl Module {
                 self.functions[function as usize] =
                     self.add_type(&[params, vec![param]].concat(), &results)?;
             }
-            self.append_import(&module, &name, self.type_index(function));
+            self.append_import(&module, &name, EntityType::Function(self.type_index(function)));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! Sections and instructions that no pass touches are carried over as bytes.
 
+mod add;
 mod data;
 mod draft;
 mod imports;
@@ -10,14 +11,18 @@ mod renumber;
 mod shape;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use wasm_encoder::{
     ConstExpr, Encode, ExportKind, InstructionSink, NameMap, NameSection, RawSection, SectionId,
     StartSection, ValType,
 };
-use wasmparser::{BinaryReader, FuncType, FunctionBody, GlobalType, MemoryType, Operator};
+use wasmparser::{
+    BinaryReader, FuncType, FunctionBody, GlobalType, HeapType, MemoryType, Operator, RefType,
+};
 
 pub(crate) use self::draft::{Draft, Original};
+pub(crate) use self::imports::Import;
 pub(crate) use self::shape::{Access, Shape};
 use crate::error::{OrInvalid, Result};
 
@@ -25,18 +30,22 @@ use crate::error::{OrInvalid, Result};
 pub(crate) struct Module {
     /// By section id. The start, code and custom sections are not here.
     sections: BTreeMap<u8, Entries>,
-    /// By type index; `None` for a type that is not a guest function's.
+    /// By type index; `None` for a type that is not a function's.
     types: Vec<Option<FuncType>>,
     /// The type index of each function, imports first.
     functions: Vec<u32>,
     bodies: Vec<Vec<u8>>,
     name: Option<String>,
+    /// The element type of each table.
+    tables: Vec<RefType>,
 
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
     pub(crate) globals: Vec<GlobalType>,
     pub(crate) start: Option<u32>,
+    /// The function that runs signal handlers, once a pass has added it.
+    pub(crate) deliver: Option<u32>,
     pub(crate) function_names: BTreeMap<u32, String>,
     /// From the name section and from exports.
     pub(crate) global_names: BTreeMap<String, u32>,
@@ -77,8 +86,26 @@ impl Module {
 
     /// The function with a body that the name section gives this name.
     pub(crate) fn defined_function(&self, name: &str) -> Option<u32> {
-        let defined = len(&self.imported_functions)..len(&self.functions);
-        self.function_names.range(defined).find_map(|(index, own)| (own == name).then_some(*index))
+        let mut names = self.function_names.range(self.defined_functions());
+        names.find_map(|(index, own)| (own == name).then_some(*index))
+    }
+
+    pub(crate) fn defined_functions(&self) -> Range<u32> {
+        len(&self.imported_functions)..len(&self.functions)
+    }
+
+    /// Whether there is a first table, and `call_indirect` can use it.
+    pub(crate) fn has_function_table(&self) -> bool {
+        self.tables.first().is_some_and(|element| match element.heap_type() {
+            HeapType::Concrete(ty) => {
+                ty.as_module_index().is_some_and(|ty| self.signature(ty).is_some())
+            }
+            other => other == HeapType::FUNC,
+        })
+    }
+
+    pub(crate) fn signature(&self, ty: u32) -> Option<&FuncType> {
+        self.types[ty as usize].as_ref()
     }
 
     pub(crate) fn type_index(&self, function: u32) -> u32 {
@@ -86,7 +113,7 @@ impl Module {
     }
 
     pub(crate) fn function_type(&self, function: u32) -> Option<&FuncType> {
-        self.types[self.type_index(function) as usize].as_ref()
+        self.signature(self.type_index(function))
     }
 
     fn append(&mut self, section: SectionId) -> &mut Vec<u8> {
@@ -139,6 +166,16 @@ impl Module {
             }
         }
         Ok(false)
+    }
+
+    /// Shows each instruction to `visit`, with the index of its function.
+    pub(crate) fn scan(&self, mut visit: impl FnMut(u32, &Operator<'_>)) -> Result<()> {
+        for (function, body) in self.defined_functions().zip(&self.bodies) {
+            for operator in read_body(body).get_operators_reader().or_invalid()? {
+                visit(function, &operator.or_invalid()?);
+            }
+        }
+        Ok(())
     }
 
     /// Visits each [`Site`] of the functions that `selected` accepts.

@@ -36,7 +36,7 @@ impl Module {
         Ok(module)
     }
 
-    fn read_declarations(&mut self, payload: Payload<'_>) -> Result<()> {
+    pub(super) fn read_declarations(&mut self, payload: Payload<'_>) -> Result<()> {
         match payload {
             Payload::TypeSection(groups) => {
                 for group in groups {
@@ -63,13 +63,19 @@ impl Module {
                             self.imported_memories += 1;
                         }
                         TypeRef::Global(ty) => self.globals.push(ty),
-                        TypeRef::Table(_) | TypeRef::Tag(_) => {}
+                        TypeRef::Table(ty) => self.tables.push(ty.element_type),
+                        TypeRef::Tag(_) => {}
                     }
                 }
             }
             Payload::FunctionSection(functions) => {
                 for ty in functions {
                     self.functions.push(ty.or_invalid()?);
+                }
+            }
+            Payload::TableSection(tables) => {
+                for table in tables {
+                    self.tables.push(table.or_invalid()?.ty.element_type);
                 }
             }
             Payload::MemorySection(memories) => {

@@ -1,4 +1,4 @@
-//! Makes room for new imports in the index space of functions.
+//! Changes references to functions: to make room for imports, or to stand in for them.
 
 use std::convert::Infallible;
 use std::mem;
@@ -10,66 +10,60 @@ use wasmparser::{BinaryReader, Operator, SectionLimited};
 use super::{Edit, Entries, Module, Site};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy)]
-struct Shift {
-    from: u32,
-    by: u32,
-}
+struct Renumber<F>(F);
 
-impl Shift {
-    fn apply(self, function: u32) -> u32 {
-        if function < self.from { function } else { function + self.by }
-    }
-}
-
-impl Reencode for Shift {
+impl<F: FnMut(u32) -> u32> Reencode for Renumber<F> {
     type Error = Infallible;
 
     fn function_index(&mut self, function: u32) -> Result<u32, reencode::Error> {
-        Ok(self.apply(function))
+        Ok(self.0(function))
     }
 }
 
 impl Module {
-    /// Adds `by` to every reference to a function whose index is at least `from`.
-    pub(super) fn renumber_functions(&mut self, from: u32, by: u32) -> Result<()> {
-        let mut shift = Shift { from, by };
-        self.reencode(SectionId::Table, TableSection::new(), |to, from| {
-            shift.parse_table_section(to, SectionLimited::new(from)?)
-        })?;
-        self.reencode(SectionId::Global, GlobalSection::new(), |to, from| {
-            shift.parse_global_section(to, SectionLimited::new(from)?)
-        })?;
-        self.reencode(SectionId::Export, ExportSection::new(), |to, from| {
-            shift.parse_export_section(to, SectionLimited::new(from)?)
-        })?;
-        self.reencode(SectionId::Element, ElementSection::new(), |to, from| {
-            shift.parse_element_section(to, SectionLimited::new(from)?)
-        })?;
-
-        self.start = self.start.map(|start| shift.apply(start));
+    /// Adds `by` to the index of every function whose index is at least `from`.
+    pub(super) fn shift_functions(&mut self, from: u32, by: u32) -> Result<()> {
+        let shift = |function| if function < from { function } else { function + by };
+        self.deliver = self.deliver.map(shift);
         self.function_names = mem::take(&mut self.function_names)
             .into_iter()
-            .map(|(index, name)| (shift.apply(index), name))
+            .map(|(index, name)| (shift(index), name))
             .collect();
+        self.redirect(|_| true, shift)
+    }
 
-        self.edit_code(
-            |_| true,
-            |site, code| {
-                let Site::Instruction(operator) = site else { return Edit::Keep };
-                match *operator {
-                    Operator::Call { function_index } => code.call(shift.apply(function_index)),
-                    Operator::ReturnCall { function_index } => {
-                        code.return_call(shift.apply(function_index))
-                    }
-                    Operator::RefFunc { function_index } => {
-                        code.ref_func(shift.apply(function_index))
-                    }
-                    _ => return Edit::Keep,
-                };
-                Edit::Replace
-            },
-        )
+    /// Replaces each reference to a function with one to `target(function)`, in the
+    /// bodies that `selected` accepts and everywhere outside the code.
+    pub(crate) fn redirect(
+        &mut self,
+        selected: impl Fn(u32) -> bool,
+        target: impl Fn(u32) -> u32,
+    ) -> Result<()> {
+        let mut renumber = Renumber(&target);
+        self.reencode(SectionId::Table, TableSection::new(), |to, from| {
+            renumber.parse_table_section(to, SectionLimited::new(from)?)
+        })?;
+        self.reencode(SectionId::Global, GlobalSection::new(), |to, from| {
+            renumber.parse_global_section(to, SectionLimited::new(from)?)
+        })?;
+        self.reencode(SectionId::Export, ExportSection::new(), |to, from| {
+            renumber.parse_export_section(to, SectionLimited::new(from)?)
+        })?;
+        self.reencode(SectionId::Element, ElementSection::new(), |to, from| {
+            renumber.parse_element_section(to, SectionLimited::new(from)?)
+        })?;
+
+        self.start = self.start.map(&target);
+        self.edit_code(selected, |site, code| {
+            let Site::Instruction(operator) = site else { return Edit::Keep };
+            match *operator {
+                Operator::Call { function_index } => code.call(target(function_index)),
+                Operator::ReturnCall { function_index } => code.return_call(target(function_index)),
+                Operator::RefFunc { function_index } => code.ref_func(target(function_index)),
+                _ => return Edit::Keep,
+            };
+            Edit::Replace
+        })
     }
 
     fn reencode<S: Encode>(

@@ -24,10 +24,10 @@ const FLAG_MEMORY: MemoryType = MemoryType {
     page_size_log2: Some(0),
 };
 
-fn needs_check(site: &Site<'_>) -> bool {
+/// Whether a check follows this instruction.
+pub(super) fn is_checked(operator: &Operator<'_>) -> bool {
     use Operator::*;
 
-    let Site::Instruction(operator) = site else { return true };
     matches!(
         operator,
         Loop { .. }
@@ -49,15 +49,21 @@ fn needs_check(site: &Site<'_>) -> bool {
     )
 }
 
-pub(crate) fn checks(module: &mut Module) -> Result<()> {
+/// Adds the flag, and returns the immediate with which to load it. The load must
+/// be atomic, or the compiler would hoist it out of a loop.
+pub(super) fn add_flag(module: &mut Module) -> MemArg {
     let memory_index = module.add_memory(FLAG_MEMORY);
     module.add_export(reserved::STOP_FLAG, ExportKind::Memory, memory_index);
+    MemArg { offset: 0, align: 2, memory_index }
+}
+
+pub(crate) fn checks(module: &mut Module) -> Result<()> {
+    let flag = add_flag(module);
     module.edit_code(
         |_| true,
         |site, code| {
-            if needs_check(&site) {
-                // The compiler would hoist a plain load out of the loop.
-                code.i32_const(0).i32_atomic_load(MemArg { offset: 0, align: 2, memory_index });
+            if !matches!(site, Site::Instruction(operator) if !is_checked(operator)) {
+                code.i32_const(0).i32_atomic_load(flag);
                 code.if_(BlockType::Empty).unreachable().end();
             }
             Edit::Keep

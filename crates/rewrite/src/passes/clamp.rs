@@ -17,6 +17,7 @@ use wasm_encoder::reencode::{self, Reencode};
 use wasm_encoder::{Encode, ValType};
 use wasmparser::{MemArg, MemoryType, Operator};
 
+use super::checks::is_checked;
 use crate::error::{Error, Result};
 use crate::module::{Access, Draft, Module, Original, Shape};
 
@@ -29,11 +30,15 @@ type MemorySet = u128;
 
 pub(crate) fn clamp(module: &mut Module) -> Result<()> {
     let memories = module.memories.clone();
-    module.redraft(|body, draft| {
-        let steps = survey(body, &memories);
-        Writer { memories: &memories, draft, locals: HashMap::new(), current: 0 }
-            .write(body, &steps)
-    })
+    let has_handlers = module.deliver.is_some();
+    module.redraft(
+        |_| true,
+        |body, draft| {
+            let steps = survey(body, &memories, has_handlers);
+            Writer { memories: &memories, draft, locals: HashMap::new(), current: 0 }
+                .write(body, &steps)
+        },
+    )
 }
 
 /// What matters about an instruction. One that opens a block stands for all of it.
@@ -47,7 +52,7 @@ struct Step {
     outdates: MemorySet,
 }
 
-fn survey(body: &[Original<'_>], memories: &[MemoryType]) -> Vec<Step> {
+fn survey(body: &[Original<'_>], memories: &[MemoryType], has_handlers: bool) -> Vec<Step> {
     let set = |wanted: fn(&MemoryType) -> bool| -> MemorySet {
         (0..).zip(memories).filter(|(_, ty)| wanted(ty)).map(|(index, _)| 1 << index).sum()
     };
@@ -73,6 +78,8 @@ fn survey(body: &[Original<'_>], memories: &[MemoryType]) -> Vec<Step> {
         }
         step.outdates = match operator {
             Call { .. } | CallIndirect { .. } | CallRef { .. } => growable,
+            // A poll will follow, and a signal handler can grow a memory.
+            _ if has_handlers && is_checked(operator) => growable,
             // Two imports may be the same memory, so the index proves nothing.
             MemoryGrow { .. } | MemorySize { .. } => growable,
             // Only by synchronising can a thread know that another has grown a memory.

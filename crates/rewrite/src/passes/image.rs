@@ -76,6 +76,6 @@ pub(crate) fn image(module: &mut Module) -> Result<Option<Image>> {
             .encode(&mut stripped);
     }
     module.replace_section(SectionId::Data, &stripped)?;
-    module.add_imports(reserved::MODULE, &[(reserved::NEEDS_IMAGE, &[], ValType::I32)])?;
+    module.add_imports(reserved::MODULE, &[(reserved::NEEDS_IMAGE, &[], &[ValType::I32])])?;
     Ok(Some(image))
 }

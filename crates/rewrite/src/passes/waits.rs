@@ -7,17 +7,17 @@
 use std::collections::BTreeSet;
 
 use wasm_encoder::ExportKind;
-use wasm_encoder::ValType::{self, I32, I64};
+use wasm_encoder::ValType::{I32, I64};
 use wasmparser::{MemArg, Operator};
 
 use crate::error::Result;
-use crate::module::{Edit, Module, Site};
+use crate::module::{Edit, Import, Module, Site};
 use crate::reserved;
 
-const IMPORTS: [(&str, &[ValType], ValType); 3] = [
-    (reserved::WAIT32, &[I32, I32, I64, I32, I32], I32),
-    (reserved::WAIT64, &[I32, I64, I64, I32, I32], I32),
-    (reserved::NOTIFY, &[I32, I32, I32, I32], I32),
+const IMPORTS: [Import<'_>; 3] = [
+    (reserved::WAIT32, &[I32, I32, I64, I32, I32], &[I32]),
+    (reserved::WAIT64, &[I32, I64, I64, I32, I32], &[I32]),
+    (reserved::NOTIFY, &[I32, I32, I32, I32], &[I32]),
 ];
 
 pub(crate) fn waits(module: &mut Module) -> Result<()> {

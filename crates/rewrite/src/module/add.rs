@@ -1,0 +1,41 @@
+//! Adds types and functions.
+
+use wasm_encoder::{Encode, SectionId, TypeSection, ValType};
+use wasmparser::{BinaryReader, Payload, TypeSectionReader};
+
+use super::{Draft, Entries, Module, len};
+use crate::error::{OrInvalid, Result};
+use crate::reserved;
+
+impl Module {
+    pub(crate) fn add_type(&mut self, params: &[ValType], results: &[ValType]) -> Result<u32> {
+        let mut types = TypeSection::new();
+        types.ty().function(params.iter().copied(), results.iter().copied());
+        let entries = Entries::of_section(&types)?;
+        let contents = entries.contents();
+        let reader = TypeSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
+        self.read_declarations(Payload::TypeSection(reader))?;
+        self.append(SectionId::Type).extend(entries.bytes);
+        Ok(len(&self.types) - 1)
+    }
+
+    /// Adds a function, which backtraces show as `thinwall.NAME`. `write` supplies
+    /// all of its code but the last `end`.
+    pub(crate) fn add_function(
+        &mut self,
+        name: &str,
+        ty: u32,
+        write: impl FnOnce(&mut Draft),
+    ) -> u32 {
+        let function = len(&self.functions);
+        let params = self.signature(ty).expect("a body has a function type").params();
+        let mut draft = Draft::new(function, len(params));
+        write(&mut draft);
+        draft.sink().end();
+        ty.encode(self.append(SectionId::Function));
+        self.functions.push(ty);
+        self.bodies.push(draft.finish());
+        self.function_names.insert(function, format!("{}.{name}", reserved::MODULE));
+        function
+    }
+}

@@ -1,0 +1,67 @@
+//! Lets the host run each of a guest's threads as an instance of its own.
+//!
+//! WALI's toolchain has a module define its shared memory, so a second instance
+//! would get a second memory. This pass imports it instead. And since the table is
+//! not exported, it adds a function through which a thread enters its start routine.
+
+use wasm_encoder::ValType::I32;
+use wasm_encoder::{ExportKind, ExportSection, MemorySection, MemoryType, SectionId};
+use wasmparser::{BinaryReader, DataKind, DataSectionReader};
+
+use crate::error::{OrInvalid, Result};
+use crate::module::Module;
+use crate::reserved;
+
+pub(crate) fn threads(module: &mut Module) -> Result<()> {
+    if module.imported_function(thinwall_abi::MODULE, "__wasm_thread_spawn").is_none()
+        || module.imported_memories > 0
+        || !module.memories.first().is_some_and(|memory| memory.shared)
+        || has_active_data(module)?
+    {
+        return Ok(());
+    }
+    module.import_first_memory(reserved::MODULE, reserved::SHARED_MEMORY);
+
+    let has_table = module.has_function_table();
+    let ty = module.add_type(&[I32; 3], &[])?;
+    let routine = module.add_type(&[I32; 2], &[])?;
+    let thread = module.add_function("thread", ty, |draft| {
+        let [slot, tid, arg] = [0, 1, 2];
+        if has_table {
+            draft.sink().local_get(tid).local_get(arg).local_get(slot).call_indirect(0, routine);
+        } else {
+            draft.sink().unreachable();
+        }
+    });
+    module.add_export(reserved::THREAD, ExportKind::Func, thread);
+    Ok(())
+}
+
+/// Each new instance would write such a segment over the running program's data.
+fn has_active_data(module: &Module) -> Result<bool> {
+    let Some(contents) = module.section_contents(SectionId::Data) else { return Ok(false) };
+    for segment in DataSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()? {
+        if !matches!(segment.or_invalid()?.kind, DataKind::Passive) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A module that only defines a shared memory, of so many pages, and exports it as
+/// `memory`. Unlike one from `SharedMemory::new`, it comes from the engine's creator.
+pub fn shared_memory_module(minimum: u64, maximum: u64) -> Vec<u8> {
+    let mut memories = MemorySection::new();
+    memories.memory(MemoryType {
+        minimum,
+        maximum: Some(maximum),
+        memory64: false,
+        shared: true,
+        page_size_log2: None,
+    });
+    let mut exports = ExportSection::new();
+    exports.export("memory", ExportKind::Memory, 0);
+    let mut module = wasm_encoder::Module::new();
+    module.section(&memories).section(&exports);
+    module.finish()
+}
