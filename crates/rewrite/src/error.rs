@@ -11,6 +11,8 @@ pub(crate) enum Cause {
     Component,
     #[error("it uses the name {0:?}, which is reserved for Thinwall")]
     Reserved(String),
+    #[error("its use of setjmp is not supported: {0}")]
+    Setjmp(String),
     #[error("{0}")]
     Invalid(String),
 }

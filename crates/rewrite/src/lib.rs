@@ -3,7 +3,8 @@
 //! A [`Rewriter`] validates a module and then, in this order:
 //!
 //! 1. repairs it, if it imports `wali`: returning from `main` flushes stdio,
-//!    and the host can give it a larger stack;
+//!    the host can give it a larger stack, `longjmp` works, and so does a call
+//!    through a function pointer that was cast to another type;
 //! 2. turns `memory.atomic.wait` and `notify` into host calls, and its start
 //!    function into an export, so that the host can interrupt them;
 //! 3. inserts the checks that stop a running guest.
@@ -51,6 +52,7 @@ pub const START_EXPORT: &str = reserved::START;
 #[derive(Clone, Debug)]
 pub struct Rewriter {
     interruptible: bool,
+    adapt_casts: bool,
     signals: bool,
     threads: bool,
 }
@@ -58,7 +60,7 @@ pub struct Rewriter {
 impl Rewriter {
     /// Selects every pass.
     pub fn new() -> Self {
-        Self { interruptible: true, signals: false, threads: false }
+        Self { interruptible: true, adapt_casts: true, signals: false, threads: false }
     }
 
     /// Whether to insert stop checks, which is the default.
@@ -69,6 +71,20 @@ impl Rewriter {
     /// [`wasm_custom_page_sizes`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_custom_page_sizes
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.interruptible = enable;
+        self
+    }
+
+    /// Whether a Linux program can call a function through a pointer of another
+    /// type, as native code can. That is the default, and bash depends on it.
+    ///
+    /// Surplus arguments are dropped, and missing arguments and results are zero.
+    /// Turn it off to have such a call trap, as the specification says, which
+    /// leaves a corrupted pointer fewer functions to reach. With it on, the engine
+    /// needs [`wasm_gc`], as it has by default, but nothing is allocated.
+    ///
+    /// [`wasm_gc`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_gc
+    pub fn adapt_casts(&mut self, enable: bool) -> &mut Self {
+        self.adapt_casts = enable;
         self
     }
 
@@ -111,11 +127,16 @@ impl Plan<'_> {
             if module.imports_from(thinwall_abi::MODULE) {
                 passes::flush(&mut module)?;
                 passes::stack(&mut module);
+                // Each of these treats the calls that the earlier ones add as the guest's.
+                passes::longjmp(&mut module)?;
                 if guest.signals {
                     passes::signals(&mut module)?;
                 }
                 if guest.threads {
                     passes::threads(&mut module)?;
+                }
+                if guest.adapt_casts {
+                    passes::casts(&mut module)?;
                 }
             }
             passes::waits(&mut module)?;
@@ -143,7 +164,7 @@ impl Default for Rewriter {
 
 impl Hash for Rewriter {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { interruptible, signals, threads } = self;
-        (env!("THINWALL_REWRITE_SOURCE"), interruptible, signals, threads).hash(state);
+        let Self { interruptible, adapt_casts, signals, threads } = self;
+        (env!("THINWALL_REWRITE_SOURCE"), interruptible, adapt_casts, signals, threads).hash(state);
     }
 }

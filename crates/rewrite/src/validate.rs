@@ -8,7 +8,7 @@ use crate::reserved;
 
 /// WebAssembly 3.0 without 64-bit memories. Custom page sizes stay off: they
 /// are how the memory creator recognises a stop flag.
-const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFeatures::MEMORY64);
+pub(crate) const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFeatures::MEMORY64);
 
 /// Must precede every pass. A pass adds items at the end of an index space, so
 /// an index that is out of range here would name the host's item afterwards.

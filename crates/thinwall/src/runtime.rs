@@ -84,6 +84,13 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Whether a Linux program can call a function through a pointer of another
+    /// type, which is the default; see [`Rewriter::adapt_casts`].
+    pub fn adapt_casts(&mut self, enable: bool) -> &mut Self {
+        self.rewriter.adapt_casts(enable);
+        self
+    }
+
     /// Keeps compiled code in this directory, which is created if need be.
     /// By default nothing is cached.
     ///

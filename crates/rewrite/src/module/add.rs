@@ -1,6 +1,6 @@
-//! Adds types and functions.
+//! Adds types, tags and functions.
 
-use wasm_encoder::{Encode, SectionId, TypeSection, ValType};
+use wasm_encoder::{Encode, SectionId, TagKind, TagSection, TagType, TypeSection, ValType};
 use wasmparser::{BinaryReader, Payload, TypeSectionReader};
 
 use super::{Draft, Entries, Module, len};
@@ -17,6 +17,14 @@ impl Module {
         self.read_declarations(Payload::TypeSection(reader))?;
         self.append(SectionId::Type).extend(entries.bytes);
         Ok(len(&self.types) - 1)
+    }
+
+    pub(crate) fn add_tag(&mut self, func_type_idx: u32) -> Result<u32> {
+        let mut tags = TagSection::new();
+        tags.tag(TagType { kind: TagKind::Exception, func_type_idx });
+        self.append(SectionId::Tag).extend(Entries::of_section(&tags)?.bytes);
+        self.tags += 1;
+        Ok(self.tags - 1)
     }
 
     /// Adds a function, which backtraces show as `thinwall.NAME`. `write` supplies

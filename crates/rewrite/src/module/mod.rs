@@ -9,6 +9,7 @@ mod imports;
 mod parse;
 mod renumber;
 mod shape;
+mod typed;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,6 +25,7 @@ use wasmparser::{
 pub(crate) use self::draft::{Draft, Original};
 pub(crate) use self::imports::Import;
 pub(crate) use self::shape::{Access, Shape};
+pub(crate) use self::typed::Types;
 use crate::error::{OrInvalid, Result};
 
 #[derive(Default)]
@@ -38,10 +40,13 @@ pub(crate) struct Module {
     name: Option<String>,
     /// The element type of each table.
     tables: Vec<RefType>,
+    tags: u32,
 
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
+    /// Whether the first table is imported or exported.
+    pub(crate) shares_table: bool,
     pub(crate) globals: Vec<GlobalType>,
     pub(crate) start: Option<u32>,
     /// The function that runs signal handlers, once a pass has added it.

@@ -63,8 +63,11 @@ impl Module {
                             self.imported_memories += 1;
                         }
                         TypeRef::Global(ty) => self.globals.push(ty),
-                        TypeRef::Table(ty) => self.tables.push(ty.element_type),
-                        TypeRef::Tag(_) => {}
+                        TypeRef::Table(ty) => {
+                            self.tables.push(ty.element_type);
+                            self.shares_table = true;
+                        }
+                        TypeRef::Tag(_) => self.tags += 1,
                     }
                 }
             }
@@ -83,6 +86,7 @@ impl Module {
                     self.memories.push(ty.or_invalid()?);
                 }
             }
+            Payload::TagSection(tags) => self.tags += tags.count(),
             Payload::GlobalSection(globals) => {
                 for global in globals {
                     self.globals.push(global.or_invalid()?.ty);
@@ -92,6 +96,7 @@ impl Module {
                 for export in exports {
                     let export = export.or_invalid()?;
                     check_name(export.name)?;
+                    self.shares_table |= export.kind == ExternalKind::Table && export.index == 0;
                     if export.kind == ExternalKind::Global {
                         self.global_names.insert(export.name.into(), export.index);
                     }

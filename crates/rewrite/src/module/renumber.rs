@@ -1,5 +1,6 @@
 //! Changes references to functions: to make room for imports, or to stand in for them.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::mem;
 
@@ -64,6 +65,22 @@ impl Module {
             };
             Edit::Replace
         })
+    }
+
+    /// The functions that an element segment or a table's initial value mentions.
+    pub(crate) fn table_functions(&mut self) -> Result<BTreeSet<u32>> {
+        let mut functions = BTreeSet::new();
+        let mut collect = Renumber(|function| {
+            functions.insert(function);
+            function
+        });
+        self.reencode(SectionId::Table, TableSection::new(), |to, from| {
+            collect.parse_table_section(to, SectionLimited::new(from)?)
+        })?;
+        self.reencode(SectionId::Element, ElementSection::new(), |to, from| {
+            collect.parse_element_section(to, SectionLimited::new(from)?)
+        })?;
+        Ok(functions)
     }
 
     fn reencode<S: Encode>(

@@ -1,9 +1,11 @@
 //! The passes, one to a file.
 
+mod casts;
 mod checks;
 mod clamp;
 mod flush;
 mod image;
+mod longjmp;
 mod polls;
 mod signals;
 mod stack;
@@ -11,11 +13,13 @@ mod start;
 mod threads;
 mod waits;
 
+pub(crate) use casts::casts;
 pub(crate) use checks::checks;
 pub(crate) use clamp::clamp;
 pub(crate) use flush::flush;
 pub use image::Image;
 pub(crate) use image::image;
+pub(crate) use longjmp::longjmp;
 pub(crate) use polls::polls;
 pub(crate) use signals::signals;
 pub(crate) use stack::stack;
