@@ -43,7 +43,7 @@ struct Suites {
     /// Run Lua and SQLite from this checkout of `arjunr2/WALI`
     #[arg(long, value_name = "PATH")]
     wali: Option<PathBuf>,
-    /// Run the memory scripts from this checkout of https://github.com/WebAssembly/testsuite
+    /// Run the memory scripts from this checkout of `WebAssembly/testsuite`
     #[arg(long, value_name = "PATH")]
     spec: Option<PathBuf>,
     /// Run the preview1 cases from this checkout of `WebAssembly/wasi-testsuite`, on its branch
