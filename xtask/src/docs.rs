@@ -86,21 +86,28 @@ fn page() -> Result<String> {
     let mut page = INTRO.to_owned();
     writeln!(
         page,
-        "\nOf {} syscalls, {} are [supported](#supported), {} are [refused](#refused) and {} are\n\
-         [not implemented](#not-implemented).",
+        "\nOf {} syscalls, {} are [supported](#supported) and {} are [refused](#refused).",
         Syscall::ALL.len(),
         supported.len(),
         refused.len(),
-        unimplemented.len(),
     )?;
+    if !unimplemented.is_empty() {
+        writeln!(
+            page,
+            "The other {} are [not implemented](#not-implemented).",
+            unimplemented.len()
+        )?;
+    }
     page += SUPPORTED;
     page += &supported.concat();
     page += REFUSED;
     page += &merge(refused);
     page += COMMANDS;
     page += &merge(commands);
-    page += UNIMPLEMENTED;
-    writeln!(page, "{}.", unimplemented.join(", "))?;
+    if !unimplemented.is_empty() {
+        page += UNIMPLEMENTED;
+        writeln!(page, "{}.", unimplemented.join(", "))?;
+    }
     Ok(page)
 }
 

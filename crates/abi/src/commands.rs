@@ -141,6 +141,28 @@ commands! {
 }
 
 commands! {
+    MEMBARRIER, unknown EINVAL;
+    MEMBARRIER_CMD_QUERY, MEMBARRIER_CMD_GLOBAL,
+}
+
+commands! {
+    SEMCTL, unknown EINVAL;
+    IPC_RMID, IPC_SET(In(SemidDs)), IPC_STAT(Out(SemidDs)),
+    GETPID, GETNCNT, GETZCNT, GETVAL, SETVAL(Kind::Int),
+    GETALL(Implied(Semaphore)), SETALL(Implied(Semaphore)),
+}
+
+commands! {
+    MSGCTL, unknown EINVAL;
+    IPC_RMID, IPC_SET(In(MsqidDs)), IPC_STAT(Out(MsqidDs)),
+}
+
+commands! {
+    SHMCTL, unknown EINVAL;
+    IPC_RMID, IPC_SET(In(ShmidDs)), IPC_STAT(Out(ShmidDs)), SHM_LOCK, SHM_UNLOCK,
+}
+
+commands! {
     SOCKET_DOMAINS, unknown EAFNOSUPPORT;
     AF_UNIX, AF_INET, AF_INET6, AF_NETLINK,
 }

@@ -53,10 +53,16 @@ pub enum Kind {
     /// A struct of variable size that the call writes. The next argument points
     /// to its capacity.
     SizedOut(Layout),
+    /// An array that the call reads.
+    ArrayIn(Layout),
     /// An array that the call fills.
     ArrayOut(Layout),
+    /// An array that the call reads in place, whose length is the previous argument.
+    CountedIn(Layout),
     /// An array that the call fills, whose length is the previous argument.
     CountedOut(Layout),
+    /// An array that Linux never sees: the host works out its length, and copies it.
+    Implied(Layout),
     /// An array of `struct pollfd`.
     PollFds,
     /// An `fd_set`, with as many bits as the first argument says.
@@ -68,6 +74,10 @@ pub enum Kind {
     BufferIn,
     /// Room for data that the call writes.
     BufferOut,
+    /// A System V message to send: a 64-bit type, then data. The length leaves the type out.
+    TaggedIn,
+    /// Room for a System V message, laid out as for [`Kind::TaggedIn`].
+    TaggedOut,
     /// An array of `struct iovec` with data that the call reads.
     IovecsIn,
     /// An array of `struct iovec` with room for data that the call writes.
@@ -114,6 +124,7 @@ impl Kind {
                     | Self::Text
                     | Self::In(_)
                     | Self::SizedIn(_)
+                    | Self::ArrayIn(_)
                     | Self::IovecsIn
                     | Self::IovecsOut
                     | Self::MessageIn
@@ -153,6 +164,11 @@ pub(crate) mod guest_type {
     pub(crate) type InOut = *mut c_void;
     pub(crate) type SizedIn = *const c_void;
     pub(crate) type SizedOut = *mut c_void;
+    pub(crate) type ArrayIn = *const c_void;
+    pub(crate) type CountedIn = *const c_void;
+    pub(crate) type Implied = *mut c_void;
+    pub(crate) type TaggedIn = *const c_void;
+    pub(crate) type TaggedOut = *mut c_void;
     pub(crate) type ArrayOut = *mut c_void;
     pub(crate) type CountedOut = *mut c_void;
     pub(crate) type PollFds = *mut c_void;

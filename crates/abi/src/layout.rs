@@ -64,6 +64,32 @@ pub enum Layout {
     Sigaction,
     /// `stack_t`; see [`stack`].
     Stack,
+    /// `off_t` or `time_t`.
+    Int64,
+    /// `struct utimbuf`.
+    Utimbuf,
+    /// `struct tms`.
+    Tms,
+    /// `struct timex`.
+    Timex,
+    /// `struct mmsghdr`; see [`mmsghdr`].
+    Mmsghdr,
+    /// The first version of `struct sched_attr`, which starts with its real size.
+    SchedAttr,
+    /// The header of `capget`: a version and a process id.
+    CapHeader,
+    /// The 16-bit value of a semaphore.
+    Semaphore,
+    /// `struct sembuf`.
+    Sembuf,
+    /// `struct semid_ds`, without the padding that x86-64 has; see [`semid_ds`].
+    SemidDs,
+    /// `struct msqid_ds`.
+    MsqidDs,
+    /// `struct shmid_ds`.
+    ShmidDs,
+    /// `struct mq_attr`.
+    MqAttr,
 }
 
 impl Layout {
@@ -88,6 +114,18 @@ impl Layout {
             Self::Stat | Self::Rusage => 144,
             Self::Statx => 256,
             Self::Utsname => 390,
+            Self::Semaphore => 2,
+            Self::Sembuf => 6,
+            Self::Int64 | Self::CapHeader => 8,
+            Self::Utimbuf => 16,
+            Self::Tms => 32,
+            Self::Mmsghdr => 40,
+            Self::SchedAttr => 48,
+            Self::MqAttr => 64,
+            Self::SemidDs => 88,
+            Self::ShmidDs => 112,
+            Self::MsqidDs => 120,
+            Self::Timex => 208,
         }
     }
 }
@@ -120,6 +158,22 @@ pub mod msghdr {
     pub const CONTROL_LEN: usize = 24;
     /// `msg_flags`.
     pub const FLAGS: usize = 32;
+}
+
+/// `struct mmsghdr`, which starts with a [`msghdr`].
+pub mod mmsghdr {
+    /// The 32-bit `msg_len`.
+    pub const LEN: u32 = 36;
+}
+
+/// `struct semid_ds`, which starts with a `struct ipc_perm`. The other fields have 64 bits.
+pub mod semid_ds {
+    /// `sem_otime`.
+    pub const OPERATED: usize = 48;
+    /// `sem_ctime`.
+    pub const CHANGED: usize = 56;
+    /// `sem_nsems`.
+    pub const COUNT: usize = 64;
 }
 
 /// The packed argument of `rt_sigaction`.
@@ -172,6 +226,14 @@ mod tests {
             (Layout::Ifreq, size_of::<libc::ifreq>()),
             (Layout::Sockaddr, size_of::<libc::sockaddr_storage>()),
             (Layout::EpollEvent, size_of::<libc::epoll_event>()),
+            (Layout::Utimbuf, size_of::<libc::utimbuf>()),
+            (Layout::Tms, size_of::<libc::tms>()),
+            (Layout::Timex, size_of::<libc::timex>()),
+            (Layout::SchedAttr, size_of::<libc::sched_attr>()),
+            (Layout::Sembuf, size_of::<libc::sembuf>()),
+            (Layout::MsqidDs, size_of::<libc::msqid_ds>()),
+            (Layout::ShmidDs, size_of::<libc::shmid_ds>()),
+            (Layout::MqAttr, size_of::<libc::mq_attr>()),
         ];
         for (layout, size) in sizes {
             assert_eq!(layout.size() as usize, size, "{layout:?}");

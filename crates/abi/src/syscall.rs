@@ -62,6 +62,7 @@ pub(crate) struct Row {
     returns: Returns,
     support: Support,
     caveat: &'static str,
+    is_typed: bool,
 }
 
 impl Row {
@@ -74,7 +75,12 @@ impl Row {
         caveat: &'static str,
     ) -> Self {
         let returns = if let [returns] = returns { *returns } else { Returns::Number };
-        Self { name, param_names, kinds, returns, support, caveat }
+        Self { name, param_names, kinds, returns, support, caveat, is_typed: true }
+    }
+
+    pub(crate) const fn untyped(name: &'static str, support: Support) -> Self {
+        assert!(matches!(support, Support::Refused(..) | Support::Unimplemented));
+        Self { is_typed: false, ..Self::new(name, &[], &[], &[], support, "") }
     }
 }
 
@@ -87,6 +93,11 @@ impl Syscall {
     /// The name, without the import's `SYS_` prefix.
     pub const fn name(self) -> &'static str {
         self.row().name
+    }
+
+    /// Whether the table describes the parameters, as it does for every supported call.
+    pub const fn is_typed(self) -> bool {
+        self.row().is_typed
     }
 
     /// The name of each parameter.

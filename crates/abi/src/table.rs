@@ -3,13 +3,19 @@
 //! A row reads `name(parameter: Kind, ..) -> Returns = Support;`, and its doc
 //! comment says where the call differs from Linux's. A row marked `Direct`
 //! needs no code anywhere else.
+//!
+//! Calls that are refused whatever their arguments share a row, `name name .. = Support;`, which
+//! gives them no type.
 
 use crate::Layout::*;
 use crate::Returns::{NewFd, Permissions, Pointer};
 use crate::Source::{Arg, NonNull, Value};
 use crate::Support::{Alias, Converted, Direct, Handled, Refused, Unimplemented};
 use crate::commands::*;
-use crate::consts::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, F_DUPFD};
+use crate::consts::{
+    AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, CLOCK_REALTIME, F_DUPFD, O_CREAT,
+    O_TRUNC, O_WRONLY,
+};
 use crate::names::*;
 use crate::syscall::Row;
 use crate::{Errno, Kind, Source, Support};
@@ -21,7 +27,7 @@ macro_rules! syscalls {
             $name:ident($($param:ident: $kind:ident $(($detail:expr))?),*)
                 $(-> $returns:ident $(($flags:literal))?)? = $support:expr;
         )*
-        [$($unimplemented:ident)*]
+        [$($($untyped:ident)+ = $verdict:expr;)*]
     ) => {
         /// A Linux syscall, named as in its manual page.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,10 +39,10 @@ macro_rules! syscalls {
                 $(#[doc = $caveat])*
                 $name,
             )*
-            $(
-                #[doc = "Not implemented."]
-                $unimplemented,
-            )*
+            $($(
+                #[doc = "Not supported."]
+                $untyped,
+            )+)*
         }
 
         static ROWS: &[Row] = {
@@ -50,13 +56,13 @@ macro_rules! syscalls {
                     $support,
                     concat!($($caveat),*),
                 ),)*
-                $(Row::new(stringify!($unimplemented), &[], &[], &[], Unimplemented, ""),)*
+                $($(Row::untyped(stringify!($untyped), $verdict),)+)*
             ]
         };
 
         impl Syscall {
             /// Every syscall that Thinwall knows by name.
-            pub const ALL: &'static [Self] = &[$(Self::$name,)* $(Self::$unimplemented,)*];
+            pub const ALL: &'static [Self] = &[$(Self::$name,)* $($(Self::$untyped,)+)*];
 
             #[inline]
             pub(crate) const fn row(self) -> &'static Row {
@@ -104,6 +110,11 @@ const HOST_MEMORY: Support = Refused(Errno::EPERM, "it would expose the host's m
 const NO_PROCESSES: Support = Refused(Errno::ENOSYS, "a guest cannot start processes");
 const NO_HANDLERS: Support = Refused(Errno::ENOSYS, "signals are not delivered to handlers");
 
+/// What a kernel that was built without the call answers.
+const fn absent(reason: &'static str) -> Support {
+    Refused(Errno::ENOSYS, reason)
+}
+
 syscalls! {
     // Reading and writing
 
@@ -115,6 +126,12 @@ syscalls! {
     writev(fd: Fd, iov: IovecsIn, iovcnt: Int) = Direct;
     preadv(fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
     pwritev(fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
+    preadv2(
+        fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long, flags: Flags(IO_FLAGS)
+    ) = Direct;
+    pwritev2(
+        fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long, flags: Flags(IO_FLAGS)
+    ) = Direct;
     lseek(fd: Fd, offset: Long, whence: Enum(WHENCE)) = Direct;
     fsync(fd: Fd) = Direct;
     fdatasync(fd: Fd) = Direct;
@@ -122,6 +139,19 @@ syscalls! {
     fallocate(fd: Fd, mode: Int, offset: Long, len: Long) = Direct;
     ftruncate(fd: Fd, length: Long) = Direct;
     truncate(path: Path, length: Long) = Handled;
+    readahead(fd: Fd, offset: Long, count: Size) = Direct;
+    sync() = Direct;
+    syncfs(fd: Fd) = Direct;
+    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Flags(SYNC_RANGE_FLAGS)) = Direct;
+    sendfile(out_fd: Fd, in_fd: Fd, offset: InOut(Int64), count: Size) = Direct;
+    splice(
+        fd_in: Fd, off_in: InOut(Int64), fd_out: Fd, off_out: InOut(Int64), len: Size,
+        flags: Flags(SPLICE_FLAGS)
+    ) = Direct;
+    tee(fd_in: Fd, fd_out: Fd, len: Size, flags: Flags(SPLICE_FLAGS)) = Direct;
+    copy_file_range(
+        fd_in: Fd, off_in: InOut(Int64), fd_out: Fd, off_out: InOut(Int64), len: Size, flags: Int
+    ) = Direct;
 
     // Descriptors
 
@@ -133,7 +163,12 @@ syscalls! {
     openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Handled;
     open(path: Path, flags: Flags(OPEN_FLAGS), mode: Mode)
         = Alias(openat, &[CWD, Arg(0), Arg(1), Arg(2)]);
+    creat(path: Path, mode: Mode)
+        = Alias(openat, &[CWD, Arg(0), Value(O_CREAT | O_WRONLY | O_TRUNC), Arg(1)]);
+    memfd_create(name: Text, flags: Flags(MEMFD_FLAGS)) = Handled;
     close(fd: Fd) = Handled;
+    /// `CLOSE_RANGE_UNSHARE` gives `EINVAL` while the guest has other threads.
+    close_range(first: Size, last: Size, flags: Flags(CLOSE_RANGE_FLAGS)) = Handled;
     dup3(oldfd: Fd, newfd: Int, flags: Flags(CREATION_FLAGS)) = Handled;
     /// With two equal descriptors, layers see `fcntl(F_GETFD)`.
     dup2(oldfd: Fd, newfd: Int) = Converted(dup3);
@@ -171,25 +206,51 @@ syscalls! {
     fchownat(dirfd: DirFd, path: Path, owner: Int, group: Int, flags: Flags(AT_FLAGS)) = Handled;
     chown(path: Path, owner: Int, group: Int)
         = Alias(fchownat, &[CWD, Arg(0), Arg(1), Arg(2), ZERO]);
+    lchown(path: Path, owner: Int, group: Int)
+        = Alias(fchownat, &[CWD, Arg(0), Arg(1), Arg(2), Value(AT_SYMLINK_NOFOLLOW)]);
     utimensat(dirfd: DirFd, path: Path, times: In(TimespecPair), flags: Flags(AT_FLAGS)) = Handled;
     futimesat(dirfd: DirFd, path: Path, times: In(TimevalPair)) = Converted(utimensat);
     utimes(path: Path, times: In(TimevalPair)) = Converted(utimensat);
+    utime(path: Path, times: In(Utimbuf)) = Converted(utimensat);
     umask(mask: Mode) -> Permissions = Handled;
+
+    // Extended attributes
+
+    getxattr(path: Path, name: Text, value: BufferOut, size: Size) = Direct;
+    lgetxattr(path: Path, name: Text, value: BufferOut, size: Size) = Direct;
+    fgetxattr(fd: Fd, name: Text, value: BufferOut, size: Size) = Direct;
+    listxattr(path: Path, list: BufferOut, size: Size) = Direct;
+    llistxattr(path: Path, list: BufferOut, size: Size) = Direct;
+    flistxattr(fd: Fd, list: BufferOut, size: Size) = Direct;
+    setxattr(path: Path, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
+        = Handled;
+    lsetxattr(path: Path, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
+        = Handled;
+    fsetxattr(fd: Fd, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS)) = Direct;
+    removexattr(path: Path, name: Text) = Handled;
+    lremovexattr(path: Path, name: Text) = Handled;
+    fremovexattr(fd: Fd, name: Text) = Direct;
 
     // Directories and links
 
     getdents64(fd: Fd, dirp: BufferOut, count: Size) = Direct;
+    getdents(fd: Fd, dirp: BufferOut, count: Size) = Converted(getdents64);
     getcwd(buf: BufferOut, size: Size) = Direct;
     chdir(path: Path) = Handled;
     fchdir(fd: Fd) = Handled;
     mkdirat(dirfd: DirFd, path: Path, mode: Mode) = Handled;
     mkdir(path: Path, mode: Mode) = Alias(mkdirat, &[CWD, Arg(0), Arg(1)]);
+    /// Device nodes give `EPERM`.
+    mknodat(dirfd: DirFd, path: Path, mode: Mode, dev: Long) = Handled;
+    mknod(path: Path, mode: Mode, dev: Long) = Alias(mknodat, &[CWD, Arg(0), Arg(1), Arg(2)]);
     unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) = Handled;
     unlink(path: Path) = Alias(unlinkat, &[CWD, Arg(0), ZERO]);
     rmdir(path: Path) = Alias(unlinkat, &[CWD, Arg(0), Value(AT_REMOVEDIR)]);
     renameat2(
         olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(RENAME_FLAGS)
     ) = Handled;
+    renameat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path)
+        = Alias(renameat2, &[Arg(0), Arg(1), Arg(2), Arg(3), ZERO]);
     rename(oldpath: Path, newpath: Path) = Alias(renameat2, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
     linkat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(AT_FLAGS))
         = Handled;
@@ -221,6 +282,14 @@ syscalls! {
     ) = Handled;
     epoll_wait(epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: Int)
         = Alias(epoll_pwait, &[Arg(0), Arg(1), Arg(2), Arg(3), ZERO, Value(8)]);
+    epoll_pwait2(
+        epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: In(Timespec),
+        sigmask: In(Sigset), sigsetsize: Size
+    ) = Handled;
+    inotify_init1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) = Direct;
+    inotify_init() = Alias(inotify_init1, &[ZERO]);
+    inotify_add_watch(fd: Fd, path: Path, mask: Flags(INOTIFY_EVENTS)) = Handled;
+    inotify_rm_watch(fd: Fd, wd: Int) = Direct;
 
     // Time
 
@@ -228,6 +297,12 @@ syscalls! {
     clock_gettime(clockid: Enum(CLOCKS), tp: Out(Timespec)) = Handled;
     clock_getres(clockid: Enum(CLOCKS), res: Out(Timespec)) = Handled;
     gettimeofday(tv: Out(Timeval), tz: Out(Timezone)) = Handled;
+    time(tloc: Out(Int64)) = Handled;
+    /// The times are the guest's.
+    times(buf: Out(Tms)) = Handled;
+    /// Adjusting a clock gives `EPERM`.
+    clock_adjtime(clockid: Enum(CLOCKS), buf: InOut(Timex)) = Handled;
+    adjtimex(buf: InOut(Timex)) = Alias(clock_adjtime, &[Value(CLOCK_REALTIME), Arg(0)]);
     clock_nanosleep(
         clockid: Enum(CLOCKS), flags: Flags(TIMER_FLAGS), request: In(Timespec), remain: Out(Timespec)
     ) = Direct;
@@ -275,6 +350,14 @@ syscalls! {
     /// At `SOL_SOCKET`, control messages other than `SCM_RIGHTS` and `SCM_CREDENTIALS` give `EINVAL`.
     sendmsg(fd: Fd, msg: MessageIn, flags: Flags(MESSAGE_FLAGS)) = Handled;
     recvmsg(fd: Fd, msg: MessageOut, flags: Flags(MESSAGE_FLAGS)) = Handled;
+    /// Layers see one call for each message.
+    sendmmsg(fd: Fd, msgvec: Implied(Mmsghdr), vlen: Size, flags: Flags(MESSAGE_FLAGS))
+        = Converted(sendmsg);
+    /// Layers see one call for each message. An error after the first is not kept for the next call.
+    recvmmsg(
+        fd: Fd, msgvec: Implied(Mmsghdr), vlen: Size, flags: Flags(MESSAGE_FLAGS),
+        timeout: InOut(Timespec)
+    ) = Converted(recvmsg);
 
     // Memory
 
@@ -295,6 +378,15 @@ syscalls! {
     madvise(addr: Address, length: Size, advice: Command(MADVISE)) = Handled;
     /// The break stays at 0, which sends `malloc` to `mmap`.
     brk(addr: Address) -> Pointer = Handled;
+    mincore(addr: Address, length: Size, vec: Implied(Byte)) = Handled;
+    /// Locked pages count towards the host's `RLIMIT_MEMLOCK`.
+    mlock2(addr: Address, length: Size, flags: Flags(MLOCK_FLAGS)) = Handled;
+    mlock(addr: Address, length: Size) = Alias(mlock2, &[Arg(0), Arg(1), ZERO]);
+    munlock(addr: Address, length: Size) = Handled;
+    /// Unlocks the guest's pages, and none of the host's.
+    munlockall() = Handled;
+    /// The expedited commands are not offered, because the whole host process would have to register.
+    membarrier(cmd: Command(MEMBARRIER), flags: Int) = Handled;
     mlockall(flags: Int) = WHOLE_PROCESS;
     ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address) = HOST_MEMORY;
     process_vm_readv(
@@ -304,6 +396,32 @@ syscalls! {
         pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
     ) = HOST_MEMORY;
 
+    // System V and POSIX IPC
+
+    semget(key: Int, nsems: Int, semflg: Flags(IPC_FLAGS)) = Direct;
+    /// What is done with `SEM_UNDO` is undone when the calling thread ends.
+    semtimedop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size, timeout: In(Timespec)) = Handled;
+    semop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size)
+        = Alias(semtimedop, &[Arg(0), Arg(1), Arg(2), ZERO]);
+    semctl(semid: Int, semnum: Int, cmd: Command(SEMCTL), arg: ByCommand) = Handled;
+    msgget(key: Int, msgflg: Flags(IPC_FLAGS)) = Direct;
+    msgsnd(msqid: Int, msgp: TaggedIn, msgsz: Size, msgflg: Flags(QUEUE_FLAGS)) = Direct;
+    msgrcv(msqid: Int, msgp: TaggedOut, msgsz: Size, msgtyp: Long, msgflg: Flags(QUEUE_FLAGS))
+        = Direct;
+    msgctl(msqid: Int, cmd: Command(MSGCTL), buf: ByCommand) = Direct;
+    shmget(key: Int, size: Size, shmflg: Flags(IPC_FLAGS)) = Direct;
+    /// `SHM_EXEC` gives `EACCES`, and a segment of huge pages `EINVAL`.
+    shmat(shmid: Int, shmaddr: Address, shmflg: Flags(ATTACH_FLAGS)) -> Pointer = Handled;
+    shmdt(shmaddr: Address) = Handled;
+    shmctl(shmid: Int, cmd: Command(SHMCTL), buf: ByCommand) = Direct;
+    mq_open(name: Text, oflag: Flags(OPEN_FLAGS), mode: Mode, attr: In(MqAttr))
+        -> NewFd(1) = Handled;
+    mq_unlink(name: Text) = Direct;
+    mq_timedsend(mqdes: Fd, msg: BufferIn, len: Size, prio: Int, timeout: In(Timespec)) = Direct;
+    mq_timedreceive(mqdes: Fd, msg: BufferOut, len: Size, prio: Out(Int), timeout: In(Timespec))
+        = Direct;
+    mq_getsetattr(mqdes: Fd, newattr: In(MqAttr), oldattr: Out(MqAttr)) = Direct;
+
     // Identity and the system
 
     /// The id is the host's.
@@ -311,11 +429,17 @@ syscalls! {
     getppid() = Direct;
     gettid() = Direct;
     getpgid(pid: Int) = Direct;
+    getpgrp() = Alias(getpgid, &[ZERO]);
     getsid(pid: Int) = Direct;
     getuid() = Direct;
     geteuid() = Direct;
     getgid() = Direct;
     getegid() = Direct;
+    getresuid(ruid: Out(Int), euid: Out(Int), suid: Out(Int)) = Direct;
+    getresgid(rgid: Out(Int), egid: Out(Int), sgid: Out(Int)) = Direct;
+    capget(header: In(CapHeader), data: Implied(Byte)) = Handled;
+    /// Anything but a query gives `EPERM`, because a persona can make pages executable.
+    personality(persona: Long) = Handled;
     getgroups(size: Int, list: CountedOut(Int)) = Direct;
     setuid(uid: Int) = WHOLE_PROCESS;
     setgid(gid: Int) = WHOLE_PROCESS;
@@ -345,9 +469,28 @@ syscalls! {
     // Scheduling, threads and processes
 
     sched_yield() = Direct;
-    sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) = Direct;
+    getcpu(cpu: Out(Int), node: Out(Int), cache: Unused) = Direct;
+    sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) = Handled;
+    /// Other threads give `EPERM`.
+    sched_setaffinity(pid: Int, cpusetsize: Size, mask: CountedIn(Byte)) = Handled;
+    sched_getscheduler(pid: Int) = Handled;
     /// Other threads and real-time policies give `EPERM`.
     sched_setscheduler(pid: Int, policy: Enum(SCHEDULERS), param: In(Int)) = Handled;
+    sched_getparam(pid: Int, param: Out(Int)) = Handled;
+    /// Other threads give `EPERM`.
+    sched_setparam(pid: Int, param: In(Int)) = Handled;
+    sched_getattr(pid: Int, attr: ArrayOut(Byte), size: Size, flags: Int) = Handled;
+    /// Other threads and real-time policies give `EPERM`.
+    sched_setattr(pid: Int, attr: In(SchedAttr), flags: Int) = Handled;
+    sched_get_priority_max(policy: Enum(SCHEDULERS)) = Direct;
+    sched_get_priority_min(policy: Enum(SCHEDULERS)) = Direct;
+    sched_rr_get_interval(pid: Int, tp: Out(Timespec)) = Handled;
+    getpriority(which: Enum(PRIORITY_TARGETS), who: Int) = Handled;
+    /// Other threads, process groups and users give `EPERM`.
+    setpriority(which: Enum(PRIORITY_TARGETS), who: Int, prio: Int) = Handled;
+    ioprio_get(which: Enum(IO_PRIORITY_TARGETS), who: Int) = Handled;
+    /// Other threads, process groups, users and the real-time class give `EPERM`.
+    ioprio_set(which: Enum(IO_PRIORITY_TARGETS), who: Int, ioprio: Int) = Handled;
     futex(
         uaddr: Futex, op: Command(FUTEX), val: Int,
         timeout: ByCommand, uaddr2: ByCommand, val3: ByCommand
@@ -386,33 +529,43 @@ syscalls! {
     // The other names that WALI knows
 
     [
-        _sysctl acct add_key adjtimex afs_syscall alarm arch_prctl bpf capget capset clock_adjtime
-        clock_settime clone clone3 close_range copy_file_range creat create_module delete_module
-        epoll_ctl_old epoll_pwait2 epoll_wait_old execveat fanotify_init fanotify_mark
-        fgetxattr finit_module flistxattr fremovexattr fsconfig fsetxattr fsmount fsopen fspick
-        futex_waitv get_kernel_syms get_mempolicy get_robust_list get_thread_area getcpu getdents
-        getitimer getpgrp getpmsg getpriority getresgid getresuid getxattr init_module
-        inotify_add_watch inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy
-        io_getevents io_pgetevents io_setup io_submit io_uring_enter io_uring_register
-        io_uring_setup ioperm iopl ioprio_get ioprio_set kcmp kexec_file_load kexec_load keyctl
-        landlock_add_rule landlock_create_ruleset landlock_restrict_self lchown lgetxattr
-        listxattr llistxattr lookup_dcookie lremovexattr lsetxattr mbind membarrier memfd_create
-        memfd_secret migrate_pages mincore mknod mknodat mlock mlock2 modify_ldt mount
-        mount_setattr move_mount move_pages mq_getsetattr mq_notify mq_open mq_timedreceive
-        mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd munlock munlockall name_to_handle_at
-        nfsservctl open_by_handle_at open_tree pause perf_event_open personality pidfd_getfd
-        pidfd_open pidfd_send_signal pivot_root pkey_alloc pkey_free pkey_mprotect preadv2
-        process_madvise process_mrelease putpmsg pwritev2 query_module quotactl quotactl_fd
-        readahead reboot recvmmsg remap_file_pages removexattr renameat request_key
-        restart_syscall rseq rt_sigqueueinfo rt_sigtimedwait rt_tgsigqueueinfo
-        sched_get_priority_max sched_get_priority_min sched_getattr sched_getparam
-        sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
-        seccomp security semctl semget semop semtimedop sendfile sendmmsg set_mempolicy
-        set_mempolicy_home_node set_thread_area setdomainname setfsgid setfsuid sethostname setns
-        setpriority settimeofday setxattr shmat shmctl shmdt shmget splice swapoff swapon sync
-        sync_file_range syncfs sysfs syslog tee tgkill time timer_create timer_delete
-        timer_getoverrun timer_gettime timer_settime times tuxcall umount2 unshare uselib
-        userfaultfd ustat utime vfork vhangup vmsplice vserver waitid
+        _sysctl afs_syscall create_module epoll_ctl_old epoll_wait_old get_kernel_syms getpmsg
+        lookup_dcookie nfsservctl putpmsg query_module security tuxcall vserver
+            = absent("Linux has removed it, or never had it");
+        remap_file_pages sysfs uselib ustat = absent("it is obsolete");
+        acct clock_settime delete_module finit_module init_module kexec_file_load kexec_load
+        quotactl quotactl_fd reboot setdomainname sethostname settimeofday swapoff swapon syslog
+        vhangup
+            = absent("it administers the machine");
+        fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree pivot_root setns
+        umount2 unshare
+            = absent("it would change the mounts or namespaces that isolation relies on");
+        arch_prctl get_thread_area ioperm iopl modify_ldt pkey_alloc pkey_free pkey_mprotect rseq
+        set_thread_area
+            = absent("it acts on processor state that Wasm does not have");
+        io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit io_uring_enter
+        io_uring_register io_uring_setup
+            = absent("Linux would use pointers and descriptors that nothing has checked");
+        bpf perf_event_open process_madvise userfaultfd
+            = absent("it would expose the host's memory");
+        fanotify_init fanotify_mark kcmp = absent("it would expose the host's descriptors");
+        name_to_handle_at open_by_handle_at
+            = absent("a handle opens a file without a path that layers could check");
+        add_key keyctl request_key = absent("it would expose the host's keyrings");
+        capset landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp
+            = absent("it would also restrict the host's code on the guest's thread");
+        get_mempolicy mbind migrate_pages move_pages set_mempolicy set_mempolicy_home_node
+            = absent("the host decides on which nodes memory lies");
+        vmsplice = absent("a pipe would keep the guest's pages, which the next guest may get");
+        memfd_secret = absent("it would keep the machine from hibernating, and hide nothing from the host");
+        futex_waitv = absent("it is newer than the oldest supported Linux, and `futex` serves");
+        restart_syscall = absent("only Linux itself has a use for it");
+
+        alarm clone clone3 execveat get_robust_list getitimer mq_notify pause pidfd_getfd
+        pidfd_open pidfd_send_signal process_mrelease rt_sigqueueinfo rt_sigtimedwait
+        rt_tgsigqueueinfo setfsgid setfsuid tgkill timer_create timer_delete timer_getoverrun
+        timer_gettime timer_settime vfork waitid
+            = Unimplemented;
     ]
 }
 
@@ -448,9 +601,12 @@ mod tests {
                     | Kind::IovecsIn
                     | Kind::IovecsOut
                     | Kind::SizedIn(_)
+                    | Kind::ArrayIn(_)
                     | Kind::ArrayOut(_)
+                    | Kind::TaggedIn
+                    | Kind::TaggedOut
                     | Kind::PollFds => is_length(&kinds[index + 1]),
-                    Kind::CountedOut(_) => is_length(&kinds[index - 1]),
+                    Kind::CountedIn(_) | Kind::CountedOut(_) => is_length(&kinds[index - 1]),
                     Kind::FdSet => is_length(&kinds[0]),
                     Kind::SizedOut(_) => matches!(kinds[index + 1], Kind::InOut(Int)),
                     _ => continue,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use thinwall_abi::{IMPORT_PREFIX, Kind, MODULE, Support, Syscall};
+use thinwall_abi::{IMPORT_PREFIX, Kind, MODULE, Syscall};
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, FuncType, Linker, Module, Result, ValType};
 
@@ -14,8 +14,8 @@ use crate::{Kernel, support, sys, waits};
 /// `get` finds the [`Kernel`] in the store's data. The guest must export its
 /// memory as `memory`.
 ///
-/// A module that imports an unimplemented syscall, or one at an unusual type,
-/// needs [`add_imports_to_linker`] instead.
+/// A module that imports a syscall that [has no type](Syscall::is_typed), or one at
+/// an unusual type, needs [`add_imports_to_linker`] instead.
 ///
 /// The first call of either installs the signal handlers that the
 /// [crate's documentation](crate#signals) describes.
@@ -27,7 +27,7 @@ pub fn add_to_linker<T: 'static>(
     let engine = linker.engine().clone();
     let param = |kind: &Kind| if kind.is_wide() { ValType::I64 } else { ValType::I32 };
     for &syscall in Syscall::ALL {
-        if !matches!(syscall.support(), Support::Unimplemented) {
+        if syscall.is_typed() {
             let ty = FuncType::new(&engine, syscall.kinds().iter().map(param), [ValType::I64]);
             define(linker, &format!("{IMPORT_PREFIX}{syscall}"), ty, get)?;
         }

@@ -1,6 +1,6 @@
 //! Mappings. Their addresses vary, so a case shows what is at them instead.
 
-mod pages;
+pub(crate) mod pages;
 
 use self::pages::*;
 
@@ -311,4 +311,41 @@ pub(crate) fn advising() {
 pub(crate) fn program_break() {
     let current = check!(brk(NULL), |at| at >= 0);
     check!(brk(WILD), |at| at == current);
+}
+
+pub(crate) fn locking() {
+    let start = pages(4, READ_WRITE);
+    must(sys!(madvise(start, 4 * PAGE, MADV_NOHUGEPAGE)));
+    must(sys!(munmap(start + 3 * PAGE, PAGE)));
+    let mut resident = [7_u8; 4];
+    check!(mincore(start, 2 * PAGE + 1, &mut resident), resident);
+    check!(mlock(start + PAGE + 1, 1));
+    check!(mlock2(start + 2 * PAGE, PAGE, MLOCK_ONFAULT));
+    check!(mincore(start, 3 * PAGE, &mut resident), resident);
+    check!(mincore(start, 0, NULL));
+    check!(mincore(start, 4 * PAGE, &mut resident));
+    check!(mincore(start + 1, 1, &mut resident));
+    check!(mincore(start, PAGE, NULL));
+    check!(mincore(start, 2 * PAGE, at_edge(&[0])));
+
+    // Locked pages cannot be discarded.
+    check!(madvise(start + PAGE, PAGE, MADV_DONTNEED));
+    check!(munlock(start + PAGE, 1));
+    check!(madvise(start + PAGE, PAGE, MADV_DONTNEED));
+    check!(madvise(start + 2 * PAGE, PAGE, MADV_DONTNEED));
+    check!(munlockall());
+    check!(madvise(start + 2 * PAGE, PAGE, MADV_DONTNEED));
+
+    let hole = lettered_before_hole(1, 1) + PAGE;
+    check!(mlock(hole, 1));
+    check!(munlock(hole - 1, 2));
+    check!(mlock(start, 0));
+    check!(mlock2(start, PAGE, BAD_FLAG));
+    check!(mlock(protected(), 1));
+
+    let global = i64::from(MEMBARRIER_CMD_GLOBAL);
+    check!(membarrier(MEMBARRIER_CMD_QUERY, 0), |commands| commands & global);
+    check!(membarrier(MEMBARRIER_CMD_GLOBAL, 0));
+    check!(membarrier(MEMBARRIER_CMD_GLOBAL, 1));
+    check!(membarrier(BAD_FLAG, 0));
 }

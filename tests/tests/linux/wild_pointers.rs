@@ -5,7 +5,8 @@
 //! nothing has touched, and Linux tells afterwards whether anything has.
 //!
 //! The guest's memory holds no path but `aaa…` in a scratch folder, and its only
-//! sockets are of the Unix domain, so no call can reach anything else.
+//! sockets are of the Unix domain, so no call can reach anything else. Ids of
+//! System V are those of its own private objects, and every process id is 0.
 #![expect(unsafe_code, reason = "a memory creator, and libc")]
 
 use std::os::unix::net::UnixDatagram;
@@ -179,6 +180,8 @@ fn straddling(form: &Form, fds: usize) -> Vec<Draw> {
             Kind::In(layout) | Kind::Out(layout) | Kind::InOut(layout) | Kind::ArrayOut(layout) => {
                 layout.size().into()
             }
+            Kind::TaggedIn | Kind::TaggedOut => 16,
+            Kind::ArrayIn(item) => 8 * i64::from(item.size()),
             _ => 8,
         };
         for (room, fd) in [1, size - 1, size]
@@ -201,7 +204,57 @@ fn is_a_long_time(address: i64) -> bool {
         || (UNTERMINATED - 16..=SIZE - 16).contains(&address)
 }
 
-fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
+/// A private set of four semaphores, a queue and a segment, which are removed on drop.
+struct Objects([i32; 3]);
+
+impl Objects {
+    fn new() -> Self {
+        // SAFETY: these take no pointers.
+        let objects = Self(unsafe {
+            [
+                libc::semget(IPC_PRIVATE, 4, 0o600),
+                libc::msgget(IPC_PRIVATE, 0o600),
+                libc::shmget(IPC_PRIVATE, 1, 0o600),
+            ]
+        });
+        assert!(!objects.0.contains(&-1));
+        objects
+    }
+
+    /// Leaves a message to receive, and nothing for an operation of zeroes to wait for.
+    /// This fails once a call has taken the permissions away, and so will the next.
+    fn reset(&self) {
+        // SAFETY: the message has a type and eight bytes.
+        unsafe {
+            libc::semctl(self.0[0], 0, SETVAL, 0);
+            libc::msgsnd(self.0[1], [1_i64, 7].as_ptr().cast(), 8, IPC_NOWAIT);
+        }
+    }
+}
+
+impl Drop for Objects {
+    fn drop(&mut self) {
+        // SAFETY: the command takes no pointer.
+        unsafe {
+            libc::semctl(self.0[0], 0, IPC_RMID);
+            libc::msgctl(self.0[1], IPC_RMID, ptr::null_mut());
+            libc::shmctl(self.0[2], IPC_RMID, ptr::null_mut());
+        }
+    }
+}
+
+/// A POSIX message queue that no longer has a name.
+fn private_queue(guest: &mut Puppet<'_, '_>) -> i64 {
+    let name = guest.string(format!("thinwall-wild-{}", std::process::id()));
+    let limits = guest.words(&[0, 0, 1, 0, 8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let flags = O_RDWR | O_CREAT | O_EXCL | O_NONBLOCK;
+    match guest.call(Syscall::mq_open, &[name, flags.into(), 0o600, limits]) {
+        Err(Errno::ENOSYS) => 0,
+        queue => queue.and(guest.call(Syscall::mq_unlink, &[name])).and(queue).unwrap(),
+    }
+}
+
+fn arguments(form: &Form, draw: &Draw, fds: &[i64], objects: &Objects) -> Vec<i64> {
     let names = form.syscall.param_names();
     let argument = |(index, &(kind, command)): (usize, &(Kind, Option<i32>))| {
         let pointer = draw.pointers[index];
@@ -209,11 +262,19 @@ fn arguments(form: &Form, draw: &Draw, fds: &[i64]) -> Vec<i64> {
             (Kind::Command(_), _) => command.unwrap().into(),
             (Kind::Fd, _) => fds[draw.fd % fds.len()],
             (Kind::DirFd, _) => AT_FDCWD.into(),
+            (_, "semid") => objects.0[0].into(),
+            (_, "msqid") => objects.0[1].into(),
+            (_, "shmid") => objects.0[2].into(),
+            (_, "msgflg") => IPC_NOWAIT.into(),
             // Without a timeout, the call could block.
             (_, "timeout") if !kind.is_pointer() => 0,
             (_, "timeout" | "request") if pointer == 0 || is_a_long_time(pointer) => 8,
             (Kind::Size, _) | (_, "nfds" | "iovcnt" | "maxevents" | "size") => draw.lengths[index],
-            (Kind::MessageIn | Kind::MessageOut, _) if pointer % 8 == 0 => WORDS + 64,
+            (Kind::MessageIn | Kind::MessageOut | Kind::Implied(Layout::Mmsghdr), _)
+                if pointer % 8 == 0 =>
+            {
+                WORDS + 64
+            }
             (Kind::IovecsIn | Kind::IovecsOut, _) if pointer % 8 == 0 => WORDS,
             (Kind::InOut(Layout::Int | Layout::Ifconf), _) if pointer % 8 == 0 => WORDS + 4,
             _ if kind.is_pointer() => pointer,
@@ -244,6 +305,14 @@ fn must_fail(form: &Form, args: &[i64]) -> bool {
     let outside = |index: usize, len: i64| len > 0 && args[index] + len > SIZE;
     let needs_outside = |(index, (kind, _)): (usize, &(Kind, _))| match kind {
         Kind::BufferIn => outside(index, args[index + 1]),
+        Kind::TaggedIn | Kind::TaggedOut => outside(index, 8 + args[index + 1]),
+        Kind::ArrayIn(item) => outside(index, args[index + 1] * i64::from(item.size())),
+        Kind::CountedIn(_) => outside(index, args[index - 1]),
+        Kind::Implied(Layout::Semaphore) => outside(index, 8),
+        Kind::Implied(Layout::Mmsghdr) => args[index + 1] > 0 && outside(index, 40),
+        Kind::Implied(_) if form.syscall == Syscall::mincore => {
+            outside(index, (args[1] + PAGE - 1) / PAGE)
+        }
         Kind::Path | Kind::Text | Kind::MessageIn | Kind::MessageOut => outside(index, 1),
         Kind::In(Layout::ThreadName) => outside(index, 1),
         Kind::In(layout) => outside(index, layout.size().into()),
@@ -264,8 +333,11 @@ fn exercise(guest: &mut Puppet<'_, '_>, peer: &UnixDatagram) {
     let epoll = guest.call(Syscall::epoll_create1, &[0]).unwrap();
     let readable = guest.words(&[POLLIN.into(), 0, 0]);
     guest.call(Syscall::epoll_ctl, &[epoll, EPOLL_CTL_ADD.into(), 0, readable]).unwrap();
+    let queue = private_queue(guest);
+    let watcher = guest.call(Syscall::inotify_init1, &[O_NONBLOCK.into()]).unwrap();
     let terminal = guest.open("/dev/ptmx", O_RDWR | O_NONBLOCK).unwrap();
-    let fds = [0, 0, 0, file, file, guest.open(".", O_DIRECTORY).unwrap(), timer, epoll, terminal];
+    let folder = guest.open(".", O_DIRECTORY).unwrap();
+    let fds = [0, 0, 0, file, file, folder, timer, epoll, terminal, queue, watcher];
     guest.call(Syscall::mprotect, &[PROTECTED, PAGE, 0]).unwrap();
     guest.mmap(TRUNCATED, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, empty).unwrap();
 
@@ -273,13 +345,15 @@ fn exercise(guest: &mut Puppet<'_, '_>, peer: &UnixDatagram) {
     let (mut succeeded, mut faulted) = (0, 0);
     let mut runner = TestRunner::new(seeded(1));
     for form in forms() {
+        let objects = Objects::new();
         let random = (0..100).map(|_| draws().new_tree(&mut runner).unwrap().current());
         for draw in random.chain(straddling(&form, fds.len())) {
             reset(guest, &draw.words);
+            objects.reset();
             let _ = (peer.send(&[7; 300]), peer.recv(&mut [0]));
             guest.call(Syscall::lseek, &[file]).unwrap();
 
-            let args = arguments(&form, &draw, &fds);
+            let args = arguments(&form, &draw, &fds, &objects);
             let result = guest.call(form.syscall, &args);
             assert!(result.is_err() || !must_fail(&form, &args), "{form:?} {args:x?}: {result:?}");
             succeeded += u32::from(result.is_ok());

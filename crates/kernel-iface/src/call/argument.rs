@@ -135,14 +135,19 @@ impl<'a> Arg<'a> {
         let len = match kind {
             Kind::Fd | Kind::DirFd => return Value::Fd(call.i32(index)),
             Kind::Long => return Value::Int(call.raw[index]),
-            Kind::Size | Kind::Mode | Kind::Address => return Value::Int(call.u32(index).into()),
+            Kind::Size | Kind::Mode | Kind::Address | Kind::Implied(_) => {
+                return Value::Int(call.u32(index).into());
+            }
             Kind::BufferIn | Kind::BufferOut => {
                 return Value::Buffer(Buffer::new(self.address(), call.u32(index + 1)));
             }
             Kind::Futex => 4,
             Kind::Out(layout) => layout.size(),
             Kind::ArrayOut(layout) => array(call.u32(index + 1), layout),
-            Kind::CountedOut(layout) => array(call.u32(index - 1), layout),
+            Kind::TaggedIn | Kind::TaggedOut => call.u32(index + 1).saturating_add(8),
+            Kind::CountedIn(layout) | Kind::CountedOut(layout) => {
+                array(call.u32(index - 1), layout)
+            }
             Kind::SizedOut(_) => call.required(index + 1).map_or(0, |len| len.u32_at(0)),
             _ => return Value::Int(call.i32(index).into()),
         };

@@ -67,6 +67,14 @@ impl Call<'_> {
             Kind::In(name @ Layout::ThreadName) => {
                 return self.copy_string(address, name.size() as usize - 1, name.size() as usize);
             }
+            Kind::In(first @ Layout::SchedAttr) => {
+                let mut size = [0; 4];
+                self.callers_memory().read(address, &mut size)?;
+                let size = Some(u32::from_le_bytes(size)).filter(|size| *size <= MAX_SIZED);
+                size.unwrap_or(0).max(first.size()) as usize
+            }
+            Kind::ArrayIn(_) if self.u32(index + 1) > MAX_SIZED => return Err(Errno::E2BIG),
+            Kind::ArrayIn(item) => (self.u32(index + 1) * item.size()) as usize,
             Kind::In(layout) | Kind::InOut(layout) => layout.size() as usize,
             // Linux ignores what follows the value of a socket option.
             Kind::SizedIn(Layout::Byte) if self.i32(index + 1) > MAX_SIZED.cast_signed() => {

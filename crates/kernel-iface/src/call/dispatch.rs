@@ -3,7 +3,7 @@
 use thinwall_abi::consts::{AT_FDCWD, F_GETFD};
 use thinwall_abi::{Errno, MAX_ARGS, Source, Support, Syscall};
 
-use super::{Call, Copied};
+use super::{Call, Copied, batch};
 use crate::fields::{self, Fields};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
@@ -12,12 +12,16 @@ const MICROS_PER_SECOND: i64 = 1_000_000;
 #[inline(always)]
 pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
     let pending = decode_normalized(call);
+    if let Pending::Batch = pending {
+        return batch::transfer(call);
+    }
     let result = call.process.layers.run(call);
     match (result, pending) {
         (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address @ 1..)) => {
             report_time_left(call, address)
         }
         (Ok(_), Pending::Descriptor) => return Ok(call.i32(0).into()),
+        (Ok(len), Pending::Entries(address)) => move_entry_types(call, address, len)?,
         _ => {}
     }
     if call.updates && matches!(result, Ok(_) | Err(Errno::EINTR)) {
@@ -34,6 +38,10 @@ enum Pending {
     Descriptor,
     /// Update the `struct timeval` at this address.
     TimeLeft(u32),
+    /// Rearrange the directory entries at this address.
+    Entries(u32),
+    /// Everything: it stands for any number of calls, and none is decoded yet.
+    Batch,
 }
 
 fn decode_normalized(call: &mut Call<'_>) -> Pending {
@@ -62,6 +70,27 @@ fn report_time_left(call: &Call<'_>, address: u32) {
         let left = fields::time(left.i64_at(0), left.i64_at(8) / 1000);
         let _ = call.callers_memory().write(address, &left);
     }
+}
+
+/// Turns each `struct linux_dirent64` into a `struct linux_dirent`, which is as
+/// long but has its type in the last byte, and not before the name.
+#[cold]
+fn move_entry_types(call: &mut Call<'_>, address: u32, len: i64) -> Result<(), Errno> {
+    const LEN: usize = 16;
+    const TYPE: usize = 18;
+
+    let bytes = &mut call.scratch.bytes;
+    let start = bytes.len();
+    call.memory.append(address, usize::try_from(len).map_err(|_| Errno::EIO)?, bytes)?;
+    let mut rest = &mut bytes[start..];
+    // The guest can have changed the lengths since Linux wrote them.
+    while rest.len() > TYPE
+        && let len = usize::from(rest.i16_at(LEN).cast_unsigned())
+        && let Some(entry) = rest.split_off_mut(..len).filter(|_| len > TYPE)
+    {
+        entry[TYPE..].rotate_left(1);
+    }
+    call.memory.write(address, &bytes[start..])
 }
 
 /// The legacy calls whose arguments differ from their target's in more than order.
@@ -109,17 +138,32 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
             decode(call, target, [a, b, 0, 0, 0, 0]);
             supply_converted(call, 2, times, file_times);
         }
+        Syscall::utime => {
+            let times = call.u32(1);
+            decode(call, target, [AT_FDCWD.into(), a, 0, 0, 0, 0]);
+            supply_converted(call, 2, times, |seconds: [u8; 16]| {
+                let mut times = [0; 32];
+                times.put(0, seconds.array_at::<8>(0));
+                times.put(16, seconds.array_at::<8>(8));
+                times
+            });
+        }
+        Syscall::getdents => {
+            call.decode(target);
+            return Pending::Entries(call.u32(1));
+        }
+        Syscall::sendmmsg | Syscall::recvmmsg => return Pending::Batch,
         unconverted => call.decode(unconverted),
     }
     Pending::Nothing
 }
 
 /// Gives an argument the converted form of the legacy struct at `address`.
-fn supply_converted<const N: usize>(
+fn supply_converted<const N: usize, const M: usize>(
     call: &mut Call<'_>,
     index: usize,
     address: u32,
-    convert: impl FnOnce([u8; N]) -> [u8; N],
+    convert: impl FnOnce([u8; N]) -> [u8; M],
 ) {
     let mut legacy = [0; N];
     match (address, call.callers_memory().read(address, &mut legacy)) {

@@ -1,6 +1,7 @@
 //! One syscall on its way from a guest to Linux.
 
 mod argument;
+mod batch;
 mod decode;
 mod dispatch;
 
@@ -291,9 +292,19 @@ impl Call<'_> {
 
     /// Runs `f` as if the first argument had this value.
     pub(crate) fn with_first<R>(&mut self, value: i32, f: impl FnOnce(&mut Self) -> R) -> R {
-        let original = std::mem::replace(&mut self.raw[0], value.into());
+        self.with_arg(0, value, f)
+    }
+
+    /// Runs `f` as if the argument at `index` had this value.
+    pub(crate) fn with_arg<R>(
+        &mut self,
+        index: usize,
+        value: i32,
+        f: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let original = std::mem::replace(&mut self.raw[index], value.into());
         let result = f(self);
-        self.raw[0] = original;
+        self.raw[index] = original;
         result
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::fs::{self, MemfdFlags, OFlags, fcntl_getfl};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::pipe::{PipeFlags, pipe_with};
 use thinwall_abi::Errno;
@@ -24,6 +24,31 @@ pub(super) fn usable_flags(fd: BorrowedFd<'_>) -> Result<OFlags, Errno> {
 pub(super) fn close(process: &Process, fd: i32) -> Outcome {
     process.locks.release_file_of(process, fd);
     process.fds.close(fd).map(|()| 0)
+}
+
+pub(super) fn close_range(call: &Call<'_>) -> Outcome {
+    let (process, first, last, flags) = (call.process, call.u32(0), call.u32(1), call.i32(2));
+    // A guest's threads cannot have maps of their own.
+    let unshare = if process.fds.unshared().is_some() { CLOSE_RANGE_UNSHARE } else { 0 };
+    if flags & !(CLOSE_RANGE_CLOEXEC | unshare) != 0 || first > last {
+        return Err(Errno::EINVAL);
+    }
+    let size = process.fds.table_size();
+    for fd in (first..=last).take_while(|fd| (*fd as usize) < size).map(u32::cast_signed) {
+        // As on Linux, errors are lost.
+        let _ = match flags & CLOSE_RANGE_CLOEXEC {
+            0 => close(process, fd).map(drop),
+            _ => process.fds.set_close_on_exec(fd, true),
+        };
+    }
+    Ok(0)
+}
+
+pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
+    let flags = MemfdFlags::from_bits_retain(call.u32(1)) | MemfdFlags::CLOEXEC;
+    let file = fs::memfd_create(call.c_str(0)?, flags).map_err(errno)?;
+    let slot = call.process.fds.reserve_for(file.as_fd(), 0)?;
+    Ok(slot.install(file, call.i32(1) & MFD_CLOEXEC != 0).into())
 }
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two

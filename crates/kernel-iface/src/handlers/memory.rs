@@ -11,6 +11,7 @@ use crate::Call;
 use crate::exit::{Ending, Fatal};
 use crate::kernel::Thread;
 use crate::mappings::{ADDRESS_LIMIT, Destination, Placement, Space};
+use crate::sys::forward::forward;
 use crate::sys::pages::{Detached, PAGE, READ_WRITE};
 
 /// The bits of `mmap`'s flags that say whether a mapping is shared.
@@ -34,7 +35,7 @@ fn range(call: &Call<'_>) -> Result<Range<u64>, Errno> {
     aligned(call, 0).map(|start| start..start + length(call, 1))
 }
 
-fn edit<R>(
+pub(super) fn edit<R>(
     call: &mut Call<'_>,
     f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
 ) -> Result<R, Errno> {
@@ -145,4 +146,38 @@ pub(super) fn madvise(call: &mut Call<'_>) -> Outcome {
     );
     edit(call, |space| space.for_mapped(range, !acts_once, |pages| pages.advise(advice)))
         .map(|()| 0)
+}
+
+pub(super) fn mincore(call: &mut Call<'_>) -> Outcome {
+    let (range, mut resident) = (range(call)?, Vec::new());
+    edit(call, |space| space.for_mapped(range, false, |pages| pages.residence(&mut resident)))?;
+    if resident.is_empty() { Ok(0) } else { call.output(2, &resident).map(|()| 0) }
+}
+
+/// The pages that the first two arguments touch.
+fn touched(call: &Call<'_>) -> Range<u64> {
+    let start = u64::from(call.u32(0));
+    start / PAGE * PAGE..(start + u64::from(call.u32(1))).next_multiple_of(PAGE)
+}
+
+pub(super) fn mlock2(call: &mut Call<'_>) -> Outcome {
+    let (range, flags) = (touched(call), call.u32(2));
+    if call.i32(2) & !MLOCK_ONFAULT != 0 {
+        return Err(Errno::EINVAL);
+    }
+    edit(call, |space| space.lock(range, flags)).map(|()| 0)
+}
+
+pub(super) fn munlock(call: &mut Call<'_>) -> Outcome {
+    let range = touched(call);
+    edit(call, |space| space.for_mapped(range, true, |pages| pages.unlock())).map(|()| 0)
+}
+
+pub(super) fn munlockall(call: &mut Call<'_>) -> Outcome {
+    edit(call, |space| space.unlock_all()).map(|()| 0)
+}
+
+pub(super) fn membarrier(call: &mut Call<'_>) -> Outcome {
+    // A query returns a bit for each command. Any other call returns 0.
+    forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
 }

@@ -4,11 +4,13 @@
 
 mod captures;
 mod descriptors;
+mod ipc;
 mod locks;
 mod memory;
 mod paths;
 mod poll;
 mod process;
+mod scheduling;
 pub(crate) mod short;
 mod signals;
 mod sockets;
@@ -19,7 +21,7 @@ pub(crate) use locks::Locks;
 pub(crate) use paths::ENVIRONMENT_PATH;
 use paths::Target;
 pub(crate) use signals::Signals;
-use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
+use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS, SIGPIPE, SIGXFSZ};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::Call;
@@ -90,10 +92,16 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         }
         Syscall::fchownat => paths::change_attributes(call, 4),
         Syscall::utimensat => paths::change_attributes(call, 3),
+        Syscall::setxattr | Syscall::removexattr => paths::change(call, Target::File),
+        Syscall::lsetxattr | Syscall::lremovexattr => paths::change_last(call, 0, false),
+        Syscall::mknodat => paths::mknodat(call),
+        Syscall::inotify_add_watch => paths::inotify_add_watch(call),
         Syscall::linkat => paths::linkat(call),
         Syscall::chdir | Syscall::fchdir | Syscall::umask => paths::change_own_directory(call),
 
         Syscall::close => descriptors::close(call.process, call.i32(0)),
+        Syscall::close_range => descriptors::close_range(call),
+        Syscall::memfd_create => descriptors::memfd_create(call),
         Syscall::dup3 => descriptors::dup3(call),
         Syscall::pipe2 => descriptors::pipe2(call),
         Syscall::fcntl => return descriptors::fcntl(call),
@@ -101,11 +109,14 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
 
         Syscall::ppoll => poll::ppoll(call),
         Syscall::pselect6 => poll::pselect6(call),
-        Syscall::epoll_pwait => return poll::epoll_pwait(call),
+        Syscall::epoll_pwait | Syscall::epoll_pwait2 => return poll::epoll_pwait(call),
 
         Syscall::clock_gettime => time::clock_gettime(&call.memory, call.i32(0), call.u32(1)),
         Syscall::clock_getres => return time::clock_getres(call),
         Syscall::gettimeofday => return time::gettimeofday(call),
+        Syscall::time => time::time(call),
+        Syscall::times => time::times(call),
+        Syscall::clock_adjtime => return time::clock_adjtime(call),
 
         Syscall::socketpair => sockets::socketpair(call),
         Syscall::sendmsg => sockets::sendmsg(call),
@@ -117,8 +128,33 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::mprotect => memory::mprotect(call),
         Syscall::msync => memory::msync(call),
         Syscall::madvise => memory::madvise(call),
+        Syscall::mincore => memory::mincore(call),
+        Syscall::mlock2 => memory::mlock2(call),
+        Syscall::munlock => memory::munlock(call),
+        Syscall::munlockall => memory::munlockall(call),
+        Syscall::membarrier => memory::membarrier(call),
         // A break that never moves is how Linux reports failure.
         Syscall::brk => Ok(0),
+
+        Syscall::semtimedop => return ipc::semtimedop(call),
+        Syscall::semctl => return ipc::semctl(call),
+        Syscall::shmat => ipc::shmat(call),
+        Syscall::shmdt => ipc::shmdt(call),
+        Syscall::mq_open => ipc::mq_open(call),
+
+        Syscall::sched_getaffinity
+        | Syscall::sched_getattr
+        | Syscall::sched_getparam
+        | Syscall::sched_getscheduler
+        | Syscall::sched_rr_get_interval => scheduling::get(call),
+        Syscall::sched_setaffinity | Syscall::sched_setparam => scheduling::set(call),
+        Syscall::sched_setattr => scheduling::sched_setattr(call),
+        Syscall::getpriority => scheduling::get_priority(call, PRIO_PROCESS),
+        Syscall::setpriority => scheduling::set_priority(call, PRIO_PROCESS),
+        Syscall::ioprio_get => scheduling::get_priority(call, IOPRIO_WHO_PROCESS),
+        Syscall::ioprio_set => scheduling::ioprio_set(call),
+        Syscall::capget => scheduling::capget(call),
+        Syscall::personality => scheduling::personality(call),
 
         Syscall::getrusage => return process::getrusage(call),
         Syscall::prlimit64 => return process::prlimit64(call),

@@ -240,8 +240,25 @@ fn split(path: &CStr, target: Target) -> Option<(CString, &[u8])> {
 
 /// `fchownat` and `utimensat`, which have their flags at this position.
 pub(super) fn change_attributes(call: &mut Call<'_>, flags: usize) -> Outcome {
-    let follows = call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0 || ends_in_slash(call);
-    change(call, if follows { Target::File } else { Target::Name })
+    change_last(call, 1, call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0)
+}
+
+/// A call whose one path is at `index`, and that may or may not follow a last link.
+pub(super) fn change_last(call: &mut Call<'_>, index: usize, follows: bool) -> Outcome {
+    change(call, if follows || ends_in_slash(call, index) { Target::File } else { Target::Name })
+}
+
+pub(super) fn mknodat(call: &mut Call<'_>) -> Outcome {
+    match call.i32(2) & S_IFMT {
+        // A disk holds the host's files and its swapped memory.
+        S_IFCHR | S_IFBLK => Err(Errno::EPERM),
+        _ => change(call, Target::Name),
+    }
+}
+
+/// A watch changes nothing, but it would report the names in a directory of the host's.
+pub(super) fn inotify_add_watch(call: &mut Call<'_>) -> Outcome {
+    change_last(call, 1, call.i32(2) & IN_DONT_FOLLOW == 0)
 }
 
 pub(super) fn linkat(call: &mut Call<'_>) -> Outcome {
@@ -249,8 +266,8 @@ pub(super) fn linkat(call: &mut Call<'_>) -> Outcome {
 }
 
 /// Linux then follows a last link whatever the flags say.
-fn ends_in_slash(call: &Call<'_>) -> bool {
-    call.required(1).is_ok_and(|path| path.ends_with(b"/\0"))
+fn ends_in_slash(call: &Call<'_>, index: usize) -> bool {
+    call.required(index).is_ok_and(|path| path.ends_with(b"/\0"))
 }
 
 /// `chdir`, `fchdir` and `umask`.

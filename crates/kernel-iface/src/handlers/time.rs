@@ -1,11 +1,13 @@
 //! Clocks, read through the vDSO.
 
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID};
+use thinwall_abi::consts::*;
 
 use super::{Outcome, Step};
-use crate::sys::calls;
+use crate::fields::Fields;
+use crate::sys::forward::forward;
 use crate::sys::memory::GuestMemory;
+use crate::sys::{attributes, calls};
 use crate::{Call, fields};
 
 /// The host's clock for the guest's.
@@ -40,4 +42,30 @@ pub(super) fn gettimeofday(call: &Call<'_>) -> Result<Step, Errno> {
     }
     let now = calls::clock_gettime(CLOCK_REALTIME)?;
     call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| Step::Done(0))
+}
+
+pub(super) fn time(call: &Call<'_>) -> Outcome {
+    let now = calls::clock_gettime(CLOCK_REALTIME_COARSE)?.tv_sec;
+    call.optional_output(0, &now.to_le_bytes()).map(|()| now)
+}
+
+pub(super) fn times(call: &mut Call<'_>) -> Outcome {
+    // The guest has no children, whose times would follow.
+    let mut times = [0; 32];
+    for (offset, time) in [0, 8].into_iter().zip(attributes::cpu_times()?) {
+        // A tick is a hundredth of a second.
+        times.put(offset, (time.tv_sec * 100 + time.tv_usec / 10_000).to_le_bytes());
+    }
+    call.optional_output(0, &times)?;
+    call.with_first(0, forward)
+}
+
+pub(super) fn clock_adjtime(call: &Call<'_>) -> Result<Step, Errno> {
+    let modes = call.required(1)?.u32_at(0);
+    clock(call.i32(0))?;
+    if matches!(modes, 0 | libc::ADJ_OFFSET_SS_READ) {
+        Ok(Step::Forward)
+    } else {
+        Err(Errno::EPERM)
+    }
 }

@@ -8,6 +8,7 @@
 mod budget;
 mod regions;
 mod remap;
+mod segments;
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -43,6 +44,8 @@ pub(crate) struct Mappings {
 struct Table {
     regions: Regions,
     objects: u64,
+    /// Whether the guest has ever locked a page.
+    has_locked: bool,
     budget: Budget,
 }
 
@@ -106,7 +109,7 @@ impl Mappings {
     /// Makes the memory an ordinary one again, as its allocator expects: without
     /// files in it, and accessible throughout.
     pub(crate) fn release(&self, memory: &GuestMemory<'_>) {
-        let Table { regions, .. } = std::mem::take(&mut *lock(&self.table));
+        let Table { regions, has_locked, .. } = std::mem::take(&mut *lock(&self.table));
         // Nothing is left to report a failure to.
         for (range, state) in regions.pieces(0..regions.end()) {
             if state.is_some_and(|mapping| mapping.backing != Backing::Anonymous) {
@@ -114,6 +117,9 @@ impl Mappings {
             }
         }
         let _ = memory.pages(0..regions.end()).and_then(|pages| pages.protect(READ_WRITE));
+        if has_locked {
+            let _ = memory.pages(0..regions.end()).and_then(|pages| pages.unlock());
+        }
     }
 }
 
@@ -179,7 +185,7 @@ impl Space<'_, '_> {
         &mut self,
         mut range: Range<u64>,
         splits: bool,
-        f: impl Fn(Pages<'_>) -> Result<(), Errno>,
+        mut f: impl FnMut(Pages<'_>) -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         if splits {
             self.spend().map_err(|_| Errno::EAGAIN)?;
@@ -194,6 +200,15 @@ impl Space<'_, '_> {
             }
         }
         outcome
+    }
+
+    pub(crate) fn lock(&mut self, range: Range<u64>, flags: u32) -> Result<(), Errno> {
+        self.table.has_locked = true;
+        self.for_mapped(range, true, |pages| pages.lock(flags))
+    }
+
+    pub(crate) fn unlock_all(&mut self) -> Result<(), Errno> {
+        self.pages(0..self.table.regions.end())?.unlock()
     }
 
     fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {

@@ -10,6 +10,8 @@ pub(super) enum Backing {
     Anonymous,
     /// A file, or shared anonymous memory. The number tells neighbours apart.
     Object(u64),
+    /// One attachment of a System V segment, whose first byte is or would be at `origin`.
+    Segment { attachment: u64, origin: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

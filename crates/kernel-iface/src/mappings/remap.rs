@@ -99,6 +99,10 @@ impl Space<'_, '_> {
         let backing = match mapping.backing {
             Backing::Anonymous => Backing::Anonymous,
             Backing::Object(_) => self.new_object(),
+            Backing::Segment { attachment, origin } => {
+                let origin = origin.wrapping_add(new.start).wrapping_sub(old.start);
+                Backing::Segment { attachment, origin }
+            }
         };
         self.attach(detached, new, Mapping { backing, ..mapping })
     }

@@ -117,7 +117,8 @@ pub(super) fn in_place(
         Kind::Futex => 4,
         Kind::In(layout) | Kind::Out(layout) | Kind::InOut(layout) => layout.size().into(),
         Kind::ArrayOut(item) => size(index + 1) * u64::from(item.size()),
-        Kind::CountedOut(item) => size(index - 1) * u64::from(item.size()),
+        Kind::TaggedIn | Kind::TaggedOut => 8 + size(index + 1),
+        Kind::CountedIn(item) | Kind::CountedOut(item) => size(index - 1) * u64::from(item.size()),
         _ => return None,
     };
     if address == 0 { Some(0) } else { pointer(address, len) }
@@ -153,6 +154,7 @@ fn translate<'a>(
         args[index] = match *kind {
             Kind::In(layout) | Kind::InOut(layout) => at_least(index, layout.size().into()),
             Kind::SizedIn(_) => at_least(index, size(index + 1)),
+            Kind::ArrayIn(item) => at_least(index, size(index + 1) * u64::from(item.size())),
             Kind::SizedOut(_) => match (low(raw[index]).cast_unsigned(), copy(index + 1)) {
                 (0, _) => 0,
                 (address, Ok((capacity, 4..))) => {

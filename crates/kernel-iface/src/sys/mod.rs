@@ -8,6 +8,7 @@
 #![expect(unsafe_code, reason = "raw syscalls, guest memory and signal handlers")]
 
 mod arch;
+pub(crate) mod attributes;
 pub(crate) mod calls;
 mod faults;
 pub(crate) mod forward;
@@ -15,6 +16,7 @@ pub(crate) mod import;
 pub(crate) mod memory;
 pub(crate) mod pages;
 pub(crate) mod plain;
+pub(crate) mod semaphores;
 pub(crate) mod thread;
 mod write_signals;
 

@@ -85,6 +85,24 @@ impl Pages<'_> {
         status(unsafe { libc::msync(self.start, self.len, flags) })
     }
 
+    pub(crate) fn lock(&self, flags: u32) -> Result<(), Errno> {
+        // SAFETY: this changes no memory.
+        status(unsafe { libc::mlock2(self.start, self.len, flags) })
+    }
+
+    pub(crate) fn unlock(&self) -> Result<(), Errno> {
+        // SAFETY: this changes no memory.
+        status(unsafe { libc::munlock(self.start, self.len) })
+    }
+
+    /// Appends a byte for each page, which says whether it is resident.
+    pub(crate) fn residence(&self, into: &mut Vec<u8>) -> Result<(), Errno> {
+        let start = into.len();
+        into.resize(start + self.len / rustix::param::page_size(), 0);
+        // SAFETY: there is a byte for each page.
+        status(unsafe { libc::mincore(self.start, self.len, into[start..].as_mut_ptr()) })
+    }
+
     /// Copies as much of `source` as fits.
     pub(crate) fn copy_from(&self, source: &Self) -> Result<(), Errno> {
         // SAFETY: both ranges are the guest's, and a fault is recovered.
@@ -122,6 +140,27 @@ impl Detached {
         // SAFETY: Linux chooses the address, so nothing is replaced.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, fd, offset) };
         Ok(Self { start: address(start)?, len })
+    }
+
+    /// Attaches a System V segment, and returns its length in whole pages too.
+    pub(crate) fn segment(id: i32, read_only: bool) -> Result<(Self, u64), Errno> {
+        let flags = if read_only { libc::SHM_RDONLY } else { 0 };
+        // SAFETY: Linux chooses the address, so nothing is replaced, and nothing but
+        // that mapping is touched. Zeroes are a valid `shmid_ds`.
+        unsafe {
+            let start = address(libc::shmat(id, ptr::null(), flags))?;
+            // While the segment is attached, its id cannot go to another.
+            let mut segment: libc::shmid_ds = std::mem::zeroed();
+            let known = status(libc::shmctl(id, libc::IPC_STAT, &raw mut segment))
+                // Linux refuses this advice for huge pages, whose length it would round up.
+                .and_then(|()| status(libc::madvise(start, 1, libc::MADV_COLD)));
+            if let Err(error) = known {
+                libc::shmdt(start);
+                return Err(error);
+            }
+            let len = segment.shm_segsz.next_multiple_of(rustix::param::page_size());
+            Ok((Self { start, len }, len as u64))
+        }
     }
 
     /// Moves the contents of one mapping out of a linear memory. The mapping

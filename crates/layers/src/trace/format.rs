@@ -81,7 +81,11 @@ fn message(call: &Call<'_>, message: Message<'_>, filled: usize) -> String {
 
 fn number(kind: Kind, value: i64) -> String {
     let Ok(small) = i32::try_from(value) else {
-        return if let Kind::Address = kind { format!("{value:#x}") } else { value.to_string() };
+        return if let Kind::Address | Kind::Implied(_) = kind {
+            format!("{value:#x}")
+        } else {
+            value.to_string()
+        };
     };
     match kind {
         Kind::Flags(names) => names.flags(small).to_string(),
@@ -92,7 +96,7 @@ fn number(kind: Kind, value: i64) -> String {
             None => format!("{small:#x}"),
         },
         Kind::Mode => format!("0{value:02o}"),
-        Kind::Address => pointer(small.cast_unsigned()),
+        Kind::Address | Kind::Implied(_) => pointer(small.cast_unsigned()),
         _ => value.to_string(),
     }
 }
@@ -118,10 +122,16 @@ pub(super) fn before(call: &Call<'_>, arg: Arg<'_>) -> String {
         (Kind::In(layout) | Kind::InOut(layout) | Kind::SizedIn(layout), Value::Bytes(bytes)) => {
             structs::format(layout, bytes)
         }
+        (Kind::ArrayIn(layout), Value::Bytes(bytes)) => {
+            let items = bytes.chunks_exact(layout.size() as usize);
+            list(", ", items.map(|item| structs::format(layout, item)))
+        }
         (Kind::PollFds, Value::Bytes(bytes)) => structs::poll_fds(bytes, false),
         (Kind::FdSet, Value::Bytes(bytes)) => structs::fd_set(bytes),
         (_, Value::Bytes(text)) => quote(text),
-        (Kind::BufferIn, Value::Buffer(buffer)) => data(call, buffer, usize::MAX),
+        (Kind::BufferIn | Kind::TaggedIn | Kind::CountedIn(_), Value::Buffer(buffer)) => {
+            data(call, buffer, usize::MAX)
+        }
         (Kind::IovecsIn, Value::Buffers(buffers)) => iovecs(call, buffers, usize::MAX),
         (Kind::MessageIn, Value::Message(sent)) => message(call, sent, usize::MAX),
         _ => pointer(arg.address()),
@@ -148,11 +158,13 @@ pub(super) fn after(
             Syscall::readlinkat => read(call, buffer, count).map(|path| quote(&path)),
             _ => Some(data(call, buffer, count)),
         },
+        (Kind::TaggedOut, Value::Buffer(buffer)) => Some(data(call, buffer, count + 8)),
         (Kind::IovecsOut, Value::Buffers(buffers)) => Some(iovecs(call, buffers, count)),
         (Kind::MessageOut, Value::Message(received)) => Some(message(call, received, count)),
         (Kind::Out(layout) | Kind::SizedOut(layout), Value::Buffer(buffer)) => {
             written(layout, buffer)
         }
+        (Kind::ArrayOut(Layout::Byte), _) => None,
         (Kind::ArrayOut(layout), Value::Buffer(buffer)) => {
             let size = layout.size() as usize;
             read(call, buffer, count.min(ARRAY_LIMIT + 1) * size).map(|bytes| {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use thinwall_abi::{Returns, Support};
+use thinwall_abi::Returns;
 use thinwall_kernel_iface::{Call, Errno, Exit, Layer, Next};
 
 /// Prints each syscall when it returns, as strace would.
@@ -50,7 +50,7 @@ impl Layer for Trace {
             .filter(|(arg, _)| format::is_relevant(call, *arg))
             .map(|(arg, before)| format::after(call, arg, before, result))
             .collect();
-        if let Support::Unimplemented = call.syscall().support() {
+        if !call.syscall().is_typed() {
             args.push("...".into());
         }
 

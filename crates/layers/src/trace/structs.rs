@@ -46,6 +46,15 @@ fn fields(layout: Layout, s: &Bytes<'_>) -> Option<String> {
         Layout::Int => format!("[{}]", s.int(0)?),
         Layout::Byte if s.0.len() == 4 => format!("[{}]", s.int(0)?),
         Layout::Byte => return None,
+        Layout::Int64 => format!("[{}]", s.long(0)?),
+        Layout::Sembuf => {
+            let change = s.array(2).map(i16::from_le_bytes)?;
+            format!("{{sem_num={}, sem_op={change}, sem_flg={:#x}}}", s.short(0)?, s.short(4)?)
+        }
+        Layout::MqAttr => {
+            let (most, size) = (s.long(8)?, s.long(16)?);
+            format!("{{mq_maxmsg={most}, mq_msgsize={size}, mq_curmsgs={}, ...}}", s.long(24)?)
+        }
         Layout::FdPair => format!("[{}, {}]", s.int(0)?, s.int(4)?),
         Layout::ThreadName => s.string(0)?,
         Layout::Stat => {
