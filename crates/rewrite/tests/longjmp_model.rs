@@ -31,7 +31,8 @@ enum Statement {
     BrIf(usize),
     BrTable(usize, usize),
     Block(Vec<Statement>),
-    Loop(Vec<Statement>),
+    /// A loop that takes its operand as a parameter, or else through a local.
+    Loop(bool, Vec<Statement>),
     /// A `try_table` that catches by tag or catches all.
     Try(bool, Vec<Statement>),
     If(Vec<Statement>, Option<Vec<Statement>>),
@@ -56,7 +57,7 @@ fn statements() -> impl Strategy<Value = Vec<Statement>> {
         let list = || prop::collection::vec(inner.clone(), 0..5);
         prop_oneof![
             list().prop_map(Block),
-            list().prop_map(Loop),
+            (any::<bool>(), list()).prop_map(|(has_param, body)| Loop(has_param, body)),
             (any::<bool>(), list()).prop_map(|(all, body)| Try(all, body)),
             (list(), prop::option::of(list())).prop_map(|(then, other)| If(then, other)),
             (1..1000, list()).prop_map(|(constant, body)| Above(constant, body)),
@@ -159,7 +160,10 @@ impl Compiler {
                 let (depth, to, is_loop) = self.choose(choice, true);
                 let (name, test) =
                     if is_loop { ("spend", Test::Spend) } else { ("flip", Test::Flip) };
-                self.emit(&format!("call ${name} br_if {depth}"), &[Op::GotoIf(to, test, true)]);
+                self.emit(
+                    &format!("local.tee 0 call ${name} br_if {depth}"),
+                    &[Op::GotoIf(to, test, true)],
+                );
             }
             &Statement::BrTable(first, second) => {
                 let (first, second) = (self.choose(first, false), self.choose(second, false));
@@ -173,8 +177,12 @@ impl Compiler {
                 self.inside(target, false, body);
                 self.emit("end", &[label]);
             }
-            Statement::Loop(body) => {
-                self.emit(&format!("loop {TYPE}"), &[label]);
+            Statement::Loop(has_param, body) => {
+                let through_local = "local.set 0 loop (result i32) local.get 0".to_owned();
+                self.emit(
+                    &if *has_param { format!("loop {TYPE}") } else { through_local },
+                    &[label],
+                );
                 self.inside(target, true, body);
                 self.emit("end", &[]);
             }
@@ -224,19 +232,24 @@ impl Compiler {
     }
 }
 
-/// What the function under test calls. `$jump` has a frame for jumps to pass.
+/// What the function under test calls. `$jump` has a frame for jumps to pass, and
+/// `$flip` can raise a signal, which must make no difference.
 const HELPERS: &str = r#"
     (import "wali" "setjmp" (func $setjmp (param i32) (result i32)))
     (import "wali" "longjmp" (func $longjmp (param i32 i32)))
     (import "wali" "SYS_rt_sigaction" (func))
     (import "env" "log" (func $log (param i32)))
-    (memory 1) (tag $error)
+    (import "env" "raise" (func $raise (param i32 i32 i32)))
+    (memory 1) (tag $error) (table funcref (elem $handler))
+    (global $signals (mut i32) (i32.const 0))
+    (func $handler (param i32))
     (global $coins (mut i32) (i32.const 0))
     (global $fuel (mut i32) (i32.const 0))
     (global $set (mut i32) (i32.const 0))
     (func $mix (param i32) (result i32)
         (call $log (local.get 0)) (i32.add (i32.mul (local.get 0) (i32.const 31)) (i32.const 1)))
     (func $flip (result i32)
+        (if (global.get $signals) (then (call $raise (i32.const 1) (i32.const 0) (i32.const 1))))
         (global.set $coins (i32.rotr (global.get $coins) (i32.const 1)))
         (i32.and (global.get $coins) (i32.const 1)))
     (func $spend (result i32)
@@ -250,7 +263,8 @@ const HELPERS: &str = r#"
         (if (i32.and (call $spend) (i32.shr_u (global.get $set) (local.get 0)))
             (then (call $longjmp (call $mark (local.get 0)) (global.get $fuel)))))
     (func $throw (if (call $flip) (then (throw $error))))
-    (func (export "run") (param $coins i32) (param $fuel i32)
+    (func (export "run") (param $coins i32) (param $fuel i32) (param $signals i32)
+        (global.set $signals (local.get $signals))
         (global.set $coins (local.get $coins)) (global.set $fuel (local.get $fuel))
         (global.set $set (i32.const 0))
         (call $log (call $test (i32.const 0))))"#;
@@ -342,7 +356,7 @@ proptest! {
         let (wasm, _) = Plan { guest: Some(&rewriter), clamp, image: false }.apply(&wasm).unwrap();
         let mut guest = Guest::new(&wasmtime::Module::new(&common::ENGINE, wasm).unwrap());
         for coins in runs {
-            guest.call::<_, ()>("run", (coins, FUEL)).unwrap();
+            guest.call::<_, ()>("run", (coins, FUEL, i32::from(signals))).unwrap();
             prop_assert_eq!(std::mem::take(&mut guest.host().log), interpret(&ops, coins), "{}", wat);
         }
     }

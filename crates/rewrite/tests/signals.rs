@@ -70,6 +70,30 @@ fn a_loop_keeps_its_locals_and_operands_across_handlers() {
 }
 
 #[test]
+fn nested_loops_keep_their_floats_and_their_branches_across_handlers() {
+    let mut guest = guest(
+        r#"(func (export "sum") (param $step f64) (result f64)
+            (local $i i32) (local $small f32) (local $sum f64) (local $lanes v128)
+            (block $done (result f64)
+                (loop $outer
+                    (call $raise (i32.const 1) (i32.const 0) (i32.const 10))
+                    (loop $inner (result f64)
+                        (local.set $small (f32.add (local.get $small) (f32.const 1)))
+                        (local.set $sum (f64.add (local.get $sum) (local.get $step)))
+                        (local.set $lanes (i64x2.sub (local.get $lanes) (v128.const i64x2 0 -100)))
+                        (local.tee $i (i32.add (local.get $i) (i32.const 1)))
+                        (br_if $inner (i32.and (i32.const 3)))
+                        (f64.add (local.get $sum) (f64.promote_f32 (local.get $small)))
+                        (br_if $done (i32.eq (local.get $i) (i32.const 20))))
+                    (br $outer))
+                unreachable)
+            (f64.add (f64.convert_i64_s (i64x2.extract_lane 1 (local.get $lanes)))))"#,
+    );
+    assert_eq!(guest.call::<f64, f64>("sum", 0.25).unwrap(), 2025.0);
+    assert_eq!(guest.host().ended.len(), 5);
+}
+
+#[test]
 fn no_way_of_running_on_escapes_the_polls() {
     let doubling: String =
         (1..64).map(|n| format!("(func $f{n} (call $f{0}) (call $f{0}))", n - 1)).collect();

@@ -17,16 +17,24 @@ pub(crate) struct Draft {
     pub(crate) function: u32,
     locals: Entries,
     next_local: u32,
+    /// The first index and the type of each run of the original's locals.
+    runs: Vec<(u32, wasmparser::ValType)>,
     pub(crate) code: Vec<u8>,
 }
 
 impl Draft {
     pub(super) fn new(function: u32, params: u32) -> Self {
-        Self { function, locals: Entries::default(), next_local: params, code: Vec::new() }
+        let (locals, runs) = (Entries::default(), Vec::new());
+        Self { function, locals, next_local: params, runs, code: Vec::new() }
     }
 
     pub(super) fn finish(self) -> Vec<u8> {
         [self.locals.contents(), self.code].concat()
+    }
+
+    /// The type of one of the original's locals.
+    pub(crate) fn local_type(&self, local: u32) -> wasmparser::ValType {
+        self.runs[self.runs.partition_point(|&(first, _)| first <= local) - 1].1
     }
 
     pub(crate) fn add_local(&mut self, ty: ValType) -> u32 {
@@ -56,8 +64,11 @@ impl Module {
             let body = &self.bodies[position];
             let ty = self.function_type(function).expect("a body has a function type");
             let mut next_local = len(ty.params());
-            for group in read_body(body).get_locals_reader().or_invalid()? {
-                next_local += group.or_invalid()?.0;
+            let mut runs: Vec<_> = (0..).zip(ty.params().iter().copied()).collect();
+            for run in read_body(body).get_locals_reader().or_invalid()? {
+                let (count, ty) = run.or_invalid()?;
+                runs.push((next_local, ty));
+                next_local += count;
             }
 
             let mut operators = read_body(body).get_operators_reader().or_invalid()?;
@@ -69,7 +80,7 @@ impl Module {
                 originals.push(Original { operator, bytes });
             }
 
-            let mut draft = Draft { function, locals, next_local, code: Vec::new() };
+            let mut draft = Draft { function, locals, next_local, runs, code: Vec::new() };
             write(&originals, &mut draft)?;
             self.bodies[position] = draft.finish();
         }

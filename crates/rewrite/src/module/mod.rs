@@ -6,6 +6,7 @@ mod add;
 mod data;
 mod draft;
 mod imports;
+mod labels;
 mod parse;
 mod renumber;
 mod shape;
@@ -24,6 +25,7 @@ use wasmparser::{
 
 pub(crate) use self::draft::{Draft, Original};
 pub(crate) use self::imports::Import;
+pub(crate) use self::labels::Labels;
 pub(crate) use self::shape::{Access, Shape};
 pub(crate) use self::typed::Types;
 use crate::error::{OrInvalid, Result};

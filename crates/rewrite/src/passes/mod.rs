@@ -1,4 +1,4 @@
-//! The passes, one to a file.
+//! The passes, one to a file or folder.
 
 mod casts;
 mod checks;

@@ -21,13 +21,13 @@
 //! The function's own locals keep their latest values, which C allows.
 
 use wasm_encoder::ValType::{self, I32, I64};
-use wasm_encoder::{BlockType, Catch, Encode, Instruction};
+use wasm_encoder::{BlockType, Catch, Instruction};
 use wasmparser::Operator;
 
 use super::sites::{Routes, Waypoint, routes};
 use super::{Kind, Support, catches_all, unsupported};
-use crate::error::{Error, OrInvalid, Result};
-use crate::module::{Draft, Original, Types};
+use crate::error::Result;
+use crate::module::{Draft, Labels, Original, Types};
 
 /// As many as an engine has to accept.
 const MOST_LOCALS: u32 = 50_000;
@@ -46,21 +46,14 @@ pub(super) struct Outline {
     pub(super) types: Types,
 }
 
-/// One of the original's blocks that is open.
-struct Open {
-    label: u32,
-    /// Those still ahead in the current sequence, the next one last.
-    waypoints: Vec<Waypoint>,
-}
-
 struct Writer<'a> {
     support: &'a Support,
     outline: Outline,
     draft: &'a mut Draft,
     routes: Routes,
-    open: Vec<Open>,
-    /// How many labels are open, the added ones included.
-    labels: u32,
+    /// For each open sequence, the waypoints still ahead, the next one last.
+    ahead: Vec<Vec<Waypoint>>,
+    labels: Labels,
     /// Local: this frame's token.
     token: u32,
     /// Local: the token of the next frame out.
@@ -85,9 +78,9 @@ pub(super) fn write(
         return Err(unsupported(format!("{} has a local that cannot be null", outline.name)));
     }
     let [token, outer, resume, value] = [I64, I64, I32, I32].map(|ty| draft.add_local(ty));
-    let (open, labels) = (Vec::new(), 0);
+    let (ahead, labels) = (Vec::new(), Labels::default());
     let mut writer =
-        Writer { support, outline, draft, routes, open, labels, token, outer, resume, value };
+        Writer { support, outline, draft, routes, ahead, labels, token, outer, resume, value };
     writer.prologue()?;
     for (at, original) in body.iter().enumerate() {
         writer.instruction(at, original)?;
@@ -106,8 +99,9 @@ impl Writer<'_> {
         // The polls know this shape, and put the loop's inside the `try_table`.
         code.loop_(BlockType::Empty).block(BlockType::FunctionType(caught));
         code.try_table(self.outline.body, [Catch::One { tag, label: 0 }]);
-        self.labels = BODY;
-        self.enter_block(0)
+        self.labels.add(BODY);
+        self.labels.enter();
+        self.start_sequence(0)
     }
 
     fn epilogue(&mut self) {
@@ -135,7 +129,7 @@ impl Writer<'_> {
         use Operator::*;
 
         let operator = &original.operator;
-        let ahead = &mut self.open.last_mut().expect("the function is open").waypoints;
+        let ahead = self.ahead.last_mut().expect("the function is open");
         if let Some(waypoint) = ahead.pop_if(|waypoint| waypoint.at == at) {
             let operands = self.spill()?;
             if let Some(kind) = self.support.site(operator) {
@@ -149,29 +143,27 @@ impl Writer<'_> {
         }
         self.copy(original)?;
         self.outline.types.step(operator)?;
-        match operator {
-            Block { .. } | Loop { .. } | If { .. } | TryTable { .. } => self.enter_block(at + 1)?,
-            Else => self.start_sequence(at + 1)?,
-            End => self.labels = self.open.pop().expect("a block is open").label,
-            _ => {}
+        if let Else | End = operator {
+            self.ahead.pop();
+        }
+        if let Block { .. } | Loop { .. } | If { .. } | Else | TryTable { .. } = operator {
+            self.start_sequence(at + 1)?;
         }
         Ok(())
     }
 
-    fn enter_block(&mut self, start: usize) -> Result<()> {
-        self.open.push(Open { label: self.labels, waypoints: Vec::new() });
-        self.labels += 1;
-        self.start_sequence(start)
-    }
-
     /// Opens a block for each waypoint, and leaves the one that `resume` calls for.
     fn start_sequence(&mut self, start: usize) -> Result<()> {
-        let Some(mut waypoints) = self.routes.remove(&start) else { return Ok(()) };
+        let waypoints = self.routes.remove(&start).unwrap_or_default();
+        self.ahead.push(waypoints.iter().rev().copied().collect());
+        if waypoints.is_empty() {
+            return Ok(());
+        }
         let params = self.spill()?;
         let mut code = self.draft.sink();
         for _ in &waypoints {
             code.block(BlockType::Empty);
-            self.labels += 1;
+            self.labels.add(1);
         }
         code.local_get(self.resume).if_(BlockType::Empty);
         for (depth, next) in (1..).zip(&waypoints[1..]) {
@@ -180,8 +172,6 @@ impl Writer<'_> {
         }
         code.br(u32::try_from(waypoints.len()).expect("validation bounds a body")).end();
         self.reload(&params);
-        waypoints.reverse();
-        self.open.last_mut().expect("a block is open").waypoints = waypoints;
         Ok(())
     }
 
@@ -211,7 +201,7 @@ impl Writer<'_> {
     /// Ends the block that a jump leaves to get here.
     fn arrive(&mut self, operands: &[u32]) {
         self.draft.sink().end();
-        self.labels -= 1;
+        self.labels.remove(1);
         self.reload(operands);
     }
 
@@ -236,55 +226,25 @@ impl Writer<'_> {
         code.i32_const(0).local_set(self.resume).local_get(self.value);
     }
 
-    fn depth_of(&self, label: u32) -> u32 {
-        self.labels - 1 - label
-    }
-
-    /// What a branch depth in the original has become.
-    fn depth(&self, original: u32) -> u32 {
-        self.depth_of(self.open[self.open.len() - 1 - original as usize].label)
-    }
-
     fn copy(&mut self, original: &Original<'_>) -> Result<()> {
         use Operator::*;
-        use wasmparser::Catch::{All, AllRef, One, OneRef};
 
-        let mut operator = original.operator.clone();
-        match &mut operator {
-            Br { relative_depth }
-            | BrIf { relative_depth }
-            | BrOnNull { relative_depth }
-            | BrOnNonNull { relative_depth }
-            | BrOnCast { relative_depth, .. }
-            | BrOnCastFail { relative_depth, .. } => *relative_depth = self.depth(*relative_depth),
-            BrTable { targets } => {
-                let depths = targets.targets().map(|depth| Ok(self.depth(depth.or_invalid()?)));
-                let depths = depths.collect::<Result<Vec<_>>>()?;
-                let default = self.depth(targets.default());
-                self.draft.sink().br_table(depths, default);
-                return Ok(());
+        match &original.operator {
+            Return => _ = self.draft.sink().br(self.labels.depth_of(BODY)),
+            operator if catches_all(operator) => {
+                let jumps =
+                    self::Catch::One { tag: self.support.tag, label: self.labels.depth_of(CAUGHT) };
+                let Some(Instruction::TryTable(ty, catches)) = self.labels.follow(operator)? else {
+                    unreachable!("only a `try_table` catches");
+                };
+                self.draft.sink().try_table(ty, [&[jumps], &*catches].concat());
             }
-            TryTable { try_table } => {
-                for One { label, .. } | OneRef { label, .. } | All { label } | AllRef { label } in
-                    &mut try_table.catches
-                {
-                    *label = self.depth(*label);
-                }
-                if catches_all(&original.operator) {
-                    let label = self.depth_of(CAUGHT);
-                    try_table.catches.insert(0, One { tag: self.support.tag, label });
-                }
-            }
-            Return => operator = Br { relative_depth: self.depth_of(BODY) },
             ReturnCall { .. } | ReturnCallIndirect { .. } | ReturnCallRef { .. } => {
                 self.leave_frame();
+                self.labels.copy(original, self.draft)?;
             }
-            _ => {
-                self.draft.code.extend_from_slice(original.bytes);
-                return Ok(());
-            }
+            _ => self.labels.copy(original, self.draft)?,
         }
-        Instruction::try_from(operator).map_err(Error::invalid)?.encode(&mut self.draft.code);
         Ok(())
     }
 }

@@ -1,65 +1,33 @@
-//! Makes a running guest notice signals.
-//!
-//! In a module that has [`deliver`](super::signals), polls take the place of the
-//! [checks](super::checks): they load the same flag, and call `deliver` if it is
-//! set. A call costs registers even where it is never made, so a function has a
-//! poll at its entry only if it could otherwise run for long without meeting one.
+//! Decides which functions need a poll at their entry: those that could otherwise
+//! run for long without meeting one.
 
-use wasm_encoder::BlockType;
 use wasmparser::Operator;
 
-use super::checks::{add_flag, is_checked};
 use crate::error::Result;
-use crate::module::{Draft, Module};
+use crate::module::Module;
 
 /// The most instructions that a function may run, with its callees, and still go
 /// without a poll at its entry. Recursion is not the only way to run for ever
 /// without a loop: sixty functions that each call the next twice will do.
 const UNPOLLED: u64 = 10_000;
 
-pub(crate) fn polls(module: &mut Module, deliver: u32) -> Result<()> {
-    let flag = add_flag(module);
-    let poll = |draft: &mut Draft| {
-        draft.sink().i32_const(0).i32_atomic_load(flag).if_(BlockType::Empty).call(deliver).end();
-    };
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Entry {
+    Polled,
+    Unpolled,
+    /// That of a syscall's wrapper, which has the one poll that it needs.
+    Wrapper,
+}
+
+/// By function index.
+pub(super) fn entries(module: &Module, deliver: u32) -> Result<Vec<Entry>> {
     let functions = survey(module)?;
-    let polled = polled_entries(&functions);
-    module.redraft(
-        |function| function != deliver,
-        |body, draft| {
-            let function = draft.function as usize;
-            let is_wrapper = functions[function].callees.contains(&deliver);
-            if polled[function] && !is_wrapper {
-                poll(draft);
-            }
-            let mut due = None;
-            for (at, original) in body.iter().enumerate() {
-                if original.operator == (Operator::Call { function_index: deliver }) {
-                    poll(draft);
-                    continue;
-                }
-                draft.code.extend_from_slice(original.bytes);
-                if is_checked(&original.operator) && !is_wrapper {
-                    // A function that calls `setjmp` loops around a `try_table`, and
-                    // only from inside that can a handler jump back into the function.
-                    let next = |offset: usize| body.get(at + offset).map(|next| &next.operator);
-                    let is_retry = matches!(
-                        (&original.operator, next(1), next(2)),
-                        (
-                            Operator::Loop { .. },
-                            Some(Operator::Block { .. }),
-                            Some(Operator::TryTable { .. })
-                        )
-                    );
-                    due = Some(if is_retry { at + 2 } else { at });
-                }
-                if due == Some(at) {
-                    poll(draft);
-                }
-            }
-            Ok(())
-        },
-    )
+    let entry = |(function, is_polled): (&Function, bool)| match is_polled {
+        _ if function.callees.contains(&deliver) => Entry::Wrapper,
+        true => Entry::Polled,
+        false => Entry::Unpolled,
+    };
+    Ok(functions.iter().zip(polled_entries(&functions)).map(entry).collect())
 }
 
 #[derive(Clone, Default)]
