@@ -1,6 +1,4 @@
 //! lua.wasm, on scripts whose results are known.
-//!
-//! Lua raises errors and yields by `longjmp`, which traps, so the scripts do neither.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -53,7 +51,11 @@ impl Lua {
         case("writes, seeks, renames and removes files", files);
         case("recurses through C on more than 64 KiB of stack", deep_recursion);
         case("exits with its own status", exit_codes);
-        case("traps on an error, naming longjmp", error);
+        case("reports an uncaught error", uncaught_error);
+        case("catches errors with pcall and xpcall", caught_errors);
+        case("recovers from overflowing either of its stacks", overflows);
+        case("yields from coroutines, and through pcall", coroutines);
+        case("raises 100,000 errors and yields as often", many_jumps);
         case("is stopped in an endless loop", |case| deadline(case, "while true do end"));
         case("is stopped in a blocked read", |case| deadline(case, "io.read()"));
 
@@ -165,8 +167,64 @@ fn exit_codes(case: &Case) -> Result<()> {
     Ok(())
 }
 
-fn error(case: &Case) -> Result<()> {
-    run(&mut case.lua(&[], "error('raised')")?, "")?.exits(134)?.complains("longjmp")
+// Lua raises errors and yields by `longjmp`.
+
+fn uncaught_error(case: &Case) -> Result<()> {
+    let finished = run(&mut case.lua(&[], "print('before') error('raised') print('after')")?, "")?;
+    finished.exits(1)?.prints("before\n")?;
+    finished.complains("script.lua:1: raised")
+}
+
+fn caught_errors(case: &Case) -> Result<()> {
+    let script = "
+        print(pcall(error, 'plain', 0))
+        print(select(2, pcall(error, {code = 7})).code)
+        print(pcall(function() error(select(2, pcall(error, 'inner', 0)) .. ' outer', 0) end))
+        print(xpcall(string.gsub, string.upper, 'x', 'x', function() error('through C', 0) end))
+        print((load('x = = 1')), (pcall(function() return {} + 1 end)))
+        print(pcall(function()
+            local _ <close> = setmetatable({}, {__close = function(_, e) print('closed', e) end})
+            error('leaving', 0)
+        end))";
+    run(&mut case.lua(&[], script)?, "")?.exits(0)?.prints(
+        "false\tplain\n7\nfalse\tinner outer\nfalse\tTHROUGH C\nnil\tfalse\n\
+         closed\tleaving\nfalse\tleaving\n",
+    )
+}
+
+fn overflows(case: &Case) -> Result<()> {
+    let script = "
+        local function in_lua() return 1 + in_lua() end
+        local function in_c() return (('x'):gsub('x', in_c)) end
+        for _, recurse in ipairs{in_lua, in_c, in_lua, in_c} do
+            print(select(2, pcall(recurse)):match('stack overflow'))
+        end";
+    run(&mut case.lua(&[], script)?, "")?.exits(0)?.prints("stack overflow\n".repeat(4))
+}
+
+fn coroutines(case: &Case) -> Result<()> {
+    let script = "
+        local co = coroutine.create(function(first)
+            local inner = coroutine.wrap(function() for i = 1, 2 do coroutine.yield(i) end end)
+            local second = coroutine.yield(first + inner())
+            print(pcall(function() error(coroutine.yield(second + inner()), 0) end))
+            error('last', 0)
+        end)
+        for _, value in ipairs{10, 20, 'sent', 0} do print(coroutine.resume(co, value)) end";
+    run(&mut case.lua(&[], script)?, "")?.exits(0)?.prints(
+        "true\t11\ntrue\t22\nfalse\tsent\nfalse\tlast\nfalse\tcannot resume dead coroutine\n",
+    )
+}
+
+fn many_jumps(case: &Case) -> Result<()> {
+    // Each jump that left the stack pointer lower would bring an overflow nearer.
+    let script = "
+        local sum = 0
+        for i in coroutine.wrap(function() for i = 1, 100000 do coroutine.yield(i) end end) do
+            sum = sum + select(2, pcall(error, i))
+        end
+        print(sum)";
+    run(&mut case.lua(&[], script)?, "")?.exits(0)?.prints("5000050000\n")
 }
 
 fn deadline(case: &Case, stuck: &str) -> Result<()> {
