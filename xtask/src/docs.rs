@@ -66,6 +66,7 @@ fn page() -> Result<String> {
     for syscall in syscalls {
         let how = match syscall.support() {
             Support::Direct => "direct".to_owned(),
+            Support::OwnProcess => "direct in its own process, or else `EPERM`".to_owned(),
             Support::Handled => "handled".to_owned(),
             Support::Alias(modern, _) | Support::Converted(modern) => format!("as `{modern}`"),
             Support::Refused(errno, reason) => {

@@ -61,7 +61,8 @@ impl Command {
         self.kinds
     }
 
-    /// The error that the command always fails with, if it is refused.
+    /// The error that the command fails with, if it is refused. With `EPERM`, that is
+    /// only for a guest that shares its process.
     pub const fn refused(&self) -> Option<Errno> {
         self.refused
     }
@@ -86,8 +87,9 @@ macro_rules! commands {
 const INT_IN: Kind = In(Layout::Int);
 const INT_OUT: Kind = Out(Layout::Int);
 
-// The commands that fail with EPERM would act on the whole host process: they
-// direct signals at it, or change its terminal or its attributes.
+// The commands that fail with EPERM act on the whole process: they direct signals
+// at it, or change its terminal or its attributes. A guest that has its process to
+// itself may use them.
 
 commands! {
     FCNTL, unknown EINVAL;
@@ -98,7 +100,7 @@ commands! {
     F_OFD_GETLK(InOut(Flock)), F_OFD_SETLK(In(Flock)), F_OFD_SETLKW(In(Flock)),
     F_GETPIPE_SZ, F_SETPIPE_SZ(Kind::Int),
     F_GET_SEALS, F_ADD_SEALS(Kind::Int),
-    F_SETOWN(Kind::Int) => EPERM, F_SETOWN_EX(Address) => EPERM,
+    F_SETOWN(Kind::Int) => EPERM, F_SETOWN_EX(In(Int64)) => EPERM,
 }
 
 commands! {

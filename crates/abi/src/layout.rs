@@ -90,6 +90,11 @@ pub enum Layout {
     ShmidDs,
     /// `struct mq_attr`.
     MqAttr,
+    /// `siginfo_t`.
+    Siginfo,
+    /// `struct sigevent` as the syscall takes it: the value, the signal, how to
+    /// notify and the thread, each in 32 bits.
+    Sigevent,
 }
 
 impl Layout {
@@ -110,14 +115,14 @@ impl Layout {
             Self::Ifreq => 40,
             Self::Sysinfo => 112,
             Self::Statfs => 120,
-            Self::Sockaddr => 128,
+            Self::Sockaddr | Self::Siginfo => 128,
             Self::Stat | Self::Rusage => 144,
             Self::Statx => 256,
             Self::Utsname => 390,
             Self::Semaphore => 2,
             Self::Sembuf => 6,
             Self::Int64 | Self::CapHeader => 8,
-            Self::Utimbuf => 16,
+            Self::Utimbuf | Self::Sigevent => 16,
             Self::Tms => 32,
             Self::Mmsghdr => 40,
             Self::SchedAttr => 48,

@@ -16,6 +16,9 @@ pub const MAX_ARGS: usize = 6;
 pub enum Support {
     /// Passed to Linux, with its descriptors and pointers translated.
     Direct,
+    /// As [`Support::Direct`] for a guest that has its process to itself, and
+    /// `EPERM` for any other.
+    OwnProcess,
     /// Needs state or code of its own.
     Handled,
     /// A legacy form of another syscall, whose arguments come from these sources.

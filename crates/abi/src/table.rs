@@ -10,7 +10,7 @@
 use crate::Layout::*;
 use crate::Returns::{NewFd, Permissions, Pointer};
 use crate::Source::{Arg, NonNull, Value};
-use crate::Support::{Alias, Converted, Direct, Handled, Refused, Unimplemented};
+use crate::Support::{Alias, Converted, Direct, Handled, OwnProcess, Refused};
 use crate::commands::*;
 use crate::consts::{
     AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, CLOCK_REALTIME, F_DUPFD, O_CREAT,
@@ -105,10 +105,7 @@ macro_rules! syscalls {
 const CWD: Source = Value(AT_FDCWD);
 const ZERO: Source = Value(0);
 
-const WHOLE_PROCESS: Support = Refused(Errno::EPERM, "it would act on the whole host process");
 const HOST_MEMORY: Support = Refused(Errno::EPERM, "it would expose the host's memory");
-const NO_PROCESSES: Support = Refused(Errno::ENOSYS, "a guest cannot start processes");
-const NO_HANDLERS: Support = Refused(Errno::ENOSYS, "signals are not delivered to handlers");
 
 /// What a kernel that was built without the call answers.
 const fn absent(reason: &'static str) -> Support {
@@ -157,7 +154,7 @@ syscalls! {
 
     /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
     /// Its links to open files, such as `exe`, give `ELOOP`, except for the guest's own descriptors.
-    /// A terminal never becomes the controlling one.
+    /// In a shared process, a terminal never becomes the controlling one.
     openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) = Handled;
     /// As `openat`.
     openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Handled;
@@ -175,7 +172,7 @@ syscalls! {
     dup(oldfd: Fd) = Alias(fcntl, &[Arg(0), Value(F_DUPFD), ZERO]);
     pipe2(pipefd: Out(FdPair), flags: Flags(CREATION_FLAGS)) = Handled;
     pipe(pipefd: Out(FdPair)) = Alias(pipe2, &[Arg(0), ZERO]);
-    /// Record locks belong to the guest, not to the host process: `F_GETLK` reports a guest's lock
+    /// In a shared process, record locks belong to the guest: `F_GETLK` reports a guest's lock
     /// with process id -1, and deadlocks are not detected. Setting `O_ASYNC` gives `EPERM`.
     fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) = Handled;
     ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) = Handled;
@@ -260,7 +257,8 @@ syscalls! {
     readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) = Direct;
     readlink(path: Path, buf: BufferOut, bufsiz: Size)
         = Alias(readlinkat, &[CWD, Arg(0), Arg(1), Arg(2)]);
-    chroot(path: Path) = WHOLE_PROCESS;
+    /// In a shared process it gives `EPERM`.
+    chroot(path: Path) = Handled;
 
     // Polling
 
@@ -293,12 +291,12 @@ syscalls! {
 
     // Time
 
-    /// The process's CPU clock counts the guest alone. Clocks made from descriptors give `EINVAL`.
+    /// In a shared process, the process's CPU clock is the calling thread's. Clocks made from descriptors give `EINVAL`.
     clock_gettime(clockid: Enum(CLOCKS), tp: Out(Timespec)) = Handled;
     clock_getres(clockid: Enum(CLOCKS), res: Out(Timespec)) = Handled;
     gettimeofday(tv: Out(Timeval), tz: Out(Timezone)) = Handled;
     time(tloc: Out(Int64)) = Handled;
-    /// The times are the guest's.
+    /// In a shared process, the times are the calling thread's.
     times(buf: Out(Tms)) = Handled;
     /// Adjusting a clock gives `EPERM`.
     clock_adjtime(clockid: Enum(CLOCKS), buf: InOut(Timex)) = Handled;
@@ -313,7 +311,19 @@ syscalls! {
         fd: Fd, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
     ) = Direct;
     timerfd_gettime(fd: Fd, curr_value: Out(TimespecPair)) = Direct;
-    setitimer(which: Int, new_value: In(TimevalPair), old_value: Out(TimevalPair)) = NO_HANDLERS;
+    /// In a shared process, the two timers of CPU time give `EINVAL`.
+    setitimer(which: Int, new_value: In(TimevalPair), old_value: Out(TimevalPair)) = Handled;
+    /// As `setitimer`.
+    getitimer(which: Int, curr_value: Out(TimevalPair)) = Handled;
+    alarm(seconds: Size) = Handled;
+    /// In a shared process, clocks of CPU time give `EINVAL`, and a timer does not follow a clock that is set.
+    timer_create(clockid: Enum(CLOCKS), sevp: In(Sigevent), timerid: Out(Int)) = Handled;
+    timer_settime(
+        timerid: Int, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
+    ) = Handled;
+    timer_gettime(timerid: Int, curr_value: Out(TimespecPair)) = Handled;
+    timer_getoverrun(timerid: Int) = Handled;
+    timer_delete(timerid: Int) = Handled;
 
     // Sockets
 
@@ -387,7 +397,8 @@ syscalls! {
     munlockall() = Handled;
     /// The expedited commands are not offered, because the whole host process would have to register.
     membarrier(cmd: Command(MEMBARRIER), flags: Int) = Handled;
-    mlockall(flags: Int) = WHOLE_PROCESS;
+    /// In a shared process it gives `EPERM`. It also locks the host's memory, so always as with `MCL_ONFAULT`.
+    mlockall(flags: Int) = Handled;
     ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address) = HOST_MEMORY;
     process_vm_readv(
         pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
@@ -424,7 +435,7 @@ syscalls! {
 
     // Identity and the system
 
-    /// The id is the host's.
+    /// In a shared process, the id is the host's.
     getpid() = Direct;
     getppid() = Direct;
     gettid() = Direct;
@@ -441,26 +452,29 @@ syscalls! {
     /// Anything but a query gives `EPERM`, because a persona can make pages executable.
     personality(persona: Long) = Handled;
     getgroups(size: Int, list: CountedOut(Int)) = Direct;
-    setuid(uid: Int) = WHOLE_PROCESS;
-    setgid(gid: Int) = WHOLE_PROCESS;
-    setreuid(ruid: Int, euid: Int) = WHOLE_PROCESS;
-    setregid(rgid: Int, egid: Int) = WHOLE_PROCESS;
-    setresuid(ruid: Int, euid: Int, suid: Int) = WHOLE_PROCESS;
-    setresgid(rgid: Int, egid: Int, sgid: Int) = WHOLE_PROCESS;
-    setgroups(size: Size, list: Address) = WHOLE_PROCESS;
-    setpgid(pid: Int, pgid: Int) = WHOLE_PROCESS;
-    setsid() = WHOLE_PROCESS;
+    setuid(uid: Int) = OwnProcess;
+    setgid(gid: Int) = OwnProcess;
+    setreuid(ruid: Int, euid: Int) = OwnProcess;
+    setregid(rgid: Int, egid: Int) = OwnProcess;
+    setresuid(ruid: Int, euid: Int, suid: Int) = OwnProcess;
+    setresgid(rgid: Int, egid: Int, sgid: Int) = OwnProcess;
+    setgroups(size: Size, list: CountedIn(Int)) = OwnProcess;
+    setfsuid(fsuid: Int) = OwnProcess;
+    setfsgid(fsgid: Int) = OwnProcess;
+    setpgid(pid: Int, pgid: Int) = OwnProcess;
+    setsid() = OwnProcess;
     uname(buf: Out(Utsname)) = Direct;
     sysinfo(info: Out(Sysinfo)) = Direct;
     getrandom(buf: BufferOut, buflen: Size, flags: Flags(RANDOM_FLAGS)) = Direct;
-    /// Times and counts are the guest's; the peak resident size is the host's.
+    /// In a shared process, times and counts are the calling thread's, and the peak resident size is the host's.
     getrusage(who: Enum(RUSAGE_TARGETS), usage: Out(Rusage)) = Handled;
-    /// Setting a limit gives `EPERM`, because it would bind the host.
+    /// In a shared process, setting a limit gives `EPERM`.
     prlimit64(pid: Int, resource: Enum(RESOURCES), new_limit: In(Rlimit), old_limit: Out(Rlimit))
         = Handled;
     getrlimit(resource: Enum(RESOURCES), rlim: Out(Rlimit))
         = Alias(prlimit64, &[ZERO, Arg(0), ZERO, NonNull(1)]);
-    setrlimit(resource: Enum(RESOURCES), rlim: In(Rlimit)) = WHOLE_PROCESS;
+    setrlimit(resource: Enum(RESOURCES), rlim: In(Rlimit))
+        = Alias(prlimit64, &[ZERO, Arg(0), NonNull(1), ZERO]);
     prctl(
         option: Command(PRCTL),
         arg2: WideByCommand, arg3: WideByCommand, arg4: WideByCommand, arg5: WideByCommand
@@ -501,29 +515,47 @@ syscalls! {
     set_robust_list(head: Address, len: Size) = Handled;
     exit(status: Int) = Handled;
     exit_group(status: Int) = Handled;
-    /// Gives `ECHILD`: a guest has no children, and the host's are hidden.
+    /// In a shared process it gives `ECHILD`: the host's children are hidden.
     wait4(pid: Int, wstatus: Out(Int), options: Int, rusage: Out(Rusage)) = Handled;
-    fork() = NO_PROCESSES;
-    execve(path: Path, argv: Address, envp: Address) = NO_PROCESSES;
+    /// As `wait4`. `P_PIDFD` gives `EINVAL`.
+    waitid(idtype: Int, id: Int, infop: Out(Siginfo), options: Int, rusage: Out(Rusage)) = Handled;
+    /// In a shared process it gives `ENOSYS`.
+    fork() = Handled;
+    /// The parent runs on at once.
+    vfork() = Alias(fork, &[]);
+    /// In a shared process it gives `ENOSYS`. A Wasm module replaces the guest under the same
+    /// layers and limits, without any variable that has a newline. A native program has neither.
+    execve(path: Path, argv: Address, envp: Address) = Handled;
 
     // Signals
 
-    /// The action is recorded for the guest alone. A signal that reaches a handler traps.
+    /// A fault is a trap, and reaches no handler.
     rt_sigaction(signum: Enum(SIGNALS), act: In(Sigaction), oldact: Out(Sigaction), sigsetsize: Size)
         = Handled;
     rt_sigprocmask(how: Enum(MASK_OPERATIONS), set: In(Sigset), oldset: Out(Sigset), sigsetsize: Size)
         = Handled;
     rt_sigpending(set: Out(Sigset), sigsetsize: Size) = Handled;
+    /// `SS_AUTODISARM` is recorded, and has no effect.
     sigaltstack(ss: In(Stack), old_ss: Out(Stack)) = Handled;
-    /// A guest can signal only itself; other targets give `EPERM`. Stop signals give `ENOSYS`.
+    /// In a shared process a guest can signal only itself: other targets give `EPERM`, and a
+    /// signal that would stop it `ENOSYS`.
     kill(pid: Int, sig: Enum(SIGNALS)) = Handled;
     /// As `kill`.
     tkill(tid: Int, sig: Enum(SIGNALS)) = Handled;
-    /// No signal is ever queued on the descriptor: sending one that it was last set to watch gives `ENOSYS`.
+    /// As `kill`.
+    tgkill(tgid: Int, tid: Int, sig: Enum(SIGNALS)) = Handled;
+    /// As `kill`.
+    rt_sigqueueinfo(tgid: Int, sig: Enum(SIGNALS), info: In(Siginfo)) = Handled;
+    /// As `kill`.
+    rt_tgsigqueueinfo(tgid: Int, tid: Int, sig: Enum(SIGNALS), info: In(Siginfo)) = Handled;
+    rt_sigtimedwait(set: In(Sigset), info: Out(Siginfo), timeout: In(Timespec), sigsetsize: Size)
+        = Handled;
+    pause() = Alias(ppoll, &[ZERO, ZERO, ZERO, ZERO, Value(8)]);
+    /// In a shared process it polls as readable while a signal of its mask is pending for any thread.
     signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS)) = Handled;
     signalfd(fd: Fd, mask: In(Sigset), sizemask: Size)
         = Alias(signalfd4, &[Arg(0), Arg(1), Arg(2), ZERO]);
-    rt_sigsuspend(mask: In(Sigset), sigsetsize: Size) = NO_HANDLERS;
+    rt_sigsuspend(mask: In(Sigset), sigsetsize: Size) = Handled;
     rt_sigreturn(unused: Long) = Refused(Errno::ENOSYS, "it would set the host's registers");
 
     // The other names that WALI knows
@@ -560,12 +592,12 @@ syscalls! {
         memfd_secret = absent("it would keep the machine from hibernating, and hide nothing from the host");
         futex_waitv = absent("it is newer than the oldest supported Linux, and `futex` serves");
         restart_syscall = absent("only Linux itself has a use for it");
-
-        alarm clone clone3 execveat get_robust_list getitimer mq_notify pause pidfd_getfd
-        pidfd_open pidfd_send_signal process_mrelease rt_sigqueueinfo rt_sigtimedwait
-        rt_tgsigqueueinfo setfsgid setfsuid tgkill timer_create timer_delete timer_getoverrun
-        timer_gettime timer_settime vfork waitid
-            = Unimplemented;
+        clone clone3 = absent("it would start a thread or a process without an instance; use `fork` and `__wasm_thread_spawn`");
+        execveat = absent("a descriptor names a program without a path that layers could check");
+        get_robust_list = absent("it would expose the host's list");
+        mq_notify = absent("its signal would go to the host, or its event to a socket of the host's");
+        pidfd_getfd pidfd_open pidfd_send_signal process_mrelease
+            = absent("a pidfd leads to the descriptors and the signals of the host");
     ]
 }
 

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use thinwall::layers::Trace;
-use thinwall::{Bounds, Error, ExitStatus, Runtime, Stdio};
+use thinwall::{Bounds, Error, Isolation, Runtime};
 
-use crate::{bounds, environment, guest, report, status};
+use crate::{bounds, environment, guest, status};
 
 /// Runs a program.
 ///
@@ -57,16 +57,18 @@ impl Run {
         }
         let mut command = runtime.build()?.load(file)?.command();
         command.args(args).envs(variables);
-        command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).stderr(Stdio::inherit());
         self.guest.apply(&mut command);
         if self.trace {
             command.layer(Trace::stderr());
         }
 
-        match command.status() {
-            Err(Error::LinuxNotGranted { .. }) => Err(status::needs_linux(file)),
-            status => Ok(conclude(file, &status?)),
+        if self.guest.linux {
+            command.linux(Isolation::Process);
         }
+        Err(match command.exec() {
+            Error::LinuxNotGranted { .. } => status::needs_linux(file),
+            error => error.into(),
+        })
     }
 }
 
@@ -74,24 +76,4 @@ fn cache_dir() -> Option<PathBuf> {
     let absolute = |path: PathBuf| path.is_absolute().then_some(path);
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).and_then(absolute);
     Some(base.or_else(|| absolute(env::home_dir()?.join(".cache")))?.join("thinwall").join("code"))
-}
-
-fn conclude(file: &Path, ending: &ExitStatus) -> ExitCode {
-    if let Some(signal) = ending.signal() {
-        // This returns if the signal is blocked, or in the first process of a container.
-        die_of(signal);
-    } else if ending.code().is_none() {
-        report(format_args!("{} {}", file.display(), status::with_backtrace(ending)));
-    }
-    status::code(ending).into()
-}
-
-/// Ends this process with the signal, so that a shell sees what the guest would have shown it.
-#[expect(unsafe_code, reason = "resets a signal's action")]
-fn die_of(signal: i32) {
-    // SAFETY: the guest has ended, and nothing is left that relies on a handler.
-    unsafe {
-        libc::signal(signal, libc::SIG_DFL);
-        libc::kill(libc::getpid(), signal);
-    }
 }

@@ -19,12 +19,6 @@ pub(crate) fn code(status: &ExitStatus) -> u8 {
     }
 }
 
-pub(crate) fn with_backtrace(status: &ExitStatus) -> String {
-    let frames = status.trap().into_iter().flat_map(|trap| trap.backtrace().enumerate());
-    let backtrace: String = frames.map(|(depth, name)| format!("\n{depth:>4}: {name}")).collect();
-    format!("{status}{backtrace}")
-}
-
 /// The library's error would name a method, where the remedy here is an option.
 pub(crate) fn needs_linux(file: &Path) -> anyhow::Error {
     anyhow!(

@@ -13,10 +13,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::fd_map::FdMap;
-use crate::kernel::Process;
+use crate::kernel::{Arguments, Process};
 use crate::layer::{Stack, Start};
+use crate::life::threads::{DEFAULT_LIMIT, Threads};
 use crate::stop::Control;
-use crate::sys::memory::Linear;
 use crate::{Error, Kernel, Layer};
 
 /// Configures a [`Kernel`]. One builder can make any number of them.
@@ -28,6 +28,7 @@ pub struct KernelBuilder {
     fds: BTreeMap<u16, Arc<OwnedFd>>,
     directory: Option<PathBuf>,
     timeout: Option<Duration>,
+    max_threads: Option<u32>,
     layers: Vec<Arc<dyn Start>>,
 }
 
@@ -79,6 +80,13 @@ impl KernelBuilder {
         self
     }
 
+    /// Only `thinwall`'s `Command` gives a guest threads.
+    #[doc(hidden)]
+    pub fn max_threads(&mut self, limit: u32) -> &mut Self {
+        self.max_threads = Some(limit);
+        self
+    }
+
     /// Adds a layer, between those added before and Linux.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
         self.layers.push(Arc::new(layer));
@@ -88,29 +96,28 @@ impl KernelBuilder {
     /// Makes the state for one guest.
     pub fn build(&self) -> Result<Kernel, Error> {
         let control = Arc::<Control>::default();
-        let process = Process {
-            args: self.checked_args()?,
-            environment: self.environment_file()?,
-            fds: self
-                .descriptors(&control)
-                .map_err(Error::resource("pass a descriptor to the guest"))?,
-            layers: Stack::start(&self.layers),
+        let arguments =
+            Arguments { args: self.checked_args()?, environment: self.environment_file()? };
+        let fds = self
+            .descriptors(&control)
+            .map_err(Error::resource("pass a descriptor to the guest"))?;
+        let directory = self.directory.as_deref().map(open_directory).transpose()?;
+        let process = Arc::new_cyclic(|this| Process {
             control,
+            fds,
+            layers: Stack::start(&self.layers),
+            arguments: arguments.into(),
             mappings: Default::default(),
             locks: Default::default(),
             captures: Default::default(),
-            signals: Default::default(),
-        };
-        let directory = self.directory.as_deref().map(open_directory).transpose()?;
-        Ok(Kernel {
-            process: Arc::new(process),
-            task: None,
-            timeout: self.timeout,
-            directory,
-            layer_memory: Linear::Missing,
-            layer_token: 0,
-            layer_settings: Arc::default(),
-        })
+            signal_state: Default::default(),
+            threads: Threads::new(self.max_threads.unwrap_or(DEFAULT_LIMIT)),
+            next_program: Default::default(),
+            finish: Default::default(),
+            is_fork: Default::default(),
+            this: this.clone(),
+        });
+        Ok(Kernel { timeout: self.timeout, directory, ..Kernel::of(&process) })
     }
 
     fn checked_args(&self) -> Result<Vec<CString>, Error> {

@@ -3,11 +3,14 @@
 //! What leads up to a syscall is inlined here; [`sys::forward`] says why.
 
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
-use wasmtime::{AsContextMut, Caller, FuncType, Linker, Result};
+use thinwall_rewrite::reserved;
+use wasmtime::{AsContextMut, Caller, Extern, FuncType, Linker, Result};
 
 use crate::call::{self, Call, Copied, low};
+use crate::exit::ThreadExit;
 use crate::handlers::short;
-use crate::kernel::{Task, Thread};
+use crate::kernel::{Process, Task, Thread};
+use crate::signals::delivery;
 use crate::sys::import::{Import, Shape};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::sys::plain::Plain;
@@ -58,9 +61,24 @@ fn first_task<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Box<Task> {
     Task::new(&get(caller.data_mut()).process, linear, Thread::Borrowed)
 }
 
-#[inline]
-fn to_guest(outcome: Result<i64, Errno>) -> i64 {
-    outcome.unwrap_or_else(|errno| -i64::from(errno.number()))
+/// `has_signals` says that the call is the guest's own, on a thread that was started for it.
+#[inline(always)]
+fn to_guest(outcome: Result<i64, Errno>, process: &Process, has_signals: bool) -> i64 {
+    match outcome {
+        Ok(result) => result,
+        Err(errno @ (Errno::EINTR | Errno::EPIPE | Errno::EFBIG)) if has_signals => {
+            delivery::after_failure(process, errno)
+        }
+        Err(errno) => -i64::from(errno.number()),
+    }
+}
+
+/// `sigaltstack` has to know whether the guest is on that stack.
+#[cold]
+fn note_stack_pointer<T>(caller: &mut Caller<'_, T>, process: &Process) {
+    let global = caller.get_export(reserved::STACK_POINTER).and_then(Extern::into_global);
+    let pointer = global.and_then(|global| global.get(caller).i32()).unwrap_or(0);
+    process.signals().own().stack_pointer = pointer.cast_unsigned();
 }
 
 /// Any syscall, at any type.
@@ -75,6 +93,10 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
         }
         let mut entered = Entered::new(caller, get)?;
         let Task { process, linear, thread, scratch } = &mut *entered.0;
+        let thread = if origin == Origin::Guest { *thread } else { Thread::Borrowed };
+        if syscall == Syscall::sigaltstack {
+            note_stack_pointer(caller, process);
+        }
         let own = (origin != Origin::Guest).then(|| get(caller.data_mut()).layer_memory.clone());
         let linear = own.as_ref().filter(|_| origin == Origin::Layer).unwrap_or(linear);
         let mut stored = Stored { store: caller.as_context_mut(), linear };
@@ -86,7 +108,7 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             _ => (GuestMemory::new(&mut stored), None),
         };
         memory.remember();
-        let outcome = call::dispatch(&mut Call {
+        let mut call = Call {
             syscall,
             kinds: [&Kind::Unused; MAX_ARGS],
             raw,
@@ -97,9 +119,13 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             memory,
             layer_memory,
             process,
-            thread: if origin == Origin::Guest { *thread } else { Thread::Borrowed },
-        });
-        entered.leave(caller, get).map(|()| to_guest(outcome))
+            thread,
+            ends_thread: false,
+        };
+        let (outcome, ends_thread) = (call::dispatch(&mut call), call.ends_thread);
+        let result = to_guest(outcome, process, thread != Thread::Borrowed);
+        entered.leave(caller, get)?;
+        if ends_thread { Err(ThreadExit.into()) } else { Ok(result) }
     }
 }
 
@@ -149,7 +175,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
             }
         };
         let (syscall, control) = (Self::SYSCALL, &*process.control);
-        if process.layers.wants(syscall) || process.captures.may_want(syscall, low(raw[0])) {
+        if process.layers.wants(syscall) || handlers::may_answer(process, syscall, low(raw[0])) {
             return None;
         }
         // The syscall itself tests whether the guest has ended.
@@ -158,10 +184,8 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         } else {
             Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?
         };
-        if let (Err(errno), Origin::Guest) = (outcome, origin) {
-            handlers::collect_signal(process, errno);
-        }
-        Some(control.check().map(|()| to_guest(outcome)).map_err(Into::into))
+        let result = to_guest(outcome, process, origin == Origin::Guest);
+        Some(control.check().map(|()| result).map_err(Into::into))
     }
 }
 
@@ -194,7 +218,7 @@ struct Unknown<G>(G);
 impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
     fn call(&self, caller: &mut Caller<'_, T>, _: &mut Args, _: i64) -> Result<i64> {
         (self.0)(caller.data_mut()).process.control.check()?;
-        Ok(to_guest(Err(Errno::ENOSYS)))
+        Ok(-i64::from(Errno::ENOSYS.number()))
     }
 }
 
@@ -204,7 +228,7 @@ impl<T: 'static, G: Get<T>> Import<T> for Support<G> {
     fn call(&self, caller: &mut Caller<'_, T>, args: &mut Args, _: i64) -> Result<i64> {
         let entered = Entered::new(caller, self.0)?;
         let mut stored = Stored { store: caller.as_context_mut(), linear: &entered.0.linear };
-        let result = (self.1.run)(&entered.0.process, &GuestMemory::new(&mut stored), args);
+        let result = (self.1.run)(&entered.0, &GuestMemory::new(&mut stored), args);
         entered.leave(caller, self.0).and(result.map(i64::from))
     }
 }

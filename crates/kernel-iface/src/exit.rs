@@ -48,11 +48,23 @@ fn signal_name(signal: i32) -> String {
 pub(crate) enum Fatal {
     #[error("a bulk operation touched a protected page, or one past the end of a mapped file")]
     MemoryFault,
-    #[error("{} reached a handler, and signal handlers are not supported", signal_name(*.0))]
+    #[error(
+        "{} reached a handler, which runs only in a guest that Thinwall has rewritten and started",
+        signal_name(*.0)
+    )]
     SignalHandler(i32),
     #[error("the guest maps memory, so it must be started with `thinwall::kernel::spawn`")]
     NotSpawned,
+    #[error("another of the guest's threads has trapped")]
+    OtherThread,
+    #[error("the guest is executing another program")]
+    Replaced,
 }
+
+/// Unwinds a thread that has exited by itself.
+#[derive(Debug, thiserror::Error)]
+#[error("the guest's thread has exited")]
+pub(crate) struct ThreadExit;
 
 /// Why a guest must not run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +84,8 @@ impl Ending {
             Self::Fatal(Fatal::MemoryFault) => (4, 0),
             Self::Fatal(Fatal::SignalHandler(signal)) => (5, signal),
             Self::Fatal(Fatal::NotSpawned) => (6, 0),
+            Self::Fatal(Fatal::OtherThread) => (7, 0),
+            Self::Fatal(Fatal::Replaced) => (8, 0),
         };
         tag << 8 | number.cast_unsigned() & 0xff
     }
@@ -85,6 +99,8 @@ impl Ending {
             4 => Self::Fatal(Fatal::MemoryFault),
             5 => Self::Fatal(Fatal::SignalHandler(number)),
             6 => Self::Fatal(Fatal::NotSpawned),
+            7 => Self::Fatal(Fatal::OtherThread),
+            8 => Self::Fatal(Fatal::Replaced),
             _ => return None,
         })
     }

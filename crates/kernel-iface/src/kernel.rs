@@ -3,17 +3,20 @@
 use std::ffi::CString;
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use crate::call::Scratch;
 use crate::fd_map::FdMap;
-use crate::handlers::{Captures, Locks, Signals};
+use crate::handlers::{Captures, Locks};
 use crate::layer::Stack;
+use crate::life::threads::Threads;
+use crate::life::{Finish, Loader};
 use crate::mappings::Mappings;
-use crate::stop::Control;
+use crate::stop::{Control, Deadline};
 use crate::sys::memory::Linear;
-use crate::{KernelBuilder, KillHandle, LayerStates};
+use crate::{Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
 
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
@@ -54,6 +57,30 @@ impl Kernel {
         self.layer_settings = settings.into();
     }
 
+    /// Lets the guest start threads and execute Wasm programs.
+    #[doc(hidden)]
+    pub fn set_loader(&mut self, loader: Arc<dyn Loader>) {
+        *lock(&self.process.threads.loader) = Some(loader);
+    }
+
+    /// For another instance of the same guest.
+    pub(crate) fn of(process: &Arc<Process>) -> Self {
+        Self {
+            process: Arc::clone(process),
+            task: None,
+            timeout: None,
+            directory: None,
+            layer_memory: Linear::Missing,
+            layer_token: 0,
+            layer_settings: Arc::default(),
+        }
+    }
+
+    pub(crate) fn start_deadline(&self) -> Result<Option<Deadline>, Error> {
+        let deadline = self.timeout.map(|timeout| Deadline::after(timeout, &self.process.control));
+        deadline.unwrap_or(Ok(None)).map_err(Error::resource("start the thread that keeps time"))
+    }
+
     pub(crate) fn check_token(&self, token: i64) -> wasmtime::Result<()> {
         wasmtime::ensure!(
             token == self.layer_token && token != 0,
@@ -65,7 +92,9 @@ impl Kernel {
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kernel").field("args", &self.process.args).finish_non_exhaustive()
+        f.debug_struct("Kernel")
+            .field("args", &lock(&self.process.arguments).args)
+            .finish_non_exhaustive()
     }
 }
 
@@ -74,13 +103,46 @@ pub(crate) struct Process {
     pub(crate) control: Arc<Control>,
     pub(crate) fds: FdMap,
     pub(crate) layers: Stack,
-    pub(crate) args: Vec<CString>,
-    /// A line `NAME=value` for each variable.
-    pub(crate) environment: Vec<u8>,
+    pub(crate) arguments: Mutex<Arguments>,
     pub(crate) mappings: Mappings,
     pub(crate) locks: Locks,
     pub(crate) captures: Captures,
-    pub(crate) signals: Mutex<Signals>,
+    /// Lock it through [`signals`](Self::signals).
+    pub(crate) signal_state: Mutex<signals::State>,
+    pub(crate) threads: Threads,
+    /// What `execve` has loaded, while the old program unwinds.
+    pub(crate) next_program: Mutex<Option<Arc<dyn Loader>>>,
+    /// Set once the guest has the process to itself.
+    pub(crate) finish: OnceLock<Finish>,
+    pub(crate) is_fork: AtomicBool,
+    pub(crate) this: Weak<Self>,
+}
+
+impl Process {
+    /// Whether the guest has the process to itself.
+    #[inline]
+    pub(crate) fn is_whole(&self) -> bool {
+        self.finish.get().is_some()
+    }
+}
+
+/// What a program is started with.
+pub(crate) struct Arguments {
+    pub(crate) args: Vec<CString>,
+    /// A line `NAME=value` for each variable.
+    pub(crate) environment: Vec<u8>,
+}
+
+impl Arguments {
+    /// Leaves out the variables that have no place on one line.
+    pub(crate) fn of_exec(args: Vec<CString>, variables: &[CString]) -> Self {
+        let lines = variables.iter().map(|variable| variable.as_bytes());
+        let lines = lines.filter(|line| !line.is_empty() && !line.contains(&b'\n'));
+        Self {
+            args,
+            environment: lines.flat_map(|line| [line, b"\n"]).flatten().copied().collect(),
+        }
+    }
 }
 
 /// What a call needs to itself.

@@ -149,6 +149,10 @@ impl Stack {
         Self { wanted, states: LayerStates(entries) }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.states.0.is_empty()
+    }
+
     #[inline]
     pub(crate) fn wants(&self, syscall: Syscall) -> bool {
         self.wanted.contains(syscall)

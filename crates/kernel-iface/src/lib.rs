@@ -57,11 +57,12 @@ mod fields;
 mod handlers;
 mod kernel;
 mod layer;
+mod life;
 mod link;
 mod mappings;
 mod procfs;
+mod signals;
 mod sources;
-mod spawn;
 mod stop;
 mod supervise;
 mod support;
@@ -77,8 +78,8 @@ pub use error::Error;
 pub use exit::Exit;
 pub use kernel::Kernel;
 pub use layer::{Layer, LayerStates, Next};
+pub use life::{Guest, spawn};
 pub use link::{add_imports_to_linker, add_to_linker};
-pub use spawn::{Guest, spawn};
 pub use stop::KillHandle;
 pub use thinwall_abi::{Errno, Syscall, SyscallSet};
 pub use wasm_layer::{LayeredPre, WasmLayer};
@@ -86,9 +87,11 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::life::{Finish, Loaded, Loader, Remote, take_over};
     pub use crate::sources::Source;
     pub use crate::supervise::Supervisor;
     pub use crate::sys::memory::Exported;
+    pub use crate::sys::process::{die_of, exit};
 }
 
 /// Locks, also after a panic: cleaning up a guest must not panic in turn.

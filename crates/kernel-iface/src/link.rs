@@ -7,6 +7,7 @@ use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, FuncType, Linker, Module, Result, ValType};
 
 use crate::entry::{self, Get, Origin};
+use crate::signals::delivery;
 use crate::{Kernel, support, sys, waits};
 
 /// Defines every import that has a known type, at that type.
@@ -41,7 +42,16 @@ pub fn add_to_linker<T: 'static>(
             get,
         )?;
     }
-    waits::NAMES.iter().try_for_each(|name| waits::define(linker, name, get))
+    waits::NAMES
+        .iter()
+        .chain(&delivery::NAMES)
+        .try_for_each(|name| define_reserved(linker, name, get))
+}
+
+/// An import that a pass has added.
+fn define_reserved<T: 'static>(linker: &mut Linker<T>, name: &str, get: impl Get<T>) -> Result<()> {
+    waits::define(linker, name, get)?;
+    delivery::define(linker, name, get)
 }
 
 /// Defines what `module` imports of this interface, at the types that it declares.
@@ -60,7 +70,7 @@ pub fn add_imports_to_linker<T: 'static>(
     for import in module.imports().filter(|import| seen.insert((import.module(), import.name()))) {
         match (import.module(), import.ty()) {
             (MODULE, ExternType::Func(ty)) => define(linker, import.name(), ty, get)?,
-            (reserved::MODULE, _) => waits::define(linker, import.name(), get)?,
+            (reserved::MODULE, _) => define_reserved(linker, import.name(), get)?,
             _ => {}
         }
     }

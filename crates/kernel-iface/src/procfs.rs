@@ -8,6 +8,7 @@
 use std::ffi::CString;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::fs::{self, FileType, PROC_SUPER_MAGIC};
 use thinwall_abi::Errno;
@@ -62,11 +63,25 @@ pub(crate) fn host_path(fd: RawFd, rest: &[u8]) -> CString {
     CString::new(path).unwrap_or_default()
 }
 
+const UNKNOWN: u8 = 2;
+static MOUNTED: AtomicU8 = AtomicU8::new(UNKNOWN);
+
 /// Whether [`host_path`] leads anywhere.
 pub(crate) fn is_mounted() -> bool {
-    static MOUNTED: LazyLock<bool> =
-        LazyLock::new(|| fs::statfs("/proc").is_ok_and(|proc| proc.f_type == PROC_SUPER_MAGIC));
-    *MOUNTED
+    let look = || fs::statfs("/proc").is_ok_and(|proc| proc.f_type == PROC_SUPER_MAGIC);
+    match MOUNTED.load(Ordering::Relaxed) {
+        UNKNOWN => {
+            let is_mounted = look();
+            MOUNTED.store(is_mounted.into(), Ordering::Relaxed);
+            is_mounted
+        }
+        known => known == 1,
+    }
+}
+
+/// To be called when the process has a new root.
+pub(crate) fn look_again() {
+    MOUNTED.store(UNKNOWN, Ordering::Relaxed);
 }
 
 /// Whether a directory is on a mount that needs no [`check_opened`]: neither
@@ -75,7 +90,8 @@ pub(crate) fn is_ordinary(directory: BorrowedFd<'_>) -> bool {
     static DEVICES: LazyLock<Option<u64>> =
         LazyLock::new(|| fs::stat("/dev").ok().map(|stat| stat.st_dev));
     fs::fstat(directory).is_ok_and(|stat| {
-        Some(stat.st_dev) != *DEVICES
+        FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+            && Some(stat.st_dev) != *DEVICES
             && (fs::major(stat.st_dev) != 0
                 || fs::fstatfs(directory).is_ok_and(|fs| fs.f_type != PROC_SUPER_MAGIC))
     })

@@ -37,7 +37,10 @@ impl Kernel {
     /// so most guests take up none of the host's descriptors.
     #[doc(hidden)]
     pub fn connect(&mut self, number: u16, source: &Source) -> Result<(), Error> {
-        let fd = self.open(number, source)?;
+        let fd = source.open(number)?;
+        if let Source::Captured = source {
+            self.process.captures.start(number, fd.as_fd());
+        }
         let fds = &self.process.fds;
         let is_new = matches!(source, Source::Bytes(_) | Source::Directory(_));
         let room = if is_new { fds.check_headroom(fd.as_fd()) } else { Ok(()) };
@@ -48,15 +51,31 @@ impl Kernel {
     /// the flags of a null, make a socket linger, and tell two streams apart in epoll.
     #[doc(hidden)]
     pub fn connect_privately(&mut self, number: u16, source: &Source) -> Result<(), Error> {
-        let fd = match source {
-            Source::Null => open_null(number == 0).map(OwnedFd::from),
-            _ => self.open(number, source)?.as_fd().try_clone_to_owned(),
-        };
-        self.process.fds.replace(number.into(), fd.map_err(failed)?, false).map_err(refused)
+        self.process
+            .fds
+            .replace(number.into(), source.open_privately(number)?, false)
+            .map_err(refused)
     }
 
-    fn open(&self, number: u16, source: &Source) -> Result<Lent, Error> {
-        Ok(match source {
+    /// What the guest has written to a captured stream since this was last called.
+    #[doc(hidden)]
+    pub fn take_captured(&mut self, number: u16) -> Vec<u8> {
+        self.process.captures.take(number)
+    }
+}
+
+impl Source {
+    /// A descriptor for one guest alone; see [`Kernel::connect_privately`].
+    pub fn open_privately(&self, number: u16) -> Result<OwnedFd, Error> {
+        match self {
+            Self::Null => open_null(number == 0).map(OwnedFd::from),
+            _ => self.open(number)?.as_fd().try_clone_to_owned(),
+        }
+        .map_err(failed)
+    }
+
+    fn open(&self, number: u16) -> Result<Lent, Error> {
+        Ok(match self {
             Source::Null => null(number == 0).map_err(failed)?,
             Source::Inherit if number == 0 => Arc::new(io::stdin()),
             Source::Inherit if number == 1 => Arc::new(io::stdout()),
@@ -69,18 +88,8 @@ impl Kernel {
                     |error| Error::Mount { path: path.clone(), source: io::Error::from(error) };
                 Arc::new(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
             }
-            Source::Captured => {
-                let pipe = idle_pipe().map_err(failed)?;
-                self.process.captures.start(number, pipe.as_fd());
-                pipe
-            }
+            Source::Captured => idle_pipe().map_err(failed)?,
         })
-    }
-
-    /// What the guest has written to a captured stream since this was last called.
-    #[doc(hidden)]
-    pub fn take_captured(&mut self, number: u16) -> Vec<u8> {
-        self.process.captures.take(number)
     }
 }
 

@@ -8,7 +8,7 @@ use corosensei::stack::DefaultStack;
 use thinwall_rewrite::reserved;
 use wasmtime::{AsContextMut, Instance, Memory, Store, StoreContextMut};
 
-use crate::spawn::{HOST_STACK, Outcome, conclude};
+use crate::life::{HOST_STACK, Outcome, conclude};
 use crate::stop::{Control, Deadline};
 use crate::{Error, Kernel, sys};
 

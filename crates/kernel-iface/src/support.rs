@@ -2,15 +2,16 @@
 
 use std::ffi::CString;
 
-use thinwall_abi::{Errno, MAX_ARGS};
+use thinwall_abi::MAX_ARGS;
 use wasmtime::{Result, bail, format_err};
 
-use crate::Exit;
 use crate::call::low;
 use crate::exit::Ending;
 use crate::handlers::ENVIRONMENT_PATH;
-use crate::kernel::Process;
+use crate::kernel::Task;
+use crate::life::threads;
 use crate::sys::memory::GuestMemory;
+use crate::{Exit, lock};
 
 type Args = [i64; MAX_ARGS];
 
@@ -19,7 +20,7 @@ pub(crate) struct Import {
     pub(crate) name: &'static str,
     pub(crate) params: usize,
     pub(crate) results: usize,
-    pub(crate) run: fn(&Process, &GuestMemory<'_>, &Args) -> Result<i32>,
+    pub(crate) run: fn(&Task, &GuestMemory<'_>, &Args) -> Result<i32>,
 }
 
 pub(crate) static IMPORTS: &[Import] = &[
@@ -31,7 +32,7 @@ pub(crate) static IMPORTS: &[Import] = &[
     Import { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
     Import { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
     Import { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
-    // Only a later `longjmp` could tell that these saved nothing.
+    // A pass replaces these. Without it, only a later `longjmp` could tell that they saved nothing.
     Import { name: "setjmp", params: 1, results: 1, run: nothing_to_do },
     Import { name: "_setjmp", params: 1, results: 1, run: nothing_to_do },
     Import { name: "sigsetjmp", params: 2, results: 1, run: nothing_to_do },
@@ -39,26 +40,27 @@ pub(crate) static IMPORTS: &[Import] = &[
     Import { name: "_longjmp", params: 2, results: 0, run: longjmp },
 ];
 
-fn nothing_to_do(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+fn nothing_to_do(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
     Ok(0)
 }
 
-fn proc_exit(process: &Process, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    process.control.record(Ending::Exit(Exit::with_status(low(args[0]))));
+fn proc_exit(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    task.process.control.record(Ending::Exit(Exit::with_status(low(args[0]))));
     Ok(0)
 }
 
-fn argc(process: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
-    Ok(process.args.len().try_into()?)
+fn argc(task: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    Ok(lock(&task.process.arguments).args.len().try_into()?)
 }
 
 // The imports below cannot report an error, so a bad argument is a trap.
 
-fn argument(process: &Process, index: i64) -> Result<&CString> {
+fn argument(task: &Task, index: i64) -> Result<CString> {
     let index = low(index).cast_unsigned();
-    let count = process.args.len();
+    let args = &lock(&task.process.arguments).args;
+    let count = args.len();
     let missing = || format_err!("the guest asked for argument {index} of {count}");
-    process.args.get(index as usize).ok_or_else(missing)
+    args.get(index as usize).cloned().ok_or_else(missing)
 }
 
 fn write(memory: &GuestMemory<'_>, address: i64, bytes: &[u8]) -> Result<()> {
@@ -67,16 +69,16 @@ fn write(memory: &GuestMemory<'_>, address: i64, bytes: &[u8]) -> Result<()> {
     memory.write(address, bytes).map_err(bad)
 }
 
-fn argv_len(process: &Process, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    Ok(argument(process, args[0])?.count_bytes().try_into()?)
+fn argv_len(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    Ok(argument(task, args[0])?.count_bytes().try_into()?)
 }
 
-fn copy_argv(process: &Process, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    write(memory, args[0], argument(process, args[1])?.as_bytes_with_nul()).map(|()| 0)
+fn copy_argv(task: &Task, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    write(memory, args[0], argument(task, args[1])?.as_bytes_with_nul()).map(|()| 0)
 }
 
-fn environment_file(process: &Process, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    if process.environment.is_empty() {
+fn environment_file(task: &Task, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    if lock(&task.process.arguments).environment.is_empty() {
         return Ok(0);
     }
     let path = ENVIRONMENT_PATH.to_bytes_with_nul();
@@ -86,10 +88,11 @@ fn environment_file(process: &Process, memory: &GuestMemory<'_>, args: &Args) ->
     write(memory, args[0], path).map(|()| 1)
 }
 
-fn thread_spawn(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
-    Ok(-Errno::ENOSYS.number())
+fn thread_spawn(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
+    let started = threads::spawn(&task.process, task.thread, low(args[0]), low(args[1]));
+    Ok(started.unwrap_or_else(|errno| -errno.number()))
 }
 
-fn longjmp(_: &Process, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
-    bail!("the guest called longjmp, which is not supported")
+fn longjmp(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+    bail!("the guest called longjmp, which works only in a module that Thinwall has rewritten")
 }

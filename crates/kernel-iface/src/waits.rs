@@ -28,6 +28,11 @@ const TIMED_OUT: i32 = 2;
 static WAITERS: Mutex<BTreeMap<(usize, u64), Arc<AtomicU32>>> = Mutex::new(BTreeMap::new());
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
+/// Keeps other threads from starting or ending a wait.
+pub(crate) fn hold() -> std::sync::MutexGuard<'static, BTreeMap<(usize, u64), Arc<AtomicU32>>> {
+    lock(&WAITERS)
+}
+
 /// The operands that name a word: its address, the static offset and the memory.
 struct Place(u32, u32, u32);
 
@@ -118,7 +123,8 @@ impl Word<'_> {
         let deadline = deadline(nanos);
         while signal.load(Ordering::Acquire) == 0
             && self.control.check().is_ok()
-            && sys::calls::park(self.control, &signal, deadline) != Err(Errno::ETIMEDOUT)
+            && sys::calls::park_until_ended(self.control, &signal, deadline)
+                != Err(Errno::ETIMEDOUT)
         {}
         // A notifier removes the entry, and has counted this waiter if it did.
         Ok(if lock(&WAITERS).remove(&key).is_none() { WOKEN } else { TIMED_OUT })
@@ -138,7 +144,7 @@ impl Word<'_> {
 }
 
 /// A negative timeout never ends.
-fn deadline(nanos: i64) -> Option<libc::timespec> {
+pub(crate) fn deadline(nanos: i64) -> Option<libc::timespec> {
     const SECOND: i64 = 1_000_000_000;
 
     let now = sys::calls::clock_gettime(libc::CLOCK_MONOTONIC).ok().filter(|_| nanos >= 0)?;

@@ -93,8 +93,12 @@ impl Arena {
                 })
             }
         };
-        let registration =
-            Registration::new(region.base(), userfault.as_ref().map(|own| Arc::clone(&own.fd)));
+        let checked = image.as_ref().map_or(0, |image| image.range().end)..region.len();
+        let registration = Registration::new(
+            region.base(),
+            checked,
+            userfault.as_ref().map(|own| Arc::clone(&own.fd)),
+        );
         Ok(Box::new(Self { registration, userfault, region, layout, image, size: 0 }))
     }
 
@@ -108,6 +112,7 @@ impl Arena {
 
     pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>) -> bool {
         self.layout == layout
+            && !self.registration.is_taken_over()
             && self.capacity() >= layout.capacity
             && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
     }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::sys::Userfaultfd;
@@ -12,6 +12,9 @@ use crate::sys::Userfaultfd;
 struct Record {
     taken_over: AtomicBool,
     userfaultfd: Option<Arc<Userfaultfd>>,
+    /// The offsets that the userfaultfd has to watch for the memory to be checked.
+    checked_from: AtomicUsize,
+    len: usize,
 }
 
 fn arenas() -> MutexGuard<'static, BTreeMap<usize, Arc<Record>>> {
@@ -26,8 +29,13 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
-    pub(crate) fn new(base: *mut u8, userfaultfd: Option<Arc<Userfaultfd>>) -> Self {
-        let record = Arc::new(Record { taken_over: AtomicBool::new(false), userfaultfd });
+    pub(crate) fn new(
+        base: *mut u8,
+        checked: Range<usize>,
+        userfaultfd: Option<Arc<Userfaultfd>>,
+    ) -> Self {
+        let (taken_over, checked_from) = (AtomicBool::new(false), AtomicUsize::new(checked.start));
+        let record = Arc::new(Record { taken_over, userfaultfd, checked_from, len: checked.end });
         arenas().insert(base.addr(), Arc::clone(&record));
         Self { base: base.addr(), record }
     }
@@ -63,10 +71,31 @@ pub fn never_moves(base: *const u8) -> bool {
 pub unsafe fn take_over(base: *const u8, offsets: Range<usize>) -> std::io::Result<()> {
     let Some(record) = arenas().get(&base.addr()).cloned() else { return Ok(()) };
     record.taken_over.store(true, Ordering::Release);
+    record.checked_from.fetch_max(offsets.end, Ordering::Relaxed);
     match &record.userfaultfd {
         Some(fd) if !offsets.is_empty() => {
             fd.unregister(base.addr() + offsets.start, offsets.len())
         }
         _ => Ok(()),
     }
+}
+
+/// Restores the bounds checks of [`Bounds::Uffd`](crate::Bounds::Uffd) in the child
+/// of a `fork`, which silently loses them. Call it there before any guest runs on.
+///
+/// No other thread may have been making or dropping a memory at the time of the fork.
+pub fn after_fork() -> std::io::Result<()> {
+    let mut reopened = Vec::new();
+    for (base, record) in arenas().iter() {
+        let Some(fd) = &record.userfaultfd else { continue };
+        if !reopened.contains(&Arc::as_ptr(fd)) {
+            fd.reopen()?;
+            reopened.push(Arc::as_ptr(fd));
+        }
+        // It can still grow, but no longer shrink for another instance.
+        record.taken_over.store(true, Ordering::Release);
+        let from = record.checked_from.load(Ordering::Relaxed);
+        fd.register_addresses(base + from, record.len - from)?;
+    }
+    Ok(())
 }

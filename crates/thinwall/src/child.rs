@@ -1,5 +1,6 @@
 //! A running guest.
 
+use std::fmt;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::OwnedFd;
 
@@ -7,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::host::Data;
 use crate::kernel::{Guest, LayerStates};
+use crate::process::Spawned;
 use crate::{Error, ExitStatus, KillHandle};
 
 /// A guest that [`Command::spawn`](crate::Command::spawn) has started.
@@ -22,10 +24,33 @@ pub struct Child {
     /// The guest's standard error, if it is piped.
     pub stderr: Option<PipeReader>,
     /// Exactly one of these two is set.
-    guest: Option<Guest<Data>>,
+    guest: Option<Running>,
     status: Option<ExitStatus>,
     kill_handle: KillHandle,
     layers: LayerStates,
+}
+
+pub(crate) enum Running {
+    Here(Guest<Data>),
+    Apart(Spawned),
+}
+
+impl Running {
+    fn is_finished(&mut self) -> bool {
+        match self {
+            Self::Here(guest) => guest.is_finished(),
+            Self::Apart(process) => process.is_finished(),
+        }
+    }
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Here(guest) => guest.fmt(f),
+            Self::Apart(process) => f.debug_tuple("Process").field(&process.id()).finish(),
+        }
+    }
 }
 
 /// What a guest left behind.
@@ -44,19 +69,46 @@ pub struct Output {
 
 impl Child {
     pub(crate) fn new(
-        guest: Guest<Data>,
+        guest: Running,
         layers: LayerStates,
         [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
     ) -> Self {
         let (stdin, stdout, stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
-        let kill_handle = guest.kill_handle();
+        let kill_handle = match &guest {
+            Running::Here(guest) => guest.kill_handle(),
+            Running::Apart(process) => process.kill_handle(),
+        };
         Self { stdin, stdout, stderr, guest: Some(guest), status: None, kill_handle, layers }
     }
 
     /// Ends the guest as `SIGKILL` would, without waiting for it.
     pub fn kill(&self) {
         self.kill_handle.kill();
+    }
+
+    /// Sends a Linux guest a signal, such as 15 for `SIGTERM`. It does nothing to a
+    /// guest that has ended. Any other guest has no handlers, so the default action is taken.
+    ///
+    /// # Errors
+    ///
+    /// If the number is no signal's, or the signal would stop a guest that shares
+    /// your process.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        match &self.guest {
+            Some(Running::Here(guest)) => guest.signal(signal),
+            Some(Running::Apart(process)) => process.signal(signal),
+            None => Ok(()),
+        }
+    }
+
+    /// The id of the guest's process, if it has [its own](crate::Isolation::Process) and
+    /// has not been waited for.
+    pub fn id(&self) -> Option<u32> {
+        match &self.guest {
+            Some(Running::Apart(process)) => Some(process.id()),
+            _ => None,
+        }
     }
 
     /// A handle with which another thread can kill the guest while this one waits.
@@ -76,15 +128,17 @@ impl Child {
     /// Passes on the panic of a layer.
     pub fn wait(&mut self) -> ExitStatus {
         self.stdin = None;
-        if let Some(guest) = self.guest.take() {
-            self.status = Some(ExitStatus::new(guest.join().0));
+        match self.guest.take() {
+            Some(Running::Here(guest)) => self.status = Some(ExitStatus::new(guest.join().0)),
+            Some(Running::Apart(process)) => self.status = Some(process.wait()),
+            None => {}
         }
         self.status.clone().expect("a layer panicked in this guest")
     }
 
     /// The guest's status, if it has ended.
     pub fn try_wait(&mut self) -> Option<ExitStatus> {
-        self.guest.as_ref().is_none_or(Guest::is_finished).then(|| self.wait())
+        self.guest.as_mut().is_none_or(Running::is_finished).then(|| self.wait())
     }
 
     /// As [`wait`](Self::wait), and reads the piped output streams meanwhile.
@@ -107,7 +161,7 @@ impl Child {
         let mut pipes = [self.stdout.take(), self.stderr.take()];
         let mut ended = false;
         while !ended && pipes.iter().any(Option::is_some) {
-            ended = self.guest.as_ref().is_none_or(Guest::is_finished);
+            ended = self.guest.as_mut().is_none_or(Running::is_finished);
             let timeout = if ended { Timespec::default() } else { CHECK_GUEST };
             copy_available(&mut pipes, &mut to, &timeout).map_err(Error::Stdio)?;
         }

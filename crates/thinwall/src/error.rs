@@ -100,6 +100,16 @@ pub enum Error {
         source: crate::kernel::Error,
     },
 
+    /// No process can be started for the guest.
+    #[error("cannot start a process for {program}")]
+    #[non_exhaustive]
+    Spawn {
+        /// Which program.
+        program: String,
+        /// What Linux reported.
+        source: io::Error,
+    },
+
     /// The guest's standard streams cannot be set up or read.
     #[error("cannot connect the guest's standard streams")]
     Stdio(#[source] io::Error),

@@ -2,15 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
-use wasmtime::{ExternType, Instance, Linker, Store};
+use wasmtime::{ExternType, ImportType, Linker};
 
-use crate::error::describe;
 use crate::host::{Data, Import};
-use crate::kernel::internal::Exported;
 use crate::kernel::{self, LayeredPre, WasmLayer};
 use crate::memory::{Linked, Prepared};
+use crate::rewrite::reserved;
 use crate::{Command, Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
@@ -19,7 +19,10 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     name: OsString,
+    runtime: Runtime,
     prepared: Prepared,
+    /// The code in a sealed file, once a process has been spawned with it.
+    code: OnceLock<OwnedFd>,
     interface: Interface,
     is_command: bool,
     /// For the commands that have no host functions.
@@ -40,9 +43,14 @@ pub(crate) struct Linking {
     resolved: Arc<OnceLock<Resolved>>,
 }
 
-enum Resolved {
+pub(crate) enum Resolved {
     Direct(Linked<Data>),
     Layered(LayeredPre<Data>),
+    /// The linker has all but the memory, which each run gets from the other module.
+    Threaded {
+        linker: Linker<Data>,
+        memory: Linked<Data>,
+    },
 }
 
 impl Linking {
@@ -51,6 +59,14 @@ impl Linking {
         self.imports.retain(|other| !other.is_named(module, name));
         self.imports.push(import);
         self.resolved = Arc::default();
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.imports.is_empty()
+    }
+
+    pub(crate) fn for_another_program(&self) -> Self {
+        Self { imports: self.imports.clone(), resolved: Arc::default() }
     }
 }
 
@@ -74,8 +90,9 @@ impl Program {
             module.get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
         );
+        let (runtime, code) = (runtime.clone(), OnceLock::new());
         let (name, linking) = (name.to_owned(), Linking::default());
-        Ok(Self(Arc::new(Inner { name, prepared, interface, is_command, linking })))
+        Ok(Self(Arc::new(Inner { name, runtime, prepared, code, interface, is_command, linking })))
     }
 
     /// Starts to describe a run, with nothing granted.
@@ -85,6 +102,18 @@ impl Program {
 
     pub(crate) fn interface(&self) -> &Interface {
         &self.0.interface
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    pub(crate) fn prepared(&self) -> &Prepared {
+        &self.0.prepared
+    }
+
+    pub(crate) fn code(&self) -> &OnceLock<OwnedFd> {
+        &self.0.code
     }
 
     pub(crate) fn name(&self) -> String {
@@ -99,31 +128,10 @@ impl Program {
         if self.0.is_command { Ok(()) } else { Err(self.cannot_start(kernel::Error::NoEntryPoint)) }
     }
 
-    /// Makes an instance, and runs none of the guest's code.
-    pub(crate) fn instantiate<S: Send + 'static>(
+    pub(crate) fn resolve<'a, S: 'static>(
         &self,
-        linking: &Linking,
-        kernel: kernel::Kernel,
-        state: S,
-        max_memory: u64,
-    ) -> Result<(Store<Data>, Instance), Error> {
-        let resolved = self
-            .resolve::<S>(linking)
-            .map_err(|error| Error::Link { program: self.name(), reason: describe(error) })?;
-        let mut store = Store::new(self.0.prepared.module().engine(), Data::new(kernel, state));
-        let instance = match resolved {
-            Resolved::Direct(pre) => pre.clone().max_memory(max_memory).instantiate(&mut store),
-            Resolved::Layered(pre) => pre.clone().max_memory(max_memory).instantiate(&mut store),
-        };
-        let instance = instance.map_err(|error| Error::Instantiate {
-            program: self.name(),
-            reason: describe(error),
-        })?;
-        store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
-        Ok((store, instance))
-    }
-
-    fn resolve<'a, S: 'static>(&self, linking: &'a Linking) -> wasmtime::Result<&'a Resolved> {
+        linking: &'a Linking,
+    ) -> wasmtime::Result<&'a Resolved> {
         linking.imports.iter().try_for_each(Import::check_state::<S>)?;
         if let Some(resolved) = linking.resolved.get() {
             return Ok(resolved);
@@ -135,8 +143,16 @@ impl Program {
         }
         linker.allow_shadowing(true);
         linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
-        let resolved = match interface {
-            Interface::Wasi(layer) => {
+        let is_memory = |import: &ImportType<'_>| {
+            (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
+        };
+        let shared = prepared.module().imports().find(is_memory).map(|import| import.ty());
+        let resolved = match (interface, shared) {
+            (_, Some(ExternType::Memory(ty))) => {
+                let memory = self.0.runtime.shared_memory(&ty)?.link(&linker)?;
+                Resolved::Threaded { linker, memory }
+            }
+            (Interface::Wasi(layer), _) => {
                 Resolved::Layered(layer.link(&linker, prepared, Data::kernel)?)
             }
             _ => Resolved::Direct(prepared.link(&linker)?),

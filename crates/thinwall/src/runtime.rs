@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use thinwall_rewrite::Rewriter;
-use wasmtime::{Config, Engine};
+use wasmtime::{Config, Engine, MemoryType};
 
 use crate::error::describe;
 use crate::kernel::WasmLayer;
-use crate::memory::{Memories, MemoriesBuilder};
+use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::source::Source;
 use crate::{Bounds, Error, Program};
 
@@ -28,6 +28,7 @@ pub struct Runtime {
 pub(crate) struct Compiler {
     pub(crate) engine: Engine,
     pub(crate) memories: Memories,
+    pub(crate) rewriter: Rewriter,
     pub(crate) options: RuntimeBuilder,
 }
 
@@ -41,9 +42,37 @@ pub(crate) enum Role {
 /// Configures a [`Runtime`].
 #[derive(Clone, Debug, Default)]
 pub struct RuntimeBuilder {
-    memories: MemoriesBuilder,
-    pub(crate) rewriter: Rewriter,
+    pub(crate) bounds: Bounds,
+    pub(crate) pool_size: Option<usize>,
+    pub(crate) switches: Switches,
     pub(crate) cache_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Switches {
+    spectre_hardening: bool,
+    huge_pages: bool,
+    interruptible: bool,
+    adapt_casts: bool,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self { spectre_hardening: false, huge_pages: true, interruptible: true, adapt_casts: true }
+    }
+}
+
+impl Switches {
+    pub(crate) fn to_array(self) -> [bool; 4] {
+        let Self { spectre_hardening, huge_pages, interruptible, adapt_casts } = self;
+        [spectre_hardening, huge_pages, interruptible, adapt_casts]
+    }
+}
+
+impl From<[bool; 4]> for Switches {
+    fn from([spectre_hardening, huge_pages, interruptible, adapt_casts]: [bool; 4]) -> Self {
+        Self { spectre_hardening, huge_pages, interruptible, adapt_casts }
+    }
 }
 
 impl RuntimeBuilder {
@@ -53,25 +82,25 @@ impl RuntimeBuilder {
     /// the specification says they must. [`Bounds::Trap`] gives up hardening against
     /// Spectre unless you [ask for it](Self::spectre_hardening).
     pub fn bounds(&mut self, bounds: Bounds) -> &mut Self {
-        self.memories.bounds(bounds);
+        self.bounds = bounds;
         self
     }
 
     /// See [`MemoriesBuilder::spectre_hardening`].
     pub fn spectre_hardening(&mut self, enable: bool) -> &mut Self {
-        self.memories.spectre_hardening(enable);
+        self.switches.spectre_hardening = enable;
         self
     }
 
     /// How many memories are kept for reuse; see [`MemoriesBuilder::pool_size`].
     pub fn pool_size(&mut self, memories: usize) -> &mut Self {
-        self.memories.pool_size(memories);
+        self.pool_size = Some(memories);
         self
     }
 
     /// Whether large memories get huge pages; see [`MemoriesBuilder::huge_pages`].
     pub fn huge_pages(&mut self, enable: bool) -> &mut Self {
-        self.memories.huge_pages(enable);
+        self.switches.huge_pages = enable;
         self
     }
 
@@ -80,14 +109,14 @@ impl RuntimeBuilder {
     /// Turning it off saves a check in each loop and function. A timeout or a
     /// kill then takes effect only in a syscall, so a guest can run for ever.
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
-        self.rewriter.interruptible(enable);
+        self.switches.interruptible = enable;
         self
     }
 
     /// Whether a Linux program can call a function through a pointer of another
     /// type, which is the default; see [`Rewriter::adapt_casts`].
     pub fn adapt_casts(&mut self, enable: bool) -> &mut Self {
-        self.rewriter.adapt_casts(enable);
+        self.switches.adapt_casts = enable;
         self
     }
 
@@ -105,7 +134,14 @@ impl RuntimeBuilder {
     /// Makes the runtime.
     pub fn build(&self) -> Result<Runtime, Error> {
         let mut config = Config::new();
-        let memories = self.memories.configure(&mut config).map_err(Error::Bounds)?;
+        let Switches { spectre_hardening, huge_pages, interruptible, adapt_casts } = self.switches;
+        let (mut memories, mut rewriter) = (MemoriesBuilder::default(), Rewriter::new());
+        memories.bounds(self.bounds).spectre_hardening(spectre_hardening).huge_pages(huge_pages);
+        if let Some(size) = self.pool_size {
+            memories.pool_size(size);
+        }
+        rewriter.interruptible(interruptible).adapt_casts(adapt_casts).signals(true).threads(true);
+        let memories = memories.configure(&mut config).map_err(Error::Bounds)?;
         config
             .shared_memory(true)
             // For the stop flag. Guests are validated without it.
@@ -117,7 +153,7 @@ impl RuntimeBuilder {
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
-        let compiler = Arc::new(Compiler { engine, memories, options: self.clone() });
+        let compiler = Arc::new(Compiler { engine, memories, rewriter, options: self.clone() });
         Ok(Runtime { compiler, wasi: Arc::default() })
     }
 }
@@ -144,8 +180,19 @@ impl Runtime {
         self.load_source(&Source::unnamed(bytes.as_ref()))
     }
 
-    fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {
+    pub(crate) fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {
         Program::new(self, source.name, self.compiler.compile(source, Role::Guest)?)
+    }
+
+    pub(crate) fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
+    /// A module that only defines a shared memory of this type.
+    pub(crate) fn shared_memory(&self, ty: &MemoryType) -> Result<Prepared, Error> {
+        let wasm =
+            thinwall_rewrite::shared_memory_module(ty.minimum(), ty.maximum().unwrap_or(1 << 16));
+        self.compiler.compile(&Source::unnamed(&wasm), Role::Layer)
     }
 
     pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
@@ -163,7 +210,11 @@ impl Runtime {
 
 #[cfg(not(feature = "compiler"))]
 impl Compiler {
-    fn compile(&self, _: &Source<'_>, _: Role) -> Result<crate::memory::Prepared, Error> {
+    fn compile(&self, _: &Source<'_>, _: Role) -> Result<Prepared, Error> {
+        Err(Error::NoCompiler)
+    }
+
+    pub(crate) fn serialize(&self, _: &Prepared) -> Result<Vec<u8>, Error> {
         Err(Error::NoCompiler)
     }
 }

@@ -50,11 +50,23 @@ impl ExitStatus {
     }
 }
 
+impl From<Trap> for ExitStatus {
+    fn from(trap: Trap) -> Self {
+        Self(Err(Arc::new(trap)))
+    }
+}
+
+/// With `{:#}`, a trap is followed by its backtrace.
 impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Ok(exit) => exit.fmt(f),
-            Err(trap) => write!(f, "trapped: {trap}"),
+            Err(trap) => {
+                write!(f, "trapped: {trap}")?;
+                let shown = if f.alternate() { usize::MAX } else { 0 };
+                let mut frames = trap.backtrace().take(shown).enumerate();
+                frames.try_for_each(|(depth, name)| write!(f, "\n{depth:>4}: {name}"))
+            }
         }
     }
 }
@@ -80,6 +92,16 @@ impl Trap {
             backtrace: frames.iter().map(name).collect(),
             error: Arc::new(error),
         }
+    }
+
+    /// One that has happened in another process.
+    pub(crate) fn from_parts(
+        cause: String,
+        code: Option<wasmtime::Trap>,
+        backtrace: Vec<String>,
+    ) -> Self {
+        let error = code.map_or_else(|| wasmtime::Error::msg(cause.clone()), Into::into);
+        Self { cause, error: Arc::new(error), backtrace }
     }
 
     /// Which of WebAssembly's traps this is, unless the host raised it.

@@ -62,6 +62,10 @@ impl Stdio {
                 let reason = "`Stdio::bytes` is only for standard input";
                 Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
             }
+            (None | Some(Source::Inherit), 3..) => {
+                let reason = "only a standard stream can be piped or inherited";
+                Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
+            }
             (Some(source), _) => Ok((source.clone(), None)),
             (None, 1..) if reader == Reader::Nobody => Ok((Source::Null, None)),
             (None, 1..) if reader == Reader::Memory => Ok((Source::Captured, None)),

@@ -76,3 +76,18 @@ pub fn environment() -> impl Iterator<Item = &'static CStr> {
 fn strings(block: &[u8]) -> impl Iterator<Item = &CStr> {
     block.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul)
 }
+
+/// Where a signal handler returns to. Linux needs that in each action, and WALI ignores it.
+pub fn restorer() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: Linux enters this with the signal's frame on the stack.
+        #[unsafe(naked)]
+        extern "C" fn restore() {
+            core::arch::naked_asm!("mov eax, 15", "syscall")
+        }
+        (restore as *const ()).addr()
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}

@@ -13,12 +13,14 @@
 #[macro_use]
 mod transcript;
 
+mod alarms;
 mod attributes;
 mod descriptors;
 mod directories;
 mod extended_attributes;
 mod files;
 mod fixtures;
+mod handlers;
 mod ioctls;
 mod ipc;
 mod linux;
@@ -27,6 +29,7 @@ mod memory;
 mod messages;
 mod nodes;
 mod opening;
+mod own_process;
 mod polling;
 mod process;
 mod scheduling;
@@ -79,6 +82,9 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     signals: actions masks pending alternate_stack sending signalfd broken_pipes;
     signals: death_by_kill death_by_sigkill death_by_tkill death_on_unblocking death_by_sigpipe;
     signals: death_by_socket death_in_ppoll;
+    handlers: masks information alternate_stack interruptions waiting_with_a_mask taking;
+    alarms: intervals death_by_alarm posix_timers;
+    own_process: forking signals_between_processes groups record_locks credentials limits executing;
 };
 
 entry!(main);

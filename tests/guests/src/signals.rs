@@ -5,18 +5,18 @@ use core::fmt;
 use crate::fixtures::*;
 use crate::linux::*;
 
-const SA_SIGINFO: u64 = 4;
-const SA_RESTART: u64 = 0x1000_0000;
-const REAL_TIME: i32 = 40;
+pub(crate) const SA_SIGINFO: u64 = 4;
+pub(crate) const SA_RESTART: u64 = 0x1000_0000;
+pub(crate) const REAL_TIME: i32 = 40;
 const LAST_SIGNAL: i32 = 64;
 
 #[repr(C, packed)]
 #[derive(Clone, Copy, Default)]
-struct Action {
-    handler: isize,
-    flags: u64,
-    restorer: usize,
-    mask: u64,
+pub(crate) struct Action {
+    pub(crate) handler: isize,
+    pub(crate) flags: u64,
+    pub(crate) restorer: usize,
+    pub(crate) mask: u64,
 }
 
 impl fmt::Debug for Action {
@@ -35,36 +35,36 @@ fn action(handler: isize) -> Action {
     Action { handler, ..Action::default() }
 }
 
-fn action_of(signal: i32) -> Action {
+pub(crate) fn action_of(signal: i32) -> Action {
     let mut action = Action::default();
     must(sys!(rt_sigaction(signal, NULL, &mut action, 8)));
     action
 }
 
 #[track_caller]
-fn set_action(signal: i32, handler: isize) {
+pub(crate) fn set_action(signal: i32, handler: isize) {
     must(sys!(rt_sigaction(signal, &action(handler), NULL, 8)));
 }
 
 #[track_caller]
-fn block(signals: u64) {
+pub(crate) fn block(signals: u64) {
     must(sys!(rt_sigprocmask(SIG_BLOCK, &signals, NULL, 8)));
 }
 
-fn pending_set() -> u64 {
+pub(crate) fn pending_set() -> u64 {
     let mut set = 0;
     must(sys!(rt_sigpending(&mut set, 8)));
     set
 }
 
 /// Checked, because `kill` takes other numbers to mean many processes.
-fn own_process() -> i64 {
+pub(crate) fn own_process() -> i64 {
     let id = sys!(getpid());
     assert!(id > 0);
     id
 }
 
-fn own_thread() -> i64 {
+pub(crate) fn own_thread() -> i64 {
     must(sys!(gettid()))
 }
 
@@ -157,10 +157,10 @@ pub(crate) fn pending() {
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-struct Stack {
-    base: usize,
-    flags: i32,
-    size: usize,
+pub(crate) struct Stack {
+    pub(crate) base: usize,
+    pub(crate) flags: i32,
+    pub(crate) size: usize,
 }
 
 pub(crate) fn alternate_stack() {

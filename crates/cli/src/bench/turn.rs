@@ -35,7 +35,7 @@ impl Failure {
 
     fn ended(ending: &ExitStatus) -> Self {
         let hint = if ending.code().is_some() { "; `thinwall run` shows its output" } else { "" };
-        Self { cause: status::with_backtrace(ending) + hint, code: status::code(ending) }
+        Self { cause: format!("{ending:#}{hint}"), code: status::code(ending) }
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Call<'a> {
     pub(crate) layer_memory: Option<GuestMemory<'a>>,
     pub(crate) process: &'a Process,
     pub(crate) thread: Thread,
+    /// Set by `exit`, if the guest has other threads.
+    pub(crate) ends_thread: bool,
 }
 
 /// What decoding copied for one argument.

@@ -9,6 +9,8 @@
 //! to pass it to Linux.
 
 mod chunks;
+mod forking;
+mod tags;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +22,8 @@ use std::sync::{Arc, Mutex};
 
 use chunks::Chunks;
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Resource, getrlimit};
+pub(crate) use tags::Tag;
 use thinwall_abi::Errno;
 
 use crate::call::low;
@@ -34,6 +38,11 @@ fn bad(fd: i32) -> RawFd {
     if fd == -1 { -1 } else { RawFd::MAX }
 }
 
+/// Files that are closed but still pinned need entries too.
+fn usable(limit: u64) -> u32 {
+    u32::try_from(limit.min(chunks::CAPACITY as u64 / 2)).expect("the capacity is small")
+}
+
 pub(crate) struct FdMap {
     /// By the guest's number: 0, or an encoded [`Slot`].
     slots: Chunks<AtomicU64>,
@@ -42,7 +51,8 @@ pub(crate) struct FdMap {
     /// How many threads use the map.
     users: AtomicU32,
     allocator: Mutex<Allocator>,
-    limit: u32,
+    limit: AtomicU32,
+    has_signalfds: AtomicBool,
     /// Set once the guest has found the host's table nearly full. From then on,
     /// that is tested before each call that makes a descriptor.
     crowded: AtomicBool,
@@ -54,8 +64,8 @@ struct File {
     /// One for the slot, and one for each pin.
     references: AtomicU32,
     host: AtomicI32,
-    /// Set once it is known; see [`Pinned::is_ordinary`].
-    is_ordinary: AtomicBool,
+    /// An encoded [`Tag`].
+    tag: AtomicU32,
 }
 
 /// A descriptor that the map uses and does not own.
@@ -105,6 +115,14 @@ impl Allocator {
         }
     }
 
+    /// Those that are open or reserved, in order.
+    fn numbers(&self) -> impl Iterator<Item = i32> {
+        let words = (0..).step_by(64).zip(&self.taken).filter(|(_, word)| **word != 0);
+        words.flat_map(|(first, word)| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
+        })
+    }
+
     /// Returns whether the number was taken before.
     fn set_taken(&mut self, number: u32, taken: bool) -> bool {
         let (index, bit) = (number as usize / 64, 1 << (number % 64));
@@ -136,11 +154,14 @@ impl Allocator {
 impl FdMap {
     /// `limit` is the host's. The guest's numbers stay below it too.
     pub(crate) fn new(limit: u64, control: Arc<Control>) -> Self {
-        // Files that are closed but still pinned need entries too.
-        let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
-        let limit = u32::try_from(limit).map_or(most, |limit| limit.min(most));
-        let (slots, files, users, crowded, allocator) = Default::default();
-        Self { slots, files, users, crowded, allocator, limit, control }
+        let (slots, files, users, crowded, allocator, has_signalfds) = Default::default();
+        let limit = AtomicU32::new(usable(limit));
+        Self { slots, files, users, crowded, allocator, has_signalfds, limit, control }
+    }
+
+    /// To be called when the process's limit has changed.
+    pub(crate) fn follow_limit(&self) {
+        self.limit.store(usable(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)), Relaxed);
     }
 
     /// Counts a thread that starts to use the map. Only an existing user may
@@ -160,7 +181,7 @@ impl FdMap {
     }
 
     pub(crate) fn limit(&self) -> u32 {
-        self.limit
+        self.limit.load(Relaxed)
     }
 
     /// A power of two, at least 64, above every number that was ever open.
@@ -239,48 +260,63 @@ impl FdMap {
     /// Keeps the last eighth of the host's table for the host. Linux hands out the
     /// lowest free number, so that of a new descriptor shows how full the table is.
     pub(crate) fn check_headroom(&self, new: BorrowedFd<'_>) -> Result<(), Errno> {
-        let has_room = new.as_raw_fd().cast_unsigned() < self.limit - self.limit / 8;
+        let has_room = new.as_raw_fd().cast_unsigned() < self.limit() - self.limit() / 8;
         if has_room { Ok(()) } else { Err(Errno::EMFILE) }
     }
 
     fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
         let mut allocator = lock(&self.allocator);
-        let number = allocator.lowest_free(from.min(self.limit));
-        if number >= self.limit {
+        let number = allocator.lowest_free(from.min(self.limit()));
+        if number >= self.limit() {
             return Err(Errno::EMFILE);
         }
         allocator.set_taken(number, true);
-        Ok(Reserved { map: self, number, file: allocator.new_file(), is_ordinary: false })
+        Ok(Reserved { map: self, number, file: allocator.new_file(), tag: Tag::None })
     }
 
     /// The caller must have the number to itself, by a reservation or by the lock.
     #[inline]
-    fn publish(&self, number: u32, slot: Slot, is_ordinary: bool) {
+    fn publish(&self, number: u32, slot: Slot, tag: Tag) {
         let entry = self.files.get_or_create(slot.file as usize);
         entry.host.store(slot.host, Relaxed);
-        entry.is_ordinary.store(is_ordinary, Relaxed);
+        entry.tag.store(tag.encode(), Relaxed);
         entry.references.store(1, Release);
         self.slots.get_or_create(number as usize).store(slot.encode(), Release);
     }
 
     /// Gives `host` this very number, and closes what had it.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
+        self.replace_tagged(fd, host, close_on_exec, Tag::None)
+    }
+
+    pub(crate) fn replace_tagged(
+        &self,
+        fd: i32,
+        host: OwnedFd,
+        close_on_exec: bool,
+        tag: Tag,
+    ) -> Result<(), Errno> {
         self.check_headroom(host.as_fd())?;
-        self.put(fd, |_, file| Slot { file, host: host.into_raw_fd(), close_on_exec })
+        self.put(fd, tag, |_, file| Slot { file, host: host.into_raw_fd(), close_on_exec })
     }
 
     /// As [`replace`](Self::replace), but closing the number only lets go of `host`.
     pub(crate) fn lend(&self, fd: i32, host: Lent) -> Result<(), Errno> {
-        self.put(fd, |allocator, file| {
+        self.put(fd, Tag::None, |allocator, file| {
             let slot = Slot { file, host: host.as_fd().as_raw_fd(), close_on_exec: false };
             allocator.lent.push((file, host));
             slot
         })
     }
 
-    fn put(&self, fd: i32, slot: impl FnOnce(&mut Allocator, u32) -> Slot) -> Result<(), Errno> {
+    fn put(
+        &self,
+        fd: i32,
+        tag: Tag,
+        slot: impl FnOnce(&mut Allocator, u32) -> Slot,
+    ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
-        if number >= self.limit {
+        if number >= self.limit() {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);
@@ -290,7 +326,7 @@ impl FdMap {
             return Err(Errno::EBUSY);
         }
         let file = allocator.new_file();
-        self.publish(number, slot(&mut allocator, file), false);
+        self.publish(number, slot(&mut allocator, file), tag);
         drop(allocator);
         // As on Linux, an error in closing the old descriptor is lost.
         let _ = before.map(|slot| self.release(slot.file));
@@ -315,13 +351,14 @@ impl FdMap {
         Ok(self.unreference(slot.file).map(|file| allocator.retire(slot.file, file)))
     }
 
+    /// Each open number in order, and whether it closes on exec.
+    pub(crate) fn list(&self) -> Vec<(i32, bool)> {
+        let allocator = lock(&self.allocator);
+        allocator.numbers().filter_map(|fd| Some((fd, self.close_on_exec(fd).ok()?))).collect()
+    }
+
     pub(crate) fn close_all(&self) {
-        let taken = lock(&self.allocator).taken.clone();
-        for (first, word) in (0..).step_by(64).zip(taken) {
-            for bit in (0..64).filter(|bit| word >> bit & 1 == 1) {
-                let _ = self.close(first + bit);
-            }
-        }
+        self.list().into_iter().for_each(|(fd, _)| _ = self.close(fd));
     }
 
     pub(crate) fn close_on_exec(&self, fd: i32) -> Result<bool, Errno> {
@@ -382,17 +419,6 @@ impl Pinned<'_> {
     pub(crate) fn raw(&self) -> RawFd {
         self.host
     }
-
-    /// Whether the file is on a mount where nothing exposes memory. `find_out`
-    /// is asked only until it has said yes.
-    #[inline]
-    pub(crate) fn is_ordinary(&self, find_out: impl FnOnce(BorrowedFd<'_>) -> bool) -> bool {
-        let known = &self.map.files.get_or_create(self.index as usize).is_ordinary;
-        if !known.load(Relaxed) {
-            known.store(find_out(self.as_fd()), Relaxed);
-        }
-        known.load(Relaxed)
-    }
 }
 
 impl AsFd for Pinned<'_> {
@@ -451,17 +477,12 @@ pub(crate) struct Reserved<'a> {
     map: &'a FdMap,
     number: u32,
     file: u32,
-    is_ordinary: bool,
+    tag: Tag,
 }
 
 impl Reserved<'_> {
     pub(crate) fn number(&self) -> i32 {
         self.number.cast_signed()
-    }
-
-    /// See [`Pinned::is_ordinary`].
-    pub(crate) fn mark_ordinary(&mut self) {
-        self.is_ordinary = true;
     }
 
     pub(crate) fn install(self, host: OwnedFd, close_on_exec: bool) -> i32 {
@@ -470,7 +491,7 @@ impl Reserved<'_> {
             this.map.crowded.store(true, Relaxed);
         }
         let slot = Slot { file: this.file, host: host.into_raw_fd(), close_on_exec };
-        this.map.publish(this.number, slot, this.is_ordinary);
+        this.map.publish(this.number, slot, this.tag);
         this.number()
     }
 }

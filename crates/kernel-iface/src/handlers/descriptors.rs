@@ -9,6 +9,7 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
 use super::{Outcome, Step, locks};
+use crate::fd_map::Tag;
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::{calls, errno};
@@ -53,8 +54,9 @@ pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two
 /// registrations apart by that number.
-fn duplicate(call: &Call<'_>) -> Result<OwnedFd, Errno> {
-    fcntl_dupfd_cloexec(call.process.fds.pin(call.i32(0))?, 3).map_err(errno)
+fn duplicate(call: &Call<'_>) -> Result<(OwnedFd, Tag), Errno> {
+    let original = call.process.fds.pin(call.i32(0))?;
+    Ok((fcntl_dupfd_cloexec(&original, 3).map_err(errno)?, original.tag()))
 }
 
 pub(super) fn dup3(call: &Call<'_>) -> Outcome {
@@ -62,9 +64,9 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
     if flags & !O_CLOEXEC != 0 || call.i32(0) == new {
         return Err(Errno::EINVAL);
     }
-    let copy = duplicate(call)?;
+    let (copy, tag) = duplicate(call)?;
     call.process.locks.release_file_of(call.process, new);
-    call.process.fds.replace(new, copy, flags != 0).map(|()| new.into())
+    call.process.fds.replace_tagged(new, copy, flags != 0, tag).map(|()| new.into())
 }
 
 pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
@@ -92,17 +94,17 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (fds, fd, arg) = (&call.process.fds, call.i32(0), call.i32(2));
     let outcome = match call.i32(1) {
         command @ (F_DUPFD | F_DUPFD_CLOEXEC) => {
-            let copy = duplicate(call)?;
+            let (copy, tag) = duplicate(call)?;
             if call.u32(2) >= fds.limit() {
                 return Err(Errno::EINVAL);
             }
-            Ok(fds
-                .reserve_for(copy.as_fd(), call.u32(2))?
-                .install(copy, command == F_DUPFD_CLOEXEC)
-                .into())
+            let mut slot = fds.reserve_for(copy.as_fd(), call.u32(2))?;
+            slot.set_tag(tag);
+            Ok(slot.install(copy, command == F_DUPFD_CLOEXEC).into())
         }
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
         F_SETFD => fds.set_close_on_exec(fd, arg & FD_CLOEXEC != 0).map(|()| 0),
+        _ if call.process.is_whole() => return Ok(Step::Forward),
         // On a terminal, this alone would have SIGIO sent to the host.
         F_SETFL if arg & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
         F_GETLK | F_SETLK | F_SETLKW => locks::fcntl(call),

@@ -132,8 +132,13 @@ impl Locks {
         for range in carried {
             let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
             let mut again = request(READ, *range.start(), len);
-            calls::lock(&process.control, holder.description.as_fd(), LockCommand::Try, &mut again)
-                .map_err(|_| Errno::ENOLCK)?;
+            calls::lock(
+                &Control::default(),
+                holder.description.as_fd(),
+                LockCommand::Try,
+                &mut again,
+            )
+            .map_err(|_| Errno::ENOLCK)?;
         }
         let description = Arc::clone(&holder.description);
         if let Some(replaced) = holders.insert(id, holder) {

@@ -4,6 +4,8 @@
 
 mod captures;
 mod descriptors;
+mod exec;
+mod fork;
 mod ipc;
 mod locks;
 mod memory;
@@ -12,20 +14,21 @@ mod poll;
 mod process;
 mod scheduling;
 pub(crate) mod short;
+mod signalfd;
 mod signals;
 mod sockets;
 mod time;
+mod timers;
 
 pub(crate) use captures::Captures;
 pub(crate) use locks::Locks;
 pub(crate) use paths::ENVIRONMENT_PATH;
 use paths::Target;
-pub(crate) use signals::Signals;
-use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS, SIGPIPE, SIGXFSZ};
+use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::Call;
-use crate::kernel::{Process, Thread};
+use crate::kernel::Process;
 use crate::sys::forward::forward;
 
 /// What a handler returns.
@@ -42,9 +45,7 @@ enum Step {
 #[inline(always)]
 pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
     let step = match (call.refusal, call.syscall.support()) {
-        _ if call.process.captures.may_want(call.syscall, call.i32(0)) => {
-            captures::write(call).map_or(Ok(Step::Forward), |outcome| outcome.map(Step::Done))
-        }
+        _ if may_answer(call.process, call.syscall, call.i32(0)) => answer(call),
         (None, Support::Direct) => Ok(Step::Forward),
         _ => handle(call),
     };
@@ -53,20 +54,23 @@ pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
         Ok(Step::Done(result)) => Ok(result),
         Err(errno) => Err(errno),
     };
-    if let (Err(errno), false) = (outcome, call.thread == Thread::Borrowed) {
-        collect_signal(call.process, errno);
-    }
+    signals::end_wait(call, outcome);
     outcome
 }
 
-/// Hands a guest on its own thread the signal that Linux may have raised along with an error.
-#[inline]
-pub(crate) fn collect_signal(process: &Process, errno: Errno) {
-    match errno {
-        Errno::EPIPE => signals::collect_from_host(process, SIGPIPE),
-        Errno::EFBIG => signals::collect_from_host(process, SIGXFSZ),
-        _ => {}
-    }
+/// Whether this may be a read or a write of a descriptor that Linux only has a stand-in for.
+#[inline(always)]
+pub(crate) fn may_answer(process: &Process, syscall: Syscall, fd: i32) -> bool {
+    use Syscall::*;
+
+    process.captures.may_want(syscall, fd)
+        || matches!(syscall, read | readv | write | writev) && process.fds.has_signalfds()
+}
+
+fn answer(call: &Call<'_>) -> Result<Step, Errno> {
+    let is_captured = call.process.captures.may_want(call.syscall, call.i32(0));
+    let answer = if is_captured { captures::write(call) } else { signalfd::transfer(call) };
+    answer.map_or(Ok(Step::Forward), |outcome| outcome.map(Step::Done))
 }
 
 /// Linux looks at a descriptor before it looks at a command.
@@ -79,7 +83,8 @@ fn refuse(call: &Call<'_>, errno: Errno) -> Result<Step, Errno> {
 }
 
 fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
-    if let Some(errno) = call.refusal {
+    let is_whole = call.process.is_whole();
+    if let Some(errno) = call.refusal.filter(|errno| !(is_whole && *errno == Errno::EPERM)) {
         return refuse(call, errno);
     }
     let outcome = match call.syscall {
@@ -111,11 +116,13 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::pselect6 => poll::pselect6(call),
         Syscall::epoll_pwait | Syscall::epoll_pwait2 => return poll::epoll_pwait(call),
 
-        Syscall::clock_gettime => time::clock_gettime(&call.memory, call.i32(0), call.u32(1)),
+        Syscall::clock_gettime => {
+            time::clock_gettime(call.process, &call.memory, call.i32(0), call.u32(1))
+        }
         Syscall::clock_getres => return time::clock_getres(call),
         Syscall::gettimeofday => return time::gettimeofday(call),
         Syscall::time => time::time(call),
-        Syscall::times => time::times(call),
+        Syscall::times if !is_whole => time::times(call),
         Syscall::clock_adjtime => return time::clock_adjtime(call),
 
         Syscall::socketpair => sockets::socketpair(call),
@@ -156,24 +163,45 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::capget => scheduling::capget(call),
         Syscall::personality => scheduling::personality(call),
 
+        Syscall::getrusage | Syscall::times if is_whole => return Ok(Step::Forward),
         Syscall::getrusage => return process::getrusage(call),
-        Syscall::prlimit64 => return process::prlimit64(call),
+        Syscall::prlimit64 => process::prlimit64(call),
         Syscall::prctl => return process::prctl(call),
         Syscall::sched_setscheduler => process::sched_setscheduler(call),
         Syscall::set_tid_address => Ok(process::thread_id().into()),
         Syscall::set_robust_list => process::set_robust_list(call),
         Syscall::exit | Syscall::exit_group => process::exit(call),
-        Syscall::wait4 => process::wait4(call),
+        Syscall::chroot => process::chroot(call),
+        Syscall::mlockall => process::mlockall(call),
+        Syscall::fork => fork::fork(call),
+        Syscall::wait4 | Syscall::waitid => return fork::wait(call),
+        Syscall::execve => exec::execve(call),
 
         Syscall::rt_sigaction => signals::rt_sigaction(call),
         Syscall::rt_sigprocmask => signals::rt_sigprocmask(call),
         Syscall::rt_sigpending => signals::rt_sigpending(call),
+        Syscall::rt_sigsuspend => signals::rt_sigsuspend(call),
+        Syscall::rt_sigtimedwait => signals::rt_sigtimedwait(call),
         Syscall::sigaltstack => signals::sigaltstack(call),
-        Syscall::kill => signals::kill(call),
-        Syscall::tkill => signals::tkill(call),
-        Syscall::signalfd4 => signals::signalfd4(call),
+        Syscall::kill
+        | Syscall::tkill
+        | Syscall::tgkill
+        | Syscall::rt_sigqueueinfo
+        | Syscall::rt_tgsigqueueinfo => return signals::send(call),
+        Syscall::signalfd4 => signalfd::signalfd4(call),
+        Syscall::alarm
+        | Syscall::getitimer
+        | Syscall::setitimer
+        | Syscall::timer_create
+        | Syscall::timer_settime
+        | Syscall::timer_gettime
+        | Syscall::timer_getoverrun
+        | Syscall::timer_delete => return timers::handle(call),
 
         other => match other.support() {
+            Support::Direct => return Ok(Step::Forward),
+            Support::OwnProcess if is_whole => return Ok(Step::Forward),
+            Support::OwnProcess => Err(Errno::EPERM),
             Support::Refused(errno, _) => Err(errno),
             _ => Err(Errno::ENOSYS),
         },

@@ -10,6 +10,7 @@ use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Layout, Syscall};
 
 use super::{Outcome, Step};
+use crate::fd_map::Tag;
 use crate::kernel::{Process, Thread};
 use crate::sys::calls::{self, OpenHow};
 use crate::sys::errno;
@@ -69,8 +70,9 @@ fn has(how: OpenHow, flags: i32) -> bool {
 
 /// A terminal must not become the host's controlling one, nor a file go to its children.
 #[inline]
-fn for_host(how: OpenHow) -> OpenHow {
-    let added = if has(how, O_PATH) { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
+fn for_host(process: &Process, how: OpenHow) -> OpenHow {
+    let added =
+        if has(how, O_PATH) || process.is_whole() { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
     OpenHow { flags: how.flags | bits(added), ..how }
 }
 
@@ -81,9 +83,10 @@ fn open(call: &Call<'_>, how: OpenHow) -> Outcome {
     }
     let slot = process.fds.reserve()?;
     let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
-        sources::file_with(c"environment", &process.environment).map_err(errno)?
+        sources::file_with(c"environment", &crate::lock(&process.arguments).environment)
+            .map_err(errno)?
     } else {
-        let file = resolve(process, dirfd, path, for_host(how))?;
+        let file = resolve(process, dirfd, path, for_host(process, how))?;
         // With these flags, the file is not one that memory can be read through.
         if !(has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL)) {
             procfs::check_opened(file.as_fd())?;
@@ -105,14 +108,27 @@ pub(super) fn open_on_one_mount(
     if how.resolve & libc::RESOLVE_NO_XDEV == 0 || path.to_bytes().starts_with(b"/") {
         return None;
     }
-    let start = process.fds.pin(dirfd).ok().filter(|fd| fd.is_ordinary(procfs::is_ordinary))?;
+    let start = process.fds.pin(dirfd).ok()?;
+    if start.tag() != Tag::Ordinary {
+        procfs::is_ordinary(start.as_fd()).then(|| start.set_tag(Tag::Ordinary))?;
+    }
     let mut slot = match process.fds.reserve() {
         Ok(slot) => slot,
         Err(errno) => return Some(Err(errno)),
     };
-    slot.mark_ordinary();
-    let file = calls::openat2(&process.control, start.raw(), path, &for_host(how));
+    slot.set_tag(Tag::Ordinary);
+    let file = calls::openat2(&process.control, start.raw(), path, &for_host(process, how));
     Some(file.map(|file| slot.install(file, has(how, O_CLOEXEC)).into()))
+}
+
+/// Gets hold of the file that a path leads to, without opening it for any use.
+pub(super) fn pin(process: &Process, path: &CStr) -> Result<OwnedFd, Errno> {
+    resolve(
+        process,
+        AT_FDCWD,
+        path,
+        OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: 0 },
+    )
 }
 
 /// Opens a path of the guest's, which may lead through one of its own descriptors.

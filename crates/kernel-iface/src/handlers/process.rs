@@ -1,8 +1,9 @@
-//! Calls about the guest as a process, when it is really a thread of the host.
+//! Calls about the guest as a process, which it may share with the host.
 
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Layout};
+use thinwall_abi::{Errno, Layout, Syscall};
 
+use super::paths::{self, Target};
 use super::{Outcome, Step};
 use crate::exit::Ending;
 use crate::kernel::Thread;
@@ -27,10 +28,31 @@ pub(super) fn getrusage(call: &mut Call<'_>) -> Result<Step, Errno> {
     }
 }
 
-pub(super) fn prlimit64(call: &Call<'_>) -> Result<Step, Errno> {
-    match call.optional(2)? {
-        Some(_) => Err(Errno::EPERM),
-        None => Ok(Step::Forward),
+pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
+    let sets = call.optional(2)?.is_some();
+    if sets && !call.process.is_whole() {
+        return Err(Errno::EPERM);
+    }
+    // The limit can be set although the old one cannot be reported.
+    let outcome = forward(call);
+    if sets && call.i32(1) == RLIMIT_NOFILE {
+        call.process.fds.follow_limit();
+    }
+    outcome
+}
+
+pub(super) fn chroot(call: &mut Call<'_>) -> Outcome {
+    if !call.process.is_whole() {
+        return Err(Errno::EPERM);
+    }
+    paths::change(call, Target::File).inspect(|_| crate::procfs::look_again())
+}
+
+/// Otherwise Linux would fill in the gigabytes that are only reserved.
+pub(super) fn mlockall(call: &mut Call<'_>) -> Outcome {
+    match call.i32(0) {
+        _ if !call.process.is_whole() => Err(Errno::EPERM),
+        flags => call.with_first(flags | libc::MCL_ONFAULT, forward),
     }
 }
 
@@ -60,14 +82,12 @@ pub(super) fn set_robust_list(call: &Call<'_>) -> Outcome {
     if call.u32(1) == 24 { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
-pub(super) fn exit(call: &Call<'_>) -> Outcome {
-    call.process.control.record(Ending::Exit(Exit::with_status(call.i32(0))));
+pub(super) fn exit(call: &mut Call<'_>) -> Outcome {
+    let (process, status) = (call.process, call.i32(0));
+    if call.syscall == Syscall::exit && call.thread != Thread::Borrowed {
+        call.ends_thread = !process.threads.exit(&process.control, status);
+    } else {
+        process.control.record(Ending::Exit(Exit::with_status(status)));
+    }
     Ok(0)
-}
-
-pub(super) fn wait4(call: &Call<'_>) -> Outcome {
-    use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WNOHANG, WUNTRACED};
-
-    let known = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
-    Err(if call.i32(2) & !known == 0 { Errno::ECHILD } else { Errno::EINVAL })
 }

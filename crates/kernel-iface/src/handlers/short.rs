@@ -34,7 +34,7 @@ pub(crate) fn call(
 ) -> Option<Outcome> {
     match syscall {
         Syscall::clock_gettime => {
-            time::clock_gettime(memory, low(raw[0]), word(raw[1])).ok().map(Ok)
+            time::clock_gettime(process, memory, low(raw[0]), word(raw[1])).ok().map(Ok)
         }
         Syscall::close => Some(descriptors::close(process, low(raw[0]))),
         Syscall::ioctl if low(raw[1]) == FIONREAD => {

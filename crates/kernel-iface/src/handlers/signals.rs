@@ -1,79 +1,24 @@
-//! A guest's signal state, which the host's threads know nothing of.
-//!
-//! A guest gets the signals that it sends itself, and those that its own calls
-//! raise. They can be blocked, ignored or fatal.
+//! Setting actions and masks, and sending and waiting for signals.
 
-use std::collections::BTreeMap;
-
-use thinwall_abi::consts::*;
-use thinwall_abi::layout::sigaction::{self, SIG_DFL, SIG_IGN};
 use thinwall_abi::layout::stack;
-use thinwall_abi::{Errno, Layout};
+use thinwall_abi::{Errno, Layout, Syscall};
 
-use super::Outcome;
-use super::process::{process_id, thread_id};
-use crate::call::low;
-use crate::exit::{Ending, Fatal};
+use super::process::process_id;
+use super::{Outcome, Step, poll};
 use crate::fields::Fields;
 use crate::kernel::Process;
+use crate::signals::{
+    Action, Info, LAST, Recipient, Set, Stack, UNCATCHABLE, bit, delivery, watchers,
+};
+use crate::sys::current::{self, Restart};
 use crate::sys::forward::{Changes, forward_with};
-use crate::{Call, Exit, lock, sys};
+use crate::sys::{calls, masks};
+use crate::{Call, waits};
 
-const SIGNALS: i32 = 64;
-const UNCATCHABLE: u64 = bit(SIGKILL) | bit(SIGSTOP);
-const IGNORED_BY_DEFAULT: u64 = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
-const STOPPING: u64 = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
-
-type Action = [u8; Layout::Sigaction.size() as usize];
-type Stack = [u8; Layout::Stack.size() as usize];
-
-const fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
-
-#[derive(Default)]
-pub(crate) struct Signals {
-    /// The signals whose action the guest has set.
-    actions: Vec<(i32, Action)>,
-    blocked: u64,
-    pending: u64,
-    /// By descriptor, what a signalfd was last asked to watch.
-    watched: BTreeMap<i32, u64>,
-    alternate_stack: Option<Stack>,
-}
-
-impl Signals {
-    fn action(&self, signal: i32) -> Action {
-        self.actions.iter().find(|(own, _)| *own == signal).map_or([0; _], |(_, action)| *action)
-    }
-
-    fn handler(&self, signal: i32) -> i32 {
-        self.action(signal).i32_at(sigaction::HANDLER)
-    }
-
-    fn ignores(&self, signal: i32) -> bool {
-        match self.handler(signal) {
-            SIG_DFL => bit(signal) & IGNORED_BY_DEFAULT != 0,
-            handler => handler == SIG_IGN,
-        }
-    }
-
-    /// Acts on the pending signals that `blocked` lets through. Returns whether
-    /// that ended the guest.
-    fn deliver(&mut self, process: &Process, blocked: u64) -> bool {
-        while self.pending & !blocked != 0 {
-            let signal = (self.pending & !blocked).trailing_zeros().cast_signed() + 1;
-            self.pending &= !bit(signal);
-            if !self.ignores(signal) {
-                process.control.record(match self.handler(signal) {
-                    SIG_DFL => Ending::Exit(Exit::Signal(signal)),
-                    _ => Ending::Fatal(Fatal::SignalHandler(signal)),
-                });
-                return true;
-            }
-        }
-        false
-    }
+/// The set at `index`, given the position of its size.
+pub(super) fn set_at(call: &Call<'_>, index: usize, size: usize) -> Result<Option<Set>, Errno> {
+    check_size(call, size)?;
+    Ok(call.optional(index)?.map(|set| set.u64_at(0)))
 }
 
 fn check_size(call: &Call<'_>, index: usize) -> Result<(), Errno> {
@@ -83,67 +28,120 @@ fn check_size(call: &Call<'_>, index: usize) -> Result<(), Errno> {
 pub(super) fn rt_sigaction(call: &Call<'_>) -> Outcome {
     check_size(call, 3)?;
     let (signal, new) = (call.i32(0), call.optional(1)?);
-    if !(1..=SIGNALS).contains(&signal) || new.is_some() && bit(signal) & UNCATCHABLE != 0 {
+    if !(1..=LAST).contains(&signal) || new.is_some() && bit(signal) & UNCATCHABLE != 0 {
         return Err(Errno::EINVAL);
     }
-    let mut signals = lock(&call.process.signals);
+    let mut signals = call.process.signals();
     let old = signals.action(signal);
     if let Some(new) = new {
-        let mut action: Action = new.array_at(0);
-        action.put(sigaction::MASK, (new.u64_at(sigaction::MASK) & !UNCATCHABLE).to_le_bytes());
-        signals.actions.retain(|(own, _)| *own != signal);
-        signals.actions.push((signal, action));
-        if signals.ignores(signal) {
-            signals.pending &= !bit(signal);
-        }
+        signals.set_action(signal, Action(new.array_at(0)));
     }
-    call.optional_output(2, &old).map(|()| 0)
+    call.optional_output(2, &old.0).map(|()| 0)
 }
 
 pub(super) fn rt_sigprocmask(call: &Call<'_>) -> Outcome {
-    check_size(call, 3)?;
-    let mut signals = lock(&call.process.signals);
-    let old = signals.blocked;
-    if let Some(set) = call.optional(1)? {
-        let set = set.u64_at(0) & !UNCATCHABLE;
-        let blocked = match call.i32(0) {
-            SIG_BLOCK => old | set,
-            SIG_UNBLOCK => old & !set,
-            SIG_SETMASK => set,
+    let (set, mut signals) = (set_at(call, 1, 3)?, call.process.signals());
+    let old = signals.blocked();
+    if let Some(set) = set {
+        signals.block_exactly(match call.i32(0) {
+            libc::SIG_BLOCK => old | set,
+            libc::SIG_UNBLOCK => old & !set,
+            libc::SIG_SETMASK => set,
             _ => return Err(Errno::EINVAL),
-        };
-        signals.blocked = blocked;
-        signals.deliver(call.process, blocked);
+        });
     }
     call.optional_output(2, &old.to_le_bytes()).map(|()| 0)
 }
 
-/// For a call that waits with another mask in place.
-pub(super) fn wait_with_mask(process: &Process, mask: u64) -> Result<(), Errno> {
-    if lock(&process.signals).deliver(process, mask) { Err(Errno::EINTR) } else { Ok(()) }
+/// For a call that waits with another mask in place, until [`end_wait`].
+pub(super) fn wait_with_mask(process: &Process, mask: Set) -> Result<(), Errno> {
+    process.signals().wait_with(mask);
+    process.control.check().map_err(|_| Errno::EINTR)
+}
+
+/// Puts the thread's own mask back, unless a handler is to run with the other first.
+#[inline(always)]
+pub(super) fn end_wait(call: &Call<'_>, outcome: Outcome) {
+    use Syscall::*;
+
+    let mask = match call.syscall {
+        rt_sigsuspend => 0,
+        ppoll => 3,
+        epoll_pwait | epoll_pwait2 => 4,
+        pselect6 => 5,
+        _ => return,
+    };
+    let goes_on = outcome == Err(Errno::EINTR) && call.thread != crate::kernel::Thread::Borrowed;
+    if !goes_on && matches!(call.optional(mask), Ok(Some(_))) {
+        call.process.signals().end_wait();
+    }
+}
+
+pub(super) fn rt_sigsuspend(call: &Call<'_>) -> Outcome {
+    wait_with_mask(call.process, set_at(call, 0, 1)?.ok_or(Errno::EFAULT)?)?;
+    calls::ppoll(&call.process.control, &mut [], None)
 }
 
 pub(super) fn rt_sigpending(call: &Call<'_>) -> Outcome {
-    let pending = lock(&call.process.signals).pending.to_le_bytes();
+    let mut signals = call.process.signals();
+    let real = if call.process.is_whole() { masks::pending() } else { 0 };
+    let pending = ((signals.pending() | real) & signals.blocked()).to_le_bytes();
     match pending.get(..call.u32(1) as usize).ok_or(Errno::EINVAL)? {
         [] => Ok(0),
         wanted => call.output(0, wanted).map(|()| 0),
     }
 }
 
+pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> Outcome {
+    let (process, set) = (call.process, set_at(call, 0, 3)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE);
+    let timeout = call.optional(2)?.map(poll::parse_timeout).transpose()?;
+    let info = if process.is_whole() {
+        let Some(info) = process.signals().take(set) else {
+            let real = (set & !masks::reserved()).to_le_bytes();
+            return forward_with(call, &Changes { inputs: &[(0, &real)], new_fd: None });
+        };
+        info
+    } else {
+        let nanos = |time: libc::timespec| {
+            time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
+        };
+        let deadline = timeout.and_then(|timeout| waits::deadline(nanos(timeout)));
+        watchers::wait(process, |_| set, deadline).inspect_err(|errno| {
+            // Unlike the futex that it waits on, this call is never restarted.
+            if *errno == Errno::EINTR
+                && let Some(restart) = current::take_restart()
+            {
+                current::set_restart(if restart == Restart::Always {
+                    restart
+                } else {
+                    Restart::Never
+                });
+            }
+        })?
+    };
+    call.optional_output(1, &info.whole()).map(|()| info.signal().into())
+}
+
 pub(super) fn sigaltstack(call: &Call<'_>) -> Outcome {
     const MINSIGSTKSZ: u32 = 2048;
     const SS_AUTODISARM: i32 = i32::MIN;
 
-    let mut signals = lock(&call.process.signals);
-    let old = signals.alternate_stack.unwrap_or_else(|| {
-        let mut disabled = Stack::default();
-        disabled.put(stack::FLAGS, libc::SS_DISABLE.to_le_bytes());
-        disabled
-    });
+    let mut signals = call.process.signals();
+    let own = signals.own();
+    let in_use = own.alternate_stack.is_some_and(|it| delivery::is_on(&it, own.stack_pointer));
+    let mut old = own.alternate_stack.unwrap_or_default();
+    let state = match own.alternate_stack {
+        None => libc::SS_DISABLE,
+        Some(_) if in_use => libc::SS_ONSTACK,
+        Some(_) => 0,
+    };
+    let flags = old.i32_at(stack::FLAGS) | state;
+    old.put(stack::FLAGS, flags.to_le_bytes());
+
     if let Some(new) = call.optional(0)? {
         let flags = new.i32_at(stack::FLAGS);
-        signals.alternate_stack = match flags & !SS_AUTODISARM {
+        own.alternate_stack = match flags & !SS_AUTODISARM {
+            _ if in_use => return Err(Errno::EPERM),
             libc::SS_DISABLE => None,
             0 | libc::SS_ONSTACK if new.u32_at(stack::LEN) < MINSIGSTKSZ => {
                 return Err(Errno::ENOMEM);
@@ -159,56 +157,40 @@ pub(super) fn sigaltstack(call: &Call<'_>) -> Outcome {
     call.optional_output(1, &old).map(|()| 0)
 }
 
-pub(super) fn kill(call: &Call<'_>) -> Outcome {
-    // Of its process group, 0, the guest may signal only itself.
-    send(call, [0, process_id()].contains(&call.i32(0)))
-}
+/// `kill`, `tkill`, `tgkill`, `rt_sigqueueinfo` and `rt_tgsigqueueinfo`.
+pub(super) fn send(call: &Call<'_>) -> Result<Step, Errno> {
+    let (first, second, own_id) = (call.i32(0), call.i32(1), process_id());
+    let (process, thread, at) = match call.syscall {
+        Syscall::tkill => (own_id, Some(first), 1),
+        Syscall::tgkill | Syscall::rt_tgsigqueueinfo => (first, Some(second), 2),
+        // Of its process group, a guest that shares its process can reach only itself.
+        Syscall::kill if first == 0 && !call.process.is_whole() => (own_id, None, 1),
+        _ => (first, None, 1),
+    };
+    let signal = call.i32(at);
+    let is_real = !(1..=LAST).contains(&signal) || bit(signal) & masks::reserved() == 0;
+    if call.process.is_whole() && (is_real || process != own_id) {
+        return Ok(Step::Forward);
+    }
 
-pub(super) fn tkill(call: &Call<'_>) -> Outcome {
-    if call.i32(0) <= 0 {
+    let mut info =
+        Info::from_here(signal, if thread.is_some() { libc::SI_TKILL } else { libc::SI_USER });
+    if let Syscall::rt_sigqueueinfo | Syscall::rt_tgsigqueueinfo = call.syscall {
+        info = Info(call.required(at + 1)?.array_at(0));
+        info.0.put(0, signal.to_le_bytes());
+    }
+    if thread.is_some_and(|thread| thread <= 0 || process <= 0) || !(0..=LAST).contains(&signal) {
         return Err(Errno::EINVAL);
+    } else if process != own_id {
+        return Err(Errno::EPERM);
     }
-    send(call, call.i32(0) == thread_id())
-}
-
-fn send(call: &Call<'_>, is_own: bool) -> Outcome {
-    match (call.i32(1), is_own) {
-        (..0 | 65.., _) => Err(Errno::EINVAL),
-        (_, false) => Err(Errno::EPERM),
-        (0, true) => Ok(0),
-        (signal, true) => raise(call.process, signal).map(|()| 0),
+    let mut signals = call.process.signals();
+    let to = thread.map_or(Some(Recipient::Process), |id| signals.find_thread(id));
+    let missing = if call.syscall == Syscall::tkill { Errno::EPERM } else { Errno::ESRCH };
+    match (to.ok_or(missing)?, signal) {
+        (_, 0) => {}
+        _ if signals.would_stop(signal) => return Err(Errno::ENOSYS),
+        (to, _) => signals.send(to, info)?,
     }
-}
-
-fn raise(process: &Process, signal: i32) -> Result<(), Errno> {
-    let mut signals = lock(&process.signals);
-    let blocked = signals.blocked;
-    let would_stop = bit(signal) & STOPPING != 0 && signals.handler(signal) == SIG_DFL;
-    let watched = signals.watched.values().any(|mask| bit(signal) & blocked & mask != 0);
-    if would_stop || watched {
-        return Err(Errno::ENOSYS);
-    }
-    signals.pending |= bit(signal);
-    signals.deliver(process, blocked);
-    Ok(())
-}
-
-/// On the guest's thread the signal is blocked, so it is still pending if Linux raised it.
-#[cold]
-pub(super) fn collect_from_host(process: &Process, signal: i32) {
-    if sys::thread::take_pending(signal) {
-        let _ = raise(process, signal);
-    }
-}
-
-pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
-    check_size(call, 2)?;
-    let watched = call.required(1)?.u64_at(0);
-    let fd = call.i32(0);
-    // With a mask, the descriptor would take the host's signals.
-    let changes = Changes { inputs: &[(1, &[0; 8])], new_fd: (fd == -1).then_some(3) };
-    let created = forward_with(call, &changes)?;
-    let fd = if fd == -1 { low(created) } else { fd };
-    lock(&call.process.signals).watched.insert(fd, watched);
-    Ok(fd.into())
+    Ok(Step::Done(0))
 }

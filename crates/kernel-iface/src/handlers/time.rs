@@ -5,6 +5,7 @@ use thinwall_abi::consts::*;
 
 use super::{Outcome, Step};
 use crate::fields::Fields;
+use crate::kernel::Process;
 use crate::sys::forward::forward;
 use crate::sys::memory::GuestMemory;
 use crate::sys::{attributes, calls};
@@ -12,10 +13,10 @@ use crate::{Call, fields};
 
 /// The host's clock for the guest's.
 #[inline]
-fn clock(id: i32) -> Result<i32, Errno> {
+fn clock(process: &Process, id: i32) -> Result<i32, Errno> {
     match id {
-        // The guest is this one thread, and the host's time is not its own.
-        CLOCK_PROCESS_CPUTIME_ID => Ok(CLOCK_THREAD_CPUTIME_ID),
+        // The host's time is not the guest's.
+        CLOCK_PROCESS_CPUTIME_ID if !process.is_whole() => Ok(CLOCK_THREAD_CPUTIME_ID),
         // Such an id holds the number of one of the host's descriptors.
         ..0 if id & 7 == 3 => Err(Errno::EINVAL),
         _ => Ok(id),
@@ -23,8 +24,13 @@ fn clock(id: i32) -> Result<i32, Errno> {
 }
 
 #[inline(always)]
-pub(super) fn clock_gettime(memory: &GuestMemory<'_>, id: i32, address: u32) -> Outcome {
-    let now = calls::clock_gettime(clock(id)?)?;
+pub(super) fn clock_gettime(
+    process: &Process,
+    memory: &GuestMemory<'_>,
+    id: i32,
+    address: u32,
+) -> Outcome {
+    let now = calls::clock_gettime(clock(process, id)?)?;
     if address == 0 {
         return Err(Errno::EFAULT);
     }
@@ -32,7 +38,7 @@ pub(super) fn clock_gettime(memory: &GuestMemory<'_>, id: i32, address: u32) -> 
 }
 
 pub(super) fn clock_getres(call: &Call<'_>) -> Result<Step, Errno> {
-    clock(call.i32(0)).map(|_| Step::Forward)
+    clock(call.process, call.i32(0)).map(|_| Step::Forward)
 }
 
 pub(super) fn gettimeofday(call: &Call<'_>) -> Result<Step, Errno> {
@@ -62,7 +68,7 @@ pub(super) fn times(call: &mut Call<'_>) -> Outcome {
 
 pub(super) fn clock_adjtime(call: &Call<'_>) -> Result<Step, Errno> {
     let modes = call.required(1)?.u32_at(0);
-    clock(call.i32(0))?;
+    clock(call.process, call.i32(0))?;
     if matches!(modes, 0 | libc::ADJ_OFFSET_SS_READ) {
         Ok(Step::Forward)
     } else {

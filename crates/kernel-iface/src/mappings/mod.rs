@@ -81,6 +81,11 @@ impl Mappings {
         &self.extent
     }
 
+    /// Keeps other threads from changing the mappings.
+    pub(crate) fn hold(&self) -> impl Sized {
+        lock(&self.table)
+    }
+
     pub(crate) fn seal(&self, end: u64) {
         self.extent.sealed.store(usize::try_from(end).unwrap_or(usize::MAX), Ordering::Relaxed);
     }
@@ -110,6 +115,7 @@ impl Mappings {
     /// files in it, and accessible throughout.
     pub(crate) fn release(&self, memory: &GuestMemory<'_>) {
         let Table { regions, has_locked, .. } = std::mem::take(&mut *lock(&self.table));
+        self.extent.end.store(0, Ordering::Relaxed);
         // Nothing is left to report a failure to.
         for (range, state) in regions.pieces(0..regions.end()) {
             if state.is_some_and(|mapping| mapping.backing != Backing::Anonymous) {

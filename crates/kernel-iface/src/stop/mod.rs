@@ -1,29 +1,38 @@
 //! Stopping a guest.
 //!
-//! Whoever stops a guest records why in one word, sets the flag that its
-//! inserted checks load, and signals its thread in case it is blocked. Every
-//! host call tests the word before and after it runs.
+//! Whoever stops a guest records why in one word, gets the attention of each of
+//! its threads, and signals them in case they are blocked. Every host call tests
+//! the word before and after it runs.
 
 mod deadline;
 
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-pub(crate) use deadline::Deadline;
+pub(crate) use deadline::{Deadline, REPEAT};
+use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::exit::{Ending, Exit};
+use crate::exit::{Ending, Exit, Fatal};
 use crate::lock;
+use crate::sys::current::{self, Member};
 use crate::sys::thread::Target;
 
 #[derive(Default)]
 pub(crate) struct Control {
     /// Zero, or an [`Ending`].
     word: AtomicU32,
-    target: Mutex<Option<Target>>,
+    targets: Mutex<Vec<Target>>,
+    /// The pidfd of a guest that is another process.
+    process: Option<OwnedFd>,
 }
 
 impl Control {
+    pub(crate) fn of_process(pidfd: OwnedFd) -> Self {
+        Self { process: Some(pidfd), ..Self::default() }
+    }
+
     #[inline]
     pub(crate) fn word(&self) -> &AtomicU32 {
         &self.word
@@ -40,23 +49,71 @@ impl Control {
         }
     }
 
-    /// Ends the guest when its current host call returns. The first ending
-    /// counts. Async-signal-safe.
-    pub(crate) fn record(&self, ending: Ending) {
-        let _ = self.word.compare_exchange(0, ending.to_word(), Ordering::SeqCst, Ordering::SeqCst);
+    /// Ends the guest when its current host call returns. Only the first ending
+    /// counts, and returns true. Async-signal-safe.
+    pub(crate) fn record(&self, ending: Ending) -> bool {
+        let first =
+            self.word.compare_exchange(0, ending.to_word(), Ordering::SeqCst, Ordering::SeqCst);
+        if current::member(self).is_some() {
+            current::attend();
+        }
+        first.is_ok()
     }
 
-    /// Ends the guest from any thread, whatever it is doing. Returns whether its
-    /// thread is still there.
-    fn stop(&self, exit: Exit) -> bool {
-        self.record(Ending::Exit(exit));
-        lock(&self.target).as_ref().map(Target::interrupt).is_some()
+    /// Takes back the ending that `execve` has stopped the other threads with.
+    pub(crate) fn resume(&self) {
+        self.supersede_exec(0);
+    }
+
+    fn supersede_exec(&self, word: u32) {
+        let replaced = Ending::Fatal(Fatal::Replaced).to_word();
+        let _ = self.word.compare_exchange(replaced, word, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
+    /// Ends the guest from any thread, whatever it is doing. Returns whether any
+    /// of its threads is still there.
+    pub(crate) fn stop(&self, ending: Ending) -> bool {
+        // A deadline must not be lost to an `execve`, which takes its ending back.
+        if let Ending::Exit(_) = ending {
+            self.supersede_exec(ending.to_word());
+        }
+        self.record(ending);
+        if let Some(process) = &self.process {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+        let targets = self.targets();
+        targets.iter().for_each(Target::interrupt);
+        !targets.is_empty()
+    }
+
+    /// Has one thread look at its signals.
+    pub(crate) fn poke(&self, member: Member) {
+        if current::member(self) == Some(member) {
+            current::attend();
+        } else if let Some(target) = self.targets().iter().find(|target| target.member == member) {
+            target.poke();
+        }
+    }
+
+    pub(crate) fn targets(&self) -> MutexGuard<'_, Vec<Target>> {
+        lock(&self.targets)
     }
 
     /// Whoever sets a target must call [`check`](Self::check) afterwards, for a
     /// stop that came before.
-    pub(crate) fn set_target(&self, target: Option<Target>) {
-        *lock(&self.target) = target;
+    pub(crate) fn set_target(&self, target: Target) {
+        let mut targets = self.targets();
+        targets.retain(|other| other.member != target.member);
+        targets.push(target);
+    }
+
+    pub(crate) fn remove_target(&self, member: Member) {
+        self.targets().retain(|target| target.member != member);
+    }
+
+    /// Sends a real signal, if the guest is another process.
+    pub(crate) fn signal_process(&self, signal: Signal) -> Option<rustix::io::Result<()>> {
+        Some(pidfd_send_signal(self.process.as_ref()?, signal))
     }
 }
 
@@ -71,7 +128,7 @@ impl KillHandle {
     /// stop checks runs on until it calls the host. One that was not started by
     /// [`spawn`](crate::spawn) does too, and a blocked call of its is not interrupted.
     pub fn kill(&self) {
-        if self.0.stop(Exit::Signal(thinwall_abi::consts::SIGKILL)) {
+        if self.0.stop(Ending::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL))) {
             deadline::insist(&self.0);
         }
     }

@@ -7,7 +7,7 @@
 //! [`GuestMemory::for_linux`].
 
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -15,6 +15,7 @@ use std::{io, mem, ptr};
 use rustix::net::sockopt;
 use thinwall_abi::{Errno, Layout, MAX_ARGS};
 
+use super::current::{self, Restart};
 use super::memory::GuestMemory;
 use super::{arch, errno};
 use crate::call::Buffer;
@@ -33,13 +34,21 @@ pub(super) unsafe fn interruptible(
     args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
     // SAFETY: the caller vouches for the arguments.
-    match unsafe { arch::syscall(number, &args, control.word()) } {
+    match unsafe { arch::syscall(number, &args, current::stop_word(control)) } {
         result @ 0.. => Ok(result),
-        result => {
-            std::hint::cold_path();
-            if result == arch::NOT_STARTED { Err(Errno::EINTR) } else { Errno::from_result(result) }
-        }
+        result => failure(result),
     }
+}
+
+#[cold]
+fn failure(result: i64) -> Result<i64, Errno> {
+    current::set_restart(match result {
+        arch::NOT_STARTED => Restart::Always,
+        arch::ABANDONED => Restart::IfAsked,
+        _ if Errno::from_result(result) == Err(Errno::EINTR) => Restart::Never,
+        _ => return Errno::from_result(result),
+    });
+    Err(Errno::EINTR)
 }
 
 /// A signed argument, as a register holds it.
@@ -49,7 +58,7 @@ pub(super) fn word(value: impl Into<i64>) -> usize {
     value.into().cast_unsigned() as usize
 }
 
-fn pointer<T: ?Sized>(value: *const T) -> usize {
+pub(super) fn pointer<T: ?Sized>(value: *const T) -> usize {
     value.expose_provenance()
 }
 
@@ -159,13 +168,50 @@ pub(crate) fn ppoll(
 pub(crate) fn park(
     control: &Control,
     futex: &AtomicU32,
+    deadline: Option<libc::timespec>,
+) -> Result<(), Errno> {
+    park_unless(current::stop_word(control), futex, deadline)
+}
+
+/// As [`park`], but a signal for the guest is left to wait.
+pub(crate) fn park_until_ended(
+    control: &Control,
+    futex: &AtomicU32,
+    deadline: Option<libc::timespec>,
+) -> Result<(), Errno> {
+    park_unless(control.word(), futex, deadline).inspect_err(|_| _ = current::take_restart())
+}
+
+fn park_unless(
+    stop: &AtomicU32,
+    futex: &AtomicU32,
     mut deadline: Option<libc::timespec>,
 ) -> Result<(), Errno> {
     let op = word(libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG);
     let any = word(libc::FUTEX_BITSET_MATCH_ANY);
     let args = [pointer(futex), op, 0, optional(deadline.as_mut()), 0, any];
     // SAFETY: see the module's comment.
-    unsafe { interruptible(control, word(libc::SYS_futex), args) }.map(drop)
+    match unsafe { arch::syscall(word(libc::SYS_futex), &args, stop) } {
+        0.. => Ok(()),
+        result => failure(result).map(drop),
+    }
+}
+
+/// Polls without waiting, whatever has become of the guest.
+pub(crate) fn is_ready(fd: impl AsFd, events: i16) -> bool {
+    let mut polled = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events, revents: 0 };
+    // SAFETY: see the module's comment.
+    unsafe { libc::poll(&mut polled, 1, 0) == 1 }
+}
+
+pub(crate) fn alarm(seconds: u32) -> u32 {
+    // SAFETY: no pointers.
+    unsafe { libc::alarm(seconds) }
+}
+
+pub(crate) fn timer_delete(id: i32) {
+    // SAFETY: no pointers.
+    unsafe { libc::syscall(libc::SYS_timer_delete, id) };
 }
 
 /// Reads a clock through the vDSO.

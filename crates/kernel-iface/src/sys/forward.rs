@@ -33,7 +33,7 @@ pub(super) static NUMBERS: [u16; Syscall::ALL.len()] = {
     let mut row = 0;
     while row < numbers.len() {
         let syscall = Syscall::ALL[row];
-        if let Support::Direct | Support::Handled = syscall.support() {
+        if let Support::Direct | Support::OwnProcess | Support::Handled = syscall.support() {
             numbers[row] = number_of(arch::host_name(syscall.name()));
             assert!(numbers[row] != NO_NUMBER || !matches!(syscall.support(), Support::Direct));
         }

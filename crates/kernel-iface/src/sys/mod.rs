@@ -10,12 +10,16 @@
 mod arch;
 pub(crate) mod attributes;
 pub(crate) mod calls;
+pub(crate) mod caught;
+pub(crate) mod current;
 mod faults;
 pub(crate) mod forward;
 pub(crate) mod import;
+pub(crate) mod masks;
 pub(crate) mod memory;
 pub(crate) mod pages;
 pub(crate) mod plain;
+pub(crate) mod process;
 pub(crate) mod semaphores;
 pub(crate) mod thread;
 mod write_signals;
@@ -40,7 +44,7 @@ pub(crate) fn init() -> Result<(), Error> {
         if rustix::param::page_size() as u64 != pages::PAGE {
             return Err("guests need pages of 4096 bytes");
         }
-        thread::install_stop_handler()?;
+        masks::install_stop_handler()?;
         faults::install();
         write_signals::install();
         Ok(())

@@ -4,91 +4,24 @@
 //! # Safety
 //!
 //! A [`Target`] and the thread-local [`Running`] point into a guest's memories.
-//! They exist only during [`run`] or [`visit`], which borrow the store that owns those.
+//! They do so only during [`run`] or [`visit`], which borrow the store that owns those.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::{mem, ptr};
+use std::os::unix::thread::JoinHandleExt;
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::thread::JoinHandle;
 
 use rustix::thread::UnshareFlags;
-use thinwall_memory::signals;
 use wasmtime::{AsContextMut, Memory, StoreContextMut};
 
-use super::arch;
+use super::current::{self, Member, Words};
+use super::masks;
 use super::memory::{GuestMemory, Linear, Remembered, Stored};
 use super::pages::{Pages, READ_WRITE};
 use crate::exit::{Ending, Fatal};
 use crate::mappings::Extent;
 use crate::stop::Control;
-
-static STOP_SIGNAL: OnceLock<c_int> = OnceLock::new();
-
-/// Reserves a real-time signal that has no handler yet.
-pub(super) fn install_stop_handler() -> Result<(), &'static str> {
-    // Programs count up from the first one, and debuggers take the last.
-    let signal = (libc::SIGRTMIN()..libc::SIGRTMAX() - 3)
-        .rev()
-        .find(|&signal| signals::action_of(signal).sa_sigaction == libc::SIG_DFL)
-        .ok_or("no real-time signal is free to interrupt guests with")?;
-    // SAFETY: the handler only changes the interrupted context.
-    unsafe { signals::set_handler(signal, on_stop, libc::SA_RESTART) };
-    STOP_SIGNAL.get_or_init(|| signal);
-    Ok(())
-}
-
-/// Sends a thread that is about to block back to its check of the stop word.
-///
-/// That includes a thread that was blocked: for `SA_RESTART`, Linux has put it
-/// before the syscall instruction again. A call that Linux never restarts
-/// returns `EINTR` instead.
-unsafe extern "C" fn on_stop(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: Linux passed a valid context, and the window can be re-entered at its start.
-    unsafe {
-        let window = arch::syscall_window(&mut *context.cast());
-        let pc = arch::program_counter(&mut *context.cast());
-        if window.contains(&pc.read()) {
-            pc.write(window.start);
-        }
-    }
-}
-
-fn signal_set(signals: impl IntoIterator<Item = c_int>, complement: bool) -> libc::sigset_t {
-    // SAFETY: these calls only write the set, which the first one initialises.
-    unsafe {
-        let mut set = mem::zeroed();
-        if complement {
-            libc::sigfillset(&mut set)
-        } else {
-            libc::sigemptyset(&mut set)
-        };
-        for signal in signals {
-            if complement {
-                libc::sigdelset(&mut set, signal)
-            } else {
-                libc::sigaddset(&mut set, signal)
-            };
-        }
-        set
-    }
-}
-
-/// Blocks the host's signals on a thread of our own, so that none is handled
-/// there, and so that a SIGPIPE that a guest earns cannot kill the host.
-pub(crate) fn block_host_signals() {
-    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
-    let mask = signal_set(faults.into_iter().chain(STOP_SIGNAL.get().copied()), true);
-    // SAFETY: the mask is initialised.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut()) };
-}
-
-/// Takes `signal` if it is blocked and pending.
-pub(crate) fn take_pending(signal: c_int) -> bool {
-    let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the set and the timeout are initialised.
-    unsafe { libc::sigtimedwait(&signal_set([signal], false), ptr::null_mut(), &now) == signal }
-}
 
 /// Gives this thread a working directory and a umask of its own.
 pub(crate) fn unshare_filesystem() -> rustix::io::Result<()> {
@@ -96,57 +29,54 @@ pub(crate) fn unshare_filesystem() -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }
 }
 
-/// A running guest, as another thread sees it.
+pub(crate) fn id() -> i32 {
+    rustix::thread::gettid().as_raw_pid()
+}
+
+/// A thread's id, without waiting for it to start. `None` if it has ended.
+pub(crate) fn id_of<T>(thread: &JoinHandle<T>) -> Option<i32> {
+    let mut clock = 0;
+    // SAFETY: the handle keeps the thread joinable.
+    let failed = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) };
+    // This is how Linux numbers the clocks of threads.
+    Some(!(clock >> 3)).filter(|id| failed == 0 && *id > 0)
+}
+
+/// A running thread of a guest, as another thread sees it.
 pub(crate) struct Target {
-    thread: libc::pid_t,
-    flag: Flag,
+    pub(crate) member: Member,
+    pub(crate) thread: libc::pid_t,
+    words: Words,
 }
 
 impl Target {
-    /// This thread, while it runs none of the guest's code.
-    pub(crate) fn this_thread() -> Self {
-        Self { thread: rustix::thread::gettid().as_raw_pid(), flag: Flag(ptr::null()) }
+    pub(crate) fn interrupt(&self) {
+        self.words.set(1);
+        masks::interrupt(self.thread);
     }
 
-    pub(crate) fn interrupt(&self) {
-        self.flag.set();
-        if let Some(&signal) = STOP_SIGNAL.get() {
-            // SAFETY: the signal has our handler.
-            unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.thread, signal) };
+    /// As [`interrupt`](Self::interrupt), unless the thread is about to look anyway.
+    pub(crate) fn poke(&self) {
+        if !self.words.set(1) {
+            masks::interrupt(self.thread);
         }
     }
 }
 
-/// The word that a guest's inserted checks load, if it has them.
-#[derive(Clone, Copy)]
-struct Flag(*const AtomicU32);
-
-// SAFETY: the word is atomic.
-unsafe impl Send for Flag {}
-
-impl Flag {
-    fn of<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> Self {
-        // A memory that cannot grow cannot move.
-        let memory = memory.filter(|memory| {
-            let ty = memory.ty(store);
-            memory.data_size(store) >= size_of::<AtomicU32>() && ty.maximum() == Some(ty.minimum())
-        });
-        let word = memory.map(|memory| memory.data_ptr(store).cast_const().cast::<AtomicU32>());
-        Self(word.filter(|word| word.is_aligned()).unwrap_or(ptr::null()))
-    }
-
-    fn set(self) {
-        // SAFETY: see the module's comment.
-        if let Some(word) = unsafe { self.0.as_ref() } {
-            word.store(1, Ordering::Relaxed);
-        }
-    }
+/// The word that a guest's inserted checks load, or null if it has none.
+fn flag_in<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> *const AtomicU32 {
+    // A memory that cannot grow cannot move.
+    let memory = memory.filter(|memory| {
+        let ty = memory.ty(store);
+        memory.data_size(store) >= size_of::<AtomicU32>() && ty.maximum() == Some(ty.minimum())
+    });
+    let word = memory.map(|memory| memory.data_ptr(store).cast_const().cast::<AtomicU32>());
+    word.filter(|word| word.is_aligned()).unwrap_or(ptr::null())
 }
 
 /// A running guest, as a fault handler on its own thread sees it.
 pub(super) struct Running<'a> {
     control: &'a Control,
-    flag: Flag,
     base: *mut u8,
     extent: &'a Extent,
     /// What [`discard`](Self::discard) has opened, oldest first.
@@ -175,7 +105,6 @@ impl Running<'_> {
         const WINDOW: usize = 256 << 10;
 
         self.control.record(Ending::Fatal(Fatal::MemoryFault));
-        self.flag.set();
         let (sealed, end) = (self.extent.sealed(), self.extent.end());
         // SAFETY: an extent never exceeds the memory, which cannot move during `run`.
         let pages =
@@ -202,32 +131,34 @@ impl Running<'_> {
 /// Calls `f` with the guest open to being stopped and to having its faults recovered.
 ///
 /// `linear` must not be able to move, and `extent` must describe it. The thread
-/// stays the control's target afterwards.
+/// stays a target of the control afterwards, until that is removed.
 pub(crate) fn run<T, R>(
     mut store: StoreContextMut<'_, T>,
-    control: &Control,
+    (control, member): (&Control, Member),
     (linear, extent): (&Linear, &Extent),
     flag: Option<Memory>,
     f: impl FnOnce(StoreContextMut<'_, T>) -> R,
 ) -> R {
-    struct Leave<'a>(&'a Control);
+    struct Leave<'a>(&'a Control, Member);
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
             RUNNING.set(ptr::null());
             Remembered::clear();
-            self.0.set_target(Some(Target::this_thread()));
+            self.0.set_target(Target { member: self.1, thread: id(), words: Words::NONE });
+            current::leave();
         }
     }
 
-    let flag = Flag::of(&store, flag);
-    let _leave = Leave(control);
+    let _leave = Leave(control, member);
+    // SAFETY: the store keeps the flag alive, and `_leave` clears this.
+    let words = unsafe { current::enter(control, member, flag_in(&store, flag)) };
     let mut stored = Stored { store: store.as_context_mut(), linear };
     // SAFETY: the store keeps the memory alive, and `_leave` clears this.
     let base = unsafe { Remembered::set(control, &GuestMemory::new(&mut stored)) };
-    let running = Running { control, flag, base, extent, windows: Cell::default() };
+    let running = Running { control, base, extent, windows: Cell::default() };
     RUNNING.set((&raw const running).cast());
-    control.set_target(Some(Target { flag, ..Target::this_thread() }));
+    control.set_target(Target { member, thread: id(), words });
     f(store)
 }
 
@@ -246,30 +177,24 @@ pub(crate) fn visit<T, R>(
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
-            self.control.set_target(None);
+            self.control.remove_target(0);
             // Any syscall lets a signal that is still on its way arrive now, and
             // not in one of the embedder's own.
             if self.control.check().is_err() {
-                mask_stop_signal(libc::SIG_UNBLOCK);
+                masks::change(libc::SIG_UNBLOCK, masks::stop_signal());
             }
             if self.was_blocked {
-                mask_stop_signal(libc::SIG_BLOCK);
+                masks::change(libc::SIG_BLOCK, masks::stop_signal());
             }
         }
     }
 
-    let _leave = Leave { control, was_blocked: mask_stop_signal(libc::SIG_UNBLOCK) };
-    control.set_target(Some(Target { flag: Flag::of(&store, flag), ..Target::this_thread() }));
+    let before = masks::change(libc::SIG_UNBLOCK, masks::stop_signal());
+    let _leave = Leave { control, was_blocked: before & masks::stop_signal() != 0 };
+    control.set_target(Target {
+        member: 0,
+        thread: id(),
+        words: Words::only(flag_in(&store, flag)),
+    });
     f(store)
-}
-
-/// Returns whether the signal was blocked before.
-fn mask_stop_signal(how: c_int) -> bool {
-    let Some(&signal) = STOP_SIGNAL.get() else { return false };
-    let mut before = signal_set([], false);
-    // SAFETY: both sets are initialised.
-    unsafe {
-        libc::pthread_sigmask(how, &signal_set([signal], false), &mut before);
-        libc::sigismember(&before, signal) == 1
-    }
 }

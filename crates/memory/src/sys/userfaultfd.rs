@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use linux_raw_sys::general::{
     _UFFDIO_MOVE, UFFD_API, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS, UFFD_USER_MODE_ONLY, UFFDIO,
@@ -57,7 +57,22 @@ impl Userfaultfd {
     }
 
     pub(crate) fn register(&self, region: &Region, range: Range<usize>) -> io::Result<()> {
-        let range = uffdio_range { start: address(region, &range), len: range.len() as u64 };
+        self.register_addresses(region.start_of(&range).expose_provenance(), range.len())
+    }
+
+    /// For a forked child, where the descriptor still acts on the parent.
+    pub(crate) fn reopen(&self) -> io::Result<()> {
+        let new = Self::open(true)?.fd;
+        // SAFETY: the number stays open, and stays a userfaultfd.
+        match unsafe { libc::dup3(new.as_raw_fd(), self.fd.as_raw_fd(), libc::O_CLOEXEC) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The addresses must lie in a [`Region`].
+    pub(crate) fn register_addresses(&self, start: usize, len: usize) -> io::Result<()> {
+        let range = uffdio_range { start: start as u64, len: len as u64 };
         let mut register =
             uffdio_register { range, mode: UFFDIO_REGISTER_MODE_MISSING.into(), ioctls: 0 };
         // SAFETY: see the parent module's comment.

@@ -1,9 +1,11 @@
 //! What a run is given.
 
+mod making;
 mod running;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::host::Import;
@@ -21,7 +23,15 @@ pub enum Isolation {
     /// It has its own descriptors, working directory, umask, file locks and
     /// signal state. Calls that would act on the whole process, such as `setuid`
     /// and `setrlimit`, fail with `EPERM`.
+    ///
+    /// It can have threads, and its signals are its own. It cannot `fork` or `execve`.
     Thread,
+    /// In a process of its own, where it can also `fork` and `execve`, and has real signals.
+    ///
+    /// [`Command::exec`] gives it this process. The other ways to run it execute
+    /// your program again, and take that process over before `main`. Layers and host
+    /// functions cannot go along then, and are an error.
+    Process,
 }
 
 /// Describes a run of a [`Program`], and starts any number of them.
@@ -33,16 +43,18 @@ pub enum Isolation {
 pub struct Command {
     program: Program,
     linking: Linking,
-    /// Arguments and variables go to the first for a Linux guest, or else to the second.
+    /// Has the layers, and what the fields below repeat for another process.
     kernel: KernelBuilder,
-    wasi: Grants,
-    has_directory: bool,
+    has_layers: bool,
+    directory: Option<PathBuf>,
+    timeout: Option<Duration>,
+    max_threads: Option<u32>,
+    /// Has the arguments and variables of any guest.
+    grants: Grants,
+    /// The defaults of the first three depend on how the command is run.
+    fds: BTreeMap<u16, Stdio>,
     linux: Option<Isolation>,
     max_memory: u64,
-    stdin: Stdio,
-    /// The defaults of these two depend on how the command is run.
-    stdout: Option<Stdio>,
-    stderr: Option<Stdio>,
 }
 
 impl Command {
@@ -51,13 +63,14 @@ impl Command {
             program,
             linking,
             kernel: KernelBuilder::default(),
-            wasi: Grants::default(),
-            has_directory: false,
+            has_layers: false,
+            directory: None,
+            timeout: None,
+            max_threads: None,
+            grants: Grants::default(),
+            fds: BTreeMap::new(),
             linux: None,
             max_memory: u64::MAX,
-            stdin: Stdio::null(),
-            stdout: None,
-            stderr: None,
         };
         command.arg(name);
         command
@@ -78,11 +91,7 @@ impl Command {
 
     /// Adds an argument, after the program's name.
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
-        if self.uses_linux() {
-            self.kernel.arg(arg);
-        } else {
-            self.wasi.args.push(arg.as_ref().into());
-        }
+        self.grants.args.push(arg.as_ref().into());
         self
     }
 
@@ -96,11 +105,7 @@ impl Command {
 
     /// Sets an environment variable. For a Linux guest, the value cannot have a newline.
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        if self.uses_linux() {
-            self.kernel.env(name, value);
-        } else {
-            self.wasi.environment.insert(name.as_ref().into(), value.as_ref().into());
-        }
+        self.grants.environment.insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
@@ -117,26 +122,38 @@ impl Command {
 
     /// Sets a Linux guest's working directory. The default is the host's.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
-        self.kernel.current_dir(directory);
-        self.has_directory = true;
+        self.kernel.current_dir(&directory);
+        self.directory = Some(directory.as_ref().into());
         self
     }
 
     /// Sets the guest's standard input.
     pub fn stdin(&mut self, stdin: impl Into<Stdio>) -> &mut Self {
-        self.stdin = stdin.into();
-        self
+        self.fd(0, stdin)
     }
 
     /// Sets the guest's standard output.
     pub fn stdout(&mut self, stdout: impl Into<Stdio>) -> &mut Self {
-        self.stdout = Some(stdout.into());
-        self
+        self.fd(1, stdout)
     }
 
     /// Sets the guest's standard error.
     pub fn stderr(&mut self, stderr: impl Into<Stdio>) -> &mut Self {
-        self.stderr = Some(stderr.into());
+        self.fd(2, stderr)
+    }
+
+    /// Gives a Linux guest a descriptor under this number, such as a [`File`](std::fs::File)
+    /// or a listening socket. The command keeps it open, and every run shares it.
+    pub fn fd(&mut self, number: u16, fd: impl Into<Stdio>) -> &mut Self {
+        self.fds.insert(number, fd.into());
+        self
+    }
+
+    /// How many threads a Linux guest may have at once, in each of its processes.
+    /// The default is 1,024. Beyond it, `pthread_create` fails with `EAGAIN`.
+    pub fn max_threads(&mut self, limit: u32) -> &mut Self {
+        self.kernel.max_threads(limit);
+        self.max_threads = Some(limit);
         self
     }
 
@@ -144,6 +161,7 @@ impl Command {
     /// An [`Instance`](crate::Instance) has this long for each call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.kernel.timeout(timeout);
+        self.timeout = Some(timeout);
         self
     }
 
@@ -161,19 +179,20 @@ impl Command {
     /// Adds a layer, between those added before and Linux.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
         self.kernel.layer(layer);
+        self.has_layers = true;
         self
     }
 
     /// Lets a WASI guest use a directory.
     pub fn mount(&mut self, mount: Mount) -> &mut Self {
-        self.wasi.preopen(&mount.host, &mount.guest, mount.read_only);
+        self.grants.preopen(&mount.host, &mount.guest, mount.read_only);
         self
     }
 
     /// How many descriptors a WASI guest may have open, counting its streams and
     /// mounts. The default is 16,384. The host's own limit applies too.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
-        self.wasi.max_descriptors = limit;
+        self.grants.max_descriptors = limit;
         self
     }
 

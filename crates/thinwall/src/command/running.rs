@@ -1,27 +1,17 @@
 //! The ways to run a command.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, Write};
 
-use wasmtime::Store;
-
-use super::Command;
+use super::making::{Defaults, Made};
+use super::{Command, Isolation};
+use crate::child::Running;
 use crate::host::Data;
-use crate::kernel::{self, Exit, Kernel};
-use crate::program::Interface;
+use crate::kernel::{self, Exit, internal};
 use crate::stdio::Reader;
-use crate::{Child, Error, ExitStatus, Instance, Output, Stdio};
-
-/// An instance none of whose code has run.
-struct Made {
-    store: Store<Data>,
-    guest: wasmtime::Instance,
-    /// The host's ends of the piped streams.
-    pipes: [Option<OwnedFd>; 3],
-}
+use crate::{Child, Error, ExitStatus, Instance, Output, Stdio, process};
 
 impl Command {
-    /// Starts the guest on a new thread, and returns while it runs.
+    /// Starts the guest on a new thread or in a new process, and returns while it runs.
     pub fn spawn(&self) -> Result<Child, Error> {
         self.start(&Stdio::null())
     }
@@ -49,6 +39,33 @@ impl Command {
         }
     }
 
+    /// Runs the guest in place of this program, and returns only if it cannot be started.
+    ///
+    /// The standard streams that were not set are inherited. Under [`Isolation::Process`]
+    /// the guest keeps this process's id, and also inherits every other descriptor that
+    /// an executed program would. End your other threads first: they are not stopped, and
+    /// would be missing in a child that the guest forks.
+    ///
+    /// The process ends as the guest does, and runs no destructors. After a timeout its
+    /// status is 124, and after a trap 134, with a message on standard error.
+    pub fn exec(mut self) -> Error {
+        let (name, _) = (self.program.name(), io::stdout().flush());
+        if !self.has_own_process() {
+            (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
+            return self
+                .status()
+                .map_or_else(|error| error, |status| process::finish(&name, &status));
+        }
+        let (program, loaded) = (self.program.clone(), self.load(&Stdio::inherit()));
+        // The guest has copies of the descriptors, and must be able to close the files.
+        drop(self);
+        let finish = move |outcome, _| process::finish(&name, &ExitStatus::new(outcome));
+        loaded.map_or_else(
+            |error| error,
+            |loaded| program.cannot_start(internal::take_over(loaded, true, Box::new(finish))),
+        )
+    }
+
     /// Makes an instance whose exports you call, and runs its start function and
     /// its `_initialize`. The output streams that were not set are captured.
     pub fn instantiate(&self) -> Result<Instance, Error> {
@@ -61,13 +78,15 @@ impl Command {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
         }
-        let Made { store, guest, .. } = self.make(&Stdio::piped(), Reader::Memory, state)?;
+        let defaults = Defaults { input: &Stdio::null(), output: &Stdio::piped() };
+        let Made { store, guest, .. } = self.make(&defaults, Reader::Memory, state)?;
         let mut instance = Instance::new(self.program.clone(), store, guest);
         instance.start("_initialize").map(|()| instance)
     }
 
     fn run_here(&self, reader: Reader) -> Result<Output, Error> {
-        let Made { store, guest, .. } = self.make(&Stdio::piped(), reader, ())?;
+        let defaults = Defaults { input: &Stdio::null(), output: &Stdio::piped() };
+        let Made { store, guest, .. } = self.make(&defaults, reader, ())?;
         self.program.check_is_command()?;
         let mut instance = Instance::<()>::new(self.program.clone(), store, guest);
         let status = match instance.start("_start") {
@@ -79,54 +98,19 @@ impl Command {
         Ok(Output { status, stdout, stderr, layers: instance.layers().clone() })
     }
 
-    fn start(&self, default: &Stdio) -> Result<Child, Error> {
-        let Made { store, guest, pipes } = self.make(default, Reader::Child, ())?;
+    fn start(&self, output: &Stdio) -> Result<Child, Error> {
+        let defaults = Defaults { input: &Stdio::null(), output };
+        if self.has_own_process() {
+            return self.spawn_process(&defaults);
+        }
+        let Made { store, guest, pipes } = self.make(&defaults, Reader::Child, ())?;
         let layers = store.data().kernel.layer_states();
-        let running = kernel::spawn(store, guest, Data::kernel);
-        Ok(Child::new(running.map_err(|source| self.program.cannot_start(source))?, layers, pipes))
+        let guest = kernel::spawn(store, guest, Data::kernel)
+            .map_err(|it| self.program.cannot_start(it))?;
+        Ok(Child::new(Running::Here(guest), layers, pipes))
     }
 
-    /// `default` is for the output streams that were not set.
-    fn make<S: Send + 'static>(
-        &self,
-        default: &Stdio,
-        reader: Reader,
-        state: S,
-    ) -> Result<Made, Error> {
-        self.check_grants()?;
-        let cannot_start = |source| self.program.cannot_start(source);
-        let mut kernel = self.kernel.build().map_err(cannot_start)?;
-        let [stdout, stderr] =
-            [&self.stdout, &self.stderr].map(|set| set.as_ref().unwrap_or(default));
-        let mut pipes = [None, None, None];
-        for ((number, stream), pipe) in (0..).zip([&self.stdin, stdout, stderr]).zip(&mut pipes) {
-            let (source, hosts) = stream.open(number, reader).map_err(Error::Stdio)?;
-            let connect =
-                if self.uses_linux() { Kernel::connect_privately } else { Kernel::connect };
-            connect(&mut kernel, number, &source).map_err(cannot_start)?;
-            *pipe = hosts;
-        }
-        self.wasi.apply(&mut kernel).map_err(cannot_start)?;
-        let (store, guest) =
-            self.program.instantiate(&self.linking, kernel, state, self.max_memory)?;
-        Ok(Made { store, guest, pipes })
-    }
-
-    fn check_grants(&self) -> Result<(), Error> {
-        match self.program.interface() {
-            Interface::Linux if self.linux.is_none() => {
-                Err(Error::LinuxNotGranted { program: self.program.name() })
-            }
-            Interface::Linux if self.wasi.has_preopens() => Err(self
-                .unsupported("mounts are for WASI guests; they would not confine a Linux guest")),
-            Interface::Wasi(_) if self.has_directory => Err(self.unsupported(
-                "a WASI guest has no working directory; mount the directory as \".\" or \"/\"",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    fn unsupported(&self, reason: &str) -> Error {
-        Error::Unsupported { program: self.program.name(), reason: reason.into() }
+    fn has_own_process(&self) -> bool {
+        self.uses_linux() && self.linux == Some(Isolation::Process)
     }
 }

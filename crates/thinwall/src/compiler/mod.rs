@@ -11,8 +11,12 @@ use crate::runtime::{Compiler, Role, RuntimeBuilder};
 use crate::source::Source;
 
 impl Compiler {
+    pub(crate) fn serialize(&self, prepared: &Prepared) -> Result<Vec<u8>, Error> {
+        prepared.serialize().map_err(|error| Error::Engine(describe(error)))
+    }
+
     pub(crate) fn compile(&self, source: &Source<'_>, role: Role) -> Result<Prepared, Error> {
-        let Self { engine, memories, options: RuntimeBuilder { rewriter, cache_dir, .. } } = self;
+        let Self { engine, memories, rewriter, options: RuntimeBuilder { cache_dir, .. } } = self;
         // Wasmtime's hash covers its version, its settings and the processor's features.
         let settings = (engine.precompile_compatibility_hash(), memories.bounds(), rewriter);
         let key = (settings, role, &source.bytes);

@@ -33,6 +33,15 @@ pub(super) fn syscall_window(_: &mut libc::ucontext_t) -> Option<Range<usize>> {
     Some((&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr())
 }
 
+/// No register shows whether Linux had entered the syscall, so it counts as not started.
+///
+/// # Safety
+///
+/// As on other architectures, the thread must be in the window.
+pub(super) unsafe fn abandon(_: &mut libc::ucontext_t, _: &Range<usize>) -> bool {
+    false
+}
+
 /// Makes a syscall, unless `stop` is not zero.
 ///
 /// # Safety

@@ -36,9 +36,12 @@ use std::ops::Range;
 
 pub(super) use host::{SPEAKS_GUEST_ABI, host_name, program_counter, syscall};
 
-/// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTSYS`,
+/// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTNOINTR`,
 /// which Linux never returns to a program.
-pub(super) const NOT_STARTED: i64 = -512;
+pub(super) const NOT_STARTED: i64 = -513;
+
+/// What [`syscall`] returns if it was blocked, and Linux would have restarted it.
+pub(super) const ABANDONED: i64 = -512;
 
 unsafe extern "C" {
     /// Copies `len` bytes, and returns false if that faults.
@@ -58,6 +61,23 @@ unsafe extern "C" {
 /// signal can slip in between the test and a call that blocks.
 pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Range<usize> {
     host::syscall_window(context).unwrap_or_default()
+}
+
+/// Keeps a thread that a signal has interrupted from blocking, if its stop word is set.
+///
+/// A call that Linux never restarts has returned `EINTR` already.
+///
+/// # Safety
+///
+/// `context` must be what Linux gave a handler that has `SA_RESTART`.
+pub(super) unsafe fn interrupt(context: &mut libc::ucontext_t) {
+    let window = syscall_window(context);
+    // SAFETY: the window can be re-entered at its start.
+    unsafe {
+        if window.contains(&program_counter(context).read()) && !host::abandon(context, &window) {
+            program_counter(context).write(window.start);
+        }
+    }
 }
 
 pub(super) fn copy_window() -> Range<usize> {

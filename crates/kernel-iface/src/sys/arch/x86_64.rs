@@ -23,7 +23,7 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
 ///
 /// Each copy of it is known by its start in r13, and by its bytes.
 pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Option<Range<usize>> {
-    const CODE: [u8; 9] = [0x41, 0x83, 0x3c, 0x24, 0x00, 0x75, 0x04, 0x0f, 0x05];
+    const CODE: [u8; 11] = [0x31, 0xc9, 0x41, 0x83, 0x3c, 0x24, 0x00, 0x75, 0x04, 0x0f, 0x05];
 
     let [start, pc] = [libc::REG_R13, libc::REG_RIP].map(|name| {
         super::super::calls::word(context.uc_mcontext.gregs[name.unsigned_abs() as usize])
@@ -34,6 +34,28 @@ pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Option<Range<usi
         && unsafe { super::copy(found.as_mut_ptr(), std::ptr::with_exposed_provenance(start), CODE.len()) }
         && found == CODE;
     is_window.then(|| start..start + CODE.len())
+}
+
+/// Whether Linux had entered the syscall, and has put the thread back before it.
+/// If so, this makes the syscall return [`ABANDONED`](super::ABANDONED) instead.
+///
+/// # Safety
+///
+/// The thread must be in `window`.
+pub(super) unsafe fn abandon(context: &mut libc::ucontext_t, window: &Range<usize>) -> bool {
+    let registers = &mut context.uc_mcontext.gregs;
+    let [pc, rcx, rax, r12] = [libc::REG_RIP, libc::REG_RCX, libc::REG_RAX, libc::REG_R12]
+        .map(|name| name.unsigned_abs() as usize);
+    let word = |register: usize| super::super::calls::word(registers[register]);
+    // SAFETY: within the window, r12 points to the stop word.
+    let stop = unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(word(r12)) };
+    // The instruction leaves the address after it in rcx.
+    let was_entered = word(pc) == window.end - 2 && word(rcx) == window.end;
+    let abandons = was_entered && stop.load(std::sync::atomic::Ordering::Relaxed) != 0;
+    if abandons {
+        (registers[pc], registers[rax]) = (registers[rcx], super::ABANDONED);
+    }
+    abandons
 }
 
 /// Makes a syscall, unless `stop` is not zero.
@@ -49,7 +71,8 @@ pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &At
         // Not a routine: after a syscall, the way back from one is mispredicted.
         asm!(
             "lea r13, [rip + 2f]",
-            "2: cmp dword ptr [r12], 0",
+            "2: xor ecx, ecx",
+            "cmp dword ptr [r12], 0",
             "jne 3f",
             "syscall",
             "jmp 4f",

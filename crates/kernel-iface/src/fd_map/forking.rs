@@ -1,0 +1,39 @@
+//! The map across a `fork`.
+
+use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Allocator, FdMap, Slot};
+use crate::lock;
+
+/// Keeps other threads from changing the map.
+pub(crate) struct Held<'a>(&'a FdMap, MutexGuard<'a, Allocator>);
+
+impl FdMap {
+    pub(crate) fn hold(&self) -> Held<'_> {
+        Held(self, lock(&self.allocator))
+    }
+}
+
+impl Held<'_> {
+    /// Lets go of what the other threads had pinned or reserved. The caller must have neither.
+    pub(crate) fn after_fork(&mut self) {
+        let Self(map, allocator) = self;
+        if map.users.swap(1, Relaxed) == 1 {
+            return;
+        }
+        let mut is_open = vec![false; allocator.files_made as usize];
+        for number in allocator.numbers().collect::<Vec<_>>() {
+            match map.slot(number).ok().and_then(|word| Slot::decode(word.load(Relaxed))) {
+                Some(slot) => is_open[slot.file as usize] = true,
+                None => _ = allocator.set_taken(number.cast_unsigned(), false),
+            }
+        }
+        for (index, is_open) in (0..).zip(is_open) {
+            let Some(file) = map.files.get(index as usize) else { continue };
+            if file.references.swap(is_open.into(), Relaxed) > 0 && !is_open {
+                let _ = map.finish(allocator.retire(index, file));
+            }
+        }
+    }
+}

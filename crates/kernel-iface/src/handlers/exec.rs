@@ -1,0 +1,208 @@
+//! `execve`, of a native program, a script or a Wasm module.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
+use thinwall_abi::Errno;
+
+use super::{Outcome, paths};
+use crate::exit::{Ending, Fatal};
+use crate::kernel::{Arguments, Process};
+use crate::sys::{current, errno, process as real};
+use crate::{Call, lock, procfs};
+
+/// Linux's limits: on one string, on all of them, on a script's first line, and on
+/// how many scripts may stand between the call and a program.
+const MAX_STRING: usize = 128 << 10;
+const MAX_TOTAL: usize = 6 << 20;
+const HEAD: u64 = 256;
+const MAX_SCRIPTS: usize = 4;
+
+pub(super) fn execve(call: &Call<'_>) -> Outcome {
+    let process = call.process;
+    if current::member(&process.control).is_none() || !process.is_whole() {
+        return Err(Errno::ENOSYS);
+    }
+    let (path, mut room) = (call.c_str(0)?, MAX_TOTAL);
+    let mut file = open(process, path)?;
+    let (args, environment) = (strings(call, 1, &mut room)?, strings(call, 2, &mut room)?);
+
+    // Linux runs scripts by itself, unless the interpreter is a Wasm module.
+    let (mut name, mut script_args) = (path.to_owned(), args.clone());
+    for _ in 0..=MAX_SCRIPTS {
+        let mut bytes = Vec::new();
+        let Some(mut reader) = file else { break };
+        (&mut reader).take(HEAD).read_to_end(&mut bytes).map_err(errno)?;
+        if bytes.starts_with(b"\0asm") {
+            reader.read_to_end(&mut bytes).map_err(errno)?;
+            return wasm(process, &name, &bytes, Arguments::of_exec(script_args, &environment));
+        }
+        let Some(line) = bytes.strip_prefix(b"#!") else {
+            if !bytes.starts_with(b"\x7fELF") && !process.threads.is_alone() {
+                return Err(Errno::ENOEXEC);
+            }
+            break;
+        };
+        let interpreter = parse_interpreter(line).ok_or(Errno::ENOEXEC)?;
+        let script = std::mem::replace(&mut name, interpreter[0].clone());
+        script_args = interpreter
+            .into_iter()
+            .chain([script])
+            .chain(script_args.into_iter().skip(1))
+            .collect();
+        file = open(process, &name)?;
+    }
+    Err(native(process, path, &args, &environment))
+}
+
+/// Checks that a file may be executed, and opens it if it may also be read.
+fn open(process: &Process, path: &CStr) -> Result<Option<File>, Errno> {
+    let pinned = paths::pin(process, path)?;
+    if FileType::from_raw_mode(fs::fstat(&pinned).map_err(errno)?.st_mode) != FileType::RegularFile
+    {
+        return Err(Errno::EACCES);
+    }
+    // Without procfs, a path cannot lead through a descriptor.
+    let path =
+        if procfs::is_mounted() { &procfs::host_path(pinned.as_raw_fd(), b"") } else { path };
+    fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS).map_err(errno)?;
+    Ok(fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from))
+}
+
+/// Copies an array of strings that ends in a null pointer, and may be one.
+fn strings(call: &Call<'_>, index: usize, room: &mut usize) -> Result<Vec<CString>, Errno> {
+    let (mut strings, mut next) = (Vec::new(), call.u32(index));
+    while next != 0 {
+        let (mut pointer, mut bytes) = ([0; 4], Vec::new());
+        call.memory.read(next, &mut pointer)?;
+        match u32::from_le_bytes(pointer) {
+            0 => break,
+            address => call.memory.append_string(address, MAX_STRING, &mut bytes)?,
+        }
+        let left = room.checked_sub(bytes.len() + size_of::<usize>());
+        *room = left.filter(|_| bytes.len() <= MAX_STRING).ok_or(Errno::E2BIG)?;
+        strings.push(CString::from_vec_with_nul(bytes).map_err(|_| Errno::EINVAL)?);
+        next = next.checked_add(4).ok_or(Errno::EFAULT)?;
+    }
+    Ok(strings)
+}
+
+/// The interpreter of a script, and its one argument if it has any.
+fn parse_interpreter(head: &[u8]) -> Option<Vec<CString>> {
+    let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
+    let trim = |text: &[u8]| {
+        let (start, last) =
+            (text.iter().position(|b| !is_blank(b))?, text.iter().rposition(|b| !is_blank(b))?);
+        Some(text[start..=last].to_vec())
+    };
+    let line = trim(head.split(|byte| matches!(byte, b'\n' | 0)).next()?)?;
+    line.splitn(2, is_blank).filter_map(trim).map(|word| CString::new(word).ok()).collect()
+}
+
+/// Ends the other threads. Returns whether there were any.
+fn become_alone(process: &Process) -> Result<bool, Errno> {
+    if process.threads.is_alone() {
+        return Ok(false);
+    } else if !process.control.record(Ending::Fatal(Fatal::Replaced)) {
+        return Err(Errno::EINTR);
+    }
+    process.threads.wait_until_alone(&process.control);
+    process.control.resume();
+    current::calm();
+    process.control.check().map(|()| true).map_err(|_| Errno::EINTR)
+}
+
+/// The old program is unwound when the call returns, and the new one takes its place.
+fn wasm(process: &Process, name: &CStr, bytes: &[u8], arguments: Arguments) -> Outcome {
+    let loader = lock(&process.threads.loader).clone().ok_or(Errno::ENOEXEC)?;
+    let next = {
+        let _gate = lock(&process.threads.gate);
+        // The compiler's threads inherit this mask.
+        let mut signals = process.signals();
+        signals.hold_real();
+        loader
+            .load(Path::new(OsStr::from_bytes(name.to_bytes())), bytes)
+            .map_err(|_| Errno::ENOEXEC)?
+    };
+    become_alone(process)?;
+    for (number, _) in process.fds.list().into_iter().filter(|(_, closes)| *closes) {
+        let _ = process.fds.close(number);
+    }
+    process.signals().after_exec();
+    super::timers::delete_real();
+    *lock(&process.arguments) = arguments;
+    *lock(&process.next_program) = Some(next);
+    process.control.record(Ending::Fatal(Fatal::Replaced));
+    Ok(0)
+}
+
+/// Returns only if it fails.
+fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CString]) -> Errno {
+    // They would use the descriptors that are about to be replaced.
+    let had_threads = match become_alone(process) {
+        Ok(had_threads) => had_threads,
+        Err(errno) => return errno,
+    };
+    let mut displaced = Vec::new();
+    let error = loop {
+        let error = match arrange(process, &mut displaced) {
+            Ok(()) => real::execve(&process.control, path, args, environment),
+            Err(errno) => errno,
+        };
+        restore(&mut displaced);
+        if !had_threads || error != Errno::EINTR || process.control.check().is_err() {
+            break error;
+        }
+        // It is too late for a handler to run.
+        current::calm();
+    };
+    if had_threads {
+        // As when Linux fails beyond the point of no return.
+        real::die_of(libc::SIGSEGV);
+    }
+    error
+}
+
+/// A number of the host's, and a copy of what it was.
+type Displaced = (RawFd, Option<OwnedFd>);
+
+/// Makes the guest's descriptors real, under its numbers.
+fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
+    let open = process.fds.list().into_iter().filter(|(_, closes)| !closes);
+    let numbers: Vec<_> = open.map(|(number, _)| number).collect();
+    // A copy must not land on any of those numbers.
+    let copy = |host: RawFd| {
+        let mut lowest = 3;
+        loop {
+            let copy = real::copy_of(host, lowest)?;
+            match numbers.binary_search(&copy.as_raw_fd()) {
+                Ok(_) => lowest = copy.as_raw_fd() + 1,
+                Err(_) => return Ok(copy),
+            }
+        }
+    };
+    let files = numbers.iter().map(|number| copy(process.fds.pin(*number)?.raw()));
+    for (&number, file) in numbers.iter().zip(files.collect::<Result<Vec<_>, Errno>>()?) {
+        let before = match copy(number) {
+            Err(Errno::EBADF) => None,
+            copied => Some(copied?),
+        };
+        real::put(number, file.as_fd(), true)?;
+        displaced.push((number, before));
+    }
+    Ok(())
+}
+
+fn restore(displaced: &mut Vec<Displaced>) {
+    for (number, before) in displaced.drain(..) {
+        match before {
+            Some(before) => _ = real::put(number, before.as_fd(), false),
+            None => real::close(number),
+        }
+    }
+}

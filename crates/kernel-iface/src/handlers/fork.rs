@@ -1,0 +1,59 @@
+//! `fork`, and waiting for children.
+
+use thinwall_abi::{Errno, Syscall};
+
+use super::{Outcome, Step};
+use crate::sys::{self, current};
+use crate::{Call, lock, waits};
+
+pub(super) fn fork(call: &Call<'_>) -> Outcome {
+    let process = call.process;
+    let member = current::member(&process.control).filter(|_| process.is_whole());
+    let member = member.ok_or(Errno::ENOSYS)?;
+
+    // The child has only this thread, so no other may be holding a lock that it needs.
+    let _gate = lock(&process.threads.gate);
+    let mut signals = process.signals();
+    let mut roll = process.threads.roll();
+    let (_mappings, mut waiters) = (process.mappings.hold(), waits::hold());
+    let (mut fds, mut targets) = (process.fds.hold(), process.control.targets());
+    signals.hold_real();
+    if let Some(child) = sys::process::fork()? {
+        return Ok(child.into());
+    }
+
+    process.is_fork.store(true, std::sync::atomic::Ordering::Relaxed);
+    targets.retain(|target| target.member == member);
+    targets.iter_mut().for_each(|target| target.thread = sys::thread::id());
+    signals.after_fork();
+    roll.after_fork();
+    waiters.clear();
+    fds.after_fork();
+    // Without its bounds checks, the child must not run.
+    if thinwall_memory::after_fork().is_err() {
+        sys::process::die_of(libc::SIGSEGV);
+    }
+    Ok(0)
+}
+
+/// `wait4` and `waitid`.
+pub(super) fn wait(call: &Call<'_>) -> Result<Step, Errno> {
+    use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WUNTRACED};
+
+    let mut known = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
+    let is_valid = if call.syscall == Syscall::waitid {
+        known |= WEXITED | WNOWAIT;
+        // The next kind of id is a descriptor, which Linux would take for one of the host's.
+        call.u32(0) < libc::P_PIDFD
+            && call.i32(3) & !known == 0
+            && call.i32(3) & (WEXITED | WUNTRACED | WCONTINUED) != 0
+    } else {
+        call.i32(2) & !known == 0
+    };
+    match is_valid {
+        false => Err(Errno::EINVAL),
+        true if call.process.is_whole() => Ok(Step::Forward),
+        // The host's children are hidden.
+        true => Err(Errno::ECHILD),
+    }
+}

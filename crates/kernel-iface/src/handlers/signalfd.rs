@@ -1,0 +1,94 @@
+//! `signalfd`. See [`watchers`] for what it is made of where a guest shares its process.
+
+use std::os::fd::AsFd;
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::OFlags;
+use thinwall_abi::consts::{O_CLOEXEC, O_NONBLOCK};
+use thinwall_abi::{Errno, Syscall};
+
+use super::descriptors::usable_flags;
+use super::{Outcome, signals};
+use crate::call::Copied;
+use crate::fd_map::Tag;
+use crate::fields::Fields;
+use crate::signals::{Info, UNCATCHABLE, watchers};
+use crate::sys::forward::{Changes, forward_with};
+use crate::sys::{errno, masks};
+use crate::{Buffer, Call};
+
+/// A `struct signalfd_siginfo`.
+type Record = [u8; 128];
+
+pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
+    let mask = signals::set_at(call, 1, 2)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE;
+    let (process, fd, flags) = (call.process, call.i32(0), call.i32(3));
+    if process.is_whole() {
+        let real = (mask & !masks::reserved()).to_le_bytes();
+        let changes = Changes { inputs: &[(1, &real)], new_fd: (fd == -1).then_some(3) };
+        return forward_with(call, &changes).map(|new| if fd == -1 { new } else { fd.into() });
+    } else if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
+        return Err(Errno::EINVAL);
+    }
+
+    let mut signals = process.signals();
+    let (fd, id) = if fd == -1 {
+        let (mut slot, id) = (process.fds.reserve()?, signals.new_descriptor());
+        let host_flags = EventfdFlags::from_bits_retain(call.u32(3)) | EventfdFlags::CLOEXEC;
+        slot.set_tag(Tag::Signals(id));
+        (slot.install(eventfd(0, host_flags).map_err(errno)?, flags & O_CLOEXEC != 0), id)
+    } else {
+        let Tag::Signals(id) = process.fds.pin(fd)?.tag() else { return Err(Errno::EINVAL) };
+        (fd, id)
+    };
+    signals.watch(id, mask);
+    Ok(fd.into())
+}
+
+/// Answers a read or a write, if it is one of a signalfd.
+pub(super) fn transfer(call: &Call<'_>) -> Option<Outcome> {
+    let file = call.process.fds.pin(call.i32(0)).ok()?;
+    let Tag::Signals(id) = file.tag() else { return None };
+    let waits = !usable_flags(file.as_fd()).ok()?.contains(OFlags::NONBLOCK);
+    let buffers = match (call.syscall, call.copies[1]) {
+        (Syscall::write | Syscall::writev, _) => return Some(Err(Errno::EINVAL)),
+        (_, Copied::Failed(errno)) => return Some(Err(errno)),
+        (_, Copied::Buffers) => &call.scratch.buffers[..],
+        _ => &[Buffer::new(call.u32(1), call.u32(2))],
+    };
+    // A record is not split between buffers.
+    let places = buffers.iter().flat_map(|buffer| {
+        (0..buffer.len() / 128).map(|index| buffer.address().wrapping_add(index * 128))
+    });
+
+    let mut outcome = Err(Errno::EINVAL);
+    for (count, place) in (1..).zip(places) {
+        let info = if waits && count == 1 {
+            watchers::wait(call.process, |signals| signals.watched_by(id), None)
+        } else {
+            let mut signals = call.process.signals();
+            let mask = signals.watched_by(id);
+            signals.take(mask).ok_or(Errno::EAGAIN)
+        };
+        match info.and_then(|info| call.memory.write(place, &record(&info))) {
+            Ok(()) => outcome = Ok(count * 128),
+            Err(errno) if count == 1 => return Some(Err(errno)),
+            Err(_) => break,
+        }
+    }
+    Some(outcome)
+}
+
+fn record(info: &Info) -> Record {
+    let mut record = [0; _];
+    record.put(0, info.0.array_at::<12>(0));
+    let source = if info.code() == libc::SI_TIMER { [24, 32] } else { [12, 16] };
+    for (to, from) in source.into_iter().zip(Info::SOURCE) {
+        record.put(to, info.0.array_at::<4>(from));
+    }
+    // `ssi_int` and `ssi_ptr`.
+    for to in [44, 48] {
+        record.put(to, info.0.array_at::<4>(Info::VALUE));
+    }
+    record
+}

@@ -1,0 +1,180 @@
+//! An instance, ready to run on one thread.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use thinwall_rewrite::reserved;
+use wasmtime::{AsContextMut, Instance, Store, StoreContextMut, TypedFunc, Val};
+
+use crate::kernel::{Process, Task, Thread};
+use crate::sys::current::Member;
+use crate::sys::memory::{GuestMemory, Linear, Stored};
+use crate::{Error, Kernel, sys};
+
+/// The size of the main stack, as on Linux.
+const MAIN_STACK: u64 = 8 << 20;
+
+/// Makes the further instances that a guest needs.
+pub trait Loader: Send + Sync {
+    /// An instance of this program. If that has threads, all share the first one's memory.
+    fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<Loaded>;
+
+    /// Compiles another program, for `execve`.
+    fn load(&self, path: &Path, wasm: &[u8]) -> wasmtime::Result<Arc<dyn Loader>>;
+}
+
+/// Where a thread starts.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    Main(Member),
+    Thread { member: Member, slot: i32, arg: i32 },
+}
+
+impl Entry {
+    pub(super) fn member(self) -> Member {
+        let (Self::Main(member) | Self::Thread { member, .. }) = self;
+        member
+    }
+}
+
+/// An instance with its store, whatever the type of that.
+pub struct Loaded(pub(super) Box<dyn Body>);
+
+impl Loaded {
+    /// Fails if this is no program, or if its engine cannot run one safely.
+    pub fn new<T: Send + 'static>(
+        store: Store<T>,
+        instance: Instance,
+        get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
+    ) -> Result<Self, Error> {
+        Ok(Self(Box::new(Life::new(store, instance, get)?)))
+    }
+}
+
+pub(super) trait Body: Send {
+    fn kernel(&mut self) -> &mut Kernel;
+
+    /// Must precede [`run`](Self::run), on a thread that the guest is using already, if there is one.
+    fn prepare(&mut self, thread: Thread);
+
+    fn stack_size(&self) -> usize;
+
+    fn run(&mut self, entry: Entry) -> wasmtime::Result<()>;
+
+    /// Removes the guest's mappings, once no thread uses them.
+    fn release_memory(&mut self);
+}
+
+pub(super) struct Life<T: 'static, G> {
+    pub(super) store: Store<T>,
+    get: G,
+    instance: Instance,
+    start: TypedFunc<(), ()>,
+    process: Arc<Process>,
+    linear: Linear,
+    /// How much of the memory's start must not be remapped.
+    sealed: u64,
+}
+
+impl<T, G: Fn(&mut T) -> &mut Kernel> Life<T, G> {
+    pub(super) fn new(mut store: Store<T>, instance: Instance, get: G) -> Result<Self, Error> {
+        sys::init()?;
+        let start =
+            instance.get_typed_func(&mut store, "_start").map_err(|_| Error::NoEntryPoint)?;
+        let linear = Linear::from(instance.get_export(&mut store, "memory"));
+        let sealed = check_engine(&store, &linear)?;
+        let process = Arc::clone(&get(store.data_mut()).process);
+        Ok(Self { store, get, instance, start, process, linear, sealed })
+    }
+}
+
+impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
+    fn kernel(&mut self) -> &mut Kernel {
+        (self.get)(self.store.data_mut())
+    }
+
+    fn prepare(&mut self, thread: Thread) {
+        self.kernel().task = None;
+        self.kernel().task = Some(Task::new(&self.process, self.linear.clone(), thread));
+    }
+
+    fn stack_size(&self) -> usize {
+        self.store.engine().get_max_wasm_stack().saturating_add(super::HOST_STACK)
+    }
+
+    fn run(&mut self, entry: Entry) -> wasmtime::Result<()> {
+        let Self { store, instance, start, process, linear, sealed, .. } = self;
+        if let Entry::Main(_) = entry {
+            process.mappings.seal(*sealed);
+            let has_threads = instance.get_export(&mut *store, reserved::THREAD).is_some();
+            process.threads.are_possible.store(has_threads, Ordering::Relaxed);
+        }
+        let flag = instance.get_memory(&mut *store, reserved::STOP_FLAG);
+        let has_polls = instance.get_export(&mut *store, reserved::DELIVER).is_some();
+        let (who, memory) =
+            ((&*process.control, entry.member()), (&*linear, process.mappings.extent()));
+        sys::thread::run(store.as_context_mut(), who, memory, flag, |mut store| {
+            process.control.check()?;
+            process.signals().start(has_polls);
+            // In a threaded program this initialises the memory only once.
+            if let Some(start) = instance.get_func(&mut store, reserved::START) {
+                start.call(&mut store, &[], &mut [])?;
+            }
+            match entry {
+                Entry::Main(_) => {
+                    replace_stack(store.as_context_mut(), *instance, process, linear)?;
+                    start.call(store, ())
+                }
+                Entry::Thread { slot, arg, .. } => {
+                    let thread = instance.get_typed_func(&mut store, reserved::THREAD)?;
+                    thread.call(store, (slot, sys::thread::id(), arg))
+                }
+            }
+        })
+    }
+
+    fn release_memory(&mut self) {
+        self.kernel().task = None;
+        let mut stored = Stored { store: self.store.as_context_mut(), linear: &self.linear };
+        self.process.mappings.release(&GuestMemory::new(&mut stored));
+    }
+}
+
+/// Returns how much of the memory's start must not be remapped.
+fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
+    let engine = store.engine();
+    if !engine.get_signals_based_traps() {
+        return Err(Error::UnsupportedHost(
+            "a guest can protect its pages, so the engine needs `signals_based_traps`",
+        ));
+    }
+    let Linear::Plain(memory) = linear else { return Ok(0) };
+    let ty = memory.ty(store);
+    let largest = ty.maximum().map_or(1 << 32, |pages| pages.saturating_mul(ty.page_size()));
+    let may_move = engine.get_memory_may_move() && engine.get_memory_reservation() < largest;
+    if ty.is_64() || may_move && !thinwall_memory::never_moves(memory.data_ptr(store)) {
+        return Err(Error::UnsupportedHost(
+            "a guest can map files, so its memory must have 32-bit addresses and never move",
+        ));
+    }
+    // Wasmtime expects to find its copy-on-write image where it put it.
+    Ok(if engine.get_memory_init_cow() { ty.minimum() * ty.page_size() } else { 0 })
+}
+
+/// Points the shadow stack at a new mapping, if the memory has room for one.
+fn replace_stack<T>(
+    mut store: StoreContextMut<'_, T>,
+    instance: Instance,
+    process: &Process,
+    linear: &Linear,
+) -> wasmtime::Result<()> {
+    let Some(pointer) = instance.get_global(&mut store, reserved::STACK_POINTER) else {
+        return Ok(());
+    };
+    let mut stored = Stored { store: store.as_context_mut(), linear };
+    match process.mappings.map_stack(&mut GuestMemory::new(&mut stored), MAIN_STACK) {
+        Ok(top) => pointer.set(store, Val::I32(crate::call::low(top))),
+        Err(_) => Ok(()),
+    }
+}

@@ -1,0 +1,91 @@
+//! A Linux guest from its start to its end: its threads, and the programs that it runs.
+
+mod loaded;
+mod spawn;
+mod takeover;
+pub(crate) mod threads;
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+
+pub(crate) use loaded::Entry;
+pub use loaded::{Loaded, Loader};
+pub use spawn::{Guest, spawn};
+pub(crate) use takeover::carry_on;
+pub use takeover::{Finish, Remote, take_over};
+use wasmtime::WasmBacktrace;
+
+use self::loaded::Body;
+use crate::exit::{Ending, Fatal, ThreadExit};
+use crate::kernel::Process;
+use crate::stop::Control;
+use crate::{Exit, lock};
+
+/// The native stack for the host's frames, layers included, below the guest's.
+pub(crate) const HOST_STACK: usize = 2 << 20;
+
+/// An error is a trap.
+pub(crate) type Outcome = wasmtime::Result<Exit>;
+
+/// What has ended a guest, other than an [`Exit`].
+pub(crate) enum Failure {
+    Trap(wasmtime::Error),
+    Panic(Box<dyn Any + Send>),
+}
+
+/// How a guest ended, given what the call into it returned.
+pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outcome {
+    // A guest that was stopped has trapped in a check; the word has the real cause.
+    match (control.check(), result) {
+        (Err(Ending::Exit(exit)), _) => Ok(exit),
+        (Err(Ending::Fatal(fatal)), Err(trap)) if !trap.is::<Fatal>() => {
+            let error = wasmtime::Error::new(fatal);
+            Err(match trap.downcast::<WasmBacktrace>() {
+                Ok(backtrace) => error.context(backtrace),
+                Err(_) => error,
+            })
+        }
+        (Err(fatal), Ok(())) => Err(fatal.into()),
+        (_, result) => result.map(|()| Exit::Code(0)),
+    }
+}
+
+/// Runs one thread's code. Unless only that thread has ended, the others are then stopped.
+fn live(process: &Process, body: &mut dyn Body, entry: Entry) {
+    let control = &process.control;
+    let failure = match panic::catch_unwind(AssertUnwindSafe(|| body.run(entry))) {
+        Ok(Err(error)) if error.is::<ThreadExit>() => return,
+        Ok(Ok(())) if matches!(entry, Entry::Thread { .. }) => {
+            process.threads.exit(control, 0);
+            return;
+        }
+        Ok(result) => match conclude(control, result) {
+            Ok(exit) => return stop_others(process, Ending::Exit(exit)),
+            Err(trap)
+                if matches!(trap.downcast_ref(), Some(Fatal::OtherThread | Fatal::Replaced)) =>
+            {
+                return;
+            }
+            Err(trap) => Failure::Trap(trap),
+        },
+        Err(panic) => Failure::Panic(panic),
+    };
+    lock(&process.threads.failure).get_or_insert(failure);
+    stop_others(process, Ending::Fatal(Fatal::OtherThread));
+}
+
+fn stop_others(process: &Process, ending: Ending) {
+    process.control.record(ending);
+    if !process.threads.is_alone() {
+        process.control.stop(ending);
+    }
+}
+
+/// How the whole guest has ended. An outer error is a panic.
+fn outcome(process: &Process) -> std::thread::Result<Outcome> {
+    match lock(&process.threads.failure).take() {
+        Some(Failure::Trap(trap)) => Ok(Err(trap)),
+        Some(Failure::Panic(panic)) => Err(panic),
+        None => Ok(conclude(&process.control, Ok(()))),
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs a program from start to end, on threads of its own in the host's process.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io, panic};
+
+use wasmtime::{Instance, Store};
+
+use super::loaded::{Body, Life};
+use super::{Entry, Outcome};
+use crate::exit::Ending;
+use crate::kernel::{Process, Thread};
+use crate::signals::{Info, LAST, Recipient};
+use crate::stop::Deadline;
+use crate::{Error, Exit, Kernel, KillHandle, sys};
+
+/// Starts the program in `instance` on a new thread, which takes the store along.
+///
+/// The thread has a working directory and a umask of its own, and the host's
+/// signals are blocked there. Only a guest that was started this way may change
+/// those, map memory, or be stopped while it is blocked.
+///
+/// If the module went through `thinwall-rewrite`, this also runs its deferred
+/// start function, gives it a main stack of 8 MiB, and lets it be stopped and
+/// handle signals while it computes. When the guest ends, its descriptors are closed and its
+/// mappings removed. Until then nothing else may use its memory, if that is
+/// shared: the guest can protect any page of it.
+pub fn spawn<T: Send + 'static>(
+    store: Store<T>,
+    instance: Instance,
+    get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
+) -> Result<Guest<T>, Error> {
+    let mut life = Life::new(store, instance, get)?;
+    let (stack_size, kernel) = (life.stack_size(), life.kernel());
+    let (process, kill_handle) = (Arc::clone(&kernel.process), kernel.kill_handle());
+    let (directory, deadline) = (kernel.directory.take(), kernel.start_deadline()?);
+    let weak = Arc::downgrade(&process);
+
+    // Only entering a directory can fail on the new thread, so only that is waited for.
+    let (report, entered) = directory.is_some().then(mpsc::channel).unzip();
+    let run = move || {
+        sys::masks::block_host_signals();
+        let isolated = isolate(directory);
+        let thread = *isolated.as_ref().unwrap_or(&Thread::OwnWithSharedDirectory);
+        if isolated.is_err() {
+            process.control.record(Ending::Exit(Exit::Code(0)));
+        }
+        if let Some(report) = report {
+            let _ = report.send(isolated);
+        }
+
+        life.prepare(thread);
+        super::live(&process, &mut life, Entry::Main(0));
+        process.signals().remove_thread(0);
+        process.threads.wait_until_alone(&process.control);
+        process.threads.join_all();
+        let outcome = super::outcome(&process);
+        end(&process, &mut life, deadline);
+        outcome.map(|outcome| (outcome, life.store))
+    };
+    let thread = thread::Builder::new()
+        .name("thinwall-guest".into())
+        .stack_size(stack_size)
+        .spawn(run)
+        .map_err(Error::resource("start a thread for the guest"))?;
+
+    if let Some(Ok(Err(error))) = entered.map(|entered| entered.recv()) {
+        return Err(Error::resource("give the guest a working directory of its own")(error));
+    }
+    Ok(Guest { thread, kill_handle, process: weak })
+}
+
+fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
+    match (sys::thread::unshare_filesystem(), directory) {
+        (Ok(()), Some(directory)) => rustix::process::fchdir(directory).map(|()| Thread::Own),
+        (Ok(()), None) => Ok(Thread::Own),
+        (Err(error), Some(_)) => Err(error),
+        (Err(_), None) => Ok(Thread::OwnWithSharedDirectory),
+    }
+}
+
+/// Does what Linux does for a process that exits.
+fn end(process: &Process, body: &mut dyn Body, _until_now: Option<Deadline>) {
+    // As on Linux, the guest's own sockets no longer linger. One that it left
+    // in flight still can, so the thread stays a target until the end.
+    process.control.record(Ending::Exit(Exit::Code(0)));
+    process.signals().end();
+    body.release_memory();
+    *crate::lock(&process.threads.loader) = None;
+    process.locks.release_all();
+    process.fds.close_all();
+    process.control.remove_target(0);
+}
+
+/// A guest that [`spawn`] has started. Dropping this leaves it running.
+pub struct Guest<T: 'static> {
+    thread: JoinHandle<thread::Result<(Outcome, Store<T>)>>,
+    kill_handle: KillHandle,
+    process: Weak<Process>,
+}
+
+impl<T> Guest<T> {
+    /// A handle with which any thread can kill the guest.
+    pub fn kill_handle(&self) -> KillHandle {
+        self.kill_handle.clone()
+    }
+
+    /// Sends the guest a signal, which no other guest and no thread of the host sees.
+    /// It does nothing to a guest that has ended.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for a number that is no signal's, `ENOSYS` for a signal that would
+    /// stop the guest, and `EAGAIN` if too many are queued.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        let sent = match self.process.upgrade() {
+            _ if !(1..=LAST).contains(&signal) => Err(crate::Errno::EINVAL),
+            Some(process) if process.signals().would_stop(signal) => Err(crate::Errno::ENOSYS),
+            Some(process) => {
+                process.signals().send(Recipient::Process, Info::from_here(signal, libc::SI_USER))
+            }
+            None => Ok(()),
+        };
+        sent.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Waits for the guest to end, and hands back its store. An error is a trap.
+    ///
+    /// # Panics
+    ///
+    /// Passes on a panic of a layer or of another host function.
+    pub fn join(self) -> (wasmtime::Result<Exit>, Store<T>) {
+        self.thread.join().flatten().unwrap_or_else(|panic| panic::resume_unwind(panic))
+    }
+}
+
+impl<T> fmt::Debug for Guest<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guest").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}

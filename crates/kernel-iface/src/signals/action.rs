@@ -1,0 +1,117 @@
+//! What a guest has asked to be done with each signal.
+
+use thinwall_abi::Layout;
+use thinwall_abi::consts::*;
+use thinwall_abi::layout::sigaction::{self, SIG_DFL, SIG_IGN};
+
+use super::{Set, bit};
+use crate::fields::Fields;
+use crate::sys::caught::{self, Disposition};
+use crate::sys::masks;
+
+pub(crate) const LAST: i32 = 64;
+pub(crate) const UNCATCHABLE: Set = bit(SIGKILL) | bit(SIGSTOP);
+pub(crate) const STOPPING: Set = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+const HARMLESS: Set = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
+
+/// The argument of `rt_sigaction`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Action(pub(crate) [u8; Layout::Sigaction.size() as usize]);
+
+impl Action {
+    pub(super) fn handler(&self) -> i32 {
+        self.0.i32_at(sigaction::HANDLER)
+    }
+
+    pub(super) fn has(&self, flag: i32) -> bool {
+        self.0.i32_at(sigaction::FLAGS) & flag != 0
+    }
+
+    pub(super) fn mask(&self) -> Set {
+        self.0.u64_at(sigaction::MASK)
+    }
+
+    pub(super) fn with_handler(mut self, handler: i32) -> Self {
+        self.0.put(sigaction::HANDLER, handler.to_le_bytes());
+        self
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Actions {
+    /// Only those that the guest has set.
+    list: Vec<(i32, Action)>,
+    handled: Set,
+    ignored: Set,
+    /// Whether Linux is told, because the process is the guest's.
+    is_real: bool,
+}
+
+impl Actions {
+    /// Takes on what a new program would inherit from this process.
+    pub(super) fn inherit(&mut self) {
+        self.is_real = true;
+        for signal in
+            (1..=LAST).filter(|signal| bit(*signal) & (UNCATCHABLE | masks::reserved()) == 0)
+        {
+            // Rust ignores SIGPIPE for itself, and restores it for a program that it executes.
+            if signal != SIGPIPE && caught::is_ignored(signal) {
+                self.set(signal, Action::default().with_handler(SIG_IGN));
+            } else {
+                caught::set_disposition(signal, Disposition::Default, 0);
+            }
+        }
+    }
+
+    pub(crate) fn get(&self, signal: i32) -> Action {
+        self.list
+            .iter()
+            .find(|(own, _)| *own == signal)
+            .map(|(_, action)| *action)
+            .unwrap_or_default()
+    }
+
+    pub(super) fn set(&mut self, signal: i32, mut action: Action) {
+        let mask = action.mask() & !UNCATCHABLE;
+        action.0.put(sigaction::MASK, mask.to_le_bytes());
+        self.list.retain(|(own, _)| *own != signal);
+        self.list.push((signal, action));
+        (self.handled, self.ignored) = (self.handled & !bit(signal), self.ignored & !bit(signal));
+        let disposition = match action.handler() {
+            SIG_DFL => Disposition::Default,
+            SIG_IGN => {
+                self.ignored |= bit(signal);
+                Disposition::Ignore
+            }
+            _ => {
+                self.handled |= bit(signal);
+                Disposition::Catch
+            }
+        };
+        if self.is_real && bit(signal) & masks::reserved() == 0 {
+            caught::set_disposition(signal, disposition, action.0.i32_at(sigaction::FLAGS));
+        }
+    }
+
+    /// As `execve` does.
+    pub(super) fn forget_handlers(&mut self) {
+        for (signal, action) in self.list.clone() {
+            let handler = if action.handler() == SIG_IGN { SIG_IGN } else { SIG_DFL };
+            self.set(signal, Action::default().with_handler(handler));
+        }
+    }
+
+    pub(super) fn handled(&self) -> Set {
+        self.handled
+    }
+
+    /// Those that are ignored, also by default.
+    pub(super) fn ignored(&self) -> Set {
+        self.ignored | HARMLESS & !self.handled
+    }
+
+    /// Those whose default action, to stop or to kill, stands.
+    pub(crate) fn by_default(&self) -> Set {
+        !(self.handled | self.ignored())
+    }
+}

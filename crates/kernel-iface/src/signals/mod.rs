@@ -1,0 +1,292 @@
+//! A guest's signals: actions, masks and what is pending.
+//!
+//! All of this is kept here. A guest that shares its process has no other signals,
+//! so neither the host nor another guest sees them. For one that has its process
+//! to itself, actions and masks are mirrored in Linux, which keeps and chooses the
+//! pending signals, and those that it delivers pass through here on their way to
+//! a handler.
+
+mod action;
+pub(crate) mod delivery;
+mod queue;
+pub(crate) mod timers;
+pub(crate) mod watchers;
+
+use std::mem;
+use std::sync::MutexGuard;
+
+use action::Actions;
+pub(crate) use action::{Action, LAST, STOPPING, UNCATCHABLE};
+pub(crate) use queue::Info;
+use queue::Queue;
+use thinwall_abi::{Errno, Layout};
+
+use self::timers::Timers;
+use self::watchers::Watchers;
+use crate::exit::{Ending, Fatal};
+use crate::kernel::Process;
+use crate::sys::current::{self, Member};
+use crate::sys::{caught, masks, thread};
+use crate::{Exit, lock};
+
+/// A set of signals.
+pub(crate) type Set = u64;
+
+/// A `stack_t`.
+pub(crate) type Stack = [u8; Layout::Stack.size() as usize];
+
+pub(crate) const fn bit(signal: i32) -> Set {
+    1 << (signal - 1)
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    actions: Actions,
+    /// For whichever thread takes it first.
+    pending: Queue,
+    /// Never empty once it has been locked.
+    threads: Vec<OfThread>,
+    /// Whether the guest's code has the polls that run handlers.
+    has_polls: bool,
+    timers: Timers,
+    watchers: Watchers,
+}
+
+#[derive(Default)]
+pub(crate) struct OfThread {
+    member: Member,
+    /// 0 until the thread has been started.
+    id: i32,
+    blocked: Set,
+    /// The mask to go back to, during a call such as `ppoll` that has its own.
+    saved: Option<Set>,
+    /// The real mask, if that is known.
+    mirrored: Option<Set>,
+    /// What the thread waits to take by itself.
+    awaited: Set,
+    pending: Queue,
+    pub(crate) alternate_stack: Option<Stack>,
+    /// The shadow stack's pointer at the last `sigaltstack`.
+    pub(crate) stack_pointer: u32,
+}
+
+/// A guest's signals, locked. When this is dropped, whatever can be delivered is.
+pub(crate) struct Signals<'a> {
+    process: &'a Process,
+    state: MutexGuard<'a, State>,
+    /// The guest's thread that has locked it, if one has.
+    caller: Option<Member>,
+}
+
+/// Where a signal is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recipient {
+    Process,
+    Thread(Member),
+}
+
+impl Process {
+    pub(crate) fn signals(&self) -> Signals<'_> {
+        let (mut state, caller) = (lock(&self.signal_state), current::member(&self.control));
+        if state.threads.is_empty() {
+            state.threads.push(OfThread::default());
+        }
+        let mut signals = Signals { process: self, state, caller };
+        if caller.is_some()
+            && self.is_whole()
+            && let Some(info) = caught::take()
+        {
+            signals.own().mirrored = None;
+            let _ = signals.own().pending.push(info);
+        }
+        signals
+    }
+}
+
+impl Signals<'_> {
+    fn position(&self, member: Option<Member>) -> usize {
+        self.state.threads.iter().position(|thread| Some(thread.member) == member).unwrap_or(0)
+    }
+
+    /// The caller's thread. A call that the embedder makes counts as the first thread's.
+    pub(crate) fn own(&mut self) -> &mut OfThread {
+        let position = self.position(self.caller);
+        &mut self.state.threads[position]
+    }
+
+    pub(crate) fn own_thread(&mut self) -> Recipient {
+        Recipient::Thread(self.own().member)
+    }
+
+    /// The guest's thread that Linux knows by this id.
+    pub(crate) fn find_thread(&mut self, id: i32) -> Option<Recipient> {
+        let known = self.state.threads.iter().find(|thread| thread.id == id);
+        let known = known.map(|thread| Recipient::Thread(thread.member));
+        known.or_else(|| (id == thread::id()).then(|| self.own_thread()))
+    }
+
+    pub(crate) fn action(&self, signal: i32) -> Action {
+        self.state.actions.get(signal)
+    }
+
+    pub(crate) fn would_stop(&self, signal: i32) -> bool {
+        bit(signal) & STOPPING & self.state.actions.by_default() != 0
+    }
+
+    pub(crate) fn set_action(&mut self, signal: i32, action: Action) {
+        let State { actions, pending, threads, .. } = &mut *self.state;
+        actions.set(signal, action);
+        let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
+        queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
+    }
+
+    pub(crate) fn blocked(&mut self) -> Set {
+        self.own().blocked
+    }
+
+    pub(crate) fn block_exactly(&mut self, set: Set) {
+        self.own().blocked = set & !UNCATCHABLE;
+    }
+
+    /// Blocks exactly these until [`end_wait`](Self::end_wait), or until a handler has run.
+    pub(crate) fn wait_with(&mut self, set: Set) {
+        let own = self.own();
+        own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
+    }
+
+    pub(crate) fn end_wait(&mut self) {
+        let own = self.own();
+        own.blocked = own.saved.take().unwrap_or(own.blocked);
+    }
+
+    /// What waits for the caller, here and not in Linux.
+    pub(crate) fn pending(&mut self) -> Set {
+        self.own().pending.set() | self.state.pending.set()
+    }
+
+    pub(crate) fn send(&mut self, to: Recipient, info: Info) -> Result<(), Errno> {
+        let (signal, member) =
+            (bit(info.signal()), if let Recipient::Thread(to) = to { Some(to) } else { None });
+        let position = self.position(member);
+        let State { actions, pending, threads, watchers, .. } = &mut *self.state;
+        let thread = &mut threads[position];
+        // A blocked signal waits even if it is ignored, since that may yet change.
+        let is_dropped = signal & actions.ignored() & !(thread.blocked | thread.awaited) != 0;
+        match member {
+            _ if is_dropped => {}
+            Some(member) if member != thread.member => return Err(Errno::ESRCH),
+            Some(_) => thread.pending.push(info)?,
+            None => pending.push(info)?,
+        }
+        watchers.wake_sleepers();
+        Ok(())
+    }
+
+    /// Takes one of these for the caller, whether or not it is blocked.
+    pub(crate) fn take(&mut self, wanted: Set) -> Option<Info> {
+        let info = self.own().pending.take(wanted).or_else(|| self.state.pending.take(wanted))?;
+        self.state.timers.taken(&info);
+        Some(info)
+    }
+
+    /// Carries out the default actions, and gets a thread's attention for each handler.
+    fn review(&mut self) {
+        let (control, first) = (&self.process.control, self.position(self.caller));
+        let State { actions, pending, threads, has_polls, .. } = &mut *self.state;
+        let mut unclaimed = pending.set();
+        // A signal that a thread sends its own process is handled before the call returns.
+        let (before, after) = threads.split_at_mut(first);
+        for thread in after.iter_mut().chain(before) {
+            let open = !(thread.blocked | thread.awaited);
+            let due = (thread.pending.set() | unclaimed) & open;
+            unclaimed &= !(open | thread.awaited);
+            // Only Linux can stop a guest, and a signal that reaches here was caught instead.
+            let void = due & (actions.ignored() | STOPPING & actions.by_default());
+            thread.pending.discard(void);
+            pending.discard(void);
+            let lowest = |set: Set| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
+            if let Some(signal) = lowest(due & actions.by_default() & !void) {
+                control.stop(Ending::Exit(Exit::Signal(signal)));
+            } else if let Some(signal) = lowest(due & actions.handled()) {
+                match has_polls {
+                    true => control.poke(thread.member),
+                    false => _ = control.stop(Ending::Fatal(Fatal::SignalHandler(signal))),
+                }
+            }
+        }
+    }
+}
+
+/// What threads and processes do to the signals.
+impl Signals<'_> {
+    /// The process is the guest's from now on.
+    pub(crate) fn inherit(&mut self, blocked: Set) {
+        self.state.actions.inherit();
+        self.block_exactly(blocked);
+    }
+
+    /// The caller is about to run the guest's code.
+    pub(crate) fn start(&mut self, has_polls: bool) {
+        self.state.has_polls = has_polls;
+        (self.own().id, self.own().mirrored) = (thread::id(), None);
+    }
+
+    /// Until its C library has set up its stack, a new thread must take no signal.
+    pub(crate) fn add_thread(&mut self, member: Member) {
+        self.state.threads.push(OfThread { member, blocked: !UNCATCHABLE, ..OfThread::default() });
+    }
+
+    pub(crate) fn name_thread(&mut self, member: Member, id: i32) {
+        let threads = self.state.threads.iter_mut();
+        threads.filter(|thread| thread.member == member).for_each(|thread| thread.id = id);
+    }
+
+    pub(crate) fn remove_thread(&mut self, member: Member) {
+        if self.state.threads.len() > 1 {
+            self.state.threads.retain(|thread| thread.member != member);
+        }
+    }
+
+    /// Blocks every real signal until this is dropped.
+    pub(crate) fn hold_real(&mut self) {
+        masks::block_host_signals();
+        self.own().mirrored = None;
+    }
+
+    /// The caller is the only thread of a new process, with nothing pending.
+    pub(crate) fn after_fork(&mut self) {
+        let own = mem::take(self.own());
+        self.state.threads = vec![OfThread { id: thread::id(), pending: Queue::default(), ..own }];
+        self.state.pending = Queue::default();
+        caught::take();
+    }
+
+    pub(crate) fn after_exec(&mut self) {
+        self.state.actions.forget_handlers();
+        self.state.threads.iter_mut().for_each(|thread| thread.alternate_stack = None);
+    }
+
+    /// Stops the timers, and whatever else could outlive the guest.
+    pub(crate) fn end(&mut self) {
+        self.state.timers = Timers::default();
+    }
+}
+
+impl Drop for Signals<'_> {
+    fn drop(&mut self) {
+        let State { pending, threads, .. } = &*self.state;
+        if threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set()) != 0 {
+            self.review();
+        }
+        let State { pending, threads, watchers, .. } = &mut *self.state;
+        let all = || threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set());
+        watchers.update(&self.process.fds, all);
+
+        if self.caller.is_some() && self.process.is_whole() {
+            let own = self.own();
+            if own.mirrored.replace(own.blocked) != Some(own.blocked) {
+                masks::set(own.blocked);
+            }
+        }
+    }
+}

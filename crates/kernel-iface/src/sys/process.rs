@@ -1,0 +1,95 @@
+//! Calls that act on a process which a guest has to itself.
+//!
+//! # Safety
+//!
+//! These break what Rust assumes about descriptors and threads. That is sound only
+//! because the process has been given over to the guest, and none of the
+//! embedder's code runs in it again.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::{io, ptr};
+
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd};
+use thinwall_abi::Errno;
+
+use super::calls::{interruptible, pointer, word};
+use super::caught::{Disposition, set_disposition};
+use super::{errno, masks};
+use crate::signals::bit;
+use crate::stop::Control;
+
+/// Returns the child's id, or `None` in the child. The caller must hold every lock
+/// that the child will need.
+pub(crate) fn fork() -> Result<Option<i32>, Errno> {
+    // SAFETY: see the module's comment. The C library looks after its own locks.
+    match unsafe { libc::fork() } {
+        -1 => Err(errno(io::Error::last_os_error())),
+        child => Ok((child != 0).then_some(child)),
+    }
+}
+
+/// Returns only if it fails.
+pub(crate) fn execve(control: &Control, path: &CStr, args: &[CString], env: &[CString]) -> Errno {
+    let array = |strings: &[CString]| -> Vec<_> {
+        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let (args, env) = (array(args), array(env));
+    let call = [pointer(path), pointer(args.as_ptr()), pointer(env.as_ptr()), 0, 0, 0];
+    // SAFETY: the arrays end in null, and point to strings that outlive the call.
+    unsafe { interruptible(control, word(libc::SYS_execve), call) }.err().unwrap_or(Errno::EIO)
+}
+
+/// Runs no destructor, and nothing that the embedder has registered.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: this has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Ends the process as the signal's default action does.
+pub fn die_of(signal: i32) -> ! {
+    set_disposition(signal, Disposition::Default, 0);
+    masks::change(libc::SIG_UNBLOCK, bit(signal));
+    // SAFETY: no pointers.
+    unsafe { libc::kill(libc::getpid(), signal) };
+    // The first process of a container is immune.
+    exit(128 + signal)
+}
+
+fn borrow(number: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: see the module's comment. The calls that get it fail cleanly if it is not open.
+    unsafe { BorrowedFd::borrow_raw(number) }
+}
+
+/// Whether a program that was executed now would inherit this descriptor.
+pub(crate) fn is_inheritable(number: RawFd) -> bool {
+    fcntl_getfd(borrow(number)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+}
+
+/// A copy of a descriptor, with a number from `lowest` on, that closes on exec.
+pub(crate) fn copy_of(number: RawFd, lowest: RawFd) -> Result<OwnedFd, Errno> {
+    fcntl_dupfd_cloexec(borrow(number), lowest).map_err(errno)
+}
+
+/// Makes `number` refer to `file`, whatever it referred to before.
+pub(crate) fn put(number: RawFd, file: BorrowedFd<'_>, is_inheritable: bool) -> Result<(), Errno> {
+    let flags = if is_inheritable { 0 } else { libc::O_CLOEXEC };
+    // SAFETY: see the module's comment.
+    match unsafe { libc::dup3(file.as_raw_fd(), number, flags) } {
+        -1 => Err(errno(io::Error::last_os_error())),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn close(number: RawFd) {
+    // SAFETY: see the module's comment.
+    drop(unsafe { OwnedFd::from_raw_fd(number) });
+}
+
+/// Any of Linux's signals, also one that the host's C library keeps for itself.
+pub(crate) fn signal_from(number: i32) -> Option<rustix::process::Signal> {
+    // SAFETY: it is only sent to a guest's process, whose C library is another.
+    (1..=crate::signals::LAST)
+        .contains(&number)
+        .then(|| unsafe { rustix::process::Signal::from_raw_unchecked(number) })
+}

@@ -1,0 +1,118 @@
+//! Makes the instances of one run: its first, and those for its threads and its `execve`.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use wasmtime::{Instance, Linker, Store};
+
+use crate::error::describe;
+use crate::host::Data;
+use crate::kernel::Kernel;
+use crate::kernel::internal::{Exported, Loaded, Loader};
+use crate::memory::Linked;
+use crate::program::{Interface, Linking, Resolved};
+use crate::rewrite::reserved;
+use crate::source::Source;
+use crate::{Error, Program};
+
+pub(crate) struct Launcher {
+    program: Program,
+    linking: Linking,
+    max_memory: u64,
+    /// A program with threads, linked to this run's memory.
+    threaded: OnceLock<Linked<Data>>,
+}
+
+impl Launcher {
+    pub(crate) fn new(program: Program, linking: Linking, max_memory: u64) -> Self {
+        Self { program, linking, max_memory, threaded: OnceLock::new() }
+    }
+
+    /// Makes the first instance, and runs none of the guest's code.
+    pub(crate) fn first<S: Send + 'static>(
+        self,
+        kernel: Kernel,
+        state: S,
+    ) -> Result<(Store<Data>, Instance), Error> {
+        let (mut store, instance) = self.make(kernel, state)?;
+        if let Interface::Linux = self.program.interface() {
+            store.data_mut().kernel.set_loader(Arc::new(self));
+        }
+        Ok((store, instance))
+    }
+
+    fn make<S: Send + 'static>(
+        &self,
+        kernel: Kernel,
+        state: S,
+    ) -> Result<(Store<Data>, Instance), Error> {
+        let resolved =
+            self.program.resolve::<S>(&self.linking).map_err(|error| self.cannot_link(error))?;
+        let mut store =
+            Store::new(self.program.prepared().module().engine(), Data::new(kernel, state));
+        let limit = self.max_memory;
+        let instance = match resolved {
+            Resolved::Direct(pre) => pre.clone().max_memory(limit).instantiate(&mut store),
+            Resolved::Layered(pre) => pre.clone().max_memory(limit).instantiate(&mut store),
+            Resolved::Threaded { linker, memory } => {
+                self.with_memory(linker, memory, &mut store)?.instantiate(&mut store)
+            }
+        };
+        let instance = instance.map_err(|error| self.cannot_instantiate(error))?;
+        store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
+        Ok((store, instance))
+    }
+
+    /// Only a memory that a module defines comes from the strategy's creator.
+    fn with_memory(
+        &self,
+        linker: &Linker<Data>,
+        definer: &Linked<Data>,
+        store: &mut Store<Data>,
+    ) -> Result<&Linked<Data>, Error> {
+        if let Some(linked) = self.threaded.get() {
+            return Ok(linked);
+        }
+        let definer = definer.clone().max_memory(self.max_memory).instantiate(&mut *store);
+        let memory = definer
+            .map_err(|error| self.cannot_instantiate(error))?
+            .get_export(&mut *store, "memory");
+        let mut linker = linker.clone();
+        let mut linked = linker
+            .define(
+                store,
+                reserved::MODULE,
+                reserved::SHARED_MEMORY,
+                memory.expect("it exports one"),
+            )
+            .and_then(|linker| self.program.prepared().link(linker))
+            .map_err(|error| self.cannot_link(error))?;
+        linked.max_memory(self.max_memory);
+        Ok(self.threaded.get_or_init(|| linked))
+    }
+
+    fn cannot_link(&self, error: wasmtime::Error) -> Error {
+        Error::Link { program: self.program.name(), reason: describe(error) }
+    }
+
+    fn cannot_instantiate(&self, error: wasmtime::Error) -> Error {
+        Error::Instantiate { program: self.program.name(), reason: describe(error) }
+    }
+}
+
+impl Loader for Launcher {
+    fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<Loaded> {
+        let (store, instance) = self.make(kernel, ())?;
+        Ok(Loaded::new(store, instance, Data::kernel)?)
+    }
+
+    fn load(&self, path: &Path, wasm: &[u8]) -> wasmtime::Result<Arc<dyn Loader>> {
+        let source = Source { name: path.as_os_str(), bytes: wasm.into() };
+        let program = self.program.runtime().load_source(&source)?;
+        wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
+        program.check_is_command()?;
+        let linking = self.linking.for_another_program();
+        program.resolve::<()>(&linking)?;
+        Ok(Arc::new(Self::new(program, linking, self.max_memory)))
+    }
+}

@@ -1,0 +1,144 @@
+//! A Linux guest in a process of its own.
+//!
+//! The host is never forked: a child of a process with other threads can find any
+//! of Wasmtime's locks taken for ever. Its program is executed again instead, and
+//! [`start`] takes that process over before `main`.
+
+mod channel;
+mod request;
+mod start;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process;
+use std::time::Duration;
+
+pub(crate) use request::Request;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use self::channel::{Channel, Report};
+use crate::kernel::Exit;
+use crate::kernel::internal::{self, Remote};
+use crate::{Error, ExitStatus, KillHandle, Program};
+
+const TIMED_OUT: i32 = 124;
+const TRAPPED: i32 = 134;
+
+/// Ends this process as the guest has ended, so that a shell sees what it would
+/// have seen of a native program.
+pub(crate) fn finish(program: &str, status: &ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
+        internal::die_of(signal);
+    }
+    internal::exit(status.code().unwrap_or_else(|| {
+        // Not `eprintln!`, whose lock a thread may have held at a fork.
+        let message = format!("thinwall: {program} {status:#}\n");
+        let _ = rustix::io::write(io::stderr().as_fd(), message.as_bytes());
+        if status.timed_out() { TIMED_OUT } else { TRAPPED }
+    }))
+}
+
+fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let mut file =
+        File::from(memfd_create("thinwall", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    file.write_all(bytes)?;
+    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
+    Ok(file.into())
+}
+
+/// The parent's side.
+pub(crate) struct Spawned {
+    child: Reaped,
+    remote: Remote,
+    channel: Channel,
+}
+
+/// A child that is killed, and waited for, when this is dropped.
+struct Reaped(process::Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Spawned {
+    /// Returns once the guest has an instance. `fds` has one for each of the request's numbers.
+    pub(crate) fn new(
+        program: &Program,
+        request: &Request,
+        fds: Vec<OwnedFd>,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Error> {
+        if !start::is_in_main_program() {
+            let reason = "`Isolation::Process` needs Thinwall in the host's program, not in a shared library";
+            return Err(Error::Unsupported { program: program.name(), reason: reason.into() });
+        }
+        let failed = |source| Error::Spawn { program: program.name(), source };
+        let code = match program.code().get() {
+            Some(code) => code,
+            None => {
+                let code =
+                    sealed_file(&program.runtime().compiler().serialize(program.prepared())?)
+                        .map_err(failed)?;
+                program.code().get_or_init(|| code)
+            }
+        };
+        let spawn = || {
+            let (channel, theirs) = Channel::pair()?;
+            let mut command = process::Command::new("/proc/self/exe");
+            command.arg0("thinwall-guest").env(start::MARK, "1");
+            let child = Reaped(command.stdin(theirs).stdout(process::Stdio::null()).spawn()?);
+            drop(command);
+            let pidfd = pidfd_open(Pid::from_child(&child.0), PidfdFlags::empty())?;
+            let request = sealed_file(&request.encode())?;
+            [&request, code]
+                .into_iter()
+                .chain(&fds)
+                .try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
+            let report =
+                channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
+            Ok((report, Self { child, remote: Remote::new(pidfd, timeout)?, channel }))
+        };
+        match spawn().map_err(failed)? {
+            (Report::Failed(reason), _) => {
+                Err(Error::Instantiate { program: program.name(), reason })
+            }
+            (_, spawned) => Ok(spawned),
+        }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.0.id()
+    }
+
+    pub(crate) fn kill_handle(&self) -> KillHandle {
+        self.remote.kill_handle()
+    }
+
+    pub(crate) fn signal(&self, signal: i32) -> io::Result<()> {
+        self.remote.signal(signal)
+    }
+
+    pub(crate) fn is_finished(&mut self) -> bool {
+        !matches!(self.child.0.try_wait(), Ok(None))
+    }
+
+    pub(crate) fn wait(mut self) -> ExitStatus {
+        let status = self.child.0.wait();
+        let (timed_out, report) = (self.remote.timed_out(), self.channel.receive(false));
+        ExitStatus::new(match (status.map(|status| (status.code(), status.signal())), report) {
+            (_, Some(Report::Trapped(trap))) => return trap.into(),
+            (_, Some(Report::Failed(reason))) => Err(wasmtime::format_err!(reason)),
+            (Ok((Some(code), _)), _) => Ok(Exit::Code(code)),
+            (Ok(_), _) if timed_out => Ok(Exit::TimedOut),
+            (Ok((_, signal)), _) => Ok(Exit::Signal(signal.unwrap_or(0))),
+            (Err(error), _) => {
+                Err(wasmtime::format_err!("cannot wait for the guest's process: {error}"))
+            }
+        })
+    }
+}

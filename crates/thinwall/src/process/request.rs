@@ -1,0 +1,78 @@
+//! What a host tells the process that it has started. Both are the same program,
+//! so the format never has to be kept.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::RuntimeBuilder;
+
+#[derive(Default)]
+pub(crate) struct Request {
+    pub(crate) runtime: RuntimeBuilder,
+    /// The first is the program's name.
+    pub(crate) args: Vec<OsString>,
+    pub(crate) environment: BTreeMap<OsString, OsString>,
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) max_memory: u64,
+    pub(crate) max_threads: Option<u32>,
+    /// The guest's numbers for the descriptors that follow.
+    pub(crate) numbers: Vec<u16>,
+}
+
+impl Request {
+    /// Strings that each end in a NUL, which none of them can contain. A list has its length first.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        fn list<T: AsRef<OsStr>>(bytes: &mut Vec<u8>, items: impl IntoIterator<Item = T>) {
+            let items: Vec<_> = items.into_iter().collect();
+            bytes.extend(format!("{}\0", items.len()).bytes());
+            items.iter().for_each(|item| bytes.extend(item.as_ref().as_bytes().iter().chain(&[0])));
+        }
+
+        let RuntimeBuilder { bounds, pool_size, switches, cache_dir } = &self.runtime;
+        let mut bytes = Vec::new();
+        list(&mut bytes, [bounds].map(ToString::to_string));
+        list(&mut bytes, pool_size.map(|size| size.to_string()));
+        list(&mut bytes, switches.to_array().map(|switch| switch.to_string()));
+        list(
+            &mut bytes,
+            cache_dir.iter().filter_map(|directory| std::path::absolute(directory).ok()),
+        );
+        list(&mut bytes, &self.args);
+        list(&mut bytes, self.environment.keys());
+        list(&mut bytes, self.environment.values());
+        list(&mut bytes, &self.directory);
+        list(&mut bytes, [self.max_memory.to_string()]);
+        list(&mut bytes, self.max_threads.map(|limit| limit.to_string()));
+        list(&mut bytes, self.numbers.iter().map(u16::to_string));
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        fn parsed<T: FromStr>(list: Vec<OsString>) -> Option<Vec<T>> {
+            list.iter().map(|item| item.to_str()?.parse().ok()).collect()
+        }
+
+        let mut strings = bytes.split(|byte| *byte == 0).map(OsStr::from_bytes);
+        let mut list = || -> Option<Vec<OsString>> {
+            let len = strings.next()?.to_str()?.parse().ok()?;
+            Some(strings.by_ref().take(len).map(Into::into).collect())
+        };
+        Some(Self {
+            runtime: RuntimeBuilder {
+                bounds: parsed(list()?)?.pop()?,
+                pool_size: parsed(list()?)?.pop(),
+                switches: <[bool; _]>::try_from(parsed(list()?)?).ok()?.into(),
+                cache_dir: list()?.pop().map(Into::into),
+            },
+            args: list()?,
+            environment: list()?.into_iter().zip(list()?).collect(),
+            directory: list()?.pop().map(Into::into),
+            max_memory: parsed(list()?)?.pop()?,
+            max_threads: parsed(list()?)?.pop(),
+            numbers: parsed(list()?)?,
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! Takes over a process that a host has started for a guest, before its `main`.
+//!
+//! # Safety
+//!
+//! Whoever can set a program's environment can make it run native code, here as
+//! with `LD_PRELOAD`. So, like that, this does nothing in a set-id program.
+#![expect(unsafe_code, reason = "runs before `main`, and loads native code")]
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::{env, io, mem, ptr};
+
+use super::Request;
+use super::channel::{Channel, Report};
+use crate::error::describe;
+use crate::kernel::internal;
+use crate::{ExitStatus, Isolation, Program};
+
+/// The variable that marks such a process. Its standard input is then the channel.
+pub(super) const MARK: &str = "THINWALL_GUEST_PROCESS";
+
+const CANNOT_START: i32 = 125;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+/// Whether executing the host's program again would run the constructor.
+pub(super) fn is_in_main_program() -> bool {
+    let object_of = |address: *const c_void| {
+        // SAFETY: zeroes are a valid `Dl_info`, and the address is only compared.
+        unsafe {
+            let mut info: libc::Dl_info = mem::zeroed();
+            libc::dladdr(address, &mut info);
+            info.dli_fbase
+        }
+    };
+    // SAFETY: this only reads the auxiliary vector.
+    let entry = usize::try_from(unsafe { libc::getauxval(libc::AT_ENTRY) }).unwrap_or(0);
+    object_of(ptr::without_provenance(entry)) == object_of((&raw const CONSTRUCTOR).cast())
+}
+
+extern "C" fn start() {
+    // SAFETY: this only reads the auxiliary vector.
+    if env::var_os(MARK).is_none() || unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+        return;
+    }
+    if let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel).map(Arc::new) {
+        let Err(error) = serve(&channel);
+        channel.send(&Report::Failed(describe(error)));
+    }
+    // The host's `main` must not run in what it has started for a guest.
+    internal::exit(CANNOT_START);
+}
+
+/// The host shares the file's offset with every process that it starts.
+fn read(file: OwnedFd) -> io::Result<Vec<u8>> {
+    let file = File::from(file);
+    let mut bytes = vec![0; usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+}
+
+/// Returns only why the guest could not be started.
+fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
+    let damaged = || wasmtime::format_err!("the request is damaged");
+    let request = Request::decode(&read(channel.receive_fd()?)?).ok_or_else(damaged)?;
+    let (runtime, code) = (request.runtime.build()?, read(channel.receive_fd()?)?);
+    let compiler = runtime.compiler();
+    // SAFETY: the host has compiled this, for these options. See also the module's comment.
+    let prepared = unsafe { compiler.memories.deserialize(&compiler.engine, &code)? };
+    drop(code);
+
+    let (name, args) = request.args.split_first().ok_or_else(damaged)?;
+    let mut command = Program::new(&runtime, name, prepared)?.command();
+    command
+        .linux(Isolation::Process)
+        .args(args)
+        .envs(&request.environment)
+        .max_memory(request.max_memory);
+    if let Some(limit) = request.max_threads {
+        command.max_threads(limit);
+    }
+    if let Some(directory) = &request.directory {
+        command.current_dir(directory);
+    }
+    for number in request.numbers {
+        command.fd(number, channel.receive_fd()?);
+    }
+    let loaded = command.load(&crate::Stdio::null())?;
+    // The guest has copies, and must be able to close the files.
+    drop(command);
+
+    channel.send(&Report::Started);
+    let (name, channel) = (name.display().to_string(), Arc::clone(channel));
+    let finish = move |outcome, is_fork: bool| {
+        let status = ExitStatus::new(outcome);
+        if let Some(trap) = status.trap().filter(|_| !is_fork) {
+            channel.send(&Report::Trapped(trap.clone()));
+            internal::exit(super::TRAPPED);
+        }
+        super::finish(&name, &status);
+    };
+    Err(internal::take_over(loaded, false, Box::new(finish)).into())
+}
