@@ -42,8 +42,7 @@ fn on_linux(scenario: &str) -> String {
         .unwrap();
     // Otherwise both builds could stop at the same early point, and agree.
     assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{scenario} failed on Linux");
-    let last_call = output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
-    let meant_to_end = String::from_utf8_lossy(last_call.unwrap_or_default()).contains(" = ?");
+    let meant_to_end = String::from_utf8_lossy(&output.stdout).contains(") = ?");
     assert!(output.status.success() || meant_to_end, "{scenario} ended with {}", output.status);
 
     transcript(&output.stdout, &output.stderr, output.status.code(), output.status.signal())
@@ -54,7 +53,6 @@ fn on_thinwall(oracle: &Command, scenario: &str) -> String {
     let scratch = tempfile::tempdir().unwrap();
     let output = oracle
         .clone()
-        .linux(Isolation::Thread)
         .arg(scenario)
         .args(ARGUMENTS)
         .envs(ENVIRONMENT)
@@ -90,13 +88,18 @@ fn differences(linux: &str, thinwall: &str) -> String {
 
 #[test]
 fn a_guest_sees_what_a_native_process_sees() {
-    let plain = Runtime::new().unwrap().load_bytes(WASM).unwrap().command();
+    let mut plain = Runtime::new().unwrap().load_bytes(WASM).unwrap().command();
+    let mut apart = plain.clone();
+    plain.linux(Isolation::Thread);
+    apart.linux(Isolation::Process);
     // With a layer, every call is decoded; without, many take a shorter way.
     let mut traced = plain.clone();
     traced.layer(Trace::new(std::io::sink()));
     let mut report = String::new();
     for (scenario, linux) in SCENARIOS.iter().zip(&*ON_LINUX) {
-        for (way, oracle) in [("plain", &plain), ("traced", &traced)] {
+        let ways = [("in its own process", &apart), ("plain", &plain), ("traced", &traced)];
+        let ways = if scenario.name.starts_with("own_process::") { &ways[..1] } else { &ways };
+        for (way, oracle) in ways {
             let found = differences(linux, &on_thinwall(oracle, scenario.name));
             if !found.is_empty() {
                 writeln!(report, "{}, {way}\n{found}", scenario.name).unwrap();
@@ -145,19 +148,25 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
     const CANNOT_FAIL: &[Syscall] = &[
         umask, brk, getpid, getppid, gettid, getuid, geteuid, getgid, getegid, sched_yield,
         set_tid_address, exit, exit_group, getpgrp, sync, munlockall, personality,
+        alarm, setfsuid, setfsgid,
+        // Only for want of memory or of process ids.
+        fork, vfork,
         // Only for want of descriptors, and a guest cannot lower its limit to get there.
         eventfd, inotify_init,
         // Only with a key, which could be that of someone else's queue.
         msgget,
     ];
-    // A guest has no children.
-    const CANNOT_SUCCEED: &[Syscall] = &[wait4];
+    // The last cannot be printed natively, where its child would share the printer's stack.
+    const CANNOT_SUCCEED: &[Syscall] = &[rt_sigsuspend, vfork];
 
     let mut seen: HashSet<_> = cases().iter().map(|case| (case.syscall, case.failed)).collect();
     let is_optional = |name: &str| name.ends_with("xattr") || name.starts_with("mq_");
     let excused =
         cases().into_iter().filter(|case| case.absent && is_optional(case.syscall.name()));
     seen.extend(excused.map(|case| (case.syscall, false)));
+    if !rustix::process::geteuid().is_root() {
+        seen.extend([(chroot, false), (setgroups, false)]);
+    }
     let lacking = |failed| -> BTreeSet<_> {
         let supported = Syscall::ALL.iter().filter(|syscall| syscall.is_supported());
         supported.filter(|&&syscall| !seen.contains(&(syscall, failed))).collect()

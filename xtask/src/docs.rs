@@ -23,7 +23,8 @@ const SUPPORTED: &str = "
 
 A *direct* call goes to Linux once its descriptors and pointers are checked and translated. A
 *handled* call has code or state of its own in Thinwall. A legacy call is carried out *as* its
-modern form, which is also what layers see, and shares that form's caveat.
+modern form, which is also what layers see, and shares that form's caveat. A guest under
+`Isolation::Thread` is *in a shared process*, and one under `Isolation::Process` in its own.
 
 | Syscall | How | Caveat |
 |---|---|---|
@@ -46,13 +47,6 @@ listed here never reaches Linux, and a refused one always fails with the error b
 |---|---|---|---|
 ";
 
-const UNIMPLEMENTED: &str = "
-## Not implemented
-
-These fail with `ENOSYS`:
-
-";
-
 pub(crate) fn run(workspace: &Workspace, mode: Mode) -> Result<()> {
     mode.apply(&workspace.root.join("docs/syscalls.md"), page()?.as_bytes(), "docs")
 }
@@ -61,8 +55,7 @@ fn page() -> Result<String> {
     let mut syscalls = Syscall::ALL.to_vec();
     syscalls.sort_by_key(|syscall| syscall.name());
 
-    let (mut supported, mut refused, mut unimplemented) = (vec![], vec![], vec![]);
-    let mut commands = vec![];
+    let (mut supported, mut refused, mut commands) = (vec![], vec![], vec![]);
     for syscall in syscalls {
         let how = match syscall.support() {
             Support::Direct => "direct".to_owned(),
@@ -71,10 +64,6 @@ fn page() -> Result<String> {
             Support::Alias(modern, _) | Support::Converted(modern) => format!("as `{modern}`"),
             Support::Refused(errno, reason) => {
                 refused.push((code(syscall), format!("`{errno}` | {}", cell(reason))));
-                continue;
-            }
-            Support::Unimplemented => {
-                unimplemented.push(code(syscall));
                 continue;
             }
             other => bail!("the page has no place for {syscall}, which is {other:?}"),
@@ -92,23 +81,12 @@ fn page() -> Result<String> {
         supported.len(),
         refused.len(),
     )?;
-    if !unimplemented.is_empty() {
-        writeln!(
-            page,
-            "The other {} are [not implemented](#not-implemented).",
-            unimplemented.len()
-        )?;
-    }
     page += SUPPORTED;
     page += &supported.concat();
     page += REFUSED;
     page += &merge(refused);
     page += COMMANDS;
     page += &merge(commands);
-    if !unimplemented.is_empty() {
-        page += UNIMPLEMENTED;
-        writeln!(page, "{}.", unimplemented.join(", "))?;
-    }
     Ok(page)
 }
 

@@ -27,8 +27,6 @@ pub enum Support {
     Converted(Syscall),
     /// Always fails, with this error and for this reason.
     Refused(Errno, &'static str),
-    /// Fails with `ENOSYS`. The table does not describe its parameters.
-    Unimplemented,
 }
 
 /// Where an argument of the target of a [`Support::Alias`] comes from.
@@ -82,7 +80,7 @@ impl Row {
     }
 
     pub(crate) const fn untyped(name: &'static str, support: Support) -> Self {
-        assert!(matches!(support, Support::Refused(..) | Support::Unimplemented));
+        assert!(matches!(support, Support::Refused(..)));
         Self { is_typed: false, ..Self::new(name, &[], &[], &[], support, "") }
     }
 }
@@ -128,7 +126,7 @@ impl Syscall {
 
     /// Whether a call can succeed.
     pub const fn is_supported(self) -> bool {
-        !matches!(self.support(), Support::Refused(..) | Support::Unimplemented)
+        !matches!(self.support(), Support::Refused(..))
     }
 
     /// Where the syscall differs from Linux's, if it does.

@@ -410,7 +410,6 @@ syscalls! {
     // System V and POSIX IPC
 
     semget(key: Int, nsems: Int, semflg: Flags(IPC_FLAGS)) = Direct;
-    /// What is done with `SEM_UNDO` is undone when the calling thread ends.
     semtimedop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size, timeout: In(Timespec)) = Handled;
     semop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size)
         = Alias(semtimedop, &[Arg(0), Arg(1), Arg(2), ZERO]);

@@ -25,7 +25,6 @@ impl Inspect {
         for syscall in inspection.syscalls().iter() {
             match syscall.support() {
                 Support::Refused(errno, reason) => refuse(syscall.name(), errno, reason),
-                Support::Unimplemented => refuse(syscall.name(), Errno::ENOSYS, "not implemented"),
                 _ => supported.push(syscall.name().to_owned()),
             }
         }

@@ -17,7 +17,7 @@ const ECHO: &str = r#"(module
     (import "wali" "SYS_read" (func $read (param i32 i32 i32) (result i32)))
     (import "wali" "SYS_write" (func $write (param i32 i32 i32)))
     (import "wali" "SYS_exit" (func $exit (param i32)))
-    (import "wali" "SYS_fork" (func))
+    (import "wali" "SYS_ptrace" (func))
     (memory (export "memory") 1)
     (func (export "_start") (local $n i32)
         (loop $next
@@ -159,6 +159,6 @@ fn code_is_cached_unless_that_is_turned_off() {
 fn inspect_says_which_syscalls_are_unsupported() {
     let report = thinwall(ECHO, "inspect guest.wat").stdout;
     let expected = "Supported syscalls: 4\n  exit open read write\n\n\
-        Unsupported syscalls: 1\n  fork                 ENOSYS: a guest cannot start processes\n";
+        Unsupported syscalls: 1\n  ptrace               EPERM: it would expose the host's memory\n";
     assert!(report.starts_with(expected), "{report}");
 }

@@ -94,5 +94,7 @@ fn thread_spawn(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
 }
 
 fn longjmp(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
-    bail!("the guest called longjmp, which works only in a module that Thinwall has rewritten")
+    bail!(
+        "the guest called longjmp on a buffer whose function has returned, or that setjmp never set"
+    )
 }

@@ -3,8 +3,8 @@
 //! A [`Rewriter`] validates a module and then, in this order:
 //!
 //! 1. repairs it, if it imports `wali`: returning from `main` flushes stdio,
-//!    the host can give it a larger stack, `longjmp` works, and so does a call
-//!    through a function pointer that was cast to another type;
+//!    the host can give it a larger stack, and `longjmp`, signal handlers, threads
+//!    and calls through a function pointer that was cast to another type work;
 //! 2. turns `memory.atomic.wait` and `notify` into host calls, and its start
 //!    function into an export, so that the host can interrupt them;
 //! 3. inserts the checks that stop a running guest.

@@ -184,7 +184,9 @@ pub(crate) fn interruptions() {
     // A loop that makes no call.
     catch(SIGALRM, 0);
     interrupt_soon();
-    while HANDLED.load(SeqCst) == 0 {}
+    while HANDLED.load(SeqCst) == 0 {
+        core::hint::spin_loop();
+    }
     fact!(was_interrupted());
 }
 

@@ -157,26 +157,18 @@ fn what_is_not_supported_fails_clearly() {
             r#"(module (import "wali" "longjmp" (func $longjmp (param i32 i32)))
                 (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32) (result i32)))
                 (import "wali" "__cl_copy_argv" (func $argv (param i32 i32)))
-                (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
-                (import "wali" "SYS_kill" (func $kill (param i32 i32)))
-                (import "wali" "SYS_getpid" (func $getpid (result i32)))
                 (import "wali" "SYS_exit" (func $exit (param i32)))
-                (memory (export "memory") 1) (data (i32.const 8) "\01")
+                (memory (export "memory") 1)
                 (func (export "_start") {body}))"#
         )
     };
     let cases = [
-        ("(call $longjmp (i32.const 0) (i32.const 1))", "longjmp, which is not supported"),
+        ("(call $longjmp (i32.const 0) (i32.const 1))", "that setjmp never set"),
         ("(call $argv (i32.const 0) (i32.const 5))", "argument 5 of 1"),
         ("(call $argv (i32.const -1) (i32.const 0))", "cannot be written"),
         (
             "(call $exit (i32.sub (i32.const 0) (call $spawn (i32.const 0) (i32.const 0))))",
             "status 38",
-        ),
-        (
-            "(call $action (i32.const 28) (i32.const 8) (i32.const 0) (i32.const 8))
-             (call $kill (call $getpid) (i32.const 28))",
-            "SIGWINCH reached a handler",
         ),
     ];
     for (body, expected) in cases {

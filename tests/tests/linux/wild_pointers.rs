@@ -134,6 +134,9 @@ fn forms() -> Vec<Form> {
         expand(Form { syscall, args: Vec::new() }, syscall.kinds(), &[], &mut forms);
     }
     forms.retain(|form| form.args.iter().any(|(kind, _)| kind.is_pointer()));
+    // With a sound mask the one waits for ever, and with a sound time the other ends the guest.
+    // The oracle gives both a wild pointer.
+    forms.retain(|form| !matches!(form.syscall, Syscall::rt_sigsuspend | Syscall::setitimer));
     forms
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct Options {
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
 struct Suites {
-    /// Run Lua and SQLite from this checkout of `arjunr2/WALI`
+    /// Run bash, Lua, memcached, SQLite and sshd from this checkout of `arjunr2/WALI`
     #[arg(long, value_name = "PATH")]
     wali: Option<PathBuf>,
     /// Run the memory scripts from this checkout of `WebAssembly/testsuite`

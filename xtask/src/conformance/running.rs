@@ -73,6 +73,10 @@ impl Running {
         Ok(Self { child, stdin, stdout, stderr, watchdog, leash, patience })
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.lock().expect("nothing panics under the lock").id()
+    }
+
     pub(super) fn send(&mut self, text: &str) -> Result<()> {
         let stdin = self.stdin.as_mut().context("standard input is closed")?;
         stdin.write_all(text.as_bytes()).context("the process stopped reading")

@@ -18,12 +18,10 @@ const SEM_FLAGS: usize = 4;
 pub(super) fn semtimedop(call: &Call<'_>) -> Result<Step, Errno> {
     let mut operations =
         call.required(1).unwrap_or_default().chunks_exact(Layout::Sembuf.size() as usize);
-    if operations.any(|operation| i32::from(operation.i16_at(SEM_FLAGS)) & SEM_UNDO != 0) {
-        // Nothing would be undone when the guest ends, because the thread goes on.
-        if call.thread == Thread::Borrowed {
-            return Err(Errno::EPERM);
-        }
-        semaphores::own_adjustments()?;
+    let undoes = operations.any(|operation| i32::from(operation.i16_at(SEM_FLAGS)) & SEM_UNDO != 0);
+    // The adjustments would be the host's, and not undone when the guest ends.
+    if undoes && call.thread != Thread::Own {
+        return Err(Errno::EPERM);
     }
     Ok(Step::Forward)
 }

@@ -108,14 +108,8 @@ pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> Outcome {
         let deadline = timeout.and_then(|timeout| waits::deadline(nanos(timeout)));
         watchers::wait(process, |_| set, deadline).inspect_err(|errno| {
             // Unlike the futex that it waits on, this call is never restarted.
-            if *errno == Errno::EINTR
-                && let Some(restart) = current::take_restart()
-            {
-                current::set_restart(if restart == Restart::Always {
-                    restart
-                } else {
-                    Restart::Never
-                });
+            if *errno == Errno::EINTR {
+                current::set_restart(Restart::Never);
             }
         })?
     };

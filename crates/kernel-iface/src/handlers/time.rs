@@ -56,6 +56,9 @@ pub(super) fn time(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn times(call: &mut Call<'_>) -> Outcome {
+    if call.process.is_whole() {
+        return forward(call);
+    }
     // The guest has no children, whose times would follow.
     let mut times = [0; 32];
     for (offset, time) in [0, 8].into_iter().zip(attributes::cpu_times()?) {

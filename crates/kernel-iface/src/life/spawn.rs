@@ -72,7 +72,7 @@ pub fn spawn<T: Send + 'static>(
 }
 
 fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
-    match (sys::thread::unshare_filesystem(), directory) {
+    match (sys::thread::unshare_attributes(), directory) {
         (Ok(()), Some(directory)) => rustix::process::fchdir(directory).map(|()| Thread::Own),
         (Ok(()), None) => Ok(Thread::Own),
         (Err(error), Some(_)) => Err(error),

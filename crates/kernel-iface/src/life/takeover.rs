@@ -79,9 +79,9 @@ fn adopt_descriptors(process: &Process, inherit: bool) -> io::Result<()> {
             }
             0..3 => real::put(number, null.as_fd(), false),
             _ => {
-real::close(number);
-Ok(())
-}
+                real::close(number);
+                Ok(())
+            }
         }
         .map_err(failed)?;
     }

@@ -13,6 +13,7 @@ use super::{Info, Set, Signals};
 use crate::fd_map::{FdMap, Tag};
 use crate::kernel::Process;
 use crate::sys::calls;
+use crate::sys::current::{self, Restart};
 
 #[derive(Default)]
 pub(super) struct Watchers {
@@ -100,7 +101,11 @@ pub(crate) fn wait(
         match (signals.take(set), waited) {
             (Some(info), _) => return Ok(info),
             (None, Err(Errno::ETIMEDOUT)) => return Err(Errno::EAGAIN),
-            (None, Err(Errno::EINTR)) => return Err(Errno::EINTR),
+            (None, Err(Errno::EINTR)) => {
+                // The call may have waited before, however the futex was interrupted.
+                current::set_restart(Restart::IfAsked);
+                return Err(Errno::EINTR);
+            }
             (None, _) => signals.own().awaited = set,
         }
         futex.store(0, Ordering::Relaxed);

@@ -5,7 +5,6 @@
 //! A struct is as large as Linux's. An array ends at an inaccessible page, because
 //! Linux is not told its length: the id could go to a larger set at any time.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::{io, mem, ptr, slice};
 
@@ -123,16 +122,4 @@ impl Drop for Values {
         // SAFETY: `self` owns the mapping, and nothing points into it.
         let _ = unsafe { mm::munmap(self.mapping, self.room + rustix::param::page_size()) };
     }
-}
-
-/// Gives this thread a list of adjustments that Linux applies when the thread
-/// ends. The one that it starts with is applied only when the host does.
-pub(crate) fn own_adjustments() -> Result<(), Errno> {
-    thread_local!(static IS_OWN: Cell<bool> = const { Cell::new(false) });
-    // SAFETY: this changes nothing that Rust relies on. A second call would apply the list.
-    if !IS_OWN.get() && unsafe { libc::unshare(libc::CLONE_SYSVSEM) } != 0 {
-        return Err(errno(io::Error::last_os_error()));
-    }
-    IS_OWN.set(true);
-    Ok(())
 }

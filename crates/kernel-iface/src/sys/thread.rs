@@ -23,10 +23,11 @@ use crate::exit::{Ending, Fatal};
 use crate::mappings::Extent;
 use crate::stop::Control;
 
-/// Gives this thread a working directory and a umask of its own.
-pub(crate) fn unshare_filesystem() -> rustix::io::Result<()> {
+/// Gives this thread a working directory, a umask and semaphore adjustments of its own,
+/// which the threads that it starts then share.
+pub(crate) fn unshare_attributes() -> rustix::io::Result<()> {
     // SAFETY: it is unsharing descriptors that would break Rust's assumptions.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::SYSVSEM) }
 }
 
 pub(crate) fn id() -> i32 {

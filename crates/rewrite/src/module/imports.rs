@@ -1,12 +1,18 @@
 //! Changes to what a module imports.
 
+use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{Encode, EntityType, MemoryType, SectionId, ValType};
+use wasmparser::{BinaryReader, FuncType, ImportSectionReader};
 
 use super::{Module, len};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrInvalid, Result};
 
 /// The name, parameters and results of a function to import.
 pub(crate) type Import<'a> = (&'a str, &'a [ValType], &'a [ValType]);
+
+fn convert(types: &[wasmparser::ValType]) -> Result<Vec<ValType>> {
+    types.iter().map(|ty| ValType::try_from(*ty).map_err(Error::invalid)).collect()
+}
 
 impl Module {
     pub(crate) fn imports_only_functions(&self) -> bool {
@@ -45,12 +51,32 @@ impl Module {
         Ok(first)
     }
 
+    /// Gives these imported functions, which have no result, one of this type.
+    pub(crate) fn add_import_results(&mut self, selected: &[u32], result: ValType) -> Result<()> {
+        for &function in selected {
+            let params = self.function_type(function).map_or(&[][..], FuncType::params);
+            self.functions[function as usize] = self.add_type(&convert(params)?, &[result])?;
+        }
+
+        let contents = self.section_contents(SectionId::Import).unwrap_or_default();
+        self.sections.remove(&SectionId::Import.into());
+        let imports = ImportSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
+        let mut functions = 0;
+        for import in imports.into_imports() {
+            let import = import.or_invalid()?;
+            let mut ty = RoundtripReencoder.entity_type(import.ty).map_err(Error::invalid)?;
+            if let EntityType::Function(index) | EntityType::FunctionExact(index) = &mut ty {
+                *index = self.type_index(functions);
+                functions += 1;
+            }
+            self.append_import(import.module, import.name, ty);
+        }
+        Ok(())
+    }
+
     /// Gives the selected imports one more parameter. The module must
     /// [import only functions](Self::imports_only_functions).
     pub(crate) fn extend_imports(&mut self, selected: &[bool], param: ValType) -> Result<()> {
-        let convert = |types: &[wasmparser::ValType]| -> Result<Vec<ValType>> {
-            types.iter().map(|ty| ValType::try_from(*ty).map_err(Error::invalid)).collect()
-        };
         self.sections.remove(&SectionId::Import.into());
         for (function, (module, name)) in (0..).zip(self.imported_functions.clone()) {
             if let Some(ty) = self.function_type(function).filter(|_| selected[function as usize]) {

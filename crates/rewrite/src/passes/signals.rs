@@ -32,12 +32,17 @@ pub(crate) fn signals(module: &mut Module) -> Result<()> {
     module.add_export(reserved::DELIVER, ExportKind::Func, deliver);
     module.deliver = Some(deliver);
 
-    let mut wrappers = HashMap::new();
+    let (mut wrappers, mut resultless) = (HashMap::new(), Vec::new());
     for (import, (from, name)) in (0..).zip(module.imported_functions.clone()) {
         if from == thinwall_abi::MODULE && name.starts_with("SYS_") {
             wrappers.insert(import, add_wrapper(module, import, &name, deliver));
+            if module.function_type(import).is_some_and(|ty| ty.results().is_empty()) {
+                resultless.push(import);
+            }
         }
     }
+    // The request to make a call again is a result, so the wrapper needs one.
+    module.add_import_results(&resultless, I64)?;
     module.redirect(
         |function| function < deliver,
         |function| wrappers.get(&function).copied().unwrap_or(function),
@@ -89,7 +94,7 @@ fn add_wrapper(module: &mut Module, import: u32, name: &str, deliver: u32) -> u3
     let ty = module.function_type(import).expect("a function has a function type").clone();
     module.add_function(name, module.type_index(import), |draft| {
         let is_narrow = ty.results() == [ValType::I32];
-        let can_restart = is_narrow || ty.results() == [ValType::I64];
+        let can_restart = is_narrow || matches!(ty.results(), [] | [ValType::I64]);
         let result = can_restart.then(|| draft.add_local(if is_narrow { I32 } else { I64 }));
         let mut code = draft.sink();
         if can_restart {
@@ -104,7 +109,10 @@ fn add_wrapper(module: &mut Module, import: u32, name: &str, deliver: u32) -> u3
             if is_narrow {
                 code.i64_extend_i32_s();
             }
-            code.i64_const(reserved::RESTART).i64_eq().br_if(0).end().local_get(result);
+            code.i64_const(reserved::RESTART).i64_eq().br_if(0).end();
+            if !ty.results().is_empty() {
+                code.local_get(result);
+            }
         }
     })
 }

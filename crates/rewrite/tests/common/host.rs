@@ -109,7 +109,10 @@ fn linker() -> Result<Linker<Host>> {
     linker.func_wrap("wali", "SYS_getpid", |mut guest: Guest| {
         i32::try_from(guest.data_mut().results.pop_front().unwrap()).unwrap()
     })?;
-    linker.func_wrap("wali", "SYS_sync", |guest: Guest| set_flag(guest, 1))?;
+    linker.func_wrap("wali", "SYS_sync", |guest: Guest| {
+        set_flag(guest, 1);
+        0_i64
+    })?;
     linker.func_wrap("wali", "SYS_rt_sigprocmask", sigprocmask)?;
     Ok(linker)
 }

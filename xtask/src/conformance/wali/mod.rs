@@ -1,20 +1,27 @@
-//! WALI's own builds of Lua and SQLite, unmodified.
+//! WALI's own builds of real programs, unmodified.
 
+mod bash;
 mod lua;
+mod memcached;
 mod sqlite;
+mod sshd;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use self::lua::Lua;
 use self::sqlite::Sqlite;
 use super::running::run;
-use super::{Report, Thinwall, existing};
+use super::{BOUNDS, Report, Thinwall, existing};
 
 pub(super) struct Suite {
     lua: Lua,
     sqlite: Sqlite,
+    bash: PathBuf,
+    memcached: PathBuf,
+    sshd: PathBuf,
 }
 
 impl Suite {
@@ -26,6 +33,9 @@ impl Suite {
         Ok(Self {
             lua: Lua { module: file("lua/lua.wasm")? },
             sqlite: Sqlite::new(file("sqlite/sqlite3.wasm")?, file("sqlite/chinook.db")?)?,
+            bash: file("bash/bash.wasm")?,
+            memcached: file("memcached.wasm")?,
+            sshd: file("sshd.wasm")?,
         })
     }
 
@@ -37,5 +47,16 @@ impl Suite {
         }
         self.sqlite.run(thinwall, report);
         self.lua.run(thinwall, report);
+        for bounds in BOUNDS {
+            let options = ["--linux", "--bounds", bounds, "--env", "PATH"];
+            let mut case = |name, module: &Path, case: fn(&Path, Command) -> Result<()>| {
+                report.case(&format!("{name} under {bounds}"), |dir| {
+                    case(dir, thinwall.run(dir, &options, module))
+                });
+            };
+            case("bash matches native", &self.bash, bash::matches_native);
+            case("memcached serves 16 clients and leaves", &self.memcached, memcached::serves);
+            case("sshd checks a configuration", &self.sshd, sshd::checks_configuration);
+        }
     }
 }

@@ -1,0 +1,93 @@
+//! Signals that the host sends. Those that a guest sends itself are the oracle's.
+
+use std::io::Read;
+use std::time::Duration;
+
+use thinwall::{Child, Isolation, Stdio};
+use thinwall_tests::{alone, command};
+
+/// A real-time signal, of which Linux queues every one.
+const QUEUED: i32 = 40;
+
+/// Starts a guest that answers each signal with a byte, and exits after `count` of them.
+/// Meanwhile it computes without a call, and traps if its locals fall out of step.
+fn busy(isolation: Isolation, count: usize) -> Child {
+    let module = format!(
+        r#"(module
+        (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_write" (func $write (param i32 i32 i32)))
+        (memory (export "memory") 1) (data (i32.const 64) "\02")
+        (table 3 funcref) (elem (i32.const 2) $handler)
+        (func $answer (call $write (i32.const 1) (i32.const 0) (i32.const 1)))
+        (func $handler (param i32)
+            (i32.store (i32.const 8) (i32.add (i32.load (i32.const 8)) (i32.const 1)))
+            (call $answer))
+        (func (export "_start") (local $n i64) (local $triple i64) (local $float f64)
+            (call $action (i32.const {QUEUED}) (i32.const 64) (i32.const 0) (i32.const 8))
+            (call $answer)
+            (loop (local.set $n (i64.add (local.get $n) (i64.const 1)))
+                (local.set $triple (i64.add (local.get $triple) (i64.const 3)))
+                (local.set $float (f64.add (local.get $float) (f64.const 1)))
+                (br_if 0 (i32.lt_u (i32.load (i32.const 8)) (i32.const {count}))))
+            (if (i32.or (i64.ne (local.get $triple) (i64.mul (local.get $n) (i64.const 3)))
+                    (f64.ne (local.get $float) (f64.convert_i64_u (local.get $n))))
+                (then unreachable))))"#
+    );
+    let mut command = command(module);
+    command.linux(isolation).stdout(Stdio::piped()).timeout(Duration::from_secs(60));
+    let mut child = command.spawn().unwrap();
+    answers(&mut child, 1);
+    child
+}
+
+fn answers(child: &mut Child, count: usize) {
+    child.stdout.as_mut().unwrap().read_exact(&mut vec![0; count]).unwrap();
+}
+
+/// The guest exits by itself, and has answered no more than was read.
+fn finish(child: Child) {
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "the guest {}", output.status);
+    assert_eq!(output.stdout.len(), 0);
+}
+
+#[test]
+fn a_busy_guest_handles_each_of_100_000_signals() {
+    alone(|| {
+        for isolation in [Isolation::Thread, Isolation::Process] {
+            let mut child = busy(isolation, 100_000);
+            // Bursts, so that signals also arrive during a handler.
+            for _ in 0..1000 {
+                (0..100).for_each(|_| child.signal(QUEUED).unwrap());
+                answers(&mut child, 100);
+            }
+            finish(child);
+        }
+    });
+}
+
+#[test]
+fn two_guests_in_one_process_have_their_own_signals() {
+    alone(|| {
+        let [mut first, mut second] = [2, 1].map(|count| busy(Isolation::Thread, count));
+        first.signal(QUEUED).unwrap();
+        answers(&mut first, 1);
+        first.signal(libc::SIGTERM).unwrap();
+        assert_eq!(first.wait().signal(), Some(libc::SIGTERM));
+
+        assert!(second.try_wait().is_none());
+        second.signal(QUEUED).unwrap();
+        answers(&mut second, 1);
+        finish(second);
+    });
+}
+
+#[test]
+fn a_signal_that_cannot_be_sent_is_an_error() {
+    alone(|| {
+        let child = busy(Isolation::Thread, 1);
+        let error = |signal| child.signal(signal).unwrap_err().raw_os_error();
+        assert_eq!([65, -1, libc::SIGSTOP].map(error), [22, 22, libc::ENOSYS].map(Some));
+        child.kill();
+    });
+}
