@@ -27,6 +27,7 @@ struct Section {
 
 const SECTIONS: &[Section] = &[
     Section { name: "syscalls", bench: "syscalls", chart: Some(charts::SYSCALLS) },
+    Section { name: "processes", bench: "processes", chart: None },
     Section { name: "wasi-io", bench: "wasi_io", chart: Some(charts::WASI_IO) },
     Section { name: "wasi-start", bench: "wasi_io", chart: None },
     Section { name: "bounds", bench: "bounds", chart: Some(charts::BOUNDS) },
