@@ -550,7 +550,8 @@ syscalls! {
     rt_sigtimedwait(set: In(Sigset), info: Out(Siginfo), timeout: In(Timespec), sigsetsize: Size)
         = Handled;
     pause() = Alias(ppoll, &[ZERO, ZERO, ZERO, ZERO, Value(8)]);
-    /// In a shared process it polls as readable while a signal of its mask is pending for any thread.
+    /// In a shared process it polls as readable while a signal of its mask is pending for any thread,
+    /// and a guest can have 16.
     signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS)) = Handled;
     signalfd(fd: Fd, mask: In(Sigset), sizemask: Size)
         = Alias(signalfd4, &[Arg(0), Arg(1), Arg(2), ZERO]);

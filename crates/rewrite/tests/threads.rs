@@ -34,16 +34,17 @@ fn thread(module: &Module, memory: &SharedMemory, args: (i32, i32, i32)) -> wasm
 }
 
 #[test]
-fn threads_share_the_first_memory_and_no_other() {
+fn threads_share_the_memory_and_no_global() {
     let wat = format!(
-        r#"(module {SPAWN} (memory (export "memory") 2 5 shared) (memory $own 1) (data "passive")
+        r#"(module {SPAWN} (memory (export "memory") 2 5 shared) (data "passive")
+            (global $own (mut i32) (i32.const 0))
             (table funcref (elem $fail $add))
             (func $fail (param i32 i32) unreachable)
             (func $add (param $tid i32) (param $arg i32)
-                (i32.store $own (i32.const 0) (local.get $tid))
-                (drop (i32.atomic.rmw.add (local.get $arg) (i32.load $own (i32.const 0)))))
+                (global.set $own (local.get $tid))
+                (drop (i32.atomic.rmw.add (local.get $arg) (global.get $own))))
             (func (export "read") (result i32 i32)
-                (i32.load (i32.const 64)) (i32.load $own (i32.const 0))))"#
+                (i32.load (i32.const 64)) (global.get $own)))"#
     );
     let (module, memory) = (compile(&rewriter(), &wat), shared_memory(2, 5));
     let import = module.imports().find_map(|import| import.ty().memory().cloned());
@@ -79,6 +80,7 @@ fn a_module_that_cannot_have_threads_is_unchanged() {
         r#"(import "env" "__wasm_thread_spawn" (func)) (memory 1 1 shared)"#.to_owned(),
         SPAWN.to_owned(),
         format!("{SPAWN} (memory 1 1)"),
+        format!("{SPAWN} (memory 1 1 shared) (memory 1)"),
         format!(r#"{SPAWN} (import "env" "memory" (memory 1 1 shared))"#),
         format!(r#"{SPAWN} (memory 1 1 shared) (data (i32.const 0) "active")"#),
     ];

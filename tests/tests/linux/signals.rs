@@ -3,8 +3,9 @@
 use std::io::Read;
 use std::time::Duration;
 
-use thinwall::{Child, Isolation, Stdio};
-use thinwall_tests::{alone, command};
+use thinwall::kernel::Kernel;
+use thinwall::{Child, Errno, Isolation, Stdio, Syscall};
+use thinwall_tests::{Stage, alone, command};
 
 /// A real-time signal, of which Linux queues every one.
 const QUEUED: i32 = 40;
@@ -89,5 +90,23 @@ fn a_signal_that_cannot_be_sent_is_an_error() {
         let error = |signal| child.signal(signal).unwrap_err().raw_os_error();
         assert_eq!([65, -1, libc::SIGSTOP].map(error), [22, 22, libc::ENOSYS].map(Some));
         child.kill();
+    });
+}
+
+#[test]
+fn a_guest_can_have_only_so_many_signals_and_signalfds() {
+    alone(|| {
+        Stage::usual().run(&Kernel::builder(), |guest| {
+            let all = guest.put(&[255; 8]);
+            guest.call(Syscall::rt_sigprocmask, &[libc::SIG_BLOCK.into(), all, 0, 8]).unwrap();
+            let own = guest.call(Syscall::gettid, &[]).unwrap();
+            let mut until_refused = |syscall, args: &[i64]| {
+                (0..20_000).find_map(|count| Some((count, guest.call(syscall, args).err()?)))
+            };
+            assert_eq!(until_refused(Syscall::signalfd, &[-1, all, 8]), Some((16, Errno::EMFILE)));
+            assert_eq!(until_refused(Syscall::kill, &[0, 40]), Some((1 << 14, Errno::EAGAIN)));
+            // A thread's queue draws on the same room, but can always hold one of a kind.
+            assert_eq!(until_refused(Syscall::tkill, &[own, 40]), Some((1, Errno::EAGAIN)));
+        });
     });
 }

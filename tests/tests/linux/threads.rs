@@ -12,9 +12,10 @@ fn module(thread: &str, main: &str) -> String {
         r#"(module
         (import "wali" "__wasm_thread_spawn" (func $spawn_in (param i32 i32) (result i32)))
         (import "wali" "SYS_futex" (func $futex (param i32 i32 i32 i32 i32 i32) (result i64)))
+        (import "wali" "SYS_mmap" (func $mmap (param i32 i32 i32 i32 i32 i64) (result i64)))
         (import "wali" "SYS_exit" (func $exit (param i32)))
         (import "wali" "SYS_exit_group" (func $exit_group (param i32)))
-        (memory (export "memory") 1 64 shared)
+        (memory (export "memory") 1 16384 shared)
         (table 2 funcref) (elem (i32.const 1) $thread)
         (func $spawn (param i32) (result i32) (call $spawn_in (i32.const 1) (local.get 0)))
         (func $on (param $at i32) (param $op i32) (param $value i32)
@@ -62,6 +63,26 @@ fn threads_share_a_growing_memory_under_every_strategy() {
         let mut command = runtime.load_bytes(module(thread, main)).unwrap().command();
         in_both(command.timeout(Duration::from_secs(60)), |status| status.code() == Some(36));
     }
+}
+
+#[test]
+fn a_thread_can_map_what_another_has_just_grown() {
+    let thread = "(call $await (i32.const 4) (i32.const 1))
+        (loop (if (i64.lt_s (call $mmap (i32.const 0) (i32.const 0x40000) (i32.const 3)
+                (i32.const 0x22) (i32.const -1) (i64.const 0)) (i64.const 0)) (then unreachable))
+            (br_if 0 (i32.lt_u (local.tee $n (i32.add (local.get $n) (i32.const 1))) (i32.const 1000))))
+        (call $count_up (i32.const 0)) (call $exit (i32.const 0))";
+    let main = "(drop (call $spawn (i32.const 0))) (drop (call $spawn (i32.const 0)))
+        (drop (call $spawn (i32.const 0))) (call $count_up (i32.const 4))
+        (call $await (i32.const 0) (i32.const 3)) (call $exit_group (i32.const 0))";
+    in_both(&mut patient(module(thread, main)), ExitStatus::success);
+}
+
+#[test]
+fn a_second_memory_rules_threads_out() {
+    let main = "(call $exit_group (i32.sub (i32.const 0) (call $spawn (i32.const 0))))";
+    let module = module("", main).replace("(table", "(memory 1) (table");
+    in_both(&mut patient(module), |status| status.code() == Some(libc::ENOSYS));
 }
 
 #[test]

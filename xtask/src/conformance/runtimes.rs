@@ -29,6 +29,13 @@ impl Thinwall {
         command.env("XDG_CACHE_HOME", self.cache.path());
         command
     }
+
+    /// `thinwall bench`, which has no cache.
+    pub(super) fn bench(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.arg("bench");
+        command
+    }
 }
 
 /// Stock wasmtime-wasi, behind the same command line.

@@ -2,7 +2,6 @@
 
 use std::os::fd::AsFd;
 
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
 use thinwall_abi::consts::{O_CLOEXEC, O_NONBLOCK};
 use thinwall_abi::{Errno, Syscall};
@@ -33,10 +32,10 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
 
     let mut signals = process.signals();
     let (fd, id) = if fd == -1 {
-        let (mut slot, id) = (process.fds.reserve()?, signals.new_descriptor());
-        let host_flags = EventfdFlags::from_bits_retain(call.u32(3)) | EventfdFlags::CLOEXEC;
+        let (mut slot, (new, id)) = (process.fds.reserve()?, signals.new_descriptor()?);
+        rustix::fs::fcntl_setfl(&new, OFlags::from_bits_retain(call.u32(3))).map_err(errno)?;
         slot.set_tag(Tag::Signals(id));
-        (slot.install(eventfd(0, host_flags).map_err(errno)?, flags & O_CLOEXEC != 0), id)
+        (slot.install(new, flags & O_CLOEXEC != 0), id)
     } else {
         let Tag::Signals(id) = process.fds.pin(fd)?.tag() else { return Err(Errno::EINVAL) };
         (fd, id)

@@ -12,7 +12,7 @@ use super::{Entry, Outcome};
 use crate::exit::Ending;
 use crate::kernel::{Process, Thread};
 use crate::signals::{Info, LAST, Recipient};
-use crate::stop::Deadline;
+use crate::stop::{Deadline, start_timers};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
@@ -32,6 +32,7 @@ pub fn spawn<T: Send + 'static>(
     get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
 ) -> Result<Guest<T>, Error> {
     let mut life = Life::new(store, instance, get)?;
+    start_timers().map_err(Error::resource("start the thread that keeps timers"))?;
     let (stack_size, kernel) = (life.stack_size(), life.kernel());
     let (process, kill_handle) = (Arc::clone(&kernel.process), kernel.kill_handle());
     let (directory, deadline) = (kernel.directory.take(), kernel.start_deadline()?);

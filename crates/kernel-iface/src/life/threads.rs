@@ -117,8 +117,14 @@ pub(crate) fn spawn(
     let threads = &process.threads;
     let is_possible = threads.are_possible.load(Ordering::Relaxed) && kind != Thread::Borrowed;
     let loader = lock(&threads.loader).clone().filter(|_| is_possible).ok_or(Errno::ENOSYS)?;
+    if !process.mappings.admit_thread() {
+        return Err(Errno::EAGAIN);
+    }
     let member = threads.admit()?;
     let gate = lock(&threads.gate);
+    // Threads that were queued at the gate must not delay the guest's end.
+    let loaded =
+        process.control.check().ok().and_then(|()| loader.instantiate(Kernel::of(process)).ok());
     let mut signals = process.signals();
     signals.add_thread(member);
     if process.is_whole() {
@@ -127,7 +133,7 @@ pub(crate) fn spawn(
     }
 
     let (own_id, entry) = (Arc::new(AtomicI32::new(0)), Entry::Thread { member, slot, arg });
-    let started = loader.instantiate(Kernel::of(process)).ok().and_then(|mut loaded| {
+    let started = loaded.and_then(|mut loaded| {
         loaded.0.prepare(kind);
         let (process, own_id) = (Arc::clone(process), Arc::clone(&own_id));
         let builder = thread::Builder::new().stack_size(loaded.0.stack_size());

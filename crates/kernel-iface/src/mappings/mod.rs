@@ -86,6 +86,12 @@ impl Mappings {
         lock(&self.table)
     }
 
+    /// Whether the host can spare the mappings of a thread's stacks and their guards.
+    pub(crate) fn admit_thread(&self) -> bool {
+        let budget = &mut lock(&self.table).budget;
+        budget.spend() && budget.spend()
+    }
+
     pub(crate) fn seal(&self, end: u64) {
         self.extent.sealed.store(usize::try_from(end).unwrap_or(usize::MAX), Ordering::Relaxed);
     }
@@ -96,6 +102,8 @@ impl Mappings {
         f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
     ) -> Result<R, Errno> {
         let mut table = lock(&self.table);
+        // Whoever had the lock may have grown the memory.
+        memory.refresh();
         let mut space = Space { table: &mut table, extent: &self.extent, memory };
         space.adopt(space.memory.size() / PAGE * PAGE)?;
         f(&mut space)

@@ -172,7 +172,7 @@ impl Signals<'_> {
         let due = self.state.actions.handled() & !self.blocked();
         if self.own().pending.peek(due).is_none() {
             let info = self.state.pending.take(due)?;
-            self.own().pending.push(info).ok()?;
+            self.own().pending.push(info, true).ok()?;
         }
         self.own().pending.peek(due)
     }

@@ -18,7 +18,7 @@ use std::sync::MutexGuard;
 use action::Actions;
 pub(crate) use action::{Action, LAST, STOPPING, UNCATCHABLE};
 pub(crate) use queue::Info;
-use queue::Queue;
+use queue::{CAPACITY, Queue};
 use thinwall_abi::{Errno, Layout};
 
 use self::timers::Timers;
@@ -97,7 +97,7 @@ impl Process {
             && let Some(info) = caught::take()
         {
             signals.own().mirrored = None;
-            let _ = signals.own().pending.push(info);
+            let _ = signals.own().pending.push(info, true);
         }
         signals
     }
@@ -169,14 +169,15 @@ impl Signals<'_> {
             (bit(info.signal()), if let Recipient::Thread(to) = to { Some(to) } else { None });
         let position = self.position(member);
         let State { actions, pending, threads, watchers, .. } = &mut *self.state;
+        let has_room = threads.iter().fold(pending.len(), |n, it| n + it.pending.len()) < CAPACITY;
         let thread = &mut threads[position];
         // A blocked signal waits even if it is ignored, since that may yet change.
         let is_dropped = signal & actions.ignored() & !(thread.blocked | thread.awaited) != 0;
         match member {
             _ if is_dropped => {}
             Some(member) if member != thread.member => return Err(Errno::ESRCH),
-            Some(_) => thread.pending.push(info)?,
-            None => pending.push(info)?,
+            Some(_) => thread.pending.push(info, has_room)?,
+            None => pending.push(info, has_room)?,
         }
         watchers.wake_sleepers();
         Ok(())
@@ -268,7 +269,7 @@ impl Signals<'_> {
 
     /// Stops the timers, and whatever else could outlive the guest.
     pub(crate) fn end(&mut self) {
-        self.state.timers = Timers::default();
+        (self.state.timers, self.state.watchers) = Default::default();
     }
 }
 
@@ -280,7 +281,7 @@ impl Drop for Signals<'_> {
         }
         let State { pending, threads, watchers, .. } = &mut *self.state;
         let all = || threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set());
-        watchers.update(&self.process.fds, all);
+        watchers.update(all);
 
         if self.caller.is_some() && self.process.is_whole() {
             let own = self.own();

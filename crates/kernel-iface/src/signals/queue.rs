@@ -9,8 +9,8 @@ use crate::fields::Fields;
 
 const FIRST_REAL_TIME: i32 = 32;
 
-/// The most that one queue holds. Linux allows a user about as many.
-const CAPACITY: usize = 1 << 14;
+/// The most that a guest's queues hold together. Linux allows a user about as many.
+pub(super) const CAPACITY: usize = 1 << 14;
 
 /// The part of a `siginfo_t` that is ever used. Guest and host lay it out alike.
 #[derive(Clone, Copy)]
@@ -66,12 +66,16 @@ impl Queue {
         self.set
     }
 
-    /// Only a real-time signal can be pending more than once.
-    pub(super) fn push(&mut self, info: Info) -> Result<(), Errno> {
+    pub(super) fn len(&self) -> usize {
+        self.infos.len()
+    }
+
+    /// Only a real-time signal can be pending more than once, and only with room for it.
+    pub(super) fn push(&mut self, info: Info, has_room: bool) -> Result<(), Errno> {
         let is_pending = self.set & bit(info.signal()) != 0;
         if is_pending && info.signal() < FIRST_REAL_TIME {
             return Ok(());
-        } else if is_pending && self.infos.len() >= CAPACITY {
+        } else if is_pending && !has_room {
             return Err(Errno::EAGAIN);
         }
         self.set |= bit(info.signal());

@@ -14,8 +14,8 @@ pub(crate) const ALARM: i32 = -1;
 
 const MAX_TIMERS: usize = 1024;
 
-/// One thread keeps time for all guests, so it attends to a timer at most this
-/// often. The expiries in between count as overruns.
+/// One thread keeps time for all guests, so on average it attends to one guest's timers
+/// at most this often. The expiries in between count as overruns.
 const RESOLUTION: Duration = Duration::from_micros(100);
 
 /// As Linux does, a later time is cut to about 292 years.
@@ -127,6 +127,7 @@ impl Signals<'_> {
     }
 
     fn expire(&mut self, id: i32, due: Instant) -> Option<()> {
+        let count = u32::try_from(self.state.timers.by_id.len()).ok()?;
         let timer = self.state.timers.by_id.get_mut(&id)?;
         // It may have been set again since the job started.
         timer.armed.take_if(|(armed, _)| *armed == due)?;
@@ -134,7 +135,7 @@ impl Signals<'_> {
         let missed = (now - due).as_nanos().checked_div(interval.as_nanos()).unwrap_or(0);
         if !interval.is_zero() {
             let next = due + Duration::from_nanos_u128((missed + 1) * interval.as_nanos());
-            self.arm(id, next, next.max(now + RESOLUTION)).ok()?;
+            self.arm(id, next, next.max(now + RESOLUTION * count)).ok()?;
         }
 
         let ((to, mut info), missed) = (event?, i32::try_from(missed).unwrap_or(i32::MAX));

@@ -1,19 +1,25 @@
 //! Those who take signals without a handler: signalfds, and threads that wait.
 //!
-//! A signalfd of a guest that shares its process is an eventfd, which is kept
-//! readable for as long as a signal of its mask is pending.
+//! A signalfd of a guest that shares its process is an epoll descriptor. It watches an
+//! eventfd that the guest cannot reach, which is kept readable for as long as a signal of
+//! the mask is pending.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::thread::futex;
 use thinwall_abi::Errno;
 
 use super::{Info, Set, Signals};
-use crate::fd_map::{FdMap, Tag};
+use crate::fd_map::Tag;
 use crate::kernel::Process;
-use crate::sys::calls;
 use crate::sys::current::{self, Restart};
+use crate::sys::{calls, errno};
+
+/// Each takes a descriptor of the host's that the guest's limit does not count.
+const MAX_DESCRIPTORS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Watchers {
@@ -26,6 +32,7 @@ pub(super) struct Watchers {
 struct Descriptor {
     id: u32,
     mask: Set,
+    event: OwnedFd,
     is_readable: bool,
 }
 
@@ -38,45 +45,39 @@ impl Watchers {
     }
 
     #[inline]
-    pub(super) fn update(&mut self, fds: &FdMap, pending: impl Fn() -> Set) {
-        self.descriptors.retain_mut(|descriptor| {
-            let is_readable = pending() & descriptor.mask != 0;
-            if descriptor.is_readable == is_readable {
-                return true;
-            }
-            let Some(fd) = fds.find(Tag::Signals(descriptor.id)) else { return false };
-            descriptor.is_readable = is_readable;
-            // The guest can write to an eventfd by ways that are not intercepted. Neither of
-            // these may block then.
-            let event = if is_readable { libc::POLLOUT } else { libc::POLLIN };
-            if calls::is_ready(&fd, event) {
-                let _ = match is_readable {
-                    true => rustix::io::write(&fd, &1_u64.to_ne_bytes()),
-                    false => rustix::io::read(&fd, &mut [0; 8]),
-                };
-            }
-            true
-        });
+    pub(super) fn update(&mut self, pending: impl Fn() -> Set) {
+        for Descriptor { mask, event, is_readable, .. } in &mut self.descriptors {
+            let was_readable = std::mem::replace(is_readable, pending() & *mask != 0);
+            let _ = match (was_readable, *is_readable) {
+                (false, true) => rustix::io::write(event, &1_u64.to_ne_bytes()),
+                (true, false) => rustix::io::read(event, &mut [0; 8]),
+                _ => continue,
+            };
+        }
     }
 }
 
 impl Signals<'_> {
-    /// Returns the id for a new signalfd's tag. Set its mask once the guest has it.
-    pub(crate) fn new_descriptor(&mut self) -> u32 {
+    /// Returns a signalfd that watches nothing yet, and the id for its tag.
+    pub(crate) fn new_descriptor(&mut self) -> Result<(OwnedFd, u32), Errno> {
         let (fds, watchers) = (&self.process.fds, &mut self.state.watchers);
-        if watchers.descriptors.len().is_power_of_two() {
-            watchers.descriptors.retain(|old| fds.find(Tag::Signals(old.id)).is_some());
+        watchers.descriptors.retain(|old| fds.find(Tag::Signals(old.id)).is_some());
+        if watchers.descriptors.len() >= MAX_DESCRIPTORS {
+            return Err(Errno::EMFILE);
         }
-        watchers.descriptors_made = (watchers.descriptors_made + 1) % Tag::IDS;
-        watchers.descriptors_made
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(errno)?;
+        let fd = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(errno)?;
+        epoll::add(&fd, &event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+            .map_err(errno)?;
+        let id = (watchers.descriptors_made + 1) % Tag::IDS;
+        watchers.descriptors_made = id;
+        watchers.descriptors.push(Descriptor { id, mask: 0, event, is_readable: false });
+        Ok((fd, id))
     }
 
     pub(crate) fn watch(&mut self, id: u32, mask: Set) {
-        let descriptors = &mut self.state.watchers.descriptors;
-        match descriptors.iter_mut().find(|descriptor| descriptor.id == id) {
-            Some(descriptor) => descriptor.mask = mask,
-            None => descriptors.push(Descriptor { id, mask, is_readable: false }),
-        }
+        let descriptors = self.state.watchers.descriptors.iter_mut();
+        descriptors.filter(|descriptor| descriptor.id == id).for_each(|found| found.mask = mask);
         self.state.watchers.wake_sleepers();
     }
 

@@ -1,7 +1,8 @@
-//! Timeouts and timers. One thread keeps time for every guest in the process.
+//! Timeouts and timers. One thread keeps time for all guests' timeouts, and another for
+//! their timers, so that no guest can hold up a timeout.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -23,70 +24,97 @@ struct Schedule {
     has_keeper: bool,
 }
 
-static SCHEDULE: Mutex<Schedule> =
-    Mutex::new(Schedule { pending: BTreeMap::new(), jobs_made: 0, has_keeper: false });
-static EARLIER: Condvar = Condvar::new();
+struct Clock {
+    name: &'static str,
+    schedule: Mutex<Schedule>,
+    earlier: Condvar,
+}
+
+static TIMEOUTS: Clock = Clock::new("thinwall-timer");
+static TIMERS: Clock = Clock::new("thinwall-alarm");
 
 /// How often a guest is signalled until it has gone. Once may not be enough:
 /// Linux can refuse to queue the signal, and closing a socket can block again.
 pub(crate) const REPEAT: Duration = Duration::from_millis(5);
 
-fn schedule(time: Instant, job: Job) -> io::Result<Key> {
-    let mut schedule = lock(&SCHEDULE);
-    if !schedule.has_keeper {
-        thread::Builder::new().name("thinwall-timer".into()).spawn(keep_time)?;
-        schedule.has_keeper = true;
+impl Clock {
+    const fn new(name: &'static str) -> Self {
+        let schedule = Schedule { pending: BTreeMap::new(), jobs_made: 0, has_keeper: false };
+        Self { name, schedule: Mutex::new(schedule), earlier: Condvar::new() }
     }
-    schedule.jobs_made += 1;
-    let key = (time, schedule.jobs_made);
-    if schedule.pending.first_key_value().is_none_or(|(first, _)| key < *first) {
-        EARLIER.notify_one();
+
+    fn start(&'static self) -> io::Result<MutexGuard<'static, Schedule>> {
+        let mut schedule = lock(&self.schedule);
+        if !schedule.has_keeper {
+            thread::Builder::new().name(self.name.into()).spawn(|| keep_time(self))?;
+            schedule.has_keeper = true;
+        }
+        Ok(schedule)
     }
-    schedule.pending.insert(key, job);
-    Ok(key)
+
+    fn add(&'static self, time: Instant, job: Job) -> io::Result<Key> {
+        let mut schedule = self.start()?;
+        schedule.jobs_made += 1;
+        let key = (time, schedule.jobs_made);
+        if schedule.pending.first_key_value().is_none_or(|(first, _)| key < *first) {
+            self.earlier.notify_one();
+        }
+        schedule.pending.insert(key, job);
+        Ok(key)
+    }
+}
+
+/// Call this on a thread of the host's. The keeper inherits its priority and its timer
+/// slack, which a guest can change.
+pub(crate) fn start_timers() -> io::Result<()> {
+    TIMERS.start().map(drop)
 }
 
 /// Goes on interrupting a guest that has been stopped, if a thread can be had for it.
 pub(super) fn insist(control: &Arc<Control>) {
-    let _ = schedule(Instant::now() + REPEAT, Job::Stop(Arc::clone(control)));
+    let _ = TIMEOUTS.add(Instant::now() + REPEAT, Job::Stop(Arc::clone(control)));
 }
 
 /// Something that happens at a set time, unless this is dropped first.
-pub(crate) struct Deadline(Key);
+pub(crate) struct Deadline(&'static Clock, Key);
 
 impl Deadline {
     /// Stops a guest. Returns `None` for a time that will never come.
     pub(crate) fn after(timeout: Duration, control: &Arc<Control>) -> io::Result<Option<Self>> {
         Instant::now()
             .checked_add(timeout)
-            .map(|time| schedule(time, Job::Stop(Arc::clone(control))).map(Self))
+            .map(|time| TIMEOUTS.add(time, Job::Stop(Arc::clone(control))))
+            .map(|key| key.map(|key| Self(&TIMEOUTS, key)))
             .transpose()
     }
 
-    /// `call` holds up every other deadline, and may have started when this is dropped.
+    /// `call` holds up every other timer, and may have started when this is dropped.
     pub(crate) fn call_at(time: Instant, call: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        schedule(time, Job::Call(Box::new(call))).map(Self)
+        TIMERS.add(time, Job::Call(Box::new(call))).map(|key| Self(&TIMERS, key))
     }
 }
 
 impl Drop for Deadline {
     fn drop(&mut self) {
-        lock(&SCHEDULE).pending.remove(&self.0);
+        lock(&self.0.schedule).pending.remove(&self.1);
     }
 }
 
-fn keep_time() {
+fn keep_time(clock: &Clock) {
     sys::masks::block_host_signals();
-    let mut schedule = lock(&SCHEDULE);
+    let mut schedule = lock(&clock.schedule);
     loop {
         let Some(first) = schedule.pending.first_entry() else {
-            schedule = EARLIER.wait(schedule).unwrap_or_else(PoisonError::into_inner);
+            schedule = clock.earlier.wait(schedule).unwrap_or_else(PoisonError::into_inner);
             continue;
         };
         let now = Instant::now();
         if let Some(left) = first.key().0.checked_duration_since(now) {
-            schedule =
-                EARLIER.wait_timeout(schedule, left).unwrap_or_else(PoisonError::into_inner).0;
+            schedule = clock
+                .earlier
+                .wait_timeout(schedule, left)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
             continue;
         }
         match first.remove_entry() {
@@ -98,7 +126,7 @@ fn keep_time() {
             (_, Job::Call(call)) => {
                 drop(schedule);
                 call();
-                schedule = lock(&SCHEDULE);
+                schedule = lock(&clock.schedule);
             }
         }
     }

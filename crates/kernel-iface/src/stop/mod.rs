@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub(crate) use deadline::{Deadline, REPEAT};
+pub(crate) use deadline::{Deadline, REPEAT, start_timers};
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::exit::{Ending, Exit, Fatal};

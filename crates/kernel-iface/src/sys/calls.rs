@@ -7,7 +7,7 @@
 //! [`GuestMemory::for_linux`].
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -195,13 +195,6 @@ fn park_unless(
         0.. => Ok(()),
         result => failure(result).map(drop),
     }
-}
-
-/// Polls without waiting, whatever has become of the guest.
-pub(crate) fn is_ready(fd: impl AsFd, events: i16) -> bool {
-    let mut polled = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events, revents: 0 };
-    // SAFETY: see the module's comment.
-    unsafe { libc::poll(&mut polled, 1, 0) == 1 }
 }
 
 pub(crate) fn alarm(seconds: u32) -> u32 {

@@ -243,8 +243,16 @@ impl<'a> GuestMemory<'a> {
         // SAFETY: `self` stands for an exclusive borrow of the owner.
         let owner = unsafe { self.owner?.as_mut() };
         let added = owner.grow(bytes);
-        (self.base, self.size) = owner.extent();
+        self.refresh();
         added
+    }
+
+    /// Takes in what another thread has added to a shared memory.
+    pub(crate) fn refresh(&mut self) {
+        if let Some(mut owner) = self.owner {
+            // SAFETY: `self` stands for an exclusive borrow of the owner.
+            (self.base, self.size) = unsafe { owner.as_mut() }.extent();
+        }
     }
 
     /// The check that every access goes through.

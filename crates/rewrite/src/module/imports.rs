@@ -27,14 +27,11 @@ impl Module {
         ty.encode(entry);
     }
 
-    /// Imports the first memory instead of defining it. No other may be imported.
-    pub(crate) fn import_first_memory(&mut self, module: &str, name: &str) {
+    /// Imports the module's one memory instead of defining it.
+    pub(crate) fn import_only_memory(&mut self, module: &str, name: &str) {
         self.append_import(module, name, MemoryType::from(self.memories[0]).into());
         self.imported_memories = 1;
         self.sections.remove(&SectionId::Memory.into());
-        for ty in self.memories.split_off(1) {
-            self.add_memory(ty);
-        }
     }
 
     /// Imports functions, and returns the index of the first. Every function with

@@ -15,12 +15,13 @@ use crate::reserved;
 pub(crate) fn threads(module: &mut Module) -> Result<()> {
     if module.imported_function(thinwall_abi::MODULE, "__wasm_thread_spawn").is_none()
         || module.imported_memories > 0
-        || !module.memories.first().is_some_and(|memory| memory.shared)
+        // Each thread would get its own copy of any other memory.
+        || !matches!(module.memories[..], [memory] if memory.shared)
         || has_active_data(module)?
     {
         return Ok(());
     }
-    module.import_first_memory(reserved::MODULE, reserved::SHARED_MEMORY);
+    module.import_only_memory(reserved::MODULE, reserved::SHARED_MEMORY);
 
     let has_table = module.has_function_table();
     let ty = module.add_type(&[I32; 3], &[])?;

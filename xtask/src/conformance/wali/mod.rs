@@ -3,6 +3,7 @@
 mod bash;
 mod lua;
 mod memcached;
+mod polls;
 mod sqlite;
 mod sshd;
 
@@ -58,5 +59,6 @@ impl Suite {
             case("memcached serves 16 clients and leaves", &self.memcached, memcached::serves);
             case("sshd checks a configuration", &self.sshd, sshd::checks_configuration);
         }
+        polls::print_cost(thinwall, &self.lua.module, &self.sqlite.module);
     }
 }
