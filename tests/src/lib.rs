@@ -11,6 +11,10 @@ mod readme {}
 #[doc = include_str!("../../docs/wasi.md")]
 mod wasi_manual {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/limits.md")]
+mod limits_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;
@@ -23,6 +27,9 @@ use thinwall::{Command, Isolation, Runtime};
 
 /// The guest of the examples: `hello [NAME]` and `cat [FILE]...`.
 pub const TOOLS: &[u8] = include_bytes!("../../examples/guests/tools.wasm");
+
+/// A Linux guest whose children try to outlive it.
+pub const FAMILY: &str = include_str!("../guests/family.wat");
 
 /// A command for a module, with the Linux interface granted.
 pub fn command(module: impl AsRef<[u8]>) -> Command {

@@ -16,7 +16,7 @@ use crate::toolchain::rustup;
 use crate::workspace::{self, Workspace};
 use crate::{aarch64, docs, guests};
 
-const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -25,7 +25,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
 
-    /// Keep each of the guest's memories within this size, such as 64MiB
+    /// Keep the guest's memories and tables within this size, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_memory: Option<u64>,
 

@@ -15,7 +15,9 @@ use rustix::process::{Resource, getrlimit};
 use crate::fd_map::FdMap;
 use crate::kernel::{Arguments, Process};
 use crate::layer::{Stack, Start};
-use crate::life::threads::{DEFAULT_LIMIT, Threads};
+use crate::life::threads::Threads;
+use crate::limits::{Limits, Meter};
+use crate::mappings::Mappings;
 use crate::stop::Control;
 use crate::{Error, Kernel, Layer};
 
@@ -28,7 +30,7 @@ pub struct KernelBuilder {
     fds: BTreeMap<u16, Arc<OwnedFd>>,
     directory: Option<PathBuf>,
     timeout: Option<Duration>,
-    max_threads: Option<u32>,
+    limits: Limits,
     layers: Vec<Arc<dyn Start>>,
 }
 
@@ -74,17 +76,21 @@ impl KernelBuilder {
         self
     }
 
-    /// Stops the guest this long after [`spawn`](crate::spawn) starts it.
+    /// Stops the guest this long after [`spawn`](crate::spawn) starts it, or after
+    /// [`supervise`](crate::supervise) starts a call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.timeout = Some(timeout);
         self
     }
 
-    /// Only `thinwall`'s `Command` gives a guest threads.
     #[doc(hidden)]
-    pub fn max_threads(&mut self, limit: u32) -> &mut Self {
-        self.max_threads = Some(limit);
-        self
+    pub fn limits(&mut self) -> &mut Limits {
+        &mut self.limits
+    }
+
+    #[doc(hidden)]
+    pub fn get_limits(&self) -> Limits {
+        self.limits
     }
 
     /// Adds a layer, between those added before and Linux.
@@ -95,11 +101,11 @@ impl KernelBuilder {
 
     /// Makes the state for one guest.
     pub fn build(&self) -> Result<Kernel, Error> {
-        let control = Arc::<Control>::default();
+        let (control, meter) = (Arc::<Control>::default(), Meter::new(self.limits));
         let arguments =
             Arguments { args: self.checked_args()?, environment: self.environment_file()? };
         let fds = self
-            .descriptors(&control)
+            .descriptors(&control, &meter)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
         let process = Arc::new_cyclic(|this| Process {
@@ -107,13 +113,14 @@ impl KernelBuilder {
             fds,
             layers: Stack::start(&self.layers),
             arguments: arguments.into(),
-            mappings: Default::default(),
+            mappings: Mappings::new(Arc::clone(&meter)),
             locks: Default::default(),
             captures: Default::default(),
             signal_state: Default::default(),
-            threads: Threads::new(self.max_threads.unwrap_or(DEFAULT_LIMIT)),
+            threads: Threads::new(self.limits.threads),
+            meter,
             next_program: Default::default(),
-            finish: Default::default(),
+            takeover: Default::default(),
             is_fork: Default::default(),
             this: this.clone(),
         });
@@ -141,9 +148,9 @@ impl KernelBuilder {
         Ok(file)
     }
 
-    fn descriptors(&self, control: &Arc<Control>) -> io::Result<FdMap> {
+    fn descriptors(&self, control: &Arc<Control>, meter: &Arc<Meter>) -> io::Result<FdMap> {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let map = FdMap::new(limit, Arc::clone(control));
+        let map = FdMap::new(limit, Arc::clone(control), Arc::clone(meter));
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
         let mut fds = BTreeMap::<u16, BorrowedFd<'_>>::new();
         if self.inherit_stdio {

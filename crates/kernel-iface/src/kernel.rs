@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
@@ -12,9 +12,10 @@ use crate::fd_map::FdMap;
 use crate::handlers::{Captures, Locks};
 use crate::layer::Stack;
 use crate::life::threads::Threads;
-use crate::life::{Finish, Loader};
+use crate::life::{Loader, Takeover};
+use crate::limits::Meter;
 use crate::mappings::Mappings;
-use crate::stop::{Control, Deadline};
+use crate::stop::{Control, Deadline, Overseer};
 use crate::sys::memory::Linear;
 use crate::{Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
 
@@ -44,6 +45,11 @@ impl Kernel {
     /// A handle with which any thread can kill the guest.
     pub fn kill_handle(&self) -> KillHandle {
         KillHandle(Arc::clone(&self.process.control))
+    }
+
+    #[doc(hidden)]
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.process.meter
     }
 
     /// What the layers have recorded, and go on to record.
@@ -101,6 +107,7 @@ impl fmt::Debug for Kernel {
 /// What all of a guest's calls share.
 pub(crate) struct Process {
     pub(crate) control: Arc<Control>,
+    pub(crate) meter: Arc<Meter>,
     pub(crate) fds: FdMap,
     pub(crate) layers: Stack,
     pub(crate) arguments: Mutex<Arguments>,
@@ -113,7 +120,7 @@ pub(crate) struct Process {
     /// What `execve` has loaded, while the old program unwinds.
     pub(crate) next_program: Mutex<Option<Arc<dyn Loader>>>,
     /// Set once the guest has the process to itself.
-    pub(crate) finish: OnceLock<Finish>,
+    pub(crate) takeover: OnceLock<Takeover>,
     pub(crate) is_fork: AtomicBool,
     pub(crate) this: Weak<Self>,
 }
@@ -122,7 +129,12 @@ impl Process {
     /// Whether the guest has the process to itself.
     #[inline]
     pub(crate) fn is_whole(&self) -> bool {
-        self.finish.get().is_some()
+        self.takeover.get().is_some()
+    }
+
+    /// Set in the process that has to enforce the guest's timeout from inside.
+    pub(crate) fn overseer(&self) -> Option<&Overseer> {
+        self.takeover.get()?.overseer.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
 }
 

@@ -27,6 +27,9 @@
 //! less what its [layers](Layer) take away. It is kept from the host's memory
 //! and open files, but this is not a sandbox for hostile code.
 //!
+//! To call a guest's exports yourself, and still have a timeout or a kill stop
+//! it, do so inside [`supervise`].
+//!
 //! To give a guest another interface on top of this one, as `thinwall-wasi-layer`
 //! does, write a [`WasmLayer`].
 //!
@@ -58,6 +61,7 @@ mod handlers;
 mod kernel;
 mod layer;
 mod life;
+mod limits;
 mod link;
 mod mappings;
 mod procfs;
@@ -79,16 +83,20 @@ pub use exit::Exit;
 pub use kernel::Kernel;
 pub use layer::{Layer, LayerStates, Next};
 pub use life::{Guest, spawn};
+pub use limits::{Limit, Usage};
 pub use link::{add_imports_to_linker, add_to_linker};
 pub use stop::KillHandle;
+pub use supervise::supervise;
 pub use thinwall_abi::{Errno, Syscall, SyscallSet};
 pub use wasm_layer::{LayeredPre, WasmLayer};
 
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::life::{Finish, Loaded, Loader, Remote, take_over};
+    pub use crate::life::{Finish, Loaded, Loader, Remote, Signaller, Ties, take_over};
+    pub use crate::limits::{Limits, Meter, Tables};
     pub use crate::sources::Source;
+    pub use crate::stop::block_on;
     pub use crate::supervise::Supervisor;
     pub use crate::sys::memory::Exported;
     pub use crate::sys::process::{die_of, exit};

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use wasmtime::{LinearMemory, MemoryCreator, MemoryType, Result, bail, ensure};
 
+use crate::account::{Charge, Purpose};
 use crate::arena::{Arena, Fence, Layout};
 use crate::pool::Pool;
 use crate::prepared::Request;
@@ -96,7 +97,7 @@ unsafe impl MemoryCreator for Creator {
                 self.bounds
             ));
         }
-        let request = if is_gc_heap { Request::for_gc_heap() } else { Request::next() };
+        let mut request = if is_gc_heap { Request::for_gc_heap() } else { Request::next() };
         if request.image.as_ref().is_some_and(|image| image.range().end > minimum) {
             return Err("another module was instantiated in the middle of a prepared one".into());
         }
@@ -128,6 +129,11 @@ unsafe impl MemoryCreator for Creator {
             Bounds::Mprotect => (Fence::Protected, reservation),
             Bounds::Uffd => (Fence::Missing, reservation),
         };
+        let purpose = if is_gc_heap { Purpose::References } else { Purpose::Linear };
+        let mut charge = request.account.take().map(|account| Charge::new(account, purpose));
+        if let Some(charge) = &mut charge {
+            charge.set(minimum).map_err(|error| error.to_string())?;
+        }
         if minimum > limit {
             return Err(format!("a memory starts with {minimum} bytes, and the limit is {limit}"));
         }
@@ -138,6 +144,7 @@ unsafe impl MemoryCreator for Creator {
             arena: Some(arena),
             size: minimum,
             limit,
+            charge,
             wants_huge_pages: self.huge_pages,
             pool,
         };
@@ -152,6 +159,7 @@ struct InArena {
     arena: Option<Box<Arena>>,
     size: usize,
     limit: usize,
+    charge: Option<Charge>,
     wants_huge_pages: bool,
     pool: Arc<Pool>,
 }
@@ -159,6 +167,18 @@ struct InArena {
 impl InArena {
     fn arena(&self) -> &Arena {
         self.arena.as_ref().expect("the memory is alive")
+    }
+
+    fn charge(&mut self, size: usize) -> Result<()> {
+        Ok(self.charge.as_mut().map_or(Ok(()), |charge| charge.set(size))?)
+    }
+
+    fn resize(&mut self, size: usize) -> Result<()> {
+        ensure!(size <= self.limit, "a memory may have at most {} bytes", self.limit);
+        self.arena.as_mut().expect("the memory is alive").resize(size)?;
+        self.size = size;
+        self.consider_huge_pages();
+        Ok(())
     }
 
     fn consider_huge_pages(&mut self) {
@@ -180,11 +200,8 @@ unsafe impl LinearMemory for InArena {
     }
 
     fn grow_to(&mut self, new_size: usize) -> Result<()> {
-        ensure!(new_size <= self.limit, "a memory may have at most {} bytes", self.limit);
-        self.arena.as_mut().expect("the memory is alive").resize(new_size)?;
-        self.size = new_size;
-        self.consider_huge_pages();
-        Ok(())
+        self.charge(new_size)?;
+        self.resize(new_size).or_else(|error| self.charge(self.size).and(Err(error)))
     }
 
     fn as_ptr(&self) -> *mut u8 {

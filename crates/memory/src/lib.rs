@@ -31,6 +31,7 @@
 //! - `compiler` (default): Cranelift, for [`Memories::compile`].
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
 
+mod account;
 mod arena;
 mod bounds;
 mod creator;
@@ -41,6 +42,8 @@ mod prepared;
 mod registry;
 mod sys;
 
+#[doc(hidden)]
+pub use account::{Account, Purpose};
 pub use bounds::Bounds;
 pub use error::Error;
 pub use memories::{Memories, MemoriesBuilder};

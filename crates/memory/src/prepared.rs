@@ -14,7 +14,7 @@ use wasmtime::{
 };
 
 use crate::sys::Image;
-use crate::{Bounds, Memories};
+use crate::{Account, Bounds, Memories};
 
 /// A compiled module, with what its memories start out holding. Clones are cheap.
 #[derive(Clone)]
@@ -130,11 +130,22 @@ impl Prepared {
         Ok(linker)
     }
 
-    /// Has `instantiate` make an instance of this module, with its image and this limit.
+    /// Has `instantiate` make an instance of this module, with its image, and
+    /// with `account` paying for its memories.
     #[doc(hidden)]
     pub fn instantiate_by(
         &self,
+        account: Option<Arc<dyn Account>>,
+        instantiate: impl FnOnce() -> Result<Instance>,
+    ) -> Result<Instance> {
+        let limit = account.as_ref().map_or(u64::MAX, |account| account.limit());
+        self.instantiate_within(limit, account, instantiate)
+    }
+
+    fn instantiate_within(
+        &self,
         max_memory: u64,
+        account: Option<Arc<dyn Account>>,
         instantiate: impl FnOnce() -> Result<Instance>,
     ) -> Result<Instance> {
         struct Restore(Option<Expected>);
@@ -153,7 +164,7 @@ impl Prepared {
             return instantiate();
         };
         let request =
-            Request { image: self.image.clone(), is_clamped: self.is_clamped, max_memory };
+            Request { image: self.image.clone(), is_clamped: self.is_clamped, max_memory, account };
         let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining })));
         let instance = instantiate()?;
         ensure!(
@@ -198,7 +209,17 @@ impl<T: 'static> Linked<T> {
 
     /// Makes an instance, and runs its start function if it has one.
     pub fn instantiate(&self, store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        self.prepared.instantiate_by(self.max_memory, || self.pre.instantiate(store))
+        self.prepared.instantiate_within(self.max_memory, None, || self.pre.instantiate(store))
+    }
+
+    /// The same, with the limit of an account.
+    #[doc(hidden)]
+    pub fn instantiate_for(
+        &self,
+        account: Option<Arc<dyn Account>>,
+        store: impl AsContextMut<Data = T>,
+    ) -> Result<Instance> {
+        self.prepared.instantiate_by(account, || self.pre.instantiate(store))
     }
 }
 
@@ -207,6 +228,7 @@ pub(crate) struct Request {
     pub(crate) image: Option<Arc<Image>>,
     pub(crate) is_clamped: bool,
     pub(crate) max_memory: u64,
+    pub(crate) account: Option<Arc<dyn Account>>,
 }
 
 /// The memories of the module that this thread is instantiating. They are
@@ -221,13 +243,18 @@ thread_local! {
 }
 
 impl Request {
-    const PLAIN: Self = Self { image: None, is_clamped: false, max_memory: u64::MAX };
+    const PLAIN: Self =
+        Self { image: None, is_clamped: false, max_memory: u64::MAX, account: None };
 
     /// The heap for exceptions and GC has the limit of the instance that needs it first.
     pub(crate) fn for_gc_heap() -> Self {
-        let max_memory =
-            EXPECTED.with_borrow(|expected| Some(expected.as_ref()?.request.max_memory));
-        max_memory.map_or(Self::PLAIN, |max_memory| Self { max_memory, ..Self::PLAIN })
+        EXPECTED.with_borrow(|expected| match expected.as_ref().map(|it| &it.request) {
+            Some(Self { account: Some(account), .. }) => {
+                Self { account: Some(Arc::clone(account)), ..Self::PLAIN }
+            }
+            Some(&Self { max_memory, .. }) => Self { max_memory, ..Self::PLAIN },
+            None => Self::PLAIN,
+        })
     }
 
     /// The request for the next memory, which may come from a module that was not prepared.
@@ -236,7 +263,7 @@ impl Request {
             Some(Expected { request, remaining: remaining @ 1.. }) => {
                 *remaining -= 1;
                 // The image is the first memory's.
-                Self { image: request.image.take(), ..*request }
+                Self { image: request.image.take(), account: request.account.clone(), ..*request }
             }
             _ => Self::PLAIN,
         })

@@ -1,12 +1,12 @@
 //! A running guest.
 
 use std::fmt;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
+use crate::capture::{self, Capture};
 use crate::host::Data;
+use crate::kernel::internal::Signaller;
 use crate::kernel::{Guest, LayerStates};
 use crate::process::Spawned;
 use crate::{Error, ExitStatus, KillHandle};
@@ -26,8 +26,16 @@ pub struct Child {
     /// Exactly one of these two is set.
     guest: Option<Running>,
     status: Option<ExitStatus>,
-    kill_handle: KillHandle,
-    layers: LayerStates,
+    pub(crate) handles: Handles,
+}
+
+/// What is needed of a guest, but for waiting for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Handles {
+    pub(crate) kill: KillHandle,
+    pub(crate) signaller: Signaller,
+    pub(crate) layers: LayerStates,
+    pub(crate) max_output: usize,
 }
 
 pub(crate) enum Running {
@@ -36,10 +44,10 @@ pub(crate) enum Running {
 }
 
 impl Running {
-    fn is_finished(&mut self) -> bool {
+    fn is_finished(&self) -> bool {
         match self {
             Self::Here(guest) => guest.is_finished(),
-            Self::Apart(process) => process.is_finished(),
+            Self::Apart(process) => process.remote.is_finished(),
         }
     }
 }
@@ -48,7 +56,7 @@ impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Here(guest) => guest.fmt(f),
-            Self::Apart(process) => f.debug_tuple("Process").field(&process.id()).finish(),
+            Self::Apart(process) => f.debug_tuple("Process").field(&process.remote.id()).finish(),
         }
     }
 }
@@ -71,20 +79,23 @@ impl Child {
     pub(crate) fn new(
         guest: Running,
         layers: LayerStates,
+        max_output: usize,
         [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
     ) -> Self {
         let (stdin, stdout, stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
-        let kill_handle = match &guest {
-            Running::Here(guest) => guest.kill_handle(),
-            Running::Apart(process) => process.kill_handle(),
+        let (kill, signaller) = match &guest {
+            Running::Here(guest) => (guest.kill_handle(), guest.signaller()),
+            Running::Apart(process) => (process.remote.kill_handle(), process.remote.signaller()),
         };
-        Self { stdin, stdout, stderr, guest: Some(guest), status: None, kill_handle, layers }
+        let handles = Handles { kill, signaller, layers, max_output };
+        Self { stdin, stdout, stderr, guest: Some(guest), status: None, handles }
     }
 
-    /// Ends the guest as `SIGKILL` would, without waiting for it.
+    /// Ends the guest as `SIGKILL` would, with its threads and its children, and does not
+    /// wait for it.
     pub fn kill(&self) {
-        self.kill_handle.kill();
+        self.handles.kill.kill();
     }
 
     /// Sends a Linux guest a signal, such as 15 for `SIGTERM`. It does nothing to a
@@ -95,30 +106,26 @@ impl Child {
     /// If the number is no signal's, or the signal would stop a guest that shares
     /// your process.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
-        match &self.guest {
-            Some(Running::Here(guest)) => guest.signal(signal),
-            Some(Running::Apart(process)) => process.signal(signal),
-            None => Ok(()),
-        }
+        self.handles.signaller.send(signal)
     }
 
     /// The id of the guest's process, if it has [its own](crate::Isolation::Process) and
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Apart(process)) => Some(process.id()),
+            Some(Running::Apart(process)) => Some(process.remote.id()),
             _ => None,
         }
     }
 
     /// A handle with which another thread can kill the guest while this one waits.
     pub fn kill_handle(&self) -> KillHandle {
-        self.kill_handle.clone()
+        self.handles.kill.clone()
     }
 
     /// What the guest's layers have recorded so far.
     pub fn layers(&self) -> &LayerStates {
-        &self.layers
+        &self.handles.layers
     }
 
     /// Closes [`stdin`](Self::stdin), and waits for the guest to end.
@@ -129,7 +136,10 @@ impl Child {
     pub fn wait(&mut self) -> ExitStatus {
         self.stdin = None;
         match self.guest.take() {
-            Some(Running::Here(guest)) => self.status = Some(ExitStatus::new(guest.join().0)),
+            Some(Running::Here(guest)) => {
+                let (outcome, store) = guest.join();
+                self.status = Some(ExitStatus::new(outcome, store.data().usage()));
+            }
             Some(Running::Apart(process)) => self.status = Some(process.wait()),
             None => {}
         }
@@ -138,34 +148,24 @@ impl Child {
 
     /// The guest's status, if it has ended.
     pub fn try_wait(&mut self) -> Option<ExitStatus> {
-        self.guest.as_mut().is_none_or(Running::is_finished).then(|| self.wait())
+        self.guest.as_ref().is_none_or(Running::is_finished).then(|| self.wait())
     }
 
-    /// As [`wait`](Self::wait), and reads the piped output streams meanwhile.
-    pub fn wait_with_output(mut self) -> Result<Output, Error> {
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let status = self.wait_copying([&mut stdout, &mut stderr])?;
-        Ok(Output { status, stdout, stderr, layers: self.layers.clone() })
+    /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
+    /// [their limit](crate::Command::max_output).
+    pub fn wait_with_output(self) -> Result<Output, Error> {
+        let limit = self.handles.max_output;
+        self.wait_capturing(Some(limit))
     }
 
-    /// Reads both pipes as they fill, so that the guest never waits on one while
-    /// we wait on the other.
-    pub(crate) fn wait_copying(
-        &mut self,
-        mut to: [&mut dyn Write; 2],
-    ) -> Result<ExitStatus, Error> {
-        // A guest can pass a pipe to another process, which keeps it open.
-        const CHECK_GUEST: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-
+    /// Without a limit, the output is read and dropped.
+    pub(crate) fn wait_capturing(mut self, limit: Option<usize>) -> Result<Output, Error> {
         self.stdin = None;
-        let mut pipes = [self.stdout.take(), self.stderr.take()];
-        let mut ended = false;
-        while !ended && pipes.iter().any(Option::is_some) {
-            ended = self.guest.as_mut().is_none_or(Running::is_finished);
-            let timeout = if ended { Timespec::default() } else { CHECK_GUEST };
-            copy_available(&mut pipes, &mut to, &timeout).map_err(Error::Stdio)?;
-        }
-        Ok(self.wait())
+        let (pipes, mut captures) =
+            ([self.stdout.take(), self.stderr.take()], Capture::pair(limit));
+        let has_ended = || self.guest.as_ref().is_none_or(Running::is_finished);
+        capture::read_both(pipes, &mut captures, has_ended).map_err(Error::Stdio)?;
+        Ok(Output::new(self.wait(), captures, self.handles.layers.clone()))
     }
 }
 
@@ -173,26 +173,4 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-/// Waits for either pipe, copies what both hold, and closes one that has ended.
-fn copy_available(
-    pipes: &mut [Option<PipeReader>; 2],
-    to: &mut [&mut dyn Write; 2],
-    timeout: &Timespec,
-) -> io::Result<()> {
-    let mut open: Vec<_> =
-        pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-    rustix::io::retry_on_intr(|| poll(&mut open, Some(timeout)))?;
-    let events: Vec<_> = open.iter().map(PollFd::revents).collect();
-    let open = pipes.iter_mut().zip(to).filter(|(pipe, _)| pipe.is_some());
-    for ((slot, to), events) in open.zip(events) {
-        let Some(pipe) = slot else { continue };
-        let available = rustix::io::ioctl_fionread(&*pipe)?;
-        io::copy(&mut pipe.take(available), to)?;
-        if events.contains(PollFlags::HUP) {
-            *slot = None;
-        }
-    }
-    Ok(())
 }

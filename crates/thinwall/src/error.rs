@@ -33,6 +33,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// The module is larger than [`RuntimeBuilder::max_module_size`](crate::RuntimeBuilder::max_module_size).
+    #[error("cannot load {program}: it is larger than the limit of {limit} bytes")]
+    #[non_exhaustive]
+    TooLarge {
+        /// Which program.
+        program: String,
+        /// The limit, in bytes.
+        limit: u64,
+    },
+
     /// The module imports something that Thinwall does not provide.
     #[error("cannot link {program}: {reason}")]
     #[non_exhaustive]
@@ -72,7 +82,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// An instance trapped, exited or timed out during this call.
+    /// An instance trapped, exited, timed out or was killed during this call.
     #[error("the guest {0}")]
     Ended(ExitStatus),
 
@@ -109,6 +119,10 @@ pub enum Error {
         /// What Linux reported.
         source: io::Error,
     },
+
+    /// No thread can be started for an async run or call.
+    #[error("cannot start a thread for the guest")]
+    Thread(#[source] io::Error),
 
     /// The guest's standard streams cannot be set up or read.
     #[error("cannot connect the guest's standard streams")]

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use wasmtime::{AsContextMut, Caller, Linker, Result, WasmRet, WasmTy, ensure, format_err};
 
+use crate::Usage;
 use crate::kernel::Kernel;
-use crate::kernel::internal::Exported;
+use crate::kernel::internal::{Exported, Tables};
 
 /// The data of a guest's store.
 pub struct Data {
@@ -17,11 +18,27 @@ pub struct Data {
     /// The state of the functions that have none.
     nothing: (),
     pub(crate) memory: Exported,
+    pub(crate) tables: Tables,
+    /// For async host functions, on threads that have not entered it.
+    #[cfg(feature = "tokio")]
+    pub(crate) executor: Option<tokio::runtime::Handle>,
 }
 
 impl Data {
     pub(crate) fn new(kernel: Kernel, state: impl Any + Send) -> Self {
-        Self { kernel, state: Box::new(state), nothing: (), memory: Exported::new(None) }
+        Self {
+            tables: Tables::new(Arc::clone(kernel.meter())),
+            kernel,
+            state: Box::new(state),
+            nothing: (),
+            memory: Exported::new(None),
+            #[cfg(feature = "tokio")]
+            executor: None,
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.kernel.meter().usage()
     }
 
     pub(crate) fn kernel(&mut self) -> &mut Kernel {
@@ -56,7 +73,7 @@ fn outside(address: u32, len: usize) -> wasmtime::Error {
 ///
 /// The errors here say what the guest got wrong. Return one, and the guest traps.
 pub struct Host<'a, S = ()> {
-    caller: Caller<'a, Data>,
+    pub(crate) caller: Caller<'a, Data>,
     state: PhantomData<fn() -> S>,
 }
 
@@ -122,24 +139,36 @@ macro_rules! define_for {
                 to.func_wrap(module, name, call).map(drop)
             }
         }
-        define_for!(@fewer $($ty $param)*);
     };
-    (@fewer) => {};
-    (@fewer $ty:ident $param:ident $($rest:ident)*) => { define_for!($($rest)*); };
 }
 
-define_for!(A0 a0 A1 a1 A2 a2 A3 a3 A4 a4 A5 a5 A6 a6 A7 a7 A8 a8 A9 a9);
+/// Expands a macro with the types and names of ten parameters, and of each smaller number.
+macro_rules! for_each_arity {
+    ($each:ident) => {
+        $crate::host::for_each_arity!($each: A0 a0 A1 a1 A2 a2 A3 a3 A4 a4 A5 a5 A6 a6 A7 a7 A8 a8 A9 a9);
+    };
+    ($each:ident:) => { $each!(); };
+    ($each:ident: $ty:ident $param:ident $($rest:ident)*) => {
+        $each!($ty $param $($rest)*);
+        $crate::host::for_each_arity!($each: $($rest)*);
+    };
+}
+
+pub(crate) use for_each_arity;
+
+for_each_arity!(define_for);
 
 type Erased = dyn Fn(&mut Linker<Data>, &str, &str) -> Result<()> + Send + Sync;
 
 /// A host function under its name.
 #[derive(Clone)]
-pub(crate) struct Import {
+pub struct Import {
     module: String,
     name: String,
     /// The type of its state, unless that is `()`.
     state: Option<(TypeId, &'static str)>,
     define: Arc<Erased>,
+    pub(crate) is_async: bool,
 }
 
 impl Import {
@@ -152,6 +181,7 @@ impl Import {
             define: Arc::new(move |linker, module, name| {
                 Arc::clone(&f).define(linker, module, name)
             }),
+            is_async: false,
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use thinwall_abi::{IMPORT_PREFIX, MODULE};
 
+use crate::runtime::Sizes;
 use crate::source::Source;
 use crate::{Error, Syscall, SyscallSet};
 
@@ -18,9 +19,9 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    /// Inspects a file, in binary or as text.
+    /// Inspects a file of up to 256 MiB, in binary or as text.
     pub fn of_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::of(&Source::read(path.as_ref())?)
+        Self::of(&Source::read(path.as_ref(), Sizes::default().module)?)
     }
 
     /// Inspects a module in memory, in binary or as text.

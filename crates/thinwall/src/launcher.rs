@@ -1,5 +1,6 @@
 //! Makes the instances of one run: its first, and those for its threads and its `execve`.
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -13,19 +14,26 @@ use crate::memory::Linked;
 use crate::program::{Interface, Linking, Resolved};
 use crate::rewrite::reserved;
 use crate::source::Source;
-use crate::{Error, Program};
+use crate::{Error, Limit, Program};
 
 pub(crate) struct Launcher {
     program: Program,
     linking: Linking,
-    max_memory: u64,
+    #[cfg(feature = "tokio")]
+    executor: Option<tokio::runtime::Handle>,
     /// A program with threads, linked to this run's memory.
     threaded: OnceLock<Linked<Data>>,
 }
 
 impl Launcher {
-    pub(crate) fn new(program: Program, linking: Linking, max_memory: u64) -> Self {
-        Self { program, linking, max_memory, threaded: OnceLock::new() }
+    pub(crate) fn new(program: Program, linking: Linking) -> Self {
+        Self {
+            program,
+            linking,
+            #[cfg(feature = "tokio")]
+            executor: tokio::runtime::Handle::try_current().ok(),
+            threaded: OnceLock::new(),
+        }
     }
 
     /// Makes the first instance, and runs none of the guest's code.
@@ -50,15 +58,18 @@ impl Launcher {
             self.program.resolve::<S>(&self.linking).map_err(|error| self.cannot_link(error))?;
         let mut store =
             Store::new(self.program.prepared().module().engine(), Data::new(kernel, state));
-        let limit = self.max_memory;
+        store.limiter(|data| &mut data.tables);
+        #[cfg(feature = "tokio")]
+        store.data_mut().executor.clone_from(&self.executor);
+        let account = store.data().kernel.meter().account();
         let instance = match resolved {
-            Resolved::Direct(pre) => pre.clone().max_memory(limit).instantiate(&mut store),
-            Resolved::Layered(pre) => pre.clone().max_memory(limit).instantiate(&mut store),
+            Resolved::Direct(pre) => pre.instantiate_for(account, &mut store),
+            Resolved::Layered(pre) => pre.instantiate(&mut store),
             Resolved::Threaded { linker, memory } => {
-                self.with_memory(linker, memory, &mut store)?.instantiate(&mut store)
+                self.with_memory(linker, memory, &mut store)?.instantiate_for(account, &mut store)
             }
         };
-        let instance = instance.map_err(|error| self.cannot_instantiate(error))?;
+        let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
         store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
         Ok((store, instance))
     }
@@ -73,12 +84,12 @@ impl Launcher {
         if let Some(linked) = self.threaded.get() {
             return Ok(linked);
         }
-        let definer = definer.clone().max_memory(self.max_memory).instantiate(&mut *store);
+        let definer = definer.instantiate_for(store.data().kernel.meter().account(), &mut *store);
         let memory = definer
-            .map_err(|error| self.cannot_instantiate(error))?
+            .map_err(|error| self.cannot_instantiate(error, store))?
             .get_export(&mut *store, "memory");
         let mut linker = linker.clone();
-        let mut linked = linker
+        let linked = linker
             .define(
                 store,
                 reserved::MODULE,
@@ -87,7 +98,6 @@ impl Launcher {
             )
             .and_then(|linker| self.program.prepared().link(linker))
             .map_err(|error| self.cannot_link(error))?;
-        linked.max_memory(self.max_memory);
         Ok(self.threaded.get_or_init(|| linked))
     }
 
@@ -95,7 +105,10 @@ impl Launcher {
         Error::Link { program: self.program.name(), reason: describe(error) }
     }
 
-    fn cannot_instantiate(&self, error: wasmtime::Error) -> Error {
+    fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<Data>) -> Error {
+        if store.data().usage().hit(Limit::Memory) {
+            error = error.context("it starts with more memory than it may have");
+        }
         Error::Instantiate { program: self.program.name(), reason: describe(error) }
     }
 }
@@ -106,13 +119,14 @@ impl Loader for Launcher {
         Ok(Loaded::new(store, instance, Data::kernel)?)
     }
 
-    fn load(&self, path: &Path, wasm: &[u8]) -> wasmtime::Result<Arc<dyn Loader>> {
-        let source = Source { name: path.as_os_str(), bytes: wasm.into() };
-        let program = self.program.runtime().load_source(&source)?;
+    fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>> {
+        let runtime = self.program.runtime();
+        let program =
+            runtime.load_source(&Source::read_from(path, wasm, runtime.max_module_size())?)?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;
         let linking = self.linking.for_another_program();
         program.resolve::<()>(&linking)?;
-        Ok(Arc::new(Self::new(program, linking, self.max_memory)))
+        Ok(Arc::new(Self::new(program, linking)))
     }
 }

@@ -22,6 +22,9 @@
 //! A WASI guest is recognised by its imports, and gets only the directories that
 //! you [`Mount`]. To call a guest's functions, make an [`Instance`].
 //!
+//! A [timeout](Command::timeout) stops a guest whether it computes or is blocked, and
+//! its [`Usage`] says what it took and which [`Limit`]s it hit.
+//!
 //! To watch, change or answer a guest's syscalls, write a [`Layer`]. To use
 //! Thinwall's parts in a Wasmtime embedding of your own, see [`wasi`], [`kernel`],
 //! [`memory`] and [`rewrite`].
@@ -30,8 +33,12 @@
 //!
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
 //!   [`Runtime::load`] fails with [`Error::NoCompiler`].
+//! - `tokio`: `Command::output_async` and the other methods that end in `_async`.
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod capture;
 mod child;
 mod command;
 #[cfg(feature = "compiler")]
@@ -49,6 +56,8 @@ mod source;
 mod status;
 mod stdio;
 
+#[cfg(feature = "tokio")]
+pub use asynchronous::{AsyncChild, AsyncHostFn};
 pub use child::{Child, Output};
 pub use command::{Command, Isolation};
 pub use error::Error;
@@ -60,7 +69,9 @@ pub use program::Program;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Trap};
 pub use stdio::Stdio;
-pub use thinwall_kernel_iface::{Call, Errno, KillHandle, Layer, Next, Syscall, SyscallSet};
+pub use thinwall_kernel_iface::{
+    Call, Errno, KillHandle, Layer, Limit, Next, Syscall, SyscallSet, Usage,
+};
 pub use thinwall_memory::Bounds;
 pub use {
     thinwall_abi as abi, thinwall_kernel_iface as kernel, thinwall_layers as layers,

@@ -65,6 +65,16 @@ impl Linking {
         self.imports.is_empty()
     }
 
+    /// An async host function could wait for ever on an executor that its caller blocks.
+    pub(crate) fn check_may_block(&self) -> Result<(), String> {
+        match self.imports.iter().find(|import| import.is_async) {
+            Some(import) => Err(format!(
+                "the host function {import:?} is async, so use a method that ends in `_async`"
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn for_another_program(&self) -> Self {
         Self { imports: self.imports.clone(), resolved: Arc::default() }
     }

@@ -13,15 +13,15 @@ use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::source::Source;
 use crate::{Bounds, Error, Program};
 
-/// The native stack for a guest's frames: as much as a Linux process gets.
-const WASM_STACK: usize = 8 << 20;
-
 /// Compiles and loads programs. Make one and share it; clones are cheap.
 #[derive(Clone)]
 pub struct Runtime {
     compiler: Arc<Compiler>,
     /// Compiled when the first WASI guest is loaded.
     wasi: Arc<Mutex<Option<WasmLayer>>>,
+    /// One for each async run or call that may go on at once.
+    #[cfg(feature = "tokio")]
+    pub(crate) permits: Arc<tokio::sync::Semaphore>,
 }
 
 #[cfg_attr(not(feature = "compiler"), expect(dead_code, reason = "nothing can be compiled"))]
@@ -45,7 +45,28 @@ pub struct RuntimeBuilder {
     pub(crate) bounds: Bounds,
     pub(crate) pool_size: Option<usize>,
     pub(crate) switches: Switches,
+    pub(crate) sizes: Sizes,
     pub(crate) cache_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    pub(crate) stack: usize,
+    pub(crate) module: u64,
+    #[cfg(feature = "tokio")]
+    pub(crate) concurrent: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            // As much as a Linux process gets.
+            stack: 8 << 20,
+            module: 256 << 20,
+            #[cfg(feature = "tokio")]
+            concurrent: 1024,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +141,35 @@ impl RuntimeBuilder {
         self
     }
 
+    /// The bytes of native stack for the Wasm frames of each of a guest's threads. The
+    /// default is 8 MiB, whatever the size of the thread that you call it from.
+    ///
+    /// Beyond it the guest traps. The stack that a C or Rust program keeps in its linear
+    /// memory is another, and counts as memory.
+    pub fn max_stack(&mut self, bytes: usize) -> &mut Self {
+        self.sizes.stack = bytes;
+        self
+    }
+
+    /// The most bytes that a module may have, also one that a guest executes. The
+    /// default is 256 MiB.
+    ///
+    /// No timeout applies to compiling, so lower this if strangers give you modules.
+    pub fn max_module_size(&mut self, bytes: u64) -> &mut Self {
+        self.sizes.module = bytes;
+        self
+    }
+
+    /// How many async runs and calls may go on at once, at least one. The default is 1,024.
+    ///
+    /// Each takes a thread. Further ones wait their turn, which does not count
+    /// towards their timeouts.
+    #[cfg(feature = "tokio")]
+    pub fn max_concurrent(&mut self, guests: usize) -> &mut Self {
+        self.sizes.concurrent = guests.clamp(1, tokio::sync::Semaphore::MAX_PERMITS);
+        self
+    }
+
     /// Keeps compiled code in this directory, which is created if need be.
     /// By default nothing is cached.
     ///
@@ -146,15 +196,20 @@ impl RuntimeBuilder {
             .shared_memory(true)
             // For the stop flag. Guests are validated without it.
             .wasm_custom_page_sizes(true)
-            .max_wasm_stack(WASM_STACK)
-            .async_stack_size(WASM_STACK)
+            .max_wasm_stack(self.sizes.stack)
+            .async_stack_size(self.sizes.stack)
             // Offsets in a rewritten module would only mislead.
             .generate_address_map(false)
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
         let compiler = Arc::new(Compiler { engine, memories, rewriter, options: self.clone() });
-        Ok(Runtime { compiler, wasi: Arc::default() })
+        Ok(Runtime {
+            compiler,
+            wasi: Arc::default(),
+            #[cfg(feature = "tokio")]
+            permits: Arc::new(tokio::sync::Semaphore::new(self.sizes.concurrent)),
+        })
     }
 }
 
@@ -172,12 +227,16 @@ impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
     /// program's first argument.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
-        self.load_source(&Source::read(path.as_ref())?)
+        self.load_source(&Source::read(path.as_ref(), self.max_module_size())?)
     }
 
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
-        self.load_source(&Source::unnamed(bytes.as_ref()))
+        self.load_source(&Source::unnamed(bytes.as_ref()).within(self.max_module_size())?)
+    }
+
+    pub(crate) fn max_module_size(&self) -> u64 {
+        self.compiler.options.sizes.module
     }
 
     pub(crate) fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {

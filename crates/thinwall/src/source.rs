@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use crate::Error;
@@ -14,10 +16,24 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(crate) fn read(path: &'a Path) -> Result<Self, Error> {
-        let bytes =
-            std::fs::read(path).map_err(|source| Error::Read { path: path.into(), source })?;
-        Ok(Self { name: path.as_os_str(), bytes: bytes.into() })
+    pub(crate) fn read(path: &'a Path, limit: u64) -> Result<Self, Error> {
+        let file = File::open(path).map_err(|source| Error::Read { path: path.into(), source })?;
+        Self::read_from(path, file, limit)
+    }
+
+    /// Stops reading once it is beyond the limit, since a file can be endless.
+    pub(crate) fn read_from(path: &'a Path, file: impl Read, limit: u64) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        let read = file.take(limit.saturating_add(1)).read_to_end(&mut bytes);
+        read.map_err(|source| Error::Read { path: path.into(), source })?;
+        Self { name: path.as_os_str(), bytes: bytes.into() }.within(limit)
+    }
+
+    pub(crate) fn within(self, limit: u64) -> Result<Self, Error> {
+        if self.bytes.len() as u64 > limit {
+            return Err(Error::TooLarge { program: self.name.display().to_string(), limit });
+        }
+        Ok(self)
     }
 
     pub(crate) fn unnamed(bytes: &'a [u8]) -> Self {

@@ -7,14 +7,33 @@ use wasmtime::{FrameInfo, WasmBacktrace};
 
 use crate::error::{describe, printable};
 use crate::kernel::Exit;
+use crate::{Limit, Usage};
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.
 #[derive(Clone, Debug)]
-pub struct ExitStatus(Result<Exit, Arc<Trap>>);
+pub struct ExitStatus {
+    outcome: Result<Exit, Arc<Trap>>,
+    pub(crate) usage: Usage,
+}
 
 impl ExitStatus {
-    pub(crate) fn new(outcome: wasmtime::Result<Exit>) -> Self {
-        Self(outcome.map_err(|error| Arc::new(Trap::new(error))))
+    pub(crate) fn new(outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
+        match outcome {
+            Ok(exit) => Self { outcome: Ok(exit), usage },
+            Err(error) => Self::trapped(Trap::new(error), usage),
+        }
+    }
+
+    pub(crate) fn trapped(trap: Trap, mut usage: Usage) -> Self {
+        if trap.code() == Some(wasmtime::Trap::StackOverflow) {
+            usage.add_hit(Limit::Stack);
+        }
+        Self { outcome: Err(Arc::new(trap)), usage }
+    }
+
+    /// Its time and its peak memory, and which limits it hit.
+    pub fn usage(&self) -> Usage {
+        self.usage
     }
 
     /// Whether it exited with status 0.
@@ -24,7 +43,7 @@ impl ExitStatus {
 
     /// Its status, if it exited.
     pub fn code(&self) -> Option<i32> {
-        match self.0 {
+        match self.outcome {
             Ok(Exit::Code(code)) => Some(code),
             _ => None,
         }
@@ -33,7 +52,7 @@ impl ExitStatus {
     /// The signal that ended it, if one did. [`Child::kill`](crate::Child::kill)
     /// counts as `SIGKILL`, 9.
     pub fn signal(&self) -> Option<i32> {
-        match self.0 {
+        match self.outcome {
             Ok(Exit::Signal(signal)) => Some(signal),
             _ => None,
         }
@@ -41,33 +60,28 @@ impl ExitStatus {
 
     /// Whether its [timeout](crate::Command::timeout) stopped it.
     pub fn timed_out(&self) -> bool {
-        matches!(self.0, Ok(Exit::TimedOut))
+        matches!(self.outcome, Ok(Exit::TimedOut))
     }
 
     /// Its trap, if it trapped.
     pub fn trap(&self) -> Option<&Trap> {
-        self.0.as_ref().err().map(Arc::as_ref)
+        self.outcome.as_ref().err().map(Arc::as_ref)
     }
 }
 
-impl From<Trap> for ExitStatus {
-    fn from(trap: Trap) -> Self {
-        Self(Err(Arc::new(trap)))
-    }
-}
-
-/// With `{:#}`, a trap is followed by its backtrace.
+/// This names the limits that were hit. With `{:#}`, a trap is followed by its backtrace.
 impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Ok(exit) => exit.fmt(f),
-            Err(trap) => {
-                write!(f, "trapped: {trap}")?;
-                let shown = if f.alternate() { usize::MAX } else { 0 };
-                let mut frames = trap.backtrace().take(shown).enumerate();
-                frames.try_for_each(|(depth, name)| write!(f, "\n{depth:>4}: {name}"))
-            }
+        match &self.outcome {
+            Ok(exit) => exit.fmt(f)?,
+            Err(trap) => write!(f, "trapped: {trap}")?,
         }
+        let limits: Vec<_> = self.usage.limits_hit().map(|limit| limit.to_string()).collect();
+        if !limits.is_empty() {
+            write!(f, " (at its limit on {})", limits.join(", and on "))?;
+        }
+        let frames = self.trap().filter(|_| f.alternate()).into_iter().flat_map(Trap::backtrace);
+        frames.enumerate().try_for_each(|(depth, name)| write!(f, "\n{depth:>4}: {name}"))
     }
 }
 

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use thinwall_kernel_iface::internal::Source;
-use thinwall_kernel_iface::{Kernel, KernelBuilder, Layer, LayerStates};
+use thinwall_kernel_iface::{Kernel, KernelBuilder, KillHandle, Layer, LayerStates, Limit};
 
 use crate::{Error, Grants};
 
@@ -39,6 +40,18 @@ impl Context {
     /// The same for standard error.
     pub fn take_stderr(&mut self) -> Vec<u8> {
         self.0.take_captured(2)
+    }
+
+    /// A handle with which any thread can kill the guest. A blocked call is interrupted
+    /// if it was made inside [`WasiPre::supervise`](crate::WasiPre::supervise).
+    pub fn kill_handle(&self) -> KillHandle {
+        self.0.kill_handle()
+    }
+
+    /// Whether the guest has run into its limit on descriptors or on captured output.
+    /// The other limits are your store's.
+    pub fn hit(&self, limit: Limit) -> bool {
+        self.0.meter().usage().hit(limit)
     }
 
     /// What the layers have recorded, and go on to record.
@@ -101,14 +114,28 @@ impl ContextBuilder {
         self.stream(2, Source::Fd(Arc::new(fd.into())))
     }
 
-    /// Keeps standard output in memory, without a limit, for [`Context::take_stdout`].
+    /// Keeps standard output in memory, for [`Context::take_stdout`].
     pub fn capture_stdout(&mut self) -> &mut Self {
         self.stream(1, Source::Captured)
     }
 
-    /// Keeps standard error in memory, without a limit, for [`Context::take_stderr`].
+    /// Keeps standard error in memory, for [`Context::take_stderr`].
     pub fn capture_stderr(&mut self) -> &mut Self {
         self.stream(2, Source::Captured)
+    }
+
+    /// How many bytes each capture may hold before you take them. The default is 64 MiB.
+    /// Beyond it, writes fail with `EPIPE`.
+    pub fn max_output(&mut self, bytes: usize) -> &mut Self {
+        self.kernel.limits().output = bytes;
+        self
+    }
+
+    /// Stops the guest this long after [`WasiPre::supervise`](crate::WasiPre::supervise)
+    /// starts a call.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.kernel.timeout(timeout);
+        self
     }
 
     fn stream(&mut self, number: usize, source: Source) -> &mut Self {

@@ -32,7 +32,8 @@
 //! A guest takes three instances, and a memory and a table besides its own. Allow
 //! for that in a pooling allocator and in `StoreLimits`. The module runs on the
 //! guest's fuel, and if a trap interrupts it, later WASI calls fail with
-//! `ENOTRECOVERABLE`. Calls block the thread that makes them.
+//! `ENOTRECOVERABLE`. Calls block the thread that makes them, until
+//! [a timeout or a kill](WasiPre::supervise) if you want one.
 //!
 //! # Features
 //!
@@ -46,10 +47,10 @@ use std::fmt;
 pub use context::{Context, ContextBuilder};
 #[doc(hidden)]
 pub use grants::Grants;
-pub use thinwall_kernel_iface::{Error, Exit};
+pub use thinwall_kernel_iface::{Error, Exit, KillHandle, Limit};
 use thinwall_kernel_iface::{LayeredPre, WasmLayer};
 use thinwall_memory::Prepared;
-use wasmtime::{AsContextMut, Instance, Linker, Result};
+use wasmtime::{AsContextMut, Instance, Linker, Result, StoreContextMut};
 
 /// The module, as a binary for a [`WasmLayer`].
 #[doc(hidden)]
@@ -106,9 +107,23 @@ impl<T: 'static> WasiPre<T> {
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
         let instance = self.0.instantiate(&mut store)?;
         if let Some(start) = instance.get_func(&mut store, thinwall_rewrite::START_EXPORT) {
-            start.call(store, &[], &mut [])?;
+            self.supervise(store, instance, |store| start.call(store, &[], &mut []))?;
         }
         Ok(instance)
+    }
+
+    /// Runs `call`, in which you call exports of `instance`, so that the context's
+    /// [timeout](ContextBuilder::timeout) and its [`KillHandle`] interrupt a blocked WASI call.
+    ///
+    /// They stop a guest that computes too, if its module went through `thinwall-rewrite`.
+    /// The error then downcasts to an [`Exit`], and so does that of every later use.
+    pub fn supervise<R>(
+        &self,
+        store: impl AsContextMut<Data = T>,
+        instance: Instance,
+        call: impl FnOnce(StoreContextMut<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.0.supervise(store, instance, call)
     }
 }
 

@@ -42,7 +42,7 @@ fn the_module_imports_these_and_nothing_else() {
         recvmsg sendmsg write writev";
     let expected = [
         ("guest ", "copy_in copy_out load64 size store32 store64"),
-        ("layer ", "check_stop settings"),
+        ("layer ", "check_stop out_of_descriptors settings"),
         ("wali SYS_", FOR_ITSELF),
         ("wali.guest SYS_", FOR_THE_GUEST),
     ];

@@ -4,11 +4,10 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use thinwall::wasmtime::{self, Trap};
-use thinwall::{Bounds, Command, Error, Host, Instance, Runtime, Stdio};
-use thinwall_tests::alone;
+use thinwall::{Command, Error, Host, Instance};
 
 use crate::commands::{ACTIONS, main};
-use crate::guest::{MEMORY, command, module};
+use crate::guest::{MEMORY, command};
 
 fn reactor(imports: &str, functions: &str) -> Command {
     command(&format!("{imports} {MEMORY} {ACTIONS} {functions}"))
@@ -227,18 +226,10 @@ fn a_guest_runs_inside_a_host_function_of_another_and_each_has_its_own_timeout()
         outer.timeout(Duration::from_secs(2)).instantiate_with(Vec::<String>::new()).unwrap();
     assert!(matches!(outer.call::<(), ()>("run", ()), Err(Error::Ended(it)) if it.timed_out()));
     assert_eq!(outer.take_stdout(), b"hello\n");
-    let expected = ["6 exited with status 0", "0 timed out", "0 trapped: call stack exhausted"];
+    let expected = [
+        "6 exited with status 0",
+        "0 timed out",
+        "0 trapped: call stack exhausted (at its limit on stack)",
+    ];
     assert_eq!(outer.into_state(), expected);
-}
-
-#[test]
-fn twenty_thousand_instances_live_at_once_under_trap() {
-    alone(|| {
-        let runtime = Runtime::builder().bounds(Bounds::Trap).build().unwrap();
-        let fields = format!(r#"(memory (export "memory") 1 1) {ACTIONS} {COUNTER}"#);
-        let mut command = runtime.load_bytes(module(&fields)).unwrap().command();
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        let mut all: Vec<_> = (0..20_000).map(|_| command.instantiate().unwrap()).collect();
-        assert!((0..).zip(&mut all).all(|(n, counter)| add(counter, n) == 10 + n));
-    });
 }

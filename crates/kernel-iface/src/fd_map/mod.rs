@@ -10,6 +10,7 @@
 
 mod chunks;
 mod forking;
+mod limits;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -21,12 +22,11 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use chunks::Chunks;
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Resource, getrlimit};
 pub(crate) use tags::Tag;
 use thinwall_abi::Errno;
 
 use crate::call::low;
+use crate::limits::Meter;
 use crate::stop::Control;
 use crate::{lock, sys};
 
@@ -38,11 +38,6 @@ fn bad(fd: i32) -> RawFd {
     if fd == -1 { -1 } else { RawFd::MAX }
 }
 
-/// Files that are closed but still pinned need entries too.
-fn usable(limit: u64) -> u32 {
-    u32::try_from(limit.min(chunks::CAPACITY as u64 / 2)).expect("the capacity is small")
-}
-
 pub(crate) struct FdMap {
     /// By the guest's number: 0, or an encoded [`Slot`].
     slots: Chunks<AtomicU64>,
@@ -51,12 +46,13 @@ pub(crate) struct FdMap {
     /// How many threads use the map.
     users: AtomicU32,
     allocator: Mutex<Allocator>,
-    limit: AtomicU32,
+    host_limit: AtomicU32,
     has_signalfds: AtomicBool,
     /// Set once the guest has found the host's table nearly full. From then on,
     /// that is tested before each call that makes a descriptor.
     crowded: AtomicBool,
     control: Arc<Control>,
+    meter: Arc<Meter>,
 }
 
 #[derive(Default)]
@@ -153,15 +149,10 @@ impl Allocator {
 
 impl FdMap {
     /// `limit` is the host's. The guest's numbers stay below it too.
-    pub(crate) fn new(limit: u64, control: Arc<Control>) -> Self {
+    pub(crate) fn new(limit: u64, control: Arc<Control>, meter: Arc<Meter>) -> Self {
         let (slots, files, users, crowded, allocator, has_signalfds) = Default::default();
-        let limit = AtomicU32::new(usable(limit));
-        Self { slots, files, users, crowded, allocator, has_signalfds, limit, control }
-    }
-
-    /// To be called when the process's limit has changed.
-    pub(crate) fn follow_limit(&self) {
-        self.limit.store(usable(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)), Relaxed);
+        let host_limit = AtomicU32::new(limits::usable(limit));
+        Self { slots, files, users, crowded, allocator, has_signalfds, host_limit, control, meter }
     }
 
     /// Counts a thread that starts to use the map. Only an existing user may
@@ -178,10 +169,6 @@ impl FdMap {
     #[inline]
     pub(crate) fn unshared(&self) -> Option<Unshared<'_>> {
         (self.users.load(Acquire) == 1).then_some(Unshared(self))
-    }
-
-    pub(crate) fn limit(&self) -> u32 {
-        self.limit.load(Relaxed)
     }
 
     /// A power of two, at least 64, above every number that was ever open.
@@ -241,8 +228,7 @@ impl FdMap {
     /// before it has any effect.
     pub(crate) fn reserve(&self) -> Result<Reserved<'_>, Errno> {
         if self.crowded.load(Relaxed) {
-            let probe = eventfd(0, EventfdFlags::CLOEXEC).map_err(sys::errno)?;
-            self.check_headroom(probe.as_fd())?;
+            self.probe_headroom()?;
         }
         self.reserve_from(0)
     }
@@ -257,18 +243,11 @@ impl FdMap {
         self.reserve_from(from)
     }
 
-    /// Keeps the last eighth of the host's table for the host. Linux hands out the
-    /// lowest free number, so that of a new descriptor shows how full the table is.
-    pub(crate) fn check_headroom(&self, new: BorrowedFd<'_>) -> Result<(), Errno> {
-        let has_room = new.as_raw_fd().cast_unsigned() < self.limit() - self.limit() / 8;
-        if has_room { Ok(()) } else { Err(Errno::EMFILE) }
-    }
-
     fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
         let mut allocator = lock(&self.allocator);
         let number = allocator.lowest_free(from.min(self.limit()));
         if number >= self.limit() {
-            return Err(Errno::EMFILE);
+            return Err(self.refuse());
         }
         allocator.set_taken(number, true);
         Ok(Reserved { map: self, number, file: allocator.new_file(), tag: Tag::None })
@@ -316,7 +295,7 @@ impl FdMap {
         slot: impl FnOnce(&mut Allocator, u32) -> Slot,
     ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
-        if number >= self.limit() {
+        if number >= self.host_limit.load(Relaxed) {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);
@@ -487,7 +466,7 @@ impl Reserved<'_> {
 
     pub(crate) fn install(self, host: OwnedFd, close_on_exec: bool) -> i32 {
         let this = mem::ManuallyDrop::new(self);
-        if this.map.check_headroom(host.as_fd()).is_err() {
+        if !this.map.has_headroom(host.as_fd()) {
             this.map.crowded.store(true, Relaxed);
         }
         let slot = Slot { file: this.file, host: host.into_raw_fd(), close_on_exec };

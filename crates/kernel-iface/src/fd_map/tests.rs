@@ -7,7 +7,7 @@ use rustix::fs::{FileType, fstat};
 use super::*;
 
 fn map(limit: u64) -> FdMap {
-    FdMap::new(limit, Arc::default())
+    FdMap::new(limit, Arc::default(), Arc::default())
 }
 
 fn null() -> OwnedFd {

@@ -10,7 +10,7 @@ use thinwall_abi::{Errno, Syscall};
 
 use super::Outcome;
 use crate::call::Copied;
-use crate::{Buffer, Call, lock};
+use crate::{Buffer, Call, Limit, lock};
 
 /// The most that Linux transfers in one call.
 const MAX_RW_COUNT: usize = 0x7fff_f000;
@@ -63,14 +63,23 @@ pub(super) fn write(call: &Call<'_>) -> Option<Outcome> {
 
     let mut bytes = lock(&capture.bytes);
     let start = bytes.len();
+    let (mut is_cut, limit) = (false, process.meter.limits.output);
     let outcome = buffers.iter().filter(|buffer| !buffer.is_empty()).try_for_each(|buffer| {
         call.memory.identity(buffer.address().into(), buffer.len().into())?;
-        let len = (buffer.len() as usize).min(MAX_RW_COUNT - (bytes.len() - start));
+        let wanted = (buffer.len() as usize).min(MAX_RW_COUNT - (bytes.len() - start));
+        let len = wanted.min(limit - bytes.len());
+        is_cut |= len < wanted;
         bytes.try_reserve(len).map_err(|_| Errno::ENOSPC)?;
         call.memory.append(buffer.address(), len, &mut bytes)
     });
     if outcome.is_err() {
         bytes.truncate(start);
+    } else if is_cut {
+        process.meter.hit(Limit::Output);
+        // As when the reader of a pipe has gone.
+        if bytes.len() == start {
+            return Some(Err(Errno::EPIPE));
+        }
     }
     Some(outcome.map(|()| ((bytes.len() - start) as u64).cast_signed()))
 }

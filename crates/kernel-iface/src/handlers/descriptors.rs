@@ -66,6 +66,9 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
     }
     let (copy, tag) = duplicate(call)?;
     call.process.locks.release_file_of(call.process, new);
+    if new.cast_unsigned() >= call.process.fds.limit() {
+        return Err(Errno::EBADF);
+    }
     call.process.fds.replace_tagged(new, copy, flags != 0, tag).map(|()| new.into())
 }
 

@@ -13,7 +13,8 @@ use thinwall_abi::Errno;
 use super::{Outcome, paths};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Arguments, Process};
-use crate::sys::{current, errno, process as real};
+use crate::stop::Overseer;
+use crate::sys::{children, current, errno, process as real};
 use crate::{Call, lock, procfs};
 
 /// Linux's limits: on one string, on all of them, on a script's first line, and on
@@ -39,8 +40,13 @@ pub(super) fn execve(call: &Call<'_>) -> Outcome {
         let Some(mut reader) = file else { break };
         (&mut reader).take(HEAD).read_to_end(&mut bytes).map_err(errno)?;
         if bytes.starts_with(b"\0asm") {
-            reader.read_to_end(&mut bytes).map_err(errno)?;
-            return wasm(process, &name, &bytes, Arguments::of_exec(script_args, &environment));
+            let mut module = bytes.chain(reader);
+            return wasm(
+                process,
+                &name,
+                &mut module,
+                Arguments::of_exec(script_args, &environment),
+            );
         }
         let Some(line) = bytes.strip_prefix(b"#!") else {
             if !bytes.starts_with(b"\x7fELF") && !process.threads.is_alone() {
@@ -118,7 +124,7 @@ fn become_alone(process: &Process) -> Result<bool, Errno> {
 }
 
 /// The old program is unwound when the call returns, and the new one takes its place.
-fn wasm(process: &Process, name: &CStr, bytes: &[u8], arguments: Arguments) -> Outcome {
+fn wasm(process: &Process, name: &CStr, module: &mut dyn Read, arguments: Arguments) -> Outcome {
     let loader = lock(&process.threads.loader).clone().ok_or(Errno::ENOEXEC)?;
     let next = {
         let _gate = lock(&process.threads.gate);
@@ -126,7 +132,7 @@ fn wasm(process: &Process, name: &CStr, bytes: &[u8], arguments: Arguments) -> O
         let mut signals = process.signals();
         signals.hold_real();
         loader
-            .load(Path::new(OsStr::from_bytes(name.to_bytes())), bytes)
+            .load(Path::new(OsStr::from_bytes(name.to_bytes())), module)
             .map_err(|_| Errno::ENOEXEC)?
     };
     become_alone(process)?;
@@ -134,14 +140,14 @@ fn wasm(process: &Process, name: &CStr, bytes: &[u8], arguments: Arguments) -> O
         let _ = process.fds.close(number);
     }
     process.signals().after_exec();
-    super::timers::delete_real();
+    super::timers::delete_real(process);
     *lock(&process.arguments) = arguments;
     *lock(&process.next_program) = Some(next);
     process.control.record(Ending::Fatal(Fatal::Replaced));
     Ok(0)
 }
 
-/// Returns only if it fails.
+/// Returns only if it fails, or once the guest has ended.
 fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CString]) -> Errno {
     // They would use the descriptors that are about to be replaced.
     let had_threads = match become_alone(process) {
@@ -151,6 +157,16 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
     let mut displaced = Vec::new();
     let error = loop {
         let error = match arrange(process, &mut displaced) {
+            Ok(()) if process.overseer().is_some() => {
+                match children::execute(&process.control, path, args, environment) {
+                    Ok(child) => {
+                        restore(&mut displaced);
+                        Overseer::stand_in_for(child, process);
+                        return Errno::EINTR;
+                    }
+                    Err(errno) => errno,
+                }
+            }
             Ok(()) => real::execve(&process.control, path, args, environment),
             Err(errno) => errno,
         };

@@ -6,6 +6,7 @@ use thinwall_abi::{Errno, Layout, Syscall};
 use super::paths::{self, Target};
 use super::{Outcome, Step};
 use crate::exit::Ending;
+use crate::fields::Fields;
 use crate::kernel::Thread;
 use crate::sys::forward::forward;
 use crate::{Call, Exit};
@@ -37,6 +38,17 @@ pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
     let outcome = forward(call);
     if sets && call.i32(1) == RLIMIT_NOFILE {
         call.process.fds.follow_limit();
+    }
+    if let Some(limit) = call.process.meter.limits.descriptors
+        && outcome.is_ok()
+        && call.i32(1) == RLIMIT_NOFILE
+        && [0, process_id()].contains(&call.i32(0))
+        && call.u32(3) != 0
+    {
+        let mut old = [0; 16];
+        call.memory.read(call.u32(3), &mut old)?;
+        let lowered = [0, 8].map(|offset| old.u64_at(offset).min(limit.into()).to_le_bytes());
+        call.output(3, lowered.as_flattened())?;
     }
     outcome
 }

@@ -8,6 +8,7 @@ use thinwall_abi::{Errno, Syscall};
 use super::{Outcome, Step};
 use crate::Call;
 use crate::fields::{self, Fields};
+use crate::kernel::Process;
 use crate::signals::timers::{ALARM, Setting};
 use crate::signals::{Info, LAST, Recipient, bit};
 use crate::sys::forward::{Changes, forward_with};
@@ -21,6 +22,11 @@ pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     let outcome = match call.syscall {
         Syscall::alarm => alarm(call),
         Syscall::timer_create if call.process.is_whole() => real_timer_create(call),
+        Syscall::timer_settime | Syscall::timer_delete
+            if Some(call.i32(0)) == overseers_timer(call.process) =>
+        {
+            Err(Errno::EINVAL)
+        }
         _ if call.process.is_whole() => return Ok(Step::Forward),
         Syscall::getitimer | Syscall::setitimer => itimer(call),
         Syscall::timer_create => timer_create(call),
@@ -36,6 +42,10 @@ pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         _ => call.process.signals().delete_timer(call.i32(0)).map(|()| 0),
     };
     outcome.map(Step::Done)
+}
+
+fn overseers_timer(process: &Process) -> Option<i32> {
+    process.overseer().map(|overseer| overseer.timer)
 }
 
 fn decode(pair: &[u8], unit: u32) -> Result<Setting, Errno> {
@@ -150,9 +160,10 @@ fn timer_settime(call: &Call<'_>) -> Outcome {
 }
 
 /// As `execve` does. Linux lists a process's timers only in procfs.
-pub(super) fn delete_real() {
+pub(super) fn delete_real(process: &Process) {
     let list = std::fs::read_to_string("/proc/self/timers").unwrap_or_default();
     list.lines()
         .filter_map(|line| line.strip_prefix("ID: ")?.parse().ok())
+        .filter(|id| Some(*id) != overseers_timer(process))
         .for_each(calls::timer_delete);
 }

@@ -1,16 +1,18 @@
 //! An instance, ready to run on one thread.
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use thinwall_rewrite::reserved;
-use wasmtime::{AsContextMut, Instance, Store, StoreContextMut, TypedFunc, Val};
+use wasmtime::{AsContextMut, Global, Instance, Store, StoreContextMut, TypedFunc, Val};
 
 use crate::kernel::{Process, Task, Thread};
+use crate::mappings::STACK_GUARD;
 use crate::sys::current::Member;
 use crate::sys::memory::{GuestMemory, Linear, Stored};
-use crate::{Error, Kernel, sys};
+use crate::{Error, Kernel, Limit, sys};
 
 /// The size of the main stack, as on Linux.
 const MAIN_STACK: u64 = 8 << 20;
@@ -21,7 +23,7 @@ pub trait Loader: Send + Sync {
     fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<Loaded>;
 
     /// Compiles another program, for `execve`.
-    fn load(&self, path: &Path, wasm: &[u8]) -> wasmtime::Result<Arc<dyn Loader>>;
+    fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>>;
 }
 
 /// Where a thread starts.
@@ -123,8 +125,12 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
             }
             match entry {
                 Entry::Main(_) => {
-                    replace_stack(store.as_context_mut(), *instance, process, linear)?;
-                    start.call(store, ())
+                    let stack = replace_stack(store.as_context_mut(), *instance, process, linear)?;
+                    let result = start.call(&mut store, ());
+                    if stack.is_some_and(|stack| stack.has_overflowed(store)) {
+                        process.meter.hit(Limit::Stack);
+                    }
+                    result
                 }
                 Entry::Thread { slot, arg, .. } => {
                     let thread = instance.get_typed_func(&mut store, reserved::THREAD)?;
@@ -162,19 +168,32 @@ fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
     Ok(if engine.get_memory_init_cow() { ty.minimum() * ty.page_size() } else { 0 })
 }
 
+struct ShadowStack {
+    pointer: Global,
+    bottom: u64,
+}
+
+impl ShadowStack {
+    fn has_overflowed(&self, store: impl AsContextMut) -> bool {
+        let pointer = self.pointer.get(store).i32().unwrap_or(0).cast_unsigned();
+        (self.bottom - STACK_GUARD..self.bottom).contains(&pointer.into())
+    }
+}
+
 /// Points the shadow stack at a new mapping, if the memory has room for one.
 fn replace_stack<T>(
     mut store: StoreContextMut<'_, T>,
     instance: Instance,
     process: &Process,
     linear: &Linear,
-) -> wasmtime::Result<()> {
+) -> wasmtime::Result<Option<ShadowStack>> {
     let Some(pointer) = instance.get_global(&mut store, reserved::STACK_POINTER) else {
-        return Ok(());
+        return Ok(None);
     };
     let mut stored = Stored { store: store.as_context_mut(), linear };
-    match process.mappings.map_stack(&mut GuestMemory::new(&mut stored), MAIN_STACK) {
-        Ok(top) => pointer.set(store, Val::I32(crate::call::low(top))),
-        Err(_) => Ok(()),
-    }
+    let Ok(top) = process.mappings.map_stack(&mut GuestMemory::new(&mut stored), MAIN_STACK) else {
+        return Ok(None);
+    };
+    pointer.set(store, Val::I32(crate::call::low(top)))?;
+    Ok(Some(ShadowStack { pointer, bottom: top.cast_unsigned() - MAIN_STACK }))
 }

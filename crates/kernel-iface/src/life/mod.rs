@@ -1,6 +1,8 @@
 //! A Linux guest from its start to its end: its threads, and the programs that it runs.
 
 mod loaded;
+mod remote;
+mod signaller;
 mod spawn;
 mod takeover;
 pub(crate) mod threads;
@@ -10,9 +12,11 @@ use std::panic::{self, AssertUnwindSafe};
 
 pub(crate) use loaded::Entry;
 pub use loaded::{Loaded, Loader};
+pub use remote::{Remote, Ties};
+pub use signaller::Signaller;
 pub use spawn::{Guest, spawn};
-pub(crate) use takeover::carry_on;
-pub use takeover::{Finish, Remote, take_over};
+pub use takeover::{Finish, take_over};
+pub(crate) use takeover::{Takeover, carry_on};
 use wasmtime::WasmBacktrace;
 
 use self::loaded::Body;
@@ -53,7 +57,8 @@ pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outco
 /// Runs one thread's code. Unless only that thread has ended, the others are then stopped.
 fn live(process: &Process, body: &mut dyn Body, entry: Entry) {
     let control = &process.control;
-    let failure = match panic::catch_unwind(AssertUnwindSafe(|| body.run(entry))) {
+    let run = AssertUnwindSafe(|| process.meter.on_cpu(|| body.run(entry)));
+    let failure = match panic::catch_unwind(run) {
         Ok(Err(error)) if error.is::<ThreadExit>() => return,
         Ok(Ok(())) if matches!(entry, Entry::Thread { .. }) => {
             process.threads.exit(control, 0);

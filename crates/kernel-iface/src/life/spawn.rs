@@ -1,17 +1,17 @@
 //! Runs a program from start to end, on threads of its own in the host's process.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 use std::{fmt, io, panic};
 
 use wasmtime::{Instance, Store};
 
 use super::loaded::{Body, Life};
-use super::{Entry, Outcome};
+use super::{Entry, Outcome, Signaller};
 use crate::exit::Ending;
 use crate::kernel::{Process, Thread};
-use crate::signals::{Info, LAST, Recipient};
 use crate::stop::{Deadline, start_timers};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
@@ -35,8 +35,8 @@ pub fn spawn<T: Send + 'static>(
     start_timers().map_err(Error::resource("start the thread that keeps timers"))?;
     let (stack_size, kernel) = (life.stack_size(), life.kernel());
     let (process, kill_handle) = (Arc::clone(&kernel.process), kernel.kill_handle());
+    let (signaller, start) = (Signaller::here(&process), Instant::now());
     let (directory, deadline) = (kernel.directory.take(), kernel.start_deadline()?);
-    let weak = Arc::downgrade(&process);
 
     // Only entering a directory can fail on the new thread, so only that is waited for.
     let (report, entered) = directory.is_some().then(mpsc::channel).unzip();
@@ -58,6 +58,7 @@ pub fn spawn<T: Send + 'static>(
         process.threads.join_all();
         let outcome = super::outcome(&process);
         end(&process, &mut life, deadline);
+        process.meter.add_wall_time(start);
         outcome.map(|outcome| (outcome, life.store))
     };
     let thread = thread::Builder::new()
@@ -69,7 +70,7 @@ pub fn spawn<T: Send + 'static>(
     if let Some(Ok(Err(error))) = entered.map(|entered| entered.recv()) {
         return Err(Error::resource("give the guest a working directory of its own")(error));
     }
-    Ok(Guest { thread, kill_handle, process: weak })
+    Ok(Guest { thread, kill_handle, signaller })
 }
 
 fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
@@ -98,7 +99,7 @@ fn end(process: &Process, body: &mut dyn Body, _until_now: Option<Deadline>) {
 pub struct Guest<T: 'static> {
     thread: JoinHandle<thread::Result<(Outcome, Store<T>)>>,
     kill_handle: KillHandle,
-    process: Weak<Process>,
+    signaller: Signaller,
 }
 
 impl<T> Guest<T> {
@@ -115,15 +116,12 @@ impl<T> Guest<T> {
     /// `EINVAL` for a number that is no signal's, `ENOSYS` for a signal that would
     /// stop the guest, and `EAGAIN` if too many are queued.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
-        let sent = match self.process.upgrade() {
-            _ if !(1..=LAST).contains(&signal) => Err(crate::Errno::EINVAL),
-            Some(process) if process.signals().would_stop(signal) => Err(crate::Errno::ENOSYS),
-            Some(process) => {
-                process.signals().send(Recipient::Process, Info::from_here(signal, libc::SI_USER))
-            }
-            None => Ok(()),
-        };
-        sent.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
+        self.signaller.send(signal)
+    }
+
+    #[doc(hidden)]
+    pub fn signaller(&self) -> Signaller {
+        self.signaller.clone()
     }
 
     /// Whether [`join`](Self::join) would return at once.

@@ -1,51 +1,70 @@
-//! A guest that has its process to itself, from inside that process and from outside.
+//! A guest that has its process to itself.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 use std::{io, mem, thread};
 
 use corosensei::stack::DefaultStack;
 
-use super::{Entry, Loaded, Loader, Outcome, threads};
+use super::{Entry, Loaded, Loader, Outcome, Ties, threads};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Process, Thread};
-use crate::stop::{Control, Deadline};
+use crate::stop::{Lifeline, Overseer};
 use crate::sys::{masks, process as real};
-use crate::{Errno, Error, Exit, Kernel, KillHandle, lock};
+use crate::{Errno, Error, Kernel, Usage, lock};
 
 /// Ends the process, given how the guest ended and whether this is a child that it forked.
-pub type Finish = Box<dyn Fn(Outcome, bool) + Send + Sync>;
+pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
+
+pub(crate) struct Takeover {
+    finish: Finish,
+    started: Instant,
+    /// If a host has spawned this process.
+    pub(crate) lifeline: Option<Lifeline>,
+    /// If none has, and there is a timeout.
+    pub(crate) overseer: Option<Overseer>,
+}
 
 /// Gives this process over to the guest, as `execve` would. It runs on this thread.
 ///
-/// With `inherit`, it gets every descriptor that an executed program would, unless
+/// Without `ties` to a host, it gets every descriptor that an executed program would, unless
 /// it has that number already. This returns only if the guest cannot be started.
-pub fn take_over(mut loaded: Loaded, inherit: bool, finish: Finish) -> Error {
+pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Error {
     let size = loaded.0.stack_size();
     let kernel = loaded.0.kernel();
     let process = Arc::clone(&kernel.process);
     let prepare = |kernel: &mut Kernel| {
         let stack =
             DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?;
+        let (started, inherit) = (Instant::now(), ties.is_none());
+        let lifeline = ties.map(|Ties { lifeline, mirror }| {
+            process.meter.mirror_to(mirror.into());
+            Lifeline::hold(lifeline)
+        });
+        let lifeline =
+            lifeline.transpose().map_err(Error::resource("tie the guest to its host"))?;
         let deadline = kernel.start_deadline()?;
         if let Some(directory) = kernel.directory.take() {
             rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
         }
+        let overseer = kernel.timeout.map(Overseer::new).transpose();
+        let overseer = overseer.map_err(Error::resource("set the timeout"))?;
         adopt_descriptors(&process, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         // A forked child must not touch the schedule, which another thread may have locked.
         mem::forget(deadline);
-        Ok(stack)
+        Ok((stack, Takeover { finish, started, lifeline, overseer }))
     };
-    let mut stack = match prepare(kernel) {
-        Ok(stack) => stack,
+    let (mut stack, takeover) = match prepare(kernel) {
+        Ok(prepared) => prepared,
         Err(error) => return error,
     };
 
     let blocked = masks::block_host_signals();
-    process.finish.get_or_init(|| finish);
+    process.takeover.get_or_init(|| takeover);
     process.signals().inherit(blocked);
     loaded.0.prepare(Thread::Own);
     corosensei::on_stack(&mut stack, || carry_on(&process, loaded, Entry::Main(0)));
@@ -123,9 +142,10 @@ fn replace(
 ) -> wasmtime::Result<Loaded> {
     old.0.release_memory();
     drop(old);
+    *lock(&process.threads.loader) = Some(Arc::clone(&next));
+    process.meter.forget_memory();
     process.control.resume();
     let mut loaded = next.instantiate(Kernel::of(process))?;
-    *lock(&process.threads.loader) = Some(next);
     loaded.0.prepare(Thread::Own);
     Ok(loaded)
 }
@@ -134,43 +154,15 @@ fn finish(process: &Process, outcome: Outcome) -> ! {
     if let Ok(stream) = process.fds.pin(2) {
         let _ = real::put(2, stream.as_fd(), false);
     }
-    if let Some(finish) = process.finish.get() {
-        finish(outcome, process.is_fork.load(std::sync::atomic::Ordering::Relaxed));
+    if let Some(overseer) = process.overseer() {
+        overseer.kill_descendants();
+    }
+    if let Some(Takeover { finish, started, .. }) = process.takeover.get() {
+        let is_fork = process.is_fork.load(Ordering::Relaxed);
+        if let Some(mirror) = process.meter.mirror().filter(|_| !is_fork) {
+            mirror.set_wall_time(started.elapsed());
+        }
+        finish(outcome, process.meter.usage(), is_fork);
     }
     real::exit(libc::EXIT_FAILURE)
-}
-
-/// Stops and signals a guest that is another process.
-pub struct Remote {
-    control: Arc<Control>,
-    deadline: Option<Deadline>,
-}
-
-impl Remote {
-    /// The process is killed after `timeout`, unless this is dropped first.
-    pub fn new(pidfd: OwnedFd, timeout: Option<Duration>) -> io::Result<Self> {
-        let control = Arc::new(Control::of_process(pidfd));
-        let deadline = timeout.map_or(Ok(None), |timeout| Deadline::after(timeout, &control))?;
-        Ok(Self { control, deadline })
-    }
-
-    /// A handle with which any thread can kill the process.
-    pub fn kill_handle(&self) -> KillHandle {
-        KillHandle(Arc::clone(&self.control))
-    }
-
-    /// Does nothing to a process that has ended.
-    pub fn signal(&self, signal: i32) -> io::Result<()> {
-        let signal = real::signal_from(signal).ok_or(rustix::io::Errno::INVAL)?;
-        match self.control.signal_process(signal) {
-            Some(Err(error)) if error != rustix::io::Errno::SRCH => Err(error.into()),
-            _ => Ok(()),
-        }
-    }
-
-    /// Cancels the timeout, and says whether that came too late.
-    pub fn timed_out(&mut self) -> bool {
-        self.deadline = None;
-        self.control.check() == Err(Ending::Exit(Exit::TimedOut))
-    }
 }

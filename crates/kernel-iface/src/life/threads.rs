@@ -12,9 +12,7 @@ use crate::exit::Ending;
 use crate::kernel::{Process, Thread};
 use crate::stop::{Control, REPEAT};
 use crate::sys::current::Member;
-use crate::{Exit, Kernel, lock, sys};
-
-pub(crate) const DEFAULT_LIMIT: u32 = 1024;
+use crate::{Exit, Kernel, Limit, lock, sys};
 
 pub(crate) struct Threads {
     limit: u32,
@@ -95,15 +93,15 @@ impl Threads {
         handles.into_iter().for_each(|handle| _ = handle.join());
     }
 
-    fn admit(&self) -> Result<Member, Errno> {
+    fn admit(&self) -> Option<Member> {
         let mut roll = self.roll();
         if roll.running >= self.limit {
-            return Err(Errno::EAGAIN);
+            return None;
         }
         roll.handles.retain(|handle| !handle.is_finished());
         (roll.running, roll.present) = (roll.running + 1, roll.present + 1);
         roll.members_made = roll.members_made.checked_add(1).unwrap_or(1);
-        Ok(roll.members_made)
+        Some(roll.members_made)
     }
 }
 
@@ -117,10 +115,11 @@ pub(crate) fn spawn(
     let threads = &process.threads;
     let is_possible = threads.are_possible.load(Ordering::Relaxed) && kind != Thread::Borrowed;
     let loader = lock(&threads.loader).clone().filter(|_| is_possible).ok_or(Errno::ENOSYS)?;
-    if !process.mappings.admit_thread() {
+    let member = process.mappings.admit_thread().then(|| threads.admit()).flatten();
+    let Some(member) = member else {
+        process.meter.hit(Limit::Threads);
         return Err(Errno::EAGAIN);
-    }
-    let member = threads.admit()?;
+    };
     let gate = lock(&threads.gate);
     // Threads that were queued at the gate must not delay the guest's end.
     let loaded =

@@ -11,8 +11,8 @@ mod remap;
 mod segments;
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use budget::Budget;
 use regions::{Backing, Mapping, Regions, State};
@@ -20,6 +20,7 @@ pub(crate) use remap::Destination;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::PROT_NONE;
 
+use crate::limits::Meter;
 use crate::lock;
 use crate::sys::memory::GuestMemory;
 use crate::sys::pages::{Detached, PAGE, Pages, READ_WRITE};
@@ -32,12 +33,12 @@ const GROWTH: u64 = 1 << 20;
 
 /// The gap below the main stack. Wasm code does not probe its stack, so a large
 /// frame would step over a small gap. Linux leaves the same.
-const STACK_GUARD: u64 = 1 << 20;
+pub(crate) const STACK_GUARD: u64 = 1 << 20;
 
-#[derive(Default)]
 pub(crate) struct Mappings {
     table: Mutex<Table>,
     extent: Extent,
+    meter: Arc<Meter>,
 }
 
 #[derive(Default)]
@@ -77,6 +78,10 @@ pub(crate) enum Placement {
 }
 
 impl Mappings {
+    pub(crate) fn new(meter: Arc<Meter>) -> Self {
+        Self { table: Mutex::default(), extent: Extent::default(), meter }
+    }
+
     pub(crate) fn extent(&self) -> &Extent {
         &self.extent
     }
@@ -104,13 +109,17 @@ impl Mappings {
         let mut table = lock(&self.table);
         // Whoever had the lock may have grown the memory.
         memory.refresh();
-        let mut space = Space { table: &mut table, extent: &self.extent, memory };
+        let mut space =
+            Space { table: &mut table, extent: &self.extent, meter: &self.meter, memory };
         space.adopt(space.memory.size() / PAGE * PAGE)?;
         f(&mut space)
     }
 
     /// Maps a stack with a guard below it, and returns its top.
     pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>, size: u64) -> Result<i64, Errno> {
+        if !self.meter.has_room(STACK_GUARD + size) {
+            return Err(Errno::ENOMEM);
+        }
         self.edit(memory, |space| {
             let guard = space.map(Placement::Near(0), STACK_GUARD + size, PROT_NONE, None)?;
             let stack = guard + STACK_GUARD..guard + STACK_GUARD + size;
@@ -141,6 +150,7 @@ impl Mappings {
 pub(crate) struct Space<'a, 'm> {
     table: &'a mut Table,
     extent: &'a Extent,
+    meter: &'a Meter,
     memory: &'a mut GuestMemory<'m>,
 }
 
@@ -321,7 +331,8 @@ impl Space<'_, '_> {
             return Err(Errno::ENOMEM);
         }
         let needed = end - self.table.regions.end();
-        let generous = (needed < GROWTH).then(|| self.memory.grow(GROWTH)).flatten();
+        let is_generous = needed < GROWTH && self.meter.has_room(GROWTH);
+        let generous = is_generous.then(|| self.memory.grow(GROWTH)).flatten();
         let added = generous.or_else(|| self.memory.grow(needed)).ok_or(Errno::ENOMEM)?;
         self.adopt(added.start)?;
         self.memory.take_over(added.clone())?;

@@ -22,6 +22,9 @@ struct Schedule {
     pending: BTreeMap<Key, Job>,
     jobs_made: u64,
     has_keeper: bool,
+    /// When the keeper looks next without being woken. Most timeouts are cancelled long
+    /// before then, and the next one is later, so setting it takes no syscall.
+    next_look: Option<Instant>,
 }
 
 struct Clock {
@@ -39,7 +42,8 @@ pub(crate) const REPEAT: Duration = Duration::from_millis(5);
 
 impl Clock {
     const fn new(name: &'static str) -> Self {
-        let schedule = Schedule { pending: BTreeMap::new(), jobs_made: 0, has_keeper: false };
+        let schedule =
+            Schedule { pending: BTreeMap::new(), jobs_made: 0, has_keeper: false, next_look: None };
         Self { name, schedule: Mutex::new(schedule), earlier: Condvar::new() }
     }
 
@@ -56,7 +60,8 @@ impl Clock {
         let mut schedule = self.start()?;
         schedule.jobs_made += 1;
         let key = (time, schedule.jobs_made);
-        if schedule.pending.first_key_value().is_none_or(|(first, _)| key < *first) {
+        if schedule.next_look.is_none_or(|look| time < look) {
+            schedule.next_look = Some(time);
             self.earlier.notify_one();
         }
         schedule.pending.insert(key, job);
@@ -104,19 +109,18 @@ fn keep_time(clock: &Clock) {
     sys::masks::block_host_signals();
     let mut schedule = lock(&clock.schedule);
     loop {
-        let Some(first) = schedule.pending.first_entry() else {
-            schedule = clock.earlier.wait(schedule).unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        let Some(first) = schedule.pending.first_entry().filter(|first| first.key().0 <= now)
+        else {
+            let first = schedule.pending.keys().next().map(|&(time, _)| time);
+            // The job that it was woken for may have gone already. Its successor is not far.
+            let look = schedule.next_look.filter(|look| *look > now).into_iter().chain(first).min();
+            schedule.next_look = look;
+            let left = look.map_or(Duration::MAX, |look| look - now);
+            let woken = clock.earlier.wait_timeout(schedule, left);
+            schedule = woken.unwrap_or_else(PoisonError::into_inner).0;
             continue;
         };
-        let now = Instant::now();
-        if let Some(left) = first.key().0.checked_duration_since(now) {
-            schedule = clock
-                .earlier
-                .wait_timeout(schedule, left)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-            continue;
-        }
         match first.remove_entry() {
             ((_, number), Job::Stop(control)) => {
                 if control.stop(Ending::Exit(Exit::TimedOut)) {

@@ -5,14 +5,18 @@
 //! the word before and after it runs.
 
 mod deadline;
+mod family;
+mod future;
+mod overseer;
 
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use deadline::{Deadline, REPEAT, start_timers};
-use rustix::process::{Signal, pidfd_send_signal};
+pub(crate) use family::{Family, Lifeline};
+pub use future::block_on;
+pub(crate) use overseer::Overseer;
 
 use crate::exit::{Ending, Exit, Fatal};
 use crate::lock;
@@ -24,13 +28,13 @@ pub(crate) struct Control {
     /// Zero, or an [`Ending`].
     word: AtomicU32,
     targets: Mutex<Vec<Target>>,
-    /// The pidfd of a guest that is another process.
-    process: Option<OwnedFd>,
+    /// For a guest that runs in other processes.
+    family: Option<Family>,
 }
 
 impl Control {
-    pub(crate) fn of_process(pidfd: OwnedFd) -> Self {
-        Self { process: Some(pidfd), ..Self::default() }
+    pub(crate) fn of_family(family: Family) -> Self {
+        Self { family: Some(family), ..Self::default() }
     }
 
     #[inline]
@@ -78,8 +82,8 @@ impl Control {
             self.supersede_exec(ending.to_word());
         }
         self.record(ending);
-        if let Some(process) = &self.process {
-            let _ = pidfd_send_signal(process, Signal::KILL);
+        if let Some(family) = &self.family {
+            family.kill();
         }
         let targets = self.targets();
         targets.iter().for_each(Target::interrupt);
@@ -111,9 +115,8 @@ impl Control {
         self.targets().retain(|target| target.member != member);
     }
 
-    /// Sends a real signal, if the guest is another process.
-    pub(crate) fn signal_process(&self, signal: Signal) -> Option<rustix::io::Result<()>> {
-        Some(pidfd_send_signal(self.process.as_ref()?, signal))
+    pub(crate) fn family(&self) -> Option<&Family> {
+        self.family.as_ref()
     }
 }
 
@@ -125,8 +128,8 @@ impl KillHandle {
     /// Ends the guest as `SIGKILL` would, unless it has ended already.
     ///
     /// This returns without waiting for it. A guest that was compiled without
-    /// stop checks runs on until it calls the host. One that was not started by
-    /// [`spawn`](crate::spawn) does too, and a blocked call of its is not interrupted.
+    /// stop checks runs on until it calls the host. So does one whose export you call
+    /// outside [`supervise`](crate::supervise), and a blocked call of its is not interrupted.
     pub fn kill(&self) {
         if self.0.stop(Ending::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL))) {
             deadline::insist(&self.0);

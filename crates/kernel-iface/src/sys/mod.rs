@@ -11,6 +11,7 @@ mod arch;
 pub(crate) mod attributes;
 pub(crate) mod calls;
 pub(crate) mod caught;
+pub(crate) mod children;
 pub(crate) mod current;
 mod faults;
 pub(crate) mod forward;

@@ -6,7 +6,7 @@
 //! because the process has been given over to the guest, and none of the
 //! embedder's code runs in it again.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
@@ -29,11 +29,13 @@ pub(crate) fn fork() -> Result<Option<i32>, Errno> {
     }
 }
 
+/// As `execve` takes them.
+pub(super) fn array(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
 /// Returns only if it fails.
 pub(crate) fn execve(control: &Control, path: &CStr, args: &[CString], env: &[CString]) -> Errno {
-    let array = |strings: &[CString]| -> Vec<_> {
-        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
-    };
     let (args, env) = (array(args), array(env));
     let call = [pointer(path), pointer(args.as_ptr()), pointer(env.as_ptr()), 0, 0, 0];
     // SAFETY: the arrays end in null, and point to strings that outlive the call.

@@ -7,6 +7,7 @@ use thinwall_abi::{GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
 use thinwall_rewrite::reserved::ACCESSORS;
 use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, bail, format_err};
 
+use crate::Limit;
 use crate::entry::{self, Get, Origin};
 use crate::sys::memory::GuestMemory;
 
@@ -26,6 +27,9 @@ pub(super) fn linker<T: 'static>(
     )?;
     linker.func_wrap("layer", "check_stop", move |mut caller: Caller<'_, T>, _token: i64| {
         Ok(get(caller.data_mut()).process.control.check()?)
+    })?;
+    linker.func_wrap("layer", "out_of_descriptors", move |mut caller: Caller<'_, T>, _: i64| {
+        get(caller.data_mut()).process.meter.hit(Limit::Descriptors);
     })?;
     let mut seen = BTreeSet::new();
     for import in layer.imports().filter(|import| seen.insert((import.module(), import.name()))) {

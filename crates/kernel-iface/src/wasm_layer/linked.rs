@@ -9,7 +9,8 @@ use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
-    AsContextMut, Extern, ExternType, Instance, Linker, ModuleExport, Result, bail, ensure,
+    AsContextMut, Extern, ExternType, Instance, Linker, ModuleExport, Result, StoreContextMut,
+    bail, ensure,
 };
 
 use super::{WasmLayer, imports};
@@ -28,10 +29,7 @@ type Get<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
 
 /// A guest and a [`WasmLayer`] with their imports resolved, ready to be
 /// instantiated any number of times. Clones are cheap.
-pub struct LayeredPre<T> {
-    inner: Arc<Inner<T>>,
-    max_memory: u64,
-}
+pub struct LayeredPre<T>(Arc<Inner<T>>);
 
 struct Inner<T> {
     layer: WasmLayer,
@@ -98,31 +96,25 @@ impl WasmLayer {
             .context("cannot link the layer")?;
         let (layer, get) = (self.clone(), Box::new(get));
         let inner = Inner { layer, linked_layer, guest, answers, linker, memory, get };
-        Ok(LayeredPre { inner: Arc::new(inner), max_memory: u64::MAX })
+        Ok(LayeredPre(Arc::new(inner)))
     }
 }
 
 impl<T: 'static> LayeredPre<T> {
-    /// As [`Linked::max_memory`], for the guest's memories and not for the layer's.
-    pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
-        self.max_memory = bytes;
-        self
-    }
-
     /// Makes instances of the layer, the guest and the accessors, and returns the guest's.
     ///
-    /// A [`Kernel`] serves one guest, whose calls into the layer trap if you replace it. If the guest's start function was
-    /// [deferred](thinwall_rewrite::START_EXPORT), it is left to you or to
-    /// [`spawn`](crate::spawn).
+    /// A [`Kernel`] serves one guest, whose calls into the layer trap if you replace it.
+    /// If the guest's start function was [deferred](thinwall_rewrite::START_EXPORT), it is
+    /// left to you or to [`spawn`](crate::spawn).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        let Inner { layer, linked_layer, guest, answers, linker, memory, get } = &*self.inner;
+        let Inner { layer, linked_layer, guest, answers, linker, memory, get } = &*self.0;
         let mut store = store.as_context_mut();
         ensure!(
             matches!(get(store.data_mut()).layer_memory, Linear::Missing),
             "this context already has a guest; use a new store, with a new context"
         );
         let export = |store: &mut _, instance: Instance, export: &ModuleExport| -> Extern {
-            let store: &mut wasmtime::StoreContextMut<'_, T> = store;
+            let store: &mut StoreContextMut<'_, T> = store;
             instance.get_module_export(store, export).expect("the export is of this module")
         };
 
@@ -135,6 +127,7 @@ impl<T: 'static> LayeredPre<T> {
         kernel.layer_token = token;
         kernel.layer_memory = Some(own_memory.clone()).into();
         kernel.task = Some(Task::new(&kernel.process, Linear::Missing, Thread::Borrowed));
+        let account = kernel.process.meter.account();
 
         let mut imports = Vec::with_capacity(answers.len());
         for (import, answer) in guest.module().imports().zip(answers) {
@@ -143,9 +136,8 @@ impl<T: 'static> LayeredPre<T> {
                 None => linker.get(&mut store, import.module(), import.name())?,
             });
         }
-        let instance = guest.instantiate_by(self.max_memory, || {
-            Instance::new(&mut store, guest.module(), &imports)
-        })?;
+        let instance = guest
+            .instantiate_by(account, || Instance::new(&mut store, guest.module(), &imports))?;
 
         if let Some((memory, accessors)) = memory {
             let memory = export(&mut store, instance, memory);
@@ -157,16 +149,26 @@ impl<T: 'static> LayeredPre<T> {
         }
         Ok(instance)
     }
+
+    /// As [`supervise`](crate::supervise), for an instance that this has made.
+    pub fn supervise<R>(
+        &self,
+        store: impl AsContextMut<Data = T>,
+        instance: Instance,
+        call: impl FnOnce(StoreContextMut<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        crate::supervise(store, instance, &self.0.get, call)
+    }
 }
 
 impl<T> Clone for LayeredPre<T> {
     fn clone(&self) -> Self {
-        Self { inner: Arc::clone(&self.inner), max_memory: self.max_memory }
+        Self(Arc::clone(&self.0))
     }
 }
 
 impl<T> fmt::Debug for LayeredPre<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LayeredPre").field("guest", &self.inner.guest).finish_non_exhaustive()
+        f.debug_struct("LayeredPre").field("guest", &self.0.guest).finish_non_exhaustive()
     }
 }

@@ -25,7 +25,7 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// | `wali` | The syscalls, with pointers into the layer's memory |
 /// | `wali.guest` | The same [on the guest's data](thinwall_abi::GUEST_MODULE) |
 /// | `guest` | `size() -> i64`, `load64(at) -> i64`, `store32(at, i32)`, `store64(at, i64)`, `copy_in(to, from, len)` and `copy_out(to, from, len)`, on the guest's export `memory`. They trap outside it. |
-/// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. |
+/// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. `out_of_descriptors()` reports that it has hit [that limit](crate::Limit::Descriptors). |
 ///
 /// A layer is as trusted as the embedder: it has the whole kernel interface, less
 /// what host [layers](crate::Layer) take away, but for mapping memory and changing

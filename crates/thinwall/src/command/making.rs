@@ -49,7 +49,7 @@ impl Command {
         if !self.uses_linux() {
             self.grants.apply(&mut kernel).map_err(cannot_start)?;
         }
-        let launcher = Launcher::new(self.program.clone(), self.linking.clone(), self.max_memory);
+        let launcher = Launcher::new(self.program.clone(), self.linking.clone());
         let (store, guest) = launcher.first(kernel, state)?;
         Ok(Made { store, guest, pipes })
     }
@@ -82,13 +82,11 @@ impl Command {
             args: self.grants.args.clone(),
             environment: self.grants.environment.clone(),
             directory: self.directory.clone(),
-            max_memory: self.max_memory,
-            max_threads: self.max_threads,
+            limits: self.kernel.get_limits(),
             numbers: fds.keys().copied().collect(),
         };
-        let process =
-            Spawned::new(&self.program, &request, fds.into_values().collect(), self.timeout)?;
-        Ok(Child::new(Running::Apart(process), layers, pipes))
+        let process = Spawned::new(&self.program, &request, &fds, self.timeout)?;
+        Ok(Child::new(Running::Apart(process), layers, request.limits.output, pipes))
     }
 
     fn build_kernel(&self) -> Result<Kernel, Error> {

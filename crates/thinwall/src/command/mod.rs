@@ -8,6 +8,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+#[cfg(feature = "tokio")]
+pub(crate) use self::running::Caller;
 use crate::host::Import;
 use crate::kernel::KernelBuilder;
 use crate::program::{Interface, Linking};
@@ -30,7 +32,8 @@ pub enum Isolation {
     ///
     /// [`Command::exec`] gives it this process. The other ways to run it execute
     /// your program again, and take that process over before `main`. Layers and host
-    /// functions cannot go along then, and are an error.
+    /// functions cannot go along then, and are an error. When that process ends, or
+    /// yours does, what is left of the guest's children is killed.
     Process,
 }
 
@@ -41,20 +44,18 @@ pub enum Isolation {
 /// null.
 #[derive(Clone, Debug)]
 pub struct Command {
-    program: Program,
-    linking: Linking,
+    pub(crate) program: Program,
+    pub(crate) linking: Linking,
     /// Has the layers, and what the fields below repeat for another process.
-    kernel: KernelBuilder,
+    pub(crate) kernel: KernelBuilder,
     has_layers: bool,
     directory: Option<PathBuf>,
     timeout: Option<Duration>,
-    max_threads: Option<u32>,
     /// Has the arguments and variables of any guest.
     grants: Grants,
     /// The defaults of the first three depend on how the command is run.
     fds: BTreeMap<u16, Stdio>,
     linux: Option<Isolation>,
-    max_memory: u64,
 }
 
 impl Command {
@@ -66,13 +67,11 @@ impl Command {
             has_layers: false,
             directory: None,
             timeout: None,
-            max_threads: None,
             grants: Grants::default(),
             fds: BTreeMap::new(),
             linux: None,
-            max_memory: u64::MAX,
         };
-        command.arg(name);
+        command.arg(name).max_memory(4 << 30);
         command
     }
 
@@ -152,27 +151,38 @@ impl Command {
     /// How many threads a Linux guest may have at once, in each of its processes.
     /// The default is 1,024. Beyond it, `pthread_create` fails with `EAGAIN`.
     pub fn max_threads(&mut self, limit: u32) -> &mut Self {
-        self.kernel.max_threads(limit);
-        self.max_threads = Some(limit);
+        self.kernel.limits().threads = limit;
         self
     }
 
     /// Stops the guest this long after it starts, whether it computes or is blocked.
-    /// An [`Instance`](crate::Instance) has this long for each call.
+    /// That ends all its threads and its children, and it cannot mask or catch it.
+    /// An [`Instance`](crate::Instance) has this long for each call. By default there is none.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.kernel.timeout(timeout);
         self.timeout = Some(timeout);
         self
     }
 
-    /// The most bytes that each of the guest's linear memories may have, and its
-    /// heap for exceptions and GC. Tables are not limited.
+    /// The most bytes of memory that the guest may have, in each of its processes. The
+    /// default is 4 GiB. Its linear memories count, with every mapping in them, and so do
+    /// its tables and its heap for exceptions and GC, beyond their first MiB.
     ///
-    /// Beyond it `memory.grow` and `mmap` fail, so `malloc` returns null. A Linux
+    /// Beyond it `memory.grow`, `table.grow` and `mmap` fail, so `malloc` returns null. A Linux
     /// guest's main stack counts for 9 MiB; with less room than that, it keeps
     /// the small stack that it was linked with.
     pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
-        self.max_memory = bytes;
+        self.kernel.limits().memory = Some(bytes);
+        self
+    }
+
+    /// How many bytes are captured of each output stream. The default is 64 MiB.
+    ///
+    /// Beyond it the guest finds the pipe closed: a write fails with `EPIPE`, and a Linux
+    /// guest gets `SIGPIPE`. For an [`Instance`](crate::Instance), only what you have not
+    /// taken yet counts. Output that you read from a [`Child`](crate::Child) has no limit.
+    pub fn max_output(&mut self, bytes: usize) -> &mut Self {
+        self.kernel.limits().output = bytes;
         self
     }
 
@@ -189,10 +199,14 @@ impl Command {
         self
     }
 
-    /// How many descriptors a WASI guest may have open, counting its streams and
-    /// mounts. The default is 16,384. The host's own limit applies too.
+    /// How many descriptors the guest may have open, counting its streams and mounts.
+    /// Beyond it, calls fail with `EMFILE`.
+    ///
+    /// The host's `RLIMIT_NOFILE` applies too, and is the default for a Linux guest.
+    /// The default for a WASI guest is 16,384.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
         self.grants.max_descriptors = limit;
+        self.kernel.limits().descriptors = self.uses_linux().then_some(limit);
         self
     }
 

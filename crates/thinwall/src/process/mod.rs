@@ -8,21 +8,23 @@ mod channel;
 mod request;
 mod start;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process;
 use std::time::Duration;
 
 pub(crate) use request::Request;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::getpgrp;
+use rustix::termios::tcgetpgrp;
+use wasmtime::format_err;
 
 use self::channel::{Channel, Report};
-use crate::kernel::Exit;
 use crate::kernel::internal::{self, Remote};
-use crate::{Error, ExitStatus, KillHandle, Program};
+use crate::{Error, ExitStatus, Program};
 
 const TIMED_OUT: i32 = 124;
 const TRAPPED: i32 = 134;
@@ -51,18 +53,8 @@ fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
 
 /// The parent's side.
 pub(crate) struct Spawned {
-    child: Reaped,
-    remote: Remote,
+    pub(crate) remote: Remote,
     channel: Channel,
-}
-
-/// A child that is killed, and waited for, when this is dropped.
-struct Reaped(process::Child);
-
-impl Drop for Reaped {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 impl Spawned {
@@ -70,7 +62,7 @@ impl Spawned {
     pub(crate) fn new(
         program: &Program,
         request: &Request,
-        fds: Vec<OwnedFd>,
+        fds: &BTreeMap<u16, OwnedFd>,
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
@@ -91,17 +83,19 @@ impl Spawned {
             let (channel, theirs) = Channel::pair()?;
             let mut command = process::Command::new("/proc/self/exe");
             command.arg0("thinwall-guest").env(start::MARK, "1");
-            let child = Reaped(command.stdin(theirs).stdout(process::Stdio::null()).spawn()?);
-            drop(command);
-            let pidfd = pidfd_open(Pid::from_child(&child.0), PidfdFlags::empty())?;
+            command.stdin(theirs).stdout(process::Stdio::null());
+            // From another group, it could not read the terminal or get its signals.
+            let is_in_foreground = fds.get(&0).is_some_and(|it| tcgetpgrp(it) == Ok(getpgrp()));
+            let (mut remote, ties) = Remote::spawn(command, !is_in_foreground)?;
             let request = sealed_file(&request.encode())?;
-            [&request, code]
+            [&request, code, &ties.lifeline, &ties.mirror]
                 .into_iter()
-                .chain(&fds)
+                .chain(fds.values())
                 .try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
             let report =
                 channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
-            Ok((report, Self { child, remote: Remote::new(pidfd, timeout)?, channel }))
+            remote.start_clock(timeout)?;
+            Ok((report, Self { remote, channel }))
         };
         match spawn().map_err(failed)? {
             (Report::Failed(reason), _) => {
@@ -111,34 +105,13 @@ impl Spawned {
         }
     }
 
-    pub(crate) fn id(&self) -> u32 {
-        self.child.0.id()
-    }
-
-    pub(crate) fn kill_handle(&self) -> KillHandle {
-        self.remote.kill_handle()
-    }
-
-    pub(crate) fn signal(&self, signal: i32) -> io::Result<()> {
-        self.remote.signal(signal)
-    }
-
-    pub(crate) fn is_finished(&mut self) -> bool {
-        !matches!(self.child.0.try_wait(), Ok(None))
-    }
-
-    pub(crate) fn wait(mut self) -> ExitStatus {
-        let status = self.child.0.wait();
-        let (timed_out, report) = (self.remote.timed_out(), self.channel.receive(false));
-        ExitStatus::new(match (status.map(|status| (status.code(), status.signal())), report) {
-            (_, Some(Report::Trapped(trap))) => return trap.into(),
-            (_, Some(Report::Failed(reason))) => Err(wasmtime::format_err!(reason)),
-            (Ok((Some(code), _)), _) => Ok(Exit::Code(code)),
-            (Ok(_), _) if timed_out => Ok(Exit::TimedOut),
-            (Ok((_, signal)), _) => Ok(Exit::Signal(signal.unwrap_or(0))),
-            (Err(error), _) => {
-                Err(wasmtime::format_err!("cannot wait for the guest's process: {error}"))
-            }
-        })
+    pub(crate) fn wait(self) -> ExitStatus {
+        let (exit, usage) = self.remote.wait();
+        let outcome = match self.channel.receive(false) {
+            Some(Report::Trapped(trap)) => return ExitStatus::trapped(trap, usage),
+            Some(Report::Failed(reason)) => Err(format_err!(reason)),
+            _ => exit.map_err(|error| format_err!("cannot wait for the guest's process: {error}")),
+        };
+        ExitStatus::new(outcome, usage)
     }
 }

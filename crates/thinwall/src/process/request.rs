@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::RuntimeBuilder;
+use crate::kernel::internal::Limits;
 
 #[derive(Default)]
 pub(crate) struct Request {
@@ -16,8 +17,7 @@ pub(crate) struct Request {
     pub(crate) args: Vec<OsString>,
     pub(crate) environment: BTreeMap<OsString, OsString>,
     pub(crate) directory: Option<PathBuf>,
-    pub(crate) max_memory: u64,
-    pub(crate) max_threads: Option<u32>,
+    pub(crate) limits: Limits,
     /// The guest's numbers for the descriptors that follow.
     pub(crate) numbers: Vec<u16>,
 }
@@ -31,7 +31,7 @@ impl Request {
             items.iter().for_each(|item| bytes.extend(item.as_ref().as_bytes().iter().chain(&[0])));
         }
 
-        let RuntimeBuilder { bounds, pool_size, switches, cache_dir } = &self.runtime;
+        let RuntimeBuilder { bounds, pool_size, switches, sizes, cache_dir } = &self.runtime;
         let mut bytes = Vec::new();
         list(&mut bytes, [bounds].map(ToString::to_string));
         list(&mut bytes, pool_size.map(|size| size.to_string()));
@@ -40,12 +40,15 @@ impl Request {
             &mut bytes,
             cache_dir.iter().filter_map(|directory| std::path::absolute(directory).ok()),
         );
+        list(&mut bytes, [sizes.stack.to_string()]);
+        list(&mut bytes, [sizes.module.to_string()]);
         list(&mut bytes, &self.args);
         list(&mut bytes, self.environment.keys());
         list(&mut bytes, self.environment.values());
         list(&mut bytes, &self.directory);
-        list(&mut bytes, [self.max_memory.to_string()]);
-        list(&mut bytes, self.max_threads.map(|limit| limit.to_string()));
+        list(&mut bytes, self.limits.memory.map(|limit| limit.to_string()));
+        list(&mut bytes, self.limits.descriptors.map(|limit| limit.to_string()));
+        list(&mut bytes, [self.limits.threads.to_string()]);
         list(&mut bytes, self.numbers.iter().map(u16::to_string));
         bytes
     }
@@ -60,18 +63,25 @@ impl Request {
             let len = strings.next()?.to_str()?.parse().ok()?;
             Some(strings.by_ref().take(len).map(Into::into).collect())
         };
+        let mut runtime = RuntimeBuilder {
+            bounds: parsed(list()?)?.pop()?,
+            pool_size: parsed(list()?)?.pop(),
+            switches: <[bool; _]>::try_from(parsed(list()?)?).ok()?.into(),
+            cache_dir: list()?.pop().map(Into::into),
+            ..RuntimeBuilder::default()
+        };
+        runtime.max_stack(parsed(list()?)?.pop()?).max_module_size(parsed(list()?)?.pop()?);
         Some(Self {
-            runtime: RuntimeBuilder {
-                bounds: parsed(list()?)?.pop()?,
-                pool_size: parsed(list()?)?.pop(),
-                switches: <[bool; _]>::try_from(parsed(list()?)?).ok()?.into(),
-                cache_dir: list()?.pop().map(Into::into),
-            },
+            runtime,
             args: list()?,
             environment: list()?.into_iter().zip(list()?).collect(),
             directory: list()?.pop().map(Into::into),
-            max_memory: parsed(list()?)?.pop()?,
-            max_threads: parsed(list()?)?.pop(),
+            limits: Limits {
+                memory: parsed(list()?)?.pop(),
+                descriptors: parsed(list()?)?.pop(),
+                threads: parsed(list()?)?.pop()?,
+                ..Limits::default()
+            },
             numbers: parsed(list()?)?,
         })
     }

@@ -16,7 +16,7 @@ use std::{env, io, mem, ptr};
 use super::Request;
 use super::channel::{Channel, Report};
 use crate::error::describe;
-use crate::kernel::internal;
+use crate::kernel::internal::{self, Ties};
 use crate::{ExitStatus, Isolation, Program};
 
 /// The variable that marks such a process. Its standard input is then the channel.
@@ -72,17 +72,12 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     // SAFETY: the host has compiled this, for these options. See also the module's comment.
     let prepared = unsafe { compiler.memories.deserialize(&compiler.engine, &code)? };
     drop(code);
+    let ties = Ties { lifeline: channel.receive_fd()?, mirror: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
     let mut command = Program::new(&runtime, name, prepared)?.command();
-    command
-        .linux(Isolation::Process)
-        .args(args)
-        .envs(&request.environment)
-        .max_memory(request.max_memory);
-    if let Some(limit) = request.max_threads {
-        command.max_threads(limit);
-    }
+    command.linux(Isolation::Process).args(args).envs(&request.environment);
+    *command.kernel.limits() = request.limits;
     if let Some(directory) = &request.directory {
         command.current_dir(directory);
     }
@@ -95,13 +90,13 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
 
     channel.send(&Report::Started);
     let (name, channel) = (name.display().to_string(), Arc::clone(channel));
-    let finish = move |outcome, is_fork: bool| {
-        let status = ExitStatus::new(outcome);
+    let finish = move |outcome, usage, is_fork: bool| {
+        let status = ExitStatus::new(outcome, usage);
         if let Some(trap) = status.trap().filter(|_| !is_fork) {
             channel.send(&Report::Trapped(trap.clone()));
             internal::exit(super::TRAPPED);
         }
         super::finish(&name, &status);
     };
-    Err(internal::take_over(loaded, false, Box::new(finish)).into())
+    Err(internal::take_over(loaded, Some(ties), Box::new(finish)).into())
 }

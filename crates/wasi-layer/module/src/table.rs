@@ -48,6 +48,7 @@ impl Table {
             self.first_free += 1;
         }
         if self.first_free >= self.limit {
+            runtime::out_of_descriptors();
             return Err(Errno::EMFILE);
         } else if self.first_free == self.entries.len() {
             runtime::reserve(&mut self.entries, 1)?;

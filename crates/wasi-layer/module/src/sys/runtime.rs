@@ -105,6 +105,17 @@ pub(crate) fn check_stop() {
     check_stop();
 }
 
+/// Tells the host why the guest is about to get `EMFILE`.
+#[cold]
+pub(crate) fn out_of_descriptors() {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        safe fn out_of_descriptors();
+    }
+
+    out_of_descriptors();
+}
+
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
     wasm32::unreachable()

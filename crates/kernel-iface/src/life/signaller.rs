@@ -1,0 +1,53 @@
+//! Sends a guest a signal from outside.
+
+use std::sync::{Arc, Weak};
+use std::{fmt, io};
+
+use thinwall_abi::Errno;
+
+use crate::kernel::Process;
+use crate::signals::{Info, LAST, Recipient};
+use crate::stop::Control;
+
+/// Signals one guest, wherever it runs.
+#[derive(Clone)]
+pub struct Signaller(Place);
+
+#[derive(Clone)]
+enum Place {
+    Here(Weak<Process>),
+    Apart(Arc<Control>),
+}
+
+impl fmt::Debug for Signaller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signaller").finish_non_exhaustive()
+    }
+}
+
+impl Signaller {
+    pub(super) fn here(process: &Arc<Process>) -> Self {
+        Self(Place::Here(Arc::downgrade(process)))
+    }
+
+    pub(super) fn apart(control: &Arc<Control>) -> Self {
+        Self(Place::Apart(Arc::clone(control)))
+    }
+
+    /// Does nothing to a guest that has ended.
+    pub fn send(&self, signal: i32) -> io::Result<()> {
+        let sent = match &self.0 {
+            _ if !(1..=LAST).contains(&signal) => Err(Errno::EINVAL),
+            Place::Apart(control) => control.family().map_or(Ok(()), |it| it.signal(signal)),
+            Place::Here(process) => match process.upgrade() {
+                Some(process) if process.signals().would_stop(signal) => Err(Errno::ENOSYS),
+                Some(process) => {
+                    let info = Info::from_here(signal, libc::SI_USER);
+                    process.signals().send(Recipient::Process, info)
+                }
+                None => Ok(()),
+            },
+        };
+        sent.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
+    }
+}

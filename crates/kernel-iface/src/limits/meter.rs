@@ -1,0 +1,162 @@
+//! Counts what one guest uses. It takes no lock, so a forked child can go on with it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use thinwall_memory::{Account, Purpose};
+use wasmtime::{ResourceLimiter, Result};
+
+use super::{Limit, Limits, Mirror, Usage};
+
+/// How much of a guest's tables and exception heap does not count. A program whose
+/// `malloc` has failed must still be able to `longjmp` to where it reports that.
+const FREE: u64 = 1 << 20;
+
+/// A guest's limits, and its use of them.
+#[derive(Default)]
+pub struct Meter {
+    pub(crate) limits: Limits,
+    /// Bytes, by [`Purpose`].
+    charged: [AtomicU64; 2],
+    peak: AtomicU64,
+    hits: AtomicU8,
+    wall_nanos: AtomicU64,
+    cpu_nanos: AtomicU64,
+    mirror: OnceLock<Mirror>,
+}
+
+impl Meter {
+    pub(crate) fn new(limits: Limits) -> Arc<Self> {
+        Arc::new(Self { limits, ..Self::default() })
+    }
+
+    /// So far.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            wall_time: Duration::from_nanos(self.wall_nanos.load(Relaxed)),
+            cpu_time: Duration::from_nanos(self.cpu_nanos.load(Relaxed)),
+            peak_memory: self.peak.load(Relaxed),
+            hits: self.hits.load(Relaxed),
+        }
+    }
+
+    /// For the guest's memories, if they are limited.
+    pub fn account(self: &Arc<Self>) -> Option<Arc<dyn Account>> {
+        self.limits.memory.map(|_| Arc::clone(self) as _)
+    }
+
+    #[cold]
+    pub(crate) fn hit(&self, limit: Limit) {
+        if self.hits.fetch_or(limit.bit(), Relaxed) & limit.bit() == 0
+            && let Some(mirror) = self.mirror.get()
+        {
+            mirror.hit(limit);
+        }
+    }
+
+    /// Reports to another process from now on.
+    pub(crate) fn mirror_to(&self, mirror: Mirror) {
+        mirror.raise_peak(self.peak.load(Relaxed));
+        self.mirror.get_or_init(|| mirror);
+    }
+
+    pub(crate) fn mirror(&self) -> Option<&Mirror> {
+        self.mirror.get()
+    }
+
+    fn counted(&self) -> u64 {
+        let [linear, references] = self.charged.each_ref().map(|bytes| bytes.load(Relaxed));
+        linear.saturating_add(references.saturating_sub(FREE))
+    }
+
+    /// Lets the host ask for what the guest can do without, and not count as a hit.
+    pub(crate) fn has_room(&self, bytes: u64) -> bool {
+        self.counted().saturating_add(bytes) <= self.limit()
+    }
+
+    /// For `execve`. The instances of threads that a `fork` left behind are never dropped.
+    pub(crate) fn forget_memory(&self) {
+        self.charged.iter().for_each(|bytes| bytes.store(0, Relaxed));
+    }
+
+    pub(crate) fn add_wall_time(&self, since: Instant) {
+        add(&self.wall_nanos, since.elapsed());
+    }
+
+    /// Counts the CPU time that `f` takes on this thread.
+    pub(crate) fn on_cpu<R>(&self, f: impl FnOnce() -> R) -> R {
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let (before, result) = (now(), f());
+        add(&self.cpu_nanos, now().saturating_sub(before));
+        result
+    }
+}
+
+fn add(nanos: &AtomicU64, time: Duration) {
+    nanos.fetch_add(time.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+}
+
+impl Account for Meter {
+    fn limit(&self) -> u64 {
+        self.limits.memory.unwrap_or(u64::MAX)
+    }
+
+    fn charge(&self, purpose: Purpose, bytes: u64) -> bool {
+        let add = |charged: u64| charged.checked_add(bytes);
+        let is_added = self.charged[purpose as usize].fetch_update(Relaxed, Relaxed, add).is_ok();
+        let counted = self.counted();
+        if !is_added || counted > self.limit() {
+            self.refund(purpose, if is_added { bytes } else { 0 });
+            self.hit(Limit::Memory);
+            return false;
+        }
+        if self.peak.fetch_max(counted, Relaxed) < counted
+            && let Some(mirror) = self.mirror.get()
+        {
+            mirror.raise_peak(counted);
+        }
+        true
+    }
+
+    fn refund(&self, purpose: Purpose, bytes: u64) {
+        let subtract = |charged: u64| Some(charged.saturating_sub(bytes));
+        let _ = self.charged[purpose as usize].fetch_update(Relaxed, Relaxed, subtract);
+    }
+}
+
+/// Charges the tables of one store to a guest.
+pub struct Tables {
+    meter: Arc<Meter>,
+    bytes: u64,
+}
+
+impl Tables {
+    /// The store must have this as its limiter.
+    pub fn new(meter: Arc<Meter>) -> Self {
+        Self { meter, bytes: 0 }
+    }
+}
+
+impl ResourceLimiter for Tables {
+    /// Their creator charges for memories, since a limiter does not see shared ones.
+    fn memory_growing(&mut self, _: usize, _: usize, _: Option<usize>) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, from: usize, to: usize, maximum: Option<usize>) -> Result<bool> {
+        let bytes = to.saturating_sub(from).saturating_mul(size_of::<usize>()) as u64;
+        let grows = maximum.is_none_or(|maximum| to <= maximum)
+            && self.meter.charge(Purpose::References, bytes);
+        self.bytes += if grows { bytes } else { 0 };
+        Ok(grows)
+    }
+}
+
+impl Drop for Tables {
+    fn drop(&mut self) {
+        self.meter.refund(Purpose::References, self.bytes);
+    }
+}

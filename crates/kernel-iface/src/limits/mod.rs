@@ -1,0 +1,124 @@
+//! What a guest may use, and what it has used.
+
+mod meter;
+mod mirror;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use meter::{Meter, Tables};
+pub(crate) use mirror::Mirror;
+
+/// The limits of one guest.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Only the memories of `thinwall-memory` can be held to one.
+    pub memory: Option<u64>,
+    /// Besides the host's own. A Wasm layer counts its guest's descriptors itself.
+    pub descriptors: Option<u32>,
+    /// In each of its processes.
+    pub threads: u32,
+    /// For each captured stream.
+    pub output: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory: None, descriptors: None, threads: 1024, output: 64 << 20 }
+    }
+}
+
+/// Something of which a guest can have only so much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// `memory.grow`, `table.grow` or `mmap` has failed, or an allocation on the
+    /// heap for exceptions and GC.
+    Memory,
+    /// The guest has trapped with a stack overflow.
+    Stack,
+    /// A call has failed with `EMFILE`.
+    Descriptors,
+    /// Starting a thread has failed with `EAGAIN`.
+    Threads,
+    /// Captured output has been cut off.
+    Output,
+}
+
+impl Limit {
+    const ALL: [Self; 5] =
+        [Self::Memory, Self::Stack, Self::Descriptors, Self::Threads, Self::Output];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Memory => "memory",
+            Self::Stack => "stack",
+            Self::Descriptors => "descriptors",
+            Self::Threads => "threads",
+            Self::Output => "output",
+        })
+    }
+}
+
+/// What a guest has used, and which limits it has run into.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub(crate) wall_time: Duration,
+    pub(crate) cpu_time: Duration,
+    peak_memory: u64,
+    hits: u8,
+}
+
+impl Usage {
+    /// How long it has run, without compiling and instantiating.
+    pub fn wall_time(&self) -> Duration {
+        self.wall_time
+    }
+
+    /// The CPU time of all its threads, with their syscalls and host functions.
+    ///
+    /// For a guest in its own process this is that process's time, with that of
+    /// the children that it has waited for.
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_time
+    }
+
+    /// The most bytes that have counted against its limit on memory, in any one of
+    /// its processes. Pages count whether or not it has touched them.
+    pub fn peak_memory(&self) -> u64 {
+        self.peak_memory
+    }
+
+    /// Whether it has been refused something for this limit. It may have coped with that.
+    pub fn hit(&self, limit: Limit) -> bool {
+        self.hits & limit.bit() != 0
+    }
+
+    /// Each limit that it has [hit](Self::hit).
+    pub fn limits_hit(&self) -> impl Iterator<Item = Limit> + use<> {
+        let usage = *self;
+        Limit::ALL.into_iter().filter(move |limit| usage.hit(*limit))
+    }
+
+    #[doc(hidden)]
+    pub fn add_hit(&mut self, limit: Limit) {
+        self.hits |= limit.bit();
+    }
+}
+
+impl fmt::Debug for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Usage")
+            .field("wall_time", &self.wall_time)
+            .field("cpu_time", &self.cpu_time)
+            .field("peak_memory", &self.peak_memory)
+            .field("limits_hit", &self.limits_hit().collect::<Vec<_>>())
+            .finish()
+    }
+}

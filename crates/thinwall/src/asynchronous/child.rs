@@ -1,0 +1,160 @@
+//! A running guest, with async pipes.
+
+use std::future::poll_fn;
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+use std::{fmt, io};
+
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::oneshot;
+
+use super::job::{Job, Turn};
+use crate::capture::Capture;
+use crate::child::Handles;
+use crate::kernel::LayerStates;
+use crate::{Command, Error, ExitStatus, KillHandle, Output, Stdio};
+
+/// A guest that [`Command::spawn_async`] has started: a [`Child`](crate::Child) whose
+/// pipes implement tokio's `AsyncRead` and `AsyncWrite`.
+///
+/// Dropping it kills the guest, and does not block.
+pub struct AsyncChild {
+    /// The guest's standard input, if it is [piped](Stdio::piped).
+    pub stdin: Option<Sender>,
+    /// The guest's standard output, if it is piped.
+    pub stdout: Option<Receiver>,
+    /// The guest's standard error, if it is piped.
+    pub stderr: Option<Receiver>,
+    id: Option<u32>,
+    handles: Handles,
+    job: Job<Result<ExitStatus, Error>>,
+    status: Option<ExitStatus>,
+}
+
+impl AsyncChild {
+    pub(super) async fn spawn(command: Command) -> Result<Self, Error> {
+        let (report, started) = oneshot::channel();
+        let job = Turn::wait(command.program.runtime()).await?.start(move |caller| {
+            let mut child = command.start(&Stdio::null(), caller)?;
+            // It may have the last copies of the guest's streams.
+            drop(command);
+            let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+            let _ = report.send((pipes, child.id(), child.handles.clone()));
+            Ok(child.wait())
+        });
+        let Ok(((stdin, stdout, stderr), id, handles)) = started.await else {
+            return Err(job.await.expect_err("a guest that starts is reported"));
+        };
+        let stdin = stdin.map(|pipe| Sender::from_owned_fd(pipe.into()));
+        let [stdout, stderr] =
+            [stdout, stderr].map(|pipe| pipe.map(OwnedFd::from).map(Receiver::from_owned_fd));
+        Ok(Self {
+            stdin: stdin.transpose().map_err(Error::Stdio)?,
+            stdout: stdout.transpose().map_err(Error::Stdio)?,
+            stderr: stderr.transpose().map_err(Error::Stdio)?,
+            id,
+            handles,
+            job,
+            status: None,
+        })
+    }
+
+    /// As [`Child::kill`](crate::Child::kill).
+    pub fn kill(&self) {
+        self.handles.kill.kill();
+    }
+
+    /// A handle with which any thread or task can kill the guest.
+    pub fn kill_handle(&self) -> KillHandle {
+        self.handles.kill.clone()
+    }
+
+    /// As [`Child::signal`](crate::Child::signal).
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        self.handles.signaller.send(signal)
+    }
+
+    /// The id of the guest's process, if it has [its own](crate::Isolation::Process). Once
+    /// the guest has ended, that can be another's, even before you have waited.
+    pub fn id(&self) -> Option<u32> {
+        self.id.filter(|_| self.status.is_none())
+    }
+
+    /// What the guest's layers have recorded so far.
+    pub fn layers(&self) -> &LayerStates {
+        &self.handles.layers
+    }
+
+    /// Closes [`stdin`](Self::stdin), and waits for the guest to end. Dropping this
+    /// future leaves the guest running.
+    ///
+    /// # Panics
+    ///
+    /// Passes on the panic of a host function or a layer.
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.stdin = None;
+        poll_fn(|context| self.poll_status(context)).await
+    }
+
+    /// The guest's status, if it has ended.
+    pub fn try_wait(&mut self) -> Option<ExitStatus> {
+        let _ = self.poll_status(&mut Context::from_waker(Waker::noop()));
+        self.status.clone()
+    }
+
+    /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
+    /// [their limit](Command::max_output).
+    pub async fn wait_with_output(mut self) -> Result<Output, Error> {
+        self.stdin = None;
+        let mut pipes = [self.stdout.take(), self.stderr.take()];
+        let mut captures = Capture::pair(Some(self.handles.max_output));
+        let status = poll_fn(|context| {
+            let status = self.poll_status(context);
+            for (slot, capture) in pipes.iter_mut().zip(&mut captures) {
+                match slot {
+                    Some(pipe) if status.is_ready() => capture.read_rest(pipe)?,
+                    Some(pipe) if poll_end(pipe, capture, context)?.is_ready() => *slot = None,
+                    _ => {}
+                }
+            }
+            status.map(Ok)
+        });
+        let status = status.await.map_err(Error::Stdio)?;
+        Ok(Output::new(status, captures, self.handles.layers))
+    }
+
+    fn poll_status(&mut self, context: &mut Context<'_>) -> Poll<ExitStatus> {
+        let status = match self.status.take() {
+            Some(status) => status,
+            None => ready!(Pin::new(&mut self.job).poll(context)).expect("the guest has started"),
+        };
+        Poll::Ready(self.status.insert(status).clone())
+    }
+}
+
+/// Reads until the pipe is to be closed.
+fn poll_end(pipe: &Receiver, to: &mut Capture, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    // Readiness does not count against the task's budget, and a guest may always be ahead.
+    for _ in 0..16 {
+        ready!(pipe.poll_read_ready(context))?;
+        match pipe.try_io(|| to.read(pipe)) {
+            Ok(0) => return Poll::Ready(Ok(())),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                return Poll::Ready(Err(error));
+            }
+            _ => {}
+        }
+    }
+    context.waker().wake_by_ref();
+    Poll::Pending
+}
+
+impl fmt::Debug for AsyncChild {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncChild")
+            .field("id", &self.id)
+            .field("status", &self.status)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,100 @@
+//! A command's async methods.
+
+use super::job::Turn;
+use crate::command::Caller;
+use crate::stdio::Reader;
+use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Output};
+
+/// The guest runs on a thread of Thinwall's, once the runtime has
+/// [room for it](crate::RuntimeBuilder::max_concurrent). Dropping a future kills the
+/// guest. The futures do not borrow the command, and pass on the panic of a host
+/// function or a layer.
+impl Command {
+    /// As [`status`](Self::status).
+    pub fn status_async(&self) -> impl Future<Output = Result<ExitStatus, Error>> + Send + use<> {
+        self.on_worker(|command, caller| Ok(command.run(Reader::Nobody, caller)?.status))
+    }
+
+    /// As [`output`](Self::output).
+    ///
+    /// ```
+    /// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+    /// let program = thinwall::Runtime::new()?
+    ///     .load_bytes(r#"(module (func (export "_start") (loop br 0)))"#)?;
+    /// let timeout = std::time::Duration::from_millis(10);
+    /// assert!(program.command().timeout(timeout).output_async().await?.status.timed_out());
+    /// # Ok::<(), thinwall::Error>(())
+    /// # }).unwrap();
+    /// ```
+    pub fn output_async(&self) -> impl Future<Output = Result<Output, Error>> + Send + use<> {
+        self.on_worker(|command, caller| command.run(Reader::Memory, caller))
+    }
+
+    /// As [`spawn`](Self::spawn). The guest takes up its room until it has ended.
+    ///
+    /// # Panics
+    ///
+    /// If a stream is piped, and this is not awaited in a tokio runtime with I/O enabled.
+    pub fn spawn_async(&self) -> impl Future<Output = Result<AsyncChild, Error>> + Send + use<> {
+        AsyncChild::spawn(self.clone())
+    }
+
+    /// As [`instantiate`](Self::instantiate).
+    pub fn instantiate_async(
+        &self,
+    ) -> impl Future<Output = Result<Instance, Error>> + Send + use<> {
+        self.instantiate_with_async(())
+    }
+
+    /// As [`instantiate_with`](Self::instantiate_with).
+    pub fn instantiate_with_async<S: Send + 'static>(
+        &self,
+        state: S,
+    ) -> impl Future<Output = Result<Instance<S>, Error>> + Send + use<S> {
+        self.on_worker(|command, caller| command.instantiate_for(state, caller))
+    }
+
+    /// As [`host_fn`](Self::host_fn), for an async function. A timeout or a kill
+    /// drops its future.
+    ///
+    /// The future is polled on the guest's thread, in the context of your tokio
+    /// runtime. The blocking methods refuse a guest that has such a function.
+    ///
+    /// ```
+    /// use thinwall::{Host, Runtime};
+    ///
+    /// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+    /// let program = Runtime::new()?.load_bytes(r#"(module
+    ///     (import "env" "fetch" (func $fetch (param i32) (result i32)))
+    ///     (func (export "run") (result i32) (call $fetch (i32.const 20))))"#)?;
+    ///
+    /// let fetch = async |_: &mut Host<'_>, key: u32| Ok(tokio::spawn(async move { key + 1 }).await?);
+    /// let mut plugin = program.command().host_fn_async("env", "fetch", fetch).instantiate_async().await?;
+    /// assert_eq!(plugin.call_async::<(), u32>("run", ()).await?, 21);
+    /// # Ok::<(), thinwall::Error>(())
+    /// # }).unwrap();
+    /// ```
+    pub fn host_fn_async<S: 'static, Params, R>(
+        &mut self,
+        module: &str,
+        name: &str,
+        function: impl AsyncHostFn<S, Params, R>,
+    ) -> &mut Self {
+        let mut import = function.into_import(module, name);
+        import.is_async = true;
+        self.linking.add(module, name, import);
+        self
+    }
+
+    fn on_worker<R, F>(&self, work: F) -> impl Future<Output = Result<R, Error>> + Send + use<R, F>
+    where
+        R: Send + 'static,
+        F: FnOnce(&Self, Caller<'_>) -> Result<R, Error> + Send + 'static,
+    {
+        let command = self.clone();
+        async move {
+            let turn = Turn::wait(command.program.runtime()).await?;
+            turn.start(move |caller| work(&command, caller)).await
+        }
+    }
+}

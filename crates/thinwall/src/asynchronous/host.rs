@@ -1,0 +1,41 @@
+//! Async functions of the embedder's that a guest imports.
+
+use tokio::runtime::Handle;
+use wasmtime::{Result, WasmRet, WasmTy};
+
+use crate::Host;
+use crate::host::Import;
+use crate::kernel::internal::block_on;
+
+/// A function for [`Command::host_fn_async`](crate::Command::host_fn_async): a
+/// [`HostFn`](crate::HostFn) that is an `AsyncFn`. Its future need not be `Send`.
+pub trait AsyncHostFn<S, Params, R>: IntoImport<S, Params, R> {}
+
+impl<F: IntoImport<S, Params, R>, S, Params, R> AsyncHostFn<S, Params, R> for F {}
+
+/// Seals [`AsyncHostFn`].
+pub trait IntoImport<S, Params, R>: Send + Sync + 'static {
+    /// A function that blocks the guest's thread until the future is ready.
+    fn into_import(self, module: &str, name: &str) -> Import;
+}
+
+macro_rules! import_for {
+    ($($ty:ident $param:ident)*) => {
+        impl<F, S: 'static, $($ty: WasmTy,)* R: WasmRet> IntoImport<S, ($($ty,)*), R> for F
+        where
+            F: AsyncFn(&mut Host<'_, S>, $($ty),*) -> Result<R> + Send + Sync + 'static,
+        {
+            fn into_import(self, module: &str, name: &str) -> Import {
+                Import::new(module, name, move |host: &mut Host<'_, S>, $($param: $ty),*| {
+                    let data = host.caller.data();
+                    let guest = data.kernel.kill_handle();
+                    let executor = Handle::try_current().ok().or_else(|| data.executor.clone());
+                    let _entered = executor.as_ref().map(Handle::enter);
+                    block_on(&guest, self(host, $($param),*))
+                })
+            }
+        }
+    };
+}
+
+crate::host::for_each_arity!(import_for);

@@ -1,0 +1,105 @@
+//! Blocking work on a guest, as a future that kills the guest if it is dropped.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::{mem, thread};
+
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::workers::Worker;
+use crate::command::Caller;
+use crate::{Error, KillHandle, Runtime};
+
+/// A thread, and one of the runtime's permits to use it.
+pub(super) struct Turn {
+    worker: Worker,
+    permit: OwnedSemaphorePermit,
+}
+
+/// The result of some work.
+pub(super) struct Job<R> {
+    result: oneshot::Receiver<thread::Result<R>>,
+    leash: Arc<Leash>,
+}
+
+#[derive(Default)]
+struct Leash(Mutex<Held>);
+
+#[derive(Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Guest(KillHandle),
+    /// The future has gone, maybe before there was a guest.
+    Dropped,
+}
+
+impl Turn {
+    pub(super) async fn wait(runtime: &Runtime) -> Result<Self, Error> {
+        let permit = Arc::clone(&runtime.permits).acquire_owned().await;
+        let permit = permit.expect("the semaphore is never closed");
+        Ok(Self { worker: Worker::get().map_err(Error::Thread)?, permit })
+    }
+
+    /// The permit lasts until `work` returns, even if the job is dropped before.
+    pub(super) fn start<R: Send + 'static>(
+        self,
+        work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
+    ) -> Job<R> {
+        let (Self { worker, permit }, executor) = (self, Handle::try_current().ok());
+        let ((report, result), leash) = (oneshot::channel(), Arc::<Leash>::default());
+        let job = Job { result, leash: Arc::clone(&leash) };
+        worker.run(move || {
+            let _entered = executor.as_ref().map(Handle::enter);
+            let work = || work(Caller::Async(&|guest| leash.attach(guest)));
+            let result = panic::catch_unwind(AssertUnwindSafe(work));
+            drop(permit);
+            let _ = report.send(result);
+        });
+        job
+    }
+}
+
+impl<R> Job<R> {
+    /// For a guest that exists already.
+    pub(super) fn attach(self, guest: KillHandle) -> Self {
+        self.leash.attach(guest);
+        self
+    }
+}
+
+impl Leash {
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn attach(&self, guest: KillHandle) {
+        match &mut *self.held() {
+            Held::Dropped => guest.kill(),
+            held => *held = Held::Guest(guest),
+        }
+    }
+}
+
+impl<R> Future for Job<R> {
+    type Output = R;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
+        let result = ready!(Pin::new(&mut self.result).poll(context));
+        // An instance lives on.
+        *self.leash.held() = Held::Nothing;
+        let result = result.expect("a worker reports even a panic");
+        Poll::Ready(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    }
+}
+
+impl<R> Drop for Job<R> {
+    fn drop(&mut self) {
+        if let Held::Guest(guest) = mem::replace(&mut *self.leash.held(), Held::Dropped) {
+            guest.kill();
+        }
+    }
+}
