@@ -7,6 +7,7 @@ mod docs;
 mod generated;
 mod guests;
 mod process;
+mod soak;
 mod test;
 mod toolchain;
 mod workspace;
@@ -25,6 +26,8 @@ use crate::workspace::Workspace;
 enum Task {
     /// Run every check and test, as CI does
     Test(test::Options),
+    /// Check that many runs, which end in every way, leak nothing
+    Soak(soak::Options),
     /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
     Guests(Mode),
     /// Generate docs/syscalls.md from the syscall table
@@ -40,6 +43,7 @@ impl Task {
         let workspace = Workspace::load()?;
         match self {
             Self::Test(options) => test::run(&workspace, &options),
+            Self::Soak(options) => soak::run(&workspace, &options),
             Self::Guests(mode) => guests::run(&workspace, mode),
             Self::Docs(mode) => docs::run(&workspace, mode),
             Self::BenchReport(options) => bench_report::run(&workspace, &options),

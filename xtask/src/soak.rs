@@ -1,0 +1,20 @@
+//! `cargo xtask soak`: the test for leaks, at its full length.
+
+use anyhow::Result;
+
+use crate::process::CommandExt;
+use crate::test::EVERYTHING;
+use crate::workspace::Workspace;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many guests to run
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=500_000))]
+    runs: u32,
+}
+
+pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    let mut cargo = workspace.cargo(&["test"]);
+    cargo.args(EVERYTHING).args(["--test=safety", "--", "soak::", "--nocapture"]);
+    cargo.env("THINWALL_SOAK_RUNS", options.runs.to_string()).run()
+}
