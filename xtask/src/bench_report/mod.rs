@@ -32,6 +32,9 @@ const SECTIONS: &[Section] = &[
     Section { name: "wasi-start", bench: "wasi_io", chart: None },
     Section { name: "bounds", bench: "bounds", chart: Some(charts::BOUNDS) },
     Section { name: "walk", bench: "bounds", chart: None },
+    Section { name: "deadline", bench: "deadline", chart: None },
+    Section { name: "deadline-calls", bench: "deadline", chart: None },
+    Section { name: "deadline-latency", bench: "deadline", chart: None },
     Section { name: "scaling", bench: "scaling", chart: Some(charts::SCALING) },
     Section { name: "scaling-details", bench: "scaling", chart: None },
 ];

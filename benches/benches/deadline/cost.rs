@@ -1,0 +1,138 @@
+//! Guests that finish long before their deadline.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, SamplingMode};
+use rustix::thread::sched_getcpu;
+use thinwall::Runtime;
+use thinwall_bench_kernels::{Heap, KERNELS};
+use thinwall_benches::{Rounds, Table, geometric_mean, pin_to};
+use wasmtime::{Config, Engine, Instance, Module, Store};
+
+const KERNELS_WASM: &[u8] = include_bytes!("../../kernels/kernels.wasm");
+const EMPTY: &str = r#"(module (func (export "run") (param i32) (result i64) (i64.const 0)))"#;
+
+/// As in the benchmark `bounds`, which says why.
+const COPIES: usize = 5;
+const TIME_PER_LOAD: Duration = Duration::from_millis(1500);
+const CALLS: u32 = 1000;
+
+/// Calls the guest's `run`.
+type Runner = Box<dyn FnMut(u32) -> u64>;
+type Load = fn(&[u8]) -> Runner;
+
+const CONTENDERS: [(&str, Load); 5] = [
+    ("stock", |wasm| stock(Config::new(), wasm, |_| {})),
+    ("no checks", |wasm| thinwall(wasm, None)),
+    ("deadline", |wasm| thinwall(wasm, Some(Duration::from_secs(10)))),
+    // Nothing advances the epoch, which is the best case for it.
+    ("epochs", |wasm| {
+        stock(Config::new().epoch_interruption(true).clone(), wasm, |it| it.set_epoch_deadline(1))
+    }),
+    ("fuel", |wasm| {
+        stock(Config::new().consume_fuel(true).clone(), wasm, |it| it.set_fuel(u64::MAX).unwrap())
+    }),
+];
+
+fn stock(config: Config, wasm: &[u8], arm: fn(&mut Store<()>)) -> Runner {
+    let engine = Engine::new(&config).unwrap();
+    let mut store = Store::new(&engine, ());
+    let instance = Instance::new(&mut store, &Module::new(&engine, wasm).unwrap(), &[]).unwrap();
+    let run = instance.get_typed_func(&mut store, "run").unwrap();
+    Box::new(move |load| {
+        arm(&mut store);
+        run.call(&mut store, load).unwrap()
+    })
+}
+
+fn thinwall(wasm: &[u8], timeout: Option<Duration>) -> Runner {
+    // Huge pages would hide the cost of the checks.
+    let runtime = Runtime::builder().interruptible(timeout.is_some()).huge_pages(false).build();
+    let mut command = runtime.unwrap().load_bytes(wasm).unwrap().command();
+    if let Some(timeout) = timeout {
+        command.timeout(timeout);
+    }
+    let mut instance = command.instantiate().unwrap();
+    Box::new(move |load| instance.call("run", load).unwrap())
+}
+
+struct Field(Vec<[Runner; COPIES]>);
+
+impl Field {
+    fn new(wasm: &[u8]) -> Self {
+        Self(CONTENDERS.iter().map(|(_, load)| std::array::from_fn(|_| load(wasm))).collect())
+    }
+
+    /// Each contender's seconds for `turn`, unless the command line leaves any of them out.
+    fn race(
+        &mut self,
+        criterion: &mut Criterion,
+        name: &str,
+        turn: impl Fn(&mut Runner),
+    ) -> Option<Rounds<f64>> {
+        let (mut group, mut selected) =
+            (criterion.benchmark_group(name), [false; CONTENDERS.len()]);
+        group.sampling_mode(SamplingMode::Flat);
+        for (index, copies) in self.0.iter_mut().enumerate() {
+            group.bench_function(CONTENDERS[index].0, |bencher| {
+                selected[index] = true;
+                bencher.iter(|| turn(&mut copies[0]));
+            });
+        }
+        group.finish();
+        if selected.contains(&false) {
+            return None;
+        }
+        // The first run of each copy takes the page faults.
+        self.0.iter_mut().flatten().for_each(&turn);
+        Some(Rounds::play(self.0.len(), TIME_PER_LOAD, |round, contender| {
+            let start = Instant::now();
+            turn(&mut self.0[contender][round % COPIES]);
+            start.elapsed().as_secs_f64()
+        }))
+    }
+}
+
+pub(crate) fn tables(criterion: &mut Criterion, complete: &mut bool) -> [Table; 2] {
+    let (mut kernels, mut empty) =
+        (Field::new(KERNELS_WASM), Field::new(&wat::parse_str(EMPTY).unwrap()));
+    pin_to(sched_getcpu());
+
+    let names = CONTENDERS.map(|(name, _)| name);
+    let mut ratios =
+        Table::new("deadline", ["Kernel", "Stock, ms"].iter().chain(&names[1..]).copied());
+    let mut columns = vec![Vec::new(); names.len() - 1];
+    for (index, kernel) in (0..).zip(KERNELS) {
+        let expected = (kernel.run)(Heap::new(&mut Box::new_uninit_slice(Heap::SIZE)));
+        let Some(times) =
+            kernels.race(criterion, kernel.name, |run| assert_eq!(run(index), expected))
+        else {
+            *complete = false;
+            continue;
+        };
+        let cells = (1..).zip(&mut columns).map(|(rival, column)| {
+            column.push(times.ratio(rival, 0, |&time| time));
+            format!("{:.2}", column[column.len() - 1])
+        });
+        let stock = format!("{:.2}", times.median(0, |time| time * 1e3));
+        ratios.push([kernel.name.to_owned(), stock].into_iter().chain(cells));
+    }
+    if !columns[0].is_empty() {
+        let means = columns.iter().map(|column| format!("{:.3}", geometric_mean(column)));
+        ratios.push(["Geometric mean", ""].map(String::from).into_iter().chain(means));
+    }
+
+    let mut calls = Table::new("deadline-calls", ["Call"].into_iter().chain(names));
+    match empty.race(criterion, "empty", |run| (0..CALLS).for_each(|n| _ = black_box(run(n)))) {
+        Some(times) => {
+            let nanos =
+                |at| format!("{:.0}", times.median(at, |time| time * 1e9 / f64::from(CALLS)));
+            calls.push(
+                ["An empty function, ns".to_owned()].into_iter().chain((0..names.len()).map(nanos)),
+            );
+        }
+        None => *complete = false,
+    }
+    [ratios, calls]
+}

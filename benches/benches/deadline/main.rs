@@ -1,0 +1,25 @@
+//! What a deadline costs a guest, beside Wasmtime's epochs and fuel, and how soon
+//! after it the guest has gone.
+
+mod cost;
+mod latency;
+
+use std::time::Duration;
+
+use criterion::Criterion;
+use thinwall_benches::report;
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .warm_up_time(Duration::from_millis(30))
+        .measurement_time(Duration::from_millis(150))
+        .sample_size(10)
+        .nresamples(10_000)
+        .configure_from_args();
+    let mut complete = true;
+    // This comes first, while the threads that keep time can still start on any core.
+    let latency = latency::table(&mut criterion, &mut complete);
+    let [kernels, calls] = cost::tables(&mut criterion, &mut complete);
+    criterion.final_summary();
+    report(&[kernels, calls, latency], complete, env!("CARGO_TARGET_TMPDIR"));
+}
