@@ -162,6 +162,7 @@ type Erased = dyn Fn(&mut Linker<Data>, &str, &str) -> Result<()> + Send + Sync;
 
 /// A host function under its name.
 #[derive(Clone)]
+#[cfg_attr(not(feature = "tokio"), expect(unreachable_pub, reason = "`AsyncHostFn` names it"))]
 pub struct Import {
     module: String,
     name: String,
