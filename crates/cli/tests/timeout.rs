@@ -84,13 +84,23 @@ fn such_a_program_still_ends_the_command_and_gets_its_signals() {
 
 #[test]
 fn a_guest_cannot_escape_by_deleting_timers_and_stopping_itself() {
-    let module = r#"(module (import "wali" "SYS_timer_delete" (func $delete (param i32)))
-        (import "wali" "SYS_getpid" (func $id (result i32))) (import "wali" "SYS_kill" (func $kill (param i32 i32)))
-        (func (export "_start") (call $delete (i32.const 0)) (loop (call $kill (call $id) (i32.const 19)) (br 0))))"#;
-    let ((mut child, _folder), begun) = (start(module, "100ms"), Instant::now());
-    while child.try_wait().unwrap().is_none() && begun.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    child.kill().unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(124));
+    let end_of = |main: &str| {
+        let module = format!(
+            r#"(module (import "wali" "SYS_timer_delete" (func $delete (param i32)))
+            (import "wali" "SYS_getpid" (func $id (result i32))) (import "wali" "SYS_kill" (func $kill (param i32 i32)))
+            (func $stop (call $kill (call $id) (i32.const 19)))
+            (func (export "_start") (call $delete (i32.const 0)) (call $delete (i32.const 1)) {main}))"#
+        );
+        let ((mut child, _folder), begun) = (start(&module, "100ms"), Instant::now());
+        while child.try_wait().unwrap().is_none() && begun.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let status = child.try_wait().unwrap();
+        child.kill().and_then(|()| child.wait()).unwrap();
+        status.expect("it has outlived the timeout")
+    };
+    assert_eq!(end_of("(call $stop) (loop (br 0))").code(), Some(124));
+    // This one races the thread that keeps time, and is killed if it always wins.
+    let status = end_of("(loop (call $stop) (br 0))");
+    assert!(status.code() == Some(124) || status.signal() == Some(9), "{status}");
 }

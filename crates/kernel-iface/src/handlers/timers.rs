@@ -23,7 +23,7 @@ pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::alarm => alarm(call),
         Syscall::timer_create if call.process.is_whole() => real_timer_create(call),
         Syscall::timer_settime | Syscall::timer_delete
-            if Some(call.i32(0)) == overseers_timer(call.process) =>
+            if is_overseers(call.process, call.i32(0)) =>
         {
             Err(Errno::EINVAL)
         }
@@ -44,8 +44,8 @@ pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     outcome.map(Step::Done)
 }
 
-fn overseers_timer(process: &Process) -> Option<i32> {
-    process.overseer().map(|overseer| overseer.timer)
+fn is_overseers(process: &Process, timer: i32) -> bool {
+    process.overseer().is_some_and(|overseer| overseer.has_timer(timer))
 }
 
 fn decode(pair: &[u8], unit: u32) -> Result<Setting, Errno> {
@@ -164,6 +164,6 @@ pub(super) fn delete_real(process: &Process) {
     let list = std::fs::read_to_string("/proc/self/timers").unwrap_or_default();
     list.lines()
         .filter_map(|line| line.strip_prefix("ID: ")?.parse().ok())
-        .filter(|id| Some(*id) != overseers_timer(process))
+        .filter(|id| !is_overseers(process, *id))
         .for_each(calls::timer_delete);
 }

@@ -18,17 +18,29 @@ use crate::signals::{STOPPING, bit};
 use crate::sys::caught::{Disposition, set_disposition};
 use crate::sys::{children, masks};
 
+/// How long after its deadline a process that is still there is killed.
+const GRACE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Overseer {
     /// Children from before the guest, such as a shell's process substitutions.
     spared: Vec<Pid>,
-    /// Wakes this process at the deadline, should it have been stopped.
-    pub(crate) timer: i32,
+    /// One wakes this process at the deadline, should it have been stopped. The other
+    /// kills it, should it be stopped again each time before it can notice.
+    timers: [i32; 2],
 }
 
 impl Overseer {
     pub(crate) fn new(timeout: Duration) -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self { spared: own_children(), timer: children::continue_after(timeout, REPEAT)? })
+        let timers = [
+            children::signal_after(libc::SIGCONT, timeout, REPEAT)?,
+            children::signal_after(libc::SIGKILL, timeout.saturating_add(GRACE), Duration::ZERO)?,
+        ];
+        Ok(Self { spared: own_children(), timers })
+    }
+
+    pub(crate) fn has_timer(&self, id: i32) -> bool {
+        self.timers.contains(&id)
     }
 
     pub(crate) fn kill_descendants(&self) {

@@ -62,8 +62,8 @@ pub(crate) fn die_with(pipe: BorrowedFd<'_>) -> io::Result<()> {
     })
 }
 
-/// Starts a timer that sends this process `SIGCONT`, and returns its id.
-pub(crate) fn continue_after(first: Duration, interval: Duration) -> io::Result<i32> {
+/// Starts a timer that signals this process, and returns its id.
+pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> io::Result<i32> {
     let time = |time: Duration| libc::timespec {
         tv_sec: time.as_secs().try_into().unwrap_or(i64::MAX),
         tv_nsec: time.subsec_nanos().into(),
@@ -72,7 +72,7 @@ pub(crate) fn continue_after(first: Duration, interval: Duration) -> io::Result<
     // SAFETY: zeroes are a valid `sigevent`. See also the module's comment.
     unsafe {
         let (mut event, mut id) = (mem::zeroed::<libc::sigevent>(), 0_i32);
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
         checked(libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id))?;
         checked(libc::syscall(libc::SYS_timer_settime, id, 0, &setting, ptr::null_mut::<u8>()))?;
         Ok(id)
