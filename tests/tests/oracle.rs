@@ -86,8 +86,19 @@ fn differences(linux: &str, thinwall: &str) -> String {
     }
 }
 
+/// A guest's own process inherits ignored signals, such as those of `nohup` or of a
+/// shell's `&`. The native build resets them.
+#[expect(unsafe_code, reason = "sets signals' actions")]
+fn stop_ignoring_signals() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
 #[test]
 fn a_guest_sees_what_a_native_process_sees() {
+    stop_ignoring_signals();
     let mut plain = Runtime::new().unwrap().load_bytes(WASM).unwrap().command();
     let mut apart = plain.clone();
     plain.linux(Isolation::Thread);
