@@ -59,8 +59,11 @@ impl Step {
                 .args(["--all-targets", "--", "--deny=warnings"])
                 .run(),
             Self::NoCompiler => check_without_compiler(workspace),
+            // With the examples, the dependencies have the features that Clippy checked
+            // them with. The WASI module is empty on the host.
             Self::Rustdoc => workspace
-                .cargo(&["doc", "--no-deps"])
+                .cargo(&["doc", "--no-deps", "--lib", "--examples"])
+                .arg("--exclude=thinwall-wasi-module")
                 .args(EVERYTHING)
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),
