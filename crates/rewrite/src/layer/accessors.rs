@@ -15,7 +15,7 @@ use wasm_encoder::{
 use wasmparser::{BinaryReader, Operator, TableInit, TableSectionReader};
 
 use crate::error::{Error, OrInvalid, Result};
-use crate::module::{Edit, Module, Site};
+use crate::module::{Edit, Module};
 use crate::reserved::{ACCESSORS, LAYER_TABLE};
 
 const GUEST: u32 = 0;
@@ -79,8 +79,7 @@ pub(super) fn redirect(module: &mut Module) -> Result<()> {
     }
     module.edit_code(
         |_| true,
-        |site, code| {
-            let Site::Instruction(operator) = site else { return Edit::Keep };
+        |operator, code| {
             let (&Operator::Call { function_index } | &Operator::ReturnCall { function_index }) =
                 operator
             else {

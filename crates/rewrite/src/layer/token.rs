@@ -10,7 +10,7 @@ use wasm_encoder::{ExportKind, ValType};
 use wasmparser::Operator;
 
 use crate::error::Result;
-use crate::module::{Edit, Module, Site};
+use crate::module::{Edit, Module};
 use crate::reserved::{ACCESSORS, LAYER_TOKEN};
 
 pub(super) fn pass_to_host(module: &mut Module) -> Result<()> {
@@ -21,15 +21,13 @@ pub(super) fn pass_to_host(module: &mut Module) -> Result<()> {
     module.extend_imports(&is_hosts, ValType::I64)?;
     module.edit_code(
         |_| true,
-        |site, code| {
+        |operator, code| {
             let takes_token = |function: u32| is_hosts.get(function as usize) == Some(&true);
-            match site {
-                Site::Instruction(&Operator::Call { function_index: f }) if takes_token(f) => {
+            match *operator {
+                Operator::Call { function_index: f } if takes_token(f) => {
                     code.global_get(token).call(f)
                 }
-                Site::Instruction(&Operator::ReturnCall { function_index: f })
-                    if takes_token(f) =>
-                {
+                Operator::ReturnCall { function_index: f } if takes_token(f) => {
                     code.global_get(token).return_call(f)
                 }
                 _ => return Edit::Keep,

@@ -65,13 +65,6 @@ struct Entries {
     bytes: Vec<u8>,
 }
 
-/// The place in a function's body that [`Module::edit_code`] has reached.
-pub(crate) enum Site<'a> {
-    /// Before the first instruction.
-    Entry,
-    Instruction(&'a Operator<'a>),
-}
-
 /// What becomes of an instruction for which a pass may have written code.
 pub(crate) enum Edit {
     /// It stays, and the new code follows it.
@@ -185,24 +178,22 @@ impl Module {
         Ok(())
     }
 
-    /// Visits each [`Site`] of the functions that `selected` accepts.
+    /// Visits each instruction of the functions that `selected` accepts.
     pub(crate) fn edit_code(
         &mut self,
         selected: impl Fn(u32) -> bool,
-        mut edit: impl FnMut(Site<'_>, &mut InstructionSink<'_>) -> Edit,
+        mut edit: impl FnMut(&Operator<'_>, &mut InstructionSink<'_>) -> Edit,
     ) -> Result<()> {
         let first = len(&self.imported_functions);
         for (_, body) in (first..).zip(&mut self.bodies).filter(|(index, _)| selected(*index)) {
             let mut operators = read_body(body).get_operators_reader().or_invalid()?;
             let mut edited = body[..operators.original_position()].to_vec();
-            edit(Site::Entry, &mut InstructionSink::new(&mut edited));
             while !operators.eof() {
                 let (operator, start) = operators.read_with_offset().or_invalid()?;
                 let at = edited.len();
                 edited.extend_from_slice(&body[start..operators.original_position()]);
                 let original = at..edited.len();
-                let site = Site::Instruction(&operator);
-                if let Edit::Replace = edit(site, &mut InstructionSink::new(&mut edited)) {
+                if let Edit::Replace = edit(&operator, &mut InstructionSink::new(&mut edited)) {
                     edited.drain(original);
                 }
             }

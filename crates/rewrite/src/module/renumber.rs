@@ -8,7 +8,7 @@ use wasm_encoder::reencode::{self, Reencode};
 use wasm_encoder::{ElementSection, Encode, ExportSection, GlobalSection, SectionId, TableSection};
 use wasmparser::{BinaryReader, Operator, SectionLimited};
 
-use super::{Edit, Entries, Module, Site};
+use super::{Edit, Entries, Module};
 use crate::error::{Error, Result};
 
 struct Renumber<F>(F);
@@ -55,8 +55,7 @@ impl Module {
         })?;
 
         self.start = self.start.map(&target);
-        self.edit_code(selected, |site, code| {
-            let Site::Instruction(operator) = site else { return Edit::Keep };
+        self.edit_code(selected, |operator, code| {
             match *operator {
                 Operator::Call { function_index } => code.call(target(function_index)),
                 Operator::ReturnCall { function_index } => code.return_call(target(function_index)),

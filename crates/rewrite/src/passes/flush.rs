@@ -8,7 +8,7 @@
 use wasmparser::Operator;
 
 use crate::error::Result;
-use crate::module::{Edit, Module, Site};
+use crate::module::{Edit, Module};
 
 pub(crate) fn flush(module: &mut Module) -> Result<()> {
     let (Some(start), Some(exit), Some(proc_exit)) = (
@@ -23,10 +23,8 @@ pub(crate) fn flush(module: &mut Module) -> Result<()> {
     }
     module.edit_code(
         |function| function == start,
-        |site, code| match site {
-            Site::Instruction(&Operator::Call { function_index })
-                if function_index == proc_exit =>
-            {
+        |operator, code| match *operator {
+            Operator::Call { function_index } if function_index == proc_exit => {
                 code.call(exit);
                 Edit::Replace
             }

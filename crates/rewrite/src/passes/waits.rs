@@ -11,7 +11,7 @@ use wasm_encoder::ValType::{I32, I64};
 use wasmparser::{MemArg, Operator};
 
 use crate::error::Result;
-use crate::module::{Edit, Import, Module, Site};
+use crate::module::{Edit, Import, Module};
 use crate::reserved;
 
 const IMPORTS: [Import<'_>; 3] = [
@@ -40,8 +40,7 @@ pub(crate) fn waits(module: &mut Module) -> Result<()> {
     let mut memories = BTreeSet::new();
     module.edit_code(
         |_| true,
-        |site, code| {
-            let Site::Instruction(operator) = site else { return Edit::Keep };
+        |operator, code| {
             let Some((import, memarg)) = replacement(operator) else { return Edit::Keep };
             let offset = u32::try_from(memarg.offset).expect("memories have 32-bit addresses");
             memories.insert(memarg.memory);
