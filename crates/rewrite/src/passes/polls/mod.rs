@@ -4,7 +4,8 @@
 //! [checks](super::checks): they load the same flag, and call `deliver` if it is set.
 //!
 //! A call costs registers even where it is never made. So most functions go without
-//! a poll at their [entry](entries), and a loop's call is put outside it:
+//! a poll at their [entry](entries), and a loop that makes no other call has this
+//! one put outside it:
 //!
 //! ```text
 //! block $done
@@ -103,7 +104,7 @@ impl Writer {
         if at_entry {
             self.poll(draft);
         }
-        let mut floats = loops::carried_floats(body, draft);
+        let mut without_calls = loops::carried_floats(body, draft);
         let mut labels = Labels::default();
         labels.enter();
         // For each open block, if it is a loop with blocks around it, what that carries.
@@ -117,12 +118,13 @@ impl Writer {
                 (Loop { .. }, Some(Block { .. }), Some(TryTable { .. })) => due = Some(at + 2),
                 // A loop with parameters would need a new type, and compilers make none.
                 (&Loop { blockty }, ..)
-                    if !matches!(blockty, wasmparser::BlockType::FuncType(_)) =>
+                    if !matches!(blockty, wasmparser::BlockType::FuncType(_))
+                        && let Some(carried) = without_calls.remove(&at) =>
                 {
                     self.start_loop(blockty.try_into().map_err(Error::invalid)?, draft);
                     labels.add(AROUND_LOOP);
                     labels.enter();
-                    open.push(Some(floats.remove(&at).unwrap_or_default()));
+                    open.push(Some(carried));
                     continue;
                 }
                 (operator, ..) if is_checked(operator) => due = Some(at),
