@@ -14,7 +14,7 @@ use crate::process::CommandExt;
 
 const IMPORT: &[u8; 16] = b"SYS_rt_sigaction";
 const REFUSED: &[u8; 16] = b"SYS_rt_sigreturn";
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 /// Calls, tables, sorting and strings.
 const LUA: &str = "
