@@ -57,6 +57,11 @@ macro_rules! errnos {
                 pub const $name: Self = Self($number);
             )*
 
+            /// The error with this symbolic name, such as `ENOENT`.
+            pub fn from_name(name: &str) -> Option<Self> {
+                [$($number),*].map(Self).into_iter().find(|errno| errno.name() == Some(name))
+            }
+
             /// The symbolic name, such as `ENOENT`.
             pub const fn name(self) -> Option<&'static str> {
                 match self.0 {

@@ -11,6 +11,8 @@ pub struct Names(&'static [(&'static str, i32)]);
 impl Names {
     /// The flags of `open`.
     pub const OPEN_FLAGS: &'static Self = OPEN_FLAGS;
+    /// The flags for resolving of `openat2`.
+    pub const RESOLVE_FLAGS: &'static Self = RESOLVE_FLAGS;
     /// The events of a `struct pollfd`.
     pub const POLL_EVENTS: &'static Self = POLL_EVENTS;
     /// The signals below the real-time range.
@@ -59,6 +61,10 @@ names! {
         O_RDONLY, O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK,
         O_SYNC, O_DSYNC, O_ASYNC, O_DIRECT, O_LARGEFILE, O_TMPFILE, O_DIRECTORY, O_NOFOLLOW,
         O_NOATIME, O_CLOEXEC, O_PATH,
+    ];
+    RESOLVE_FLAGS = [
+        RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH,
+        RESOLVE_IN_ROOT, RESOLVE_CACHED,
     ];
     AT_FLAGS = [AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_NO_AUTOMOUNT, AT_EMPTY_PATH];
     UNLINK_FLAGS = [AT_REMOVEDIR];

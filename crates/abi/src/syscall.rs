@@ -135,8 +135,8 @@ impl Syscall {
         if caveat.is_empty() { None } else { Some(caveat) }
     }
 
-    /// The syscall that layers see in place of this one: `openat` for `open`,
-    /// and itself for a call that has no newer form.
+    /// The syscall that layers see in place of this one: `openat` for `open`, `creat` and
+    /// `openat2`, and itself for a call that has no more general form.
     pub const fn normalized(self) -> Self {
         match self.support() {
             Support::Alias(target, _) | Support::Converted(target) => target,
@@ -176,6 +176,11 @@ impl SyscallSet {
     /// Adds a syscall.
     pub fn insert(&mut self, syscall: Syscall) {
         self.0[syscall as usize / 64] |= 1 << (syscall as usize % 64);
+    }
+
+    /// Takes a syscall out.
+    pub fn remove(&mut self, syscall: Syscall) {
+        self.0[syscall as usize / 64] &= !(1 << (syscall as usize % 64));
     }
 
     /// Whether the set holds this syscall.

@@ -157,7 +157,7 @@ syscalls! {
     /// In a shared process, a terminal never becomes the controlling one.
     openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) = Handled;
     /// As `openat`.
-    openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Handled;
+    openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Converted(openat);
     open(path: Path, flags: Flags(OPEN_FLAGS), mode: Mode)
         = Alias(openat, &[CWD, Arg(0), Arg(1), Arg(2)]);
     creat(path: Path, mode: Mode)

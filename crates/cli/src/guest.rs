@@ -13,12 +13,12 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) linux: bool,
 
-    /// Let a WASI guest read and change a directory, which it knows as GUEST
-    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::parser())]
+    /// Let the guest read and change a directory, which it knows as GUEST; any mount confines a Linux guest
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::directory())]
     dir: Vec<Mount>,
 
     /// The same, only to read
-    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::parser())]
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::directory())]
     ro_dir: Vec<Mount>,
 
     /// Set a variable; without a value, pass on the host's

@@ -2,10 +2,13 @@
 
 mod bench;
 mod bounds;
+mod destination;
 mod environment;
 mod guest;
 mod inspect;
+mod layers;
 mod mounts;
+mod reports;
 mod run;
 mod size;
 mod status;

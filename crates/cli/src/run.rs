@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use thinwall::layers::Trace;
 use thinwall::{Bounds, Error, Isolation, Runtime};
 
-use crate::{bounds, environment, guest, status};
+use crate::{bounds, environment, guest, layers, reports, status};
 
 /// Runs a program.
 ///
@@ -28,10 +27,6 @@ pub(crate) struct Run {
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
     bounds: Bounds,
 
-    /// Print each syscall to standard error
-    #[arg(long)]
-    trace: bool,
-
     /// Neither use nor fill the cache of compiled code
     #[arg(long)]
     no_cache: bool,
@@ -39,6 +34,12 @@ pub(crate) struct Run {
     /// The module, in binary or as text, and then the guest's arguments
     #[arg(value_names = ["FILE", "ARG"], num_args = 1.., required = true, trailing_var_arg = true)]
     file_and_args: Vec<OsString>,
+
+    #[command(flatten)]
+    layers: layers::Options,
+
+    #[command(flatten)]
+    reports: reports::Options,
 }
 
 impl Run {
@@ -49,26 +50,34 @@ impl Run {
         for path in &self.env_file {
             variables.extend(environment::from_file(path)?);
         }
+        let inputs = [&[file.into()], &self.env_file[..], &self.layers.policy, &self.layers.layer];
+        let (reports, layers) = (self.reports.open(&inputs.concat())?, self.layers.load()?);
 
         let mut runtime = Runtime::builder();
         runtime.bounds(self.bounds);
         if let Some(directory) = cache_dir().filter(|_| !self.no_cache) {
             runtime.cache_dir(directory);
         }
-        let mut command = runtime.build()?.load(file)?.command();
+        let runtime = runtime.build()?;
+        let mut command = runtime.load(file)?.command();
         command.args(args).envs(variables);
         self.guest.apply(&mut command);
-        if self.trace {
-            command.layer(Trace::stderr());
-        }
-
+        layers.apply(&runtime, &reports, &mut command)?;
         if self.guest.linux {
             command.linux(Isolation::Process);
         }
-        Err(match command.exec() {
-            Error::LinuxNotGranted { .. } => status::needs_linux(file),
-            error => error.into(),
-        })
+
+        let output = if reports.is_empty() {
+            Err(command.exec().into())
+        } else {
+            reports::run_beside(&mut command)
+        };
+        let output = output.map_err(|error| match error.downcast_ref() {
+            Some(Error::LinuxNotGranted { .. }) => status::needs_linux(file),
+            _ => error,
+        })?;
+        let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
+        Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?))
     }
 }
 

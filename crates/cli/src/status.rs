@@ -1,6 +1,7 @@
 //! How the command tells a script, and a person, what became of a guest.
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::anyhow;
 use thinwall::ExitStatus;
@@ -17,6 +18,16 @@ pub(crate) fn code(status: &ExitStatus) -> u8 {
         None if status.timed_out() => TIMED_OUT,
         None => TRAPPED,
     }
+}
+
+/// Ends as `Command::exec` would have, had the guest run in place of this program.
+pub(crate) fn imitate(file: &Path, status: &ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    } else if status.code().is_none() {
+        crate::report(format_args!("{} {status:#}", file.display()));
+    }
+    code(status).into()
 }
 
 /// The library's error would name a method, where the remedy here is an option.

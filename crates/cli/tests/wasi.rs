@@ -106,7 +106,7 @@ fn what_keeps_a_wasi_guest_from_starting_is_status_125_with_the_cause() {
         (&GUEST.replace("\"_start\"", "\"_initialize\""), "run guest", "_start"),
         (&GUEST.replace("\"fd_read\"", "\"fd_reed\""), "run guest", "fd_reed"),
         ("\0asm\r\0\x01\0", "run guest", "component"),
-        (linux, "run --linux --dir a guest", "WASI"),
+        (linux, "run --linux --dir a::/b guest", "/b"),
     ];
     for (module, args, cause) in cases {
         let run = thinwall(module, args);
@@ -126,7 +126,7 @@ fn a_wasi_guests_timeout_is_124_and_its_trap_134() {
 #[test]
 fn a_trace_shows_the_syscalls_that_wasi_became() {
     let trace = thinwall(GUEST, "run --trace --ro-dir a guest").stderr;
-    let opens = |line: &str| line.starts_with("openat2(") && line.contains("\"in\"");
+    let opens = |line: &str| line.starts_with("openat(") && line.contains("\"in\"");
     assert!(trace.lines().any(opens) && trace.contains("\" holds a. \""), "{trace}");
 }
 

@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::fd_map::FdMap;
 use crate::kernel::{Arguments, Process};
-use crate::layer::{Stack, Start};
+use crate::layer::{Options, Stack};
 use crate::life::threads::Threads;
 use crate::limits::{Limits, Meter};
 use crate::mappings::Mappings;
@@ -31,7 +31,7 @@ pub struct KernelBuilder {
     directory: Option<PathBuf>,
     timeout: Option<Duration>,
     limits: Limits,
-    layers: Vec<Arc<dyn Start>>,
+    stack: Options,
 }
 
 impl KernelBuilder {
@@ -95,7 +95,21 @@ impl KernelBuilder {
 
     /// Adds a layer, between those added before and Linux.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
-        self.layers.push(Arc::new(layer));
+        self.stack.layers.push(Arc::new(layer));
+        self
+    }
+
+    /// Tells the layers that the guest will take a process over.
+    #[doc(hidden)]
+    pub fn can_fork(&mut self, can_fork: bool) -> &mut Self {
+        self.stack.can_fork = can_fork;
+        self
+    }
+
+    /// Has the layers share the next counters that they have made in another process.
+    #[doc(hidden)]
+    pub fn inherit_counters(&mut self, file: OwnedFd) -> &mut Self {
+        self.stack.counters.push(Arc::new(file));
         self
     }
 
@@ -108,10 +122,11 @@ impl KernelBuilder {
             .descriptors(&control, &meter)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
+        let layers = Stack::start(&self.stack, &fds).map_err(Error::Layer)?;
         let process = Arc::new_cyclic(|this| Process {
             control,
             fds,
-            layers: Stack::start(&self.layers),
+            layers,
             arguments: arguments.into(),
             mappings: Mappings::new(Arc::clone(&meter)),
             locks: Default::default(),
@@ -181,7 +196,7 @@ impl fmt::Debug for KernelBuilder {
             .field("environment", &self.environment.keys())
             .field("directory", &self.directory)
             .field("timeout", &self.timeout)
-            .field("layers", &self.layers.len())
+            .field("layers", &self.stack.layers.len())
             .finish_non_exhaustive()
     }
 }

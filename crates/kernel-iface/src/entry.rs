@@ -6,8 +6,7 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 use thinwall_rewrite::reserved;
 use wasmtime::{AsContextMut, Caller, Extern, FuncType, Linker, Result};
 
-use crate::call::{self, Call, Copied, low};
-use crate::exit::ThreadExit;
+use crate::call::{self, Call, low};
 use crate::handlers::short;
 use crate::kernel::{Process, Task, Thread};
 use crate::signals::delivery;
@@ -43,7 +42,7 @@ impl Entered {
     pub(crate) fn new<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Self> {
         let kernel = get(caller.data_mut());
         kernel.process.control.check()?;
-        Ok(Self(kernel.task.take().unwrap_or_else(|| first_task(caller, get))))
+        kernel.task.take().map_or_else(|| first_task(caller, get), Ok).map(Self)
     }
 
     /// Fails if the guest has ended meanwhile, which unwinds it.
@@ -56,14 +55,14 @@ impl Entered {
 }
 
 #[cold]
-fn first_task<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Box<Task> {
+fn first_task<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Box<Task>> {
     let linear = caller.get_export("memory").into();
-    Task::new(&get(caller.data_mut()).process, linear, Thread::Borrowed)
+    Task::borrowing(&get(caller.data_mut()).process, linear)
 }
 
 /// `has_signals` says that the call is the guest's own, on a thread that was started for it.
 #[inline(always)]
-fn to_guest(outcome: Result<i64, Errno>, process: &Process, has_signals: bool) -> i64 {
+pub(crate) fn to_guest(outcome: Result<i64, Errno>, process: &Process, has_signals: bool) -> i64 {
     match outcome {
         Ok(result) => result,
         Err(errno @ (Errno::EINTR | Errno::EPIPE | Errno::EFBIG)) if has_signals => {
@@ -108,24 +107,10 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             _ => (GuestMemory::new(&mut stored), None),
         };
         memory.remember();
-        let mut call = Call {
-            syscall,
-            kinds: [&Kind::Unused; MAX_ARGS],
-            raw,
-            copies: [Copied::Nothing; MAX_ARGS],
-            refusal: None,
-            updates: false,
-            scratch,
-            memory,
-            layer_memory,
-            process,
-            thread,
-            ends_thread: false,
-        };
-        let (outcome, ends_thread) = (call::dispatch(&mut call), call.ends_thread);
+        let mut call = Call::new(syscall, raw, (process, thread, scratch), (memory, layer_memory));
+        let (outcome, settled) = (call::dispatch(&mut call), call.settle());
         let result = to_guest(outcome, process, thread != Thread::Borrowed);
-        entered.leave(caller, get)?;
-        if ends_thread { Err(ThreadExit.into()) } else { Ok(result) }
+        entered.leave(caller, get).and(settled).map(|()| result)
     }
 }
 
@@ -148,12 +133,57 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         (any, both)
     };
 
+    /// Whether decoding would find nothing to copy, and no command to look up.
+    const IS_BARE: bool = {
+        let (mut is_bare, mut rest) = (true, Self::SYSCALL.kinds());
+        while let [kind, later @ ..] = rest {
+            is_bare &= !kind.is_copied() && !matches!(kind, Kind::Command(_));
+            rest = later;
+        }
+        is_bare
+    };
+
+    const KINDS: [&'static Kind; MAX_ARGS] = {
+        let (mut kinds, mut index) = ([&Kind::Unused; MAX_ARGS], 0);
+        while index < Self::SYSCALL.kinds().len() {
+            kinds[index] = &Self::SYSCALL.kinds()[index];
+            index += 1;
+        }
+        kinds
+    };
+
+    /// Shows the layers a call that [needs no decoding](Self::IS_BARE).
+    #[inline(always)]
+    fn through_layers<T>(
+        caller: &mut Caller<'_, T>,
+        get: impl Get<T>,
+        origin: Origin,
+        raw: &mut Args,
+    ) -> Option<Result<i64>> {
+        let mut store = caller.as_context_mut();
+        let (memory, data) = GuestMemory::find(&mut store, |data| match get(data) {
+            kernel if origin == Origin::Layer => &kernel.layer_memory,
+            kernel => kernel.task.as_ref().map_or(&Linear::Missing, |task| &task.linear),
+        });
+        let Task { process, thread, scratch, .. } = get(data).task.as_deref_mut()?;
+        process.control.check().ok()?;
+        if process.layers.is_timed {
+            scratch.stopwatch.enter();
+        }
+        let thread = if origin == Origin::Guest { *thread } else { Thread::Borrowed };
+        let mut call = Call::new(Self::SYSCALL, raw, (process, thread, scratch), (memory, None));
+        (call.kinds, call.finish) = (Self::KINDS, finish_bare::<ROW>);
+        let (outcome, settled) = (process.layers.next().run(&mut call), call.settle());
+        let result = to_guest(outcome, process, origin == Origin::Guest);
+        Some(process.control.check().map_err(Into::into).and(settled).map(|()| result))
+    }
+
     #[inline(always)]
     fn try_call<T>(
         caller: &mut Caller<'_, T>,
         get: impl Get<T>,
         (origin, token): (Origin, i64),
-        raw: &Args,
+        raw: &mut Args,
     ) -> Option<Result<i64>> {
         let (any, both) = Self::POINTS;
         let mut store = caller.as_context_mut();
@@ -175,7 +205,13 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
             }
         };
         let (syscall, control) = (Self::SYSCALL, &*process.control);
-        if process.layers.wants(syscall) || handlers::may_answer(process, syscall, low(raw[0])) {
+        if process.layers.wants(const { Self::SYSCALL.normalized() }) {
+            return if const { Self::IS_BARE } {
+                Self::through_layers(caller, get, origin, raw)
+            } else {
+                None
+            };
+        } else if handlers::may_answer(process, syscall, low(raw[0])) {
             return None;
         }
         // The syscall itself tests whether the guest has ended.
@@ -199,6 +235,21 @@ impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
             decode_after_all(Decoded(get, Self::SYSCALL, origin), caller, *raw, token)
         })
     }
+}
+
+/// Takes the short way once the layers have passed a call on, where that still applies.
+fn finish_bare<const ROW: usize>(call: &mut Call<'_>) -> Result<i64, Errno> {
+    let (syscall, process) = (Plain::<ROW>::SYSCALL, call.process);
+    let outcome = if call.has_notes || handlers::may_answer(process, syscall, call.i32(0)) {
+        None
+    } else if const { short::applies(Plain::<ROW>::SYSCALL) } {
+        short::call(syscall, call.raw, &call.memory, process)
+    } else if let Some(fds) = process.fds.unshared() {
+        Plain::<ROW>::forward(call.raw, &call.memory, &process.control, fds)
+    } else {
+        None
+    };
+    outcome.unwrap_or_else(|| call::finish_decoded(call))
 }
 
 #[cold]

@@ -43,6 +43,10 @@ pub enum Error {
     #[error("{0:?} cannot name a directory in the guest: it is empty or contains a NUL byte")]
     InvalidMountPoint(OsString),
 
+    /// A [layer](crate::Layer::start) cannot be set up.
+    #[error(transparent)]
+    Layer(io::Error),
+
     /// The module has no entry point.
     #[error("the module does not export a function `_start` without parameters and results")]
     NoEntryPoint,

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fmt;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::limits::Meter;
 use crate::mappings::Mappings;
 use crate::stop::{Control, Deadline, Overseer};
 use crate::sys::memory::Linear;
-use crate::{Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
+use crate::{Counters, Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
 
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
@@ -55,6 +55,12 @@ impl Kernel {
     /// What the layers have recorded, and go on to record.
     pub fn layer_states(&self) -> LayerStates {
         self.process.layers.states.clone()
+    }
+
+    /// The files of the layers' counters, for [`KernelBuilder::inherit_counters`].
+    #[doc(hidden)]
+    pub fn counter_files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.process.layers.counters.iter().filter_map(Counters::file)
     }
 
     /// Sets the bytes that the guest's [`WasmLayer`](crate::WasmLayer) gets as its
@@ -170,10 +176,21 @@ impl Task {
         process.fds.add_user();
         Box::new(Self { process: Arc::clone(process), linear, thread, scratch: Scratch::default() })
     }
+
+    /// For a guest on a thread of the embedder's, unless a layer cannot allow that.
+    pub(crate) fn borrowing(process: &Arc<Process>, linear: Linear) -> wasmtime::Result<Box<Self>> {
+        wasmtime::ensure!(
+            !process.layers.needs_own_thread(),
+            "a layer restricts the guest's thread, so it has to be a Linux guest that `spawn` starts"
+        );
+        Ok(Self::new(process, linear, Thread::Borrowed))
+    }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
+        // A layer may have panicked.
+        self.scratch.notes.held.release(&self.process.fds);
         self.process.fds.remove_user();
     }
 }

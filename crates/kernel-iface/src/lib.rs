@@ -77,13 +77,13 @@ mod wasm_layer;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builder::KernelBuilder;
-pub use call::{Arg, Buffer, Call, Message, Value};
+pub use call::{Arg, Buffer, Call, Descriptor, Function, Lookup, Message, Times, Value};
 pub use error::Error;
 pub use exit::Exit;
 pub use kernel::Kernel;
-pub use layer::{Layer, LayerStates, Next};
-pub use life::{Guest, spawn};
-pub use limits::{Limit, Usage};
+pub use layer::{Counters, Layer, LayerStates, Next, Setup};
+pub use life::{Guest, Signaller, spawn};
+pub use limits::{Limit, Startup, Usage};
 pub use link::{add_imports_to_linker, add_to_linker};
 pub use stop::KillHandle;
 pub use supervise::supervise;
@@ -93,7 +93,7 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::life::{Finish, Loaded, Loader, Remote, Signaller, Ties, take_over};
+    pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
     pub use crate::sources::Source;
     pub use crate::stop::block_on;

@@ -5,8 +5,10 @@
 //! to open or change anything. Calls that only look, such as `stat`, do follow
 //! them: preventing that would make every such call three.
 
-use std::ffi::CString;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -61,6 +63,15 @@ fn parse_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
 pub(crate) fn host_path(fd: RawFd, rest: &[u8]) -> CString {
     let path = [format!("/proc/thread-self/fd/{fd}").as_bytes(), rest].concat();
     CString::new(path).unwrap_or_default()
+}
+
+/// Where an open file is.
+pub(crate) fn path_of(file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
+    if !is_mounted() {
+        return Err(Errno::ENOSYS);
+    }
+    let path = fs::readlink(host_path(file.as_raw_fd(), b""), Vec::new()).map_err(errno)?;
+    Ok(OsString::from_vec(path.into_bytes()).into())
 }
 
 const UNKNOWN: u8 = 2;

@@ -49,7 +49,7 @@ pub struct Supervisor {
     meter: Arc<Meter>,
     timeout: Option<Duration>,
     flag: Option<Memory>,
-    /// Whether anything can stop a call. Watching for that takes syscalls.
+    /// Whether anything can stop a call, or needs its time. Both take syscalls.
     is_watched: Cell<bool>,
 }
 
@@ -64,7 +64,8 @@ impl Supervisor {
         let flag = instance.get_memory(&mut store, reserved::STOP_FLAG);
         let Kernel { process, timeout, .. } = get(store.data_mut());
         let (control, meter) = (Arc::clone(&process.control), Arc::clone(&process.meter));
-        Self { control, meter, timeout: *timeout, flag, is_watched: timeout.is_some().into() }
+        let is_watched = (timeout.is_some() || process.layers.is_timed).into();
+        Self { control, meter, timeout: *timeout, flag, is_watched }
     }
 
     /// A handle that stops any later call.

@@ -1,8 +1,42 @@
 //! Ready-made [layers](thinwall_kernel_iface::Layer).
 //!
-//! They use nothing but the public API, so each is also an example of what a
+//! | To | Use |
+//! |---|---|
+//! | Refuse syscalls and network addresses | [`Policy`], which a [`Recorder`] can write from a run |
+//! | See each call | [`Trace`] |
+//! | Test how a guest copes with failures | [`Faults`] |
+//! | Find where the time goes | [`Profiler`] |
+//! | Give a guest files | A [`Mount`] of a directory, a [`Tar`] or a [`Scratch`] |
+//!
+//! They work through the public API of `Layer`, so each is also an example of what a
 //! layer of your own can do.
 
+mod calls;
+mod error;
+mod faults;
+mod forking;
+mod mount;
+mod parcel;
+mod policy;
+mod profile;
+mod scratch;
+mod tar;
 mod trace;
 
+pub use calls::Calls;
+pub use error::Error;
+pub use faults::{Fault, Faults, Injected};
+pub use mount::Mount;
+pub use policy::{Endpoints, Policy, Recorded, Recorder, Violations};
+pub use profile::{Breakdown, Finding, Profile, Profiler, Samples, StartupTimes, Statistics};
+pub use scratch::Scratch;
 pub use trace::Trace;
+
+pub use self::tar::{Tar, TarBuilder};
+
+/// What Thinwall's other crates build on. It can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::mount::{Preopen, mount_for_linux, mount_for_wasi};
+    pub use crate::parcel::{Parcel, Relays, Unpacked, unpack};
+}

@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 
 use crate::capture::{self, Capture};
 use crate::host::Data;
-use crate::kernel::internal::Signaller;
-use crate::kernel::{Guest, LayerStates};
+use crate::kernel::{Guest, LayerStates, Signaller};
+use crate::layers::{Profile, Profiler};
 use crate::process::Spawned;
 use crate::{Error, ExitStatus, KillHandle};
 
@@ -75,6 +75,13 @@ pub struct Output {
     pub layers: LayerStates,
 }
 
+impl Output {
+    /// The run's profile under this name, if it had a [`Profiler`].
+    pub fn profile(&self, program: &str) -> Option<Profile> {
+        Some(self.layers.get::<Profiler>()?.profile(program, self.status.usage()))
+    }
+}
+
 impl Child {
     pub(crate) fn new(
         guest: Running,
@@ -107,6 +114,11 @@ impl Child {
     /// your process.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
         self.handles.signaller.send(signal)
+    }
+
+    /// A handle with which another thread can [signal](Self::signal) the guest while this one waits.
+    pub fn signaller(&self) -> Signaller {
+        self.handles.signaller.clone()
     }
 
     /// The id of the guest's process, if it has [its own](crate::Isolation::Process) and

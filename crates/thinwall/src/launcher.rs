@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use wasmtime::{Instance, Linker, Store};
 
@@ -78,16 +79,20 @@ impl Launcher {
     fn with_memory(
         &self,
         linker: &Linker<Data>,
-        definer: &Linked<Data>,
+        definer: &Linked<()>,
         store: &mut Store<Data>,
     ) -> Result<&Linked<Data>, Error> {
         if let Some(linked) = self.threaded.get() {
             return Ok(linked);
         }
-        let definer = definer.instantiate_for(store.data().kernel.meter().account(), &mut *store);
+        // A store that imported a memory of its own would hold it twice, and Wasmtime would
+        // then panic on a stray access.
+        let mut elsewhere = Store::new(store.engine(), ());
+        let definer =
+            definer.instantiate_for(store.data().kernel.meter().account(), &mut elsewhere);
         let memory = definer
             .map_err(|error| self.cannot_instantiate(error, store))?
-            .get_export(&mut *store, "memory");
+            .get_export(&mut elsewhere, "memory");
         let mut linker = linker.clone();
         let linked = linker
             .define(
@@ -121,8 +126,8 @@ impl Loader for Launcher {
 
     fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>> {
         let runtime = self.program.runtime();
-        let program =
-            runtime.load_source(&Source::read_from(path, wasm, runtime.max_module_size())?)?;
+        let source = Source::read_from(path, wasm, runtime.max_module_size())?;
+        let program = runtime.load_source(&source, Duration::ZERO)?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;
         let linking = self.linking.for_another_program();

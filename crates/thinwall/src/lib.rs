@@ -25,7 +25,8 @@
 //! A [timeout](Command::timeout) stops a guest whether it computes or is blocked, and
 //! its [`Usage`] says what it took and which [`Limit`]s it hit.
 //!
-//! To watch, change or answer a guest's syscalls, write a [`Layer`]. To use
+//! To watch, change or answer a guest's syscalls, take one of the [`layers`] or
+//! write a [`Layer`]. To use
 //! Thinwall's parts in a Wasmtime embedding of your own, see [`wasi`], [`kernel`],
 //! [`memory`] and [`rewrite`].
 //!
@@ -48,7 +49,6 @@ mod host;
 mod inspect;
 mod instance;
 mod launcher;
-mod mount;
 mod process;
 mod program;
 mod runtime;
@@ -64,14 +64,14 @@ pub use error::Error;
 pub use host::{Host, HostFn};
 pub use inspect::Inspection;
 pub use instance::Instance;
-pub use mount::Mount;
 pub use program::Program;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Trap};
 pub use stdio::Stdio;
 pub use thinwall_kernel_iface::{
-    Call, Errno, KillHandle, Layer, Limit, Next, Syscall, SyscallSet, Usage,
+    Call, Errno, KillHandle, Layer, Limit, Next, Setup, Syscall, SyscallSet, Usage, WasmLayer,
 };
+pub use thinwall_layers::{Mount, Scratch, Tar};
 pub use thinwall_memory::Bounds;
 pub use {
     thinwall_abi as abi, thinwall_kernel_iface as kernel, thinwall_layers as layers,

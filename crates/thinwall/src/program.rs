@@ -4,11 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use wasmtime::{ExternType, ImportType, Linker};
 
 use crate::host::{Data, Import};
-use crate::kernel::{self, LayeredPre, WasmLayer};
+use crate::kernel::{self, LayeredPre, Startup, WasmLayer};
 use crate::memory::{Linked, Prepared};
 use crate::rewrite::reserved;
 use crate::{Command, Error, Runtime};
@@ -25,6 +26,8 @@ struct Inner {
     code: OnceLock<OwnedFd>,
     interface: Interface,
     is_command: bool,
+    /// Without the time to instantiate.
+    startup: Startup,
     /// For the commands that have no host functions.
     linking: Linking,
 }
@@ -40,6 +43,8 @@ pub(crate) enum Interface {
 #[derive(Clone, Default)]
 pub(crate) struct Linking {
     imports: Vec<Import>,
+    /// These may have an API of their own.
+    layers: Vec<WasmLayer>,
     resolved: Arc<OnceLock<Resolved>>,
 }
 
@@ -49,7 +54,7 @@ pub(crate) enum Resolved {
     /// The linker has all but the memory, which each run gets from the other module.
     Threaded {
         linker: Linker<Data>,
-        memory: Linked<Data>,
+        memory: Linked<()>,
     },
 }
 
@@ -61,8 +66,13 @@ impl Linking {
         self.resolved = Arc::default();
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.imports.is_empty()
+    pub(crate) fn add_layer(&mut self, layer: WasmLayer) {
+        self.layers.push(layer);
+        self.resolved = Arc::default();
+    }
+
+    pub(crate) fn has_host_functions(&self) -> bool {
+        !self.imports.is_empty()
     }
 
     /// An async host function could wait for ever on an executor that its caller blocks.
@@ -76,12 +86,18 @@ impl Linking {
     }
 
     pub(crate) fn for_another_program(&self) -> Self {
-        Self { imports: self.imports.clone(), resolved: Arc::default() }
+        Self { resolved: Arc::default(), ..self.clone() }
     }
 }
 
 impl Program {
-    pub(crate) fn new(runtime: &Runtime, name: &OsStr, prepared: Prepared) -> Result<Self, Error> {
+    /// The times are how long reading took, and when compiling began.
+    pub(crate) fn new(
+        runtime: &Runtime,
+        name: &OsStr,
+        prepared: Prepared,
+        (load, compiling): (Duration, Instant),
+    ) -> Result<Self, Error> {
         let module = prepared.module();
         let imports = |from| module.imports().any(|import| import.module() == from);
         let interface = match (imports(thinwall_abi::MODULE), imports(crate::wasi::IMPORT_MODULE)) {
@@ -102,12 +118,23 @@ impl Program {
         );
         let (runtime, code) = (runtime.clone(), OnceLock::new());
         let (name, linking) = (name.to_owned(), Linking::default());
-        Ok(Self(Arc::new(Inner { name, runtime, prepared, code, interface, is_command, linking })))
+        let mut startup = Startup::default();
+        (startup.load, startup.compile) = (load, compiling.elapsed());
+        let inner =
+            Inner { name, runtime, prepared, code, interface, is_command, startup, linking };
+        Ok(Self(Arc::new(inner)))
     }
 
     /// Starts to describe a run, with nothing granted.
     pub fn command(&self) -> Command {
         Command::new(self.clone(), &self.0.name, self.0.linking.clone())
+    }
+
+    /// For a run whose setup began then, and is done.
+    pub(crate) fn startup(&self, began: Instant) -> Startup {
+        let mut startup = self.0.startup;
+        startup.instantiate = began.elapsed();
+        startup
     }
 
     pub(crate) fn interface(&self) -> &Interface {
@@ -152,6 +179,9 @@ impl Program {
             kernel::add_imports_to_linker(&mut linker, prepared.module(), Data::kernel)?;
         }
         linker.allow_shadowing(true);
+        // The layer nearest to the guest has the last word, after host functions.
+        let mut layers = linking.layers.iter().rev();
+        layers.try_for_each(|layer| layer.add_to_linker(&mut linker, Data::kernel))?;
         linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
         let is_memory = |import: &ImportType<'_>| {
             (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
@@ -159,7 +189,8 @@ impl Program {
         let shared = prepared.module().imports().find(is_memory).map(|import| import.ty());
         let resolved = match (interface, shared) {
             (_, Some(ExternType::Memory(ty))) => {
-                let memory = self.0.runtime.shared_memory(&ty)?.link(&linker)?;
+                let memory =
+                    self.0.runtime.shared_memory(&ty)?.link(&Linker::new(linker.engine()))?;
                 Resolved::Threaded { linker, memory }
             }
             (Interface::Wasi(layer), _) => {

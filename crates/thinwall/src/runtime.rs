@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Config, Engine, MemoryType};
@@ -227,20 +228,49 @@ impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
     /// program's first argument.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
-        self.load_source(&Source::read(path.as_ref(), self.max_module_size())?)
+        let (start, source) =
+            (Instant::now(), Source::read(path.as_ref(), self.max_module_size())?);
+        self.load_source(&source, start.elapsed())
     }
 
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
-        self.load_source(&Source::unnamed(bytes.as_ref()).within(self.max_module_size())?)
+        let source = Source::unnamed(bytes.as_ref()).within(self.max_module_size())?;
+        self.load_source(&source, Duration::ZERO)
+    }
+
+    /// Loads a layer from a file, in binary or as text, for [`Command::layer`](crate::Command::layer).
+    pub fn load_layer(&self, path: impl AsRef<Path>) -> Result<WasmLayer, Error> {
+        self.load_layer_source(&Source::read(path.as_ref(), self.max_module_size())?)
+    }
+
+    /// Loads a layer from memory, in binary or as text.
+    pub fn load_layer_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<WasmLayer, Error> {
+        self.load_layer_source(&Source::unnamed(bytes.as_ref()).within(self.max_module_size())?)
+    }
+
+    fn load_layer_source(&self, source: &Source<'_>) -> Result<WasmLayer, Error> {
+        let layer = WasmLayer::with_compiler(&source.binary()?, self.layer_compiler());
+        layer.and_then(|layer| layer.check().map(|()| layer)).map_err(|error| source.invalid(error))
+    }
+
+    pub(crate) fn layer_compiler(&self) -> impl Fn(&[u8]) -> wasmtime::Result<Prepared> + use<> {
+        let compiler = Arc::clone(&self.compiler);
+        move |wasm| Ok(compiler.compile(&Source::unnamed(wasm), Role::Layer)?)
     }
 
     pub(crate) fn max_module_size(&self) -> u64 {
         self.compiler.options.sizes.module
     }
 
-    pub(crate) fn load_source(&self, source: &Source<'_>) -> Result<Program, Error> {
-        Program::new(self, source.name, self.compiler.compile(source, Role::Guest)?)
+    /// `load` is how long reading the source took.
+    pub(crate) fn load_source(
+        &self,
+        source: &Source<'_>,
+        load: Duration,
+    ) -> Result<Program, Error> {
+        let start = Instant::now();
+        Program::new(self, source.name, self.compiler.compile(source, Role::Guest)?, (load, start))
     }
 
     pub(crate) fn compiler(&self) -> &Compiler {
@@ -259,9 +289,7 @@ impl Runtime {
         if let Some(layer) = &*wasi {
             return Ok(layer.clone());
         }
-        let compiler = Arc::clone(&self.compiler);
-        let compile = move |wasm: &[u8]| Ok(compiler.compile(&Source::unnamed(wasm), Role::Layer)?);
-        let layer = WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, compile)
+        let layer = WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, self.layer_compiler())
             .map_err(|error| Error::Engine(describe(error)))?;
         Ok(wasi.insert(layer).clone())
     }

@@ -146,7 +146,7 @@ impl ContextBuilder {
     /// Lets the guest read and change what is beneath the directory `host`, which
     /// it knows as `guest`. Each [`build`](Self::build) opens it.
     pub fn preopen(&mut self, host: impl AsRef<Path>, guest: impl AsRef<OsStr>) -> &mut Self {
-        self.grants.preopen(host.as_ref(), guest.as_ref(), false);
+        self.grants.preopen(Some(host.as_ref()), guest.as_ref(), false);
         self
     }
 
@@ -156,7 +156,7 @@ impl ContextBuilder {
         host: impl AsRef<Path>,
         guest: impl AsRef<OsStr>,
     ) -> &mut Self {
-        self.grants.preopen(host.as_ref(), guest.as_ref(), true);
+        self.grants.preopen(Some(host.as_ref()), guest.as_ref(), true);
         self
     }
 

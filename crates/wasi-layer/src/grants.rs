@@ -25,7 +25,8 @@ pub struct Grants {
 
 #[derive(Clone, Debug)]
 struct Preopen {
-    directory: Source,
+    /// `None` if a layer gives the guest the descriptor.
+    directory: Option<Source>,
     name: OsString,
     read_only: bool,
 }
@@ -39,14 +40,9 @@ impl Default for Grants {
 
 impl Grants {
     /// Adds a directory.
-    pub fn preopen(&mut self, host: &Path, guest: &OsStr, read_only: bool) {
-        let directory = Source::Directory(host.to_owned());
+    pub fn preopen(&mut self, host: Option<&Path>, guest: &OsStr, read_only: bool) {
+        let directory = host.map(|host| Source::Directory(host.to_owned()));
         self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
-    }
-
-    /// Whether any directory was added.
-    pub fn has_preopens(&self) -> bool {
-        !self.preopens.is_empty()
     }
 
     /// Opens the directories as descriptors 3 and up, and sets the layer's settings.
@@ -70,7 +66,8 @@ impl Grants {
 
         (3..=u16::MAX)
             .zip(&self.preopens)
-            .try_for_each(|(number, preopen)| kernel.connect(number, &preopen.directory))
+            .filter_map(|(number, preopen)| Some((number, preopen.directory.as_ref()?)))
+            .try_for_each(|(number, directory)| kernel.connect(number, directory))
     }
 }
 

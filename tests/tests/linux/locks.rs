@@ -44,7 +44,7 @@ fn two_guests_exclude_each_other_until_one_closes_any_descriptor_of_the_file() {
         lock(guest, second, WRITE, 3, 2).unwrap();
         assert_eq!(locked_bytes(file.path()), [2, 3, 4]);
         guest.call(Syscall::close, &[third]).unwrap();
-        assert_eq!(locked_bytes(file.path()), []);
+        assert_eq!(locked_bytes(file.path()), [0; 0]);
     });
 }
 
@@ -73,7 +73,7 @@ fn read_locks_survive_a_later_write_lock_through_another_descriptor() {
         lock(guest, writing, WRITE, 3, 1).unwrap();
         assert_eq!(locked_bytes(file.path()), [1, 3, 6, 7]);
         lock(guest, reading, UNLOCK, 0, 0).unwrap();
-        assert_eq!(locked_bytes(file.path()), []);
+        assert_eq!(locked_bytes(file.path()), [0; 0]);
     });
 }
 
@@ -90,5 +90,5 @@ fn a_guest_that_waits_for_the_hosts_lock_times_out_and_loses_its_own() {
         guest.try_call(Syscall::fcntl, &[0, F_SETLKW.into(), everything]).unwrap_err();
     });
     assert_eq!(exit.unwrap(), Exit::TimedOut);
-    assert_eq!(locked_bytes(own.path()), []);
+    assert_eq!(locked_bytes(own.path()), [0; 0]);
 }

@@ -128,7 +128,7 @@ fn each_read_write_seek_open_and_close_is_one_syscall() {
         result
     };
     let len = |bytes: Vec<u8>| bytes.len() as u64;
-    let fd = one_of(&[openat2], &|guest| guest.open("a/b/file", 0, READ | WRITE));
+    let fd = one_of(&[openat], &|guest| guest.open("a/b/file", 0, READ | WRITE));
     for count in [1, 2, 1000] {
         let (parts, lens) = (vec!["Hello, world!"; count], vec![13; count]);
         let written = [

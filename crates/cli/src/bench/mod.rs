@@ -2,7 +2,6 @@
 
 mod chart;
 mod csv;
-mod destination;
 mod experiment;
 mod progress;
 mod results;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::destination::Destination;
 use super::samples::Row;
 use super::{Bench, chart, csv, table};
+use crate::destination::Destination;
 
 pub(super) struct Results<'a> {
     options: &'a Bench,

@@ -9,6 +9,7 @@ use thinwall_abi::layout::mmsghdr;
 use thinwall_abi::{Errno, Layout, Syscall};
 
 use super::{Call, low};
+use crate::Next;
 use crate::fields::{self, Fields};
 use crate::sys::errno;
 
@@ -16,7 +17,7 @@ use crate::sys::errno;
 const MAX_SENT: u32 = 1024;
 
 #[inline(never)]
-pub(super) fn transfer(call: &mut Call<'_>) -> Result<i64, Errno> {
+pub(super) fn transfer(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
     let (single, fd, first) = (call.syscall.normalized(), call.raw[0], call.u32(1));
     let (sending, mut flags) = (single == Syscall::sendmsg, call.i32(3));
     let (count, timeout) =
@@ -28,7 +29,11 @@ pub(super) fn transfer(call: &mut Call<'_>) -> Result<i64, Errno> {
     let run = |call: &mut Call<'_>, header: u32, flags: i32| {
         *call.raw = [fd, header.into(), (flags & !MSG_WAITFORONE).into(), 0, 0, 0];
         call.decode(single);
-        call.process.layers.run(call)
+        let outcome = next.run(call);
+        if call.process.layers.is_timed {
+            call.scratch.stopwatch.enter();
+        }
+        outcome
     };
     if count == 0 {
         // The layers still get their say, and the descriptor must still be a socket.

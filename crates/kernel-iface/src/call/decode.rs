@@ -102,7 +102,7 @@ impl Call<'_> {
     }
 
     #[inline]
-    fn copy_bytes(&mut self, address: u32, len: usize) -> Result<Span, Errno> {
+    pub(super) fn copy_bytes(&mut self, address: u32, len: usize) -> Result<Span, Errno> {
         let start = self.scratch.bytes.len();
         let memory = self.layer_memory.as_ref().unwrap_or(&self.memory);
         match (address, len) {
@@ -144,6 +144,7 @@ impl Call<'_> {
         let mut header = Header {
             name: Buffer::new(raw.u32_at(msghdr::NAME), name_len.min(Layout::Sockaddr.size())),
             control: Buffer::new(raw.u32_at(msghdr::CONTROL), control_len.min(MAX_ANCILLARY)),
+            iovecs: raw.u32_at(msghdr::IOV),
             ..Header::default()
         };
         if sending {

@@ -1,21 +1,58 @@
 //! Takes a call through the layers, in its modern form.
 
 use thinwall_abi::consts::{AT_FDCWD, F_GETFD};
-use thinwall_abi::{Errno, MAX_ARGS, Source, Support, Syscall};
+use thinwall_abi::{Errno, Layout, MAX_ARGS, Source, Support, Syscall};
 
 use super::{Call, Copied, batch};
 use crate::fields::{self, Fields};
+use crate::sys::calls::OpenHow;
+use crate::{Next, handlers};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
 /// Carries out the call that the guest made, whose arguments are not decoded yet.
 #[inline(always)]
 pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
-    let pending = decode_normalized(call);
-    if let Pending::Batch = pending {
-        return batch::transfer(call);
+    let layers = &call.process.layers;
+    if layers.is_timed {
+        call.scratch.stopwatch.enter();
     }
-    let result = call.process.layers.run(call);
+    let pending = decode_normalized(call);
+    let result = match pending {
+        Pending::Batch => return batch::transfer(call, layers.next()),
+        _ if layers.wants(call.syscall) => layers.next().run(call),
+        _ => handlers::execute(call),
+    };
+    complete(call, pending, result)
+}
+
+/// The same for a call that a Wasm layer makes. `decoded` is called before the layers are.
+pub(crate) fn dispatch_from(
+    call: &mut Call<'_>,
+    next: Next<'_>,
+    decoded: impl FnOnce(&mut Call<'_>),
+) -> Result<i64, Errno> {
+    match decode_normalized(call) {
+        Pending::Batch => batch::transfer(call, next),
+        pending => {
+            decoded(call);
+            let result = next.run(call);
+            complete(call, pending, result)
+        }
+    }
+}
+
+/// The [`Finish`](super::Finish) that suits any call.
+pub(crate) fn finish_decoded(call: &mut Call<'_>) -> Result<i64, Errno> {
+    handlers::execute(call)
+}
+
+#[inline(always)]
+fn complete(
+    call: &mut Call<'_>,
+    pending: Pending,
+    result: Result<i64, Errno>,
+) -> Result<i64, Errno> {
     match (result, pending) {
         (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address @ 1..)) => {
             report_time_left(call, address)
@@ -61,6 +98,10 @@ fn decode_normalized(call: &mut Call<'_>) -> Pending {
         Support::Converted(target) => return convert(call, target),
         _ => call.decode(call.syscall),
     }
+    if call.syscall == Syscall::openat {
+        // Only `openat2` has these, whatever the type of the import.
+        call.raw[4..].fill(0);
+    }
     Pending::Nothing
 }
 
@@ -105,6 +146,12 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
         Syscall::dup2 if call.i32(0) == call.i32(1) => {
             decode(call, Syscall::fcntl, [a, F_GETFD.into(), 0, 0, 0, 0]);
             return Pending::Descriptor;
+        }
+        Syscall::openat2 => {
+            let how = read_how(call);
+            let [flags, mode, resolve] = how.unwrap_or_default().map(i64::from);
+            decode(call, target, [a, b, flags, mode, resolve, 1]);
+            call.refusal = how.err();
         }
         Syscall::dup2 => decode(call, target, [a, b, 0, 0, 0, 0]),
         Syscall::epoll_create => {
@@ -156,6 +203,26 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
         unconverted => call.decode(unconverted),
     }
     Pending::Nothing
+}
+
+/// The flags, the mode and the flags for resolving of an `openat2`.
+fn read_how(call: &mut Call<'_>) -> Result<[i32; 3], Errno> {
+    let known = Layout::OpenHow.size() as usize;
+    let size = match call.u32(3) as usize {
+        size if size < known => return Err(Errno::EINVAL),
+        4097.. => return Err(Errno::E2BIG),
+        size => size,
+    };
+    call.scratch.bytes.clear();
+    let span = call.copy_bytes(call.u32(2), size)?;
+    let (how, newer) = call.scratch.bytes[span.range()].split_at(known);
+    if newer.iter().any(|byte| *byte != 0) {
+        return Err(Errno::E2BIG);
+    }
+    // Linux knows no flag beyond these bits.
+    let narrow = |field: u64| i32::try_from(field).map_err(|_| Errno::EINVAL);
+    let OpenHow { flags, mode, resolve } = OpenHow::parse(how);
+    Ok([narrow(flags)?, narrow(mode)?, narrow(resolve)?])
 }
 
 /// Gives an argument the converted form of the legacy struct at `address`.

@@ -3,7 +3,12 @@
 mod argument;
 mod batch;
 mod decode;
+mod descriptors;
 mod dispatch;
+mod locate;
+mod notes;
+mod steer;
+mod timing;
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fmt;
@@ -12,14 +17,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use argument::{Arg, Buffer, Message, Value};
-pub(crate) use dispatch::dispatch;
+pub use descriptors::Descriptor;
+pub(crate) use dispatch::{dispatch, dispatch_from, finish_decoded};
+pub use locate::Lookup;
+pub(crate) use notes::{Found, Notes};
+use thinwall_abi::consts::AT_FDCWD;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
+pub use timing::{Function, Times};
+pub(crate) use timing::{KernelTimer, Stopwatch, calibrate};
 
 use crate::Exit;
 use crate::exit::Ending;
+use crate::fd_map::Pinned;
 use crate::kernel::{Process, Thread};
 use crate::sys::calls::Iovec;
 use crate::sys::memory::GuestMemory;
+use crate::wasm_layer::Hosted;
 
 /// A syscall with its arguments decoded, as a [`Layer`](crate::Layer) sees it.
 ///
@@ -44,9 +57,13 @@ pub struct Call<'a> {
     pub(crate) layer_memory: Option<GuestMemory<'a>>,
     pub(crate) process: &'a Process,
     pub(crate) thread: Thread,
-    /// Set by `exit`, if the guest has other threads.
-    pub(crate) ends_thread: bool,
+    /// Whether anything may have been put in [`Scratch::notes`].
+    pub(crate) has_notes: bool,
+    /// Carries the call out once it has come through the layers.
+    pub(crate) finish: Finish,
 }
+
+pub(crate) type Finish = fn(&mut Call<'_>) -> Result<i64, Errno>;
 
 /// What decoding copied for one argument.
 #[derive(Clone, Copy)]
@@ -89,6 +106,8 @@ impl Span {
 pub(crate) struct Header {
     pub(crate) name: Buffer,
     pub(crate) control: Buffer,
+    /// Where its iovecs are.
+    pub(crate) iovecs: u32,
     /// For a message to send, the copies of those two.
     pub(crate) name_copy: Span,
     pub(crate) control_copy: Span,
@@ -106,6 +125,10 @@ pub(crate) struct Scratch {
     pub(crate) pins: Vec<u32>,
     pub(crate) polls: Vec<libc::pollfd>,
     pub(crate) ancillary: Vec<u8>,
+    pub(crate) notes: Notes,
+    pub(crate) stopwatch: Stopwatch,
+    /// This thread's instances of Wasm layers.
+    pub(crate) instances: Vec<Hosted>,
 }
 
 /// The value of a 32-bit argument.
@@ -116,7 +139,9 @@ pub(crate) fn low(raw: i64) -> i32 {
 }
 
 impl Call<'_> {
-    /// Which syscall this is. It is never a legacy one: `open` arrives as `openat`.
+    /// Which syscall this is. It is never a legacy one, and every way of opening a file
+    /// arrives as `openat`.
+    #[inline]
     pub fn syscall(&self) -> Syscall {
         self.syscall
     }
@@ -140,7 +165,8 @@ impl Call<'_> {
         }
     }
 
-    /// The paths that Linux will resolve, in order. Most calls have one or none.
+    /// The paths as the guest spells them, in order. Most calls have one or none.
+    /// To judge where one leads, [`locate`](Self::locate) it.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.args().filter_map(|arg| match arg.value() {
             Value::Path(path) => Some(path),
@@ -160,6 +186,9 @@ impl Call<'_> {
             return Err(Errno::EINVAL);
         }
         self.raw[index] = value;
+        if let Kind::DirFd = self.kinds[index] {
+            self.scratch.notes.found[index + 1] = None;
+        }
         Ok(())
     }
 
@@ -174,6 +203,7 @@ impl Call<'_> {
             return Err(Errno::EINVAL);
         }
         self.supply(index, &[path, b"\0"].concat());
+        self.scratch.notes.found[index] = None;
         Ok(())
     }
 
@@ -219,6 +249,7 @@ impl Call<'_> {
     }
 
     /// How the guest ended, if it has. It will not see this call's result then.
+    #[inline]
     pub fn exit(&self) -> Option<Exit> {
         match self.process.control.check() {
             Err(Ending::Exit(exit)) => Some(exit),
@@ -228,7 +259,44 @@ impl Call<'_> {
 }
 
 /// What handlers use. They know their row, and go by position.
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// A call whose arguments are not decoded yet.
+    #[inline(always)]
+    pub(crate) fn new(
+        syscall: Syscall,
+        raw: &'a mut [i64; MAX_ARGS],
+        (process, thread, scratch): (&'a Process, Thread, &'a mut Scratch),
+        (memory, layer_memory): (GuestMemory<'a>, Option<GuestMemory<'a>>),
+    ) -> Self {
+        Self {
+            syscall,
+            kinds: [&Kind::Unused; MAX_ARGS],
+            raw,
+            copies: [Copied::Nothing; MAX_ARGS],
+            refusal: None,
+            updates: false,
+            scratch,
+            memory,
+            layer_memory,
+            process,
+            thread,
+            has_notes: false,
+            finish: finish_decoded,
+        }
+    }
+
+    /// The file of the descriptor at this position.
+    #[inline]
+    pub(crate) fn pin(&self, index: usize) -> Result<Pinned<'a>, Errno> {
+        self.process.fds.view(&self.scratch.notes.held).pin(self.i32(index))
+    }
+
+    /// The descriptor that the path at this position is relative to.
+    pub(crate) fn directory_of(&self, index: usize) -> i32 {
+        let has_one = index > 0 && matches!(self.kinds[index - 1], Kind::DirFd);
+        if has_one { self.i32(index - 1) } else { AT_FDCWD }
+    }
+
     fn position(&self, name: &str) -> Result<usize, Errno> {
         self.syscall.param_names().iter().position(|own| *own == name).ok_or(Errno::EINVAL)
     }

@@ -7,15 +7,15 @@ use super::{Allocator, FdMap, Slot};
 use crate::lock;
 
 /// Keeps other threads from changing the map.
-pub(crate) struct Held<'a>(&'a FdMap, MutexGuard<'a, Allocator>);
+pub(crate) struct Frozen<'a>(&'a FdMap, MutexGuard<'a, Allocator>);
 
 impl FdMap {
-    pub(crate) fn hold(&self) -> Held<'_> {
-        Held(self, lock(&self.allocator))
+    pub(crate) fn hold(&self) -> Frozen<'_> {
+        Frozen(self, lock(&self.allocator))
     }
 }
 
-impl Held<'_> {
+impl Frozen<'_> {
     /// Lets go of what the other threads had pinned or reserved. The caller must have neither.
     pub(crate) fn after_fork(&mut self) {
         let Self(map, allocator) = self;

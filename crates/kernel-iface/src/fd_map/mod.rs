@@ -8,20 +8,26 @@
 //! Linux does. Otherwise the host could reuse the number while a call is about
 //! to pass it to Linux.
 
+mod attachments;
 mod chunks;
 mod forking;
 mod limits;
+mod pins;
 mod tags;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use attachments::Attached;
+pub(crate) use attachments::Marks;
 use chunks::Chunks;
+pub(crate) use pins::{Held, Pinned, Pins, Unshared, View};
 pub(crate) use tags::Tag;
 use thinwall_abi::Errno;
 
@@ -29,14 +35,6 @@ use crate::call::low;
 use crate::limits::Meter;
 use crate::stop::Control;
 use crate::{lock, sys};
-
-/// Translates a bad descriptor into one that Linux finds bad. Linux then decides
-/// whether that is an error, and whether another comes first.
-#[cold]
-fn bad(fd: i32) -> RawFd {
-    // To some calls, -1 means "none". No descriptor can have the largest number.
-    if fd == -1 { -1 } else { RawFd::MAX }
-}
 
 pub(crate) struct FdMap {
     /// By the guest's number: 0, or an encoded [`Slot`].
@@ -62,6 +60,7 @@ struct File {
     host: AtomicI32,
     /// An encoded [`Tag`].
     tag: AtomicU32,
+    has_attachments: AtomicBool,
 }
 
 /// A descriptor that the map uses and does not own.
@@ -75,6 +74,7 @@ struct Allocator {
     files_made: u32,
     /// By index into `files`.
     lent: Vec<(u32, Lent)>,
+    attached: BTreeMap<u32, Vec<Attached>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +133,7 @@ impl Allocator {
     #[inline]
     fn retire(&mut self, index: u32, file: &File) -> Retired {
         self.spare_files.push(index);
+        self.detach(index, file);
         match self.lent.iter().position(|(own, _)| *own == index) {
             Some(position) => Retired::Lent(self.lent.swap_remove(position).1),
             None => Retired::Owned(Released(file.host.load(Relaxed))),
@@ -265,18 +266,21 @@ impl FdMap {
 
     /// Gives `host` this very number, and closes what had it.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
-        self.replace_tagged(fd, host, close_on_exec, Tag::None)
+        self.replace_marked(fd, host, close_on_exec, Marks::default())
     }
 
-    pub(crate) fn replace_tagged(
+    pub(crate) fn replace_marked(
         &self,
         fd: i32,
         host: OwnedFd,
         close_on_exec: bool,
-        tag: Tag,
+        Marks { tag, values }: Marks,
     ) -> Result<(), Errno> {
         self.check_headroom(host.as_fd())?;
-        self.put(fd, tag, |_, file| Slot { file, host: host.into_raw_fd(), close_on_exec })
+        self.put(fd, tag, |allocator, file| {
+            allocator.attach(file, self.files.get_or_create(file as usize), values);
+            Slot { file, host: host.into_raw_fd(), close_on_exec }
+        })
     }
 
     /// As [`replace`](Self::replace), but closing the number only lets go of `host`.
@@ -371,86 +375,6 @@ impl IntoRawFd for Released {
     }
 }
 
-/// Looks descriptors up without pinning them.
-#[derive(Clone, Copy)]
-pub(crate) struct Unshared<'a>(&'a FdMap);
-
-impl Unshared<'_> {
-    #[inline]
-    fn get(self, fd: i32) -> Result<RawFd, Errno> {
-        Ok(Slot::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
-    }
-
-    #[inline]
-    pub(crate) fn for_linux(self, fd: i32) -> RawFd {
-        self.get(fd).unwrap_or_else(|_| bad(fd))
-    }
-}
-
-/// A descriptor of the host, kept open.
-pub(crate) struct Pinned<'a> {
-    map: &'a FdMap,
-    index: u32,
-    host: RawFd,
-}
-
-impl Pinned<'_> {
-    pub(crate) fn raw(&self) -> RawFd {
-        self.host
-    }
-}
-
-impl AsFd for Pinned<'_> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        sys::calls::borrow(self)
-    }
-}
-
-impl Drop for Pinned<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let _ = self.map.release(self.index);
-    }
-}
-
-/// Any number of pins, in a list that is reused from call to call. The holder
-/// must close no descriptor meanwhile.
-pub(crate) struct Pins<'a> {
-    map: &'a FdMap,
-    held: &'a mut Vec<u32>,
-}
-
-impl<'a> Pins<'a> {
-    #[inline]
-    pub(crate) fn new(map: &'a FdMap, held: &'a mut Vec<u32>) -> Self {
-        Self { map, held }
-    }
-
-    #[inline]
-    pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
-        if let Some(fds) = self.map.unshared() {
-            return fds.get(fd);
-        }
-        let pinned = mem::ManuallyDrop::new(self.map.pin(fd)?);
-        self.held.push(pinned.index);
-        Ok(pinned.host)
-    }
-
-    #[inline]
-    pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
-        self.get(fd).unwrap_or_else(|_| bad(fd))
-    }
-}
-
-impl Drop for Pins<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        while let Some(index) = self.held.pop() {
-            let _ = self.map.release(index);
-        }
-    }
-}
-
 /// A number that is free again unless a descriptor is installed at it.
 pub(crate) struct Reserved<'a> {
     map: &'a FdMap,
@@ -480,5 +404,8 @@ impl Drop for Reserved<'_> {
         let mut allocator = lock(&self.map.allocator);
         allocator.set_taken(self.number, false);
         allocator.spare_files.push(self.file);
+        if let Some(file) = self.map.files.get(self.file as usize) {
+            allocator.detach(self.file, file);
+        }
     }
 }

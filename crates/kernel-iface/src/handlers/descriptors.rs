@@ -9,7 +9,7 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
 use super::{Outcome, Step, locks};
-use crate::fd_map::Tag;
+use crate::fd_map::Marks;
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::{calls, errno};
@@ -54,9 +54,9 @@ pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two
 /// registrations apart by that number.
-fn duplicate(call: &Call<'_>) -> Result<(OwnedFd, Tag), Errno> {
-    let original = call.process.fds.pin(call.i32(0))?;
-    Ok((fcntl_dupfd_cloexec(&original, 3).map_err(errno)?, original.tag()))
+fn duplicate(call: &Call<'_>) -> Result<(OwnedFd, Marks), Errno> {
+    let original = call.pin(0)?;
+    Ok((fcntl_dupfd_cloexec(&original, 3).map_err(errno)?, original.marks()))
 }
 
 pub(super) fn dup3(call: &Call<'_>) -> Outcome {
@@ -64,12 +64,12 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
     if flags & !O_CLOEXEC != 0 || call.i32(0) == new {
         return Err(Errno::EINVAL);
     }
-    let (copy, tag) = duplicate(call)?;
+    let (copy, marks) = duplicate(call)?;
     call.process.locks.release_file_of(call.process, new);
     if new.cast_unsigned() >= call.process.fds.limit() {
         return Err(Errno::EBADF);
     }
-    call.process.fds.replace_tagged(new, copy, flags != 0, tag).map(|()| new.into())
+    call.process.fds.replace_marked(new, copy, flags != 0, marks).map(|()| new.into())
 }
 
 pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
@@ -97,12 +97,12 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (fds, fd, arg) = (&call.process.fds, call.i32(0), call.i32(2));
     let outcome = match call.i32(1) {
         command @ (F_DUPFD | F_DUPFD_CLOEXEC) => {
-            let (copy, tag) = duplicate(call)?;
+            let (copy, marks) = duplicate(call)?;
             if call.u32(2) >= fds.limit() {
                 return Err(Errno::EINVAL);
             }
             let mut slot = fds.reserve_for(copy.as_fd(), call.u32(2))?;
-            slot.set_tag(tag);
+            slot.set_marks(marks);
             Ok(slot.install(copy, command == F_DUPFD_CLOEXEC).into())
         }
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
@@ -120,11 +120,11 @@ pub(super) fn ioctl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (process, fd) = (call.process, call.i32(0));
     let outcome = match call.i32(1) {
         request @ (FIOCLEX | FIONCLEX) => {
-            usable_flags(process.fds.pin(fd)?.as_fd())?;
+            usable_flags(call.pin(0)?.as_fd())?;
             process.fds.set_close_on_exec(fd, request == FIOCLEX).map(|()| 0)
         }
         SIOCGIFCONF => {
-            let socket = process.fds.pin(fd)?;
+            let socket = call.pin(0)?;
             let list = call.required(2)?;
             let buffer = Buffer::new(list.u32_at(4), list.u32_at(0));
             let len =

@@ -9,8 +9,9 @@ use std::path::Path;
 
 use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
 use thinwall_abi::Errno;
+use thinwall_abi::consts::AT_FDCWD;
 
-use super::{Outcome, paths};
+use super::{Outcome, Resolver};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Arguments, Process};
 use crate::stop::Overseer;
@@ -30,7 +31,11 @@ pub(super) fn execve(call: &Call<'_>) -> Outcome {
         return Err(Errno::ENOSYS);
     }
     let (path, mut room) = (call.c_str(0)?, MAX_TOTAL);
-    let mut file = open(process, path)?;
+    let mut file = match &call.scratch.notes.found[0] {
+        Some(Ok(found)) => open(&found.file, path)?,
+        Some(Err(errno)) => return Err(*errno),
+        None => open(&Resolver::of(call).pin(AT_FDCWD, path, 0)?, path)?,
+    };
     let (args, environment) = (strings(call, 1, &mut room)?, strings(call, 2, &mut room)?);
 
     // Linux runs scripts by itself, unless the interpreter is a Wasm module.
@@ -61,16 +66,17 @@ pub(super) fn execve(call: &Call<'_>) -> Outcome {
             .chain([script])
             .chain(script_args.into_iter().skip(1))
             .collect();
-        file = open(process, &name)?;
+        file = open(&Resolver::of(call).pin(AT_FDCWD, &name, 0)?, &name)?;
+    }
+    if call.scratch.notes.forbids_native {
+        return Err(Errno::ELIBEXEC);
     }
     Err(native(process, path, &args, &environment))
 }
 
 /// Checks that a file may be executed, and opens it if it may also be read.
-fn open(process: &Process, path: &CStr) -> Result<Option<File>, Errno> {
-    let pinned = paths::pin(process, path)?;
-    if FileType::from_raw_mode(fs::fstat(&pinned).map_err(errno)?.st_mode) != FileType::RegularFile
-    {
+fn open(pinned: &OwnedFd, path: &CStr) -> Result<Option<File>, Errno> {
+    if FileType::from_raw_mode(fs::fstat(pinned).map_err(errno)?.st_mode) != FileType::RegularFile {
         return Err(Errno::EACCES);
     }
     // Without procfs, a path cannot lead through a descriptor.

@@ -151,7 +151,7 @@ impl Locks {
 /// `F_GETLK`, `F_SETLK` and `F_SETLKW`.
 pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
     let process = call.process;
-    let file = process.fds.pin(call.i32(0))?;
+    let file = call.pin(0)?;
     let flags = usable_flags(file.as_fd())?;
     let (stat, access) = (fs::fstat(&file).map_err(errno)?, flags & OFlags::ACCMODE);
 

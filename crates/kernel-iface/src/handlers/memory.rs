@@ -48,12 +48,12 @@ pub(super) fn edit<R>(
 }
 
 pub(super) fn mmap(call: &mut Call<'_>) -> Outcome {
-    let (process, len) = (call.process, length(call, 1));
+    let len = length(call, 1);
     let (protection, flags, offset) = (call.i32(2), call.i32(3), call.raw[5]);
     if !offset.cast_unsigned().is_multiple_of(PAGE) {
         return Err(Errno::EINVAL);
     }
-    let file = (flags & MAP_ANONYMOUS == 0).then(|| process.fds.pin(call.i32(4))).transpose()?;
+    let file = (flags & MAP_ANONYMOUS == 0).then(|| call.pin(4)).transpose()?;
     if len == 0 || flags & MAP_GROWSDOWN != 0 {
         return Err(Errno::EINVAL);
     }

@@ -9,6 +9,7 @@ mod fork;
 mod ipc;
 mod locks;
 mod memory;
+mod open;
 mod paths;
 mod poll;
 mod process;
@@ -22,7 +23,7 @@ mod timers;
 
 pub(crate) use captures::Captures;
 pub(crate) use locks::Locks;
-pub(crate) use paths::ENVIRONMENT_PATH;
+pub(crate) use open::{ENVIRONMENT_PATH, Resolver};
 use paths::Target;
 use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
@@ -88,8 +89,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         return refuse(call, errno);
     }
     let outcome = match call.syscall {
-        Syscall::openat => paths::openat(call),
-        Syscall::openat2 => paths::openat2(call),
+        Syscall::openat => open::openat(call),
         Syscall::faccessat2 => return paths::faccessat2(call),
         Syscall::truncate | Syscall::fchmodat => paths::change(call, Target::File),
         Syscall::mkdirat | Syscall::unlinkat | Syscall::renameat2 | Syscall::symlinkat => {

@@ -64,9 +64,9 @@ pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
         return Err(Errno::EFAULT);
     };
 
-    let Scratch { bytes, pins, polls, .. } = &mut *call.scratch;
+    let Scratch { bytes, pins, polls, notes, .. } = &mut *call.scratch;
     let entries = bytes[span.range()].as_chunks_mut::<POLLFD>().0;
-    let mut pins = Pins::new(&process.fds, pins);
+    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
     polls.clear();
     polls.extend(entries.iter().map(|entry| for_linux(entry, |fd| pins.for_linux(fd))));
     let outcome = calls::ppoll(&process.control, polls, left.as_mut());
@@ -99,7 +99,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
     let count = count.min(sets.iter().map(|set| set.len() * 8).max().unwrap_or(0));
 
     let process = call.process;
-    let Scratch { bytes, pins, polls, .. } = &mut *call.scratch;
+    let Scratch { bytes, pins, polls, notes, .. } = &mut *call.scratch;
     // The sets that hold a descriptor, by their position.
     let members = |bytes: &[u8], fd: usize| {
         sets.each_ref()
@@ -110,7 +110,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
         SELECT_EVENTS.map(|(asked, also)| events & asked != 0 && revents & (asked | also) != 0)
     };
 
-    let mut pins = Pins::new(&process.fds, pins);
+    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
     polls.clear();
     for (guest_fd, member) in (0..).zip((0..count).map(|fd| members(bytes, fd))) {
         let asked = SELECT_EVENTS.iter().zip(member).filter(|(_, member)| *member);

@@ -5,7 +5,7 @@ use thinwall_abi::{Errno, Layout, Syscall};
 
 use super::paths::{self, Target};
 use super::{Outcome, Step};
-use crate::exit::Ending;
+use crate::exit::{Ending, ThreadExit};
 use crate::fields::Fields;
 use crate::kernel::Thread;
 use crate::sys::forward::forward;
@@ -97,7 +97,9 @@ pub(super) fn set_robust_list(call: &Call<'_>) -> Outcome {
 pub(super) fn exit(call: &mut Call<'_>) -> Outcome {
     let (process, status) = (call.process, call.i32(0));
     if call.syscall == Syscall::exit && call.thread != Thread::Borrowed {
-        call.ends_thread = !process.threads.exit(&process.control, status);
+        if !process.threads.exit(&process.control, status) {
+            call.notes().unwinding = Some(ThreadExit.into());
+        }
     } else {
         process.control.record(Ending::Exit(Exit::with_status(status)));
     }

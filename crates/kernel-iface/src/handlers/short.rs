@@ -7,7 +7,7 @@ use libc::{pollfd, timespec};
 use thinwall_abi::consts::FIONREAD;
 use thinwall_abi::{Layout, MAX_ARGS, Syscall};
 
-use super::{Outcome, descriptors, paths, poll, time};
+use super::{Outcome, descriptors, open, poll, time};
 use crate::call::low;
 use crate::fields::{self, Fields};
 use crate::kernel::Process;
@@ -66,7 +66,7 @@ fn openat2(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<Ou
     }
     read(memory, raw[2], &mut how)?;
     let path = memory.short_path(word(raw[1]), &mut room)?;
-    paths::open_on_one_mount(process, low(raw[0]), path, OpenHow::parse(&how))
+    open::on_one_mount(process, process.fds.as_it_is(), low(raw[0]), path, OpenHow::parse(&how))
 }
 
 #[inline(always)]

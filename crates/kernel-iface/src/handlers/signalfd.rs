@@ -46,7 +46,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
 
 /// Answers a read or a write, if it is one of a signalfd.
 pub(super) fn transfer(call: &Call<'_>) -> Option<Outcome> {
-    let file = call.process.fds.pin(call.i32(0)).ok()?;
+    let file = call.pin(0).ok()?;
     let Tag::Signals(id) = file.tag() else { return None };
     let waits = !usable_flags(file.as_fd()).ok()?.contains(OFlags::NONBLOCK);
     let buffers = match (call.syscall, call.copies[1]) {

@@ -36,11 +36,11 @@ fn check_message(call: &Call<'_>) -> Result<(), Errno> {
 
 pub(super) fn sendmsg(call: &mut Call<'_>) -> Outcome {
     let (process, flags) = (call.process, call.i32(2));
-    let socket = process.fds.pin(call.i32(0))?;
+    let socket = call.pin(0)?;
     check_message(call)?;
 
-    let Scratch { bytes, buffers, header, iovecs, pins, ancillary, .. } = &mut *call.scratch;
-    let mut pins = Pins::new(&process.fds, pins);
+    let Scratch { bytes, buffers, header, iovecs, pins, ancillary, notes, .. } = &mut *call.scratch;
+    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
     ancillary.clear();
     ancillary.extend_from_slice(&bytes[header.control_copy.range()]);
     ancillary::prepare(ancillary, |fd| pins.get(fd))?;
@@ -50,7 +50,7 @@ pub(super) fn sendmsg(call: &mut Call<'_>) -> Outcome {
 
 pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     let (process, address, flags) = (call.process, call.u32(1), call.i32(2));
-    let socket = process.fds.pin(call.i32(0))?;
+    let socket = call.pin(0)?;
     check_message(call)?;
 
     let Scratch { buffers, header, iovecs, ancillary, .. } = &mut *call.scratch;

@@ -97,8 +97,11 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
     }
 
     fn prepare(&mut self, thread: Thread) {
-        self.kernel().task = None;
-        self.kernel().task = Some(Task::new(&self.process, self.linear.clone(), thread));
+        let earlier = self.kernel().task.take();
+        let stopwatch = earlier.map(|mut task| std::mem::take(&mut task.scratch.stopwatch));
+        let mut task = Task::new(&self.process, self.linear.clone(), thread);
+        task.scratch.stopwatch = stopwatch.unwrap_or_default();
+        self.kernel().task = Some(task);
     }
 
     fn stack_size(&self) -> usize {

@@ -34,7 +34,7 @@ impl Signaller {
         Self(Place::Apart(Arc::clone(control)))
     }
 
-    /// Does nothing to a guest that has ended.
+    /// As [`Guest::signal`](crate::Guest::signal).
     pub fn send(&self, signal: i32) -> io::Result<()> {
         let sent = match &self.0 {
             _ if !(1..=LAST).contains(&signal) => Err(Errno::EINVAL),

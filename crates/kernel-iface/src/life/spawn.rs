@@ -38,11 +38,14 @@ pub fn spawn<T: Send + 'static>(
     let (signaller, start) = (Signaller::here(&process), Instant::now());
     let (directory, deadline) = (kernel.directory.take(), kernel.start_deadline()?);
 
-    // Only entering a directory can fail on the new thread, so only that is waited for.
-    let (report, entered) = directory.is_some().then(mpsc::channel).unzip();
+    // The new thread is waited for only if it has something to do that can fail.
+    let can_fail = directory.is_some() || process.layers.needs_own_thread();
+    let (report, entered) = can_fail.then(mpsc::channel).unzip();
     let run = move || {
         sys::masks::block_host_signals();
-        let isolated = isolate(directory);
+        let isolated = isolate(directory)
+            .map_err(Error::resource("give the guest a working directory of its own"))
+            .and_then(|thread| process.layers.enter_thread(&process.fds).map(|()| thread));
         let thread = *isolated.as_ref().unwrap_or(&Thread::OwnWithSharedDirectory);
         if isolated.is_err() {
             process.control.record(Ending::Exit(Exit::Code(0)));
@@ -68,7 +71,7 @@ pub fn spawn<T: Send + 'static>(
         .map_err(Error::resource("start a thread for the guest"))?;
 
     if let Some(Ok(Err(error))) = entered.map(|entered| entered.recv()) {
-        return Err(Error::resource("give the guest a working directory of its own")(error));
+        return Err(error);
     }
     Ok(Guest { thread, kill_handle, signaller })
 }
@@ -119,7 +122,7 @@ impl<T> Guest<T> {
         self.signaller.send(signal)
     }
 
-    #[doc(hidden)]
+    /// A handle with which any thread can signal the guest.
     pub fn signaller(&self) -> Signaller {
         self.signaller.clone()
     }

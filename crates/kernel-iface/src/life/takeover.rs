@@ -54,6 +54,7 @@ pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Erro
         let overseer = overseer.map_err(Error::resource("set the timeout"))?;
         adopt_descriptors(&process, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
+        process.layers.enter_thread(&process.fds)?;
         // A forked child must not touch the schedule, which another thread may have locked.
         mem::forget(deadline);
         Ok((stack, Takeover { finish, started, lifeline, overseer }))

@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use thinwall_memory::{Account, Purpose};
 use wasmtime::{ResourceLimiter, Result};
 
-use super::{Limit, Limits, Mirror, Usage};
+use super::{Limit, Limits, Mirror, Startup, Usage};
 
 /// How much of a guest's tables and exception heap does not count. A program whose
 /// `malloc` has failed must still be able to `longjmp` to where it reports that.
@@ -26,6 +26,7 @@ pub struct Meter {
     wall_nanos: AtomicU64,
     cpu_nanos: AtomicU64,
     mirror: OnceLock<Mirror>,
+    startup: OnceLock<Startup>,
 }
 
 impl Meter {
@@ -40,7 +41,13 @@ impl Meter {
             cpu_time: Duration::from_nanos(self.cpu_nanos.load(Relaxed)),
             peak_memory: self.peak.load(Relaxed),
             hits: self.hits.load(Relaxed),
+            startup: self.startup.get().copied().unwrap_or_default(),
         }
+    }
+
+    /// To be called once the guest has an instance.
+    pub fn set_startup(&self, startup: Startup) {
+        self.startup.get_or_init(|| startup);
     }
 
     /// For the guest's memories, if they are limited.

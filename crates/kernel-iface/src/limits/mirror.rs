@@ -53,9 +53,9 @@ impl Mirror {
         let hits = Limit::ALL.into_iter().filter(|limit| self.get(HITS + 8 * *limit as u64) != 0);
         Usage {
             wall_time: Duration::from_nanos(self.get(WALL_NANOS)),
-            cpu_time: Duration::ZERO,
             peak_memory: self.get(PEAK),
             hits: hits.map(Limit::bit).sum(),
+            ..Usage::default()
         }
     }
 }

@@ -71,8 +71,23 @@ impl fmt::Display for Limit {
 pub struct Usage {
     pub(crate) wall_time: Duration,
     pub(crate) cpu_time: Duration,
+    startup: Startup,
     peak_memory: u64,
     hits: u8,
+}
+
+/// How long it took to get a guest running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Startup {
+    /// Reading its module. Every run of a program reports the same.
+    pub load: Duration,
+    /// Rewriting and compiling that, or taking it from the cache, and likewise WASI's
+    /// module for the first guest that needs it. Every run reports the same.
+    pub compile: Duration,
+    /// Setting up its layers and descriptors, linking it and making its instance, and
+    /// starting its process if it has one.
+    pub instantiate: Duration,
 }
 
 impl Usage {
@@ -87,6 +102,16 @@ impl Usage {
     /// the children that it has waited for.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time
+    }
+
+    /// What came before that.
+    pub fn startup(&self) -> Startup {
+        self.startup
+    }
+
+    #[doc(hidden)]
+    pub fn set_startup(&mut self, startup: Startup) {
+        self.startup = startup;
     }
 
     /// The most bytes that have counted against its limit on memory, in any one of
@@ -117,6 +142,7 @@ impl fmt::Debug for Usage {
         f.debug_struct("Usage")
             .field("wall_time", &self.wall_time)
             .field("cpu_time", &self.cpu_time)
+            .field("startup", &self.startup)
             .field("peak_memory", &self.peak_memory)
             .field("limits_hit", &self.limits_hit().collect::<Vec<_>>())
             .finish()

@@ -11,7 +11,7 @@
 //! is checked here, against the same length that Linux gets, so it does not
 //! matter what a layer or a handler did to the call before.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 
 use syscalls::Sysno;
 use thinwall_abi::consts::{AT_FDCWD, O_CLOEXEC};
@@ -132,7 +132,7 @@ fn translate<'a>(
 ) -> Result<Pins<'a>, Errno> {
     let Call { syscall, kinds, raw, copies, memory, process, scratch, .. } = call;
     let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-    let mut pins = Pins::new(&process.fds, &mut scratch.pins);
+    let mut pins = Pins::new(process.fds.view(&scratch.notes.held), &mut scratch.pins);
     let bytes = scratch.bytes.as_mut_ptr();
     let input = |index| inputs.iter().find(|(at, _)| *at == index);
     // The copy of an argument, or else the pointer to pass in its place.
@@ -170,10 +170,17 @@ fn translate<'a>(
                     let text = unsafe { std::slice::from_raw_parts(start, len) };
                     assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
                     let is_guests = matches!(kind, Kind::Path) && input(index).is_none();
-                    match procfs::own_descriptor(text).filter(|_| is_guests) {
+                    let through = match &scratch.notes.found[index] {
+                        _ if !is_guests => None,
+                        Some(Ok(found)) => Some((found.file.as_raw_fd(), &found.rest[..])),
+                        Some(Err(errno)) => return Err(*errno),
+                        None => procfs::own_descriptor(text)
+                            .map(|(fd, rest)| (pins.for_linux(fd), rest)),
+                    };
+                    match through {
                         None => start.expose_provenance(),
                         Some((fd, rest)) => {
-                            scratch.respelled[index] = procfs::host_path(pins.for_linux(fd), rest);
+                            scratch.respelled[index] = procfs::host_path(fd, rest);
                             scratch.respelled[index].as_ptr().expose_provenance()
                         }
                     }

@@ -234,6 +234,11 @@ impl<'a> GuestMemory<'a> {
         }
     }
 
+    /// The same memory for a call within this one. [`refresh`](Self::refresh) afterwards.
+    pub(crate) fn reborrow(&mut self) -> GuestMemory<'_> {
+        GuestMemory { ..*self }
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.size as u64
     }

@@ -16,6 +16,7 @@ pub(crate) mod current;
 mod faults;
 pub(crate) mod forward;
 pub(crate) mod import;
+pub(crate) mod lending;
 pub(crate) mod masks;
 pub(crate) mod memory;
 pub(crate) mod pages;
@@ -23,6 +24,7 @@ pub(crate) mod plain;
 pub(crate) mod process;
 pub(crate) mod semaphores;
 pub(crate) mod thread;
+pub(crate) mod words;
 mod write_signals;
 
 use std::io;

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use thinwall_abi::{GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
-use thinwall_rewrite::reserved::ACCESSORS;
-use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, bail, format_err};
+use wasmtime::error::Context;
+use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, format_err};
 
-use crate::Limit;
+use super::accessors::{self, Access};
 use crate::entry::{self, Get, Origin};
-use crate::sys::memory::GuestMemory;
+use crate::sys::memory::{GuestMemory, Linear};
+use crate::{Kernel, Limit};
 
 /// `no_accessors` is the error of an accessor that is called without a guest's memory.
+/// Usually a module takes over from these accessors.
 pub(super) fn linker<T: 'static>(
     layer: &Module,
     no_accessors: &'static str,
@@ -31,6 +33,14 @@ pub(super) fn linker<T: 'static>(
     linker.func_wrap("layer", "out_of_descriptors", move |mut caller: Caller<'_, T>, _: i64| {
         get(caller.data_mut()).process.meter.hit(Limit::Descriptors);
     })?;
+    accessors::define(&mut linker, move |caller: &mut Caller<'_, T>, access: Access<'_>| {
+        let Kernel { task, layer_memory, .. } = get(caller.data_mut());
+        let guest = task.as_ref().map(|task| task.linear.clone());
+        let guest = guest.filter(|it| !matches!(it, Linear::Missing)).context(no_accessors)?;
+        let (own, mut store) = (layer_memory.clone(), caller.as_context_mut());
+        let [guest, own] = GuestMemory::pair(&mut store, [&guest, &own]);
+        access(&guest, &own)
+    })?;
     let mut seen = BTreeSet::new();
     for import in layer.imports().filter(|import| seen.insert((import.module(), import.name()))) {
         let (name, ExternType::Func(ty)) = ((import.module(), import.name()), import.ty()) else {
@@ -39,10 +49,6 @@ pub(super) fn linker<T: 'static>(
         let origin = match name.0 {
             MODULE => Origin::Layer,
             GUEST_MODULE => Origin::LayerForGuest,
-            ACCESSORS => {
-                linker.func_new(name.0, name.1, ty, move |_, _, _| bail!(no_accessors))?;
-                continue;
-            }
             _ => continue,
         };
         if let Some(syscall) = name.1.strip_prefix(IMPORT_PREFIX).map(Syscall::from_name) {

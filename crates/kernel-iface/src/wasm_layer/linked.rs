@@ -13,8 +13,8 @@ use wasmtime::{
     bail, ensure,
 };
 
-use super::{WasmLayer, imports};
-use crate::kernel::{Task, Thread};
+use super::{Export, WasmLayer, imports, watcher};
+use crate::kernel::Task;
 use crate::sys::memory::Linear;
 use crate::{Kernel, sys, waits};
 
@@ -36,11 +36,13 @@ struct Inner<T> {
     linked_layer: Linked<T>,
     guest: Prepared,
     /// For each of the guest's imports, the layer's export that answers it, if one does.
-    answers: Vec<Option<ModuleExport>>,
+    answers: Vec<Option<usize>>,
+    /// For a run that is timed.
+    hooks: Linker<T>,
     /// Has the other imports.
     linker: Linker<T>,
-    /// The guest's memory, and the accessors for it.
-    memory: Option<(ModuleExport, Prepared)>,
+    /// The guest's memory, and the module with the accessors for it, if it can have one.
+    memory: Option<(ModuleExport, Option<Prepared>)>,
     get: Box<Get<T>>,
 }
 
@@ -70,11 +72,12 @@ impl WasmLayer {
         linker.allow_shadowing(false);
         let mut known = BTreeMap::new();
         let mut answer = |from: &str, name: &str| {
-            let export = format!("{from}#{name}");
-            let ExternType::Func(ty) = layer.module().get_export(&export)? else { return None };
-            *known.entry(export).or_insert_with_key(|export| {
+            let is_it = |it: &Export| (&*it.module, &*it.name) == (from, name);
+            let index = self.0.exports.iter().position(is_it)?;
+            *known.entry(index).or_insert_with(|| {
+                let ty = self.0.exports[index].ty.clone();
                 linker.func_new(from, name, ty, |_, _, _| bail!("a stand-in was called")).ok()?;
-                layer.module().get_export_index(export)
+                Some(index)
             })
         };
         let answers = module.imports().map(|it| answer(it.module(), it.name())).collect();
@@ -86,7 +89,9 @@ impl WasmLayer {
                     !ty.is_64() && ty.page_size_log2() == 16,
                     "the guest's memory must have 32-bit addresses and pages of 64 KiB"
                 );
-                Some((export, self.accessors(ty.is_shared())?.clone()))
+                // A store that imports a shared memory of its own holds it twice, and Wasmtime
+                // then panics on a stray access. Host functions have to serve.
+                Some((export, (!ty.is_shared()).then(|| self.accessors().cloned()).transpose()?))
             }
             _ => None,
         };
@@ -94,8 +99,8 @@ impl WasmLayer {
         let linked_layer = layer
             .link(&imports::linker(layer.module(), no_accessors, get)?)
             .context("cannot link the layer")?;
-        let (layer, get) = (self.clone(), Box::new(get));
-        let inner = Inner { layer, linked_layer, guest, answers, linker, memory, get };
+        let (layer, hooks, get) = (self.clone(), watcher::hooks(self, get)?, Box::new(get));
+        let inner = Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get };
         Ok(LayeredPre(Arc::new(inner)))
     }
 }
@@ -107,7 +112,7 @@ impl<T: 'static> LayeredPre<T> {
     /// If the guest's start function was [deferred](thinwall_rewrite::START_EXPORT), it is
     /// left to you or to [`spawn`](crate::spawn).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        let Inner { layer, linked_layer, guest, answers, linker, memory, get } = &*self.0;
+        let Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get } = &*self.0;
         let mut store = store.as_context_mut();
         ensure!(
             matches!(get(store.data_mut()).layer_memory, Linear::Missing),
@@ -126,14 +131,21 @@ impl<T: 'static> LayeredPre<T> {
         let kernel = get(store.data_mut());
         kernel.layer_token = token;
         kernel.layer_memory = Some(own_memory.clone()).into();
-        kernel.task = Some(Task::new(&kernel.process, Linear::Missing, Thread::Borrowed));
-        let account = kernel.process.meter.account();
+        let task = kernel.task.insert(Task::borrowing(&kernel.process, Linear::Missing)?);
+        let (account, mut watched) = (kernel.process.meter.account(), None);
+        if kernel.process.layers.is_timed {
+            task.scratch.stopwatch.names = layer.names();
+            let all =
+                layer.0.exports.iter().map(|it| export(&mut store, outer, &it.index)).collect();
+            watched = Some(layer.watch(store.as_context_mut(), hooks, all)?);
+        }
 
         let mut imports = Vec::with_capacity(answers.len());
         for (import, answer) in guest.module().imports().zip(answers) {
-            imports.push(match answer {
-                Some(answer) => export(&mut store, outer, answer),
-                None => linker.get(&mut store, import.module(), import.name())?,
+            imports.push(match (*answer, &watched) {
+                (Some(index), Some(watched)) => watched[index].clone(),
+                (Some(index), None) => export(&mut store, outer, &layer.0.exports[index].index),
+                (None, _) => linker.get(&mut store, import.module(), import.name())?,
             });
         }
         let instance = guest
@@ -141,8 +153,14 @@ impl<T: 'static> LayeredPre<T> {
 
         if let Some((memory, accessors)) = memory {
             let memory = export(&mut store, instance, memory);
-            let imports = [memory.clone(), own_memory, export(&mut store, outer, &layer.0.table)];
-            Instance::new(&mut store, accessors.module(), &imports)?;
+            if let Some(accessors) = accessors {
+                let table = export(&mut store, outer, &layer.0.table);
+                Instance::new(
+                    &mut store,
+                    accessors.module(),
+                    &[memory.clone(), own_memory, table],
+                )?;
+            }
             if let Some(task) = &mut get(store.data_mut()).task {
                 task.linear = Some(memory).into();
             }

@@ -1,22 +1,26 @@
 //! Layers that are WebAssembly modules.
 
+mod accessors;
+mod hosted;
 mod imports;
 mod linked;
+mod watcher;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use hosted::Hosted;
 pub use linked::LayeredPre;
 use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};
-use wasmtime::{ExternType, ModuleExport, Result, bail, format_err};
+use wasmtime::{ExternType, FuncType, ModuleExport, Result, bail, format_err};
 
 type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 
-/// A module that implements a guest's imports, in a memory of its own, by making
-/// syscalls. Clones are cheap.
+/// A layer that is a WebAssembly module, with a memory of its own. Clones are cheap.
 ///
-/// Its export `module#name` answers the guest's import `name` from `module`. It
+/// Its export `wali#SYS_name` gets the calls of that syscall, as any [`Layer`](crate::Layer)
+/// would. Any other export `module#name` answers the guest's import `name` from `module`. It
 /// also exports `memory`. A guest can reach nothing else of it, and none of its
 /// imports, which are these:
 ///
@@ -28,9 +32,21 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. `out_of_descriptors()` reports that it has hit [that limit](crate::Limit::Descriptors). |
 ///
 /// A layer is as trusted as the embedder: it has the whole kernel interface, less
-/// what host [layers](crate::Layer) take away, but for mapping memory and changing
-/// its thread. It has no stop checks, so it must not compute for long without
-/// calling the host. It must call its imports directly, and not through a table.
+/// what later layers take away. It has no stop checks, so it must not compute for long
+/// without calling the host. It must call its imports directly, and not through a table.
+///
+/// # As a `Layer`
+///
+/// A syscall's export gets its arguments as `wali.guest` takes them, so calling that
+/// import with them passes the call on, as confined as it came. The copies of paths and
+/// structs lie in pages that the host adds to the layer's memory. Each of the guest's
+/// threads has an instance of its own, whose `_initialize` runs first. There are no settings.
+///
+/// # Linked
+///
+/// [`link`](Self::link) makes the guest's calls into the layer direct, as WASI's are. That
+/// suits one layer that is a guest's whole interface, on one thread. Its calls pass all
+/// other layers, and cannot map memory or change the thread.
 #[derive(Clone)]
 pub struct WasmLayer(Arc<Inner>);
 
@@ -40,9 +56,37 @@ struct Inner {
     table: ModuleExport,
     token: ModuleExport,
     table_size: u64,
-    /// For a guest whose memory is plain, and for one whose memory is shared.
-    accessors: [OnceLock<Prepared>; 2],
+    accessors: OnceLock<Prepared>,
     compile: Box<Compile>,
+    exports: Vec<Export>,
+    /// Made when it is first used as a `Layer`.
+    plan: OnceLock<hosted::Plan>,
+    /// Made when it is first linked in a run that is timed.
+    watcher: OnceLock<Prepared>,
+}
+
+/// A function that a layer exports for its guest.
+struct Export {
+    module: Box<str>,
+    name: Box<str>,
+    ty: FuncType,
+    index: ModuleExport,
+}
+
+impl Export {
+    fn all(layer: &wasmtime::Module) -> Result<Vec<Self>> {
+        let exports = layer.exports().filter_map(|export| {
+            let (module, name) = export.name().split_once('#')?;
+            let (ty, index) = (export.ty().func()?.clone(), layer.get_export_index(export.name())?);
+            Some(match hosted::is_numeric(&ty) {
+                true => Ok(Self { module: module.into(), name: name.into(), ty, index }),
+                false => {
+                    Err(format_err!("the layer's export `{module}#{name}` passes a reference"))
+                }
+            })
+        });
+        exports.collect()
+    }
 }
 
 impl WasmLayer {
@@ -62,7 +106,20 @@ impl WasmLayer {
         wasm: &[u8],
         compile: impl Fn(&[u8]) -> Result<Prepared> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let prepared = compile(&layer::prepare(wasm)?)?;
+        Self::from_prepared(compile(&layer::prepare(wasm)?)?, compile)
+    }
+
+    /// Its compiled module, for [`from_prepared`](Self::from_prepared).
+    #[doc(hidden)]
+    pub fn prepared(&self) -> &Prepared {
+        &self.0.prepared
+    }
+
+    #[doc(hidden)]
+    pub fn from_prepared(
+        prepared: Prepared,
+        compile: impl Fn(&[u8]) -> Result<Prepared> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let export = |name| {
             let module = prepared.module();
             let found = module.get_export_index(name).zip(module.get_export(name));
@@ -74,6 +131,9 @@ impl WasmLayer {
                 if !ty.is_shared() =>
             {
                 Ok(Self(Arc::new(Inner {
+                    exports: Export::all(prepared.module())?,
+                    plan: OnceLock::new(),
+                    watcher: OnceLock::new(),
                     prepared,
                     memory,
                     table,
@@ -87,13 +147,20 @@ impl WasmLayer {
         }
     }
 
-    fn accessors(&self, guest_is_shared: bool) -> Result<&Prepared> {
-        let slot = &self.0.accessors[usize::from(guest_is_shared)];
-        if let Some(compiled) = slot.get() {
-            return Ok(compiled);
+    fn accessors(&self) -> Result<&Prepared> {
+        self.helper(&self.0.accessors, || layer::accessors(self.0.table_size))
+    }
+
+    /// A small module that is compiled when it is first needed.
+    fn helper<'a>(
+        &self,
+        slot: &'a OnceLock<Prepared>,
+        wasm: impl FnOnce() -> Vec<u8>,
+    ) -> Result<&'a Prepared> {
+        match slot.get() {
+            Some(compiled) => Ok(compiled),
+            None => (self.0.compile)(&wasm()).map(|compiled| slot.get_or_init(|| compiled)),
         }
-        let compiled = (self.0.compile)(&layer::accessors(self.0.table_size, guest_is_shared))?;
-        Ok(slot.get_or_init(|| compiled))
     }
 }
 

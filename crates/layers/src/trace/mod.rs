@@ -1,29 +1,51 @@
-//! A line of text for each syscall, in the style of strace.
+//! A line of text, or an event, for each syscall.
 
 mod format;
+mod sink;
 mod structs;
 
-use std::fmt;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+pub(crate) use sink::{Record, Sink};
 use thinwall_abi::Returns;
-use thinwall_kernel_iface::{Call, Errno, Exit, Layer, Next};
+use thinwall_kernel_iface::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet};
+
+use crate::Calls;
+use crate::calls::Chosen;
+use crate::forking::{self, Lock};
 
 /// Prints each syscall when it returns, as strace would.
 ///
 /// ```text
 /// openat(AT_FDCWD, "notes.txt", O_RDONLY|O_CLOEXEC) = 3
 /// read(3, "first line\nsecond line, which go"..., 4096) = 120
-/// unlinkat(AT_FDCWD, "gone", 0) = -1 ENOENT (No such file or directory)
+/// [pid 4711] unlinkat(AT_FDCWD, "gone", 0) = -1 ENOENT (No such file or directory)
 /// ```
 ///
-/// Every line is printable ASCII, whatever the guest passes. Data is cut after
-/// 32 bytes; paths are whole. If the output fails, the guest runs on.
+/// A line from any thread or process but the first starts with its id. Every line is
+/// printable ASCII, whatever the guest passes. Data is cut after 32 bytes; paths are
+/// whole. If the output fails, the guest runs on.
 #[derive(Clone)]
+#[must_use]
 pub struct Trace {
-    output: Arc<Mutex<dyn Write + Send>>,
+    pub(crate) sink: Arc<Lock<Sink>>,
+    pub(crate) options: Options,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Options {
+    calls: Chosen,
+    only_failures: bool,
+    has_times: bool,
+}
+
+/// The state of a [`Trace`]: the id of the first thread that it saw.
+#[derive(Debug, Default)]
+pub struct FirstThread(AtomicI32);
 
 impl Trace {
     /// Traces to the host's standard error.
@@ -33,42 +55,120 @@ impl Trace {
 
     /// Traces to `output`, with one `write_all` for each line.
     pub fn new(output: impl Write + Send + 'static) -> Self {
-        Self { output: Arc::new(Mutex::new(output)) }
+        Self::to(Sink::Writer(Box::new(output)))
+    }
+
+    /// Emits a [`tracing`] event for each call, at the level `DEBUG` and with the target
+    /// `thinwall::syscall`. Its fields are `syscall`, `args`, `result`, `thread` and `time_ns`.
+    pub fn events() -> Self {
+        Self::to(Sink::Events).with_times()
+    }
+
+    fn to(sink: Sink) -> Self {
+        let calls = Calls::from(SyscallSet::all()).0;
+        let options = Options { calls, only_failures: false, has_times: false };
+        Self { sink: Arc::new(Lock::new(sink)), options }
+    }
+
+    /// Traces only these calls. The others cost nothing extra.
+    pub fn only(mut self, calls: impl Into<Calls>) -> Self {
+        self.options.calls = calls.into().0;
+        self
+    }
+
+    /// Traces only the calls that fail.
+    pub fn only_failures(mut self) -> Self {
+        self.options.only_failures = true;
+        self
+    }
+
+    /// Ends each line with the seconds that the call took, as in `<0.000012>`.
+    pub fn with_times(mut self) -> Self {
+        self.options.has_times = true;
+        self
+    }
+
+    pub(crate) fn emit(&self, record: &Record) {
+        self.sink.with(|sink| sink.emit(record));
+    }
+
+    /// Reports a call that has not been made, with a remark in place of its result.
+    pub(crate) fn remark(&self, call: &Call<'_>, remark: String) {
+        let before = call.args().map(|arg| format::before(call, arg)).collect();
+        self.emit(&record(call, before, Err(Errno::EPERM), remark));
     }
 }
 
 impl Layer for Trace {
-    type State = ();
+    type State = FirstThread;
 
-    fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-        // What the call reads is printed as it was before, and what it writes as it is after.
-        let before: Vec<_> = call.args().map(|arg| format::before(call, arg)).collect();
-        let result = next.run(call);
-        let mut args: Vec<_> = call
-            .args()
-            .zip(before)
-            .filter(|(arg, _)| format::is_relevant(call, *arg))
-            .map(|(arg, before)| format::after(call, arg, before, result))
-            .collect();
-        if !call.syscall().is_typed() {
-            args.push("...".into());
+    fn syscalls(&self) -> SyscallSet {
+        self.options.calls.iter().chain([Syscall::fork]).collect()
+    }
+
+    fn start(&self, _: &mut FirstThread, _: &mut Setup<'_>) -> io::Result<()> {
+        Ok(self.options.calls.check()?)
+    }
+
+    fn call(&self, first: &FirstThread, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+        let Options { calls, only_failures, has_times } = &self.options;
+        let own = rustix::thread::gettid().as_raw_pid();
+        let first = first.0.compare_exchange(0, own, Ordering::Relaxed, Ordering::Relaxed).err();
+        if !calls.contains(call.syscall()) {
+            return forking::pass_on(call, next);
         }
-
-        let line = format!("{}({}) = {}\n", call.syscall(), args.join(", "), outcome(call, result));
-        let mut output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
-        let _ = output.write_all(line.as_bytes()).and_then(|()| output.flush());
+        // What the call reads is printed as it was before, and what it writes as it is after.
+        let before = call.args().map(|arg| format::before(call, arg)).collect();
+        let (start, result) = (Instant::now(), forking::pass_on(call, next));
+        let time = has_times.then(|| start.elapsed());
+        if result.is_err() || !only_failures {
+            let record = record(call, before, result, outcome(call, result));
+            self.emit(&Record { time, is_first: record.thread == first.unwrap_or(own), ..record });
+        }
         result
     }
 }
 
+fn record(
+    call: &Call<'_>,
+    before: Vec<String>,
+    result: Result<i64, Errno>,
+    text: String,
+) -> Record {
+    let mut args: Vec<_> = call
+        .args()
+        .zip(before)
+        .filter(|(arg, _)| format::is_relevant(call, *arg))
+        .map(|(arg, before)| format::after(call, arg, before, result))
+        .collect();
+    args.extend(
+        call.resolve_flags()
+            .map(|flags| thinwall_abi::Names::RESOLVE_FLAGS.flags(flags).to_string()),
+    );
+    if !call.syscall().is_typed() {
+        args.push("...".into());
+    }
+    Record {
+        thread: rustix::thread::gettid().as_raw_pid(),
+        is_first: true,
+        syscall: call.syscall().name().into(),
+        args: args.join(", "),
+        result: text,
+        time: None,
+        ending: call.exit().map(|exit| match exit {
+            Exit::Code(code) => format!("exited with {code}"),
+            exit => exit.to_string(),
+        }),
+    }
+}
+
 fn outcome(call: &Call<'_>, result: Result<i64, Errno>) -> String {
-    match (call.exit(), result, call.syscall().returns()) {
-        (Some(Exit::Code(code)), ..) => format!("?\n+++ exited with {code} +++"),
-        (Some(exit), ..) => format!("?\n+++ {exit} +++"),
-        (_, Ok(address), Returns::Pointer) => format!("{address:#x}"),
-        (_, Ok(mode), Returns::Permissions) => format!("0{mode:02o}"),
-        (_, Ok(number), _) => number.to_string(),
-        (_, Err(errno), _) => {
+    match (result, call.syscall().returns()) {
+        _ if call.exit().is_some() => "?".into(),
+        (Ok(address), Returns::Pointer) => format!("{address:#x}"),
+        (Ok(mode), Returns::Permissions) => format!("0{mode:02o}"),
+        (Ok(number), _) => number.to_string(),
+        (Err(errno), _) => {
             let text = io::Error::from_raw_os_error(errno.number()).to_string();
             let description = text.split(" (os error").next().unwrap_or_default();
             format!("-1 {errno} ({description})")
@@ -76,8 +176,8 @@ fn outcome(call: &Call<'_>, result: Result<i64, Errno>) -> String {
     }
 }
 
-impl fmt::Debug for Trace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl std::fmt::Debug for Trace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Trace").finish_non_exhaustive()
     }
 }

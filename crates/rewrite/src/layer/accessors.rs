@@ -141,17 +141,17 @@ fn table(minimum: u64, maximum: Option<u64>) -> TableType {
 
 /// The module that fills the last slots of a table of this size. It imports the
 /// guest's memory, the layer's memory and the layer's table, in that order.
-pub fn module(table_size: u64, guest_is_shared: bool) -> Vec<u8> {
-    let memory = |shared: bool| MemoryType {
+pub fn module(table_size: u64) -> Vec<u8> {
+    let memory = MemoryType {
         minimum: 0,
-        maximum: shared.then_some(1 << 16),
+        maximum: None,
         memory64: false,
-        shared,
+        shared: false,
         page_size_log2: None,
     };
     let mut imports = ImportSection::new();
-    imports.import("guest", "memory", memory(guest_is_shared));
-    imports.import("layer", "memory", memory(false));
+    imports.import("guest", "memory", memory);
+    imports.import("layer", "memory", memory);
     imports.import("layer", "table", table(table_size, None));
 
     let (mut types, mut functions, mut bodies) =

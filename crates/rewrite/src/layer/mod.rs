@@ -2,8 +2,11 @@
 
 mod accessors;
 mod token;
+mod watcher;
 
 pub use accessors::module as accessors;
+pub use wasm_encoder::ValType;
+pub use watcher::module as watcher;
 
 use crate::error::{Error, Result};
 use crate::module::Module;

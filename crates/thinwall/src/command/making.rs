@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use wasmtime::Store;
 
 use super::Command;
 use crate::child::Running;
 use crate::host::Data;
-use crate::kernel::Kernel;
 use crate::kernel::internal::{Loaded, Source};
+use crate::kernel::{self, Kernel, KernelBuilder};
 use crate::launcher::Launcher;
-use crate::process::{Request, Spawned};
+use crate::layers::internal::{mount_for_linux, mount_for_wasi};
+use crate::process::{Luggage, Request, Spawned};
 use crate::program::Interface;
 use crate::stdio::Reader;
-use crate::{Child, Error, Stdio};
+use crate::{Child, Error, Mount, Stdio};
 
 /// The host's ends of the piped streams.
 type Pipes = [Option<OwnedFd>; 3];
@@ -39,7 +41,8 @@ impl Command {
         reader: Reader,
         state: S,
     ) -> Result<Made, Error> {
-        let (mut kernel, mut pipes) = (self.build_kernel()?, Pipes::default());
+        let (began, mut kernel, mut pipes) =
+            (Instant::now(), self.build_kernel()?, Pipes::default());
         let cannot_start = |source| self.program.cannot_start(source);
         self.for_each_fd(defaults, reader, &mut pipes, |number, source| {
             let connect =
@@ -51,6 +54,7 @@ impl Command {
         }
         let launcher = Launcher::new(self.program.clone(), self.linking.clone());
         let (store, guest) = launcher.first(kernel, state)?;
+        store.data().kernel.meter().set_startup(self.program.startup(began));
         Ok(Made { store, guest, pipes })
     }
 
@@ -62,15 +66,16 @@ impl Command {
     }
 
     pub(super) fn spawn_process(&self, defaults: &Defaults<'_>) -> Result<Child, Error> {
-        // This finds what is wrong with the arguments or the directory, as it would there.
-        let layers = self.build_kernel()?.layer_states();
+        // This finds what is wrong with the command, as it would there, and has the layers' states.
+        let (began, kernel) = (Instant::now(), self.build_kernel()?);
         self.program.check_is_command()?;
-        if self.has_layers || !self.linking.is_empty() {
+        let luggage = Luggage::pack(&self.program, &kernel, &self.mounts)?;
+        let Some(luggage) = luggage.filter(|_| !self.linking.has_host_functions()) else {
             return Err(self.unsupported(
-                "layers and host functions cannot go to another process; \
-                 use `Isolation::Thread`, or `Command::exec`",
+                "your own layers and host functions cannot go to another process; \
+                 use `Isolation::Thread`, `Command::exec` or a Wasm layer",
             ));
-        }
+        };
         let (mut fds, mut pipes) = (BTreeMap::new(), Pipes::default());
         self.for_each_fd(defaults, Reader::Child, &mut pipes, |number, source| {
             let fd = source.open_privately(number).map_err(|it| self.program.cannot_start(it))?;
@@ -84,23 +89,40 @@ impl Command {
             directory: self.directory.clone(),
             limits: self.kernel.get_limits(),
             numbers: fds.keys().copied().collect(),
+            counters: kernel.counter_files().count(),
         };
-        let process = Spawned::new(&self.program, &request, &fds, self.timeout)?;
-        Ok(Child::new(Running::Apart(process), layers, request.limits.output, pipes))
+        let mut process = Spawned::new(&self.program, &request, (&fds, luggage), self.timeout)?;
+        process.startup = self.program.startup(began);
+        Ok(Child::new(Running::Apart(process), kernel.layer_states(), request.limits.output, pipes))
     }
 
     fn build_kernel(&self) -> Result<Kernel, Error> {
         self.check_grants()?;
-        let built = if self.uses_linux() {
-            let mut builder = self.kernel.clone();
+        let needs_layers = self.network.is_some() || self.mounts.iter().any(Mount::needs_layer);
+        let built = match self.uses_linux() || needs_layers {
+            true => self.complete_builder().and_then(|builder| builder.build()),
+            false => self.kernel.build(),
+        };
+        built.map_err(|source| self.program.cannot_start(source))
+    }
+
+    fn complete_builder(&self) -> Result<KernelBuilder, kernel::Error> {
+        let mut builder = self.kernel.clone();
+        if let Some(policy) = &self.network {
+            builder.layer(policy.clone());
+        }
+        if self.uses_linux() {
             for (name, value) in &self.grants.environment {
                 builder.env(name, value);
             }
-            builder.args(&self.grants.args).build()
-        } else {
-            self.kernel.build()
+            builder.args(&self.grants.args).can_fork(self.has_own_process());
+        }
+        let mounted = match self.uses_linux() {
+            _ if self.mounts.is_empty() => Ok(()),
+            true => mount_for_linux(&mut builder, &self.mounts, self.directory.as_deref()),
+            false => mount_for_wasi(&mut builder, &self.mounts),
         };
-        built.map_err(|source| self.program.cannot_start(source))
+        mounted.map(|()| builder).map_err(kernel::Error::Layer)
     }
 
     fn for_each_fd(
@@ -130,8 +152,6 @@ impl Command {
             Interface::Linux if self.linux.is_none() => {
                 Err(Error::LinuxNotGranted { program: self.program.name() })
             }
-            Interface::Linux if self.grants.has_preopens() => Err(self
-                .unsupported("mounts are for WASI guests; they would not confine a Linux guest")),
             Interface::Wasi(_) if self.directory.is_some() => Err(self.unsupported(
                 "a WASI guest has no working directory; mount the directory as \".\" or \"/\"",
             )),

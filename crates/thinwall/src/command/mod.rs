@@ -3,6 +3,7 @@
 mod making;
 mod running;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -12,9 +13,11 @@ use std::time::Duration;
 pub(crate) use self::running::Caller;
 use crate::host::Import;
 use crate::kernel::KernelBuilder;
+use crate::layers::internal::Preopen;
+use crate::layers::{Endpoints, Policy};
 use crate::program::{Interface, Linking};
 use crate::wasi::Grants;
-use crate::{HostFn, Layer, Mount, Program, Stdio};
+use crate::{HostFn, Layer, Mount, Program, Stdio, WasmLayer};
 
 /// Where a Linux guest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,9 +34,9 @@ pub enum Isolation {
     /// In a process of its own, where it can also `fork` and `execve`, and has real signals.
     ///
     /// [`Command::exec`] gives it this process. The other ways to run it execute
-    /// your program again, and take that process over before `main`. Layers and host
-    /// functions cannot go along then, and are an error. When that process ends, or
-    /// yours does, what is left of the guest's children is killed.
+    /// your program again, and take that process over before `main`. The ready-made layers
+    /// and Wasm layers go along; your own layers and host functions cannot, and are an error.
+    /// When that process ends, or yours does, what is left of the guest's children is killed.
     Process,
 }
 
@@ -48,7 +51,9 @@ pub struct Command {
     pub(crate) linking: Linking,
     /// Has the layers, and what the fields below repeat for another process.
     pub(crate) kernel: KernelBuilder,
-    has_layers: bool,
+    mounts: Vec<Mount>,
+    /// What [`net`](Self::net) has allowed.
+    network: Option<Policy>,
     directory: Option<PathBuf>,
     timeout: Option<Duration>,
     /// Has the arguments and variables of any guest.
@@ -64,7 +69,8 @@ impl Command {
             program,
             linking,
             kernel: KernelBuilder::default(),
-            has_layers: false,
+            mounts: Vec::new(),
+            network: None,
             directory: None,
             timeout: None,
             grants: Grants::default(),
@@ -119,7 +125,7 @@ impl Command {
         self
     }
 
-    /// Sets a Linux guest's working directory. The default is the host's.
+    /// Sets a Linux guest's working directory, which may be in a mount. The default is the host's.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
         self.kernel.current_dir(&directory);
         self.directory = Some(directory.as_ref().into());
@@ -186,16 +192,34 @@ impl Command {
         self
     }
 
-    /// Adds a layer, between those added before and Linux.
+    /// Adds a layer, between those added before and Linux. The guest can also import the
+    /// functions of a [`WasmLayer`]'s own API.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
+        if let Some(module) = (&layer as &dyn Any).downcast_ref::<WasmLayer>() {
+            self.linking.add_layer(module.clone());
+        }
         self.kernel.layer(layer);
-        self.has_layers = true;
         self
     }
 
-    /// Lets a WASI guest use a directory.
+    /// Lets the guest use these files. Mounts lie beneath all layers.
+    ///
+    /// From the first mount on, a Linux guest can open no others, but for a few devices such as
+    /// `/dev/null`. That needs Landlock, which also binds your layers and host functions while
+    /// they run on its threads.
     pub fn mount(&mut self, mount: Mount) -> &mut Self {
-        self.grants.preopen(&mount.host, &mount.guest, mount.read_only);
+        let Preopen { host, guest, read_only } = mount.preopen();
+        self.grants.preopen(host, guest, read_only);
+        self.mounts.push(mount);
+        self
+    }
+
+    /// Lets the guest use these addresses, and from the first such call on, no others.
+    ///
+    /// This is a [`Policy`] beneath all layers, so a native program can no longer be executed.
+    pub fn net(&mut self, endpoints: Endpoints) -> &mut Self {
+        self.network =
+            Some(self.network.take().unwrap_or_else(Policy::allow_all).allow_net(endpoints));
         self
     }
 

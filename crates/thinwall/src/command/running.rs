@@ -165,7 +165,7 @@ impl Command {
         Ok(Child::new(Running::Here(guest), layers, self.kernel.get_limits().output, pipes))
     }
 
-    fn has_own_process(&self) -> bool {
+    pub(super) fn has_own_process(&self) -> bool {
         self.uses_linux() && self.linux == Some(Isolation::Process)
     }
 }

@@ -5,6 +5,7 @@
 //! [`start`] takes that process over before `main`.
 
 mod channel;
+mod luggage;
 mod request;
 mod start;
 
@@ -12,10 +13,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process;
 use std::time::Duration;
 
+pub(crate) use luggage::Luggage;
 pub(crate) use request::Request;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::getpgrp;
@@ -23,7 +26,9 @@ use rustix::termios::tcgetpgrp;
 use wasmtime::format_err;
 
 use self::channel::{Channel, Report};
+use crate::kernel::Startup;
 use crate::kernel::internal::{self, Remote};
+use crate::layers::internal::Relays;
 use crate::{Error, ExitStatus, Program};
 
 const TIMED_OUT: i32 = 124;
@@ -51,10 +56,20 @@ fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
+/// The host shares the file's offset with every process that it starts.
+fn read(file: OwnedFd) -> io::Result<Vec<u8>> {
+    let file = File::from(file);
+    let mut bytes = vec![0; usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+}
+
 /// The parent's side.
 pub(crate) struct Spawned {
     pub(crate) remote: Remote,
     channel: Channel,
+    pub(crate) startup: Startup,
+    /// Dropped last, once the guest has gone.
+    _relays: Relays,
 }
 
 impl Spawned {
@@ -62,7 +77,7 @@ impl Spawned {
     pub(crate) fn new(
         program: &Program,
         request: &Request,
-        fds: &BTreeMap<u16, OwnedFd>,
+        (fds, Luggage { files, relays }): (&BTreeMap<u16, OwnedFd>, Luggage),
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
@@ -91,11 +106,12 @@ impl Spawned {
             [&request, code, &ties.lifeline, &ties.mirror]
                 .into_iter()
                 .chain(fds.values())
+                .chain(&files)
                 .try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
             let report =
                 channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
             remote.start_clock(timeout)?;
-            Ok((report, Self { remote, channel }))
+            Ok((report, Self { remote, channel, startup: Startup::default(), _relays: relays }))
         };
         match spawn().map_err(failed)? {
             (Report::Failed(reason), _) => {
@@ -106,7 +122,8 @@ impl Spawned {
     }
 
     pub(crate) fn wait(self) -> ExitStatus {
-        let (exit, usage) = self.remote.wait();
+        let (exit, mut usage) = self.remote.wait();
+        usage.set_startup(self.startup);
         let outcome = match self.channel.receive(false) {
             Some(Report::Trapped(trap)) => return ExitStatus::trapped(trap, usage),
             Some(Report::Failed(reason)) => Err(format_err!(reason)),

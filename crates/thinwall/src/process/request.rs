@@ -20,6 +20,8 @@ pub(crate) struct Request {
     pub(crate) limits: Limits,
     /// The guest's numbers for the descriptors that follow.
     pub(crate) numbers: Vec<u16>,
+    /// How many files of counters follow.
+    pub(crate) counters: usize,
 }
 
 impl Request {
@@ -50,6 +52,7 @@ impl Request {
         list(&mut bytes, self.limits.descriptors.map(|limit| limit.to_string()));
         list(&mut bytes, [self.limits.threads.to_string()]);
         list(&mut bytes, self.numbers.iter().map(u16::to_string));
+        list(&mut bytes, [self.counters.to_string()]);
         bytes
     }
 
@@ -83,6 +86,7 @@ impl Request {
                 ..Limits::default()
             },
             numbers: parsed(list()?)?,
+            counters: parsed(list()?)?.pop()?,
         })
     }
 }

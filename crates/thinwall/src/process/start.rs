@@ -7,14 +7,13 @@
 #![expect(unsafe_code, reason = "runs before `main`, and loads native code")]
 
 use std::ffi::c_void;
-use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{env, io, mem, ptr};
 
-use super::Request;
 use super::channel::{Channel, Report};
+use super::{Luggage, Request, read};
 use crate::error::describe;
 use crate::kernel::internal::{self, Ties};
 use crate::{ExitStatus, Isolation, Program};
@@ -56,26 +55,23 @@ extern "C" fn start() {
     internal::exit(CANNOT_START);
 }
 
-/// The host shares the file's offset with every process that it starts.
-fn read(file: OwnedFd) -> io::Result<Vec<u8>> {
-    let file = File::from(file);
-    let mut bytes = vec![0; usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?];
-    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
-}
-
 /// Returns only why the guest could not be started.
 fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let damaged = || wasmtime::format_err!("the request is damaged");
     let request = Request::decode(&read(channel.receive_fd()?)?).ok_or_else(damaged)?;
-    let (runtime, code) = (request.runtime.build()?, read(channel.receive_fd()?)?);
+    let runtime = request.runtime.build()?;
     let compiler = runtime.compiler();
-    // SAFETY: the host has compiled this, for these options. See also the module's comment.
-    let prepared = unsafe { compiler.memories.deserialize(&compiler.engine, &code)? };
-    drop(code);
+    let load = |code| {
+        let code = read(code)?;
+        // SAFETY: the host has compiled this, for these options. See also the module's comment.
+        unsafe { compiler.memories.deserialize(&compiler.engine, &code) }
+    };
+    let prepared = load(channel.receive_fd()?)?;
     let ties = Ties { lifeline: channel.receive_fd()?, mirror: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
-    let mut command = Program::new(&runtime, name, prepared)?.command();
+    let mut command =
+        Program::new(&runtime, name, prepared, (Duration::ZERO, Instant::now()))?.command();
     command.linux(Isolation::Process).args(args).envs(&request.environment);
     *command.kernel.limits() = request.limits;
     if let Some(directory) = &request.directory {
@@ -84,6 +80,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     for number in request.numbers {
         command.fd(number, channel.receive_fd()?);
     }
+    Luggage::unpack(channel, request.counters, &mut command, load)?;
     let loaded = command.load(&crate::Stdio::null())?;
     // The guest has copies, and must be able to close the files.
     drop(command);

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub(super) enum Destination {
+pub(crate) enum Destination {
     Stdout,
     File(Box<Reserved>),
 }
 
 /// Until its first write, it leaves an earlier file as it was and no new one behind.
-pub(super) struct Reserved {
+pub(crate) struct Reserved {
     path: PathBuf,
     file: File,
     metadata: Metadata,
@@ -22,7 +22,7 @@ pub(super) struct Reserved {
 }
 
 impl Destination {
-    pub(super) fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
         if path == "-" {
             return Ok(Self::Stdout);
         }
@@ -31,14 +31,14 @@ impl Destination {
         // `--csv *.wasm` would otherwise destroy the first of the modules.
         ensure!(
             !inputs.any(|input| reserved.is(&input)) && !reserved.looks_like_a_module(),
-            "will not write results to {}, which is a module; --csv and --svg each take \
-             a file name of their own",
+            "will not write results to {}, which is a module or another input; the option takes \
+             a file name of its own",
             path.display()
         );
         Ok(Self::File(Box::new(reserved)))
     }
 
-    pub(super) fn collides_with(&self, other: &Self) -> bool {
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Stdout, Self::Stdout) => true,
             (Self::File(one), Self::File(other)) => one.is(&other.metadata),
@@ -47,13 +47,13 @@ impl Destination {
     }
 
     /// Has the next write replace the earlier ones, and says whether it can.
-    pub(super) fn start_over(&mut self) -> bool {
+    pub(crate) fn start_over(&mut self) -> bool {
         let Self::File(file) = self else { return false };
         file.written = false;
         file.metadata.is_file()
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::File(file) => file.write(bytes).with_context(|| cannot_write(&file.path)),
             Self::Stdout => match io::stdout().write_all(bytes) {

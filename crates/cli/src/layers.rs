@@ -1,0 +1,98 @@
+//! The options of `thinwall run` that put layers between a guest and Linux.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use thinwall::layers::{Calls, Endpoints, Fault, Faults, Policy, Trace};
+use thinwall::{Command, Mount, Runtime};
+
+use crate::mounts::Archive;
+use crate::reports::Reports;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Layers")]
+#[group(id = "layers")]
+pub(crate) struct Options {
+    /// Mount an uncompressed archive, read-only and in memory
+    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = Archive::parser())]
+    tar: Vec<Archive>,
+
+    /// Let the guest use these addresses and no others, such as 10.0.0.0/8:443
+    #[arg(long, value_name = "CIDR[:PORT]")]
+    net: Vec<Endpoints>,
+
+    /// Make these syscalls or groups fail with EPERM, such as unlink,@network
+    #[arg(long, value_name = "NAME,...")]
+    deny: Vec<Calls>,
+
+    /// Apply the policy in a TOML file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) policy: Vec<PathBuf>,
+
+    /// Put a Wasm layer beneath the guest; the first is nearest to it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) layer: Vec<PathBuf>,
+
+    /// Print each syscall, or only these, to standard error
+    #[arg(long, value_name = "NAME,...", num_args = 0..=1, require_equals = true, default_missing_value = "@all")]
+    trace: Option<Calls>,
+
+    /// Print how long each traced call took
+    #[arg(long, requires = "trace")]
+    trace_times: bool,
+
+    /// Inject a fault, such as write:error=EIO:chance=0.1, read:short or @files:delay=5ms
+    #[arg(long, value_name = "CALLS:EFFECT[:OPTION]...")]
+    fault: Vec<Fault>,
+
+    /// Decide by this number which calls the faults strike
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "fault")]
+    fault_seed: u64,
+}
+
+/// What the options name, read before anything is compiled.
+pub(crate) struct Loaded {
+    options: Options,
+    policies: Vec<Policy>,
+    mounts: Vec<Mount>,
+}
+
+impl Options {
+    pub(crate) fn load(self) -> Result<Loaded> {
+        let mut policies =
+            self.policy.iter().map(Policy::from_file).collect::<Result<Vec<_>, _>>()?;
+        if !self.deny.is_empty() {
+            policies.push(self.deny.iter().cloned().fold(Policy::allow_all(), Policy::deny));
+        }
+        let mounts = self.tar.iter().map(Archive::load).collect::<Result<_>>()?;
+        Ok(Loaded { options: self, policies, mounts })
+    }
+}
+
+impl Loaded {
+    pub(crate) fn apply(
+        self,
+        runtime: &Runtime,
+        reports: &Reports,
+        command: &mut Command,
+    ) -> Result<()> {
+        let Self { options, policies, mounts } = self;
+        for path in &options.layer {
+            command.layer(runtime.load_layer(path)?);
+        }
+        reports.add_layers(command);
+        if let Some(calls) = options.trace {
+            let trace = Trace::stderr().only(calls);
+            command.layer(if options.trace_times { trace.with_times() } else { trace });
+        }
+        policies.into_iter().fold(&mut *command, Command::layer);
+        if !options.fault.is_empty() {
+            command.layer(
+                options.fault.into_iter().fold(Faults::seeded(options.fault_seed), Faults::with),
+            );
+        }
+        options.net.into_iter().fold(&mut *command, Command::net);
+        mounts.into_iter().fold(command, Command::mount);
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! What `thinwall run` writes once the guest has ended: profiles, and a policy.
+//!
+//! A guest that took this process over would leave nobody to do that, so it gets
+//! a thread or a process of its own, and the signals that are meant for it.
+
+use std::path::PathBuf;
+use std::thread;
+
+use anyhow::{Result, bail};
+use rustix::process::{Pid, getpgid, getpgrp};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use thinwall::layers::{Profiler, Recorder};
+use thinwall::{Command, ExitStatus, Output, Stdio};
+
+use crate::destination::Destination;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reports")]
+#[group(id = "reports")]
+pub(crate) struct Options {
+    /// Write where the time went, as JSON or as a page with charts
+    #[arg(long, value_name = "FILE.json|FILE.html")]
+    profile: Vec<PathBuf>,
+
+    /// Write a policy that allows what this run did, and nothing else
+    #[arg(long, value_name = "FILE")]
+    write_policy: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Html,
+    Policy,
+}
+
+pub(crate) struct Reports(Vec<(Format, Destination)>);
+
+impl Options {
+    /// Opens the files, so that no run is wasted on one that cannot be written.
+    pub(crate) fn open(&self, inputs: &[PathBuf]) -> Result<Reports> {
+        let mut files = Vec::<(_, Destination)>::new();
+        let profiles = self.profile.iter().map(|path| {
+            match path.extension().map(|end| end.to_ascii_lowercase()) {
+                Some(end) if end == "json" => Ok((Format::Json, path)),
+                Some(end) if end == "html" || end == "htm" => Ok((Format::Html, path)),
+                _ => bail!(
+                    "--profile takes a file that ends in .json or .html, not {}",
+                    path.display()
+                ),
+            }
+        });
+        for wanted in
+            profiles.chain(self.write_policy.iter().map(|path| Ok((Format::Policy, path))))
+        {
+            let (format, path) = wanted?;
+            let file = Destination::open(path, inputs)?;
+            if files.iter().any(|(_, other)| other.collides_with(&file)) {
+                bail!("{} is named for two reports", path.display());
+            }
+            files.push((format, file));
+        }
+        Ok(Reports(files))
+    }
+}
+
+impl Reports {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn add_layers(&self, command: &mut Command) {
+        if self.0.iter().any(|(format, _)| *format != Format::Policy) {
+            command.layer(Profiler::new());
+        }
+        if self.0.iter().any(|(format, _)| *format == Format::Policy) {
+            command.layer(Recorder::new());
+        }
+    }
+
+    pub(crate) fn write(self, output: &Output, title: &str) -> Result<ExitStatus> {
+        let profile = output.profile(title);
+        for (format, mut file) in self.0 {
+            let text = match format {
+                Format::Json => profile.as_ref().map(|profile| profile.to_json()),
+                Format::Html => profile.as_ref().map(|profile| profile.to_html()),
+                Format::Policy => output.layers.get::<Recorder>().map(|run| run.policy().to_toml()),
+            };
+            file.write(text.expect("its layer was added").as_bytes())?;
+        }
+        Ok(output.status.clone())
+    }
+}
+
+/// Runs the guest with this process's streams, and passes signals on to it.
+pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
+    let mut signals =
+        SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let child = command
+        .stdin(Stdio::inherit())
+        .stdout(Stdio::inherit())
+        .stderr(Stdio::inherit())
+        .spawn()?;
+    let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+    let signaller = child.signaller();
+    thread::spawn(move || {
+        for info in &mut signals {
+            // A terminal signals the whole group, so a guest in it has its own copy.
+            let has_it = info.si_code > 0 && id.is_some() && getpgid(id) == Ok(getpgrp());
+            let _ = (!has_it).then(|| signaller.send(info.si_signo));
+        }
+    });
+    Ok(child.wait_with_output()?)
+}

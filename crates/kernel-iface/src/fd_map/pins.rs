@@ -1,0 +1,155 @@
+//! The ways in which a call keeps the host's descriptors open while it uses them.
+
+use std::mem;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use thinwall_abi::Errno;
+
+use super::{FdMap, Slot};
+use crate::sys;
+
+/// Translates a bad descriptor into one that Linux finds bad. Linux then decides
+/// whether that is an error, and whether another comes first.
+#[cold]
+fn bad(fd: i32) -> RawFd {
+    // To some calls, -1 means "none". No descriptor can have the largest number.
+    if fd == -1 { -1 } else { RawFd::MAX }
+}
+
+/// Looks descriptors up without pinning them.
+#[derive(Clone, Copy)]
+pub(crate) struct Unshared<'a>(pub(super) &'a FdMap);
+
+impl Unshared<'_> {
+    #[inline]
+    fn get(self, fd: i32) -> Result<RawFd, Errno> {
+        Ok(Slot::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
+    }
+
+    #[inline]
+    pub(crate) fn for_linux(self, fd: i32) -> RawFd {
+        self.get(fd).unwrap_or_else(|_| bad(fd))
+    }
+}
+
+/// A descriptor of the host, kept open.
+pub(crate) struct Pinned<'a> {
+    pub(super) map: &'a FdMap,
+    pub(super) index: u32,
+    pub(super) host: RawFd,
+}
+
+impl Pinned<'_> {
+    pub(crate) fn raw(&self) -> RawFd {
+        self.host
+    }
+}
+
+impl AsFd for Pinned<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        sys::calls::borrow(self)
+    }
+}
+
+impl Drop for Pinned<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = self.map.release(self.index);
+    }
+}
+
+/// Any number of pins, in a list that is reused from call to call. The holder
+/// must close no descriptor meanwhile.
+pub(crate) struct Pins<'a> {
+    view: View<'a, 'a>,
+    pinned: &'a mut Vec<u32>,
+}
+
+impl<'a> Pins<'a> {
+    #[inline]
+    pub(crate) fn new(view: View<'a, 'a>, pinned: &'a mut Vec<u32>) -> Self {
+        Self { view, pinned }
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
+        if let Some(fds) = self.view.map.unshared().filter(|_| self.view.held.is_empty()) {
+            return fds.get(fd);
+        }
+        let pinned = mem::ManuallyDrop::new(self.view.pin(fd)?);
+        self.pinned.push(pinned.index);
+        Ok(pinned.host)
+    }
+
+    #[inline]
+    pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
+        self.get(fd).unwrap_or_else(|_| bad(fd))
+    }
+}
+
+impl Drop for Pins<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some(index) = self.pinned.pop() {
+            let _ = self.view.map.release(index);
+        }
+    }
+}
+
+/// The files that layers have looked at in one call, each with the guest's number for it.
+#[derive(Default)]
+pub(crate) struct Held(Vec<(i32, u32)>);
+
+impl Held {
+    /// Ties the number to its present file until [`release`](Self::release).
+    pub(crate) fn hold<'a>(&mut self, map: &'a FdMap, fd: i32) -> Result<Pinned<'a>, Errno> {
+        let pinned = map.view(self).pin(fd)?;
+        if self.0.iter().all(|(number, _)| *number != fd) {
+            self.0.push((fd, mem::ManuallyDrop::new(map.pin_again(pinned.index)?).index));
+        }
+        Ok(pinned)
+    }
+
+    pub(crate) fn release(&mut self, map: &FdMap) {
+        self.0.drain(..).for_each(|(_, index)| _ = map.release(index));
+    }
+}
+
+/// The map as one call sees it: a number that is [`Held`] leads where it did, whatever
+/// another thread has done to it since.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a, 'h> {
+    map: &'a FdMap,
+    held: &'h [(i32, u32)],
+}
+
+impl<'a> View<'a, '_> {
+    #[inline]
+    pub(crate) fn pin(self, fd: i32) -> Result<Pinned<'a>, Errno> {
+        match self.held.iter().find(|(number, _)| *number == fd) {
+            Some(&(_, index)) => self.map.pin_again(index),
+            None => self.map.pin(fd),
+        }
+    }
+}
+
+impl FdMap {
+    #[inline]
+    pub(crate) fn view<'h>(&self, held: &'h Held) -> View<'_, 'h> {
+        View { map: self, held: &held.0 }
+    }
+
+    /// For a call that no layer has seen.
+    #[inline]
+    pub(crate) fn as_it_is(&self) -> View<'_, 'static> {
+        View { map: self, held: &[] }
+    }
+
+    /// The file must be pinned already.
+    fn pin_again(&self, index: u32) -> Result<Pinned<'_>, Errno> {
+        let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
+        file.references.fetch_add(1, Relaxed);
+        Ok(Pinned { map: self, index, host: file.host.load(Relaxed) })
+    }
+}

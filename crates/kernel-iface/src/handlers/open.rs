@@ -1,0 +1,200 @@
+//! Opening files.
+//!
+//! No "magic" link of procfs is followed, which could lead to any file that the
+//! host has open.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use thinwall_abi::Errno;
+use thinwall_abi::consts::*;
+
+use super::Outcome;
+use crate::call::Found;
+use crate::fd_map::{Tag, View};
+use crate::kernel::Process;
+use crate::stop::Control;
+use crate::sys::calls::{self, OpenHow};
+use crate::sys::errno;
+use crate::{Call, procfs, sources};
+
+/// Where the guest's libc reads its environment from. No such file exists.
+pub(crate) const ENVIRONMENT_PATH: &CStr = c"/dev/fd/environment";
+
+/// The bit of `O_TMPFILE` that is not `O_DIRECTORY`.
+const TMPFILE: i32 = O_TMPFILE & !O_DIRECTORY;
+
+fn bits(flags: i32) -> u64 {
+    flags.cast_unsigned().into()
+}
+
+fn has(how: OpenHow, flags: i32) -> bool {
+    how.flags & bits(flags) == bits(flags)
+}
+
+fn how_of(call: &Call<'_>) -> OpenHow {
+    const WITH_PATH: i32 = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    const KNOWN: i32 = WITH_PATH
+        | O_ACCMODE
+        | O_CREAT
+        | O_EXCL
+        | O_NOCTTY
+        | O_TRUNC
+        | O_APPEND
+        | O_NONBLOCK
+        | O_SYNC
+        | O_ASYNC
+        | O_DIRECT
+        | O_LARGEFILE
+        | O_NOATIME
+        | O_TMPFILE;
+
+    if let Some(resolve) = call.resolve_flags() {
+        return OpenHow {
+            flags: bits(call.i32(2)),
+            mode: call.u32(3).into(),
+            resolve: bits(resolve),
+        };
+    }
+    // `openat` ignores what `openat2` would refuse.
+    let flags = call.i32(2) & if call.i32(2) & O_PATH == 0 { KNOWN } else { WITH_PATH };
+    let mode = if flags & (O_CREAT | TMPFILE) == 0 { 0 } else { call.u32(3) & 0o7777 };
+    OpenHow { flags: bits(flags), mode: mode.into(), resolve: 0 }
+}
+
+/// A terminal must not become the host's controlling one, nor a file go to its children.
+#[inline]
+fn for_host(process: &Process, how: OpenHow) -> OpenHow {
+    let added =
+        if has(how, O_PATH) || process.is_whole() { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
+    OpenHow { flags: how.flags | bits(added), ..how }
+}
+
+pub(super) fn openat(call: &Call<'_>) -> Outcome {
+    let (process, dirfd, path, how) = (call.process, call.i32(0), call.c_str(1)?, how_of(call));
+    let (resolver, notes) = (Resolver::of(call), &call.scratch.notes);
+    if notes.found[1].is_none()
+        && notes.vets.is_empty()
+        && let Some(outcome) = on_one_mount(process, resolver.fds, dirfd, path, how)
+    {
+        return outcome;
+    }
+    let slot = process.fds.reserve()?;
+    let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
+        sources::file_with(c"environment", &crate::lock(&process.arguments).environment)
+            .map_err(errno)?
+    } else {
+        let file = match &notes.found[1] {
+            Some(found) => {
+                resolver.reopen(found.as_ref().map_err(|it| *it)?, for_host(process, how))
+            }
+            None => resolver.open(dirfd, path, for_host(process, how)),
+        }?;
+        // With these flags, the file is not one that memory can be read through.
+        if !(has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL)) {
+            procfs::check_opened(file.as_fd())?;
+        }
+        file
+    };
+    notes.vets.iter().try_for_each(|vet| vet(file.as_fd()))?;
+    Ok(slot.install(file, has(how, O_CLOEXEC)).into())
+}
+
+/// Opens a file that needs no check, because its path cannot leave an ordinary
+/// mount. Returns `None`, having done nothing, for any other.
+#[inline(always)]
+pub(super) fn on_one_mount(
+    process: &Process,
+    fds: View<'_, '_>,
+    dirfd: i32,
+    path: &CStr,
+    how: OpenHow,
+) -> Option<Outcome> {
+    if how.resolve & libc::RESOLVE_NO_XDEV == 0 || path.to_bytes().starts_with(b"/") {
+        return None;
+    }
+    let start = fds.pin(dirfd).ok()?;
+    if start.tag() != Tag::Ordinary {
+        procfs::is_ordinary(start.as_fd()).then(|| start.set_tag(Tag::Ordinary))?;
+    }
+    let mut slot = match process.fds.reserve() {
+        Ok(slot) => slot,
+        Err(errno) => return Some(Err(errno)),
+    };
+    slot.set_tag(Tag::Ordinary);
+    let file = calls::openat2(&process.control, start.raw(), path, &for_host(process, how));
+    Some(file.map(|file| slot.install(file, has(how, O_CLOEXEC)).into()))
+}
+
+/// Opens the paths of one call, which may lead through the guest's own descriptors.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolver<'a> {
+    control: &'a Control,
+    fds: View<'a, 'a>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn of(call: &'a Call<'_>) -> Self {
+        Self {
+            control: &call.process.control,
+            fds: call.process.fds.view(&call.scratch.notes.held),
+        }
+    }
+
+    /// Gets hold of the file that a path leads to, without opening it for any use.
+    pub(crate) fn pin(self, dirfd: i32, path: &CStr, resolve: i32) -> Result<OwnedFd, Errno> {
+        let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: bits(resolve) };
+        self.open(dirfd, path, how)
+    }
+
+    fn open(self, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
+        let opened = self.open_spelling(dirfd, path, how);
+        if !matches!(opened, Err(Errno::ELOOP)) || how.resolve != 0 || has(how, O_NOFOLLOW) {
+            return opened;
+        }
+        // A log file is often a symlink to `/dev/stdout`.
+        let start = (dirfd != AT_FDCWD).then(|| self.fds.pin(dirfd).ok()).flatten();
+        let start = start.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
+        match rustix::fs::readlinkat(start, path, Vec::new()) {
+            Ok(target) if procfs::own_descriptor(target.as_bytes_with_nul()).is_some() => {
+                self.open_spelling(dirfd, &target, how)
+            }
+            _ => opened,
+        }
+    }
+
+    fn open_spelling(self, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
+        let guarded = OpenHow { resolve: how.resolve | libc::RESOLVE_NO_MAGICLINKS, ..how };
+        let open = |dirfd, path: &CStr, how| calls::openat2(self.control, dirfd, path, how);
+
+        let own = procfs::own_descriptor(path.to_bytes_with_nul()).filter(|_| how.resolve == 0);
+        if let Some((fd, rest)) = own {
+            let start = self.fds.pin(fd).map_err(|_| Errno::ENOENT)?;
+            return match rest.iter().position(|byte| *byte != b'/') {
+                None => open(AT_FDCWD, &procfs::host_path(start.raw(), rest), &how),
+                Some(slashes) => {
+                    open(start.raw(), &path[path.count_bytes() - rest.len() + slashes..], &guarded)
+                }
+            };
+        }
+        // Linux ignores a bad descriptor if the path is absolute.
+        let start = (dirfd != AT_FDCWD).then(|| self.fds.pin(dirfd));
+        open(
+            start.as_ref().map_or(AT_FDCWD, |pin| pin.as_ref().map_or(-1, |pin| pin.raw())),
+            path,
+            &guarded,
+        )
+    }
+
+    /// Opens what a layer has located, and nothing that a link has put in its place since.
+    fn reopen(self, Found { file, rest }: &Found, how: OpenHow) -> Result<OwnedFd, Errno> {
+        let (directory, path, resolve) = match rest.strip_prefix(b"/") {
+            None | Some([]) => (AT_FDCWD, procfs::host_path(file.as_raw_fd(), rest), 0),
+            Some(name) => {
+                let name = CString::new(name).map_err(|_| Errno::EINVAL)?;
+                (file.as_raw_fd(), name, how.resolve | libc::RESOLVE_NO_SYMLINKS)
+            }
+        };
+        calls::openat2(self.control, directory, &path, &OpenHow { resolve, ..how })
+    }
+}

@@ -1,0 +1,166 @@
+//! The layers of one run, with their states.
+
+use std::any::Any;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io, mem};
+
+use thinwall_abi::{Errno, Syscall, SyscallSet};
+
+use super::setup::ThreadHook;
+use super::{Counters, Layer, Next, Setup};
+use crate::call::KernelTimer;
+use crate::fd_map::FdMap;
+use crate::{Call, Error, Function, lock};
+
+/// A layer without its type.
+pub(crate) trait Start: Send + Sync {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<Entry>;
+}
+
+impl<L: Layer> Start for L {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<Entry> {
+        let mut state = L::State::default();
+        self.start(&mut state, setup)?;
+        let wants = self.syscalls().iter().map(Syscall::normalized).collect();
+        Ok(Entry { wants, running: Box::new(WithState { layer: self, state }) })
+    }
+}
+
+/// A layer in one run.
+pub(crate) struct Entry {
+    pub(super) wants: SyscallSet,
+    pub(super) running: Box<dyn Running>,
+}
+
+pub(super) trait Running: Any + Send + Sync {
+    fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
+
+    fn returned(&self, function: Function<'_>);
+
+    fn layer(&self) -> &dyn Any;
+}
+
+struct WithState<L: Layer> {
+    layer: Arc<L>,
+    state: L::State,
+}
+
+impl<L: Layer> Running for WithState<L> {
+    fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+        self.layer.call(&self.state, call, next)
+    }
+
+    fn returned(&self, function: Function<'_>) {
+        self.layer.returned(&self.state, function);
+    }
+
+    fn layer(&self) -> &dyn Any {
+        &*self.layer
+    }
+}
+
+/// The [`Layer::State`] of each layer in one run.
+#[derive(Clone)]
+pub struct LayerStates(Arc<[Entry]>);
+
+impl LayerStates {
+    /// The state of the first layer of type `L`.
+    pub fn get<L: Layer>(&self) -> Option<&L::State> {
+        self.all::<L>().next()
+    }
+
+    /// The state of each layer of type `L`, in order.
+    pub fn all<L: Layer>(&self) -> impl Iterator<Item = &L::State> {
+        self.0.iter().filter_map(|entry| {
+            let running: &dyn Any = &*entry.running;
+            Some(&running.downcast_ref::<WithState<L>>()?.state)
+        })
+    }
+
+    /// The layers themselves, in order.
+    #[doc(hidden)]
+    pub fn layers(&self) -> impl Iterator<Item = &dyn Any> {
+        self.0.iter().map(|entry| entry.running.layer()).filter(|it| !it.is::<KernelTimer>())
+    }
+}
+
+impl fmt::Debug for LayerStates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayerStates").field("layers", &self.layers().count()).finish()
+    }
+}
+
+/// What a [`Stack`] is made from.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) layers: Vec<Arc<dyn Start>>,
+    pub(crate) can_fork: bool,
+    /// The files of the counters that the same layers have made in the host's process.
+    pub(crate) counters: Vec<Arc<OwnedFd>>,
+}
+
+pub(crate) struct Stack {
+    /// What any layer wants.
+    wanted: SyscallSet,
+    pub(crate) is_timed: bool,
+    pub(crate) states: LayerStates,
+    /// Those that other processes can share.
+    pub(crate) counters: Vec<Counters>,
+    /// Until the guest has a thread of its own.
+    hooks: Mutex<Vec<ThreadHook>>,
+}
+
+impl Stack {
+    pub(crate) fn start(options: &Options, fds: &FdMap) -> io::Result<Self> {
+        let mut setup = Setup::new(options, fds);
+        let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
+        let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
+        if setup.is_timed {
+            entries.push(Arc::new(KernelTimer).begin(&mut setup)?);
+        }
+        let Setup { is_timed, counters, hooks, .. } = setup;
+        let (states, hooks) = (LayerStates(entries.into()), hooks.into());
+        Ok(Self { wanted, is_timed, states, counters, hooks })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.states.0.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn wants(&self, syscall: Syscall) -> bool {
+        self.wanted.contains(syscall)
+    }
+
+    /// The whole way to Linux.
+    #[inline]
+    pub(crate) fn next(&self) -> Next<'_> {
+        Next(&self.states.0)
+    }
+
+    /// The way from the first layer of type `L` that `is_it`.
+    pub(crate) fn after<L: Layer>(&self, is_it: impl Fn(&L) -> bool) -> Option<Next<'_>> {
+        let matches = |entry: &Entry| entry.running.layer().downcast_ref().is_some_and(&is_it);
+        self.states.0.iter().position(matches).map(|at| Next(&self.states.0[at + 1..]))
+    }
+
+    pub(crate) fn returned(&self, function: Function<'_>) {
+        self.states.0.iter().for_each(|entry| entry.running.returned(function));
+    }
+
+    /// Whether the guest must make no call before [`enter_thread`](Self::enter_thread).
+    pub(crate) fn needs_own_thread(&self) -> bool {
+        !self.is_empty() && !lock(&self.hooks).is_empty()
+    }
+
+    /// To be called on the first thread that is the guest's own.
+    pub(crate) fn enter_thread(&self, fds: &FdMap) -> Result<(), Error> {
+        let hooks = mem::take(&mut *lock(&self.hooks));
+        hooks.into_iter().try_for_each(|hook| {
+            let pins: Vec<_> = fds.list().iter().filter_map(|(fd, _)| fds.pin(*fd).ok()).collect();
+            hook(&pins.iter().map(AsFd::as_fd).collect::<Vec<_>>()).map_err(Error::Layer)
+        })
+    }
+}

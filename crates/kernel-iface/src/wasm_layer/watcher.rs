@@ -1,0 +1,65 @@
+//! Times a guest's calls into a linked layer.
+//!
+//! Those calls are direct. In a timed run, a small module stands between the two, and
+//! tells the host when each starts and ends.
+
+use std::sync::Arc;
+
+use thinwall_memory::Prepared;
+use thinwall_rewrite::layer;
+use wasmtime::{Caller, Extern, Instance, Linker, Result, StoreContextMut, ValType};
+
+use super::WasmLayer;
+use crate::entry::Get;
+
+/// The host's side.
+pub(super) fn hooks<T: 'static>(layer: &WasmLayer, get: impl Get<T>) -> Result<Linker<T>> {
+    let mut linker = Linker::new(layer.0.prepared.module().engine());
+    linker.func_wrap("", "enter", move |mut caller: Caller<'_, T>, index: u32| {
+        if let Some(task) = &mut get(caller.data_mut()).task {
+            task.scratch.stopwatch.enter_function(index as usize);
+        }
+    })?;
+    linker.func_wrap("", "leave", move |mut caller: Caller<'_, T>, result: i64| {
+        if let Some(task) = &mut get(caller.data_mut()).task
+            && let Some(function) = task.scratch.stopwatch.leave_function(result.try_into().ok())
+        {
+            task.process.layers.returned(function);
+        }
+    })?;
+    Ok(linker)
+}
+
+impl WasmLayer {
+    /// The names of its functions, by the indices that the hooks get.
+    pub(super) fn names(&self) -> Arc<[Box<str>]> {
+        self.0.exports.iter().map(|export| export.name.clone()).collect()
+    }
+
+    /// Returns a timed stand-in for each of `functions`, which are the layer's exports.
+    pub(super) fn watch<T>(
+        &self,
+        mut store: StoreContextMut<'_, T>,
+        hooks: &Linker<T>,
+        functions: Vec<Extern>,
+    ) -> Result<Vec<Extern>> {
+        let hooks = [hooks.get(&mut store, "", "enter")?, hooks.get(&mut store, "", "leave")?];
+        let imports: Vec<_> = hooks.into_iter().chain(functions).collect();
+        let watcher = Instance::new(&mut store, self.watcher()?.module(), &imports)?;
+        Ok(watcher.exports(&mut store).map(|export| export.into_extern()).collect())
+    }
+
+    fn watcher(&self) -> Result<&Prepared> {
+        let convert = |ty: ValType| match ty {
+            ValType::I32 => layer::ValType::I32,
+            ValType::I64 => layer::ValType::I64,
+            ValType::F32 => layer::ValType::F32,
+            ValType::F64 => layer::ValType::F64,
+            _ => layer::ValType::V128,
+        };
+        let types = self.0.exports.iter().map(|export| {
+            (export.ty.params().map(convert).collect(), export.ty.results().map(convert).collect())
+        });
+        self.helper(&self.0.watcher, || layer::watcher(&types.collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,50 @@
+//! Locks that a forked child never finds taken.
+//!
+//! The child has only the thread that forked, so no other may be holding one then.
+
+use std::cell::Cell;
+use std::sync::{Mutex, PoisonError, RwLock};
+
+use thinwall_kernel_iface::{Call, Errno, Next, Syscall};
+
+/// Shared by whoever holds a [`Lock`], and taken alone for a fork.
+static GATE: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    /// Whether this thread has the gate, either way.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+fn inside<G, R>(enter: impl FnOnce() -> G, f: impl FnOnce() -> R) -> R {
+    struct Leave;
+
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IS_INSIDE.set(false);
+        }
+    }
+
+    let _held = (!IS_INSIDE.replace(true)).then(|| (Leave, enter()));
+    f()
+}
+
+#[derive(Default)]
+pub(crate) struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
+        inside(|| GATE.read(), || f(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+/// How a layer that has a [`Lock`] passes calls on. It must ask for `fork`.
+pub(crate) fn pass_on(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+    match call.syscall() {
+        Syscall::fork => inside(|| GATE.write(), || next.run(call)),
+        _ => next.run(call),
+    }
+}

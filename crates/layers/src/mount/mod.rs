@@ -1,0 +1,138 @@
+//! Files that a guest may use, and the layers that give it those.
+
+mod answers;
+mod confinement;
+mod namespace;
+mod table;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use thinwall_kernel_iface::KernelBuilder;
+
+pub(crate) use self::confinement::Confinement;
+pub(crate) use self::namespace::Namespace;
+use crate::scratch::{Quota, Space};
+use crate::{Error, Scratch, Tar};
+
+/// Files for a guest, under a name of your choice.
+///
+/// A WASI guest has no others. Neither has a Linux guest, once it has any mount.
+#[derive(Clone)]
+pub struct Mount {
+    pub(crate) source: Source,
+    pub(crate) guest: OsString,
+    pub(crate) read_only: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Directory(PathBuf),
+    Tar(Tar),
+    Scratch(Arc<Space>),
+}
+
+impl Mount {
+    /// The directory `host` and everything beneath it, which the guest knows as
+    /// `guest`. No path and no symlink leads out of it. Each run opens it anew.
+    ///
+    /// A Linux guest can know it only by the host's name.
+    pub fn dir(host: impl AsRef<Path>, guest: impl AsRef<OsStr>) -> Self {
+        let source = Source::Directory(host.as_ref().into());
+        Self { source, guest: guest.as_ref().into(), read_only: false }
+    }
+
+    /// A read-only file system in memory.
+    pub fn tar(tar: &Tar, guest: impl AsRef<OsStr>) -> Self {
+        Self { source: Source::Tar(tar.clone()), guest: guest.as_ref().into(), read_only: true }
+    }
+
+    /// A directory of limited size. Once `scratch` has been dropped, no guest starts with this.
+    pub fn scratch(scratch: &Scratch, guest: impl AsRef<OsStr>) -> Self {
+        let source = Source::Scratch(Arc::clone(&scratch.0));
+        Self { source, guest: guest.as_ref().into(), read_only: false }
+    }
+
+    /// Makes any change through this mount fail: with `EROFS`, or for a Linux guest
+    /// mostly with `EACCES`.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    fn host_path(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Directory(path) => Some(path),
+            Source::Scratch(space) => Some(&space.path),
+            Source::Tar(_) => None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn preopen(&self) -> Preopen<'_> {
+        Preopen { host: self.host_path(), guest: &self.guest, read_only: self.read_only }
+    }
+
+    /// Whether it needs [`mount_for_wasi`].
+    #[doc(hidden)]
+    pub fn needs_layer(&self) -> bool {
+        !matches!(self.source, Source::Directory(_))
+    }
+}
+
+impl fmt::Debug for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mount")
+            .field("host", &self.host_path())
+            .field("guest", &self.guest)
+            .field("read_only", &self.read_only)
+            .finish()
+    }
+}
+
+/// A mount as WASI has it.
+pub struct Preopen<'a> {
+    /// `None` if a layer gives the guest the descriptor.
+    pub host: Option<&'a Path>,
+    /// The guest's name for it.
+    pub guest: &'a OsStr,
+    /// Whether changes are refused.
+    pub read_only: bool,
+}
+
+/// Adds the layers for a WASI guest whose preopens are these mounts.
+pub fn mount_for_wasi(kernel: &mut KernelBuilder, mounts: &[Mount]) -> io::Result<()> {
+    if let Some(namespace) = Namespace::for_wasi(mounts) {
+        kernel.layer(namespace);
+    }
+    add_quota(kernel, mounts)
+}
+
+/// Adds the layers for a Linux guest, and starts it in `directory`, which may be in a mount.
+pub fn mount_for_linux(
+    kernel: &mut KernelBuilder,
+    mounts: &[Mount],
+    directory: Option<&Path>,
+) -> io::Result<()> {
+    let confinement = Confinement::new(mounts)?;
+    if mounts.iter().any(Mount::needs_layer) {
+        let (namespace, real) = Namespace::for_linux(mounts, directory)?;
+        kernel.layer(namespace).current_dir(real);
+    }
+    add_quota(kernel.layer(confinement), mounts)
+}
+
+fn add_quota(kernel: &mut KernelBuilder, mounts: &[Mount]) -> io::Result<()> {
+    let spaces = mounts.iter().filter_map(|mount| match &mount.source {
+        Source::Scratch(space) => Some(Arc::clone(space)),
+        _ => None,
+    });
+    let spaces: Vec<_> = spaces.collect();
+    if !spaces.is_empty() {
+        kernel.layer(Quota(spaces));
+    }
+    let needs = |error| Error::io("these mounts need procfs at /proc", error);
+    Ok(rustix::fs::access("/proc/thread-self/fd", rustix::fs::Access::EXISTS).map_err(needs)?)
+}

@@ -1,0 +1,184 @@
+//! Takes ready-made layers and mounts to a guest's own process.
+//!
+//! Both ends are the same program, so the format never has to be kept. What the layers
+//! count comes back by itself, in counters that the two share.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{self, AddressFamily, RecvFlags, Shutdown, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+use thinwall_kernel_iface::Counters;
+
+use crate::forking::Lock;
+use crate::mount::{Confinement, Namespace, Source};
+use crate::scratch::{Ledger, Quota, Space};
+use crate::tar::Tree;
+use crate::trace::{self, Sink};
+use crate::{Faults, Mount, Policy, Profiler, Recorder, Tar, Trace, faults, policy};
+
+/// More than a line of a trace can have, with two paths that are all escapes.
+const LONGEST_RECORD: usize = 64 << 10;
+
+/// Each that needs a descriptor takes the next one.
+#[derive(Serialize, Deserialize)]
+enum Item {
+    Policy(policy::Rules, Option<trace::Options>),
+    Trace(trace::Options),
+    Faults(u64, Vec<faults::Rule>),
+    Profiler,
+    Recorder,
+    Wasm,
+    Mount(Files, OsString, bool),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Files {
+    Directory(OsString),
+    Tar(Tree),
+    Scratch(OsString, [u64; 2]),
+}
+
+/// What the host sends.
+#[derive(Default)]
+pub struct Parcel {
+    items: Vec<Item>,
+    files: Vec<OwnedFd>,
+    relays: Relays,
+}
+
+/// The threads that pass traces on in the host. Dropping this waits for what has been sent.
+#[derive(Default)]
+pub struct Relays(Vec<(Arc<OwnedFd>, JoinHandle<()>)>);
+
+impl Drop for Relays {
+    fn drop(&mut self) {
+        for (socket, thread) in self.0.drain(..) {
+            let _ = net::shutdown(socket, Shutdown::Read);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Parcel {
+    /// Returns false for a layer that is not one of this crate's.
+    pub fn add_layer(&mut self, layer: &dyn Any) -> io::Result<bool> {
+        let item = if let Some(Policy { rules, log }) = layer.downcast_ref() {
+            Item::Policy(rules.clone(), log.as_ref().map(|log| self.relay(log)).transpose()?)
+        } else if let Some(trace) = layer.downcast_ref() {
+            Item::Trace(self.relay(trace)?)
+        } else if let Some(Faults { seed, rules }) = layer.downcast_ref() {
+            Item::Faults(*seed, rules.clone())
+        } else if layer.is::<Profiler>() {
+            Item::Profiler
+        } else if layer.is::<Recorder>() {
+            Item::Recorder
+        } else {
+            // The mounts bring these along.
+            return Ok(layer.is::<Namespace>() || layer.is::<Confinement>() || layer.is::<Quota>());
+        };
+        self.items.push(item);
+        Ok(true)
+    }
+
+    /// `code` is a file that the other end can make the layer from.
+    pub fn add_wasm_layer(&mut self, code: OwnedFd) {
+        self.files.push(code);
+        self.items.push(Item::Wasm);
+    }
+
+    /// A tar and a scratch are shared, and not copied.
+    pub fn add_mount(&mut self, mount: &Mount) -> io::Result<()> {
+        let (files, fd) = match &mount.source {
+            Source::Directory(path) => (Files::Directory(path.into()), None),
+            Source::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
+            Source::Scratch(it) => {
+                (Files::Scratch(it.path.clone().into(), it.ledger.limits), it.ledger.words.file())
+            }
+        };
+        self.files.extend(fd.as_ref().map(BorrowedFd::try_clone_to_owned).transpose()?);
+        self.items.push(Item::Mount(files, mount.guest.clone(), mount.read_only));
+        Ok(())
+    }
+
+    fn relay(&mut self, trace: &Trace) -> io::Result<trace::Options> {
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let (socket, sink) = (Arc::new(ours), trace.clone());
+        let receiver = Arc::clone(&socket);
+        let thread = thread::Builder::new().name("thinwall-trace".into()).spawn(move || {
+            let mut bytes = vec![0; LONGEST_RECORD];
+            while let Ok((len @ 1.., _)) =
+                retry_on_intr(|| net::recv(&receiver, &mut bytes[..], RecvFlags::empty()))
+            {
+                postcard::from_bytes(&bytes[..len]).iter().for_each(|record| sink.emit(record));
+            }
+        })?;
+        self.relays.0.push((socket, thread));
+        self.files.push(theirs);
+        Ok(trace.options.clone())
+    }
+
+    /// The bytes and the descriptors for [`unpack`], and what has to last as long as the guest.
+    pub fn seal(self) -> io::Result<(Vec<u8>, Vec<OwnedFd>, Relays)> {
+        Ok((postcard::to_allocvec(&self.items).map_err(io::Error::other)?, self.files, self.relays))
+    }
+}
+
+/// What was in a [`Parcel`].
+#[expect(missing_docs, reason = "each holds what it is named for")]
+pub enum Unpacked {
+    Policy(Policy),
+    Trace(Trace),
+    Faults(Faults),
+    Profiler(Profiler),
+    Recorder(Recorder),
+    Wasm(OwnedFd),
+    Mount(Mount),
+}
+
+/// Returns the items in the order in which they were added.
+pub fn unpack(
+    bytes: &[u8],
+    next_file: impl Fn() -> io::Result<OwnedFd>,
+) -> io::Result<Vec<Unpacked>> {
+    let trace = |options| {
+        next_file().map(|it| Trace { sink: Arc::new(Lock::new(Sink::Relay(it))), options })
+    };
+    let source = |files| {
+        io::Result::Ok(match files {
+            Files::Directory(path) => Source::Directory(path.into()),
+            Files::Tar(tree) => Source::Tar(Tar::new(tree, next_file()?)),
+            Files::Scratch(path, limits) => {
+                let ledger = Ledger::new(Counters::in_file(next_file()?, Ledger::WORDS)?, limits);
+                Source::Scratch(Space::open(path.into(), ledger)?)
+            }
+        })
+    };
+    let items: Vec<Item> = postcard::from_bytes(bytes).map_err(io::Error::other)?;
+    let unpacked = items.into_iter().map(|item| {
+        Ok(match item {
+            Item::Policy(rules, log) => {
+                Unpacked::Policy(Policy { rules, log: log.map(trace).transpose()? })
+            }
+            Item::Trace(options) => Unpacked::Trace(trace(options)?),
+            Item::Faults(seed, rules) => Unpacked::Faults(Faults { seed, rules }),
+            Item::Profiler => Unpacked::Profiler(Profiler),
+            Item::Recorder => Unpacked::Recorder(Recorder),
+            Item::Wasm => Unpacked::Wasm(next_file()?),
+            Item::Mount(files, guest, read_only) => {
+                Unpacked::Mount(Mount { source: source(files)?, guest, read_only })
+            }
+        })
+    });
+    unpacked.collect()
+}

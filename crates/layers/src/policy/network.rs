@@ -1,0 +1,173 @@
+//! Which address a call uses, and whether it may.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use landlock::{
+    AccessFs, AccessNet, NetPort, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
+};
+use serde::{Deserialize, Serialize};
+use thinwall_abi::consts::*;
+use thinwall_kernel_iface::{Call, Errno, Setup, Syscall, Value};
+
+use super::endpoints::Range;
+
+/// The calls that [`intent`] looks at.
+pub(super) const CALLS: [Syscall; 7] = {
+    use Syscall::*;
+    [socket, bind, connect, listen, sendto, sendmsg, setsockopt]
+};
+
+const AF_UNSPEC: i32 = 0;
+const TCP: i64 = 6;
+const UDP: i64 = 17;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Network {
+    /// `None` allows whatever is not denied.
+    pub(super) allowed: Option<Vec<Range>>,
+    pub(super) denied: Vec<Range>,
+}
+
+/// What a call would do on the network.
+pub(super) enum Intent {
+    Nothing,
+    Use(SocketAddr),
+    Listen(SocketAddr),
+    /// Something whose addresses cannot be told.
+    Evade,
+}
+
+/// The socket address that a call passes in.
+fn address<'a>(call: &'a Call<'_>) -> &'a [u8] {
+    match call.arg("addr").or_else(|| call.arg("msg")).map(|arg| arg.value()) {
+        Some(Value::Bytes(bytes)) => bytes,
+        Some(Value::Message(message)) => message.name,
+        _ => &[],
+    }
+}
+
+fn family(address: &[u8]) -> Option<i32> {
+    Some(u16::from_le_bytes(*address.first_chunk()?).into())
+}
+
+/// The `sun_path` that a call passes in, which starts with a NUL if it is abstract.
+pub(crate) fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
+    Some(address(call)).filter(|it| family(it) == Some(AF_UNIX) && it.len() > 2).map(|it| &it[2..])
+}
+
+/// `None` if Linux would not take it for an IP address either.
+fn ip_address(call: &Call<'_>) -> Option<SocketAddr> {
+    let bytes = address(call);
+    let port = u16::from_be_bytes(*bytes.get(2..)?.first_chunk()?);
+    let ip: IpAddr = match family(bytes)? {
+        // That disconnects. Elsewhere, IPv4 sockets take it for their own family.
+        AF_UNSPEC if call.syscall() == Syscall::connect => return None,
+        AF_INET | AF_UNSPEC => <[u8; 4]>::into(*bytes[4..].first_chunk()?),
+        AF_INET6 => <[u8; 16]>::into(*bytes.get(8..)?.first_chunk()?),
+        _ => return None,
+    };
+    Some(SocketAddr::new(ip.to_canonical(), port))
+}
+
+/// Whether any control message could send a packet another way than to its address.
+fn may_reroute(mut control: &[u8]) -> bool {
+    const IPV6_PKTINFO: i32 = 50;
+    const IPV6_HOPLIMIT: i32 = 52;
+
+    while let Some(header) = control.first_chunk::<16>() {
+        let [len, _, level, kind] =
+            std::array::from_fn(|at| i32::from_le_bytes(header.as_chunks().0[at]));
+        match (level, kind) {
+            (SOL_IP, IP_PKTINFO | IP_TOS | IP_TTL)
+            | (SOL_IPV6, IPV6_PKTINFO | IPV6_HOPLIMIT | IPV6_TCLASS) => {}
+            (SOL_IP | SOL_IPV6, _) => return true,
+            _ => {}
+        }
+        control = control
+            .get((len.cast_unsigned() as usize).max(16).next_multiple_of(8)..)
+            .unwrap_or(&[]);
+    }
+    false
+}
+
+pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
+    let int = |name| call.int(name).and_then(|value| i32::try_from(value).ok()).unwrap_or(-1);
+    let evades = match call.syscall() {
+        Syscall::socket => match (int("domain"), int("kind") & 0xf, call.int("protocol")) {
+            (AF_INET | AF_INET6, SOCK_STREAM, Some(0 | TCP)) => false,
+            (AF_INET | AF_INET6, SOCK_DGRAM, Some(0 | UDP)) => false,
+            (domain, ..) => domain != AF_UNIX,
+        },
+        Syscall::setsockopt => (int("level"), int("optname")) == (SOL_IP, IP_OPTIONS),
+        Syscall::listen => {
+            let local = rustix::net::getsockname(call.descriptor(int("fd"))?).ok();
+            let local = local.and_then(|address| SocketAddr::try_from(address).ok());
+            return Ok(local.map_or(Intent::Nothing, Intent::Listen));
+        }
+        Syscall::bind | Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
+            let message = call.arg("msg").map(|arg| arg.value());
+            matches!(message, Some(Value::Message(message)) if may_reroute(message.control))
+                || unix_address(call).is_some_and(|path| path[0] == 0)
+        }
+        _ => return Ok(Intent::Nothing),
+    };
+    Ok(match (ip_address(call), call.syscall()) {
+        _ if evades => Intent::Evade,
+        (None, _) => Intent::Nothing,
+        // Sending would choose such a port anyway. Listening on it is checked.
+        (Some(local), Syscall::bind) if local.port() == 0 => Intent::Nothing,
+        (Some(local), Syscall::bind) => Intent::Use(local),
+        (Some(mut peer), _) => {
+            // Linux takes the wildcard for this machine.
+            match peer.ip() {
+                IpAddr::V4(Ipv4Addr::UNSPECIFIED) => peer.set_ip(Ipv4Addr::LOCALHOST.into()),
+                IpAddr::V6(Ipv6Addr::UNSPECIFIED) => peer.set_ip(Ipv6Addr::LOCALHOST.into()),
+                _ => {}
+            }
+            Intent::Use(peer)
+        }
+    })
+}
+
+impl Network {
+    pub(super) fn has_rules(&self) -> bool {
+        self.allowed.is_some() || !self.denied.is_empty()
+    }
+
+    pub(super) fn permits(&self, call: &mut Call<'_>) -> Result<bool, Errno> {
+        if !self.has_rules() {
+            return Ok(true);
+        }
+        Ok(match intent(call)? {
+            Intent::Nothing => true,
+            Intent::Evade => false,
+            Intent::Use(address) | Intent::Listen(address) => {
+                let has_it = |ranges: &[Range]| ranges.iter().any(|range| range.contains(address));
+                !has_it(&self.denied) && self.allowed.as_deref().is_none_or(has_it)
+            }
+        })
+    }
+
+    /// Has Landlock hold native programs to the allowed TCP ports, where it can. It knows
+    /// nothing of addresses.
+    pub(super) fn bind_native_programs(&self, setup: &mut Setup<'_>) {
+        let Some(allowed) = self.allowed.clone().filter(|it| !it.iter().any(Range::has_all_ports))
+        else {
+            return;
+        };
+        let restrict = move || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let both = AccessNet::BindTcp | AccessNet::ConnectTcp;
+            // A ruleset that says nothing of moving files between directories forbids it.
+            let rules = Ruleset::default().handle_access(both)?.handle_access(AccessFs::Refer)?;
+            let mut rules = rules.create()?.add_rule(NetPort::new(0, AccessNet::BindTcp))?;
+            for port in allowed.iter().flat_map(|range| range.ports.clone()) {
+                rules = rules.add_rule(NetPort::new(port, both))?;
+            }
+            Ok(rules
+                .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?
+                .restrict_self()?)
+        };
+        setup.on_own_thread(move |_| restrict().map(drop).map_err(io::Error::other));
+    }
+}

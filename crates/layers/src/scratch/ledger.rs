@@ -1,0 +1,132 @@
+//! How full a scratch is at most, kept without a lock by any number of processes.
+//!
+//! Whatever could add to it is charged first. Nothing that frees space is noted: when
+//! the ledger shows no room, the directory is counted again.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use thinwall_kernel_iface::Counters;
+
+#[derive(Clone, Copy)]
+pub(super) enum Resource {
+    Bytes,
+    Entries,
+}
+
+/// The words of each resource: all that was ever granted and not given back; the part
+/// of that whose calls have returned; and the part that the last count found gone.
+const GRANTED: usize = 0;
+const SETTLED: usize = 1;
+const GONE: usize = 2;
+
+/// The words after those.
+const MOVES_BEGUN: usize = 6;
+const MOVES_ENDED: usize = 7;
+const IS_CLOSED: usize = 8;
+
+pub(crate) struct Ledger {
+    pub(crate) words: Counters,
+    /// By [`Resource`].
+    pub(crate) limits: [u64; 2],
+}
+
+/// Room for one call. It is all spent when this is dropped, unless [`Grant::spent`] says otherwise.
+pub(super) struct Grant<'a> {
+    account: &'a [AtomicU64],
+    pub(super) amount: u64,
+}
+
+impl Grant<'_> {
+    /// The amount may be more than was granted.
+    pub(super) fn spent(mut self, amount: u64) {
+        self.account[GRANTED].fetch_add(amount.wrapping_sub(self.amount), SeqCst);
+        self.amount = amount;
+    }
+}
+
+impl Drop for Grant<'_> {
+    fn drop(&mut self) {
+        self.account[SETTLED].fetch_add(self.amount, SeqCst);
+    }
+}
+
+impl Ledger {
+    pub(crate) const WORDS: usize = 9;
+
+    pub(crate) fn new(words: Counters, limits: [u64; 2]) -> Self {
+        // The words wrap, so a difference must fit in half of one.
+        Self { words, limits: limits.map(|limit| limit.min(1 << 62)) }
+    }
+
+    fn account(&self, resource: Resource) -> &[AtomicU64] {
+        &self.words[3 * resource as usize..][..3]
+    }
+
+    pub(super) fn close(&self) {
+        self.words[IS_CLOSED].store(1, SeqCst);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.words[IS_CLOSED].load(SeqCst) != 0
+    }
+
+    fn used(&self, resource: Resource, granted: u64) -> u64 {
+        let used = granted.wrapping_sub(self.account(resource)[GONE].load(SeqCst));
+        used.cast_signed().max(0).cast_unsigned()
+    }
+
+    pub(super) fn is_overdrawn(&self, resource: Resource) -> bool {
+        let granted = self.account(resource)[GRANTED].load(SeqCst);
+        self.used(resource, granted) > self.limits[resource as usize]
+    }
+
+    /// As much of `wanted` as there is room for. `recount` is called before less than all is given.
+    pub(super) fn grant(
+        &self,
+        resource: Resource,
+        wanted: RangeInclusive<u64>,
+        recount: impl FnOnce(),
+    ) -> Option<Grant<'_>> {
+        let account = self.account(resource);
+        let limit = if self.is_closed() { 0 } else { self.limits[resource as usize] };
+        let take = |least: u64| {
+            let mut amount = 0;
+            let add = |granted: u64| {
+                amount = limit.saturating_sub(self.used(resource, granted)).min(*wanted.end());
+                (amount >= least).then_some(granted.wrapping_add(amount))
+            };
+            account[GRANTED].fetch_update(SeqCst, SeqCst, add).ok()?;
+            Some(Grant { account, amount })
+        };
+        take(*wanted.end()).or_else(|| {
+            recount();
+            take(*wanted.start())
+        })
+    }
+
+    /// Runs a call that could move a file to where a count has been already.
+    pub(super) fn moving<R>(&self, f: impl FnOnce() -> R) -> R {
+        self.words[MOVES_BEGUN].fetch_add(1, SeqCst);
+        let result = f();
+        self.words[MOVES_ENDED].fetch_add(1, SeqCst);
+        result
+    }
+
+    /// `count` returns the bytes and the entries. This returns the bytes, unless it failed
+    /// or was disturbed each time, which leaves the ledger too full and never too empty.
+    pub(super) fn recount(&self, count: impl Fn() -> Option<[u64; 2]>) -> Option<u64> {
+        let accounts = [Resource::Bytes, Resource::Entries].map(|resource| self.account(resource));
+        (0..8).find_map(|_| {
+            let moves = self.words[MOVES_ENDED].load(SeqCst);
+            // What is settled now is either found, or gone.
+            let settled = accounts.map(|account| account[SETTLED].load(SeqCst));
+            let found = count().filter(|_| self.words[MOVES_BEGUN].load(SeqCst) == moves)?;
+            for ((account, settled), found) in accounts.iter().zip(settled).zip(found) {
+                account[GONE].store(settled.wrapping_sub(found.min(1 << 62)), SeqCst);
+            }
+            Some(found[0])
+        })
+    }
+}

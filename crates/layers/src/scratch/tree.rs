@@ -1,0 +1,144 @@
+//! Counts, lists and removes a tree that a guest has made.
+//!
+//! It may be far deeper than a path can be long, so nothing here recurses or keeps
+//! a descriptor for each level.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, CString, OsStr};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::io::{Errno, Result};
+
+pub(super) const DIRECTORY: OFlags =
+    OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+const PATH_MAX: usize = 4096;
+
+fn names(directory: &OwnedFd) -> Result<Vec<CString>> {
+    let names = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
+    names.filter(|name| !matches!(name.as_deref().map(CStr::to_bytes), Ok(b"." | b".."))).collect()
+}
+
+/// Calls `visit` with the directories that lead to each entry, its name and its attributes.
+fn walk(
+    root: &OwnedFd,
+    mut visit: impl FnMut(&[CString], &CStr, &Stat) -> Result<()>,
+) -> Result<()> {
+    let mut here = fs::openat(root, c".", DIRECTORY, Mode::empty())?;
+    // For each level, its inode and the names that are left.
+    let (mut levels, mut path) = (vec![(fs::fstat(&here)?.st_ino, names(&here)?)], Vec::new());
+    while let Some((_, left)) = levels.last_mut() {
+        let Some(name) = left.pop() else {
+            levels.pop();
+            if let (Some(_), Some((inode, _))) = (path.pop(), levels.last()) {
+                here = fs::openat(&here, c"..", DIRECTORY, Mode::empty())?;
+                // It has been moved meanwhile.
+                if fs::fstat(&here)?.st_ino != *inode {
+                    return Err(Errno::AGAIN);
+                }
+            }
+            continue;
+        };
+        let stat = match fs::statat(&here, &name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => continue,
+            stat => stat?,
+        };
+        visit(&path, &name, &stat)?;
+        if FileType::from_raw_mode(stat.st_mode).is_dir() {
+            here = fs::openat(&here, &name, DIRECTORY, Mode::empty())?;
+            levels.push((stat.st_ino, names(&here)?));
+            path.push(name);
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) bytes: u64,
+    pub(super) entries: u64,
+    inodes: HashSet<u64>,
+}
+
+impl Totals {
+    pub(super) fn of(root: &OwnedFd) -> Result<Self> {
+        let mut totals = Self::default();
+        let count = |_: &[CString], _: &CStr, stat: &Stat| {
+            totals.add(stat);
+            Ok(())
+        };
+        walk(root, count).map(|()| totals)
+    }
+
+    /// Counts one name of a file, or a file that has none. Its bytes count once.
+    pub(super) fn add(&mut self, stat: &Stat) {
+        let is_new = self.inodes.insert(stat.st_ino);
+        self.entries += u64::from(is_new || stat.st_nlink > 0);
+        if is_new && FileType::from_raw_mode(stat.st_mode).is_file() {
+            self.bytes = self.bytes.saturating_add(stat.st_size.unsigned_abs());
+        }
+    }
+}
+
+pub(super) fn files(root: &OwnedFd) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    walk(root, |directories, name, stat| {
+        if FileType::from_raw_mode(stat.st_mode).is_file() {
+            let names = directories.iter().map(AsRef::as_ref).chain([name]);
+            let path: PathBuf = names.map(|name| OsStr::from_bytes(name.to_bytes())).collect();
+            if path.as_os_str().len() >= PATH_MAX {
+                return Err(Errno::NAMETOOLONG);
+            }
+            files.push(path);
+        }
+        Ok(())
+    })?;
+    files.sort_unstable();
+    Ok(files)
+}
+
+/// Removes all that it can. Each directory's own are first moved up into the root, so no
+/// step leads upwards, or deeper than one level.
+pub(super) fn empty(root: &OwnedFd) {
+    let _ = fs::fchmod(root, Mode::RWXU);
+    // Removes anything but a directory that is not empty, and returns false for that.
+    let remove = |parent: &OwnedFd, name: &CStr| {
+        [AtFlags::empty(), AtFlags::REMOVEDIR]
+            .into_iter()
+            .any(|it| fs::unlinkat(parent, name, it).is_ok())
+    };
+    // The guest may have taken the owner's permissions away.
+    let unlock = |parent: &OwnedFd, name: &CStr| {
+        let pinned = fs::openat(parent, name, DIRECTORY | OFlags::PATH, Mode::empty())?;
+        let _ = fs::chmod(format!("/proc/thread-self/fd/{}", pinned.as_raw_fd()), Mode::RWXU);
+        fs::openat(pinned, c".", DIRECTORY, Mode::empty())
+    };
+    let (mut moved, mut has_progress) = (0_u64, true);
+    while std::mem::take(&mut has_progress) {
+        for name in names(root).unwrap_or_default() {
+            for directory in unlock(root, &name).iter() {
+                for inner in names(directory).unwrap_or_default() {
+                    has_progress |= remove(directory, &inner)
+                        || unlock(directory, &inner).is_ok()
+                            && move_up(directory, &inner, root, &mut moved);
+                }
+            }
+            has_progress |= remove(root, &name);
+        }
+    }
+}
+
+fn move_up(directory: &OwnedFd, name: &CStr, root: &OwnedFd, moved: &mut u64) -> bool {
+    loop {
+        *moved += 1;
+        match fs::renameat(directory, name, root, format!("{moved}")) {
+            // The guest has used that name.
+            Err(Errno::EXIST | Errno::NOTEMPTY | Errno::NOTDIR) => {}
+            renamed => return renamed.is_ok(),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Reads an archive into a draft.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+
+use tar::{Archive, Entry, EntryType};
+use thinwall_abi::consts::{S_IFBLK, S_IFCHR, S_IFIFO};
+
+use super::builder::Draft;
+use super::{Kind, Node};
+use crate::Error;
+
+const BLOCK: usize = 512;
+
+/// The most bytes between one file's data and the next one's. The `tar` crate reads
+/// long names and extended headers into memory, whatever size they claim.
+const MAX_HEADERS: u64 = 4 << 20;
+
+const COMPRESSORS: [(&[u8], &str); 5] = [
+    (b"\x1f\x8b", "gzip"),
+    (b"BZh", "bzip2"),
+    (b"\xfd7zXZ", "xz"),
+    (b"\x28\xb5\x2f\xfd", "zstd"),
+    (b"PK\x03\x04", "zip"),
+];
+
+/// Reads no more than it is allowed, and notes where its input ends.
+struct Metered<'a, R> {
+    input: R,
+    allowed: &'a Cell<u64>,
+    has_ended: &'a Cell<bool>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.allowed.get() == 0 {
+            return Err(io::Error::other("a header is absurdly large"));
+        }
+        let len = self.input.by_ref().take(self.allowed.get()).read(into)?;
+        self.allowed.set(self.allowed.get() - len as u64);
+        self.has_ended.set(len == 0 && !into.is_empty());
+        Ok(len)
+    }
+}
+
+fn damaged(error: impl Into<io::Error>) -> Error {
+    match error.into() {
+        error if error.raw_os_error().is_some() => Error::io("it cannot be read", error),
+        error => Error::new(format_args!("it is damaged: {error}")),
+    }
+}
+
+pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error> {
+    let mut first = Vec::new();
+    input.by_ref().take(BLOCK as u64).read_to_end(&mut first).map_err(damaged)?;
+    let (allowed, has_ended) = (&Cell::new(MAX_HEADERS), &Cell::new(false));
+    let mut archive = Archive::new(Metered { input: first.chain(input), allowed, has_ended });
+
+    let mut last = None;
+    for entry in archive.entries().map_err(damaged)? {
+        let mut entry = entry.map_err(|error| match &last {
+            None if !has_magic(&first) => foreign(&first),
+            None => damaged(error),
+            Some(name) => damaged(error).within(format_args!("after {name:?}")),
+        })?;
+        if entry.size() > draft.max_size {
+            return Err(draft.too_large());
+        }
+        allowed.set(entry.size().saturating_add(MAX_HEADERS));
+        last = Some(add(draft, &mut entry)?);
+        // What is skipped must not add to the room for the next headers.
+        io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
+        allowed.set(MAX_HEADERS);
+    }
+    match (has_ended.get(), last) {
+        (false, _) => Ok(()),
+        (true, None) => Err(foreign(&first)),
+        (true, Some(name)) => Err(Error::new(format_args!("it is cut off after {name:?}"))),
+    }
+}
+
+fn has_magic(block: &[u8]) -> bool {
+    block.get(257..262) == Some(b"ustar")
+}
+
+fn foreign(start: &[u8]) -> Error {
+    match COMPRESSORS.iter().find(|(magic, _)| start.starts_with(magic)) {
+        _ if start.is_empty() => Error::new("it is empty"),
+        Some((_, name)) => Error::new(format_args!(
+            "it is compressed with {name}, and must be a plain tar archive"
+        )),
+        None => Error::new("it is not a tar archive"),
+    }
+}
+
+/// What pax headers say that the `tar` crate does not apply.
+#[derive(Default)]
+struct Extended {
+    modified: Option<i64>,
+    is_sparse: bool,
+    sparse_name: Option<Vec<u8>>,
+    sparse_len: Option<u64>,
+}
+
+impl Extended {
+    fn of(entry: &mut Entry<'_, impl Read>) -> io::Result<Self> {
+        let mut found = Self::default();
+        // The crate cannot parse a record with a line break, as binary attributes have.
+        for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
+            let text = record.value().unwrap_or_default();
+            found.is_sparse |= record.key_bytes().starts_with(b"GNU.sparse.");
+            match record.key_bytes() {
+                b"mtime" => found.modified = text.split('.').next().and_then(|it| it.parse().ok()),
+                b"GNU.sparse.name" => found.sparse_name = Some(record.value_bytes().into()),
+                b"GNU.sparse.realsize" => found.sparse_len = text.parse().ok(),
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Returns the entry's name.
+fn add(draft: &mut Draft, entry: &mut Entry<'_, impl Read>) -> Result<String, Error> {
+    let kind = entry.header().entry_type();
+    // A global header holds nothing that is kept, and `V` is the archive's label.
+    if kind.is_pax_global_extensions() || kind.as_byte() == b'V' {
+        return Ok("its header".into());
+    }
+    let extended = Extended::of(entry).map_err(damaged)?;
+    let path = extended.sparse_name.unwrap_or_else(|| entry.path_bytes().into_owned());
+    let name = String::from_utf8_lossy(&path).into_owned();
+    let about = |error: Error| error.within(format_args!("{name:?}"));
+    let (header, len) = (entry.header(), entry.size());
+    let permissions = header.mode().map_err(damaged).map_err(about)?;
+    let modified = extended.modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
+    let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+
+    let kind = match kind {
+        // Old archives mark a directory only by its slash, and `D` is one of an incremental dump.
+        _ if kind.is_dir() || kind.as_byte() == b'D' || kind.is_file() && path.ends_with(b"/") => {
+            Kind::directory()
+        }
+        EntryType::Symlink => Kind::Symlink(target.into()),
+        EntryType::Link => {
+            let original = draft.tree.find(&target).filter(|id| !draft.tree[*id].is_directory());
+            let missing = "it is a hard link to a file that does not come before it";
+            return draft
+                .name(&path, |tree| tree.link(&path, original.ok_or(missing)?))
+                .map(|()| name);
+        }
+        EntryType::Char => Kind::Special(S_IFCHR),
+        EntryType::Block => Kind::Special(S_IFBLK),
+        EntryType::Fifo => Kind::Special(S_IFIFO),
+        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+            match (extended.is_sparse, extended.sparse_len) {
+                (false, _) => draft.store(len, &[(0, len)], entry),
+                (true, Some(len)) => {
+                    sparse_runs(entry).and_then(|runs| draft.store(len, &runs, entry))
+                }
+                (true, None) => Err(Error::new("it is sparse in a format older than 1.0")),
+            }
+            .map_err(about)?
+        }
+        _ => {
+            return Err(about(Error::new(format_args!(
+                "its type, {:?}, is unknown",
+                char::from(kind.as_byte())
+            ))));
+        }
+    };
+    draft.add(&path, Node::new(kind, permissions, modified)).map(|()| name)
+}
+
+/// The data of a sparse file in pax starts with whole blocks of numbers, one on each line:
+/// how many runs it has, and then the offset and the length of each.
+fn sparse_runs(entry: &mut impl Read) -> Result<Vec<(u64, u64)>, Error> {
+    let (mut numbers, mut number) = (Vec::<u64>::new(), 0_u64);
+    let is_whole = |numbers: &[u64]| {
+        numbers.first().is_some_and(|runs| runs.saturating_mul(2) < numbers.len() as u64)
+    };
+    for _ in 0..MAX_HEADERS / BLOCK as u64 {
+        let mut block = [0; BLOCK];
+        entry.read_exact(&mut block).map_err(damaged)?;
+        for byte in block {
+            match byte {
+                b'0'..=b'9' => {
+                    number = number.saturating_mul(10).saturating_add((byte - b'0').into())
+                }
+                b'\n' => numbers.push(std::mem::take(&mut number)),
+                _ => {
+                    return Err(Error::new(
+                        "it is damaged: the map of its holes is not made of numbers",
+                    ));
+                }
+            }
+            if is_whole(&numbers) {
+                return Ok(numbers[1..]
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&run| <[u64; 2]>::into(run))
+                    .collect());
+            }
+        }
+    }
+    Err(Error::new("it has too many holes"))
+}
