@@ -39,6 +39,16 @@ impl Workspace {
         cargo.current_dir(&self.root).args(args);
         cargo
     }
+
+    /// Builds one of the workspace's binaries in release mode.
+    pub(crate) fn release_binary(&self, name: &str) -> Result<PathBuf> {
+        // Selecting one package would change Wasmtime's features, and build it again.
+        let mut cargo =
+            self.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
+        build(&mut cargo, |target| target["name"] == name && target["kind"].contains("bin"))?
+            .pop()
+            .with_context(|| format!("Cargo built no binary named {name}"))
+    }
 }
 
 impl Package {

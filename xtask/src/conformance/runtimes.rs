@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
 
 use super::existing;
-use crate::workspace::{self, Workspace};
+use crate::workspace::Workspace;
 
 /// The binary under test.
 pub(super) struct Thinwall {
@@ -19,7 +19,7 @@ pub(super) struct Thinwall {
 
 impl Thinwall {
     pub(super) fn new(workspace: &Workspace, given: Option<&Path>) -> Result<Self> {
-        let binary = given.map_or_else(|| build(workspace, "thinwall"), existing)?;
+        let binary = given.map_or_else(|| workspace.release_binary("thinwall"), existing)?;
         Ok(Self { binary, cache: TempDir::new()? })
     }
 
@@ -45,7 +45,7 @@ pub(super) struct Peer {
 
 impl Peer {
     pub(super) fn new(workspace: &Workspace, given: Option<&Path>) -> Result<Self> {
-        Ok(Self { binary: given.map_or_else(|| build(workspace, "wasi-peer"), existing)? })
+        Ok(Self { binary: given.map_or_else(|| workspace.release_binary("wasi-peer"), existing)? })
     }
 
     /// `wasi-peer run OPTIONS FILE`, in the folder `dir`.
@@ -58,13 +58,4 @@ fn run(binary: &Path, dir: &Path, options: &[&str], file: &OsStr) -> Command {
     let mut command = Command::new(binary);
     command.current_dir(dir).arg("run").args(options).arg(file);
     command
-}
-
-fn build(workspace: &Workspace, name: &str) -> Result<PathBuf> {
-    // Selecting one package would change Wasmtime's features, and build it again.
-    let mut cargo =
-        workspace.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
-    workspace::build(&mut cargo, |target| target["name"] == name && target["kind"].contains("bin"))?
-        .pop()
-        .with_context(|| format!("Cargo built no binary named {name}"))
 }
