@@ -4,6 +4,7 @@ mod aarch64;
 mod bench_report;
 mod conformance;
 mod docs;
+mod ebpf;
 mod generated;
 mod guests;
 mod process;
@@ -36,6 +37,8 @@ enum Task {
     BenchReport(bench_report::Options),
     /// Run other projects' prebuilt programs on the `thinwall` binary
     Conformance(conformance::Options),
+    /// Profile a guest from outside with bpftrace, on Thinwall and on wasmtime-wasi
+    Ebpf(ebpf::Options),
 }
 
 impl Task {
@@ -48,6 +51,7 @@ impl Task {
             Self::Docs(mode) => docs::run(&workspace, mode),
             Self::BenchReport(options) => bench_report::run(&workspace, &options),
             Self::Conformance(options) => conformance::run(&workspace, &options),
+            Self::Ebpf(options) => ebpf::run(&workspace, &options),
         }
     }
 }
