@@ -44,6 +44,22 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() }
 }
 
+/// Passes on whether a test has `what` it needs. If not, says so, and fails under `CI=true`.
+pub fn can_run(has: bool, what: &str) -> bool {
+    if !has {
+        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "this test needs {what}");
+        // The harness hides what `eprintln!` says in a test that passes.
+        writeln!(io::stderr(), "SKIPPED: a test needs {what}").unwrap();
+    }
+    has
+}
+
+/// Whether a program is installed, as [`can_run`] tells it.
+pub fn has_program(name: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    can_run(env::split_paths(&path).any(|folder| folder.join(name).is_file()), name)
+}
+
 /// Runs the calling test again, alone in a new process.
 ///
 /// Returns how that ended, or `None` in that process.

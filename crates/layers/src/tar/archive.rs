@@ -51,8 +51,11 @@ fn damaged(error: impl Into<io::Error>) -> Error {
 }
 
 pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error> {
-    let mut first = Vec::new();
-    input.by_ref().take(BLOCK as u64).read_to_end(&mut first).map_err(damaged)?;
+    let mut first = read_block(&mut input)?;
+    // GNU's label has no size, which the `tar` crate cannot parse.
+    if first.get(156) == Some(&b'V') && first[124..136] == [0; 12] {
+        first = read_block(&mut input)?;
+    }
     let (allowed, has_ended) = (&Cell::new(MAX_HEADERS), &Cell::new(false));
     let mut archive = Archive::new(Metered { input: first.chain(input), allowed, has_ended });
 
@@ -77,6 +80,11 @@ pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error>
         (true, None) => Err(foreign(&first)),
         (true, Some(name)) => Err(Error::new(format_args!("it is cut off after {name:?}"))),
     }
+}
+
+fn read_block(input: impl Read) -> Result<Vec<u8>, Error> {
+    let mut block = Vec::new();
+    input.take(BLOCK as u64).read_to_end(&mut block).map_err(damaged).map(|_| block)
 }
 
 fn has_magic(block: &[u8]) -> bool {
@@ -123,8 +131,7 @@ impl Extended {
 /// Returns the entry's name.
 fn add(draft: &mut Draft, entry: &mut Entry<'_, impl Read>) -> Result<String, Error> {
     let kind = entry.header().entry_type();
-    // A global header holds nothing that is kept, and `V` is the archive's label.
-    if kind.is_pax_global_extensions() || kind.as_byte() == b'V' {
+    if kind.is_pax_global_extensions() {
         return Ok("its header".into());
     }
     let extended = Extended::of(entry).map_err(damaged)?;

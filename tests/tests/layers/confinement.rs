@@ -1,0 +1,198 @@
+//! Mounts keep a Linux guest from every other file.
+#![expect(unsafe_code, reason = "asks for Landlock's version, and takes Landlock away")]
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::net::UnixListener;
+
+use thinwall::abi::consts::*;
+use thinwall::kernel::Setup;
+use thinwall::{Call, Command, Errno, Isolation, Layer, Mount, Next, Syscall};
+
+use crate::actors::{Kind, LINUX};
+use crate::remote::{self, Arg, Remote};
+use crate::tree::{folder, snapshot};
+
+pub(crate) fn landlock_level() -> i64 {
+    // SAFETY: with this flag, the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) }
+}
+
+fn refusal(command: &Command) -> String {
+    Remote::try_start(command).err().expect("it starts").source().unwrap().to_string()
+}
+
+#[test]
+fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
+    for isolation in LINUX {
+        let top = folder(&[
+            "rw/",
+            "ro/",
+            "no/",
+            "rw/file = a",
+            "ro/file = b",
+            "no/file = c",
+            "rw/to-ro -> ../ro/file",
+            "rw/to-no -> ../no/file",
+        ]);
+        let at = |name: &str| top.path().join(name);
+        let mut command = remote::command(isolation);
+        command
+            .current_dir(&top)
+            .mount(Mount::dir(at("rw"), at("rw")))
+            .mount(Mount::dir(at("ro"), at("ro")).read_only());
+        let (before, mut guest) =
+            (["ro", "no"].map(|it| snapshot(&at(it))), Remote::start(&command));
+
+        let attempt = |guest: &mut Remote| {
+            assert_eq!(["rw/file", "rw/to-ro"].map(|it| guest.cat(it).unwrap()), ["a", "b"]);
+            for path in ["no/file", "rw/to-no", "rw/../no", "/proc/self/status"] {
+                assert_eq!(guest.open(path, O_RDONLY), Err(Errno::EACCES), "{path}");
+            }
+            for (path, directory) in
+                [("ro/file", "ro"), ("no/file", "no"), ("rw/to-ro", "ro"), ("rw/to-no", "no")]
+            {
+                let (pinned, new) = (guest.open(path, O_PATH).unwrap(), format!("{directory}/new"));
+                let (readable, alias) =
+                    (guest.open("ro/file", O_RDONLY).unwrap(), format!("/dev/fd/{pinned}"));
+                let changes: [(Syscall, &[&dyn Arg]); 20] = [
+                    (Syscall::open, &[&path, &O_WRONLY]),
+                    (Syscall::open, &[&path, &O_TRUNC]),
+                    (Syscall::open, &[&alias, &O_RDWR]),
+                    (Syscall::truncate, &[&path, &0]),
+                    (Syscall::chmod, &[&path, &0o777]),
+                    (Syscall::chmod, &[&alias, &0o777]),
+                    (Syscall::chown, &[&path, &-1, &-1]),
+                    (Syscall::fchownat, &[&pinned, &"", &-1, &-1, &AT_EMPTY_PATH]),
+                    (Syscall::utimes, &[&path]),
+                    (Syscall::utimensat, &[&AT_FDCWD, &directory, &0, &AT_SYMLINK_NOFOLLOW]),
+                    (Syscall::utimensat, &[&AT_FDCWD, &"", &0, &AT_EMPTY_PATH]),
+                    (Syscall::utimensat, &[&readable]),
+                    (Syscall::lchown, &[&"rw/..", &-1, &-1]),
+                    (Syscall::setxattr, &[&path, &"user.a", &"x", &1]),
+                    (Syscall::fsetxattr, &[&readable, &"user.a", &"x", &1]),
+                    (Syscall::fchmod, &[&readable, &0o777]),
+                    (Syscall::mkdir, &[&new]),
+                    (Syscall::unlink, &[&format!("{directory}/file")]),
+                    (Syscall::rename, &[&"rw/file", &new]),
+                    (
+                        Syscall::linkat,
+                        &[&AT_FDCWD, &path, &AT_FDCWD, &"rw/new", &AT_SYMLINK_FOLLOW],
+                    ),
+                ];
+                for (syscall, args) in changes {
+                    let outcome = guest.call(syscall, args);
+                    assert!(
+                        matches!(outcome, Err(Errno::EACCES | Errno::EROFS | Errno::EXDEV)),
+                        "{syscall} {path}: {outcome:?}"
+                    );
+                }
+            }
+            guest.call(Syscall::chmod, &[&"rw/file", &0o600]).unwrap();
+            guest.call(Syscall::lchown, &[&"rw/to-no", &-1, &-1]).unwrap();
+            guest.call(Syscall::utimes, &[&"rw/"]).unwrap();
+        };
+        attempt(&mut guest);
+        guest.in_thread(attempt);
+        if isolation == Isolation::Process {
+            guest.in_child(attempt);
+        }
+        assert_eq!(["ro", "no"].map(|it| snapshot(&at(it))), before);
+        // The host's threads are as free as they were.
+        fs::write(at("no/file"), "changed").unwrap();
+    }
+}
+
+#[test]
+fn devices_streams_and_sockets_in_a_mount_still_work() {
+    let top = folder(&["rw/", "no/"]);
+    let at = |name: &str| top.path().join(name);
+    let _listeners = ["rw/socket", "no/socket"].map(|name| UnixListener::bind(at(name)).unwrap());
+    let mut command = remote::command(Isolation::Thread);
+    command
+        .current_dir(&top)
+        .mount(Mount::dir(at("rw"), at("rw")))
+        .stdout(File::create(at("no/log")).unwrap());
+    let mut guest = Remote::start(&command);
+    for path in ["/dev/null", "/dev/stdout", "/dev/stderr"] {
+        let file = guest.open(path, O_WRONLY | O_CREAT | O_TRUNC).unwrap();
+        assert_eq!(guest.call(Syscall::write, &[&file, &"x", &1]), Ok(1));
+    }
+    assert_eq!(
+        (guest.cat("/dev/stdout"), fs::read(at("no/log")).unwrap()),
+        (Err(Errno::EACCES), b"x".into())
+    );
+    let outcomes = ["rw/socket", "no/socket", "\0abstract"].map(|name| {
+        let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
+        guest.call(Syscall::connect, &[&socket, &format!("\x01\0{name}"), &11])
+    });
+    assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
+}
+
+#[test]
+fn a_mount_that_cannot_be_kept_is_an_error() {
+    let top = folder(&["inner/"]);
+    let (inner, command) = (top.path().join("inner"), || remote::command(Isolation::Thread));
+    assert!(
+        refusal(command().mount(Mount::dir(&top, "/data"))).contains("only by the host's name")
+    );
+    let (outer, inner) = (Mount::dir(&top, top.path()), Mount::dir(&inner, &inner).read_only());
+    assert!(refusal(command().mount(outer).mount(inner)).contains("read-only inside"));
+}
+
+#[test]
+fn a_kernel_without_landlock_is_an_error() {
+    thinwall_tests::alone(|| {
+        let number = libc::SYS_landlock_create_ruleset.try_into().unwrap();
+        let (equal, give) = (libc::BPF_JMP | libc::BPF_JEQ, libc::BPF_RET);
+        let program = [
+            (libc::BPF_LD | libc::BPF_ABS, 0, 0),
+            (equal, 1, number),
+            (give, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.unsigned_abs()),
+            (give, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let mut program = program.map(|(code, jf, k)| libc::sock_filter {
+            code: code.try_into().unwrap(),
+            jt: 0,
+            jf,
+            k,
+        });
+        rustix::thread::set_no_new_privs(true).unwrap();
+        let filter = libc::sock_fprog { len: 4, filter: program.as_mut_ptr() };
+        // SAFETY: the filter outlives the call.
+        assert_eq!(
+            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) },
+            0
+        );
+        let top = folder(&[]);
+        assert!(
+            refusal(remote::command(Isolation::Thread).mount(Mount::dir(&top, top.path())))
+                .contains("Landlock is missing")
+        );
+    });
+}
+
+#[test]
+fn a_hook_for_the_guests_thread_never_runs_on_the_embedders() {
+    struct Restricts;
+
+    impl Layer for Restricts {
+        type State = ();
+
+        fn start(&self, (): &mut (), setup: &mut Setup<'_>) -> io::Result<()> {
+            setup.on_own_thread(|_| {
+                Err(io::Error::other(std::thread::current().name().unwrap().to_owned()))
+            });
+            Ok(())
+        }
+
+        fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+            next.run(call)
+        }
+    }
+
+    assert_eq!(refusal(remote::command(Isolation::Thread).layer(Restricts)), "thinwall-guest");
+    let error = Kind::Wasi.command().layer(Restricts).instantiate().unwrap_err();
+    assert!(error.to_string().contains("a layer restricts the guest's thread"), "{error}");
+}
