@@ -5,42 +5,24 @@
 //! by more than the difference in that time. So a table at the end compares
 //! them in short, alternating turns.
 
+mod linux_guest;
+
 use std::ffi::CString;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use rustix::thread::sched_getcpu;
+use thinwall::Runtime;
 use thinwall::wasmtime::{Func, Instance, Module, Store};
-use thinwall::{Child, Isolation, Runtime, Stdio};
 use thinwall_bench_guests::{Fixture, LOADS};
 use thinwall_benches::{Table, median, pin_to, report};
 
+use self::linux_guest::Guest;
+
 const TURNS: usize = 201;
 const CALLS_PER_TURN: u32 = 2000;
-
-struct Guest(Child);
-
-impl Guest {
-    fn start(file: &Path) -> Self {
-        let runtime = Runtime::new().unwrap();
-        let mut command =
-            runtime.load_bytes(include_bytes!("../guests/syscalls.wasm")).unwrap().command();
-        command.linux(Isolation::Thread).arg(file);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
-        Self(command.spawn().unwrap())
-    }
-
-    fn time(&mut self, load: usize, count: u64) -> u64 {
-        let request = [load as u64, count].map(u64::to_le_bytes);
-        self.0.stdin.as_mut().unwrap().write_all(request.as_flattened()).unwrap();
-        let mut nanos = [0; 8];
-        self.0.stdout.as_mut().unwrap().read_exact(&mut nanos).unwrap();
-        u64::from_le_bytes(nanos)
-    }
-}
 
 /// The least that any interface on Wasmtime could add: a host function that
 /// makes `getpid`, and checks nothing.
@@ -89,7 +71,8 @@ fn main() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(&[0; 4096]).unwrap();
     let path = CString::new(file.path().as_os_str().as_bytes()).unwrap();
-    let (native, mut guest) = (Fixture::new(&path), Guest::start(file.path()));
+    let native = Fixture::new(&path);
+    let mut guest = Guest::start(&mut Guest::command(&Runtime::new().unwrap()), file.path());
 
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(100))

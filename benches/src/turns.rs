@@ -42,6 +42,12 @@ impl<T> Rounds<T> {
         let ratio = |round: &Vec<T>| figure(&round[contender]) / figure(&round[baseline]);
         median(self.0.iter().map(ratio).collect())
     }
+
+    /// The same with a difference.
+    pub fn difference(&self, contender: usize, baseline: usize, figure: impl Fn(&T) -> f64) -> f64 {
+        let more = |round: &Vec<T>| figure(&round[contender]) - figure(&round[baseline]);
+        median(self.0.iter().map(more).collect())
+    }
 }
 
 /// Nobody always goes first, or always inherits the caches from the same rival.

@@ -18,8 +18,8 @@ impl Layer for Doorman {
     type State = Mutex<Vec<PathBuf>>;
 
     fn syscalls(&self) -> SyscallSet {
-        // The legacy `open` arrives as `openat`.
-        [Syscall::openat, Syscall::openat2].into()
+        // Every way of opening a file arrives as this.
+        [Syscall::openat].into()
     }
 
     fn call(
@@ -29,11 +29,12 @@ impl Layer for Doorman {
         next: Next<'_>,
     ) -> Result<i64, Errno> {
         let path = call.paths().next().ok_or(Errno::EFAULT)?.to_owned();
-        if path.extension().is_some_and(|extension| extension == "key") {
-            return Err(Errno::EACCES);
-        }
         if path == Path::new("motd") {
             call.set_path("path", "/dev/stdin")?;
+        }
+        // Where the path leads, whatever links are on the way.
+        if call.locate("path")?.extension().is_some_and(|extension| extension == "key") {
+            return Err(Errno::EACCES);
         }
         let fd = next.run(call)?;
         opened.lock().unwrap().push(path);

@@ -18,6 +18,7 @@
 
   (global $STDOUT i32 (i32.const 1))
   (global $FOLDER i32 (i32.const 3))
+  (global $FOLLOW i32 (i32.const 1))
   (global $MAY_READ i64 (i64.const 2))
 
   (func $check (param $errno i32)
@@ -25,7 +26,8 @@
 
   (func (export "_start")
     (call $check
-      (call $path_open (global.get $FOLDER) (i32.const 0) (global.get $NAME) (global.get $NAME_LEN)
+      (call $path_open (global.get $FOLDER) (global.get $FOLLOW)
+        (global.get $NAME) (global.get $NAME_LEN)
         (i32.const 0) (global.get $MAY_READ) (i64.const 0) (i32.const 0) (global.get $RESULT)))
     (call $check
       (call $fd_read (i32.load (global.get $RESULT)) (global.get $IOVEC) (i32.const 1)

@@ -15,6 +15,14 @@ mod wasi_manual {}
 #[doc = include_str!("../../docs/limits.md")]
 mod limits_manual {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/layers.md")]
+mod layers_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/mounts.md")]
+mod mounts_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;
@@ -49,7 +57,7 @@ pub fn can_run(has: bool, what: &str) -> bool {
     if !has {
         assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "this test needs {what}");
         // The harness hides what `eprintln!` says in a test that passes.
-        writeln!(io::stderr(), "SKIPPED: a test needs {what}").unwrap();
+        io::stderr().write_all(format!("SKIPPED: a test needs {what}\n").as_bytes()).unwrap();
     }
     has
 }

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use thinwall::layers::Trace;
-use thinwall::{Command, Isolation, Runtime, Stdio};
+use thinwall::{Call, Command, Errno, Isolation, Layer, Next, Runtime, Stdio};
 use thinwall_abi::{Kind, Syscall};
 use thinwall_test_guests::SCENARIOS;
 
@@ -96,21 +96,70 @@ fn stop_ignoring_signals() {
     }
 }
 
+/// Ties each call to the files that its paths lead to.
+struct Locator;
+
+impl Layer for Locator {
+    type State = ();
+
+    fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+        let paths = call.lookups().filter_map(|it| Some((it.name, it.path?.to_owned())));
+        for (name, path) in paths.collect::<Vec<_>>() {
+            // That error would come before any about the other arguments.
+            call.locate(name).map(drop).or_else(|_| call.set_path(name, path))?;
+        }
+        next.run(call)
+    }
+}
+
+/// A Wasm layer that passes every syscall on.
+fn forwarder() -> String {
+    let (mut imports, mut exports) = (String::new(), String::new());
+    for syscall in Syscall::ALL.iter().filter(|it| it.is_typed() && it.normalized() == **it) {
+        let (mut ty, mut args) = (String::new(), String::new());
+        for (index, kind) in syscall.kinds().iter().enumerate() {
+            ty += if kind.is_wide() { "(param i64)" } else { "(param i32)" };
+            write!(args, "(local.get {index})").unwrap();
+        }
+        let (name, ty) = (format!("SYS_{syscall}"), ty + "(result i64)");
+        writeln!(imports, r#"(import "wali.guest" "{name}" (func ${name} {ty}))"#).unwrap();
+        writeln!(exports, r#"(func (export "wali#{name}") {ty} (call ${name} {args}))"#).unwrap();
+    }
+    format!(r#"(module {imports} {exports} (memory (export "memory") 1))"#)
+}
+
 #[test]
 fn a_guest_sees_what_a_native_process_sees() {
     stop_ignoring_signals();
-    let mut plain = Runtime::new().unwrap().load_bytes(WASM).unwrap().command();
+    let runtime = Runtime::new().unwrap();
+    let mut plain = runtime.load_bytes(WASM).unwrap().command();
     let mut apart = plain.clone();
     plain.linux(Isolation::Thread);
     apart.linux(Isolation::Process);
-    // With a layer, every call is decoded; without, many take a shorter way.
-    let mut traced = plain.clone();
+    // Each of these takes calls another way to Linux.
+    let [mut traced, mut located, mut forwarded] = [(); 3].map(|()| plain.clone());
     traced.layer(Trace::new(std::io::sink()));
+    located.layer(Locator);
+    let forwarder = runtime.load_layer_bytes(forwarder()).unwrap();
+    forwarded.layer(forwarder.clone());
+    let mut forwarded_apart = apart.clone();
+    forwarded_apart.layer(forwarder);
+    let ways = [
+        ("in its own process", &apart),
+        ("in its own process, through a Wasm layer", &forwarded_apart),
+        ("plain", &plain),
+        ("traced", &traced),
+        ("with each path located", &located),
+        ("through a Wasm layer", &forwarded),
+    ];
     let mut report = String::new();
     for (scenario, linux) in SCENARIOS.iter().zip(&*ON_LINUX) {
-        let ways = [("in its own process", &apart), ("plain", &plain), ("traced", &traced)];
-        let ways = if scenario.name.starts_with("own_process::") { &ways[..1] } else { &ways };
-        for (way, oracle) in ways {
+        let ways = if scenario.name.starts_with("own_process::") { &ways[..2] } else { &ways };
+        // There, a message's control data is received before the guest's room for it is tried.
+        let is_excused = |way: &str| {
+            way.ends_with("Wasm layer") && scenario.name == "messages::truncated_rights"
+        };
+        for (way, oracle) in ways.iter().filter(|(way, _)| !is_excused(way)) {
             let found = differences(linux, &on_thinwall(oracle, scenario.name));
             if !found.is_empty() {
                 writeln!(report, "{}, {way}\n{found}", scenario.name).unwrap();

@@ -7,6 +7,7 @@ mod docs;
 mod ebpf;
 mod generated;
 mod guests;
+mod packages;
 mod process;
 mod soak;
 mod test;

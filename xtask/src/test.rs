@@ -14,7 +14,7 @@ use crate::generated::Mode;
 use crate::process::{CommandExt, Unavailable};
 use crate::toolchain::rustup;
 use crate::workspace::{self, Workspace};
-use crate::{aarch64, docs, guests};
+use crate::{aarch64, docs, guests, packages};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
@@ -68,7 +68,11 @@ impl Step {
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),
             Self::Aarch64 => aarch64::check(workspace),
-            Self::Tests => workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run(),
+            Self::Tests => {
+                // A test that lacks one says so itself.
+                packages::provide(&[("bsdtar", "libarchive-tools"), ("strace", "strace")]);
+                workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
+            }
             Self::Examples => run_examples(workspace),
         }
     }

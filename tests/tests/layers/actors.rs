@@ -49,6 +49,7 @@ impl Kind {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a test has one or two")]
 pub(crate) enum Actor {
     Wasi(Guest),
     Linux(Remote, PathBuf),

@@ -161,10 +161,9 @@ fn a_kernel_without_landlock_is_an_error() {
         rustix::thread::set_no_new_privs(true).unwrap();
         let filter = libc::sock_fprog { len: 4, filter: program.as_mut_ptr() };
         // SAFETY: the filter outlives the call.
-        assert_eq!(
-            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) },
-            0
-        );
+        let result =
+            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) };
+        assert_eq!(result, 0);
         let top = folder(&[]);
         assert!(
             refusal(remote::command(Isolation::Thread).mount(Mount::dir(&top, top.path())))

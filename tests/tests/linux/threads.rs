@@ -47,6 +47,17 @@ fn patient(module: String) -> Command {
 }
 
 #[test]
+fn a_stray_access_to_the_shared_memory_is_a_trap_in_any_thread() {
+    let stray = "(drop (i32.load (i32.const -4)))";
+    for (thread, main) in [("", stray), (stray, "(drop (call $spawn (i32.const 0))) (call $block)")]
+    {
+        in_both(&mut patient(module(thread, main)), |status| {
+            status.trap().and_then(|trap| trap.code()) == Some(Trap::MemoryOutOfBounds)
+        });
+    }
+}
+
+#[test]
 fn threads_share_a_growing_memory_under_every_strategy() {
     // Each thread adds a page, and leaves its argument there.
     let thread = "(i32.store (i32.shl (memory.grow (i32.const 1)) (i32.const 16)) (local.get $arg))

@@ -131,6 +131,14 @@ fn files_and_the_end_of_memory_are_the_same_under_every_strategy() {
 }
 
 #[test]
+fn a_stray_access_to_a_shared_memory_is_a_trap() {
+    let fields = main("call $hello (drop (i32.load (i32.const -4)))");
+    let output =
+        command(&fields.replace(MEMORY, r#"(memory (export "memory") 1 2 shared)"#)).output();
+    assert_eq!(output.unwrap().status.trap().unwrap().code(), Some(Trap::MemoryOutOfBounds));
+}
+
+#[test]
 fn memory_stops_growing_at_its_cap_and_wasi_still_works() {
     let body = "(loop (br_if 0 (i32.ne (memory.grow (i32.const 1)) (i32.const -1))))
         call $hello (call $proc_exit (i32.sub (memory.size) (i32.const 200)))";

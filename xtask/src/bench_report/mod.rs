@@ -30,6 +30,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "processes", bench: "processes", chart: None },
     Section { name: "wasi-io", bench: "wasi_io", chart: Some(charts::WASI_IO) },
     Section { name: "wasi-start", bench: "wasi_io", chart: None },
+    Section { name: "layers", bench: "layers", chart: None },
     Section { name: "bounds", bench: "bounds", chart: Some(charts::BOUNDS) },
     Section { name: "walk", bench: "bounds", chart: None },
     Section { name: "deadline", bench: "deadline", chart: None },

@@ -31,6 +31,11 @@ pub struct Lookup<'a> {
     pub changes_name: bool,
 }
 
+/// Whether it is a path such as `/dev/stdin`.
+fn names_descriptor(path: &[u8]) -> bool {
+    procfs::own_descriptor(&[path, b"\0"].concat()).is_some_and(|(_, rest)| rest.is_empty())
+}
+
 impl Call<'_> {
     /// Each path that could be read, in order. Linux refuses any other.
     pub fn lookups(&self) -> impl Iterator<Item = Lookup<'_>> {
@@ -63,6 +68,10 @@ impl Call<'_> {
             _ if self.scratch.notes.found[index].is_some() => None,
             (None, Some(number)) => return self.descriptor(number)?.path(),
             (Some(path), _) if path.as_os_str().as_bytes() == ENVIRONMENT_PATH.to_bytes() => {
+                return Ok(path.to_owned());
+            }
+            // Only the handler can turn this name into that of the host's descriptor.
+            (Some(path), _) if !lookup.follows && names_descriptor(path.as_os_str().as_bytes()) => {
                 return Ok(path.to_owned());
             }
             _ => Some(self.find(lookup)),
@@ -154,7 +163,8 @@ impl Call<'_> {
                     ""
                 };
                 match pin(&path) {
-                    Err(Errno::ENOENT) if !is_dots => {}
+                    // The link of a descriptor that the guest lacks would be one of the host's.
+                    Err(Errno::ENOENT) if !is_dots && !names_descriptor(&path[..end]) => {}
                     pinned => return pinned.map(|file| Found { file, rest: rest.into() }),
                 }
             }

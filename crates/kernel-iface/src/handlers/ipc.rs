@@ -41,7 +41,7 @@ pub(super) fn semctl(call: &Call<'_>) -> Result<Step, Errno> {
             let mut values = Values::for_set(id)?;
             match call.u32(3) {
                 0 => return Err(Errno::EFAULT),
-                address => call.callers_memory().read(address, values.bytes())?,
+                address => call.memory.read(address, values.bytes())?,
             }
             values.store()
         }

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::conformance::running::{Running, run};
 use crate::conformance::{BOUNDS, Report, Thinwall};
+use crate::packages;
 use crate::process::CommandExt;
 
 const DATABASE: &str = "test.db";
@@ -23,18 +23,8 @@ pub(super) struct Sqlite {
 
 impl Sqlite {
     pub(super) fn new(module: PathBuf, chinook: PathBuf) -> Result<Self> {
-        let installed = || Command::new("sqlite3").arg("-version").works();
-        if !installed() && fs::metadata("/proc/self")?.uid() == 0 {
-            let apt_get = |args: &[&str]| {
-                Command::new("apt-get")
-                    .env("DEBIAN_FRONTEND", "noninteractive")
-                    .args(args)
-                    .attempt()
-            };
-            apt_get(&["update", "-qq"]);
-            apt_get(&["install", "-qq", "--no-install-recommends", "sqlite3"]);
-        }
-        ensure!(installed(), "the native `sqlite3` is missing: install the package of that name");
+        let is_installed = packages::provide(&[("sqlite3", "sqlite3")]);
+        ensure!(is_installed, "the native `sqlite3` is missing: install the package of that name");
         Ok(Self { module, chinook })
     }
 
@@ -63,7 +53,25 @@ impl Sqlite {
         report.case("sqlite3 writes 200,000 rows in WAL mode with mmap on", |dir| {
             large_wal_database(guest_with(dir, &["--linux", "--trace"]), native(dir))
         });
+        report.case("sqlite3 queries a database in a tar mount", |dir| {
+            let source = self.copy_chinook(dir, "source")?;
+            Command::new("tar").current_dir(&source).args(["-cf", "../db.tar", DATABASE]).run()?;
+            let mut guest = guest_with(dir, &["--linux", "--tar", "db.tar::."]);
+            for (pragma, (_, sql)) in [0, 1 << 24].into_iter().cycle().zip(queries()) {
+                let sql =
+                    format!("PRAGMA mmap_size = {pragma}; PRAGMA temp_store = memory;\n{sql}");
+                run(&mut guest, &sql)?
+                    .exits(0)?
+                    .prints(&run(&mut native(&source), &sql)?.stdout)?;
+            }
+            run(&mut guest, "DELETE FROM albums;")?.exits(1)?.complains("readonly database")
+        });
         for journal in ["delete", "wal"] {
+            report.case(&format!("sqlite3 survives each write failing ({journal})"), |dir| {
+                let dir = self.copy_chinook(dir, "guest")?;
+                let faulty = |fault: &str| guest_with(&dir, &["--linux", "--fault", fault]);
+                survives_write_errors(&dir, faulty, journal)
+            });
             report.case(&format!("sqlite3's write lock excludes native ({journal})"), |dir| {
                 lock_excludes(guest(dir), native(dir), journal)
             });
@@ -156,6 +164,30 @@ fn shared_mappings(trace: &str) -> Vec<&str> {
         }
     }
     mapped
+}
+
+/// Fails every write from the first on, then from the second on, and so on until the
+/// transaction gets through. Until then, it has to be reported and to leave no trace.
+fn survives_write_errors(dir: &Path, guest: impl Fn(&str) -> Command, journal: &str) -> Result<()> {
+    const CHANGE: &str = "UPDATE artists SET name = upper(name) || '!';";
+    const CHECK: &str = "PRAGMA integrity_check; SELECT sum(name LIKE '%!') > 0 FROM artists;";
+
+    run(&mut native(dir), format!("PRAGMA journal_mode = {journal};"))?.exits(0)?;
+    let original = fs::read(dir.join(DATABASE))?;
+    for spared in 0..200 {
+        let fault = format!("write,pwrite64:error=EIO:after={spared}:beneath=.");
+        let (attempt, check) = (run(&mut guest(&fault), CHANGE)?, run(&mut native(dir), CHECK)?);
+        if attempt.status.success() {
+            ensure!(spared > 5, "only {spared} writes were needed");
+            return check.prints("ok\n1\n");
+        }
+        attempt.complains("disk I/O error").and(check.prints("ok\n0\n"))?;
+        ensure!(
+            fs::read(dir.join(DATABASE))? == original,
+            "failing write {spared} changed the file"
+        );
+    }
+    bail!("the transaction never got through")
 }
 
 fn lock_excludes(mut holder: Command, mut rival: Command, journal: &str) -> Result<()> {

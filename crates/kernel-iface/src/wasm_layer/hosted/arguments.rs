@@ -53,9 +53,9 @@ impl Area {
     fn stage(&mut self, call: &Call<'_>) -> [i64; MAX_ARGS] {
         self.staged.clear();
         std::array::from_fn(|index| match (call.kinds[index], call.copies[index]) {
+            (_, Copied::Failed(_)) => UNREADABLE.into(),
             (Kind::IovecsIn | Kind::IovecsOut, _) | (_, Copied::Nothing) => call.raw[index],
             (_, Copied::Null) => 0,
-            (_, Copied::Failed(_)) => UNREADABLE.into(),
             (kind, Copied::Buffers) => self.message(call, matches!(kind, Kind::MessageIn)).into(),
             (Kind::In(Layout::SigsetRef), Copied::Bytes(span)) => {
                 let (mut outer, mut set) =
@@ -115,6 +115,15 @@ impl Area {
                     }
                     (kind, Copied::Bytes(_)) if kind.is_updated() => {
                         memory.read(address, call.updated(index))
+                    }
+                    // Linux answers a version or a size that it does not know with its own.
+                    (Kind::In(Layout::CapHeader | Layout::SchedAttr), Copied::Bytes(_)) => {
+                        let mut first = [0; 4];
+                        memory.read(address, &mut first)?;
+                        match call.required(index)?.starts_with(&first) {
+                            true => Ok(()),
+                            false => call.callers_memory().write(call.u32(index), &first),
+                        }
                     }
                     _ => Ok(()),
                 }

@@ -20,7 +20,7 @@ use wasmtime::{
 
 use self::arguments::Area;
 use super::{Export, WasmLayer};
-use crate::call::{Scratch, low};
+use crate::call::{Copied, Scratch, low};
 use crate::entry::{Entered, Get};
 use crate::kernel::Task;
 use crate::sys::import::Shape;
@@ -222,11 +222,13 @@ impl Layer for WasmLayer {
 
     fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         let export = self.0.plan.get().and_then(|plan| plan.answers[call.syscall as usize]);
-        // Its arguments could not be decoded, so the layer could not pass it on as it is.
-        let Some(export) = export.filter(|_| call.refusal.is_none_or(|it| it == Errno::EPERM))
-        else {
-            return next.run(call);
-        };
+        // It is bound to fail, and the layer could not pass it on to fail in the same way.
+        let is_malformed = call.refusal.is_some_and(|errno| errno != Errno::EPERM)
+            || call
+                .copies
+                .iter()
+                .any(|it| matches!(it, Copied::Failed(why) if *why != Errno::EFAULT));
+        let Some(export) = export.filter(|_| !is_malformed) else { return next.run(call) };
         match self.with_instance(call, next, |hosted, call| hosted.answer(export, call, next)) {
             Ok(result) => Errno::from_result(result),
             Err(trap) => {

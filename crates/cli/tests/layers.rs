@@ -1,0 +1,211 @@
+//! Layers, mounts and reports on the command line.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{fs, os};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use thinwall_tests::has_program;
+
+const THINWALL: &str = env!("CARGO_BIN_EXE_thinwall");
+
+/// Holds the examples' guests and layer, `data/greeting.txt`, `data/logs`, and the cache.
+struct Folder(TempDir);
+
+struct Run {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
+        for name in
+            ["guests/tools.wasm", "guests/greet.wat", "guests/chatter.wat", "layer/loud.wasm"]
+        {
+            let link = folder.0.path().join(Path::new(name).file_name().unwrap());
+            os::unix::fs::symlink(examples.join(name), link).unwrap();
+        }
+        fs::create_dir_all(folder.0.path().join("data/logs")).unwrap();
+        folder.write("data/greeting.txt", "hello\n");
+        folder
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut words =
+            line.split(' ').map(|word| if word == "thinwall" { THINWALL } else { word });
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(&self.0).env("XDG_CACHE_HOME", self.0.path());
+        command
+    }
+
+    fn run(&self, line: &str) -> Run {
+        let output = self.command(line).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        Run { code: output.status.code(), stdout, stderr }
+    }
+
+    fn profile(&self) -> Value {
+        serde_json::from_str(&self.read("p.json")).unwrap()
+    }
+}
+
+/// The errors of WASI, with which `greet.wat` exits.
+const EBUSY: i32 = 10;
+const EIO: i32 = 29;
+const ENOSYS: i32 = 52;
+const EPERM: i32 = 63;
+const EROFS: i32 = 69;
+
+#[test]
+fn each_option_applies_to_a_wasi_guest() {
+    let folder = Folder::new();
+    folder.write("policy.toml", "version = 1\nerrno = 'ENOSYS'\ndeny = ['unlink']");
+    assert_eq!(folder.run("tar -cf data.tar -C data .").code, Some(0));
+    let cases = [
+        ("--tar data.tar::/", "hello\n", EROFS),
+        ("--dir data --deny rmdir,@network", "hello\n", EPERM),
+        ("--dir data --policy policy.toml", "hello\n", ENOSYS),
+        ("--dir data --layer loud.wasm", "HELLO\n", EBUSY),
+        ("--dir data --fault read:error=EIO --fault-seed 7", "", EIO),
+    ];
+    for (options, printed, code) in cases {
+        let run = folder.run(&format!("thinwall run {options} greet.wat"));
+        assert_eq!((run.code, &*run.stdout, &*run.stderr), (Some(code), printed, ""), "{options}");
+    }
+}
+
+#[test]
+fn each_option_applies_to_a_linux_guest_with_a_report_and_without() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("tar -cf data.tar -C data .").code, Some(0));
+    let cases = [
+        ("--tar data.tar::/in", "/in/greeting.txt greet.wat", "hello\n", "EACCES"),
+        ("--ro-dir data --layer loud.wasm", "data/greeting.txt greet.wat", "HELLO\n", "EACCES"),
+        ("--deny open", "greet.wat", "", "EPERM"),
+        (
+            "--net 127.0.0.1:1 --trace=close --trace-times",
+            "data/greeting.txt",
+            "hello\n",
+            "close(3) = 0 <0.",
+        ),
+    ];
+    for (options, files, printed, complaint) in cases {
+        for report in ["", " --profile p.json"] {
+            let run = folder
+                .run(&format!("thinwall run --linux {options}{report} tools.wasm cat {files}"));
+            assert_eq!(run.stdout, printed, "{options}{report}");
+            assert!(
+                run.stderr.contains(complaint) && run.stderr.lines().count() == 1,
+                "{}",
+                run.stderr
+            );
+        }
+    }
+}
+
+#[test]
+fn a_written_policy_allows_the_same_run_and_no_other() {
+    let folder = Folder::new();
+    let run =
+        |options, args| folder.run(&format!("thinwall run --linux {options} tools.wasm {args}"));
+    assert_eq!(run("--write-policy cat.toml", "cat data/greeting.txt").stdout, "hello\n");
+    assert_eq!(run("--policy cat.toml", "cat data/greeting.txt").stdout, "hello\n");
+    assert!(run("--policy cat.toml", "hello").stderr.contains("EPERM"));
+}
+
+#[test]
+fn a_bad_option_is_status_125_and_costs_no_file() {
+    let folder = Folder::new();
+    folder.write("bad.toml", "version = 1\n\ndeny = ['raed']");
+    folder.write("p.json", "kept");
+    let cases = [
+        ("--policy bad.toml", "bad.toml: line 3: there is no syscall \"raed\""),
+        ("--policy missing.toml", "cannot read missing.toml"),
+        ("--tar bad.toml::/", "bad.toml: it is not a tar archive"),
+        ("--tar data.tar", "ARCHIVE::GUEST"),
+        ("--layer greet.wat", "greet.wat"),
+        ("--net localhost", "in numbers"),
+        ("--deny network", "@network"),
+        ("--trace=wirte", "wirte"),
+        ("--fault write", ":error=NAME"),
+        ("--profile p.txt", ".json or .html"),
+        ("--profile p.json", "two reports"),
+        ("--profile missing/p.html", "missing/p.html"),
+        ("--policy bad.toml --write-policy bad.toml", "bad.toml"),
+    ];
+    for (options, cause) in cases {
+        let run = folder.run(&format!("thinwall run --profile p.json {options} greet.wat"));
+        assert!(run.code == Some(125) && run.stderr.contains(cause), "{options}: {}", run.stderr);
+        assert_eq!(folder.read("p.json"), "kept");
+    }
+    assert!(folder.read("bad.toml").contains("raed"));
+}
+
+#[test]
+fn the_profile_counts_what_strace_does() {
+    if !has_program("strace") {
+        return;
+    }
+    let folder = Folder::new();
+    folder.write("big", vec![b'x'; 100 << 14]);
+    // The host makes these syscalls too, but not with these arguments.
+    let runs = [
+        ("--dir data chatter.wat", &[("write", "all is well")][..]),
+        ("--linux tools.wasm cat big", &[("write", "\"xxxx"), ("read", ", 16384)")]),
+    ];
+    for (guest, calls) in runs {
+        let run = folder.run(&format!("strace -f -o log thinwall run --profile p.json {guest}"));
+        assert_eq!(run.code, Some(0), "{}", run.stderr);
+        let (log, profile) = (folder.read("log"), folder.profile());
+        for &(name, mark) in calls {
+            let is_it = |line: &&str| {
+                line.contains(mark)
+                    && [format!(" {name}("), format!(" {name} resumed")]
+                        .iter()
+                        .any(|it| line.contains(it))
+            };
+            let count = log.lines().filter(is_it).count();
+            assert!(count >= 100 && profile["syscalls"][name]["count"] == count, "{name}: {count}");
+        }
+    }
+}
+
+#[test]
+fn a_guest_that_is_interrupted_or_times_out_still_leaves_its_profile() {
+    let folder = Folder::new();
+    let start = |options: &str| {
+        let line = format!("setsid thinwall run --linux --profile p.json {options} tools.wasm cat");
+        let mut child =
+            folder.command(&line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(b"line\n").unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        (child, input)
+    };
+    let (mut child, _input) = start("--profile p.html");
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    assert_eq!(folder.profile()["syscalls"]["read"]["bytes"], 5);
+    assert!(folder.read("p.html").contains("tools.wasm cat"));
+
+    folder.write("p.json", "");
+    let (mut child, _input) = start("--timeout 2s");
+    assert_eq!(child.wait().unwrap().code(), Some(124));
+    assert_eq!(folder.profile()["syscalls"]["read"]["bytes"], 5);
+}
