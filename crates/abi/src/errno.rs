@@ -3,8 +3,10 @@
 use core::fmt;
 
 /// The error of a failed syscall.
+// As wide as a result, so that a `Result` of the two is returned in registers. Passing a call on
+// is then a jump, and leaves no frame whose return Linux makes the processor mispredict.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Errno(u16);
+pub struct Errno(usize);
 
 impl Errno {
     /// The largest error number: Linux keeps the results from -4095 to -1 for errors.
@@ -22,11 +24,12 @@ impl Errno {
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "the range is checked")]
     pub const fn from_result(raw: i64) -> Result<i64, Self> {
-        if raw < 0 && raw >= -Self::MAX { Err(Self(raw.unsigned_abs() as u16)) } else { Ok(raw) }
+        if raw < 0 && raw >= -Self::MAX { Err(Self(raw.unsigned_abs() as usize)) } else { Ok(raw) }
     }
 
     /// The positive number, as C's `errno` holds it.
     #[inline]
+    #[expect(clippy::cast_possible_truncation, clippy::cast_possible_wrap, reason = "it is small")]
     pub const fn number(self) -> i32 {
         self.0 as i32
     }

@@ -133,15 +133,10 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         (any, both)
     };
 
-    /// Whether decoding would find nothing to copy, and no command to look up.
-    const IS_BARE: bool = {
-        let (mut is_bare, mut rest) = (true, Self::SYSCALL.kinds());
-        while let [kind, later @ ..] = rest {
-            is_bare &= !kind.is_copied() && !matches!(kind, Kind::Command(_));
-            rest = later;
-        }
-        is_bare
-    };
+    /// Whether decoding would find no command to look up, and nothing to copy but iovecs.
+    const IS_BARE: bool = !Self::POINTS.1;
+
+    const HAS_IOVECS: bool = matches!(Self::KINDS[1], Kind::IovecsIn | Kind::IovecsOut);
 
     const KINDS: [&'static Kind; MAX_ARGS] = {
         let (mut kinds, mut index) = ([&Kind::Unused; MAX_ARGS], 0);
@@ -152,7 +147,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         kinds
     };
 
-    /// Shows the layers a call that [needs no decoding](Self::IS_BARE).
+    /// Shows the layers a call that [needs little decoding](Self::IS_BARE).
     #[inline(always)]
     fn through_layers<T>(
         caller: &mut Caller<'_, T>,
@@ -173,6 +168,9 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         let thread = if origin == Origin::Guest { *thread } else { Thread::Borrowed };
         let mut call = Call::new(Self::SYSCALL, raw, (process, thread, scratch), (memory, None));
         (call.kinds, call.finish) = (Self::KINDS, finish_bare::<ROW>);
+        if const { Self::HAS_IOVECS } {
+            call.decode_iovecs()?;
+        }
         let (outcome, settled) = (process.layers.next().run(&mut call), call.settle());
         let result = to_guest(outcome, process, origin == Origin::Guest);
         Some(process.control.check().map_err(Into::into).and(settled).map(|()| result))
@@ -218,7 +216,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         let outcome = if const { short::applies(Self::SYSCALL) } {
             short::call(syscall, raw, &memory, process)?
         } else {
-            Plain::<ROW>::forward(raw, &memory, control, process.fds.unshared()?)?
+            Plain::<ROW>::forward((raw, None), &memory, control, process.fds.unshared()?)?
         };
         let result = to_guest(outcome, process, origin == Origin::Guest);
         Some(control.check().map(|()| result).map_err(Into::into))
@@ -240,15 +238,19 @@ impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
 /// Takes the short way once the layers have passed a call on, where that still applies.
 fn finish_bare<const ROW: usize>(call: &mut Call<'_>) -> Result<i64, Errno> {
     let (syscall, process) = (Plain::<ROW>::SYSCALL, call.process);
-    let outcome = if call.has_notes || handlers::may_answer(process, syscall, call.i32(0)) {
-        None
-    } else if const { short::applies(Plain::<ROW>::SYSCALL) } {
-        short::call(syscall, call.raw, &call.memory, process)
-    } else if let Some(fds) = process.fds.unshared() {
-        Plain::<ROW>::forward(call.raw, &call.memory, &process.control, fds)
-    } else {
-        None
-    };
+    let outcome = call.in_kernel(
+        #[inline(always)]
+        |call| {
+            if call.has_notes || handlers::may_answer(process, syscall, call.i32(0)) {
+                None
+            } else if const { short::applies(Plain::<ROW>::SYSCALL) } {
+                short::call(syscall, call.raw, &call.memory, process)
+            } else {
+                let args = (&*call.raw, Some(&call.scratch.buffers[..]));
+                Plain::<ROW>::forward(args, &call.memory, &process.control, process.fds.unshared()?)
+            }
+        },
+    );
     outcome.unwrap_or_else(|| call::finish_decoded(call))
 }
 

@@ -49,6 +49,14 @@ impl Call<'_> {
         }
     }
 
+    /// All of [`decode`](Self::decode) for a call such as `readv`, unless its iovecs are bad.
+    #[inline(always)]
+    pub(crate) fn decode_iovecs(&mut self) -> Option<()> {
+        self.scratch.bytes.clear();
+        self.copies[1] = self.copy_iovecs(self.u32(1), self.u32(2), Errno::EINVAL).ok()?;
+        Some(())
+    }
+
     fn copy(&mut self, index: usize, kind: &Kind) -> Result<Copied, Errno> {
         let address = self.u32(index);
         let len = match *kind {

@@ -44,7 +44,10 @@ pub(crate) fn dispatch_from(
 
 /// The [`Finish`](super::Finish) that suits any call.
 pub(crate) fn finish_decoded(call: &mut Call<'_>) -> Result<i64, Errno> {
-    handlers::execute(call)
+    call.in_kernel(
+        #[inline(always)]
+        |call| handlers::execute(call),
+    )
 }
 
 #[inline(always)]

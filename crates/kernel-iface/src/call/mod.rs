@@ -24,7 +24,7 @@ pub(crate) use notes::{Found, Notes};
 use thinwall_abi::consts::AT_FDCWD;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 pub use timing::{Function, Times};
-pub(crate) use timing::{KernelTimer, Stopwatch, calibrate};
+pub(crate) use timing::{Stopwatch, calibrate};
 
 use crate::Exit;
 use crate::exit::Ending;

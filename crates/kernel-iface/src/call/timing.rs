@@ -7,10 +7,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use quanta::Clock;
-use thinwall_abi::Errno;
 
 use super::Call;
-use crate::{Layer, Next};
 
 static CLOCK: LazyLock<Clock> = LazyLock::new(Clock::new);
 
@@ -90,21 +88,18 @@ impl Stopwatch {
     }
 }
 
-/// Follows the last layer of a timed run.
-pub(crate) struct KernelTimer;
-
-impl Layer for KernelTimer {
-    type State = ();
-
-    fn call(&self, (): &(), call: &mut Call<'_>, _: Next<'_>) -> Result<i64, Errno> {
-        let start = CLOCK.raw();
-        let result = (call.finish)(call);
-        call.scratch.stopwatch.in_kernel += CLOCK.raw().saturating_sub(start);
+impl Call<'_> {
+    /// Runs what comes after the last layer.
+    #[inline(always)]
+    pub(crate) fn in_kernel<R>(&mut self, finish: impl FnOnce(&mut Self) -> R) -> R {
+        let start = self.process.layers.is_timed.then(|| CLOCK.raw());
+        let result = finish(self);
+        if let Some(start) = start {
+            self.scratch.stopwatch.in_kernel += CLOCK.raw().saturating_sub(start);
+        }
         result
     }
-}
 
-impl Call<'_> {
     /// Where the call's time has gone, if the run is [timed](crate::Setup::time_calls).
     /// Ask once it has been passed on.
     #[inline]

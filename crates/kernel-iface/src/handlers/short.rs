@@ -39,7 +39,12 @@ pub(crate) fn call(
         Syscall::close => Some(descriptors::close(process, low(raw[0]))),
         Syscall::ioctl if low(raw[1]) == FIONREAD => {
             let fds = process.fds.unshared()?;
-            Plain::<{ Syscall::ioctl as usize }>::forward(raw, memory, &process.control, fds)
+            Plain::<{ Syscall::ioctl as usize }>::forward(
+                (raw, None),
+                memory,
+                &process.control,
+                fds,
+            )
         }
         Syscall::openat2 => openat2(raw, memory, process),
         Syscall::ppoll => ppoll(raw, memory, process),

@@ -9,7 +9,6 @@ use thinwall_abi::{Errno, Syscall, SyscallSet};
 
 use super::setup::ThreadHook;
 use super::{Counters, Layer, Next, Setup};
-use crate::call::KernelTimer;
 use crate::fd_map::FdMap;
 use crate::{Call, Error, Function, lock};
 
@@ -81,13 +80,13 @@ impl LayerStates {
     /// The layers themselves, in order.
     #[doc(hidden)]
     pub fn layers(&self) -> impl Iterator<Item = &dyn Any> {
-        self.0.iter().map(|entry| entry.running.layer()).filter(|it| !it.is::<KernelTimer>())
+        self.0.iter().map(|entry| entry.running.layer())
     }
 }
 
 impl fmt::Debug for LayerStates {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LayerStates").field("layers", &self.layers().count()).finish()
+        f.debug_struct("LayerStates").field("layers", &self.0.len()).finish()
     }
 }
 
@@ -115,11 +114,8 @@ impl Stack {
     pub(crate) fn start(options: &Options, fds: &FdMap) -> io::Result<Self> {
         let mut setup = Setup::new(options, fds);
         let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
-        let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
-        if setup.is_timed {
-            entries.push(Arc::new(KernelTimer).begin(&mut setup)?);
-        }
         let Setup { is_timed, counters, hooks, .. } = setup;
         let (states, hooks) = (LayerStates(entries.into()), hooks.into());
         Ok(Self { wanted, is_timed, states, counters, hooks })

@@ -16,7 +16,7 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 use super::calls::{self, Iovec};
 use super::forward::{NUMBERS, in_place};
 use super::memory::{GuestMemory, ShortPath};
-use crate::call::low;
+use crate::call::{Buffer, low};
 use crate::fd_map::Unshared;
 use crate::fields::Fields;
 use crate::stop::Control;
@@ -41,9 +41,11 @@ impl<const ROW: usize> Plain<ROW> {
 
     /// Returns `None`, having done nothing, if this call has to be decoded after
     /// all. That includes any call with a pointer outside `memory`.
+    ///
+    /// `copied` is the call's iovecs, if layers have seen them.
     #[inline(always)]
     pub(crate) fn forward(
-        raw: &[i64; MAX_ARGS],
+        (raw, copied): (&[i64; MAX_ARGS], Option<&[Buffer]>),
         memory: &GuestMemory<'_>,
         control: &Control,
         fds: Unshared<'_>,
@@ -51,7 +53,7 @@ impl<const ROW: usize> Plain<ROW> {
         let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
         let (iovecs, mut path) = (&mut iovecs, ShortPath::new());
         let mut call =
-            Translation { raw, memory, fds, selected: &[], iovecs, path: Some(&mut path) };
+            Translation { raw, copied, memory, fds, selected: &[], iovecs, path: Some(&mut path) };
         let args = [
             call.arg(const { Self::kind(0) }, 0)?,
             call.arg(const { Self::kind(1) }, 1)?,
@@ -68,6 +70,7 @@ impl<const ROW: usize> Plain<ROW> {
 
 struct Translation<'a> {
     raw: &'a [i64; MAX_ARGS],
+    copied: Option<&'a [Buffer]>,
     memory: &'a GuestMemory<'a>,
     fds: Unshared<'a>,
     /// The kinds that a command has selected for the later arguments.
@@ -96,15 +99,18 @@ impl Translation<'_> {
                 Some(memory.short_path(address, self.path.take()?)?.as_ptr().expose_provenance())
             }
             Kind::IovecsIn | Kind::IovecsOut if address != 0 => {
+                let hosts = self.iovecs.get_mut(..unsigned(index + 1) as usize)?;
                 let mut bytes = [[0; iovec::SIZE]; IOVECS];
-                let bytes = bytes.get_mut(..unsigned(index + 1) as usize)?;
-                memory.read(address, bytes.as_flattened_mut()).ok()?;
-                for (host, guest) in self.iovecs.iter_mut().zip(bytes) {
-                    let (address, len) = (guest.u32_at(iovec::BASE), guest.u32_at(iovec::LEN));
-                    host.write(Iovec {
-                        base: memory.inside(address, len.into())?,
-                        len: len as usize,
-                    });
+                if self.copied.is_none() {
+                    memory.read(address, bytes[..hosts.len()].as_flattened_mut()).ok()?;
+                }
+                for (at, (host, guest)) in hosts.iter_mut().zip(&bytes).enumerate() {
+                    let buffer = match self.copied {
+                        Some(buffers) => *buffers.get(at)?,
+                        None => Buffer::new(guest.u32_at(iovec::BASE), guest.u32_at(iovec::LEN)),
+                    };
+                    let base = memory.inside(buffer.address(), buffer.len().into())?;
+                    host.write(Iovec { base, len: buffer.len() as usize });
                 }
                 Some(self.iovecs.as_ptr().expose_provenance())
             }

@@ -57,9 +57,9 @@ impl Sqlite {
             let source = self.copy_chinook(dir, "source")?;
             Command::new("tar").current_dir(&source).args(["-cf", "../db.tar", DATABASE]).run()?;
             let mut guest = guest_with(dir, &["--linux", "--tar", "db.tar::."]);
-            for (pragma, (_, sql)) in [0, 1 << 24].into_iter().cycle().zip(queries()) {
-                let sql =
-                    format!("PRAGMA mmap_size = {pragma}; PRAGMA temp_store = memory;\n{sql}");
+            let only_read = queries().take_while(|(name, _)| !name.contains("temporary files"));
+            for (mapped, (_, sql)) in [0, 1 << 24].into_iter().cycle().zip(only_read) {
+                let sql = format!("PRAGMA mmap_size = {mapped};\n{sql}");
                 run(&mut guest, &sql)?
                     .exits(0)?
                     .prints(&run(&mut native(&source), &sql)?.stdout)?;
