@@ -17,7 +17,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = Archive::parser())]
     tar: Vec<Archive>,
 
-    /// Let the guest use these addresses and no others, such as 10.0.0.0/8:443
+    /// Let the guest make sockets for these addresses and no others, such as 10.0.0.0/8:443
     #[arg(long, value_name = "CIDR[:PORT]")]
     net: Vec<Endpoints>,
 

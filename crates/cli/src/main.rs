@@ -2,11 +2,14 @@
 
 mod bench;
 mod bounds;
+mod compile;
 mod destination;
 mod environment;
 mod guest;
 mod inspect;
+mod invoke;
 mod layers;
+mod loading;
 mod mounts;
 mod reports;
 mod run;
@@ -25,6 +28,8 @@ use crate::status::CANNOT_START;
 #[command(name = "thinwall", version)]
 enum Cli {
     Run(run::Run),
+    Invoke(invoke::Invoke),
+    Compile(compile::Compile),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
 }
@@ -32,6 +37,8 @@ enum Cli {
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         Ok(Cli::Run(run)) => run.execute(),
+        Ok(Cli::Invoke(invoke)) => invoke.execute(),
+        Ok(Cli::Compile(compile)) => compile.execute(),
         Ok(Cli::Bench(bench)) => bench.execute(),
         Ok(Cli::Inspect(inspect)) => inspect.execute(),
         Err(usage) => {

@@ -1,14 +1,14 @@
 //! `thinwall run`.
 
-use std::env;
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use thinwall::{Bounds, Error, Isolation, Runtime};
+use anyhow::{Context, Result};
+use thinwall::{Command, Error, Isolation};
 
-use crate::{bounds, environment, guest, layers, reports, status};
+use crate::{environment, guest, layers, loading, reports, status};
 
 /// Runs a program.
 ///
@@ -23,13 +23,12 @@ pub(crate) struct Run {
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
 
-    /// What happens to an access outside the guest's memory; none and clamp let it go unnoticed
-    #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
-    bounds: Bounds,
+    /// Give the guest a socket that listens here, such as 127.0.0.1:8080, as descriptor 3 and up
+    #[arg(long, value_name = "ADDR")]
+    tcplisten: Vec<String>,
 
-    /// Neither use nor fill the cache of compiled code
-    #[arg(long)]
-    no_cache: bool,
+    #[command(flatten)]
+    loading: loading::Options,
 
     /// The module, in binary or as text, and then the guest's arguments
     #[arg(value_names = ["FILE", "ARG"], num_args = 1.., required = true, trailing_var_arg = true)]
@@ -53,13 +52,12 @@ impl Run {
         let inputs = [&[file.into()], &self.env_file[..], &self.layers.policy, &self.layers.layer];
         let (reports, layers) = (self.reports.open(&inputs.concat())?, self.layers.load()?);
 
-        let mut runtime = Runtime::builder();
-        runtime.bounds(self.bounds);
-        if let Some(directory) = cache_dir().filter(|_| !self.no_cache) {
-            runtime.cache_dir(directory);
-        }
-        let runtime = runtime.build()?;
-        let mut command = runtime.load(file)?.command();
+        let listeners =
+            self.tcplisten.iter().map(|address| listen(address)).collect::<Result<Vec<_>>>()?;
+
+        let runtime = self.loading.runtime()?;
+        let mut command = self.loading.load(&runtime, file)?.command();
+        listeners.into_iter().fold(&mut command, Command::listener);
         command.args(args).envs(variables);
         self.guest.apply(&mut command);
         layers.apply(&runtime, &reports, &mut command)?;
@@ -81,8 +79,13 @@ impl Run {
     }
 }
 
-fn cache_dir() -> Option<PathBuf> {
-    let absolute = |path: PathBuf| path.is_absolute().then_some(path);
-    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).and_then(absolute);
-    Some(base.or_else(|| absolute(env::home_dir()?.join(".cache")))?.join("thinwall").join("code"))
+fn listen(address: &str) -> Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    // The standard library's backlog, 128, would make a burst of clients wait for seconds.
+    rustix::net::listen(&listener, i32::MAX)?;
+    if address.ends_with(":0") {
+        crate::report(format_args!("listening on {}", listener.local_addr()?));
+    }
+    Ok(listener)
 }

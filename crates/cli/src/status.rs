@@ -9,7 +9,7 @@ use thinwall::ExitStatus;
 const TIMED_OUT: u8 = 124;
 /// The status for anything that kept the guest from starting.
 pub(crate) const CANNOT_START: u8 = 125;
-const TRAPPED: u8 = 134;
+pub(crate) const TRAPPED: u8 = 134;
 
 /// The status that a shell would show.
 pub(crate) fn code(status: &ExitStatus) -> u8 {

@@ -51,6 +51,8 @@ pub struct Supervisor {
     flag: Option<Memory>,
     /// Whether anything can stop a call, or needs its time. Both take syscalls.
     is_watched: Cell<bool>,
+    /// A guest without imports cannot block, so its flag alone stops it.
+    is_pure: bool,
 }
 
 impl Supervisor {
@@ -65,7 +67,13 @@ impl Supervisor {
         let Kernel { process, timeout, .. } = get(store.data_mut());
         let (control, meter) = (Arc::clone(&process.control), Arc::clone(&process.meter));
         let is_watched = (timeout.is_some() || process.layers.is_timed).into();
-        Self { control, meter, timeout: *timeout, flag, is_watched }
+        Self { control, meter, timeout: *timeout, flag, is_watched, is_pure: false }
+    }
+
+    /// For a guest that has no imports. This makes no syscall, and so measures no CPU time.
+    pub fn for_pure(meter: Arc<Meter>, timeout: Option<Duration>, flag: Option<Memory>) -> Self {
+        let (control, is_watched) = (Arc::default(), timeout.is_some().into());
+        Self { control, meter, timeout, flag, is_watched, is_pure: true }
     }
 
     /// A handle that stops any later call.
@@ -101,7 +109,8 @@ impl Supervisor {
     }
 
     fn timed<R>(&self, f: impl FnOnce() -> R) -> R {
-        let (start, result) = (Instant::now(), self.meter.on_cpu(f));
+        let (start, result) =
+            (Instant::now(), if self.is_pure { f() } else { self.meter.on_cpu(f) });
         self.meter.add_wall_time(start);
         result
     }
@@ -111,8 +120,10 @@ impl Supervisor {
         store: StoreContextMut<'_, T>,
         call: impl FnOnce(StoreContextMut<'_, T>) -> wasmtime::Result<R>,
     ) -> Result<wasmtime::Result<R>, Error> {
-        sys::init()?;
-        sys::thread::visit(store, &self.control, self.flag, |store| {
+        if !self.is_pure {
+            sys::init()?;
+        }
+        sys::thread::visit(store, &self.control, (self.flag, !self.is_pure), |store| {
             if let Err(ending) = self.control.check() {
                 return Ok(Err(ending.into()));
             }

@@ -7,9 +7,13 @@ use std::sync::Arc;
 use crate::registry::Registration;
 use crate::sys::{Image, Region, Userfaultfd, Watched, dirty_ranges};
 
-/// An arena that has grown beyond this is not reused. Restoring it would cost as
-/// much as making a new one, and keep too much resident.
+/// An arena that has grown beyond this is not reused, nor a sparse one of which more has
+/// been written. Restoring it would cost as much as making a new one, and keep too much resident.
 const REUSABLE: usize = 8 << 20;
+
+/// After this many uses, a sparse arena gives up the pages that the last one did not need.
+/// Otherwise one large call would make every later one restore as much.
+const TRIM_AFTER: u32 = 64;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -49,6 +53,9 @@ pub(crate) struct Arena {
     image: Option<Arc<Image>>,
     /// The memory's size, in whole pages.
     size: usize,
+    /// Whether its memory is made large for good, and expected to touch little of that.
+    pub(crate) is_sparse: bool,
+    uses: u32,
 }
 
 /// Under [`Fence::Missing`], the pages of a memory that has shrunk are parked in
@@ -99,7 +106,16 @@ impl Arena {
             checked,
             userfault.as_ref().map(|own| Arc::clone(&own.fd)),
         );
-        Ok(Box::new(Self { registration, userfault, region, layout, image, size: 0 }))
+        Ok(Box::new(Self {
+            registration,
+            userfault,
+            region,
+            layout,
+            image,
+            size: 0,
+            is_sparse: false,
+            uses: 0,
+        }))
     }
 
     pub(crate) fn base(&self) -> *mut u8 {
@@ -110,8 +126,9 @@ impl Arena {
         self.region.len() - self.layout.guard
     }
 
-    pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>) -> bool {
+    pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>, size: usize) -> bool {
         self.layout == layout
+            && (self.size <= REUSABLE || self.size == size)
             && !self.registration.is_taken_over()
             && self.capacity() >= layout.capacity
             && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
@@ -153,7 +170,7 @@ impl Arena {
     /// be reused.
     pub(crate) fn reset(&mut self) -> bool {
         // Writing to pages that were taken over could write to a file.
-        if self.size > REUSABLE || self.registration.is_taken_over() {
+        if self.size > REUSABLE && !self.is_sparse || self.registration.is_taken_over() {
             return false;
         }
         let (region, image) = (&self.region, self.image.as_deref());
@@ -162,15 +179,23 @@ impl Arena {
             return false;
         }
         // Rewriting the pages in place spares the next instance their faults.
-        let mut dirty = 0;
+        self.uses = (self.uses + 1) % TRIM_AFTER;
+        let trims = self.is_sparse && self.uses == 0 && self.userfault.is_none();
+        let (mut dirty, mut needed) = (0, 0);
         let restored = dirty_ranges(region, 0..self.size, |range| {
             dirty += range.len();
-            region.restore(range, image);
+            if dirty <= REUSABLE {
+                needed =
+                    trims.then(|| region.end_of_data(range.clone())).flatten().unwrap_or(needed);
+                region.restore(range, image);
+            }
         });
         if let Some(userfault) = &mut self.userfault {
             userfault.dirty = dirty;
         }
-        restored.or_else(|_| self.discard()).is_ok()
+        let trimmed =
+            restored.and_then(|()| if trims { region.discard(needed..self.size) } else { Ok(()) });
+        dirty <= REUSABLE && trimmed.or_else(|_| self.discard()).is_ok()
     }
 
     /// Resets the arena on a kernel that cannot list dirty pages.

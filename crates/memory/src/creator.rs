@@ -57,7 +57,8 @@ impl Creator {
     }
 
     fn arena(&self, layout: Layout, request: Request, size: usize) -> Result<Box<Arena>, String> {
-        let mut arena = match self.pool.take(layout, request.image.as_ref()) {
+        let (size, is_sparse) = (size.max(request.grows_to), request.grows_to > 0);
+        let mut arena = match self.pool.take(layout, request.image.as_ref(), size) {
             Some(arena) => arena,
             None => Arena::new(layout, size, request.image, self.userfaultfd.as_ref()).map_err(
                 |error| {
@@ -72,6 +73,7 @@ impl Creator {
         arena
             .resize(size)
             .map_err(|error| format!("cannot allocate {size} bytes of linear memory: {error}"))?;
+        arena.is_sparse = is_sparse;
         Ok(arena)
     }
 }
@@ -139,15 +141,10 @@ unsafe impl MemoryCreator for Creator {
         }
 
         let arena = self.arena(Layout { fence, capacity, guard }, request, minimum)?;
-        let pool = Arc::clone(&self.pool);
-        let mut memory = InArena {
-            arena: Some(arena),
-            size: minimum,
-            limit,
-            charge,
-            wants_huge_pages: self.huge_pages,
-            pool,
-        };
+        let (pool, wants_huge_pages) =
+            (Arc::clone(&self.pool), self.huge_pages && !arena.is_sparse);
+        let mut memory =
+            InArena { arena: Some(arena), size: minimum, limit, charge, wants_huge_pages, pool };
         memory.consider_huge_pages();
         Ok(Box::new(memory))
     }

@@ -37,9 +37,15 @@ impl Pool {
         after.iter().chain(before)
     }
 
-    pub(crate) fn take(&self, layout: Layout, image: Option<&Arc<Image>>) -> Option<Box<Arena>> {
-        self.nearby()
-            .find_map(|slot| slot.0.try_lock().ok()?.take_if(|arena| arena.fits(layout, image)))
+    pub(crate) fn take(
+        &self,
+        layout: Layout,
+        image: Option<&Arc<Image>>,
+        size: usize,
+    ) -> Option<Box<Arena>> {
+        self.nearby().find_map(|slot| {
+            slot.0.try_lock().ok()?.take_if(|arena| arena.fits(layout, image, size))
+        })
     }
 
     pub(crate) fn give(&self, mut arena: Box<Arena>) {

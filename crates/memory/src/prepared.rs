@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use thinwall_rewrite::reserved;
 use wasmtime::{
-    AsContextMut, Engine, Instance, InstancePre, Linker, Module, Result, ensure, format_err,
+    AsContextMut, Engine, Extern, Instance, InstancePre, Linker, Memory, Module, ModuleExport,
+    Result, ensure, format_err,
 };
 
 use crate::sys::Image;
@@ -64,16 +65,46 @@ impl Memories {
         wasm: &[u8],
         guest: Option<&thinwall_rewrite::Rewriter>,
     ) -> Result<Prepared> {
+        let (wasm, image) = self.rewrite(wasm, guest)?;
+        Ok(Prepared::new(
+            Module::from_binary(engine, &wasm)?,
+            image,
+            self.bounds() == Bounds::Clamp,
+        ))
+    }
+
+    /// What [`Prepared::serialize`] would give, also for an engine with another target.
+    #[cfg(feature = "compiler")]
+    #[doc(hidden)]
+    pub fn precompile(
+        &self,
+        engine: &Engine,
+        wasm: &[u8],
+        guest: Option<&thinwall_rewrite::Rewriter>,
+    ) -> Result<Vec<u8>> {
+        let (wasm, image) = self.rewrite(wasm, guest)?;
+        Ok(with_image(
+            engine.precompile_module(&wasm)?,
+            image.as_ref(),
+            self.bounds() == Bounds::Clamp,
+        ))
+    }
+
+    #[cfg(feature = "compiler")]
+    fn rewrite<'w>(
+        &self,
+        wasm: &'w [u8],
+        guest: Option<&thinwall_rewrite::Rewriter>,
+    ) -> Result<(Cow<'w, [u8]>, Option<Image>)> {
         let clamp = self.bounds() == Bounds::Clamp;
-        let (wasm, image) = match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm)
-        {
-            Ok(rewritten) => rewritten,
+        match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm) {
+            Ok((wasm, image)) => {
+                Ok((wasm, image.map(|image| Image::new(image.offset, image.bytes))))
+            }
             // The image is optional, and the engine may accept more than the passes do.
-            Err(_) if guest.is_none() && !clamp => (wasm.into(), None),
-            Err(error) => return Err(error.into()),
-        };
-        let image = image.map(|image| Image::new(image.offset, image.bytes));
-        Ok(Prepared::new(Module::from_binary(engine, &wasm)?, image, clamp))
+            Err(_) if guest.is_none() && !clamp => Ok((wasm.into(), None)),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Loads what [`Prepared::serialize`] wrote.
@@ -139,12 +170,12 @@ impl Prepared {
         instantiate: impl FnOnce() -> Result<Instance>,
     ) -> Result<Instance> {
         let limit = account.as_ref().map_or(u64::MAX, |account| account.limit());
-        self.instantiate_within(limit, account, instantiate)
+        self.instantiate_within((limit, 0), account, instantiate)
     }
 
     fn instantiate_within(
         &self,
-        max_memory: u64,
+        (max_memory, grows_to): (u64, usize),
         account: Option<Arc<dyn Account>>,
         instantiate: impl FnOnce() -> Result<Instance>,
     ) -> Result<Instance> {
@@ -163,8 +194,13 @@ impl Prepared {
             );
             return instantiate();
         };
-        let request =
-            Request { image: self.image.clone(), is_clamped: self.is_clamped, max_memory, account };
+        let request = Request {
+            image: self.image.clone(),
+            is_clamped: self.is_clamped,
+            max_memory,
+            grows_to,
+            account,
+        };
         let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining })));
         let instance = instantiate()?;
         ensure!(
@@ -178,11 +214,16 @@ impl Prepared {
     /// The compiled code and the image, for [`Memories::deserialize`] of this version.
     #[cfg(feature = "compiler")]
     pub fn serialize(&self) -> Result<Vec<u8>> {
-        let (offset, image) =
-            self.image.as_ref().map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
-        let trailer = [self.is_clamped.into(), offset, image.len()].map(usize::to_le_bytes);
-        Ok([&self.module.serialize()?, image, trailer.as_flattened()].concat())
+        Ok(with_image(self.module.serialize()?, self.image.as_deref(), self.is_clamped))
     }
+}
+
+#[cfg(feature = "compiler")]
+fn with_image(mut code: Vec<u8>, image: Option<&Image>, is_clamped: bool) -> Vec<u8> {
+    let (offset, image) = image.map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
+    code.extend(image);
+    code.extend([is_clamped.into(), offset, image.len()].map(usize::to_le_bytes).as_flattened());
+    code
 }
 
 /// A module that Wasmtime has compiled by itself, for any engine. It has no image
@@ -209,7 +250,7 @@ impl<T: 'static> Linked<T> {
 
     /// Makes an instance, and runs its start function if it has one.
     pub fn instantiate(&self, store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        self.prepared.instantiate_within(self.max_memory, None, || self.pre.instantiate(store))
+        self.prepared.instantiate_within((self.max_memory, 0), None, || self.pre.instantiate(store))
     }
 
     /// The same, with the limit of an account.
@@ -221,6 +262,25 @@ impl<T: 'static> Linked<T> {
     ) -> Result<Instance> {
         self.prepared.instantiate_by(account, || self.pre.instantiate(store))
     }
+
+    /// The same for a module with one memory, which is grown to `size` at once. That takes no
+    /// syscall if the last instance had as much. The start function must have been deferred.
+    #[doc(hidden)]
+    pub fn instantiate_grown(
+        &self,
+        account: Arc<dyn Account>,
+        (memory, size): (&ModuleExport, usize),
+        mut store: impl AsContextMut<Data = T>,
+    ) -> Result<(Instance, Memory)> {
+        let instance =
+            self.prepared.instantiate_within((account.limit(), size), Some(account), || {
+                self.pre.instantiate(&mut store)
+            })?;
+        let memory = instance.get_module_export(&mut store, memory).and_then(Extern::into_memory);
+        let memory = memory.ok_or_else(|| format_err!("that export is not a memory"))?;
+        let pages = size.saturating_sub(memory.data_size(&store)) >> 16;
+        memory.grow(store, pages as u64).map(|_| (instance, memory))
+    }
 }
 
 /// What the creator is to know about one memory.
@@ -228,6 +288,8 @@ pub(crate) struct Request {
     pub(crate) image: Option<Arc<Image>>,
     pub(crate) is_clamped: bool,
     pub(crate) max_memory: u64,
+    /// The size that it will have before any code runs, or 0.
+    pub(crate) grows_to: usize,
     pub(crate) account: Option<Arc<dyn Account>>,
 }
 
@@ -244,7 +306,7 @@ thread_local! {
 
 impl Request {
     const PLAIN: Self =
-        Self { image: None, is_clamped: false, max_memory: u64::MAX, account: None };
+        Self { image: None, is_clamped: false, max_memory: u64::MAX, grows_to: 0, account: None };
 
     /// The heap for exceptions and GC has the limit of the instance that needs it first.
     pub(crate) fn for_gc_heap() -> Self {
@@ -262,8 +324,14 @@ impl Request {
         EXPECTED.with_borrow_mut(|expected| match expected {
             Some(Expected { request, remaining: remaining @ 1.. }) => {
                 *remaining -= 1;
-                // The image is the first memory's.
-                Self { image: request.image.take(), account: request.account.clone(), ..*request }
+                // The image and the size are the first memory's.
+                let grows_to = std::mem::take(&mut request.grows_to);
+                Self {
+                    image: request.image.take(),
+                    grows_to,
+                    account: request.account.clone(),
+                    ..*request
+                }
             }
             _ => Self::PLAIN,
         })

@@ -37,7 +37,7 @@ use std::hash::{Hash, Hasher};
 pub use error::Error;
 use module::Module;
 #[doc(hidden)]
-pub use passes::{Image, shared_memory_module};
+pub use passes::{Image, shared_memory_module, shared_memory_module_for};
 #[doc(hidden)]
 pub use validate::function_imports;
 
@@ -55,12 +55,19 @@ pub struct Rewriter {
     adapt_casts: bool,
     signals: bool,
     threads: bool,
+    functions: bool,
 }
 
 impl Rewriter {
     /// Selects every pass.
     pub fn new() -> Self {
-        Self { interruptible: true, adapt_casts: true, signals: false, threads: false }
+        Self {
+            interruptible: true,
+            adapt_casts: true,
+            signals: false,
+            threads: false,
+            functions: false,
+        }
     }
 
     /// Whether to insert stop checks, which is the default.
@@ -103,6 +110,13 @@ impl Rewriter {
         self
     }
 
+    /// Whether a pure function defines the memory that it would import.
+    #[doc(hidden)]
+    pub fn functions(&mut self, enable: bool) -> &mut Self {
+        self.functions = enable;
+        self
+    }
+
     /// Validates a binary module and applies the passes.
     pub fn rewrite(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
         let plan = Plan { guest: Some(self), clamp: false, image: false };
@@ -139,6 +153,9 @@ impl Plan<'_> {
                     passes::casts(&mut module)?;
                 }
             }
+            if guest.functions {
+                passes::function(&mut module);
+            }
             passes::waits(&mut module)?;
             passes::start(&mut module);
         }
@@ -164,7 +181,8 @@ impl Default for Rewriter {
 
 impl Hash for Rewriter {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { interruptible, adapt_casts, signals, threads } = self;
-        (env!("THINWALL_REWRITE_SOURCE"), interruptible, adapt_casts, signals, threads).hash(state);
+        let Self { interruptible, adapt_casts, signals, threads, functions } = self;
+        (env!("THINWALL_REWRITE_SOURCE"), interruptible, adapt_casts, signals, threads, functions)
+            .hash(state);
     }
 }

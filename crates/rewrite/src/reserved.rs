@@ -35,6 +35,12 @@ pub const DELIVER: &str = "thinwall.deliver";
 /// Export: `(slot, tid, arg)`, which calls that slot of the first table with `(tid, arg)`.
 pub const THREAD: &str = "thinwall.thread";
 
+/// Export: the one memory of a module that exports [`SYSTEM_DATA`].
+pub const FUNCTION_MEMORY: &str = "thinwall.function_memory";
+
+/// The export of its own by which a pure function is known.
+pub const SYSTEM_DATA: &str = "__dandelion_system_data";
+
 /// The result by which a syscall asks to be made again once handlers have run.
 /// Only a guest that exports [`DELIVER`] understands it.
 pub const RESTART: i64 = -512;

@@ -43,6 +43,36 @@ pub enum Error {
         limit: u64,
     },
 
+    /// The bytes are precompiled, and only [`Runtime::load_precompiled`](crate::Runtime::load_precompiled)
+    /// loads native code.
+    #[error("{program} is precompiled native code, which only `Runtime::load_precompiled` loads")]
+    #[non_exhaustive]
+    Precompiled {
+        /// Which program.
+        program: String,
+    },
+
+    /// Precompiled code is damaged, or was made by another release, for another machine
+    /// or with other options.
+    #[error("cannot load {program}: {reason}; compile it again")]
+    #[non_exhaustive]
+    Artifact {
+        /// Which program.
+        program: String,
+        /// What does not match.
+        reason: String,
+    },
+
+    /// Nothing can be precompiled for this target or CPU.
+    #[error("cannot compile for {name:?}: {reason}")]
+    #[non_exhaustive]
+    Target {
+        /// What was asked for.
+        name: String,
+        /// Why not.
+        reason: String,
+    },
+
     /// The module imports something that Thinwall does not provide.
     #[error("cannot link {program}: {reason}")]
     #[non_exhaustive]
@@ -82,13 +112,55 @@ pub enum Error {
         reason: String,
     },
 
-    /// An instance trapped, exited, timed out or was killed during this call.
+    /// An instance trapped, exited, timed out or was killed during this call, or a function failed.
     #[error("the guest {0}")]
     Ended(ExitStatus),
 
     /// An instance ended in an earlier call, and takes no more.
     #[error("the guest takes no more calls, because it {0}")]
     AlreadyEnded(ExitStatus),
+
+    /// A function has returned what cannot be taken.
+    #[error("cannot take the outputs of {program}: {reason}")]
+    #[non_exhaustive]
+    Outputs {
+        /// Which program.
+        program: String,
+        /// What is wrong with them.
+        reason: String,
+    },
+
+    /// A dispatcher's queue is full.
+    #[error("too many calls are waiting")]
+    Busy,
+
+    /// A dispatcher has nothing with this name.
+    #[error("nothing is registered as {name:?}")]
+    #[non_exhaustive]
+    Unregistered {
+        /// The name.
+        name: String,
+    },
+
+    /// A composition's sets do not fit together.
+    #[error("cannot use the composition {name:?}: {reason}")]
+    #[non_exhaustive]
+    Composition {
+        /// Which composition.
+        name: String,
+        /// What is wrong.
+        reason: String,
+    },
+
+    /// A step of the host's has failed.
+    #[error("a step of the composition {composition:?} has failed")]
+    #[non_exhaustive]
+    Step {
+        /// Which composition.
+        composition: String,
+        /// What the step returned.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
 
     /// No instance can be made, as when there is no address space for its memory.
     #[error("cannot instantiate {program}: {reason}")]
@@ -137,7 +209,9 @@ pub enum Error {
     Bounds(crate::memory::Error),
 
     /// Thinwall was built without its feature `compiler`.
-    #[error("this build cannot compile modules: enable the feature `compiler` of `thinwall`")]
+    #[error(
+        "this build cannot compile modules: precompile them, or enable the feature `compiler` of `thinwall`"
+    )]
     NoCompiler,
 }
 

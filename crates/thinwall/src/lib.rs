@@ -22,6 +22,8 @@
 //! A WASI guest is recognised by its imports, and gets only the directories that
 //! you [`Mount`]. To call a guest's functions, make an [`Instance`].
 //!
+//! For a fresh instance on each request, see [`functions`].
+//!
 //! A [timeout](Command::timeout) stops a guest whether it computes or is blocked, and
 //! its [`Usage`] says what it took and which [`Limit`]s it hit.
 //!
@@ -33,10 +35,12 @@
 //! # Features
 //!
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
-//!   [`Runtime::load`] fails with [`Error::NoCompiler`].
-//! - `tokio`: `Command::output_async` and the other methods that end in `_async`.
+//!   only [`Runtime::load_precompiled`] works.
+//! - `cross`: precompiling for the other architecture.
+//! - `tokio`: the methods that end in `_async`, and `functions::Dispatcher`.
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
 
+mod artifact;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod capture;
@@ -45,6 +49,7 @@ mod command;
 #[cfg(feature = "compiler")]
 mod compiler;
 mod error;
+pub mod functions;
 mod host;
 mod inspect;
 mod instance;
@@ -60,6 +65,8 @@ mod stdio;
 pub use asynchronous::{AsyncChild, AsyncHostFn};
 pub use child::{Child, Output};
 pub use command::{Command, Isolation};
+#[cfg(feature = "compiler")]
+pub use compiler::{Cpu, Target};
 pub use error::Error;
 pub use host::{Host, HostFn};
 pub use inspect::Inspection;

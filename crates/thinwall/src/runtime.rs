@@ -1,12 +1,13 @@
 //! The engine, and everything that affects the code that it generates.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use thinwall_rewrite::Rewriter;
-use wasmtime::{Config, Engine, MemoryType};
+use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 
 use crate::error::describe;
 use crate::kernel::WasmLayer;
@@ -31,6 +32,8 @@ pub(crate) struct Compiler {
     pub(crate) memories: Memories,
     pub(crate) rewriter: Rewriter,
     pub(crate) options: RuntimeBuilder,
+    /// The modules of ours that came with precompiled programs, by their WebAssembly.
+    pub(crate) helpers: Mutex<HashMap<Vec<u8>, Prepared>>,
 }
 
 /// What a module is for, which decides the passes that it gets.
@@ -184,6 +187,18 @@ impl RuntimeBuilder {
 
     /// Makes the runtime.
     pub fn build(&self) -> Result<Runtime, Error> {
+        Ok(Runtime {
+            compiler: Arc::new(self.compiler(|_| Ok(()))?),
+            wasi: Arc::default(),
+            #[cfg(feature = "tokio")]
+            permits: Arc::new(tokio::sync::Semaphore::new(self.sizes.concurrent)),
+        })
+    }
+
+    pub(crate) fn compiler(
+        &self,
+        adjust: impl FnOnce(&mut Config) -> wasmtime::Result<()>,
+    ) -> Result<Compiler, Error> {
         let mut config = Config::new();
         let Switches { spectre_hardening, huge_pages, interruptible, adapt_casts } = self.switches;
         let (mut memories, mut rewriter) = (MemoriesBuilder::default(), Rewriter::new());
@@ -191,9 +206,19 @@ impl RuntimeBuilder {
         if let Some(size) = self.pool_size {
             memories.pool_size(size);
         }
-        rewriter.interruptible(interruptible).adapt_casts(adapt_casts).signals(true).threads(true);
+        rewriter
+            .interruptible(interruptible)
+            .adapt_casts(adapt_casts)
+            .signals(true)
+            .threads(true)
+            .functions(true);
         let memories = memories.configure(&mut config).map_err(Error::Bounds)?;
         config
+            // Their defaults follow Wasmtime's Cargo features, which any other crate can turn on.
+            // Precompiled code would then suit only hosts with the same dependencies.
+            .wasm_features(WasmFeatures::COMPONENT_MODEL, false)
+            .concurrency_support(false)
+            .collector(Collector::DeferredReferenceCounting)
             .shared_memory(true)
             // For the stop flag. Guests are validated without it.
             .wasm_custom_page_sizes(true)
@@ -203,14 +228,23 @@ impl RuntimeBuilder {
             .generate_address_map(false)
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
-        let engine = Engine::new(&config).map_err(|error| Error::Engine(describe(error)))?;
-        let compiler = Arc::new(Compiler { engine, memories, rewriter, options: self.clone() });
-        Ok(Runtime {
-            compiler,
-            wasi: Arc::default(),
-            #[cfg(feature = "tokio")]
-            permits: Arc::new(tokio::sync::Semaphore::new(self.sizes.concurrent)),
+        let engine = adjust(&mut config).and_then(|()| Engine::new(&config));
+        let engine = engine.map_err(|error| Error::Engine(describe(error)))?;
+        Ok(Compiler {
+            engine,
+            memories,
+            rewriter,
+            options: self.clone(),
+            helpers: Mutex::default(),
         })
+    }
+}
+
+impl Compiler {
+    /// For a module that needs no passes for guests.
+    fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
+        let known = self.helpers.lock().unwrap_or_else(PoisonError::into_inner).get(wasm).cloned();
+        known.map_or_else(|| self.compile(&Source::unnamed(wasm), Role::Layer), Ok)
     }
 }
 
@@ -256,7 +290,7 @@ impl Runtime {
 
     pub(crate) fn layer_compiler(&self) -> impl Fn(&[u8]) -> wasmtime::Result<Prepared> + use<> {
         let compiler = Arc::clone(&self.compiler);
-        move |wasm| Ok(compiler.compile(&Source::unnamed(wasm), Role::Layer)?)
+        move |wasm| Ok(compiler.helper(wasm)?)
     }
 
     pub(crate) fn max_module_size(&self) -> u64 {
@@ -281,7 +315,7 @@ impl Runtime {
     pub(crate) fn shared_memory(&self, ty: &MemoryType) -> Result<Prepared, Error> {
         let wasm =
             thinwall_rewrite::shared_memory_module(ty.minimum(), ty.maximum().unwrap_or(1 << 16));
-        self.compiler.compile(&Source::unnamed(&wasm), Role::Layer)
+        self.compiler.helper(&wasm)
     }
 
     pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
@@ -297,8 +331,8 @@ impl Runtime {
 
 #[cfg(not(feature = "compiler"))]
 impl Compiler {
-    fn compile(&self, _: &Source<'_>, _: Role) -> Result<Prepared, Error> {
-        Err(Error::NoCompiler)
+    fn compile(&self, source: &Source<'_>, _: Role) -> Result<Prepared, Error> {
+        source.binary().and(Err(Error::NoCompiler))
     }
 
     pub(crate) fn serialize(&self, _: &Prepared) -> Result<Vec<u8>, Error> {

@@ -47,6 +47,8 @@ impl<'a> Source<'a> {
     pub(crate) fn binary(&self) -> Result<Cow<'_, [u8]>, Error> {
         if self.bytes.is_empty() {
             return Err(self.invalid("it is empty"));
+        } else if self.bytes.starts_with(crate::artifact::MAGIC) {
+            return Err(Error::Precompiled { program: self.name.display().to_string() });
         }
         match wat::Detect::from_bytes(&self.bytes) {
             wat::Detect::Unknown => {

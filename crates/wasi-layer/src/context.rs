@@ -1,6 +1,7 @@
 //! The state of one guest, and what it starts with.
 
 use std::ffi::OsStr;
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -157,6 +158,20 @@ impl ContextBuilder {
         guest: impl AsRef<OsStr>,
     ) -> &mut Self {
         self.grants.preopen(Some(host.as_ref()), guest.as_ref(), true);
+        self
+    }
+
+    /// Gives the guest a listening socket, which is made non-blocking on the host. Listeners
+    /// get the descriptors from 3 on, before any directory, and `LISTEN_FDS` counts them.
+    pub fn listener(&mut self, listener: TcpListener) -> &mut Self {
+        self.grants.listen(listener);
+        self
+    }
+
+    /// Lets the guest make TCP and UDP sockets, through WasmEdge's extension. It can then
+    /// reach any address that no [layer](Self::layer) refuses.
+    pub fn allow_sockets(&mut self) -> &mut Self {
+        self.grants.makes_sockets = true;
         self
     }
 

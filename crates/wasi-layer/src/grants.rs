@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::net::TcpListener;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use thinwall_kernel_iface::internal::Source;
 use thinwall_kernel_iface::{Error, Kernel};
@@ -20,6 +22,9 @@ pub struct Grants {
     pub environment: BTreeMap<OsString, OsString>,
     /// This counts the streams and the preopens.
     pub max_descriptors: u32,
+    /// Whether the guest may make sockets.
+    pub makes_sockets: bool,
+    listeners: Vec<Source>,
     preopens: Vec<Preopen>,
 }
 
@@ -33,8 +38,8 @@ struct Preopen {
 
 impl Default for Grants {
     fn default() -> Self {
-        let (args, environment, preopens) = Default::default();
-        Self { args, environment, preopens, max_descriptors: 16_384 }
+        let (args, environment, makes_sockets, listeners, preopens) = Default::default();
+        Self { args, environment, makes_sockets, listeners, preopens, max_descriptors: 16_384 }
     }
 }
 
@@ -45,10 +50,26 @@ impl Grants {
         self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
     }
 
-    /// Opens the directories as descriptors 3 and up, and sets the layer's settings.
+    /// Adds a listening socket.
+    pub fn listen(&mut self, listener: TcpListener) {
+        // Guests share it, so the module does their waiting. On a socket, this cannot fail.
+        let _ = listener.set_nonblocking(true);
+        self.listeners.push(Source::Fd(Arc::new(listener.into())));
+        self.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
+    }
+
+    /// The descriptor of the first directory.
+    pub fn first_preopen(&self) -> u16 {
+        u16::try_from(3 + self.listeners.len()).unwrap_or(u16::MAX)
+    }
+
+    /// Makes the listeners and then the directories descriptors 3 and up, and sets the
+    /// layer's settings.
     pub fn apply(&self, kernel: &mut Kernel) -> Result<(), Error> {
         let mut settings = Vec::with_capacity(256);
-        settings.extend(self.max_descriptors.to_le_bytes());
+        let listeners = u32::from(self.first_preopen() - 3);
+        let numbers = [self.max_descriptors, listeners, self.makes_sockets.into()];
+        settings.extend(numbers.map(u32::to_le_bytes).as_flattened());
         list(&mut settings, &self.args, |arg| {
             let parts = [arg.as_bytes()];
             check(parts, true, || Error::InvalidArgument(arg.clone()))
@@ -64,10 +85,11 @@ impl Grants {
         })?;
         kernel.set_layer_settings(settings);
 
+        let directories = self.preopens.iter().map(|preopen| preopen.directory.as_ref());
         (3..=u16::MAX)
-            .zip(&self.preopens)
-            .filter_map(|(number, preopen)| Some((number, preopen.directory.as_ref()?)))
-            .try_for_each(|(number, directory)| kernel.connect(number, directory))
+            .zip(self.listeners.iter().map(Some).chain(directories))
+            .filter_map(|(number, source)| Some((number, source?)))
+            .try_for_each(|(number, source)| kernel.connect(number, source))
     }
 }
 
@@ -105,6 +127,8 @@ impl fmt::Debug for Grants {
         f.debug_struct("Grants")
             .field("args", &self.args)
             .field("environment", &self.environment.keys())
+            .field("listeners", &self.listeners)
+            .field("makes_sockets", &self.makes_sockets)
             .field("preopens", &self.preopens)
             .field("max_descriptors", &self.max_descriptors)
             .finish()

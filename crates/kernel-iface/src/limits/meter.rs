@@ -30,7 +30,8 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn new(limits: Limits) -> Arc<Self> {
+    /// With nothing used yet.
+    pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self { limits, ..Self::default() })
     }
 

@@ -46,6 +46,7 @@ pub(crate) fn id_of<T>(thread: &JoinHandle<T>) -> Option<i32> {
 /// A running thread of a guest, as another thread sees it.
 pub(crate) struct Target {
     pub(crate) member: Member,
+    /// 0 for one that cannot block, and so needs no signal.
     pub(crate) thread: libc::pid_t,
     words: Words,
 }
@@ -53,7 +54,9 @@ pub(crate) struct Target {
 impl Target {
     pub(crate) fn interrupt(&self) {
         self.words.set(1);
-        masks::interrupt(self.thread);
+        if self.thread != 0 {
+            masks::interrupt(self.thread);
+        }
     }
 
     /// As [`interrupt`](Self::interrupt), unless the thread is about to look anyway.
@@ -168,34 +171,34 @@ pub(crate) fn run<T, R>(
 pub(crate) fn visit<T, R>(
     store: StoreContextMut<'_, T>,
     control: &Control,
-    flag: Option<Memory>,
+    (flag, can_block): (Option<Memory>, bool),
     f: impl FnOnce(StoreContextMut<'_, T>) -> R,
 ) -> R {
     struct Leave<'a> {
         control: &'a Control,
-        was_blocked: bool,
+        /// If the thread takes the signal, whether it had that blocked.
+        was_blocked: Option<bool>,
     }
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
             self.control.remove_target(0);
+            let Some(was_blocked) = self.was_blocked else { return };
             // Any syscall lets a signal that is still on its way arrive now, and
             // not in one of the embedder's own.
             if self.control.check().is_err() {
                 masks::change(libc::SIG_UNBLOCK, masks::stop_signal());
             }
-            if self.was_blocked {
+            if was_blocked {
                 masks::change(libc::SIG_BLOCK, masks::stop_signal());
             }
         }
     }
 
-    let before = masks::change(libc::SIG_UNBLOCK, masks::stop_signal());
-    let _leave = Leave { control, was_blocked: before & masks::stop_signal() != 0 };
-    control.set_target(Target {
-        member: 0,
-        thread: id(),
-        words: Words::only(flag_in(&store, flag)),
-    });
+    let unblock =
+        || masks::change(libc::SIG_UNBLOCK, masks::stop_signal()) & masks::stop_signal() != 0;
+    let _leave = Leave { control, was_blocked: can_block.then(unblock) };
+    let (thread, words) = (if can_block { id() } else { 0 }, Words::only(flag_in(&store, flag)));
+    control.set_target(Target { member: 0, thread, words });
     f(store)
 }

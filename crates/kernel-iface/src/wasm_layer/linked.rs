@@ -9,8 +9,8 @@ use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
-    AsContextMut, Extern, ExternType, Instance, Linker, ModuleExport, Result, StoreContextMut,
-    bail, ensure,
+    AsContextMut, Caller, Extern, ExternType, ImportType, Instance, Linker, ModuleExport, Result,
+    StoreContextMut, bail, ensure,
 };
 
 use super::{Export, WasmLayer, imports, watcher};
@@ -70,18 +70,26 @@ impl WasmLayer {
         // The layer's functions exist only in a store. With stand-ins for them,
         // Wasmtime can check the types now, and says which the linker has already.
         linker.allow_shadowing(false);
-        let mut known = BTreeMap::new();
-        let mut answer = |from: &str, name: &str| {
-            let is_it = |it: &Export| (&*it.module, &*it.name) == (from, name);
-            let index = self.0.exports.iter().position(is_it)?;
-            *known.entry(index).or_insert_with(|| {
-                let ty = self.0.exports[index].ty.clone();
-                linker.func_new(from, name, ty, |_, _, _| bail!("a stand-in was called")).ok()?;
-                Some(index)
-            })
+        let (mut known, mut has_two_types) = (BTreeMap::new(), false);
+        let mut answer = |import: ImportType<'_>| {
+            let (from, name) = (import.module(), import.name());
+            let named = (0..)
+                .zip(&self.0.exports)
+                .filter(|(_, it)| (&*it.module, &*it.name) == (from, name));
+            let fits = |it: &Export| import.ty().func().is_some_and(|ty| it.ty.matches(ty));
+            let (index, export) = named.min_by_key(|(_, it)| !fits(it))?;
+            let first = (*known.entry((&export.module, &export.name)).or_insert_with(|| {
+                let stand_in = |_: Caller<'_, T>, _: &_, _: &mut _| bail!("a stand-in was called");
+                linker.func_new(from, name, export.ty.clone(), stand_in).ok().map(|_| index)
+            }))?;
+            has_two_types |= index != first;
+            Some(index)
         };
-        let answers = module.imports().map(|it| answer(it.module(), it.name())).collect();
-        linker.instantiate_pre(module)?;
+        let answers = module.imports().map(&mut answer).collect();
+        // A linker holds one type for each name. Instantiating checks them all again.
+        if !has_two_types {
+            linker.instantiate_pre(module)?;
+        }
 
         let memory = match module.get_export_index("memory").zip(module.get_export("memory")) {
             Some((export, ExternType::Memory(ty))) => {

@@ -46,7 +46,8 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 ///
 /// [`link`](Self::link) makes the guest's calls into the layer direct, as WASI's are. That
 /// suits one layer that is a guest's whole interface, on one thread. Its calls pass all
-/// other layers, and cannot map memory or change the thread.
+/// other layers, and cannot map memory or change the thread. It can export a function at
+/// several types, as `module#name#1` and so on, and a guest gets the one that it declares.
 #[derive(Clone)]
 pub struct WasmLayer(Arc<Inner>);
 
@@ -77,6 +78,7 @@ impl Export {
     fn all(layer: &wasmtime::Module) -> Result<Vec<Self>> {
         let exports = layer.exports().filter_map(|export| {
             let (module, name) = export.name().split_once('#')?;
+            let name = name.split_once('#').map_or(name, |(name, _version)| name);
             let (ty, index) = (export.ty().func()?.clone(), layer.get_export_index(export.name())?);
             Some(match hosted::is_numeric(&ty) {
                 true => Ok(Self { module: module.into(), name: name.into(), ty, index }),
@@ -145,6 +147,12 @@ impl WasmLayer {
             }
             _ => bail!("the layer's export `memory` must be a memory that is not shared"),
         }
+    }
+
+    /// Compiles now whatever it could need when it is linked.
+    #[doc(hidden)]
+    pub fn compile_helpers(&self) -> Result<()> {
+        self.accessors().and_then(|_| self.watcher()).map(drop)
     }
 
     fn accessors(&self) -> Result<&Prepared> {

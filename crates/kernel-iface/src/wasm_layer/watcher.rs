@@ -49,7 +49,7 @@ impl WasmLayer {
         Ok(watcher.exports(&mut store).map(|export| export.into_extern()).collect())
     }
 
-    fn watcher(&self) -> Result<&Prepared> {
+    pub(super) fn watcher(&self) -> Result<&Prepared> {
         let convert = |ty: ValType| match ty {
             ValType::I32 => layer::ValType::I32,
             ValType::I64 => layer::ValType::I64,

@@ -102,9 +102,9 @@ pub struct Preopen<'a> {
     pub read_only: bool,
 }
 
-/// Adds the layers for a WASI guest whose preopens are these mounts.
-pub fn mount_for_wasi(kernel: &mut KernelBuilder, mounts: &[Mount]) -> io::Result<()> {
-    if let Some(namespace) = Namespace::for_wasi(mounts) {
+/// Adds the layers for a WASI guest whose preopens, from the descriptor `first` on, are these mounts.
+pub fn mount_for_wasi(kernel: &mut KernelBuilder, mounts: &[Mount], first: u16) -> io::Result<()> {
+    if let Some(namespace) = Namespace::for_wasi(mounts, first) {
         kernel.layer(namespace);
     }
     add_quota(kernel, mounts)

@@ -16,9 +16,6 @@ use crate::Error;
 use crate::error::errno;
 use crate::forking::{self, Lock};
 
-/// The descriptor of WASI's first preopen.
-const FIRST_PREOPEN: u16 = 3;
-
 pub(crate) struct Namespace {
     table: Table,
     guest: Guest,
@@ -36,16 +33,13 @@ enum Guest {
 pub(crate) struct Directory(Lock<Option<Place>>);
 
 impl Namespace {
-    pub(super) fn for_wasi(mounts: &[Mount]) -> Option<Self> {
+    pub(super) fn for_wasi(mounts: &[Mount], first: u16) -> Option<Self> {
         let tars =
-            (FIRST_PREOPEN..=u16::MAX).zip(mounts).filter_map(|(number, mount)| {
-                match &mount.source {
-                    Source::Tar(tar) => Some((
-                        number,
-                        (format!("/{number}").into_bytes(), Target::Tar(tar.clone())),
-                    )),
-                    _ => None,
+            (first..=u16::MAX).zip(mounts).filter_map(|(number, mount)| match &mount.source {
+                Source::Tar(tar) => {
+                    Some((number, (format!("/{number}").into_bytes(), Target::Tar(tar.clone()))))
                 }
+                _ => None,
             });
         let (numbers, points): (Vec<_>, Vec<_>) = tars.unzip();
         (!numbers.is_empty()).then_some(Self { table: Table(points), guest: Guest::Wasi(numbers) })

@@ -3,8 +3,8 @@
 //! # Safety
 //!
 //! A [`Region`] owns its mapping, and every operation here is checked to stay
-//! inside it. Its contents are only ever reached through raw pointers, and are
-//! changed here only where no guest can be using them: in an arena that is
+//! inside it. Its contents are read or changed
+//! here only where no guest can be using them: in an arena that is
 //! between instances, or beyond a memory's size.
 #![expect(unsafe_code, reason = "maps memory, and handles a signal")]
 

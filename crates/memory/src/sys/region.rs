@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::{io, ptr};
+use std::{io, ptr, slice};
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
@@ -104,6 +104,18 @@ impl Region {
     pub(crate) fn zero(&self, range: Range<usize>) {
         // SAFETY: see the parent module's comment.
         unsafe { self.start_of(&range).write_bytes(0, range.len()) };
+    }
+
+    /// The end of the last page in `range` that is not all zeroes. The pages must be readable.
+    pub(crate) fn end_of_data(&self, range: Range<usize>) -> Option<usize> {
+        let page = rustix::param::page_size();
+        // SAFETY: see the parent module's comment.
+        let bytes =
+            unsafe { slice::from_raw_parts(self.start_of(&range).cast::<u8>(), range.len()) };
+        let last = bytes
+            .chunks(page)
+            .rposition(|page| page.iter().fold(0, |all, byte| all | byte) != 0)?;
+        Some(range.start + (last + 1) * page)
     }
 
     /// Writes what `range` held at first. The pages must be writable.

@@ -34,6 +34,17 @@ impl Module {
         self.sections.remove(&SectionId::Memory.into());
     }
 
+    /// The reverse, if the module imports nothing else.
+    pub(crate) fn define_only_import_as_memory(&mut self) {
+        let all = self.sections.get(&SectionId::Import.into()).map_or(0, |imports| imports.count);
+        if (all, self.imported_memories) == (1, 1) {
+            self.sections.remove(&SectionId::Import.into());
+            self.imported_memories = 0;
+            let ty = self.memories.remove(0);
+            self.add_memory(ty);
+        }
+    }
+
     /// Imports functions, and returns the index of the first. Every function with
     /// a body gets a new index.
     pub(crate) fn add_imports(&mut self, module: &str, imports: &[Import<'_>]) -> Result<u32> {

@@ -49,6 +49,12 @@ fn has_active_data(module: &Module) -> Result<bool> {
     Ok(false)
 }
 
+/// The [`shared_memory_module`] that a valid guest needs, if it may need one.
+pub fn shared_memory_module_for(guest: &[u8]) -> Result<Option<Vec<u8>>> {
+    let shared = Module::parse(guest)?.memories.into_iter().find(|memory| memory.shared);
+    Ok(shared.and_then(|memory| Some(shared_memory_module(memory.initial, memory.maximum?))))
+}
+
 /// A module that only defines a shared memory, of so many pages, and exports it as
 /// `memory`. Unlike one from `SharedMemory::new`, it comes from the engine's creator.
 pub fn shared_memory_module(minimum: u64, maximum: u64) -> Vec<u8> {

@@ -20,7 +20,7 @@ pub(super) struct Turn {
 }
 
 /// The result of some work.
-pub(super) struct Job<R> {
+pub(crate) struct Job<R> {
     result: oneshot::Receiver<thread::Result<R>>,
     leash: Arc<Leash>,
 }
@@ -49,21 +49,32 @@ impl Turn {
         self,
         work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
     ) -> Job<R> {
-        let (Self { worker, permit }, executor) = (self, Handle::try_current().ok());
-        let ((report, result), leash) = (oneshot::channel(), Arc::<Leash>::default());
-        let job = Job { result, leash: Arc::clone(&leash) };
-        worker.run(move || {
-            let _entered = executor.as_ref().map(Handle::enter);
-            let work = || work(Caller::Async(&|guest| leash.attach(guest)));
-            let result = panic::catch_unwind(AssertUnwindSafe(work));
-            drop(permit);
-            let _ = report.send(result);
+        let Self { worker, permit } = self;
+        let (job, work) = Job::new(move |caller| {
+            let _permit = permit;
+            work(caller)
         });
+        worker.run(work);
         job
     }
 }
 
-impl<R> Job<R> {
+impl<R: Send + 'static> Job<R> {
+    /// Also returns what another thread has to run for it.
+    pub(crate) fn new(
+        work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
+    ) -> (Self, impl FnOnce() + Send + 'static) {
+        let ((report, result), leash) = (oneshot::channel(), Arc::<Leash>::default());
+        let (job, executor) =
+            (Self { result, leash: Arc::clone(&leash) }, Handle::try_current().ok());
+        let run = move || {
+            let _entered = executor.as_ref().map(Handle::enter);
+            let work = || work(Caller::Async(&|guest| leash.attach(guest)));
+            let _ = report.send(panic::catch_unwind(AssertUnwindSafe(work)));
+        };
+        (job, run)
+    }
+
     /// For a guest that exists already.
     pub(super) fn attach(self, guest: KillHandle) -> Self {
         self.leash.attach(guest);

@@ -12,3 +12,4 @@ mod workers;
 
 pub use child::AsyncChild;
 pub use host::AsyncHostFn;
+pub(crate) use job::Job;

@@ -120,7 +120,7 @@ impl Command {
         let mounted = match self.uses_linux() {
             _ if self.mounts.is_empty() => Ok(()),
             true => mount_for_linux(&mut builder, &self.mounts, self.directory.as_deref()),
-            false => mount_for_wasi(&mut builder, &self.mounts),
+            false => mount_for_wasi(&mut builder, &self.mounts, self.grants.first_preopen()),
         };
         mounted.map(|()| builder).map_err(kernel::Error::Layer)
     }
@@ -155,14 +155,14 @@ impl Command {
             Interface::Wasi(_) if self.directory.is_some() => Err(self.unsupported(
                 "a WASI guest has no working directory; mount the directory as \".\" or \"/\"",
             )),
-            Interface::Wasi(_) if self.fds.range(3..).next().is_some() => {
-                Err(self.unsupported("a WASI guest gets only its standard streams and its mounts"))
-            }
+            Interface::Wasi(_) if self.fds.range(3..).next().is_some() => Err(self.unsupported(
+                "a WASI guest gets only its standard streams, its listeners and its mounts",
+            )),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn unsupported(&self, reason: &str) -> Error {
+    pub(crate) fn unsupported(&self, reason: &str) -> Error {
         Error::Unsupported { program: self.program.name(), reason: reason.into() }
     }
 }

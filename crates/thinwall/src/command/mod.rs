@@ -6,10 +6,11 @@ mod running;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-#[cfg(feature = "tokio")]
 pub(crate) use self::running::Caller;
 use crate::host::Import;
 use crate::kernel::KernelBuilder;
@@ -55,7 +56,9 @@ pub struct Command {
     /// What [`net`](Self::net) has allowed.
     network: Option<Policy>,
     directory: Option<PathBuf>,
-    timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    /// If it has been set.
+    pub(crate) max_memory: Option<u64>,
     /// Has the arguments and variables of any guest.
     grants: Grants,
     /// The defaults of the first three depend on how the command is run.
@@ -73,11 +76,12 @@ impl Command {
             network: None,
             directory: None,
             timeout: None,
+            max_memory: None,
             grants: Grants::default(),
             fds: BTreeMap::new(),
             linux: None,
         };
-        command.arg(name).max_memory(4 << 30);
+        command.arg(name).kernel.limits().memory = Some(4 << 30);
         command
     }
 
@@ -179,6 +183,7 @@ impl Command {
     /// the small stack that it was linked with.
     pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
         self.kernel.limits().memory = Some(bytes);
+        self.max_memory = Some(bytes);
         self
     }
 
@@ -214,10 +219,27 @@ impl Command {
         self
     }
 
-    /// Lets the guest use these addresses, and from the first such call on, no others.
+    /// Gives the guest a listening socket, which every run shares. Listeners get the descriptors
+    /// from 3 on, before any mount, and the variable `LISTEN_FDS` counts them.
+    ///
+    /// A WASI guest needs no [`net`](Self::net) to accept from it. For such a guest it is made
+    /// non-blocking on the host, whatever the guest sets.
+    pub fn listener(&mut self, listener: TcpListener) -> &mut Self {
+        if !self.uses_linux() {
+            self.grants.listen(listener);
+            return self;
+        }
+        let number =
+            (3..u16::MAX).find(|number| !self.fds.contains_key(number)).unwrap_or(u16::MAX);
+        self.fd(number, OwnedFd::from(listener)).env("LISTEN_FDS", (number - 2).to_string())
+    }
+
+    /// Lets the guest use these addresses, and from the first such call on, no others. Without
+    /// it, a WASI guest can make no socket at all.
     ///
     /// This is a [`Policy`] beneath all layers, so a native program can no longer be executed.
     pub fn net(&mut self, endpoints: Endpoints) -> &mut Self {
+        self.grants.makes_sockets = true;
         self.network =
             Some(self.network.take().unwrap_or_else(Policy::allow_all).allow_net(endpoints));
         self

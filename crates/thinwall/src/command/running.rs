@@ -21,7 +21,7 @@ pub(crate) enum Caller<'a> {
 }
 
 impl Caller<'_> {
-    fn hand_over(self, handle: impl FnOnce() -> KillHandle) {
+    pub(crate) fn hand_over(self, handle: impl FnOnce() -> KillHandle) {
         if let Self::Async(take) = self {
             take(handle());
         }

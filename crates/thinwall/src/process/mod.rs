@@ -48,7 +48,7 @@ pub(crate) fn finish(program: &str, status: &ExitStatus) -> ! {
     }))
 }
 
-fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
+pub(crate) fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
     let mut file =
         File::from(memfd_create("thinwall", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(bytes)?;

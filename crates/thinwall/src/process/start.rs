@@ -16,7 +16,8 @@ use super::channel::{Channel, Report};
 use super::{Luggage, Request, read};
 use crate::error::describe;
 use crate::kernel::internal::{self, Ties};
-use crate::{ExitStatus, Isolation, Program};
+use crate::source::Source;
+use crate::{ExitStatus, Isolation, Program, artifact};
 
 /// The variable that marks such a process. Its standard input is then the channel.
 pub(super) const MARK: &str = "THINWALL_GUEST_PROCESS";
@@ -61,17 +62,20 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let request = Request::decode(&read(channel.receive_fd()?)?).ok_or_else(damaged)?;
     let runtime = request.runtime.build()?;
     let compiler = runtime.compiler();
-    let load = |code| {
-        let code = read(code)?;
-        // SAFETY: the host has compiled this, for these options. See also the module's comment.
-        unsafe { compiler.memories.deserialize(&compiler.engine, &code) }
-    };
-    let prepared = load(channel.receive_fd()?)?;
+    // SAFETY: the host has compiled or loaded this, for these options. See also the module's comment.
+    let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
+    let code = read(channel.receive_fd()?)?;
     let ties = Ties { lifeline: channel.receive_fd()?, mirror: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
-    let mut command =
-        Program::new(&runtime, name, prepared, (Duration::ZERO, Instant::now()))?.command();
+    let program = match code.starts_with(artifact::MAGIC) {
+        // SAFETY: as above.
+        true => unsafe {
+            runtime.load_artifact(&Source { name, bytes: code.into() }, Duration::ZERO)
+        },
+        false => Program::new(&runtime, name, load(&{ code })?, (Duration::ZERO, Instant::now())),
+    };
+    let mut command = program?.command();
     command.linux(Isolation::Process).args(args).envs(&request.environment);
     *command.kernel.limits() = request.limits;
     if let Some(directory) = &request.directory {
@@ -80,7 +84,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     for number in request.numbers {
         command.fd(number, channel.receive_fd()?);
     }
-    Luggage::unpack(channel, request.counters, &mut command, load)?;
+    Luggage::unpack(channel, request.counters, &mut command, |file| load(&read(file)?))?;
     let loaded = command.load(&crate::Stdio::null())?;
     // The guest has copies, and must be able to close the files.
     drop(command);

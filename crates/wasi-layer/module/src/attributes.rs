@@ -3,7 +3,6 @@
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
 
-use crate::descriptor::Origin;
 use crate::errno::ENOTCAPABLE;
 use crate::resolve::{Path, Room};
 use crate::sys::guest::Region;
@@ -30,16 +29,16 @@ pub(crate) fn fd_fdstat_get(state: &mut State, fd: Fd, to: Address) -> Result {
 pub(crate) fn fd_fdstat_set_flags(state: &mut State, fd: Fd, flags: u32) -> Result {
     let file = state.table.get(fd, FD_FDSTAT_SET_FLAGS)?;
     let on_linux = linux_flags(flags, fd_flags::ON_LINUX)?;
-    let is_stream = matches!(file.origin, Origin::Stream);
-    if is_stream {
+    let is_shared = file.is_shared();
+    if is_shared {
         file.nature()?;
     }
     // Linux cannot change whether writes are synchronous, and the host shares a stream's flags.
-    let changeable = fd_flags::NONBLOCK | if is_stream { 0 } else { fd_flags::APPEND };
+    let changeable = fd_flags::NONBLOCK | if is_shared { 0 } else { fd_flags::APPEND };
     let fixed = file.flags & !changeable;
     if flags & !changeable & !fixed != 0 || fixed & !flags & fd_flags::APPEND != 0 {
         return Err(Errno::EOPNOTSUPP);
-    } else if !is_stream {
+    } else if !is_shared {
         linux::set_status_flags(file.linux, on_linux)?;
     }
     file.flags = fixed | flags;

@@ -37,6 +37,10 @@ pub(crate) enum Origin {
         name: &'static [u8],
     },
     OpenedAsDirectory,
+    /// A listening socket that other guests may share. On Linux it never blocks.
+    Listener,
+    /// A socket that the guest has made, and so may give addresses to.
+    Socket,
     Other,
 }
 
@@ -75,6 +79,22 @@ impl Descriptor {
     pub(crate) fn stream(linux: i32) -> Self {
         let own = if linux == 0 { FD_READ | FD_SEEK | FD_ADVISE } else { FD_WRITE };
         Self::new(linux, Origin::Stream, OF_STREAMS | own)
+    }
+
+    pub(crate) fn listener(linux: i32) -> Self {
+        Self::new(linux, Origin::Listener, OF_STREAMS | FD_READ | SOCK_ACCEPT)
+    }
+
+    /// One that the guest has made or accepted.
+    pub(crate) fn socket(linux: i32, origin: Origin, filetype: Filetype) -> Self {
+        let rights = OF_STREAMS | FD_READ | FD_WRITE | FD_SEEK | OF_SOCKETS;
+        let nature = Nature { filetype, applicable: !(OF_DIRECTORIES | FD_SEEK | FD_TELL) };
+        Self { nature: Some(nature), ..Self::new(linux, origin, rights) }
+    }
+
+    /// Whether others may be using it too, so that nothing may be set on it.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.origin, Origin::Stream | Origin::Listener)
     }
 
     pub(crate) fn preopen(linux: i32, name: &'static [u8], read_only: bool) -> Self {

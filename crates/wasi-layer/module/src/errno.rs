@@ -5,6 +5,10 @@ use thinwall_abi::Errno;
 /// The one error of WASI's that Linux lacks, under a number that Linux does not use.
 pub(crate) const ENOTCAPABLE: Errno = Errno::new(255).unwrap();
 
+/// Likewise two of WasmEdge's.
+pub(crate) const EAI_NONAME: Errno = Errno::new(254).unwrap();
+pub(crate) const EAI_SERVICE: Errno = Errno::new(253).unwrap();
+
 /// WASI's errors, which it numbers from 1.
 #[rustfmt::skip]
 const IN_ORDER: [Errno; 76] = [
@@ -33,6 +37,8 @@ static NUMBERS: [u8; 256] = {
         numbers[IN_ORDER[number as usize].number().unsigned_abs() as usize] = number + 1;
         number += 1;
     }
+    numbers[EAI_NONAME.number().unsigned_abs() as usize] = 84;
+    numbers[EAI_SERVICE.number().unsigned_abs() as usize] = 85;
     numbers
 };
 

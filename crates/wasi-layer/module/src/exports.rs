@@ -1,4 +1,5 @@
-//! The 46 functions of `wasi_snapshot_preview1`, and where each is implemented.
+//! The 46 functions of `wasi_snapshot_preview1` and those that WasmEdge adds to it, and
+//! where each is implemented.
 #![expect(unsafe_code, reason = "names the exports")]
 
 use core::cell::RefCell;
@@ -33,8 +34,10 @@ fn failed(error: Errno) -> u16 {
 }
 
 macro_rules! exports {
-    ($($module:ident::$name:ident($($param:ident: $ty:ty),*);)*) => {$(
-        #[unsafe(export_name = concat!("wasi_snapshot_preview1#", stringify!($name)))]
+    (@name $name:ident) => { stringify!($name) };
+    (@name $name:ident $public:literal) => { $public };
+    ($($module:ident::$name:ident($($param:ident: $ty:ty),*) $(as $public:literal)?;)*) => {$(
+        #[unsafe(export_name = concat!("wasi_snapshot_preview1#", exports!(@name $name $($public)?)))]
         extern "C" fn $name($($param: $ty),*) -> u32 {
             with_state(|state| crate::$module::$name(state, $($param),*))
                 .map_or_else(failed, |()| 0)
@@ -110,6 +113,37 @@ exports! {
     );
     sockets::sock_send(fd: Fd, iovecs: Address, count: usize, flags: u32, sent: Address);
     sockets::sock_shutdown(fd: Fd, how: u32);
+
+    wasmedge::sock_open(family: u32, kind: u32, opened: Address);
+    wasmedge::sock_bind(fd: Fd, address: Address, port: u32);
+    wasmedge::sock_connect(fd: Fd, address: Address, port: u32);
+    wasmedge::sock_listen(fd: Fd, backlog: i32);
+    wasmedge::sock_getlocaladdr(fd: Fd, to: Address, port: Address);
+    wasmedge::sock_getpeeraddr(fd: Fd, to: Address, port: Address);
+    wasmedge::sock_send_to(
+        fd: Fd, iovecs: Address, count: usize, to: Address, port: u32, flags: u32, sent: Address
+    );
+    wasmedge::sock_recv_from(
+        fd: Fd, iovecs: Address, count: usize, from: Address, flags: u32,
+        port: Address, received: Address, out_flags: Address
+    );
+    options::sock_getsockopt(fd: Fd, level: u32, name: usize, to: Address, len: Address);
+    options::sock_setsockopt(fd: Fd, level: u32, name: usize, value: Address, len: usize);
+    lookup::sock_getaddrinfo(
+        node: Address, node_len: usize, service: Address, service_len: usize,
+        hints: Address, results: Address, capacity: usize, count: Address
+    );
+
+    // A guest gets the version whose type it declares.
+    wasmedge::sock_accept_v1(fd: Fd, accepted: Address) as "sock_accept#1";
+    wasmedge::sock_getlocaladdr_v1(fd: Fd, to: Address, version: Address, port: Address)
+        as "sock_getlocaladdr#1";
+    wasmedge::sock_getpeeraddr_v1(fd: Fd, to: Address, version: Address, port: Address)
+        as "sock_getpeeraddr#1";
+    wasmedge::sock_recv_from_v1(
+        fd: Fd, iovecs: Address, count: usize, from: Address, flags: u32,
+        received: Address, out_flags: Address
+    ) as "sock_recv_from#1";
 }
 
 #[unsafe(export_name = "wasi_snapshot_preview1#proc_exit")]

@@ -11,12 +11,16 @@
 
 extern crate alloc;
 
+mod addresses;
 mod attributes;
 mod descriptor;
+mod epoll;
 mod errno;
 mod exports;
 mod io;
 mod listing;
+mod lookup;
+mod options;
 mod paths;
 mod poll;
 mod process;
@@ -26,11 +30,13 @@ mod sockets;
 mod sys;
 mod table;
 mod wasi;
+mod wasmedge;
 
 use alloc::vec::Vec;
 
 use thinwall_abi::Errno;
 
+use crate::epoll::Epoll;
 use crate::listing::Listing;
 use crate::settings::Settings;
 use crate::sys::linux::PollFd;
@@ -51,6 +57,7 @@ struct State {
     listing: Listing,
     /// Room for the argument of `ppoll`.
     polled: Vec<PollFd>,
+    epoll: Epoll,
 }
 
 impl State {
@@ -58,6 +65,7 @@ impl State {
     fn new() -> Result<Self> {
         let settings = Settings::load()?;
         let table = Table::new(&settings)?;
-        Ok(Self { settings, table, listing: Listing::default(), polled: Vec::new() })
+        let (listing, polled, epoll) = Default::default();
+        Ok(Self { settings, table, listing, polled, epoll })
     }
 }

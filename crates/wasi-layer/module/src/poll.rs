@@ -9,6 +9,7 @@ use core::mem::MaybeUninit;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{CLOCK_MONOTONIC, CLOCK_REALTIME};
 
+use crate::epoll::Epoll;
 use crate::sys::guest::{Place, Region, halves};
 use crate::sys::linux::{self, PollFd, Timespec};
 use crate::sys::runtime;
@@ -19,13 +20,16 @@ use crate::{Address, Fd, Result, State, errno};
 // The events of a `struct pollfd`, at the width of its fields.
 pub(crate) const READABLE: i16 = 0x1;
 pub(crate) const WRITABLE: i16 = 0x4;
-const FAILED: i16 = 0x8;
-const HUNG_UP: i16 = 0x10;
+pub(crate) const FAILED: i16 = 0x8;
+pub(crate) const HUNG_UP: i16 = 0x10;
 const INVALID: i16 = 0x20;
 const PEER_DONE: i16 = 0x2000;
 
 /// A guest cannot be stopped while this module computes, so that must not take long.
 const MAX_SUBSCRIPTIONS: usize = 1 << 20;
+
+/// From this many descriptors on, epoll does the waiting.
+const MANY: usize = 32;
 
 /// How many subscriptions are copied at once.
 const BATCH: usize = 64;
@@ -67,7 +71,7 @@ pub(crate) fn poll_oneoff(
     if count == 0 || count > MAX_SUBSCRIPTIONS {
         return Err(Errno::EINVAL);
     }
-    let State { table, polled, .. } = state;
+    let State { table, polled, epoll, .. } = state;
     polled.clear();
     let mut poll = Poll { table, polled, started: [None; 2], time: None, available: 1 };
 
@@ -77,7 +81,7 @@ pub(crate) fn poll_oneoff(
         batch = rest.take(BATCH * size_of::<Subscription>()).read(&mut room);
         batch.iter().try_for_each(|subscription| poll.subscribe(subscription))?;
     }
-    poll.wait()?;
+    poll.wait(epoll)?;
 
     let mut reported = 0;
     if count <= BATCH {
@@ -151,7 +155,7 @@ impl Poll<'_> {
     }
 
     #[inline(always)]
-    fn wait(&mut self) -> Result {
+    fn wait(&mut self, epoll: &mut Epoll) -> Result {
         // This is how wasi-libc asks how much there is to read. If there is
         // anything, the answer makes the poll unnecessary.
         if let [only] = &mut self.polled[..]
@@ -166,6 +170,12 @@ impl Poll<'_> {
                 Ok(0) if self.time == Some(0) => self.available = 0,
                 _ => {}
             }
+        }
+        if self.polled.len() >= MANY
+            && let Some(taken) = epoll.wait(self.polled, self.time)
+        {
+            self.time = self.time.map(|limit| limit.min(taken));
+            return Ok(());
         }
         let mut left = self.time.map(Timespec::from_nanos);
         if linux::ppoll(self.polled, left.as_mut())? > 0 {

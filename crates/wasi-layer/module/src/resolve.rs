@@ -8,16 +8,14 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{O_DIRECTORY, O_NOFOLLOW, O_PATH};
+use thinwall_abi::consts::{
+    O_DIRECTORY, O_NOFOLLOW, O_PATH, RESOLVE_BENEATH, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV,
+};
 
 use crate::sys::guest::Region;
 use crate::sys::linux;
 use crate::sys::text::{self, PATH_MAX};
 use crate::{Address, Result};
-
-const RESOLVE_NO_XDEV: u64 = 0x1;
-const RESOLVE_NO_SYMLINKS: u64 = 0x4;
-const RESOLVE_BENEATH: u64 = 0x8;
 
 /// How often to start again when a rename, anywhere, races with a `..`.
 const ATTEMPTS: u32 = 256;

@@ -1,9 +1,9 @@
 //! What the embedder has granted. `thinwall-wasi-layer` writes this format.
 //!
-//! It is the limit on descriptors, and then three lists: arguments, variables
-//! and preopens. A list is its count, its size in bytes, and its strings, each
-//! with a NUL. Numbers have 32 bits. A preopen starts with `r` if it is
-//! read-only, or else with `w`.
+//! It is the limit on descriptors, the number of listeners, whether sockets may be
+//! made, and then three lists: arguments, variables and preopens. A list is its count,
+//! its size in bytes, and its strings, each with a NUL. Numbers have 32 bits. A preopen
+//! starts with `r` if it is read-only, or else with `w`.
 
 use thinwall_abi::Errno;
 
@@ -12,6 +12,8 @@ use crate::sys::runtime;
 
 pub(crate) struct Settings {
     pub(crate) max_descriptors: usize,
+    pub(crate) listeners: usize,
+    pub(crate) makes_sockets: bool,
     pub(crate) args: List,
     pub(crate) environment: List,
     pub(crate) preopens: List,
@@ -31,6 +33,8 @@ impl Settings {
     fn parse(rest: &mut &'static [u8]) -> Option<Self> {
         Some(Self {
             max_descriptors: number(rest)?,
+            listeners: number(rest)?,
+            makes_sockets: number(rest)? != 0,
             args: List::parse(rest)?,
             environment: List::parse(rest)?,
             preopens: List::parse(rest)?,

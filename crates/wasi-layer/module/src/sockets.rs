@@ -1,17 +1,17 @@
-//! The four socket calls. Preview1 cannot make a socket, only use one that it was given.
+//! Preview1's four socket calls. It cannot make a socket, only use one that it was given.
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
-use crate::descriptor::{Descriptor, OF_STREAMS, Origin};
+use crate::descriptor::{Descriptor, Origin};
 use crate::poll::READABLE;
 use crate::sys::guest::{Place, Region};
-use crate::sys::linux;
+use crate::sys::linux::{self, PollFd};
 use crate::wasi::rights::*;
-use crate::wasi::{fd_flags, linux_flags};
+use crate::wasi::{Filetype, fd_flags, linux_flags};
 use crate::{Address, Fd, Result, State};
 
-fn socket(state: &mut State, fd: Fd, rights: u64) -> Result<&mut Descriptor> {
+pub(crate) fn socket(state: &mut State, fd: Fd, rights: u64) -> Result<&mut Descriptor> {
     let socket = state.table.get(fd, 0)?;
     if !socket.nature()?.filetype.is_socket() {
         return Err(Errno::ENOTSOCK);
@@ -32,9 +32,20 @@ pub(crate) fn sock_accept(state: &mut State, fd: Fd, flags: u32, accepted: Addre
     if listener.must_not_block() {
         listener.check_ready(READABLE)?;
     }
-    let linux = linux::accept4(listener.linux, if flags == 0 { 0 } else { SOCK_NONBLOCK })?;
-    let rights = OF_STREAMS | FD_READ | FD_WRITE | FD_SEEK | SOCK_SHUTDOWN;
-    let mut connection = Descriptor::new(linux, Origin::Other, rights);
+    let waits =
+        matches!(listener.origin, Origin::Listener) && listener.flags & fd_flags::NONBLOCK == 0;
+    let linux = loop {
+        match linux::accept4(listener.linux, if flags == 0 { 0 } else { SOCK_NONBLOCK }) {
+            Err(Errno::EAGAIN) if waits => {
+                linux::ppoll(
+                    &mut [PollFd { fd: listener.linux, events: READABLE, revents: 0 }],
+                    None,
+                )?;
+            }
+            outcome => break outcome?,
+        }
+    };
+    let mut connection = Descriptor::socket(linux, Origin::Other, Filetype::StreamSocket);
     connection.flags = flags;
     accepted.put(state.table.insert(vacancy, connection));
     Ok(())
@@ -49,10 +60,19 @@ pub(crate) fn sock_recv(
     received: Address,
     out_flags: Address,
 ) -> Result {
-    let socket = socket(state, fd, FD_READ)?;
+    receive(socket(state, fd, FD_READ)?, (iovecs, count, flags), [received, out_flags], &mut [])
+}
+
+/// `sender` gets the address that the data came from, if there is one.
+pub(crate) fn receive(
+    socket: &Descriptor,
+    (iovecs, count, flags): (Address, usize, u32),
+    [received, out_flags]: [Address; 2],
+    sender: &mut [u8],
+) -> Result {
     let (received, mut out_flags) = (Place::new(received)?, Region::new(out_flags, 2)?);
     let flags = linux_flags(flags, [MSG_PEEK, MSG_WAITALL])? | waiting(socket);
-    let (len, is_cut) = linux::recvmsg(socket.linux, iovecs, count, flags)?;
+    let (len, is_cut) = linux::recvmsg(socket.linux, (iovecs, count), flags, sender)?;
     received.put(len);
     out_flags.fill(&u16::from(is_cut).to_le_bytes());
     Ok(())
@@ -66,9 +86,19 @@ pub(crate) fn sock_send(
     flags: u32,
     sent: Address,
 ) -> Result {
-    let (socket, sent) = (socket(state, fd, FD_WRITE)?, Place::new(sent)?);
-    let flags = linux_flags(flags, [])? | waiting(socket) | MSG_NOSIGNAL;
-    linux::sendmsg(socket.linux, iovecs, count, flags).map(|len| sent.put(len))
+    send(socket(state, fd, FD_WRITE)?, (iovecs, count, flags), sent, &[])
+}
+
+/// `receiver` is empty for the socket's peer.
+pub(crate) fn send(
+    socket: &Descriptor,
+    (iovecs, count, flags): (Address, usize, u32),
+    sent: Address,
+    receiver: &[u8],
+) -> Result {
+    let (sent, flags) =
+        (Place::new(sent)?, linux_flags(flags, [])? | waiting(socket) | MSG_NOSIGNAL);
+    linux::sendmsg(socket.linux, (iovecs, count), flags, receiver).map(|len| sent.put(len))
 }
 
 pub(crate) fn sock_shutdown(state: &mut State, fd: Fd, how: u32) -> Result {

@@ -21,12 +21,15 @@ pub(crate) struct Table {
 pub(crate) struct Vacancy(Fd);
 
 impl Table {
-    /// The host has given the streams and then the preopens the first numbers.
+    /// The host has given the streams, the listeners and then the preopens the first numbers.
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let mut entries = Vec::new();
-        runtime::reserve(&mut entries, 8 + settings.preopens.count)?;
+        runtime::reserve(&mut entries, 8 + settings.listeners + settings.preopens.count)?;
         entries.extend((0..3).map(Descriptor::stream).map(Some));
-        entries.extend((3..).zip(settings.preopens.strings()).map(|(linux, preopen)| {
+        let mut numbers = 3..;
+        entries
+            .extend(numbers.by_ref().take(settings.listeners).map(Descriptor::listener).map(Some));
+        entries.extend(numbers.zip(settings.preopens.strings()).map(|(linux, preopen)| {
             let (access, name) = preopen.split_first()?;
             Some(Descriptor::preopen(linux, name, *access != b'w'))
         }));
@@ -75,6 +78,7 @@ impl Table {
 pub(crate) fn fd_close(state: &mut State, fd: Fd) -> Result {
     let closed = state.table.remove(fd)?.linux;
     state.listing.forget(closed);
+    state.epoll.forget(closed);
     linux::close(closed)
 }
 
@@ -89,21 +93,24 @@ pub(crate) fn fd_renumber(state: &mut State, from: Fd, to: Fd) -> Result {
     Ok(())
 }
 
-fn preopen_name(state: &mut State, fd: Fd) -> Result<&'static [u8]> {
+/// A listener has no name.
+fn preopen_name(state: &mut State, fd: Fd) -> Result<Option<&'static [u8]>> {
     match state.table.get(fd, 0)?.origin {
-        Origin::Preopen { name } => Ok(name),
+        Origin::Preopen { name } => Ok(Some(name)),
+        // An error would end a C library's search, before the directories.
+        Origin::Listener if state.settings.preopens.count > 0 => Ok(None),
         _ => Err(Errno::EBADF),
     }
 }
 
 pub(crate) fn fd_prestat_get(state: &mut State, fd: Fd, prestat: Address) -> Result {
-    let len = preopen_name(state, fd)?.len() as u64;
-    // The low half is the tag of a directory, 0.
-    Place::new(prestat).map(|prestat| prestat.set(len << 32))
+    // The low half is the tag. That of a directory is 0, and libraries skip any other.
+    let value = preopen_name(state, fd)?.map_or(1, |name| (name.len() as u64) << 32);
+    Place::new(prestat).map(|prestat| prestat.set(value))
 }
 
 pub(crate) fn fd_prestat_dir_name(state: &mut State, fd: Fd, to: Address, len: usize) -> Result {
-    let (name, mut to) = (preopen_name(state, fd)?, Region::new(to, len)?);
+    let (name, mut to) = (preopen_name(state, fd)?.unwrap_or_default(), Region::new(to, len)?);
     if len < name.len() {
         return Err(Errno::ENAMETOOLONG);
     }

@@ -75,6 +75,14 @@ impl Region {
         }
     }
 
+    /// Copies as much as `buffer` holds, and returns how much that is.
+    pub(crate) fn read_bytes(self, buffer: &mut [u8]) -> usize {
+        let len = buffer.len().min(self.len);
+        // SAFETY: the import writes no more than `buffer` has.
+        unsafe { copy_in(buffer.as_mut_ptr(), self.address, len) };
+        len
+    }
+
     /// Copies as much of `items` as fits, and takes that off the front.
     #[inline]
     pub(crate) fn fill<T: Plain>(&mut self, items: &[T]) {

@@ -107,7 +107,7 @@ unsafe fn filled<T>(call: impl Fn(*mut core::ffi::c_void) -> i64) -> Result<T> {
     Ok(unsafe { value.assume_init() })
 }
 
-fn iovec_count(count: usize) -> i32 {
+fn to_int(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }
 
@@ -119,9 +119,9 @@ pub(crate) fn read(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
         match (data, offset) {
             (Data::Buffer(at, len), None) => for_guest::read(fd, buffer(at), len),
             (Data::Buffer(at, len), Some(from)) => for_guest::pread64(fd, buffer(at), len, from),
-            (Data::Iovecs(at, n), None) => for_guest::readv(fd, iovecs(at), iovec_count(n)),
+            (Data::Iovecs(at, n), None) => for_guest::readv(fd, iovecs(at), to_int(n)),
             (Data::Iovecs(at, n), Some(from)) => {
-                for_guest::preadv(fd, iovecs(at), iovec_count(n), from, 0)
+                for_guest::preadv(fd, iovecs(at), to_int(n), from, 0)
             }
         }
     })
@@ -135,10 +135,8 @@ pub(crate) fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
         match (data, offset) {
             (Data::Buffer(at, len), None) => for_guest::write(fd, buffer(at), len),
             (Data::Buffer(at, len), Some(to)) => for_guest::pwrite64(fd, buffer(at), len, to),
-            (Data::Iovecs(at, n), None) => for_guest::writev(fd, iovecs(at), iovec_count(n)),
-            (Data::Iovecs(at, n), Some(to)) => {
-                for_guest::pwritev(fd, iovecs(at), iovec_count(n), to, 0)
-            }
+            (Data::Iovecs(at, n), None) => for_guest::writev(fd, iovecs(at), to_int(n)),
+            (Data::Iovecs(at, n), Some(to)) => for_guest::pwritev(fd, iovecs(at), to_int(n), to, 0),
         }
     })
 }
@@ -159,7 +157,7 @@ pub(crate) fn close(fd: i32) -> Result {
     }
 }
 
-/// Wraps syscalls that take only numbers and strings, and return nothing.
+/// Wraps syscalls that write no memory, and return nothing.
 macro_rules! plain {
     ($($name:ident($($param:ident: $ty:ty),*) = ($($arg:expr),*);)*) => {$(
         pub(crate) fn $name($($param: $ty),*) -> Result {
@@ -176,6 +174,11 @@ plain! {
     fallocate(fd: i32, offset: i64, len: i64) = (fd, 0, offset, len);
     ftruncate(fd: i32, len: i64) = (fd, len);
     shutdown(fd: i32, how: i32) = (fd, how);
+    bind(fd: i32, address: &[u8]) = (fd, address.as_ptr().cast(), address.len());
+    listen(fd: i32, backlog: i32) = (fd, backlog);
+    setsockopt(fd: i32, name: i32, value: &[u8])
+        = (fd, SOL_SOCKET, name.unsigned_abs() as usize, value.as_ptr().cast(), value.len());
+    epoll_ctl(epoll: i32, change: i32, fd: i32, event: &EpollEvent) = (epoll, change, fd, event.as_ptr().cast());
     sched_yield() = ();
     mkdirat(dir: i32, name: &CStr) = (dir, name.as_ptr(), 0o777);
     unlinkat(dir: i32, name: &CStr, flags: i32) = (dir, name.as_ptr(), flags);
@@ -196,9 +199,9 @@ pub(crate) fn exit(status: i32) -> ! {
 }
 
 #[inline(always)]
-pub(crate) fn openat2(dir: i32, path: &CStr, flags: i32, resolve: u64) -> Result<i32> {
+pub(crate) fn openat2(dir: i32, path: &CStr, flags: i32, resolve: i32) -> Result<i32> {
     let mode = if flags & O_CREAT == 0 { 0 } else { 0o666 };
-    let how: [u64; 3] = [flags.cast_unsigned().into(), mode, resolve];
+    let how: [u64; 3] = [flags.cast_unsigned().into(), mode, resolve.cast_unsigned().into()];
     // SAFETY: the call only reads.
     int(|| unsafe { own::openat2(dir, path.as_ptr(), how.as_ptr().cast(), size_of_val(&how)) })
 }
@@ -276,10 +279,66 @@ pub(crate) fn getrandom(into: Region) -> Result<usize> {
 }
 
 pub(crate) fn socket_type(fd: i32) -> Result<i32> {
-    let mut len = size_of::<i32>();
+    let mut kind = [0; 4];
+    get_option(fd, SO_TYPE, &mut kind).map(|_| i32::from_le_bytes(kind))
+}
+
+/// Returns the value's length.
+pub(crate) fn get_option(fd: i32, name: i32, into: &mut [u8]) -> Result<usize> {
+    let (name, mut len) = (name.unsigned_abs() as usize, into.len());
+    // SAFETY: the call fills no more than `len` bytes, and updates that.
+    status(|| unsafe {
+        own::getsockopt(fd, SOL_SOCKET, name, into.as_mut_ptr().cast(), (&raw mut len).cast())
+    })?;
+    Ok(len.min(into.len()))
+}
+
+pub(crate) fn socket(family: i32, kind: i32) -> Result<i32> {
+    // SAFETY: no pointers.
+    int(|| unsafe { own::socket(family, kind, 0) })
+}
+
+pub(crate) fn connect(fd: i32, address: &[u8]) -> Result {
+    let mut is_repeat = false;
+    status(|| {
+        // SAFETY: the call only reads.
+        let result = unsafe { own::connect(fd, address.as_ptr().cast(), address.len()) };
+        // An attempt that was interrupted has gone on by itself.
+        let has_worked = core::mem::replace(&mut is_repeat, true)
+            && Errno::from_result(result) == Err(Errno::EISCONN);
+        if has_worked { 0 } else { result }
+    })
+}
+
+/// The socket's own address, or its peer's.
+pub(crate) fn address_of(fd: i32, is_peer: bool, into: &mut [u8]) -> Result {
+    let (into, mut len) = (into.as_mut_ptr().cast(), into.len());
     let len = (&raw mut len).cast();
-    // SAFETY: the call fills an `int`, and updates `len`.
-    unsafe { filled(|kind| own::getsockopt(fd, SOL_SOCKET, SO_TYPE as usize, kind, len)) }
+    // SAFETY: the call fills no more than `len` bytes, and updates that.
+    status(|| unsafe {
+        if is_peer { own::getpeername(fd, into, len) } else { own::getsockname(fd, into, len) }
+    })
+}
+
+/// Its events, and the two halves of its data.
+pub(crate) type EpollEvent = [u32; 3];
+
+pub(crate) fn epoll_create() -> Result<i32> {
+    // SAFETY: no pointers.
+    int(|| unsafe { own::epoll_create1(0) })
+}
+
+/// Unlike the others, this fails if it is interrupted, since it cannot tell what time is left.
+pub(crate) fn epoll_wait(
+    fd: i32,
+    into: &mut [EpollEvent],
+    timeout: Option<&Timespec>,
+) -> Result<usize> {
+    let (room, timeout) = (to_int(into.len()), timeout.map_or(ptr::null(), ptr::from_ref).cast());
+    // SAFETY: see the parent module's comment.
+    let result =
+        unsafe { own::epoll_pwait2(fd, into.as_mut_ptr().cast(), room, timeout, ptr::null(), 0) };
+    Errno::from_result(result).map(|count| halves(count.cast_unsigned()).0)
 }
 
 pub(crate) fn accept4(fd: i32, flags: i32) -> Result<i32> {
@@ -287,22 +346,31 @@ pub(crate) fn accept4(fd: i32, flags: i32) -> Result<i32> {
     int(|| unsafe { own::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags) })
 }
 
-fn message(iovecs: Address, count: usize) -> [usize; msghdr::SIZE / 4] {
+fn message((iovecs, count): (Address, usize), name: *const [u8]) -> [usize; msghdr::SIZE / 4] {
     let mut header = [0; _];
     (header[msghdr::IOV / 4], header[msghdr::IOV_LEN / 4]) = (iovecs, count);
+    if !name.is_empty() {
+        (header[msghdr::NAME / 4], header[msghdr::NAME_LEN / 4]) =
+            (name.expose_provenance(), name.len());
+    }
     header
 }
 
-pub(crate) fn sendmsg(fd: i32, iovecs: Address, len: usize, flags: i32) -> Result<usize> {
-    let header = message(iovecs, len);
+pub(crate) fn sendmsg(fd: i32, iovecs: (Address, usize), flags: i32, to: &[u8]) -> Result<usize> {
+    let header = message(iovecs, to);
     // SAFETY: the call only reads.
     count(|| unsafe { for_guest::sendmsg(fd, header.as_ptr().cast(), flags) })
 }
 
 /// Returns the length, and whether the message was cut short.
-pub(crate) fn recvmsg(fd: i32, iovecs: Address, len: usize, flags: i32) -> Result<(usize, bool)> {
-    let mut header = message(iovecs, len);
-    // SAFETY: of this module's memory, the call writes only the header.
+pub(crate) fn recvmsg(
+    fd: i32,
+    iovecs: (Address, usize),
+    flags: i32,
+    from: &mut [u8],
+) -> Result<(usize, bool)> {
+    let mut header = message(iovecs, ptr::from_mut(from));
+    // SAFETY: of this module's memory, the call writes only the header and `from`.
     let received = count(|| unsafe { for_guest::recvmsg(fd, header.as_mut_ptr().cast(), flags) })?;
     Ok((received, header[msghdr::FLAGS / 4] & MSG_TRUNC as usize != 0))
 }

@@ -1,0 +1,166 @@
+//! `thinwall invoke`.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use thinwall::functions::{Item, Set};
+use thinwall::{Error, Stdio};
+
+use crate::{guest, loading, status};
+
+/// Calls a function once: a pure one, or a WASI program whose sets are files.
+///
+/// Exits as `run` does, and with 134 if the function's outputs are not valid.
+#[derive(clap::Args)]
+pub(crate) struct Invoke {
+    /// Add a file, or each file in a directory, to an input set; - is standard input, and nothing an empty set
+    #[arg(long, value_name = "SET=FILE", value_parser = assignment())]
+    input: Vec<(String, PathBuf)>,
+
+    /// Write each item of an output set to a file in this directory
+    #[arg(long, value_name = "SET=DIR", value_parser = assignment())]
+    output: Vec<(String, PathBuf)>,
+
+    #[command(flatten)]
+    guest: guest::Options,
+
+    #[command(flatten)]
+    loading: loading::Options,
+
+    /// The module, in binary or as text, and then a WASI program's arguments
+    #[arg(value_names = ["FILE", "ARG"], num_args = 1.., required = true, trailing_var_arg = true)]
+    file_and_args: Vec<OsString>,
+}
+
+fn assignment() -> impl TypedValueParser<Value = (String, PathBuf)> {
+    OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
+        let mut parts = value.as_bytes().splitn(2, |byte| *byte == b'=');
+        let (set, path) =
+            parts.next().zip(parts.next()).context("expected a set's name, = and a path")?;
+        Ok((
+            str::from_utf8(set).context("a set's name must be UTF-8")?.into(),
+            OsStr::from_bytes(path).into(),
+        ))
+    })
+}
+
+impl Invoke {
+    pub(crate) fn execute(self) -> Result<ExitCode> {
+        let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
+        let (file, mut sources) = (Path::new(file), vec![PathBuf::from(file)]);
+        let inputs = read_sets(&self.input, &mut sources)?;
+        let mut command = self.loading.load(&self.loading.runtime()?, file)?.command();
+        self.guest.apply(command.args(args));
+        if self.output.iter().all(|(set, _)| set != "stdio") {
+            command.stdout(Stdio::inherit()).stderr(Stdio::inherit());
+        }
+        let function = command.function(self.output.iter().map(|(set, _)| set))?;
+        let mut directories = HashSet::new();
+        for (set, path) in &self.output {
+            let directory = fs::create_dir_all(path).and_then(|()| identity(path));
+            let directory =
+                directory.with_context(|| format!("cannot use {path:?} as a directory"))?;
+            ensure!(directories.insert(directory), "the set {set:?} needs a directory of its own");
+        }
+
+        let outputs = match function.invoke(&inputs) {
+            Err(Error::Ended(status)) => {
+                status
+                    .code()
+                    .inspect(|_| crate::report(format_args!("{} {status}", file.display())));
+                return Ok(status::imitate(file, &status));
+            }
+            Err(error @ Error::Outputs { .. }) => {
+                crate::report(error);
+                return Ok(status::TRAPPED.into());
+            }
+            outputs => outputs?,
+        };
+        write_sets(
+            outputs.iter().zip(self.output.iter().map(|(_, directory)| &**directory)),
+            &sources,
+        )?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|it| (it.dev(), it.ino()))
+}
+
+/// The sets are in the order in which they are first named. `sources` gets each file that is read.
+fn read_sets(options: &[(String, PathBuf)], sources: &mut Vec<PathBuf>) -> Result<Vec<Set>> {
+    let mut sets = Vec::<(&String, Vec<Item>)>::new();
+    for (name, path) in options {
+        let position = sets.iter().position(|(other, _)| *other == name).unwrap_or(sets.len());
+        sets.extend((position == sets.len()).then(|| (name, Vec::new())));
+        let unreadable = |path: &Path| format!("cannot read {}", path.display());
+        for file in files_at(path).with_context(|| unreadable(path))? {
+            sets[position].1.push(read_item(&file).with_context(|| unreadable(&file))?);
+            sources.push(file);
+        }
+    }
+    Ok(sets.into_iter().map(|(name, items)| Set::new(name, items)).collect())
+}
+
+fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if path == "-" || !path.is_dir() {
+        return Ok(Vec::from_iter((path != "").then(|| path.into())));
+    }
+    let mut files =
+        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| !file.is_dir());
+    files.sort();
+    Ok(files)
+}
+
+fn read_item(path: &Path) -> io::Result<Item> {
+    if path != "-" {
+        return Ok(Item::new(path.file_name().unwrap_or_default(), fs::read(path)?));
+    }
+    let mut data = Vec::new();
+    io::stdin().read_to_end(&mut data).map(|_| Item::new("stdin", data))
+}
+
+/// A file is renamed into place, so no link that is there is followed.
+fn write_sets<'a>(
+    sets: impl Iterator<Item = (&'a Set, &'a Path)>,
+    sources: &[PathBuf],
+) -> Result<()> {
+    let mut files = Vec::new();
+    for (set, directory) in sets {
+        files.extend(
+            set.file_names()
+                .into_iter()
+                .zip(set.items())
+                .map(|(name, item)| (directory, name, item)),
+        );
+    }
+    let sources: HashSet<_> = sources.iter().flat_map(|path| identity(path)).collect();
+    for path in files.iter().map(|(directory, name, _)| directory.join(name)) {
+        ensure!(
+            !identity(&path).is_ok_and(|it| sources.contains(&it)),
+            "will not replace the input {} with an output",
+            path.display()
+        );
+    }
+    for (directory, name, item) in files {
+        let write = || -> io::Result<_> {
+            let mut draft = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(directory)?;
+            draft.write_all(item.data())?;
+            Ok(draft.persist(directory.join(&name))?)
+        };
+        write().with_context(|| format!("cannot write {}", directory.join(&name).display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! A WASI program as a function: its sets are directories.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use super::sets::escape;
+use super::{Item, Set};
+use crate::command::Caller;
+use crate::error::describe;
+use crate::stdio::Reader;
+use crate::{Command, Error, Mount, Scratch, Stdio, Tar};
+
+const STREAMS: &str = "stdio";
+
+/// How many files and directories a call may make.
+const MAX_ENTRIES: u64 = 1 << 16;
+
+pub(super) fn check_names<'a>(
+    command: &Command,
+    mut names: impl Iterator<Item = &'a String>,
+) -> Result<(), Error> {
+    let mut seen = HashSet::new();
+    match names.find(|name| name.is_empty() || !seen.insert(*name)) {
+        Some(name) => Err(command.unsupported(&format!(
+            "each set is a directory, and so needs a name of its own, unlike {name:?}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn invoke(
+    mut command: Command,
+    (inputs, outputs): (&[Set], &[String]),
+    timeout: Option<Duration>,
+    caller: Caller<'_>,
+) -> Result<Vec<Set>, Error> {
+    check_names(&command, inputs.iter().map(|set| &set.name))?;
+    let (program, limit) = (command.program.clone(), command.kernel.get_limits().output);
+    let unready = |error| program.cannot_start(crate::kernel::Error::Layer(error));
+    let tar = pack(inputs).map_err(unready)?;
+    let scratch = Scratch::new(limit as u64, MAX_ENTRIES).map_err(unready)?;
+    outputs
+        .iter()
+        .try_for_each(|name| scratch.create_dir(escape(name.as_ref())))
+        .map_err(unready)?;
+
+    command.mount(Mount::tar(&tar, "/in")).mount(Mount::scratch(&scratch, "/out"));
+    let streams = inputs.iter().filter(|set| set.name == STREAMS).flat_map(Set::items);
+    for input in streams.filter(|item| item.name() == "stdin") {
+        command.stdin(Stdio::bytes(input.data()));
+    }
+    timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
+    let reader =
+        if outputs.iter().any(|name| name == STREAMS) { Reader::Memory } else { Reader::Nobody };
+    let output = command.run(reader, caller)?;
+    if !output.status.success() {
+        return Err(Error::Ended(output.status));
+    }
+
+    let mut sets: Vec<_> = outputs.iter().map(|name| Set::new(name, [])).collect();
+    if let Some(set) = sets.iter_mut().find(|set| set.name == STREAMS) {
+        set.items.extend([Item::new("stdout", output.stdout), Item::new("stderr", output.stderr)]);
+    }
+    let collected = collect(&scratch, &mut sets, limit);
+    collected
+        .map(|()| sets)
+        .map_err(|it| Error::Outputs { program: program.name(), reason: describe(it) })
+}
+
+fn pack(inputs: &[Set]) -> io::Result<Tar> {
+    let mut tar = Tar::builder().max_size(u64::MAX);
+    for set in inputs {
+        let directory = escape(set.name.as_ref());
+        tar = tar.dir(&directory);
+        for (item, name) in set.items.iter().zip(set.file_names()) {
+            tar = tar.file(Path::new(&directory).join(name), item.data());
+        }
+    }
+    Ok(tar.build()?)
+}
+
+/// A file can have many names, so the scratch's own limit is not enough.
+fn collect(scratch: &Scratch, sets: &mut [Set], limit: usize) -> io::Result<()> {
+    let too_large = || io::Error::other(format!("they take more than the limit of {limit} bytes"));
+    let streams = sets.iter().flat_map(Set::items).map(|item| item.data().len()).sum();
+    let (paths, mut left) = (scratch.files()?, limit.checked_sub(streams).ok_or_else(too_large)?);
+    for set in sets {
+        let directory = escape(set.name.as_ref());
+        for (path, name) in
+            paths.iter().filter_map(|it| Some((it, it.strip_prefix(&directory).ok()?)))
+        {
+            let mut data = Vec::new();
+            scratch.open(path)?.take(left as u64).read_to_end(&mut data)?;
+            let item = Item::new(name, data);
+            left = left.checked_sub(item.cost()).ok_or_else(too_large)?;
+            set.items.push(item);
+        }
+    }
+    Ok(())
+}
