@@ -1,5 +1,6 @@
 //! What the integration tests share.
 
+mod functions;
 mod puppet;
 mod scratch;
 
@@ -23,11 +24,16 @@ mod layers_manual {}
 #[doc = include_str!("../../docs/mounts.md")]
 mod mounts_manual {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/functions.md")]
+mod functions_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;
 use std::sync::{Arc, LazyLock, Mutex};
 
+pub use functions::{MATMUL, pure_function};
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
 pub use scratch::unprivileged;

@@ -1,65 +1,18 @@
 //! Layers, mounts and reports on the command line.
 
+mod folder;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::{fs, os};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::TempDir;
 use thinwall_tests::has_program;
 
-const THINWALL: &str = env!("CARGO_BIN_EXE_thinwall");
-
-/// Holds the examples' guests and layer, `data/greeting.txt`, `data/logs`, and the cache.
-struct Folder(TempDir);
-
-struct Run {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
+use self::folder::Folder;
 
 impl Folder {
-    fn new() -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
-        let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
-        for name in
-            ["guests/tools.wasm", "guests/greet.wat", "guests/chatter.wat", "layer/loud.wasm"]
-        {
-            let link = folder.0.path().join(Path::new(name).file_name().unwrap());
-            os::unix::fs::symlink(examples.join(name), link).unwrap();
-        }
-        fs::create_dir_all(folder.0.path().join("data/logs")).unwrap();
-        folder.write("data/greeting.txt", "hello\n");
-        folder
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut words =
-            line.split(' ').map(|word| if word == "thinwall" { THINWALL } else { word });
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(&self.0).env("XDG_CACHE_HOME", self.0.path());
-        command
-    }
-
-    fn run(&self, line: &str) -> Run {
-        let output = self.command(line).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Run { code: output.status.code(), stdout, stderr }
-    }
-
     fn profile(&self) -> Value {
         serde_json::from_str(&self.read("p.json")).unwrap()
     }

@@ -21,7 +21,11 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().u
 
 /// A module with these fields, which can call each function of WASI by its name.
 pub(crate) fn module(fields: &str) -> String {
-    let import = |(name, params): (&str, &[Param])| {
+    importing(&FUNCTIONS, fields)
+}
+
+fn importing(functions: &[Function], fields: &str) -> String {
+    let import = |&(name, params): &Function| {
         let ty = |param: &Param| if *param == Param::Wide { " i64" } else { " i32" };
         let params: String = params.iter().map(ty).collect();
         let result = if name == "proc_exit" { "" } else { "(result i32)" };
@@ -29,7 +33,7 @@ pub(crate) fn module(fields: &str) -> String {
             r#"(import "wasi_snapshot_preview1" "{name}" (func ${name} (param{params}) {result}))"#
         )
     };
-    format!("(module {} {fields})", FUNCTIONS.map(import).concat())
+    format!("(module {} {fields})", functions.iter().map(import).collect::<String>())
 }
 
 /// A command for such a [`module`].
@@ -39,8 +43,12 @@ pub(crate) fn command(fields: &str) -> Command {
 
 /// The puppet. Its exports all have one type, and `.grow` is `memory.grow`.
 pub(crate) fn puppet_module(memory: &str) -> String {
+    puppet_of(&FUNCTIONS, memory)
+}
+
+pub(crate) fn puppet_of(functions: &[Function], memory: &str) -> String {
     const TYPE: &str = "(param i64 i64 i64 i64 i64 i64 i64 i64 i64) (result i32)";
-    let export = |(name, params): (&str, &[Param])| {
+    let export = |&(name, params): &Function| {
         let arg = |(index, param): (usize, &Param)| {
             format!(
                 "local.get {index} {}",
@@ -53,7 +61,10 @@ pub(crate) fn puppet_module(memory: &str) -> String {
     };
     let grow =
         format!(r#"(func (export ".grow") {TYPE} (memory.grow (i32.wrap_i64 (local.get 0))))"#);
-    module(&format!("{memory} {grow} {}", FUNCTIONS.map(export).concat()))
+    importing(
+        functions,
+        &format!("{memory} {grow} {}", functions.iter().map(export).collect::<String>()),
+    )
 }
 
 /// A command for the puppet.
@@ -203,7 +214,7 @@ impl<E: Embedding> Guest<E> {
 
     /// Calls a function whose last parameter, which `args` leaves out, points to its result.
     pub(crate) fn fetch(&mut self, name: &str, args: Args<'_>) -> Outcome<Vec<u8>> {
-        let (_, params) = FUNCTIONS.iter().find(|(own, _)| *own == name).unwrap();
+        let (_, params) = FUNCTIONS.iter().chain(&EXTENSION).find(|(own, _)| *own == name).unwrap();
         let Some(&Param::Out(size)) = params.last() else { panic!("{name} has no result") };
         self.store(OUT, &[0xaa; 72]);
         self.call(name, &[args, &[&OUT]].concat())?;

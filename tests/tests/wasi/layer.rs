@@ -34,10 +34,10 @@ const PRIVATE_EXPORTS: [&str; 3] = ["__data_end", "__heap_base", "memory"];
 
 #[test]
 fn the_module_imports_these_and_nothing_else() {
-    const FOR_ITSELF: &str = "accept4 clock_getres clock_gettime close exit_group fadvise \
-        fallocate fcntl fdatasync fstat fsync ftruncate getdents64 getsockopt ioctl linkat lseek \
-        mkdirat newfstatat openat2 ppoll renameat2 sched_yield shutdown symlinkat unlinkat \
-        utimensat";
+    const FOR_ITSELF: &str = "accept4 bind clock_getres clock_gettime close connect epoll_create1 \
+        epoll_ctl epoll_pwait2 exit_group fadvise fallocate fcntl fdatasync fstat fsync ftruncate \
+        getdents64 getpeername getsockname getsockopt ioctl linkat listen lseek mkdirat newfstatat \
+        openat2 ppoll renameat2 sched_yield setsockopt shutdown socket symlinkat unlinkat utimensat";
     const FOR_THE_GUEST: &str = "getrandom pread64 preadv pwrite64 pwritev read readlinkat readv \
         recvmsg sendmsg write writev";
     let expected = [
@@ -54,9 +54,11 @@ fn the_module_imports_these_and_nothing_else() {
 }
 
 #[test]
-fn the_module_exports_the_46_functions_and_little_else() {
-    let public = FUNCTIONS.map(|(name, _)| format!("wasi_snapshot_preview1#{name}"));
-    let mut expected = [&public[..], &PRIVATE_EXPORTS.map(String::from)].concat();
+fn the_module_exports_the_46_functions_the_extension_and_little_else() {
+    let public = FUNCTIONS.iter().chain(&EXTENSION).map(|(name, _)| name.to_string());
+    let public = public.chain(FIRST_VERSION.map(|(name, _)| format!("{name}#1")));
+    let public = public.map(|name| format!("wasi_snapshot_preview1#{name}"));
+    let mut expected = Vec::from_iter(public.chain(PRIVATE_EXPORTS.map(String::from)));
     expected.sort_unstable();
     assert_eq!(interface().1, expected);
 }

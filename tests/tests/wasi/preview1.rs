@@ -18,8 +18,36 @@ pub(crate) enum Param {
 pub(crate) const PATH: Param = Array(1);
 pub(crate) const IOVECS: Param = Array(8);
 
+pub(crate) type Function = (&'static str, &'static [Param]);
+
+/// Points to a pointer and a length.
+const ADDRESS: Param = Out(8);
+
+/// WasmEdge's extension for sockets.
+pub(crate) const EXTENSION: [Function; 11] = [
+    ("sock_bind", &[Fd, ADDRESS, Int]),
+    ("sock_connect", &[Fd, ADDRESS, Int]),
+    ("sock_getaddrinfo", &[PATH, Len, PATH, Len, Out(8), Out(4), Int, Out(4)]),
+    ("sock_getlocaladdr", &[Fd, ADDRESS, Out(4)]),
+    ("sock_getpeeraddr", &[Fd, ADDRESS, Out(4)]),
+    ("sock_getsockopt", &[Fd, Int, Int, Out(4), Out(4)]),
+    ("sock_listen", &[Fd, Int]),
+    ("sock_open", &[Int, Int, Out(4)]),
+    ("sock_recv_from", &[Fd, IOVECS, Len, ADDRESS, Int, Out(4), Out(4), Out(2)]),
+    ("sock_send_to", &[Fd, IOVECS, Len, ADDRESS, Int, Int, Out(4)]),
+    ("sock_setsockopt", &[Fd, Int, Int, Array(1), Len]),
+];
+
+/// Those that had other types in its first version.
+pub(crate) const FIRST_VERSION: [Function; 4] = [
+    ("sock_accept", &[Fd, Out(4)]),
+    ("sock_getlocaladdr", &[Fd, ADDRESS, Out(4), Out(4)]),
+    ("sock_getpeeraddr", &[Fd, ADDRESS, Out(4), Out(4)]),
+    ("sock_recv_from", &[Fd, IOVECS, Len, ADDRESS, Int, Out(4), Out(2)]),
+];
+
 /// The sizes given for `args_get` and `environ_get` are those for one string of seven bytes.
-pub(crate) const FUNCTIONS: [(&str, &[Param]); 46] = [
+pub(crate) const FUNCTIONS: [Function; 46] = [
     ("args_get", &[Out(4), Out(8)]),
     ("args_sizes_get", &[Out(4), Out(4)]),
     ("clock_res_get", &[Int, Out(8)]),

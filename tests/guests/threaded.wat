@@ -1,0 +1,17 @@
+;; A Linux guest whose second thread prints a line and ends the process.
+(module
+  (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32) (result i32)))
+  (import "wali" "SYS_write" (func $write (param i32 i32 i32) (result i64)))
+  (import "wali" "SYS_exit_group" (func $exit (param i32)))
+  (memory (export "memory") 1 1024 shared)
+  (table 2 funcref)
+  (elem (i32.const 1) $thread)
+  (data $line "from a thread\n")
+  (func $thread (param i32 i32)
+    (memory.init $line (i32.const 8) (i32.const 0) (i32.const 14))
+    (drop (call $write (i32.const 1) (i32.const 8) (i32.const 14)))
+    (call $exit (i32.const 0)))
+  (func (export "_start")
+    (drop (call $spawn (i32.const 1) (i32.const 0)))
+    (drop (memory.atomic.wait32 (i32.const 0) (i32.const 0) (i64.const 60_000_000_000)))
+    unreachable))
