@@ -14,6 +14,13 @@ pub fn cores() -> Vec<usize> {
     (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
 }
 
+/// One, all the cores, and the powers of four between them.
+pub fn thread_counts() -> Vec<usize> {
+    let cores = cores().len();
+    let powers = std::iter::successors(Some(1), |count| Some(count * 4));
+    powers.take_while(|&count| count < cores).chain([cores]).collect()
+}
+
 /// Keeps this thread, and those that it starts from now on, to one core.
 pub fn pin_to(core: usize) {
     let mut only = CpuSet::new();

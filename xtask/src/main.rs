@@ -5,14 +5,17 @@ mod bench_report;
 mod conformance;
 mod docs;
 mod ebpf;
+mod examples;
 mod generated;
 mod guests;
 mod packages;
 mod process;
+mod server;
 mod soak;
 mod test;
 mod toolchain;
 mod workspace;
+mod wrk;
 
 use std::process::ExitCode;
 
@@ -40,6 +43,8 @@ enum Task {
     Conformance(conformance::Options),
     /// Profile a guest from outside with bpftrace, on Thinwall and on wasmtime-wasi
     Ebpf(ebpf::Options),
+    /// Load the example server with wrk, beside the same source built natively
+    Wrk(wrk::Options),
 }
 
 impl Task {
@@ -53,6 +58,7 @@ impl Task {
             Self::BenchReport(options) => bench_report::run(&workspace, &options),
             Self::Conformance(options) => conformance::run(&workspace, &options),
             Self::Ebpf(options) => ebpf::run(&workspace, &options),
+            Self::Wrk(options) => wrk::run(&workspace, &options),
         }
     }
 }

@@ -10,8 +10,9 @@ use crate::process::CommandExt;
 /// those that were not, if this is root.
 pub(crate) fn provide(programs: &[(&str, &str)]) -> bool {
     let missing = || {
-        let absent =
-            programs.iter().filter(|(name, _)| !Command::new(name).arg("--version").works());
+        let absent = programs
+            .iter()
+            .filter(|(name, _)| Command::new(name).arg("--version").output().is_err());
         absent.map(|(_, package)| *package).collect::<Vec<_>>()
     };
     let (packages, is_root) = (missing(), fs::metadata("/proc/self").is_ok_and(|it| it.uid() == 0));

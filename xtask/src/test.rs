@@ -4,7 +4,7 @@
 //! selects the same packages and features, and shares one build of it.
 
 use std::env;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -13,8 +13,8 @@ use clap::ValueEnum;
 use crate::generated::Mode;
 use crate::process::{CommandExt, Unavailable};
 use crate::toolchain::rustup;
-use crate::workspace::{self, Workspace};
-use crate::{aarch64, docs, guests, packages};
+use crate::workspace::Workspace;
+use crate::{aarch64, docs, examples, guests, packages};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
@@ -73,7 +73,7 @@ impl Step {
                 packages::provide(&[("bsdtar", "libarchive-tools"), ("strace", "strace")]);
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }
-            Self::Examples => run_examples(workspace),
+            Self::Examples => examples::run(workspace),
         }
     }
 
@@ -142,18 +142,4 @@ fn check_without_compiler(workspace: &Workspace) -> Result<()> {
     component(workspace, "clippy", "clippy")?
         .args(["--package=thinwall", "--no-default-features", "--", "--deny=warnings"])
         .run()
-}
-
-fn run_examples(workspace: &Workspace) -> Result<()> {
-    // `cargo run --example` would select one package, and so build Wasmtime with other features.
-    let mut cargo = workspace.cargo(&["build", "--examples"]);
-    let mut examples =
-        workspace::build(cargo.args(EVERYTHING), |target| target["kind"].contains("example"))?;
-    ensure!(!examples.is_empty(), "the workspace has no examples");
-    examples.sort();
-    for example in examples {
-        println!("--> {}", example.file_name().unwrap_or_default().display());
-        Command::new(example).current_dir(&workspace.root).stdin(Stdio::null()).run()?;
-    }
-    Ok(())
 }

@@ -11,6 +11,7 @@ use crate::process::CommandExt;
 
 pub(crate) struct Workspace {
     pub(crate) root: PathBuf,
+    pub(crate) target: PathBuf,
     pub(crate) packages: Vec<Package>,
 }
 
@@ -29,6 +30,7 @@ impl Workspace {
         let metadata = jzon::parse(&metadata)?;
         Ok(Self {
             root: string(&metadata, "workspace_root")?.into(),
+            target: string(&metadata, "target_directory")?.into(),
             packages: metadata["packages"].members().map(Package::parse).collect::<Result<_>>()?,
         })
     }

@@ -11,11 +11,10 @@ mod load;
 mod setup;
 mod worker;
 
-use std::iter;
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode};
-use thinwall_benches::{Rounds, Table, cores, report};
+use thinwall_benches::{Rounds, Table, report, thread_counts};
 
 use crate::allocator::Allocator;
 use crate::load::Load;
@@ -23,13 +22,6 @@ use crate::worker::{Turn, Worker};
 
 const TURN: Duration = Duration::from_millis(15);
 const TIME_PER_LOAD: Duration = Duration::from_secs(10);
-
-/// One, all the cores, and the powers of four between them.
-fn thread_counts() -> Vec<usize> {
-    let cores = cores().len();
-    let powers = iter::successors(Some(1), |count| Some(count * 4));
-    powers.take_while(|&count| count < cores).chain([cores]).collect()
-}
 
 /// Has criterion measure the workers, and returns how many the command line selects.
 fn sample(criterion: &mut Criterion, load: Load, workers: &mut [Worker]) -> usize {

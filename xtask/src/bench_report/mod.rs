@@ -15,29 +15,31 @@ use anyhow::{Context, Result, ensure};
 use self::charts::Chart;
 use self::table::Table;
 use crate::generated::Mode;
-use crate::process::CommandExt;
 use crate::workspace::Workspace;
 
 struct Section {
     name: &'static str,
-    /// The benchmark that saves it.
-    bench: &'static str,
+    /// The arguments with which Cargo measures it.
+    command: &'static str,
     chart: Option<Chart>,
 }
 
 const SECTIONS: &[Section] = &[
-    Section { name: "syscalls", bench: "syscalls", chart: Some(charts::SYSCALLS) },
-    Section { name: "processes", bench: "processes", chart: None },
-    Section { name: "wasi-io", bench: "wasi_io", chart: Some(charts::WASI_IO) },
-    Section { name: "wasi-start", bench: "wasi_io", chart: None },
-    Section { name: "layers", bench: "layers", chart: None },
-    Section { name: "bounds", bench: "bounds", chart: Some(charts::BOUNDS) },
-    Section { name: "walk", bench: "bounds", chart: None },
-    Section { name: "deadline", bench: "deadline", chart: None },
-    Section { name: "deadline-calls", bench: "deadline", chart: None },
-    Section { name: "deadline-latency", bench: "deadline", chart: None },
-    Section { name: "scaling", bench: "scaling", chart: Some(charts::SCALING) },
-    Section { name: "scaling-details", bench: "scaling", chart: None },
+    Section { name: "syscalls", command: "bench --bench syscalls", chart: Some(charts::SYSCALLS) },
+    Section { name: "processes", command: "bench --bench processes", chart: None },
+    Section { name: "wasi-io", command: "bench --bench wasi_io", chart: Some(charts::WASI_IO) },
+    Section { name: "wasi-start", command: "bench --bench wasi_io", chart: None },
+    Section { name: "layers", command: "bench --bench layers", chart: None },
+    Section { name: "bounds", command: "bench --bench bounds", chart: Some(charts::BOUNDS) },
+    Section { name: "walk", command: "bench --bench bounds", chart: None },
+    Section { name: "deadline", command: "bench --bench deadline", chart: None },
+    Section { name: "deadline-calls", command: "bench --bench deadline", chart: None },
+    Section { name: "deadline-latency", command: "bench --bench deadline", chart: None },
+    Section { name: "scaling", command: "bench --bench scaling", chart: Some(charts::SCALING) },
+    Section { name: "scaling-details", command: "bench --bench scaling", chart: None },
+    Section { name: "functions", command: "bench --bench functions", chart: None },
+    Section { name: "functions-throughput", command: "bench --bench functions", chart: None },
+    Section { name: "server", command: "xtask wrk", chart: None },
 ];
 
 #[derive(clap::Args)]
@@ -52,15 +54,9 @@ pub(crate) struct Options {
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let results = match &options.from {
         Some(dir) => dir.clone(),
-        None => target_dir(workspace)?.join("bench-results"),
+        None => workspace.target.join("bench-results"),
     };
     report(&results, &workspace.root.join("docs"), options.mode)
-}
-
-fn target_dir(workspace: &Workspace) -> Result<PathBuf> {
-    let metadata = workspace.cargo(&["metadata", "--no-deps", "--format-version=1"]).read()?;
-    let metadata = jzon::parse(&metadata)?;
-    Ok(metadata["target_directory"].as_str().context("Cargo names no target folder")?.into())
 }
 
 fn report(results: &Path, docs: &Path, mode: Mode) -> Result<()> {
@@ -69,12 +65,12 @@ fn report(results: &Path, docs: &Path, mode: Mode) -> Result<()> {
         .with_context(|| format!("cannot read {}", page_path.display()))?;
     // Nothing is written until every table has been understood.
     let (mut files, mut any) = (Vec::new(), false);
-    for Section { name, bench, chart } in SECTIONS {
+    for Section { name, command, chart } in SECTIONS {
         let path = results.join(format!("{name}.csv"));
         let unusable = || format!("cannot use {}", path.display());
         let table = match fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                println!("leaving {name} as it is: `cargo bench --bench {bench}` measures it");
+                println!("leaving {name} as it is: `cargo {command}` measures it");
                 continue;
             }
             csv => Table::parse(&csv.with_context(unusable)?).with_context(unusable)?,

@@ -25,15 +25,14 @@ impl Thinwall {
 
     /// `thinwall run OPTIONS FILE`, in the folder `dir`.
     pub(super) fn run(&self, dir: &Path, options: &[&str], file: impl AsRef<OsStr>) -> Command {
-        let mut command = run(&self.binary, dir, options, file.as_ref());
-        command.env("XDG_CACHE_HOME", self.cache.path());
+        let mut command = self.subcommand("run");
+        command.current_dir(dir).args(options).arg(file);
         command
     }
 
-    /// `thinwall bench`, which has no cache.
-    pub(super) fn bench(&self) -> Command {
+    pub(super) fn subcommand(&self, name: &str) -> Command {
         let mut command = Command::new(&self.binary);
-        command.arg("bench");
+        command.env("XDG_CACHE_HOME", self.cache.path()).arg(name);
         command
     }
 }
@@ -50,12 +49,8 @@ impl Peer {
 
     /// `wasi-peer run OPTIONS FILE`, in the folder `dir`.
     pub(super) fn run(&self, dir: &Path, options: &[&str], file: impl AsRef<OsStr>) -> Command {
-        run(&self.binary, dir, options, file.as_ref())
+        let mut command = Command::new(&self.binary);
+        command.current_dir(dir).arg("run").args(options).arg(file);
+        command
     }
-}
-
-fn run(binary: &Path, dir: &Path, options: &[&str], file: &OsStr) -> Command {
-    let mut command = Command::new(binary);
-    command.current_dir(dir).arg("run").args(options).arg(file);
-    command
 }

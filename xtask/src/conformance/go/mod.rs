@@ -5,6 +5,7 @@
 mod verdicts;
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -12,9 +13,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use self::verdicts::{Verdict, Verdicts};
-use super::running::run_within;
+use super::running::{run, run_within};
 use super::{Peer, Report, Thinwall, existing, folders};
 use crate::process::CommandExt;
+use crate::server::{ANY_PORT, Server};
 
 const PACKAGES: [&str; 5] = ["os", "syscall", "time", "io/fs", "path/filepath"];
 /// The limit that `go test` sets for a package.
@@ -49,6 +51,7 @@ impl Suite {
             });
             notes.iter().for_each(|line| println!("          {line}"));
         }
+        report.case("a net/http server answers curl", |dir| serves(thinwall, dir));
     }
 
     /// Runs a package's tests, with nothing writable outside the new folder `dir`.
@@ -84,12 +87,29 @@ impl Suite {
     }
 }
 
-fn build(package: &str, dir: &Path) -> Result<PathBuf> {
-    let module = dir.join("test.wasm");
+fn for_wasi(dir: &Path) -> Command {
     let mut go = Command::new("go");
     go.current_dir(dir).env("GOOS", "wasip1").env("GOARCH", "wasm");
-    go.args(["test", "-c", "-o"]).arg(&module).arg(package).run()?;
+    go
+}
+
+fn build(package: &str, dir: &Path) -> Result<PathBuf> {
+    let module = dir.join("test.wasm");
+    for_wasi(dir).args(["test", "-c", "-o"]).arg(&module).arg(package).run()?;
     Ok(module)
+}
+
+fn serves(thinwall: &Thinwall, dir: &Path) -> Result<()> {
+    fs::write(dir.join("server.go"), include_str!("server.go"))?;
+    for_wasi(dir).args(["build", "-o", "server.wasm", "server.go"]).run()?;
+    let server = Server::start(&mut thinwall.run(dir, &["--tcplisten", ANY_PORT], "server.wasm"))?;
+    // With this many, the WASI module waits by epoll.
+    let _idle =
+        (0..100).map(|_| TcpStream::connect(server.address)).collect::<Result<Vec<_>, _>>()?;
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*", "--data-binary", "@-"]).arg(server.url() + "{a,b}");
+    run(&mut curl, vec![0; 3_000_000])?
+        .prints("POST /a with 3000000 bytes\nPOST /b with 3000000 bytes\n")
 }
 
 fn compare(ours: &Verdicts, theirs: &Verdicts) -> Result<()> {

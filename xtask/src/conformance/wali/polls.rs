@@ -52,7 +52,7 @@ fn ratio(thinwall: &Thinwall, module: &Path, args: [&str; 2]) -> Result<f64> {
     fs::write(&without, bytes)?;
 
     let seconds = |file: &Path| -> Result<f64> {
-        let mut bench = thinwall.bench();
+        let mut bench = thinwall.subcommand("bench");
         bench.args("--linux --bounds=mprotect --csv=- --compiles=1 --iterations=7".split(' '));
         let csv = bench.arg(file).arg("--").args(args).read()?;
         // From the right, since a file's name may hold a comma.

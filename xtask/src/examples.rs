@@ -1,0 +1,93 @@
+//! Running each example.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::CommandExt;
+use crate::server::{ANY_PORT, Server};
+use crate::test::EVERYTHING;
+use crate::workspace::{self, Workspace};
+
+/// A request with its body, and the status and the end of the response.
+type Exchange = ((&'static str, &'static str), (u16, &'static str));
+
+const FAAS: &[Exchange] = &[
+    (("POST /square", "1 2 3 4; 3"), (200, "5 11 11 25\n9\n")),
+    (("POST /square", "1 2 3"), (422, "status 1\n")),
+    (("POST /square", "one"), (400, "invalid digit found in string\n")),
+    (("POST /cube", "1"), (404, "\"/cube\"\n")),
+    (("POST /fourth", "1 2 3 4; 2"), (200, "146 330 330 746\n16\n")),
+];
+
+const HTTP_SERVER: &[Exchange] = &[
+    (("GET /", ""), (200, "Hello from a WASI guest.\n")),
+    (("GET /index%2Ehtml?query", ""), (200, "Hello from a WASI guest.\n")),
+    (("HEAD /", ""), (200, "\r\n\r\n")),
+    (("GET /../index.html", ""), (404, "Not Found\n")),
+    (("PUT /", ""), (400, "Bad Request\n")),
+];
+
+pub(crate) fn run(workspace: &Workspace) -> Result<()> {
+    // `cargo run --example` would select one package, and so build Wasmtime with other features.
+    let mut cargo = workspace.cargo(&["build", "--examples"]);
+    let mut examples =
+        workspace::build(cargo.args(EVERYTHING), |target| target["kind"].contains("example"))?;
+    ensure!(!examples.is_empty(), "the workspace has no examples");
+    examples.sort();
+    for example in examples {
+        let name = example.file_name().unwrap_or_default().to_string_lossy();
+        println!("--> {name}");
+        let mut command = Command::new(&example);
+        command.current_dir(&workspace.root).stdin(Stdio::null());
+        match &*name {
+            "faas" => talk_to(&mut command, FAAS)?,
+            "http_server" => talk_to(&mut command, HTTP_SERVER)?,
+            "precompiled" => without_compiler(workspace)?,
+            _ => command.run()?,
+        }
+    }
+    Ok(())
+}
+
+fn talk_to(example: &mut Command, exchanges: &[Exchange]) -> Result<()> {
+    let server = Server::start(example.arg(ANY_PORT))?;
+    exchanges.iter().try_for_each(|(request, response)| server.expect(*request, *response))
+}
+
+/// Builds the example `precompiled` without the compiler, and has it run each kind of guest.
+fn without_compiler(workspace: &Workspace) -> Result<()> {
+    let build = |args: &[&str], name: &str| -> Result<PathBuf> {
+        let mut cargo = workspace.cargo(&["build"]);
+        let is_program =
+            |it: &jzon::JsonValue| it["name"] == name && it["crate_types"].contains("bin");
+        workspace::build(cargo.args(args), is_program)?
+            .pop()
+            .with_context(|| format!("Cargo built no {name}"))
+    };
+    // With the examples, the dependencies have the features that they have been built with.
+    let thinwall = build(&[&EVERYTHING[..], &["--bins", "--examples"]].concat(), "thinwall")?;
+    let host = build(
+        &["--package=thinwall", "--no-default-features", "--example=precompiled"],
+        "precompiled",
+    )?;
+
+    let folder = tempfile::tempdir()?;
+    for (guest, args, expected) in [
+        ("examples/guests/tools.wasm", &["hello"][..], "Hello, world!\n"),
+        ("tests/guests/threaded.wat", &[], "from a thread\n"),
+        ("tests/guests/hello.wat", &[], "from WASI\n"),
+    ] {
+        let code = folder.path().join("code");
+        Command::new(&thinwall)
+            .arg("compile")
+            .arg(workspace.root.join(guest))
+            .arg("-o")
+            .arg(&code)
+            .run()?;
+        let output = Command::new(&host).arg(code).args(args).read()?;
+        ensure!(output.starts_with(expected), "{guest} printed {output:?}");
+    }
+    Ok(())
+}
