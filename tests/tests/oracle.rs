@@ -1,20 +1,18 @@
 //! Linux is the oracle: the program in `tests/guests` must print the same, and
 //! end the same way, as a guest and as a native process.
 
-// The native build passes a guest's constants and structs to Linux unchanged.
-#![cfg(target_arch = "x86_64")]
-
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::process;
 use std::sync::LazyLock;
 use std::time::Duration;
+use std::{env, process};
 
 use thinwall::layers::Trace;
 use thinwall::{Call, Command, Errno, Isolation, Layer, Next, Runtime, Stdio};
 use thinwall_abi::{Kind, Syscall};
 use thinwall_test_guests::SCENARIOS;
+use thinwall_tests::can_run;
 
 const WASM: &[u8] = include_bytes!("../guests/oracle.wasm");
 
@@ -23,15 +21,31 @@ const ARGUMENTS: [&str; 3] = ["two words", "", "naïve"];
 /// In order of name, which is how `std::process` passes them.
 const ENVIRONMENT: [(&str, &str); 2] = [("EMPTY", ""), ("ORACLE", "a=b c")];
 
+/// The scenarios, and the starts of single lines, that an emulator gets wrong. `cargo xtask cross` names them.
+static EMULATOR_LACKS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    env::var("THINWALL_EMULATOR_LACKS").unwrap_or_default().lines().map(String::from).collect()
+});
+
 /// Each scenario's transcript on Linux. All are taken before any guest runs,
 /// because a starting child briefly holds a copy of a guest's descriptors.
 static ON_LINUX: LazyLock<Vec<String>> =
     LazyLock::new(|| SCENARIOS.iter().map(|scenario| on_linux(scenario.name)).collect());
 
+/// The native build passes a guest's constants and structs to Linux unchanged, so it has to be for
+/// x86-64. `cargo xtask cross` names one.
+fn native_build() -> Option<String> {
+    let own = cfg!(target_arch = "x86_64").then(|| env!("CARGO_BIN_EXE_oracle").into());
+    env::var("THINWALL_ORACLE").ok().or(own)
+}
+
+fn has_native_build() -> bool {
+    can_run(native_build().is_some(), "the oracle built for x86-64")
+}
+
 /// Runs a scenario on Linux, and gives its transcript.
 fn on_linux(scenario: &str) -> String {
     let scratch = tempfile::tempdir().unwrap();
-    let output = process::Command::new(env!("CARGO_BIN_EXE_oracle"))
+    let output = process::Command::new(native_build().unwrap())
         .arg(scenario)
         .args(ARGUMENTS)
         .env_clear()
@@ -69,6 +83,25 @@ fn transcript(stdout: &[u8], stderr: &[u8], code: Option<i32>, signal: Option<i3
     format!("{stdout}{stderr}ended with code {code:?}, signal {signal:?}\n")
 }
 
+fn is_the_emulators(lines: Option<(&str, &str)>) -> bool {
+    // It also reports `O_LARGEFILE` for every descriptor.
+    let without_large_file = |line: &str| -> Vec<String> {
+        let masked = |word: &str| {
+            Some(format!(
+                "{:o}",
+                u64::from_str_radix(word.strip_prefix("0o")?, 8).ok()? & !0o100_000
+            ))
+        };
+        line.split(|c: char| !c.is_alphanumeric())
+            .map(|word| masked(word).unwrap_or(word.into()))
+            .collect()
+    };
+    lines.filter(|_| !EMULATOR_LACKS.is_empty()).is_some_and(|(linux, found)| {
+        EMULATOR_LACKS.iter().any(|start| linux.starts_with(start))
+            || without_large_file(linux) == without_large_file(found)
+    })
+}
+
 /// The lines that differ. Both builds make the same calls in the same order, so
 /// the lines pair up until one of them stops early.
 fn differences(linux: &str, thinwall: &str) -> String {
@@ -76,7 +109,7 @@ fn differences(linux: &str, thinwall: &str) -> String {
     let (mut linux, mut thinwall) = (linux.lines(), thinwall.lines());
     loop {
         let (expected, found) = (linux.next(), thinwall.next());
-        if expected != found {
+        if expected != found && !is_the_emulators(expected.zip(found)) {
             writeln!(report, "  linux:    {}", expected.unwrap_or("(nothing)")).unwrap();
             writeln!(report, "  thinwall: {}", found.unwrap_or("(nothing)")).unwrap();
         }
@@ -130,6 +163,9 @@ fn forwarder() -> String {
 
 #[test]
 fn a_guest_sees_what_a_native_process_sees() {
+    if !has_native_build() {
+        return;
+    }
     stop_ignoring_signals();
     let runtime = Runtime::new().unwrap();
     let mut plain = runtime.load_bytes(WASM).unwrap().command();
@@ -154,6 +190,9 @@ fn a_guest_sees_what_a_native_process_sees() {
     ];
     let mut report = String::new();
     for (scenario, linux) in SCENARIOS.iter().zip(&*ON_LINUX) {
+        if EMULATOR_LACKS.iter().any(|name| name == scenario.name) {
+            continue;
+        }
         let ways = if scenario.name.starts_with("own_process::") { &ways[..2] } else { &ways };
         // There, a message's control data is received before the guest's room for it is tried.
         let is_excused = |way: &str| {
@@ -219,6 +258,9 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
     // The last cannot be printed natively, where its child would share the printer's stack.
     const CANNOT_SUCCEED: &[Syscall] = &[rt_sigsuspend, vfork];
 
+    if !has_native_build() {
+        return;
+    }
     let mut seen: HashSet<_> = cases().iter().map(|case| (case.syscall, case.failed)).collect();
     let is_optional = |name: &str| name.ends_with("xattr") || name.starts_with("mq_");
     let excused =
@@ -239,6 +281,9 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
 fn every_command_that_is_not_refused_has_a_case() {
     use Syscall::*;
 
+    if !has_native_build() {
+        return;
+    }
     let cases = cases();
     let mut lacking = Vec::new();
     for syscall in [fcntl, ioctl, prctl, futex, madvise, membarrier, semctl, msgctl, shmctl] {
@@ -256,163 +301,4 @@ fn every_command_that_is_not_refused_has_a_case() {
         lacking.extend(allowed.map(|command| command.name()).filter(|name| !words.contains(name)));
     }
     assert!(lacking.is_empty(), "tests/guests has no case for {lacking:?}");
-}
-
-/// Where a guest must get another answer than Linux would give, or the host must see to something.
-mod apart_from_linux {
-    #![expect(unsafe_code, reason = "System V calls of the host's")]
-
-    use std::os::fd::AsRawFd;
-    use std::os::unix::net::UnixDatagram;
-    use std::time::{Duration, Instant};
-    use std::{fs, process, thread};
-
-    use thinwall::Errno;
-    use thinwall::abi::consts::*;
-    use thinwall::kernel::Kernel;
-    use thinwall::layers::Trace;
-    use thinwall_tests::{Recorder, Stage, command};
-
-    use super::Syscall;
-
-    #[test]
-    fn a_guest_changes_the_attributes_of_no_thread_but_its_own() {
-        let folder = tempfile::tempdir().unwrap();
-        let (other, host) = (rustix::thread::gettid(), rustix::process::getpid());
-        let niceness = |id| rustix::process::getpriority_process(Some(id)).unwrap();
-        let before = [other, host].map(niceness);
-        Stage::usual().run(Kernel::builder().current_dir(&folder), move |guest| {
-            let other = other.as_raw_pid().into();
-            let (zeroes, ones, name) =
-                (guest.put(&[0; 48]), guest.put(&[255; 8]), guest.string("x"));
-            let real_time = guest.words(&[48, SCHED_FIFO.into(), 0, 0, 0, 1, 0, 0, 0, 0, 0, 0]);
-            let refused: [(Syscall, &[i64]); 9] = [
-                (Syscall::setpriority, &[PRIO_PROCESS.into(), other, 19]),
-                (Syscall::ioprio_set, &[IOPRIO_WHO_PROCESS.into(), other, 0]),
-                (Syscall::ioprio_set, &[IOPRIO_WHO_PROCESS.into(), 0, 1 << 13]),
-                (Syscall::sched_setaffinity, &[other, 8, ones]),
-                (Syscall::sched_setparam, &[other, zeroes]),
-                (Syscall::sched_setattr, &[other, zeroes]),
-                (Syscall::sched_setattr, &[0, real_time]),
-                (Syscall::personality, &[0]),
-                (Syscall::mknod, &[name, S_IFCHR.into(), 0]),
-            ];
-            for (syscall, args) in refused {
-                assert_eq!(guest.call(syscall, args), Err(Errno::EPERM), "{syscall}");
-            }
-            guest.call(Syscall::setpriority, &[0, process::id().into(), 19]).unwrap();
-        });
-        assert_eq!([other, host].map(niceness), before);
-    }
-
-    #[test]
-    fn no_attribute_or_watch_reaches_a_file_through_a_descriptor_of_the_host() {
-        let folder = tempfile::tempdir().unwrap();
-        let open = fs::File::open(&folder).unwrap();
-        let path = format!("/proc/self/./fd/{}/", open.as_raw_fd());
-        Stage::usual().run(&Kernel::builder(), move |guest| {
-            let (inside, path) = (guest.string(format!("{path}fifo")), guest.string(path));
-            let (name, watcher) = (guest.string("user.a"), guest.call(Syscall::inotify_init, &[]));
-            let calls: [(Syscall, &[i64]); 6] = [
-                (Syscall::setxattr, &[path, name]),
-                (Syscall::lsetxattr, &[path, name]),
-                (Syscall::removexattr, &[path, name]),
-                (Syscall::lremovexattr, &[path, name]),
-                (Syscall::mknod, &[inside, S_IFIFO.into()]),
-                (Syscall::inotify_add_watch, &[watcher.unwrap(), path, IN_CREATE.into()]),
-            ];
-            for (syscall, args) in calls {
-                assert_eq!(guest.call(syscall, args), Err(Errno::ELOOP), "{syscall}");
-            }
-        });
-    }
-
-    #[test]
-    fn layers_see_each_message_of_a_batch() {
-        let (recorder, (socket, _peer)) = (Recorder::default(), UnixDatagram::pair().unwrap());
-        let mut kernel = Kernel::builder();
-        Stage::usual().run(kernel.fd(0, socket).layer(Trace::new(recorder.clone())), |guest| {
-            let data = guest.put(b"ab");
-            let iov = guest.words(&[data, 1, data + 1, 1]);
-            let batch = [iov, iov + 8].map(|iov| [0, 0, iov, 1, 0, 0, 0, 0, 0, 0]);
-            let batch = guest.words(batch.as_flattened());
-            assert_eq!(guest.call(Syscall::sendmmsg, &[0, batch, 2]), Ok(2));
-        });
-        let line =
-            |text| format!("sendmsg(0, {{msg_iov=[{{iov_base={text:?}, iov_len=1}}]}}, 0) = 1\n");
-        assert_eq!(recorder.text(), line("a") + &line("b"));
-    }
-
-    /// A private semaphore.
-    struct Semaphore(i32);
-
-    impl Semaphore {
-        fn new() -> Self {
-            // SAFETY: this takes no pointer.
-            Self(unsafe { libc::semget(IPC_PRIVATE, 1, 0o600) })
-        }
-
-        fn control(&self, command: i32) -> i32 {
-            // SAFETY: the tests use commands that take no pointer.
-            unsafe { libc::semctl(self.0, 0, command) }
-        }
-    }
-
-    impl Drop for Semaphore {
-        fn drop(&mut self) {
-            self.control(IPC_RMID);
-        }
-    }
-
-    #[test]
-    fn a_guest_that_ends_gives_back_its_semaphores_and_segments() {
-        let semaphore = Semaphore::new();
-        let id = semaphore.0.into();
-        let segment = Stage::usual().run(&Kernel::builder(), move |guest| {
-            let raise = guest.words(&[1 << 16, SEM_UNDO.into()]);
-            (0..2).for_each(|_| assert_eq!(guest.call(Syscall::semop, &[id, raise, 1]), Ok(0)));
-            assert_eq!(guest.call(Syscall::semctl, &[id, 0, GETVAL.into()]), Ok(2));
-
-            let segment = guest.call(Syscall::shmget, &[IPC_PRIVATE.into(), 1, 0o600]).unwrap();
-            let attached = guest.call(Syscall::shmat, &[segment]);
-            guest.call(Syscall::shmctl, &[segment, IPC_RMID.into()]).unwrap();
-            assert!(attached.unwrap() < guest.size());
-            let executable = guest.call(Syscall::shmat, &[segment, 0, SHM_EXEC.into()]);
-            assert_eq!(executable, Err(Errno::EACCES));
-            segment.to_string()
-        });
-        let segments = fs::read_to_string("/proc/sysvipc/shm").unwrap();
-        assert!(segments.lines().all(|line| line.split_whitespace().nth(1) != Some(&segment)));
-        // Linux does this a moment after the thread can be joined.
-        let start = Instant::now();
-        while semaphore.control(GETVAL) != 0 {
-            assert!(start.elapsed() < Duration::from_secs(10), "nothing was undone");
-            thread::yield_now();
-        }
-    }
-
-    #[test]
-    fn a_timeout_stops_a_guest_that_waits_for_a_semaphore_a_pipe_or_a_batch() {
-        let semaphore = Semaphore::new();
-        let calls = [
-            ("semop", [semaphore.0, 16, 1, 0, 0]),
-            // The pipe is 3 and 4, and the sockets are 5 and 6.
-            ("splice", [3, 0, 1, 0, 1]),
-            ("recvmmsg", [5, 64, 2, 0, 0]),
-        ];
-        for (name, args) in calls {
-            let args = args.map(|arg| format!("(i32.const {arg})")).concat();
-            let module = format!(
-                r#"(module (import "wali" "SYS_{name}" (func $block (param i32 i32 i32 i32 i32)))
-                (import "wali" "SYS_pipe" (func $pipe (param i32)))
-                (import "wali" "SYS_socketpair" (func $pair (param i32 i32 i32 i32)))
-                (memory (export "memory") 1) (data (i32.const 18) "\ff\ff")
-                (func (export "_start") (call $pipe (i32.const 32))
-                    (call $pair (i32.const 1) (i32.const 2) (i32.const 0) (i32.const 32))
-                    (call $block {args}) unreachable))"#
-            );
-            let output = command(module).timeout(Duration::from_millis(30)).output().unwrap();
-            assert!(output.status.timed_out(), "{name}: {}", output.status);
-        }
-    }
 }

@@ -29,9 +29,7 @@ macro_rules! raw_syscall {
 /// The call must not change or unmap memory that Rust relies on.
 #[inline(always)]
 pub unsafe fn syscall<const N: usize>(number: Sysno, args: [i64; N]) -> i64 {
-    if cfg!(not(target_arch = "x86_64")) {
-        unimplemented!("native guests run only on x86-64");
-    }
+    assert_eq!(std::env::consts::ARCH, "x86_64", "the numbers, flags and structs would be wrong");
     let [a, b, c, d, e, f] = core::array::from_fn(|index| args.get(index).copied().unwrap_or(0));
     // SAFETY: the caller's promise.
     match unsafe { libc::syscall(number.id().into(), a, b, c, d, e, f) } {

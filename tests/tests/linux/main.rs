@@ -1,5 +1,7 @@
 //! The library, tested through its public API.
 
+mod apart;
+mod api;
 mod cache;
 mod command;
 mod embedding;

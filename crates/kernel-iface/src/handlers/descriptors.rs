@@ -9,10 +9,11 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
 use super::{Outcome, Step, locks};
+use crate::call::low;
 use crate::fd_map::Marks;
 use crate::fields::Fields;
 use crate::kernel::Process;
-use crate::sys::{calls, errno};
+use crate::sys::{calls, errno, open_flags};
 use crate::{Buffer, Call};
 
 /// A descriptor's status flags. One opened with `O_PATH` is bad for most purposes.
@@ -73,7 +74,8 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
-    let flags = PipeFlags::from_bits_retain(call.u32(1)) | PipeFlags::CLOEXEC;
+    let bits = low(open_flags(call.u32(1).into()).cast_signed()).cast_unsigned();
+    let flags = PipeFlags::from_bits_retain(bits) | PipeFlags::CLOEXEC;
     install_pair(call, 0, pipe_with(flags).map_err(errno)?, call.i32(1))
 }
 

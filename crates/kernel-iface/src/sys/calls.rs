@@ -127,7 +127,8 @@ pub(crate) fn openat2(
     path: &CStr,
     how: &OpenHow,
 ) -> Result<OwnedFd, Errno> {
-    let args = [word(dirfd), pointer(path), pointer(how), size_of::<OpenHow>(), 0, 0];
+    let how = OpenHow { flags: arch::open_flags(how.flags), ..*how };
+    let args = [word(dirfd), pointer(path), pointer(&how), size_of::<OpenHow>(), 0, 0];
     // SAFETY: see the module's comment. The result is a new descriptor.
     unsafe { interruptible(control, word(libc::SYS_openat2), args).map(|fd| created(fd)) }
 }

@@ -23,12 +23,13 @@ use super::memory::FAULTING;
 use crate::call::{Call, Copied, low};
 use crate::fd_map::Pins;
 use crate::procfs;
+use crate::stop::Control;
 
 /// What Linux answers with `ENOSYS`.
 const NO_NUMBER: u16 = u16::MAX;
 
 /// The host's number for each row. A `Direct` row that has none fails the build.
-pub(super) static NUMBERS: [u16; Syscall::ALL.len()] = {
+static NUMBERS: [u16; Syscall::ALL.len()] = {
     let mut numbers = [NO_NUMBER; _];
     let mut row = 0;
     while row < numbers.len() {
@@ -55,6 +56,29 @@ const fn number_of(name: &str) -> u16 {
     NO_NUMBER
 }
 
+/// Makes a row's syscall, whose structs and flags are still the guest's.
+///
+/// # Safety
+///
+/// The arguments must be valid for the syscall on x86-64.
+#[inline(always)]
+pub(super) unsafe fn enter(
+    control: &Control,
+    syscall: Syscall,
+    args: [usize; MAX_ARGS],
+) -> Result<i64, Errno> {
+    let number = NUMBERS[syscall as usize].into();
+    // SAFETY: the caller's promise, which translating keeps for this architecture.
+    unsafe {
+        arch::translated(
+            syscall,
+            args,
+            #[inline(always)]
+            |args| calls::interruptible(control, number, args),
+        )
+    }
+}
+
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
 pub(crate) struct Changes<'a> {
@@ -71,24 +95,24 @@ pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
         return forward_with(call, &Changes { new_fd: Some(flags), inputs: &[] });
     }
     let mut args = [0; MAX_ARGS];
-    let (control, number) = (&call.process.control, NUMBERS[call.syscall as usize].into());
+    let (control, syscall) = (&call.process.control, call.syscall);
     let _pins = translate(call, &[], &mut args)?;
     // SAFETY: see the module's comment.
-    unsafe { calls::interruptible(control, number, args) }
+    unsafe { enter(control, syscall, args) }
 }
 
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
     let mut args = [0; MAX_ARGS];
-    let (process, number) = (call.process, NUMBERS[call.syscall as usize].into());
+    let (process, syscall) = (call.process, call.syscall);
     let _pins = translate(call, changes.inputs, &mut args)?;
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
-        return unsafe { calls::interruptible(&process.control, number, args) };
+        return unsafe { enter(&process.control, syscall, args) };
     };
     let (slot, close_on_exec) = (process.fds.reserve()?, args[flags] & word(O_CLOEXEC) != 0);
     args[flags] |= word(O_CLOEXEC);
     // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
-    let fd = unsafe { calls::created(calls::interruptible(&process.control, number, args)?) };
+    let fd = unsafe { calls::created(enter(&process.control, syscall, args)?) };
     Ok(slot.install(fd, close_on_exec).into())
 }
 

@@ -32,6 +32,7 @@ use std::sync::OnceLock;
 
 use thinwall_abi::Errno;
 
+pub(crate) use self::arch::open_flags;
 use crate::Error;
 
 /// Checks that this host can run guests, and installs the signal handlers.
@@ -41,9 +42,6 @@ use crate::Error;
 pub(crate) fn init() -> Result<(), Error> {
     static OUTCOME: OnceLock<Result<(), &'static str>> = OnceLock::new();
     let outcome = OUTCOME.get_or_init(|| {
-        if !arch::SPEAKS_GUEST_ABI {
-            return Err("struct layouts and flags are translated only for x86-64");
-        }
         if rustix::param::page_size() as u64 != pages::PAGE {
             return Err("guests need pages of 4096 bytes");
         }

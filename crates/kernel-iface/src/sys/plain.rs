@@ -13,8 +13,8 @@ use std::mem::MaybeUninit;
 use thinwall_abi::layout::iovec;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 
-use super::calls::{self, Iovec};
-use super::forward::{NUMBERS, in_place};
+use super::calls::Iovec;
+use super::forward::{enter, in_place};
 use super::memory::{GuestMemory, ShortPath};
 use crate::call::{Buffer, low};
 use crate::fd_map::Unshared;
@@ -62,9 +62,8 @@ impl<const ROW: usize> Plain<ROW> {
             call.arg(const { Self::kind(4) }, 4)?,
             call.arg(const { Self::kind(5) }, 5)?,
         ];
-        let number = const { NUMBERS[Self::SYSCALL as usize] };
         // SAFETY: see the module's comment.
-        Some(unsafe { calls::interruptible(control, number.into(), args) })
+        Some(unsafe { enter(control, Self::SYSCALL, args) })
     }
 }
 

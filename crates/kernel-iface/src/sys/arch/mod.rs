@@ -25,16 +25,14 @@ macro_rules! define {
     };
 }
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("Thinwall runs only on Linux");
-
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod host;
 
 use std::ops::Range;
 
-pub(super) use host::{SPEAKS_GUEST_ABI, host_name, program_counter, syscall};
+pub(crate) use host::open_flags;
+pub(super) use host::{host_name, program_counter, syscall, translated};
 
 /// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTNOINTR`,
 /// which Linux never returns to a program.

@@ -4,8 +4,26 @@ use std::arch::{asm, global_asm};
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
-/// The guest's struct layouts and flags are this architecture's.
-pub(in crate::sys) const SPEAKS_GUEST_ABI: bool = true;
+use thinwall_abi::{Errno, MAX_ARGS, Syscall};
+
+/// The guest's flags are this architecture's.
+pub(crate) const fn open_flags(flags: u64) -> u64 {
+    flags
+}
+
+/// So are its structs.
+///
+/// # Safety
+///
+/// Nothing is needed here. Other architectures use the pointers among the arguments.
+#[inline(always)]
+pub(in crate::sys) unsafe fn translated(
+    _: Syscall,
+    args: [usize; MAX_ARGS],
+    enter: impl FnOnce([usize; MAX_ARGS]) -> Result<i64, Errno>,
+) -> Result<i64, Errno> {
+    enter(args)
+}
 
 /// Linux's name for a syscall of the table.
 pub(in crate::sys) const fn host_name(name: &'static str) -> &'static str {

@@ -1,12 +1,14 @@
 //! AArch64.
 
-use std::arch::{asm, global_asm};
-use std::ops::Range;
-use std::sync::atomic::AtomicU32;
+mod translate;
 
-/// `struct stat`, `struct epoll_event` and some flags of `open` differ from the
-/// guest's, and nothing translates them.
-pub(in crate::sys) const SPEAKS_GUEST_ABI: bool = false;
+use std::arch::{asm, global_asm};
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub(crate) use self::translate::open_flags;
+pub(in crate::sys) use self::translate::translated;
 
 /// Linux's name for a syscall of the table.
 pub(in crate::sys) const fn host_name(name: &'static str) -> &'static str {
@@ -33,13 +35,57 @@ pub(super) fn syscall_window(_: &mut libc::ucontext_t) -> Option<Range<usize>> {
     Some((&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr())
 }
 
-/// No register shows whether Linux had entered the syscall, so it counts as not started.
+/// Whether Linux had entered the syscall, and has put the thread back before it.
+/// If so, this makes the syscall return [`ABANDONED`](super::ABANDONED) instead.
+///
+/// No register tells that from a thread which was just about to enter it. So a call counts
+/// as entered if it could have blocked. Its caller then has to expect `EINTR` anyway.
 ///
 /// # Safety
 ///
-/// As on other architectures, the thread must be in the window.
-pub(super) unsafe fn abandon(_: &mut libc::ucontext_t, _: &Range<usize>) -> bool {
-    false
+/// The thread must be in `window`.
+pub(super) unsafe fn abandon(context: &mut libc::ucontext_t, window: &Range<usize>) -> bool {
+    let (registers, end) = (&mut context.uc_mcontext, window.end as u64);
+    let [first, stop, number] = [0, 7, 8].map(|index| registers.regs[index].cast_signed());
+    let stop = std::ptr::with_exposed_provenance::<AtomicU32>(crate::sys::calls::word(stop));
+    // SAFETY: within the window, x7 points to the stop word.
+    let is_wanted = unsafe { &*stop }.load(Ordering::Relaxed) != 0;
+    let abandons =
+        is_wanted && registers.pc == end - 4 && can_block(number, first, registers.regs[1]);
+    if abandons {
+        (registers.pc, registers.regs[0]) = (end, super::ABANDONED.cast_unsigned());
+    }
+    abandons
+}
+
+/// Whether this is one of the calls that signal(7) lists for `SA_RESTART`, or one like them.
+#[expect(non_upper_case_globals, reason = "the names are libc's")]
+fn can_block(number: i64, first: i64, second: u64) -> bool {
+    use libc::*;
+
+    /// libc has no name for it here.
+    const SYS_sendfile: i64 = 71;
+
+    let is_slow = || {
+        // SAFETY: zeroes are a valid `stat`, and Linux fills it. A signal handler may do this.
+        unsafe {
+            let (mut status, errno): (stat, _) = (mem::zeroed(), *__errno_location());
+            fstat(crate::call::low(first), &mut status);
+            *__errno_location() = errno;
+            !matches!(status.st_mode & S_IFMT, S_IFREG | S_IFDIR | S_IFBLK)
+        }
+    };
+    match number {
+        SYS_read | SYS_readv | SYS_preadv2 | SYS_write | SYS_writev | SYS_pwritev2 | SYS_ioctl => {
+            is_slow()
+        }
+        SYS_fcntl => matches!(second.try_into(), Ok(F_SETLKW | F_OFD_SETLKW)),
+        SYS_openat2 | SYS_flock | SYS_sendfile | SYS_splice | SYS_tee => true,
+        SYS_accept4 | SYS_connect | SYS_recvfrom | SYS_recvmsg | SYS_sendto | SYS_sendmsg => true,
+        SYS_wait4 | SYS_waitid | SYS_mq_timedsend | SYS_mq_timedreceive => true,
+        SYS_futex => matches!((second & 0x7f).try_into(), Ok(FUTEX_WAIT | FUTEX_WAIT_BITSET)),
+        _ => false,
+    }
 }
 
 /// Makes a syscall, unless `stop` is not zero.
