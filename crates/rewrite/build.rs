@@ -1,8 +1,10 @@
 //! Fingerprints the passes, so that any change to them invalidates compiled code.
+//!
+//! Every crate of the host depends on this one, so it also stops a build for a system that is not supported.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::{fs, io};
+use std::{env, fs, io};
 
 fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if !path.is_dir() {
@@ -16,6 +18,15 @@ fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
+    let target = env::var("TARGET").unwrap_or_default();
+    if !matches!(
+        target.split('-').collect::<Vec<_>>()[..],
+        ["x86_64" | "aarch64", _, "linux", "gnu"]
+    ) {
+        println!(
+            "cargo::error=Thinwall runs only on Linux with glibc, on x86-64 or aarch64, and not on {target}"
+        );
+    }
     let mut hasher = DefaultHasher::new();
     hash_tree(Path::new("src"), &mut hasher)?;
     println!("cargo::rerun-if-changed=src");

@@ -37,7 +37,8 @@ pub use functions::{MATMUL, pure_function};
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
 pub use scratch::unprivileged;
-use thinwall::{Command, Isolation, Runtime};
+use thinwall::memory::Memories;
+use thinwall::{Bounds, Command, Isolation, Runtime};
 
 /// The guest of the examples: `hello [NAME]` and `cat [FILE]...`.
 pub const TOOLS: &[u8] = include_bytes!("../../examples/guests/tools.wasm");
@@ -66,6 +67,21 @@ pub fn can_run(has: bool, what: &str) -> bool {
         io::stderr().write_all(format!("SKIPPED: a test needs {what}\n").as_bytes()).unwrap();
     }
     has
+}
+
+/// The strategies that this machine offers, as [`can_run`] tells it.
+pub fn strategies() -> &'static [Bounds] {
+    static OFFERED: LazyLock<Vec<Bounds>> = LazyLock::new(|| {
+        let has_uffd = can_run(
+            Memories::builder()
+                .bounds(Bounds::Uffd)
+                .configure(&mut thinwall::wasmtime::Config::new())
+                .is_ok(),
+            "a userfaultfd",
+        );
+        Bounds::ALL.iter().copied().filter(|bounds| has_uffd || *bounds != Bounds::Uffd).collect()
+    });
+    &OFFERED
 }
 
 /// Whether a program is installed, as [`can_run`] tells it.

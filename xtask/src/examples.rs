@@ -67,7 +67,8 @@ fn without_compiler(workspace: &Workspace) -> Result<()> {
             .with_context(|| format!("Cargo built no {name}"))
     };
     // With the examples, the dependencies have the features that they have been built with.
-    let thinwall = build(&[&EVERYTHING[..], &["--bins", "--examples"]].concat(), "thinwall")?;
+    let thinwall =
+        build(&[&EVERYTHING[..], &["--bin=thinwall", "--examples"]].concat(), "thinwall")?;
     let host = build(
         &["--package=thinwall", "--no-default-features", "--example=precompiled"],
         "precompiled",

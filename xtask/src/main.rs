@@ -1,15 +1,17 @@
 //! The repository's chores, run as `cargo xtask <COMMAND>`.
 
-mod aarch64;
 mod bench_report;
 mod conformance;
+mod cross;
 mod docs;
 mod ebpf;
 mod examples;
+mod fuzz;
 mod generated;
 mod guests;
 mod packages;
 mod process;
+mod release;
 mod server;
 mod soak;
 mod test;
@@ -31,8 +33,14 @@ use crate::workspace::Workspace;
 enum Task {
     /// Run every check and test, as CI does
     Test(test::Options),
+    /// Build the tests for aarch64, and run them under qemu-user
+    Cross(cross::Options),
+    /// Check each feature alone, the packages, and new projects that depend on them
+    Release,
     /// Check that many runs, which end in every way, leak nothing
     Soak(soak::Options),
+    /// Throw generated modules, calls and files at the passes, the interface and the parsers
+    Fuzz(fuzz::Options),
     /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
     Guests(Mode),
     /// Generate docs/syscalls.md from the syscall table
@@ -52,7 +60,10 @@ impl Task {
         let workspace = Workspace::load()?;
         match self {
             Self::Test(options) => test::run(&workspace, &options),
+            Self::Cross(options) => cross::run(&workspace, &options),
+            Self::Release => release::run(&workspace),
             Self::Soak(options) => soak::run(&workspace, &options),
+            Self::Fuzz(options) => fuzz::run(&workspace, &options),
             Self::Guests(mode) => guests::run(&workspace, mode),
             Self::Docs(mode) => docs::run(&workspace, mode),
             Self::BenchReport(options) => bench_report::run(&workspace, &options),

@@ -14,7 +14,7 @@ use crate::generated::Mode;
 use crate::process::{CommandExt, Unavailable};
 use crate::toolchain::rustup;
 use crate::workspace::Workspace;
-use crate::{aarch64, docs, examples, guests, packages};
+use crate::{cross, docs, examples, guests, packages};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
@@ -67,7 +67,7 @@ impl Step {
                 .args(EVERYTHING)
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),
-            Self::Aarch64 => aarch64::check(workspace),
+            Self::Aarch64 => cross::check(workspace),
             Self::Tests => {
                 // A test that lacks one says so itself.
                 packages::provide(&[("bsdtar", "libarchive-tools"), ("strace", "strace")]);

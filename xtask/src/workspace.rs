@@ -17,6 +17,9 @@ pub(crate) struct Workspace {
 
 pub(crate) struct Package {
     pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) is_published: bool,
+    pub(crate) features: Vec<String>,
     pub(crate) dir: PathBuf,
     /// The file name under `[package.metadata.guest]`, if the package is a guest.
     pub(crate) guest_output: Option<String>,
@@ -47,6 +50,7 @@ impl Workspace {
         // Selecting one package would change Wasmtime's features, and build it again.
         let mut cargo =
             self.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
+        cargo.arg("--exclude=thinwall-fuzz");
         build(&mut cargo, |target| target["name"] == name && target["kind"].contains("bin"))?
             .pop()
             .with_context(|| format!("Cargo built no binary named {name}"))
@@ -63,6 +67,9 @@ impl Package {
             .with_context(|| format!("in [package.metadata.guest] of {manifest}"))?;
         Ok(Self {
             name: string(package, "name")?.to_owned(),
+            version: string(package, "version")?.to_owned(),
+            is_published: package["publish"].is_null(),
+            features: package["features"].entries().map(|(name, _)| name.to_owned()).collect(),
             dir: Path::new(manifest).parent().context("a manifest has no folder")?.to_owned(),
             guest_output,
             link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),

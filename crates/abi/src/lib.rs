@@ -36,7 +36,9 @@ pub use errno::Errno;
 pub use kind::Kind;
 pub use layout::Layout;
 pub use names::Names;
-pub use syscall::{MAX_ARGS, Returns, Source, Support, SyscallSet};
+pub use syscall::SyscallSet;
+#[doc(hidden)]
+pub use syscall::{MAX_ARGS, Returns, Source, Support};
 pub use table::Syscall;
 #[cfg(target_arch = "wasm32")]
 pub use table::{for_guest, guest};

@@ -97,6 +97,7 @@ impl Syscall {
     }
 
     /// Whether the table describes the parameters, as it does for every supported call.
+    #[doc(hidden)]
     pub const fn is_typed(self) -> bool {
         self.row().is_typed
     }
@@ -114,12 +115,14 @@ impl Syscall {
 
     /// What a successful call returns.
     #[inline]
+    #[doc(hidden)]
     pub const fn returns(self) -> Returns {
         self.row().returns
     }
 
     /// How the syscall is carried out.
     #[inline]
+    #[doc(hidden)]
     pub const fn support(self) -> Support {
         self.row().support
     }
@@ -137,6 +140,7 @@ impl Syscall {
 
     /// The syscall that layers see in place of this one: `openat` for `open`, `creat` and
     /// `openat2`, and itself for a call that has no more general form.
+    #[must_use]
     pub const fn normalized(self) -> Self {
         match self.support() {
             Support::Alias(target, _) | Support::Converted(target) => target,

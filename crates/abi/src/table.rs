@@ -30,6 +30,8 @@ macro_rules! syscalls {
         [$($($untyped:ident)+ = $verdict:expr;)*]
     ) => {
         /// A Linux syscall, named as in its manual page.
+        ///
+        /// Its discriminant is not its number, and can change in any release.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[expect(non_camel_case_types, reason = "the names are Linux's")]
         #[non_exhaustive]

@@ -8,7 +8,7 @@ use thinwall_abi::Names;
 ///
 /// This is also the error that unwinds the guest's calls, so an embedder who
 /// calls an export directly can downcast to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Exit {
     /// It exited with this status, from 0 to 255.

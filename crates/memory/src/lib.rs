@@ -48,6 +48,8 @@ pub use bounds::Bounds;
 pub use error::Error;
 pub use memories::{Memories, MemoriesBuilder};
 pub use prepared::{Linked, Prepared};
-pub use registry::{after_fork, never_moves, take_over};
+pub use registry::after_fork;
+#[doc(hidden)]
+pub use registry::{never_moves, take_over};
 #[doc(hidden)]
 pub use sys::signals;

@@ -9,6 +9,10 @@ pub struct Error(#[from] Cause);
 pub(crate) enum Cause {
     #[error("it is a component, and only core modules are supported")]
     Component,
+    #[error("it is cut off or damaged: a part of it does not end within its {0} bytes")]
+    CutOff(usize),
+    #[error("one of its functions nests more than {0} {1}")]
+    Nesting(usize, &'static str),
     #[error("it uses the name {0:?}, which is reserved for Thinwall")]
     Reserved(String),
     #[error("its use of setjmp is not supported: {0}")]

@@ -59,7 +59,7 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// Selects every pass.
+    /// Starts from the default options.
     pub fn new() -> Self {
         Self {
             interruptible: true,

@@ -1,8 +1,8 @@
 //! What a guest may contain.
 
-use wasmparser::{Parser, Validator, WasmFeatures};
+use wasmparser::{FunctionBody, Operator, Parser, Payload, Validator, WasmFeatures};
 
-use crate::error::{Cause, OrInvalid, Result};
+use crate::error::{Cause, Error, OrInvalid, Result};
 use crate::module::Module;
 use crate::reserved;
 
@@ -10,13 +10,47 @@ use crate::reserved;
 /// are how the memory creator recognises a stop flag.
 pub(crate) const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFeatures::MEMORY64);
 
+/// A `switch` nests a block for each of its cases.
+const MOST_BLOCKS: usize = 65_535;
+/// Cranelift's time grows with the square of this.
+const MOST_LOOPS: usize = 1_000;
+
 /// Must precede every pass. A pass adds items at the end of an index space, so
 /// an index that is out of range here would name the host's item afterwards.
 pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
     if Parser::is_component(wasm) {
         return Err(Cause::Component.into());
     }
-    Validator::new_with_features(FEATURES).validate_all(wasm).or_invalid()?;
+    if let Err(error) = Validator::new_with_features(FEATURES).validate_all(wasm) {
+        let is_cut = error.message() == "unexpected end-of-file";
+        return Err(if is_cut { Cause::CutOff(wasm.len()).into() } else { Error::invalid(error) });
+    }
+    Parser::new(0).parse_all(wasm).try_for_each(|payload| match payload.or_invalid()? {
+        Payload::CodeSectionEntry(body) if body.range().len() > MOST_LOOPS => check_nesting(&body),
+        _ => Ok(()),
+    })
+}
+
+fn check_nesting(body: &FunctionBody<'_>) -> Result<()> {
+    // For each open block, how many loops were open once it had begun.
+    let mut open = Vec::new();
+    for operator in body.get_operators_reader().or_invalid()? {
+        let loops = open.last().copied().unwrap_or(0);
+        match operator.or_invalid()? {
+            Operator::Loop { .. } if loops == MOST_LOOPS => {
+                return Err(Cause::Nesting(MOST_LOOPS, "loops").into());
+            }
+            Operator::Loop { .. } => open.push(loops + 1),
+            Operator::Block { .. } | Operator::If { .. } | Operator::TryTable { .. } => {
+                open.push(loops)
+            }
+            Operator::End => _ = open.pop(),
+            _ => {}
+        }
+        if open.len() > MOST_BLOCKS {
+            return Err(Cause::Nesting(MOST_BLOCKS, "blocks").into());
+        }
+    }
     Ok(())
 }
 

@@ -216,9 +216,16 @@ pub enum Error {
 }
 
 /// An error with its causes. It may quote the module, so control characters
-/// other than line breaks are escaped.
+/// other than line breaks are escaped, and what is too long to read is cut.
 pub(crate) fn describe(error: impl std::fmt::Display) -> String {
-    format!("{error:#}").lines().map(printable).collect::<Vec<_>>().join("\n")
+    const COLUMNS: usize = 400;
+    const LINES: usize = 30;
+
+    let line = |line: &str| match line.split_at(line.floor_char_boundary(COLUMNS)) {
+        (all, "") => printable(all),
+        (start, _) => printable(start) + "…",
+    };
+    format!("{error:#}").lines().take(LINES).map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Escapes what would not show as text on a terminal.

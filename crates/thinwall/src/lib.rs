@@ -39,6 +39,12 @@
 //! - `cross`: precompiling for the other architecture.
 //! - `tokio`: the methods that end in `_async`, and `functions::Dispatcher`.
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
+//!
+//! # Compatibility
+//!
+//! This needs Rust 1.95, and Linux 5.13 with glibc on x86-64 or aarch64. Wasmtime's types appear
+//! in the API, so take them from [`wasmtime`] here. Items that are hidden from this documentation
+//! are for Thinwall's own crates, and can change in any release.
 
 mod artifact;
 #[cfg(feature = "tokio")]

@@ -175,7 +175,8 @@ impl RuntimeBuilder {
     }
 
     /// Keeps compiled code in this directory, which is created if need be.
-    /// By default nothing is cached.
+    /// By default nothing is cached. Processes can share it. Beyond about 2 GiB, the entries that
+    /// were used longest ago are removed.
     ///
     /// The cache holds native code that the host runs unchecked, so never let a
     /// guest write there. A directory that another user owns or can write is not

@@ -45,19 +45,38 @@ impl<'a> Source<'a> {
     }
 
     pub(crate) fn binary(&self) -> Result<Cow<'_, [u8]>, Error> {
-        if self.bytes.is_empty() {
-            return Err(self.invalid("it is empty"));
-        } else if self.bytes.starts_with(crate::artifact::MAGIC) {
+        if self.bytes.starts_with(crate::artifact::MAGIC) {
             return Err(Error::Precompiled { program: self.name.display().to_string() });
         }
-        match wat::Detect::from_bytes(&self.bytes) {
-            wat::Detect::Unknown => {
-                Err(self.invalid("it is not WebAssembly, in binary or as text"))
-            }
-            _ => wat::parse_bytes(&self.bytes).map_err(|mut error| {
+        let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
+        match wat::Detect::from_bytes(bytes) {
+            wat::Detect::Unknown => Err(self.invalid(what_else(bytes))),
+            _ => wat::parse_bytes(bytes).map_err(|mut error| {
                 error.set_path(self.name);
                 self.invalid(error)
             }),
         }
+    }
+}
+
+/// What people have in place of the module that they meant.
+fn what_else(bytes: &[u8]) -> &'static str {
+    const KNOWN: [(&[u8], &str); 8] = [
+        (b"\x7fELF", "it is a native program (ELF), and not WebAssembly"),
+        (b"version https://git-lfs", "it is a Git LFS pointer: get the module with `git lfs pull`"),
+        (b"\x1f\x8b", "it is compressed with gzip: unpack it first"),
+        (b"PK\x03\x04", "it is a zip archive: unpack it first"),
+        (b"#!", "it is a script, and not WebAssembly"),
+        (b"<", "it is a web page or XML, and not WebAssembly"),
+        (b"\xff\xfe", "it is UTF-16 text: save it as UTF-8"),
+        (b"\xfe\xff", "it is UTF-16 text: save it as UTF-8"),
+    ];
+    match bytes.trim_ascii_start() {
+        [] => "it is empty",
+        bytes if b"\0asm".starts_with(bytes) => "it is cut off",
+        bytes => KNOWN
+            .iter()
+            .find(|(start, _)| bytes.starts_with(start))
+            .map_or("it is not WebAssembly, in binary or as text", |(_, what)| what),
     }
 }

@@ -10,7 +10,7 @@ use thinwall::kernel::Kernel;
 use thinwall::memory::{Linked, Memories, MemoriesBuilder};
 use thinwall::wasmtime::{Config, Engine, Instance, Linker, Module, Result, Store, Trap};
 use thinwall::{Bounds, Errno, Isolation, Runtime, Syscall};
-use thinwall_tests::{Stage, alone, seeded};
+use thinwall_tests::{Stage, alone, seeded, strategies};
 
 const WASM_PAGE: u32 = 64 << 10;
 
@@ -97,7 +97,7 @@ fn a_reused_arena_reads_as_new() {
         2..8,
     );
 
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let setup = Setup::of(bounds);
         let linked = modules.each_ref().map(|(memory, rest)| setup.link(memory, rest));
         let test = |lives: Vec<(usize, u32, Vec<u32>)>| {
@@ -170,7 +170,7 @@ fn the_pool_keeps_no_more_than_its_size_and_can_be_off() {
 
 #[test]
 fn instances_share_an_image_until_they_write_to_it() {
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let setup = Setup::of(bounds);
         let linked = setup.link("4", &large_data());
         let (mut first, mut second) =
@@ -188,7 +188,7 @@ fn instances_share_an_image_until_they_write_to_it() {
 fn an_image_survives_the_cache() {
     let folder = tempfile::tempdir().unwrap();
     let start = r#"(func (export "_start") (br_if 0 (i32.eq (i32.load8_u (i32.const 100000)) (i32.const 99))) unreachable)"#;
-    for &bounds in Bounds::ALL.iter().chain(Bounds::ALL) {
+    for &bounds in strategies().iter().chain(strategies()) {
         let runtime = Runtime::builder()
             .bounds(bounds)
             .cache_dir(folder.path().join("cache"))
@@ -197,7 +197,7 @@ fn an_image_survives_the_cache() {
         let program = runtime.load_bytes(wasm("4", &(large_data() + start))).unwrap();
         assert!(program.command().status().unwrap().success(), "{bounds}");
     }
-    assert_eq!(fs::read_dir(folder.path().join("cache")).unwrap().count(), Bounds::ALL.len());
+    assert_eq!(fs::read_dir(folder.path().join("cache")).unwrap().count(), strategies().len());
 }
 
 #[test]
@@ -221,7 +221,7 @@ fn a_module_never_runs_without_its_clamps_or_its_image() {
 #[test]
 fn the_limit_holds_for_plain_and_shared_memories() {
     for (&bounds, shared) in
-        Bounds::ALL.iter().flat_map(|bounds| [(bounds, ""), (bounds, "shared")])
+        strategies().iter().flat_map(|bounds| [(bounds, ""), (bounds, "shared")])
     {
         let setup = Setup::new(
             Memories::builder().bounds(bounds).max_memory(u64::from(10 * WASM_PAGE) + 1),
@@ -249,7 +249,7 @@ fn mmap_fails_at_a_commands_limit() {
             (loop (if (i64.gt_s (call $mmap (i32.const 0) (i32.const 0x100000) (i32.const 3) (i32.const 0x22) (i32.const -1)) (i64.const 0))
                 (then (local.set $n (i32.add (local.get $n) (i32.const 1))) br 1)))
             (call $exit (local.get $n))))"#;
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let mut command = Runtime::builder()
             .bounds(bounds)
             .build()
@@ -267,7 +267,7 @@ fn mmap_fails_at_a_commands_limit() {
 #[test]
 fn only_a_large_memory_asks_for_huge_pages() {
     for (&bounds, enabled) in
-        Bounds::ALL.iter().flat_map(|bounds| [(bounds, true), (bounds, false)])
+        strategies().iter().flat_map(|bounds| [(bounds, true), (bounds, false)])
     {
         let setup = Setup::new(Memories::builder().bounds(bounds).huge_pages(enabled));
         let mut guest = setup.start(&setup.link("1", "")).unwrap();
@@ -299,7 +299,7 @@ fn twenty_thousand_instances_live_at_once_under_trap() {
 #[test]
 fn under_a_limit_on_address_space_trap_runs_and_the_others_name_it() {
     alone(|| {
-        let linked: Vec<_> = Bounds::ALL
+        let linked: Vec<_> = strategies()
             .iter()
             .map(|bounds| Setup::of(*bounds))
             .map(|setup| (setup.link("1", ""), setup))
@@ -339,7 +339,7 @@ fn uffd_works_for_a_user_who_is_not_root() {
 #[test]
 fn syscalls_reach_untouched_and_discarded_pages_and_a_mapped_file_survives_reuse() {
     for (&bounds, memory) in
-        Bounds::ALL.iter().flat_map(|bounds| [(bounds, "2 100"), (bounds, "2 100 shared")])
+        strategies().iter().flat_map(|bounds| [(bounds, "2 100"), (bounds, "2 100 shared")])
     {
         let (stage, file) = (Stage::with_bounds(bounds, memory), tempfile::tempfile().unwrap());
         file.write_all_at(&[7; 8192], 0).unwrap();
@@ -421,7 +421,7 @@ fn trap_is_a_branch_unless_it_is_hardened() {
 fn exceptions_work_under_each_strategy() {
     let throwing = r#"(tag $tag (param i32)) (func (export "throw") (param i32) (result i32)
         (block (result i32) (try_table (catch $tag 0) (throw $tag (local.get 0))) unreachable))"#;
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let setup = Setup::of(bounds);
         assert_eq!(setup.start(&setup.link("1", throwing)).unwrap().call("throw", 5), Ok(5));
     }

@@ -4,7 +4,7 @@
 use std::env::consts::ARCH;
 
 use thinwall::{Bounds, Cpu, Error, Isolation, Program, Runtime, Target};
-use thinwall_tests::{can_run, pure_function};
+use thinwall_tests::{pure_function, strategies};
 
 use crate::{RUNTIME, refused, words};
 
@@ -19,12 +19,9 @@ fn echo(target: &Target) -> Result<Vec<u8>, Error> {
 
 #[test]
 fn every_kind_of_guest_runs_precompiled_under_every_strategy() {
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let mut options = Runtime::builder();
-        let Ok(runtime) = options.bounds(bounds).build() else {
-            can_run(false, "a userfaultfd");
-            continue;
-        };
+        let runtime = options.bounds(bounds).build().unwrap();
         let command = |text: &str| {
             load(&runtime, &options.precompile_bytes(&Target::default(), text).unwrap())
                 .unwrap()
@@ -94,8 +91,7 @@ fn a_target_names_an_architecture_and_a_cpu() {
 
     let mut cpus = vec![Cpu::Native];
     cpus.extend((ARCH == "x86_64").then_some(Cpu::X86_64V2));
-    let musl = Target::new(format!("{ARCH}-unknown-linux-musl"));
-    for target in cpus.into_iter().map(|cpu| Target::default().cpu(cpu)).chain([musl]) {
+    for target in cpus.into_iter().map(|cpu| Target::default().cpu(cpu)) {
         let function = load(&RUNTIME, &echo(&target).unwrap()).unwrap().command().function(["set"]);
         assert_eq!(function.unwrap().invoke(&words("a")).unwrap(), words("a"), "{target:?}");
     }

@@ -9,8 +9,8 @@ use std::{fs, thread};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use thinwall::functions::{Item, Set};
-use thinwall::{Bounds, Error, Runtime};
-use thinwall_tests::{MATMUL, TOOLS, alone, can_run, pure_function, seeded};
+use thinwall::{Error, Runtime};
+use thinwall_tests::{MATMUL, TOOLS, alone, pure_function, seeded, strategies};
 
 use crate::{RUNTIME, command, moody, refused, timed_out, words};
 
@@ -133,11 +133,8 @@ fn a_call_sees_no_byte_of_an_earlier_one() {
         (memory.fill (i32.const 0x41000) (i32.const 0xee) (i32.mul (local.get $at) (i32.const 7000)))
         (if (i32.eq (local.get $at) (i32.const 255)) (then (loop (br 0))))
         (if (i32.eq (local.get $at) (i32.const 254)) (then (drop (i32.div_u (i32.const 1) (i32.const 0)))))";
-    for &bounds in Bounds::ALL {
-        let Ok(runtime) = Runtime::builder().bounds(bounds).build() else {
-            can_run(false, "a userfaultfd");
-            continue;
-        };
+    for &bounds in strategies() {
+        let runtime = Runtime::builder().bounds(bounds).build().unwrap();
         for size in [2 << 20, 128 << 20] {
             let mut command = runtime.load_bytes(pure_function(&fields, body)).unwrap().command();
             let function = command.max_memory(size).function(["set"]).unwrap();

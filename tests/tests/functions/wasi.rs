@@ -59,8 +59,11 @@ fn sets_are_directories_and_each_call_has_its_own() {
 #[test]
 fn the_set_stdio_has_the_streams() {
     let function = program("(call $copy (i32.const 0) (i32.const 2))").function(["stdio"]).unwrap();
-    let outputs = function.invoke(&[Set::new("stdio", [Item::new("stdin", "text")])]).unwrap();
-    assert_eq!(outputs[0].items(), [Item::new("stdout", ""), Item::new("stderr", "text")]);
+    let mut outputs = function.invoke(&[Set::new("stdio", [Item::new("stdin", "text")])]).unwrap();
+    assert_eq!(
+        outputs.remove(0).into_items(),
+        [Item::new("stdout", ""), Item::new("stderr", "text")]
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use thinwall::{Isolation, Runtime, RuntimeBuilder};
 
@@ -76,4 +77,22 @@ fn what_others_can_write_is_not_trusted() {
 #[test]
 fn a_folder_that_cannot_be_made_costs_only_time() {
     assert_eq!(run(Runtime::builder().cache_dir("/dev/null/cache"), 1), Some(1));
+}
+
+#[test]
+fn a_full_cache_loses_its_oldest_entries_and_no_other_file() {
+    let parent = tempfile::tempdir().unwrap();
+    let (folder, mut builder) = (parent.path().join("cache"), Runtime::builder());
+    run(builder.cache_dir(&folder), 1);
+    let names =
+        ["notes".into(), "a".repeat(64) + ".17", "b".repeat(64), "c".repeat(64), "d".repeat(64)];
+    for (age, name) in (1..).zip(&names) {
+        let (file, time) =
+            (fs::File::create(folder.join(name)).unwrap(), UNIX_EPOCH + Duration::from_secs(age));
+        file.set_len(900 << 20).unwrap();
+        file.set_times(fs::FileTimes::new().set_accessed(time).set_modified(time)).unwrap();
+    }
+    run(&builder, 2);
+    assert_eq!(names.map(|name| folder.join(name).exists()), [true, false, false, true, true]);
+    assert_eq!(entries(&folder).len(), 5);
 }

@@ -5,17 +5,11 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::thread;
 
-use thinwall::{
-    Child, Command, Error, ExitStatus, Inspection, Output, Program, Runtime, Stdio, Syscall, kernel,
-};
+use thinwall::{Command, Error, Inspection, Runtime, Stdio, Syscall, kernel};
 use thinwall_tests::{TOOLS, command};
 
 #[test]
-fn the_main_types_can_be_shared_between_threads() {
-    fn shareable<T: Send + Sync + 'static>() {}
-    let _ = (shareable::<Runtime>, shareable::<Program>, shareable::<Child>);
-    let _ = (shareable::<Output>, shareable::<ExitStatus>, shareable::<Error>);
-
+fn one_command_runs_on_many_threads_at_once() {
     let mut cat: Command = command(TOOLS);
     cat.arg("cat").stdin(Stdio::bytes("again"));
     thread::scope(|scope| {

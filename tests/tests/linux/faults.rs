@@ -7,7 +7,7 @@ use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Trap;
 use thinwall::{Bounds, Errno, Syscall};
-use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone};
+use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone, strategies};
 
 const PAGE: i64 = 4096;
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
@@ -25,7 +25,7 @@ fn bad_pages(guest: &mut Puppet<'_, '_>) -> [i64; 3] {
 
 #[test]
 fn a_bad_page_is_efault_to_a_syscall_and_a_trap_to_a_load() {
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let stage = Stage::with_bounds(bounds, "1 100 shared");
         stage.run(Kernel::builder().fd(0, tempfile::tempfile().unwrap()), |guest| {
             for page in bad_pages(guest) {

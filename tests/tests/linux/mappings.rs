@@ -11,7 +11,7 @@ use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Config;
 use thinwall::{Bounds, Errno, Syscall};
-use thinwall_tests::{Puppet, Stage, alone, seeded};
+use thinwall_tests::{Puppet, Stage, alone, seeded, strategies};
 
 const PAGE: i64 = 4096;
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
@@ -258,7 +258,7 @@ impl Model {
 fn the_allocator_agrees_with_a_model() {
     // Alone, so that other tests do not change the list of mappings while it is read.
     alone(|| {
-        for (&bounds, memory) in Bounds::ALL.iter().flat_map(|b| [(b, "1 6"), (b, "1 6 shared")]) {
+        for (&bounds, memory) in strategies().iter().flat_map(|b| [(b, "1 6"), (b, "1 6 shared")]) {
             let stage = Stage::with_bounds(bounds, memory);
             let test = |ops: Vec<Op>| {
                 let file = tempfile::tempfile().unwrap();

@@ -33,7 +33,9 @@ fn module(child: &str, main: &str) -> String {
 
 #[test]
 fn bounds_checks_survive_fork() {
-    for bounds in [Bounds::Trap, Bounds::Mprotect, Bounds::Uffd] {
+    for &bounds in
+        thinwall_tests::strategies().iter().filter(|it| !matches!(it, Bounds::None | Bounds::Clamp))
+    {
         let runtime = Runtime::builder().bounds(bounds).build().unwrap();
         let child_survives = |address: u32| {
             let child = format!("(i32.store (i32.const {address}) (i32.const 1))");

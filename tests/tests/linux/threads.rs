@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use thinwall::wasmtime::Trap;
-use thinwall::{Bounds, Command, ExitStatus, Isolation, Runtime};
-use thinwall_tests::command;
+use thinwall::{Command, ExitStatus, Isolation, Runtime};
+use thinwall_tests::{command, strategies};
 
 /// A module whose threads run `thread` with `$arg`, and whose first runs `main`.
 fn module(thread: &str, main: &str) -> String {
@@ -69,7 +69,7 @@ fn threads_share_a_growing_memory_under_every_strategy() {
                 (i32.add (local.get $result) (i32.load (i32.shl (local.get $n) (i32.const 16)))))
             (br_if 0 (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))
         (call $exit_group (local.get $result))";
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let runtime = Runtime::builder().bounds(bounds).build().unwrap();
         let mut command = runtime.load_bytes(module(thread, main)).unwrap().command();
         in_both(command.timeout(Duration::from_secs(60)), |status| status.code() == Some(36));

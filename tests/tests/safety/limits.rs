@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use thinwall::wasi::{Context, Wasi};
 use thinwall::wasmtime::{Engine, Linker, Module, Store, Trap};
-use thinwall::{Bounds, Command, Error, ExitStatus, Limit, Mount, Runtime, Stdio};
+use thinwall::{Command, Error, ExitStatus, Limit, Mount, Runtime, Stdio};
+use thinwall_tests::strategies;
 
 use crate::guests::{Kind, RUNTIME};
 
@@ -38,7 +39,7 @@ fn a_guests_memories_share_one_limit() {
         until_it_fails("(memory.grow (i32.const 1))"),
         print("(memory.size)")
     );
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let runtime = Runtime::builder().bounds(bounds).build().unwrap();
         for (kind, ty) in Kind::ALL.into_iter().flat_map(|it| [(it, "1"), (it, "1 999 shared")]) {
             let fields = format!(r#"(memory (export "memory") {ty}) (memory $other 1)"#);

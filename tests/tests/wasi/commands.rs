@@ -6,7 +6,7 @@ use std::{fs, io, thread};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use thinwall::wasmtime::Trap;
 use thinwall::{Bounds, Command, Error, Isolation, Mount, Runtime, Stdio};
-use thinwall_tests::{TOOLS, alone};
+use thinwall_tests::{TOOLS, alone, strategies};
 
 use crate::guest::{Guest, MEMORY, PAGE, ROOT, RUNTIME, command, module, puppet, puppet_module};
 use crate::preview1::*;
@@ -106,7 +106,7 @@ fn without_an_exported_memory_a_guest_runs_until_it_passes_a_pointer() {
 #[test]
 fn files_and_the_end_of_memory_are_the_same_under_every_strategy() {
     let folder = folder(&["file = text"]);
-    for &bounds in Bounds::ALL {
+    for &bounds in strategies() {
         let runtime = Runtime::builder().bounds(bounds).build().unwrap();
         for memory in ["16", "16 32 shared"] {
             let wat = puppet_module(&format!(r#"(memory (export "memory") {memory})"#));

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, U
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use thinwall::wasi::{Context, Wasi};
+use thinwall::wasmtime::{Engine, Linker, Module, Store};
 use thinwall::{Command, Program};
 use thinwall_tests::can_run;
 
@@ -186,6 +188,26 @@ fn only_what_is_granted_can_be_reached() {
     assert_eq!(guest.aim("sock_connect", 3, allowed_at, true), Err("ENOTCAPABLE"));
     assert_eq!(guest.call("sock_setsockopt", &[&3, &0, &0, &"\0\0\0\0"]), Err("ENOTCAPABLE"));
     assert_eq!(guest.aim("sock_connect", tcp, allowed_at, true), Ok(()));
+}
+
+#[test]
+fn a_stock_engine_has_listeners_and_sockets_too() {
+    let engine = Engine::default();
+    let wasm = wat::parse_str(puppet_of(&[&FUNCTIONS[..], &EXTENSION].concat(), MEMORY)).unwrap();
+    let module = Module::new(&engine, wasm).unwrap();
+    let pre = Wasi::new(&engine).unwrap().link(&Linker::new(&engine), &module, |it| it).unwrap();
+    let (mut context, listener) = (Context::builder(), TcpListener::bind((LOOPBACK, 0)).unwrap());
+    let address = listener.local_addr().unwrap();
+    context.listener(listener);
+    for expected in [Err("EACCES"), Ok(5)] {
+        let mut store = Store::new(&engine, context.build().unwrap());
+        let instance = pre.instantiate(&mut store).unwrap();
+        let (mut guest, _client) =
+            (Guest::new((store, instance)), TcpStream::connect(address).unwrap());
+        assert_eq!(guest.get("sock_accept", &[&3, &0]), Ok(4));
+        assert_eq!(guest.get("sock_open", &[&1, &STREAM]), expected);
+        context.allow_sockets();
+    }
 }
 
 #[test]

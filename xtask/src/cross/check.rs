@@ -1,25 +1,17 @@
 //! Type-checks the published crates, and their tests, for the other supported architecture.
 
 use std::env;
-use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
 
+use super::{TARGET, has_standard_library};
 use crate::process::CommandExt;
-use crate::toolchain::{Toolchain, has_target, rustup};
+use crate::toolchain::Toolchain;
 use crate::workspace::Workspace;
 
-const TARGET: &str = "aarch64-unknown-linux-gnu";
-
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
-    let installed = || {
-        let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-        let sysroot = Command::new(rustc).arg("--print=sysroot").read();
-        sysroot.is_ok_and(|sysroot| has_target(Path::new(sysroot.trim_end()), TARGET))
-    };
     let mut cargo;
-    if installed() || rustup().args(["target", "add", TARGET]).attempt() && installed() {
+    if has_standard_library() {
         cargo = workspace.cargo(&["check"]);
     } else {
         eprintln!("rustup has no standard library for {TARGET}, so it is built from source");
@@ -28,9 +20,8 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
     }
     cargo.args(["--target", TARGET, "--all-targets", "--all-features"]);
 
-    let crates = workspace.root.join("crates");
     for package in &workspace.packages {
-        if package.dir.starts_with(&crates) && package.guest_output.is_none() {
+        if package.is_published {
             cargo.args(["--package", &package.name]);
         }
     }

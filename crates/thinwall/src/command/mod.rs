@@ -21,7 +21,7 @@ use crate::wasi::Grants;
 use crate::{HostFn, Layer, Mount, Program, Stdio, WasmLayer};
 
 /// Where a Linux guest runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isolation {
     /// On a thread of its own in this process.

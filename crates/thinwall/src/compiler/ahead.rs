@@ -14,7 +14,7 @@ use crate::source::Source;
 use crate::{Bounds, Error, RuntimeBuilder, WasmLayer, artifact, rewrite, wasi};
 
 /// The machines that precompiled code is for. The default is any with this one's architecture.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     triple: String,
     cpu: Cpu,
@@ -86,9 +86,10 @@ impl Target {
         let (architecture, system) = self.triple.split_once('-').unwrap_or_default();
         let is_foreign = architecture != env::consts::ARCH;
         let reason = match (architecture, self.cpu) {
-            _ if !matches!(architecture, "x86_64" | "aarch64") || !system.contains("linux-") => {
-                "the targets are x86_64-unknown-linux-gnu and aarch64-unknown-linux-gnu, or musl"
-                    .into()
+            _ if !matches!(architecture, "x86_64" | "aarch64")
+                || !system.ends_with("linux-gnu") =>
+            {
+                "the targets are x86_64-unknown-linux-gnu and aarch64-unknown-linux-gnu".into()
             }
             _ if is_foreign && !cfg!(feature = "cross") => {
                 "that needs the Cargo feature `cross`".into()

@@ -15,11 +15,14 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
 use crate::memory::{Memories, Prepared};
+
+/// Beyond this many bytes, the entries that were used longest ago are removed.
+const CAPACITY: u64 = 2 << 30;
 
 pub(super) struct Entry {
     /// Held open, so that the directory that was checked is the one that is used.
@@ -85,6 +88,36 @@ impl Entry {
         if stored.is_err() {
             fs::unlinkat(&self.directory, &draft, AtFlags::empty())?;
         }
-        stored
+        stored.and_then(|()| self.evict())
+    }
+
+    /// Drafts that a killed process has left count too. Files that are not ours do not.
+    fn evict(&self) -> io::Result<()> {
+        let mut others = Vec::new();
+        for file in Dir::read_from(&self.directory)? {
+            let name = file?.file_name().to_owned();
+            let hash = name.to_bytes().split(|byte| *byte == b'.').next().unwrap_or_default();
+            if hash.len() == self.name.len()
+                && hash.iter().all(u8::is_ascii_hexdigit)
+                && hash != self.name.as_bytes()
+                && let Ok(status) = fs::statat(&self.directory, &name, AtFlags::SYMLINK_NOFOLLOW)
+            {
+                others.push((
+                    status.st_atime.max(status.st_mtime),
+                    status.st_size.unsigned_abs(),
+                    name,
+                ));
+            }
+        }
+        others.sort();
+        let mut total = 0;
+        for (_, size, name) in others.iter().rev() {
+            total += size;
+            if total > CAPACITY {
+                // Another process may have been quicker.
+                let _ = fs::unlinkat(&self.directory, name, AtFlags::empty());
+            }
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 pub(super) const ITEM_COST: usize = 64;
 
 /// Bytes with a name and a key. Clones share the bytes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Item {
     name: OsString,
     key: u32,
@@ -19,7 +19,7 @@ pub struct Item {
 }
 
 /// Items under one name, in order.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Set {
     pub(super) name: String,
     pub(super) items: Vec<Item>,

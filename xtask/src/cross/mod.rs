@@ -1,0 +1,96 @@
+//! `cargo xtask cross`: the tests for aarch64, under qemu-user on an x86-64 machine.
+
+mod binfmt;
+mod check;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) use self::check::check;
+use crate::packages;
+use crate::process::CommandExt;
+use crate::test::EVERYTHING;
+use crate::toolchain::{has_target, rustup};
+use crate::workspace::{self, Workspace};
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+const COMPILER: &str = "aarch64-linux-gnu-gcc";
+
+/// Debian 12's has no `openat2`, so this one comes from conda-forge.
+const QEMU: &str = "qemu-execve-aarch64";
+const QEMU_VERSION: &str = "10.2.2";
+
+/// Each reason is followed by indented lines: parts of the names of tests, scenarios of the
+/// oracle, or the starts of lines in its transcripts.
+const SKIPPED: &str = include_str!("skipped.txt");
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only the tests with this in their names
+    filter: Option<String>,
+}
+
+fn has_standard_library() -> bool {
+    let installed = || {
+        let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
+        let sysroot = Command::new(rustc).arg("--print=sysroot").read();
+        sysroot.is_ok_and(|sysroot| has_target(Path::new(sysroot.trim_end()), TARGET))
+    };
+    installed() || rustup().args(["target", "add", TARGET]).attempt() && installed()
+}
+
+fn emulator(workspace: &Workspace) -> Result<PathBuf> {
+    let prefix = workspace.target.join("qemu");
+    let qemu = prefix.join("bin").join(QEMU);
+    if !qemu.exists() {
+        let mut install = Command::new("micromamba");
+        install.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel=conda-forge",
+            "--prefix",
+        ]);
+        install
+            .arg(prefix)
+            .arg(format!("{QEMU}={QEMU_VERSION}"))
+            .run()
+            .context("the emulator comes from conda-forge")?;
+    }
+    Ok(qemu)
+}
+
+pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    const PACKAGES: &str = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross";
+
+    ensure!(has_standard_library(), "run `rustup target add {TARGET}`");
+    let needed: Vec<_> = PACKAGES.split(' ').map(|package| (COMPILER, package)).collect();
+    ensure!(packages::provide(&needed), "install Debian's {PACKAGES}");
+    let qemu = emulator(workspace)?;
+
+    // Guests under the emulator have to see what this program sees on the real Linux.
+    let mut native =
+        workspace.cargo(&["build", "--bin=oracle", "--examples", "--exclude=thinwall-fuzz"]);
+    let oracle = workspace::build(native.args(EVERYTHING), |it| it["name"] == "oracle")?;
+
+    let skipped: Vec<_> = SKIPPED.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    let mut cargo = workspace.cargo(&["test", "--target", TARGET, "--tests", "--no-fail-fast"]);
+    cargo.args(EVERYTHING);
+    for package in ["xtask", "thinwall-benches", "thinwall-examples", "thinwall-fuzz"] {
+        cargo.args(["--exclude", package]);
+    }
+    cargo.arg("--").args(&options.filter).args(skipped.iter().map(|name| format!("--skip={name}")));
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", COMPILER);
+    cargo.env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
+    cargo.env("THINWALL_ORACLE", oracle.last().context("Cargo built no oracle")?);
+    cargo.env("THINWALL_EMULATOR_LACKS", skipped.join("\n"));
+    // Emulated and unoptimised, the tests would take an hour.
+    cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "1").env("CARGO_PROFILE_DEV_DEBUG", "false");
+    let result = binfmt::run_with(&qemu, &cargo);
+    println!("What the emulator cannot run:\n\n{SKIPPED}");
+    result
+}

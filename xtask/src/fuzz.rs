@@ -1,0 +1,114 @@
+//! `cargo xtask fuzz`: runs the targets in tests/fuzz under libFuzzer.
+//!
+//! Some make random syscalls. So each runs in a session and a folder of its own, and never as root.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::CommandExt;
+use crate::workspace::Workspace;
+
+/// Each with the files of the repository that it starts from.
+const TARGETS: [(&str, &[&str]); 7] = [
+    ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
+    ("behaviour", &[]),
+    ("syscalls", &[]),
+    ("wasi", &[]),
+    ("function", &[]),
+    ("tar", &[]),
+    ("text", &["tests/tests/layers/policy-1.toml", "tests/tests/layers/profile-1.json"]),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only these
+    #[arg(value_name = "TARGET", value_parser = TARGETS.map(|(name, _)| name))]
+    targets: Vec<String>,
+    /// How long each one runs
+    #[arg(long, default_value_t = 60)]
+    seconds: u32,
+}
+
+pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    ensure!(
+        workspace.cargo(&["fuzz", "--version"]).works(),
+        "run `cargo install --locked cargo-fuzz` first"
+    );
+    // AddressSanitizer cannot follow a guest onto its own stack.
+    let (base, triple) =
+        (workspace.target.join("fuzz"), format!("{}-unknown-linux-gnu", env::consts::ARCH));
+    let mut build =
+        workspace.cargo(&["fuzz", "build", "--fuzz-dir=tests/fuzz", "--sanitizer=none"]);
+    build.args(["--codegen-units=16", "--target", &triple, "--target-dir"]).arg(&base);
+    build
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
+        .env("RUSTC_WRAPPER", workspace.root.join("tests/fuzz/rustc-wrapper"))
+        .run()?;
+
+    let is_root = fs::metadata("/proc/self")?.uid() == 0;
+    let chosen = TARGETS.iter().filter(|(name, _)| {
+        options.targets.is_empty() || options.targets.iter().any(|it| it == name)
+    });
+    for &(name, seeds) in chosen {
+        let folder = base.join(name);
+        seed(&folder.join("corpus"), name, seeds, &workspace.root)?;
+        fs::copy(base.join(&triple).join("release/fuzz"), folder.join("fuzz"))?;
+        let mut fuzzer = Command::new("setsid");
+        fuzzer.arg("--wait");
+        if is_root {
+            Command::new("chown").args(["-R", "65534"]).arg(&folder).run()?;
+            fuzzer.args(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]);
+        }
+        fuzzer.args([
+            "./fuzz",
+            "corpus",
+            "-max_len=8192",
+            "-len_control=0",
+            "-timeout=30",
+            "-handle_xfsz=0",
+        ]);
+        fuzzer.arg(format!("-max_total_time={}", options.seconds)).env("THINWALL_FUZZ", name);
+        let output = fuzzer
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .output()
+            .context("cannot start the fuzzer")?;
+        let log = String::from_utf8_lossy(&output.stderr);
+        let news: Vec<_> =
+            log.lines().filter(|line| !line.starts_with('#') || line.contains("DONE")).collect();
+        ensure!(
+            output.status.success(),
+            "{name} has found a fault; see {}\n{}",
+            folder.display(),
+            news.join("\n")
+        );
+        println!("{name}: {}", news.iter().find(|line| line.contains("DONE")).unwrap_or(&""));
+    }
+    Ok(())
+}
+
+fn seed(corpus: &Path, target: &str, files: &[&str], root: &Path) -> Result<()> {
+    fs::create_dir_all(corpus)?;
+    for (index, file) in files.iter().enumerate() {
+        fs::copy(root.join(file), corpus.join(index.to_string()))?;
+    }
+    if target == "passes" {
+        for name in ["family", "threaded"] {
+            fs::write(
+                corpus.join(name),
+                wat::parse_file(root.join(format!("tests/guests/{name}.wat")))?,
+            )?;
+        }
+    } else if target == "tar" {
+        let tree = tempfile::tempdir()?;
+        let script = "mkdir a && echo x > a/b && ln a/b b && ln -s $(printf 'a/../%.0s' $(seq 25))a c && truncate -s 9999 d \
+            && for format in gnu pax; do tar --format=$format --sparse -b1 -cf \"$0/$format\" a b c d; \
+            tar --format=$format -b1 -cf \"$0/$format-plain\" a b c; done";
+        Command::new("sh").args(["-c", script]).arg(corpus).current_dir(&tree).run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! `cargo xtask release`: what users get, tried as they would get it. It works on the last commit.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::CommandExt;
+use crate::workspace::{Package, Workspace};
+
+const GUEST: &str = "tests/guests/hello.wat";
+
+const MAIN: &str = r#"fn main() -> Result<(), thinwall::Error> {
+    let program = thinwall::Runtime::new()?.load(std::env::args().nth(1).unwrap())?;
+    program.command().stdout(thinwall::Stdio::inherit()).status().map(drop)
+}
+"#;
+
+pub(crate) fn run(workspace: &Workspace) -> Result<()> {
+    let published: Vec<_> = workspace.packages.iter().filter(|it| it.is_published).collect();
+    // One folder for all builds, so that they share what they can.
+    let target = workspace.target.join("release-check");
+    let cargo = |args: &[&str]| {
+        println!("==> cargo {}", args.join(" "));
+        let mut cargo = workspace.cargo(args);
+        cargo.env("CARGO_TARGET_DIR", &target).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        cargo
+    };
+    let greets = |command: &mut Command| -> Result<()> {
+        let output = command.arg(workspace.root.join(GUEST)).read()?;
+        ensure!(output == "from WASI\n", "the guest printed {output:?}");
+        Ok(())
+    };
+
+    for Package { name, features, .. } in &published {
+        let alone = features.iter().filter(|it| *it != "default").map(|it| &**it);
+        for feature in alone.chain([""]).filter(|_| !features.is_empty()) {
+            cargo(&["check", "--package", name, "--no-default-features", "--features", feature])
+                .run()?;
+        }
+    }
+    let names = published.iter().flat_map(|it| ["--package", &it.name]);
+    cargo(&Vec::from_iter(["package"].into_iter().chain(names))).run()?;
+
+    let folder = tempfile::tempdir()?;
+    let mut patches = String::new();
+    for Package { name, version, .. } in &published {
+        let archive = target.join(format!("package/{name}-{version}.crate"));
+        Command::new("tar").arg("-xf").arg(archive).current_dir(&folder).run()?;
+        patches += &format!("{name} = {{ path = \"../{name}-{version}\" }}\n");
+    }
+    for (name, dependency) in [
+        ("from-git", format!("thinwall = {{ git = \"file://{}\" }}", workspace.root.display())),
+        ("from-packages", format!("thinwall = \"*\"\n[patch.crates-io]\n{patches}")),
+    ] {
+        let project = folder.path().join(name);
+        new_project(&project, name, &dependency)?;
+        greets(cargo(&["run", "--"]).current_dir(project))?;
+    }
+
+    cargo(&["install", "--path=crates/cli", "--debug", "--root"]).arg(folder.path()).run()?;
+    // Without a home there is no cache.
+    greets(
+        Command::new(folder.path().join("bin/thinwall"))
+            .env_clear()
+            .env("HOME", "/dev/null")
+            .arg("run"),
+    )
+}
+
+fn new_project(folder: &Path, name: &str, dependency: &str) -> Result<()> {
+    fs::create_dir_all(folder.join("src"))?;
+    fs::write(folder.join("src/main.rs"), MAIN)?;
+    let manifest =
+        format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n[dependencies]\n{dependency}\n");
+    Ok(fs::write(folder.join("Cargo.toml"), manifest)?)
+}
