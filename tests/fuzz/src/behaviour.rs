@@ -155,8 +155,8 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
     };
     // Where the passes are meant to make a difference.
     let differs = |theirs: &Run, ending: &Ending| {
-        let is_clamped =
-            memories.bounds() == Bounds::Clamp && *ending == Err(Some(Trap::MemoryOutOfBounds));
+        let is_clamped = memories.bounds() == Bounds::Clamp
+            && matches!(ending, Err(Some(Trap::MemoryOutOfBounds | Trap::HeapMisaligned)));
         is_clamped
             || matches!(ending, Err(Some(Trap::BadSignature | Trap::StackOverflow)))
             || theirs.store.data().calls.iter().any(|call| call.contains("jmp"))

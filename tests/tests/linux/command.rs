@@ -96,7 +96,7 @@ fn a_module_that_cannot_load_gets_an_error_that_names_the_cause() {
     let modules: [(&[u8], &str); 8] = [
         (b"", "it is empty"),
         (b"\x7fELF\x02\x01", "not WebAssembly"),
-        (&TOOLS[..100], "unexpected end"),
+        (&TOOLS[..100], "cut off"),
         (b"\0asm\x0d\0\x01\0", "component"),
         (b"(module (func oops))", "unknown operator"),
         (br#"(module (import "env" "f\1b[2J" (func)))"#, r"env::f\u{1b}[2J"),

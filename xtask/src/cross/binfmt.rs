@@ -20,7 +20,7 @@ const SCRIPT: &str = r#"read -r _ && mount -t binfmt_misc none /proc/sys/fs/binf
     printf %s "$0" > /proc/sys/fs/binfmt_misc/register && exec "$@""#;
 
 pub(super) fn run_with(emulator: &Path, command: &Command) -> Result<()> {
-    let rule = format!(":aarch64:M::{MAGIC}:{MASK}:{}:PF", emulator.display());
+    let rule = format!(":aarch64:M::{MAGIC}:{MASK}:{}:POF", emulator.display());
     let mut unshare = Command::new("unshare");
     unshare.args(["--user", "--mount", "sh", "-c", SCRIPT, &rule]);
     unshare.arg(command.get_program()).args(command.get_args());
