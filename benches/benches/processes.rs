@@ -205,6 +205,6 @@ fn main() {
     }
     criterion.final_summary();
     drop((native, guest));
-    assert!(peer.unwrap().wait().unwrap().success() && child.unwrap().wait().success());
+    assert!(peer.unwrap().wait().unwrap().success() && child.unwrap().wait().unwrap().success());
     report(&[table], complete, env!("CARGO_TARGET_TMPDIR"));
 }

@@ -42,7 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     reader.read_to_string(&mut message)?;
     print!("Descriptor 3 says: {message}");
 
-    let status = child.wait();
+    let status = child.wait()?;
     println!("The guest {status}, as its child did.");
     assert_eq!(status.code(), Some(7));
     Ok(())

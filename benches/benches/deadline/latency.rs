@@ -28,7 +28,7 @@ fn attempt(command: Command, isolation: Option<Isolation>) -> Attempt {
         // A process's clock starts once it has been set up, which is when `spawn` returns.
         Some(Isolation::Process) => {
             let mut child = command.spawn().unwrap();
-            lateness(|| assert!(child.wait().timed_out()))
+            lateness(|| assert!(child.wait().unwrap().timed_out()))
         }
         _ => lateness(|| assert!(command.status().unwrap().timed_out())),
     })

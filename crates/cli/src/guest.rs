@@ -3,16 +3,19 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use thinwall::{Command, Isolation, Mount};
+use thinwall::{Command, Mount};
 
 use crate::{environment, mounts, size};
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct Linux {
     /// Grant the Linux interface, and with it all of your user's authority
-    #[arg(long)]
-    pub(crate) linux: bool,
+    #[arg(long = "linux")]
+    pub(crate) is_granted: bool,
+}
 
+#[derive(clap::Args)]
+pub(crate) struct Options {
     /// Let the guest read and change a directory, which it knows as GUEST; any mount confines a Linux guest
     #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::directory())]
     dir: Vec<Mount>,
@@ -25,7 +28,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
 
-    /// Keep the guest's memories and tables within this size, such as 64MiB
+    /// Keep the guest's memories and tables within this size, such as 64MiB [default: 4GiB]
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_memory: Option<u64>,
 
@@ -40,9 +43,6 @@ impl Options {
         let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
         for mount in self.dir.iter().cloned().chain(read_only) {
             command.mount(mount);
-        }
-        if self.linux {
-            command.linux(Isolation::Thread);
         }
         if let Some(timeout) = self.timeout {
             command.timeout(timeout);

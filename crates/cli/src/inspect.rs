@@ -8,7 +8,7 @@ use anyhow::Result;
 use thinwall::abi::{IMPORT_PREFIX, MODULE, Support};
 use thinwall::{Errno, Inspection};
 
-/// Lists the syscalls that a module can reach, and which of them are unsupported.
+/// Lists the syscalls that a Linux guest imports, and which of them are unsupported.
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
     /// The module, in binary or as text

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use thinwall::layers::{Calls, Endpoints, Fault, Faults, Policy, Trace};
+use thinwall::layers::{Calls, Endpoints, Fault, Faults, Policy, Profiler, Recorder, Trace};
 use thinwall::{Command, Mount, Runtime};
 
 use crate::mounts::Archive;
@@ -27,11 +27,11 @@ pub(crate) struct Options {
 
     /// Apply the policy in a TOML file
     #[arg(long, value_name = "FILE")]
-    pub(crate) policy: Vec<PathBuf>,
+    policy: Vec<PathBuf>,
 
     /// Put a Wasm layer beneath the guest; the first is nearest to it
     #[arg(long, value_name = "FILE")]
-    pub(crate) layer: Vec<PathBuf>,
+    layer: Vec<PathBuf>,
 
     /// Print each syscall, or only these, to standard error
     #[arg(long, value_name = "NAME,...", num_args = 0..=1, require_equals = true, default_missing_value = "@all")]
@@ -58,6 +58,11 @@ pub(crate) struct Loaded {
 }
 
 impl Options {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let archives = self.tar.iter().map(|archive| archive.path.clone().into());
+        archives.chain(self.policy.clone()).chain(self.layer.clone()).collect()
+    }
+
     pub(crate) fn load(self) -> Result<Loaded> {
         let mut policies =
             self.policy.iter().map(Policy::from_file).collect::<Result<Vec<_>, _>>()?;
@@ -80,12 +85,23 @@ impl Loaded {
         for path in &options.layer {
             command.layer(runtime.load_layer(path)?);
         }
-        reports.add_layers(command);
+        if reports.has_profile() {
+            command.layer(Profiler::new());
+        }
         if let Some(calls) = options.trace {
             let trace = Trace::stderr().only(calls);
             command.layer(if options.trace_times { trace.with_times() } else { trace });
         }
         policies.into_iter().fold(&mut *command, Command::layer);
+        if reports.has_policy() {
+            // What `--net` refuses must not be recorded either, and its own policy comes last.
+            if !options.net.is_empty() {
+                command.layer(
+                    options.net.iter().cloned().fold(Policy::allow_all(), Policy::allow_net),
+                );
+            }
+            command.layer(Recorder::new());
+        }
         if !options.fault.is_empty() {
             command.layer(
                 options.fault.into_iter().fold(Faults::seeded(options.fault_seed), Faults::with),

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use thinwall::{Bounds, Error, Program, Runtime};
 
 use crate::bounds;
@@ -38,6 +38,11 @@ impl Options {
     pub(crate) fn load(&self, runtime: &Runtime, file: &Path) -> Result<Program> {
         match runtime.load(file) {
             Err(Error::Precompiled { .. }) if self.allow_precompiled => {
+                ensure!(
+                    file.is_file(),
+                    "{} is precompiled, and so has to be a regular file",
+                    file.display()
+                );
                 // SAFETY: with this option, the user vouches for the file.
                 Ok(unsafe { runtime.load_precompiled(file) }?)
             }

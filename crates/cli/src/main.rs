@@ -48,7 +48,15 @@ fn main() -> ExitCode {
         }
     };
     outcome.unwrap_or_else(|error| {
-        report(format_args!("{error:#}"));
+        match error.downcast_ref() {
+            // The library's message would name a method.
+            Some(thinwall::Error::Precompiled { program, .. }) => {
+                report(format_args!(
+                    "{program} is precompiled; give the module that it was made from"
+                ));
+            }
+            _ => report(format_args!("{error:#}")),
+        }
         CANNOT_START.into()
     })
 }

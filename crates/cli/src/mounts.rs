@@ -18,7 +18,7 @@ pub(crate) fn directory() -> impl TypedValueParser<Value = Mount> {
 /// A tar mount that has not been loaded yet.
 #[derive(Clone)]
 pub(crate) struct Archive {
-    path: OsString,
+    pub(crate) path: OsString,
     guest: OsString,
 }
 

@@ -11,7 +11,7 @@ use rustix::process::{Pid, getpgid, getpgrp};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use thinwall::layers::{Profiler, Recorder};
+use thinwall::layers::Recorder;
 use thinwall::{Command, ExitStatus, Output, Stdio};
 
 use crate::destination::Destination;
@@ -71,13 +71,12 @@ impl Reports {
         self.0.is_empty()
     }
 
-    pub(crate) fn add_layers(&self, command: &mut Command) {
-        if self.0.iter().any(|(format, _)| *format != Format::Policy) {
-            command.layer(Profiler::new());
-        }
-        if self.0.iter().any(|(format, _)| *format == Format::Policy) {
-            command.layer(Recorder::new());
-        }
+    pub(crate) fn has_profile(&self) -> bool {
+        self.0.iter().any(|(format, _)| *format != Format::Policy)
+    }
+
+    pub(crate) fn has_policy(&self) -> bool {
+        self.0.iter().any(|(format, _)| *format == Format::Policy)
     }
 
     pub(crate) fn write(self, output: &Output, title: &str) -> Result<ExitStatus> {

@@ -17,6 +17,9 @@ use crate::{environment, guest, layers, loading, reports, status};
 #[derive(clap::Args)]
 pub(crate) struct Run {
     #[command(flatten)]
+    linux: guest::Linux,
+
+    #[command(flatten)]
     guest: guest::Options,
 
     /// Set variables from a file with a NAME=VALUE on each line
@@ -49,7 +52,7 @@ impl Run {
         for path in &self.env_file {
             variables.extend(environment::from_file(path)?);
         }
-        let inputs = [&[file.into()], &self.env_file[..], &self.layers.policy, &self.layers.layer];
+        let inputs = [&[file.into()], &self.env_file[..], &self.layers.files()];
         let (reports, layers) = (self.reports.open(&inputs.concat())?, self.layers.load()?);
 
         let listeners =
@@ -61,7 +64,7 @@ impl Run {
         command.args(args).envs(variables);
         self.guest.apply(&mut command);
         layers.apply(&runtime, &reports, &mut command)?;
-        if self.guest.linux {
+        if self.linux.is_granted {
             command.linux(Isolation::Process);
         }
 

@@ -95,3 +95,11 @@ fn processes_share_the_cache() {
     }
     assert_eq!(fs::read_dir(folder.0.path().join("thinwall/code")).unwrap().count(), 1);
 }
+
+#[test]
+fn a_limit_on_the_size_of_files_only_keeps_code_out_of_the_cache() {
+    let folder = Folder::new();
+    folder.write("empty.wat", r#"(module (func (export "_start")))"#);
+    assert_eq!(folder.run("prlimit --fsize=1000 thinwall run empty.wat").code, Some(0));
+    assert_eq!(fs::read_dir(folder.0.path().join("thinwall/code")).unwrap().count(), 0);
+}

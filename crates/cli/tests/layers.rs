@@ -80,6 +80,12 @@ fn a_written_policy_allows_the_same_run_and_no_other() {
     assert_eq!(run("--write-policy cat.toml", "cat data/greeting.txt").stdout, "hello\n");
     assert_eq!(run("--policy cat.toml", "cat data/greeting.txt").stdout, "hello\n");
     assert!(run("--policy cat.toml", "hello").stderr.contains("EPERM"));
+
+    run("--deny open --write-policy refused.toml", "cat data/greeting.txt");
+    assert!(
+        folder.read("cat.toml").contains("openat")
+            && !folder.read("refused.toml").contains("openat")
+    );
 }
 
 #[test]
@@ -101,6 +107,7 @@ fn a_bad_option_is_status_125_and_costs_no_file() {
         ("--profile p.json", "two reports"),
         ("--profile missing/p.html", "missing/p.html"),
         ("--policy bad.toml --write-policy bad.toml", "bad.toml"),
+        ("--tar bad.toml::/ --write-policy bad.toml", "another input"),
     ];
     for (options, cause) in cases {
         let run = folder.run(&format!("thinwall run --profile p.json {options} greet.wat"));

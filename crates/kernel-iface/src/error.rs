@@ -52,8 +52,12 @@ pub enum Error {
     NoEntryPoint,
 
     /// The machine, the process or the engine lacks something that guests need.
-    #[error("this host cannot run Linux guests: {0}")]
-    UnsupportedHost(&'static str),
+    #[error("this host cannot run Linux guests: {reason}")]
+    #[non_exhaustive]
+    UnsupportedHost {
+        /// What it lacks.
+        reason: String,
+    },
 
     /// The host ran out of a resource, such as descriptors or threads.
     #[error("cannot {action}")]

@@ -53,8 +53,8 @@ impl Kernel {
     }
 
     /// What the layers have recorded, and go on to record.
-    pub fn layer_states(&self) -> LayerStates {
-        self.process.layers.states.clone()
+    pub fn layers(&self) -> &LayerStates {
+        &self.process.layers.states
     }
 
     /// The files of the layers' counters, for [`KernelBuilder::inherit_counters`].

@@ -77,7 +77,7 @@ mod wasm_layer;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builder::KernelBuilder;
-pub use call::{Arg, Buffer, Call, Descriptor, Function, Lookup, Message, Times, Value};
+pub use call::{Arg, Buffer, Call, Descriptor, FunctionCall, Lookup, Message, Times, Value};
 pub use error::Error;
 pub use exit::Exit;
 pub use kernel::Kernel;

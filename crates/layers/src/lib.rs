@@ -8,8 +8,7 @@
 //! | Find where the time goes | [`Profiler`] |
 //! | Give a guest files | A [`Mount`] of a directory, a [`Tar`] or a [`Scratch`] |
 //!
-//! They work through the public API of `Layer`, so each is also an example of what a
-//! layer of your own can do.
+//! Each implements `Layer`, and so is also an example for a layer of your own.
 
 mod calls;
 mod error;

@@ -159,7 +159,7 @@ pub fn unpack(
             Files::Directory(path) => Source::Directory(path.into()),
             Files::Tar(tree) => Source::Tar(Tar::new(tree, next_file()?)),
             Files::Scratch(path, limits) => {
-                let ledger = Ledger::new(Counters::in_file(next_file()?, Ledger::WORDS)?, limits);
+                let ledger = Ledger::join(Counters::in_file(next_file()?, Ledger::WORDS)?, limits)?;
                 Source::Scratch(Space::open(path.into(), ledger)?)
             }
         })

@@ -25,9 +25,12 @@ pub struct Child {
     pub stderr: Option<PipeReader>,
     /// Exactly one of these two is set.
     guest: Option<Running>,
-    status: Option<ExitStatus>,
+    status: Option<Waited>,
     pub(crate) handles: Handles,
 }
+
+/// A guest's status, or the reason for an [`Error::Wait`].
+pub(crate) type Waited = Result<ExitStatus, String>;
 
 /// What is needed of a guest, but for waiting for it.
 #[derive(Clone, Debug)]
@@ -142,15 +145,23 @@ impl Child {
 
     /// Closes [`stdin`](Self::stdin), and waits for the guest to end.
     ///
+    /// # Errors
+    ///
+    /// [`Error::Wait`], only for a guest in a process of its own.
+    ///
     /// # Panics
     ///
     /// Passes on the panic of a layer.
-    pub fn wait(&mut self) -> ExitStatus {
+    pub fn wait(&mut self) -> Result<ExitStatus, Error> {
+        self.join().map_err(|reason| Error::Wait { reason })
+    }
+
+    pub(crate) fn join(&mut self) -> Waited {
         self.stdin = None;
         match self.guest.take() {
             Some(Running::Here(guest)) => {
                 let (outcome, store) = guest.join();
-                self.status = Some(ExitStatus::new(outcome, store.data().usage()));
+                self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
             }
             Some(Running::Apart(process)) => self.status = Some(process.wait()),
             None => {}
@@ -159,8 +170,8 @@ impl Child {
     }
 
     /// The guest's status, if it has ended.
-    pub fn try_wait(&mut self) -> Option<ExitStatus> {
-        self.guest.as_ref().is_none_or(Running::is_finished).then(|| self.wait())
+    pub fn try_wait(&mut self) -> Result<Option<ExitStatus>, Error> {
+        self.guest.as_ref().is_none_or(Running::is_finished).then(|| self.wait()).transpose()
     }
 
     /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
@@ -176,8 +187,8 @@ impl Child {
         let (pipes, mut captures) =
             ([self.stdout.take(), self.stderr.take()], Capture::pair(limit));
         let has_ended = || self.guest.as_ref().is_none_or(Running::is_finished);
-        capture::read_both(pipes, &mut captures, has_ended).map_err(Error::Stdio)?;
-        Ok(Output::new(self.wait(), captures, self.handles.layers.clone()))
+        capture::read_both(pipes, &mut captures, has_ended).map_err(Error::stdio)?;
+        Ok(Output::new(self.wait()?, captures, self.handles.layers.clone()))
     }
 }
 

@@ -192,17 +192,37 @@ pub enum Error {
         source: io::Error,
     },
 
+    /// The guest's process has gone without a status, as when the host has reaped it.
+    #[error("cannot tell how the guest has ended: {reason}")]
+    #[non_exhaustive]
+    Wait {
+        /// Why not.
+        reason: String,
+    },
+
     /// No thread can be started for an async run or call.
     #[error("cannot start a thread for the guest")]
-    Thread(#[source] io::Error),
+    #[non_exhaustive]
+    Thread {
+        /// What Linux reported.
+        source: io::Error,
+    },
 
     /// The guest's standard streams cannot be set up or read.
     #[error("cannot connect the guest's standard streams")]
-    Stdio(#[source] io::Error),
+    #[non_exhaustive]
+    Stdio {
+        /// What Linux reported.
+        source: io::Error,
+    },
 
     /// Wasmtime cannot run on this machine as configured.
-    #[error("cannot set up Wasmtime: {0}")]
-    Engine(String),
+    #[error("cannot set up Wasmtime: {reason}")]
+    #[non_exhaustive]
+    Engine {
+        /// What it reported.
+        reason: String,
+    },
 
     /// The strategy for bounds checks is not available.
     #[error(transparent)]
@@ -213,6 +233,25 @@ pub enum Error {
         "this build cannot compile modules: precompile them, or enable the feature `compiler` of `thinwall`"
     )]
     NoCompiler,
+
+    /// An error of your own, such as from the loader of a dispatcher's function.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    #[cfg(feature = "tokio")]
+    pub(crate) fn thread(source: io::Error) -> Self {
+        Self::Thread { source }
+    }
+
+    pub(crate) fn stdio(source: io::Error) -> Self {
+        Self::Stdio { source }
+    }
+
+    pub(crate) fn engine(error: impl std::fmt::Display) -> Self {
+        Self::Engine { reason: describe(error) }
+    }
 }
 
 /// An error with its causes. It may quote the module, so control characters

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 
-use crate::error::describe;
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::source::Source;
@@ -230,7 +229,7 @@ impl RuntimeBuilder {
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = adjust(&mut config).and_then(|()| Engine::new(&config));
-        let engine = engine.map_err(|error| Error::Engine(describe(error)))?;
+        let engine = engine.map_err(Error::engine)?;
         Ok(Compiler {
             engine,
             memories,
@@ -325,7 +324,7 @@ impl Runtime {
             return Ok(layer.clone());
         }
         let layer = WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, self.layer_compiler())
-            .map_err(|error| Error::Engine(describe(error)))?;
+            .map_err(Error::engine)?;
         Ok(wasi.insert(layer).clone())
     }
 }

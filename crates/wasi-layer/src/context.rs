@@ -56,8 +56,8 @@ impl Context {
     }
 
     /// What the layers have recorded, and go on to record.
-    pub fn layer_states(&self) -> LayerStates {
-        self.0.layer_states()
+    pub fn layers(&self) -> &LayerStates {
+        self.0.layers()
     }
 }
 

@@ -84,5 +84,9 @@ fn limits_apply_to_each_call() {
     let small = program(COPIES).max_output(1000).function(["set"]).unwrap();
     refused(small.invoke(&file(&"x".repeat(990))), "more than the limit");
     assert_eq!(small.invoke(&file("little")).unwrap(), file("little"));
+    let ignores_the_end = "(i64.store (i32.const 0) (i64.const 0x1000_0000_1000))
+        (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 4)))";
+    let cut_off = program(ignores_the_end).max_output(1000).function(["stdio"]).unwrap();
+    refused(cut_off.invoke(&[]), "more than the limit");
     refused(program("").function(["set", "set"]), "a name of its own");
 }

@@ -27,6 +27,9 @@ fn awkward_tree() -> TempDir {
         &format!("{long}/{long}/"),
         &format!("{long}/{long}/{long} = deep"),
         &format!("far -> {long}/{long}/{long}"),
+        &format!("{long}\nA = one"),
+        &format!("{long}\nB = other"),
+        &format!("broken -> {long}\nA"),
         "dangling -> nowhere",
         "many/",
     ]);
@@ -120,7 +123,10 @@ fn a_bad_archive_is_refused_with_the_cause() {
     let good = pack("tar", &["--format=gnu"], folder.path());
     let mut flipped = good.clone();
     flipped[512 + 3] ^= 1;
+    let mut wiped = good.clone();
+    wiped[512..1024].fill(0);
     let cases = [
+        (wiped, r#"the header after "./" is blank"#),
         (vec![], "it is empty"),
         (b"just some text".to_vec(), "not a tar archive"),
         (vec![b'x'; 4096], "not a tar archive"),

@@ -50,6 +50,14 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
             for path in ["no/file", "rw/to-no", "rw/../no", "/proc/self/status"] {
                 assert_eq!(guest.open(path, O_RDONLY), Err(Errno::EACCES), "{path}");
             }
+            let watcher = guest.call(Syscall::inotify_init1, &[&0]).unwrap();
+            for (path, refusal) in [("rw/to-ro", None), ("rw/to-no", Some(Errno::EACCES))] {
+                let watch = guest.call(Syscall::inotify_add_watch, &[&watcher, &path, &2]);
+                assert_eq!(
+                    [watch.err(), guest.call(Syscall::listxattr, &[&path]).err()],
+                    [refusal; 2]
+                );
+            }
             for (path, directory) in
                 [("ro/file", "ro"), ("no/file", "no"), ("rw/to-ro", "ro"), ("rw/to-no", "no")]
             {
@@ -126,6 +134,11 @@ fn devices_streams_and_sockets_in_a_mount_still_work() {
     let outcomes = ["rw/socket", "no/socket", "\0abstract"].map(|name| {
         let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
         guest.call(Syscall::connect, &[&socket, &format!("\x01\0{name}"), &11])
+    });
+    assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
+    let outcomes = ["rw/second", "no/second", "\0abstract"].map(|name| {
+        let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
+        guest.call(Syscall::bind, &[&socket, &format!("\x01\0{name}"), &11])
     });
     assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
 }

@@ -61,7 +61,10 @@ fn every_spelling_of_an_address_meets_the_same_rule() {
                         Err(Errno::EAFNOSUPPORT) => continue,
                         fd => fd.unwrap(),
                     };
-                    at(guest, syscall, fd, &sockaddr(family, ip, allowed.port())).unwrap();
+                    let is_vague =
+                        ip == any && matches!(syscall, Syscall::sendmsg | Syscall::sendmmsg);
+                    let outcome = at(guest, syscall, fd, &sockaddr(family, ip, allowed.port()));
+                    assert_eq!(outcome.err(), is_vague.then_some(Errno::EACCES));
                     let outcome = at(guest, syscall, fd, &sockaddr(family, ip, refused.port()));
                     let disconnects = (syscall, family) == (Syscall::connect, 0);
                     assert_eq!(
@@ -75,6 +78,31 @@ fn every_spelling_of_an_address_meets_the_same_rule() {
     }
     [&open, &closed].iter().for_each(|it| it.set_nonblocking(true).unwrap());
     assert!(open.recv(&mut [0]).is_ok() && closed.recv(&mut [0]).is_err());
+}
+
+#[test]
+fn the_wildcard_leads_to_loopback_wherever_the_socket_is_bound() {
+    let (other, open) = (Ipv4Addr::new(127, 0, 0, 2), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let allowed = open.local_addr().unwrap();
+    let closed = UdpSocket::bind((other, allowed.port())).unwrap();
+    let policy = Policy::allow_all().allow_net(allowed.into());
+    Stage::usual().run(Kernel::builder().layer(policy), move |guest| {
+        for syscall in [Syscall::sendto, Syscall::connect] {
+            let fd = socket(guest, AF_INET, SOCK_DGRAM).unwrap();
+            at(guest, Syscall::bind, fd, &sockaddr(AF_INET, other, 0)).unwrap();
+            at(guest, syscall, fd, &sockaddr(AF_INET, Ipv4Addr::UNSPECIFIED, allowed.port()))
+                .unwrap();
+            if syscall == Syscall::connect {
+                let byte = guest.put(b"x");
+                guest.call(Syscall::write, &[fd, byte, 1]).unwrap();
+            }
+        }
+    });
+    let received = [open, closed].map(|socket| {
+        socket.set_nonblocking(true).unwrap();
+        std::iter::from_fn(|| socket.recv(&mut [0]).ok()).count()
+    });
+    assert_eq!(received, [2, 0]);
 }
 
 #[test]
@@ -102,8 +130,9 @@ fn listening_and_the_ways_around_addresses_are_refused() {
             guest.call(Syscall::setsockopt, &[udp, SOL_IP.into(), IP_OPTIONS.into(), control, 0]),
             guest.call(Syscall::sendmsg, &[udp, message, 0]),
             at(guest, Syscall::bind, unix, b"\x01\0\0thinwall-test"),
+            at(guest, Syscall::bind, unix, b"\x01\0"),
         ];
-        assert_eq!(outcomes, [Err(Errno::EACCES); 5]);
+        assert_eq!(outcomes, [Err(Errno::EACCES); 6]);
     });
 }
 

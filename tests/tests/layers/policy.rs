@@ -177,6 +177,7 @@ fn a_mistake_in_a_file_is_reported_with_its_line() {
         ("version = 1\ndeny = ['read'", 2, "unclosed"),
         ("version = 1\ndefault = 'maybe'", 2, "`allow`, `deny`, `kill`"),
         ("version = 1\nallow = ['read']", 2, r#"default = "deny""#),
+        ("version = 1\nallow = []", 2, r#"default = "deny""#),
         ("version = 1\nerrno = 'EWHAT'", 2, "EWHAT"),
         ("version = 1\n[errors]\nNOPE = []", 3, "NOPE"),
         ("version = 1\ndeny = ['open']\nkill = ['creat']", 3, r#"line 2 as "open""#),

@@ -177,6 +177,35 @@ fn results_can_be_read_after_a_timeout_and_never_through_a_link() {
 }
 
 #[test]
+fn a_guest_that_is_killed_in_a_write_takes_no_room_with_it() {
+    // It splices from an empty pipe, and so waits with all the room granted.
+    let module = r#"(module
+        (import "wali" "SYS_open" (func $open (param i32 i32 i32) (result i32)))
+        (import "wali" "SYS_splice" (func $splice (param i32 i32 i32 i32 i32 i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 8) "/work/file")
+        (func (export "_start") (drop (call $splice (i32.const 0) (i32.const 0)
+            (call $open (i32.const 8) (i32.const 0x41) (i32.const 0x180))
+            (i32.const 0) (i32.const 100) (i32.const 0)))))"#;
+    let scratch = Scratch::new(100, 10).unwrap();
+    let mut command = thinwall::Runtime::new().unwrap().load_bytes(module).unwrap().command();
+    command.linux(Isolation::Process).mount(Mount::scratch(&scratch, "/work"));
+    let mut child = command.stdin(thinwall::Stdio::piped()).spawn().unwrap();
+    let is_waiting = || {
+        let threads = fs::read_dir(format!("/proc/{}/task", child.id().unwrap())).unwrap();
+        threads
+            .flat_map(|it| fs::read_to_string(it?.path().join("syscall")))
+            .any(|call| call.starts_with(&format!("{} ", libc::SYS_splice)))
+    };
+    while !is_waiting() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert_eq!(scratch.write("more", "x").unwrap_err().kind(), ErrorKind::StorageFull);
+    child.kill();
+    assert_eq!(child.wait().unwrap().signal(), Some(SIGKILL));
+    scratch.write("more", [0; 100]).unwrap();
+}
+
+#[test]
 fn dropping_it_removes_a_tree_of_any_depth_and_any_permissions() {
     unprivileged(|here| {
         fs::write("canary", "").unwrap();

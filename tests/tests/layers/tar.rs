@@ -198,3 +198,18 @@ fn a_tar_of_many_files_keeps_few_descriptors() {
         assert!(count() <= before + 32);
     });
 }
+
+#[test]
+fn a_lookup_does_a_bounded_amount_of_work() {
+    let (deep, dither) = ("d/".repeat(2000), "d/../".repeat(800));
+    let mut tar = Tar::builder().dir(deep.repeat(3)).file(format!("{deep}30"), "found");
+    for n in 0..30 {
+        tar = tar.symlink(format!("{deep}{n}"), format!("{dither}{}", n + 1));
+    }
+    let tar = tar.symlink(format!("{deep}on"), &deep).symlink(format!("{deep}{deep}on"), &deep);
+    let (tar, kind) = (tar.build().unwrap(), crate::actors::Kind::Wasi);
+    let mut guest = kind.start(kind.command().mount(Mount::tar(&tar, "/data")), "/data");
+    assert_eq!(guest.cat(format!("{deep}0")).unwrap(), b"found");
+    assert!(guest.stat(format!("{deep}on"), true).is_ok());
+    assert_eq!(guest.stat(format!("{deep}on/on"), true), Err("ENAMETOOLONG"));
+}

@@ -37,7 +37,7 @@ fn pipes_carry_a_conversation() {
     child.stdin.as_mut().unwrap().write_all(b"ping").unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut echo).unwrap();
     assert_eq!(&echo, b"ping");
-    assert!(child.wait().success());
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn what_cannot_be_passed_is_an_error_before_the_guest_runs() {
     let missing = cause(tools.clone().current_dir("/missing"));
     assert!(missing.to_string().contains("/missing") && missing.source().is_some());
     assert!(matches!(cause(&mut command("(module)")), kernel::Error::NoEntryPoint));
-    assert!(matches!(tools.clone().stdout(Stdio::bytes("")).status(), Err(Error::Stdio(_))));
+    assert!(matches!(tools.clone().stdout(Stdio::bytes("")).status(), Err(Error::Stdio { .. })));
 }
 
 #[test]

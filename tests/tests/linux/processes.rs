@@ -78,7 +78,7 @@ fn a_guest_has_its_own_id_and_the_descriptors_that_it_was_given() {
     reader.read_to_end(&mut id).unwrap();
     assert_eq!(id, child.id().unwrap().to_le_bytes());
     assert_ne!(child.id(), Some(std::process::id()));
-    assert!(child.wait().success());
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]

@@ -74,9 +74,9 @@ fn two_guests_in_one_process_have_their_own_signals() {
         first.signal(QUEUED).unwrap();
         answers(&mut first, 1);
         first.signal(libc::SIGTERM).unwrap();
-        assert_eq!(first.wait().signal(), Some(libc::SIGTERM));
+        assert_eq!(first.wait().unwrap().signal(), Some(libc::SIGTERM));
 
-        assert!(second.try_wait().is_none());
+        assert!(second.try_wait().unwrap().is_none());
         second.signal(QUEUED).unwrap();
         answers(&mut second, 1);
         finish(second);

@@ -83,7 +83,7 @@ fn a_timeout_stops_a_guest_wherever_it_is() {
     for (name, mut command) in stuck_guests(folder.path()) {
         let mut child = command.timeout(Duration::from_millis(30)).spawn().unwrap();
         let _keep_open = child.stdin.take();
-        let status = child.wait();
+        let status = child.wait().unwrap();
         assert!(status.timed_out(), "{name}: {status}");
     }
 }
@@ -101,7 +101,7 @@ fn a_kill_is_never_lost_and_leaves_nothing_behind() {
                     let (_keep_open, start) = (child.stdin.take(), std::time::Instant::now());
                     while start.elapsed() < delay {}
                     child.kill();
-                    let status = child.wait();
+                    let status = child.wait().unwrap();
                     assert_eq!(status.signal(), Some(9), "{name}: {status}");
                 }
             }
@@ -126,15 +126,15 @@ fn a_kill_is_never_lost_and_leaves_nothing_behind() {
 #[test]
 fn a_handle_kills_from_another_thread_and_does_nothing_afterwards() {
     let mut child = command(module("(loop br 0)", "")).spawn().unwrap();
-    assert!(child.try_wait().is_none());
+    assert!(child.try_wait().unwrap().is_none());
     let handle = child.kill_handle();
     thread::spawn(move || handle.kill());
-    assert_eq!(child.wait().signal(), Some(9));
+    assert_eq!(child.wait().unwrap().signal(), Some(9));
 
     let mut child = command(module("", "")).timeout(Duration::MAX).spawn().unwrap();
-    assert!(child.wait().success());
+    assert!(child.wait().unwrap().success());
     child.kill();
-    assert!(child.try_wait().unwrap().success());
+    assert!(child.try_wait().unwrap().unwrap().success());
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn an_early_deadline_overtakes_a_late_one() {
     let mut spinning = command(module(&call("nanosleep", [32, 0, 0, 0, 0]), ""));
     let mut late = spinning.timeout(Duration::from_secs(3600)).spawn().unwrap();
     assert!(spinning.timeout(Duration::from_millis(10)).status().unwrap().timed_out());
-    assert!(late.try_wait().is_none());
+    assert!(late.try_wait().unwrap().is_none());
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn a_socket_that_lingers_in_flight_does_not_outlast_a_kill() {
         drop(command);
         thread::sleep(Duration::from_millis(50));
         child.kill();
-        assert_eq!(child.wait().signal(), Some(9));
+        assert_eq!(child.wait().unwrap().signal(), Some(9));
     });
 }
 
@@ -215,7 +215,7 @@ fn a_lingering_socket_holds_up_neither_a_timeout_nor_an_exit() {
                 .spawn()
                 .unwrap();
             drop(command);
-            assert_eq!(child.wait().timed_out(), times_out);
+            assert_eq!(child.wait().unwrap().timed_out(), times_out);
         }
     });
 }

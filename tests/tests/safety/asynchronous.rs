@@ -98,7 +98,7 @@ fn a_child_converses_through_async_pipes() {
             stdin.write_u32(7).await.unwrap();
             assert_eq!(child.stdout.as_mut().unwrap().read_u32().await.unwrap(), 7);
             timeout(MOMENT, child.wait()).await.unwrap_err();
-            assert!(child.try_wait().is_none());
+            assert!(child.try_wait().unwrap().is_none());
 
             let sent: Vec<u8> = (0..=250).cycle().take(1 << 20).collect();
             let expected = sent.clone();
@@ -116,12 +116,12 @@ fn a_child_can_be_signalled_killed_and_cut_off() {
             let mut command = kind.command("", "(loop (br_if 0 (i32.gt_s (call $write (i32.const 0) (i32.const 999)) (i32.const 0))))");
             let mut child = command.stdout(Stdio::piped()).spawn_async().await.unwrap();
             child.signal(libc::SIGTERM).unwrap();
-            assert_eq!(child.wait().await.signal(), Some(libc::SIGTERM));
-            assert!(child.try_wait().is_some());
+            assert_eq!(child.wait().await.unwrap().signal(), Some(libc::SIGTERM));
+            assert!(child.try_wait().unwrap().is_some());
 
             let mut child = command.spawn_async().await.unwrap();
             child.kill();
-            assert_eq!(child.wait().await.signal(), Some(libc::SIGKILL));
+            assert_eq!(child.wait().await.unwrap().signal(), Some(libc::SIGKILL));
 
             let child = command.max_output(100_000).spawn_async().await.unwrap();
             let output = child.wait_with_output().await.unwrap();
@@ -171,7 +171,7 @@ fn an_async_host_function_can_use_tokio_and_a_deadline_drops_its_future() {
                 Ok(value + 1)
             });
             assert_eq!(command.status_async().await.unwrap().code(), Some(21));
-            assert_eq!(command.spawn_async().await.unwrap().wait().await.code(), Some(21));
+            assert_eq!(command.spawn_async().await.unwrap().wait().await.unwrap().code(), Some(21));
 
             let held = Arc::new(());
             let (watched, (report, mut entered)) =

@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use thinwall::{Child, Command};
 use thinwall_tests::{FAMILY, unprivileged};
 
-use crate::guests::{PATIENCE, RUNTIME};
+use crate::guests::{Kind, PATIENCE, RUNTIME};
 
 /// Runs until both children have reported, and checks that `end` takes them along.
 fn ends_with_its_children(timeout: Duration, end: impl FnOnce(Child)) {
@@ -31,14 +31,14 @@ fn a_timeout_a_kill_a_drop_and_an_exit_each_end_the_children() {
     unprivileged(|_| {
         ends_with_its_children(Duration::from_secs(2), |mut child| {
             let _keep_open = child.stdin.take();
-            assert!(child.wait().timed_out());
+            assert!(child.wait().unwrap().timed_out());
         });
         ends_with_its_children(PATIENCE, |mut child| {
             child.kill();
-            assert_eq!(child.wait().signal(), Some(9));
+            assert_eq!(child.wait().unwrap().signal(), Some(9));
         });
         ends_with_its_children(PATIENCE, drop);
-        ends_with_its_children(PATIENCE, |mut child| assert!(child.wait().success()));
+        ends_with_its_children(PATIENCE, |mut child| assert!(child.wait().unwrap().success()));
     });
 }
 
@@ -49,5 +49,17 @@ fn a_guest_that_has_ended_is_not_timed_out_by_a_late_wait() {
     let mut child = command.timeout(TIMEOUT).spawn().unwrap();
     child.signal(libc::SIGTERM).unwrap();
     std::thread::sleep(TIMEOUT * 2);
-    assert_eq!(child.wait().signal(), Some(libc::SIGTERM));
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+fn a_status_that_the_host_has_taken_is_an_error_and_not_a_trap() {
+    unprivileged(|_| {
+        let mut child = Kind::PROCESS.command("", "").spawn().unwrap();
+        let id = rustix::process::Pid::from_raw(child.id().unwrap().cast_signed());
+        rustix::process::waitpid(id, rustix::process::WaitOptions::empty()).unwrap();
+        for _ in 0..2 {
+            assert!(matches!(child.wait(), Err(thinwall::Error::Wait { .. })));
+        }
+    });
 }

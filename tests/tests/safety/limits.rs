@@ -191,7 +191,10 @@ fn a_thread_too_many_is_reported_even_if_the_guest_is_then_killed() {
         child.stdout.as_mut().unwrap().read_exact(&mut result).unwrap();
         assert_eq!(i32::from_le_bytes(result), -libc::EAGAIN);
         child.kill();
-        assert_eq!(child.wait().to_string(), "killed by SIGKILL (at its limit on threads)");
+        assert_eq!(
+            child.wait().unwrap().to_string(),
+            "killed by SIGKILL (at its limit on threads)"
+        );
     }
 }
 
@@ -221,7 +224,7 @@ fn a_capture_is_cut_at_its_limit_and_a_stream_is_not() {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let streamed = std::io::copy(child.stdout.as_mut().unwrap(), &mut std::io::sink());
         assert_eq!(streamed.unwrap(), 2622 * 4000);
-        assert_eq!(child.wait().to_string(), "exited with status 0");
+        assert_eq!(child.wait().unwrap().to_string(), "exited with status 0");
         assert!(command.status().unwrap().success());
 
         for (limit, limits) in [(8000, vec![]), (7999, vec![Limit::Output])] {

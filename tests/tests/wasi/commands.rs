@@ -227,7 +227,7 @@ fn a_timeout_stops_a_guest_wherever_it_is_and_leaves_nothing_behind() {
                 let start = Instant::now();
                 let here = command.status().unwrap();
                 assert!(here.timed_out() && start.elapsed() >= TIMEOUT, "{index}: {here}");
-                assert!(command.spawn().unwrap().wait().timed_out(), "{index}");
+                assert!(command.spawn().unwrap().wait().unwrap().timed_out(), "{index}");
                 // No signal is left to interrupt this thread.
                 assert_eq!(rustix::event::poll(&mut [], Some(&TIMEOUT.try_into().unwrap())), Ok(0));
             }
@@ -244,7 +244,7 @@ fn a_kill_ends_a_sleeping_guest() {
         command(&main("call $hello call $sleep")).stdout(Stdio::piped()).spawn().unwrap();
     io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0; 6]).unwrap();
     child.kill();
-    assert_eq!(child.wait().signal(), Some(9));
+    assert_eq!(child.wait().unwrap().signal(), Some(9));
 }
 
 #[test]

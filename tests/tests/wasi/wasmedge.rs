@@ -191,6 +191,34 @@ fn only_what_is_granted_can_be_reached() {
 }
 
 #[test]
+fn a_listener_is_never_ready_for_writing() {
+    let listener = TcpListener::bind((LOOPBACK, 0)).unwrap();
+    let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut guest = Guest::of(puppet().listener(listener));
+    assert_eq!(guest.ready(&[Writable(3), Readable(3)]), [1]);
+    assert_eq!(guest.write(3, "x"), Err("EBADF"));
+}
+
+#[test]
+fn a_socket_that_lingers_does_not_hold_up_the_host() {
+    let (mut guest, deaf) =
+        (granted(puppet(), &["127.0.0.1"]), TcpListener::bind((LOOPBACK, 0)).unwrap());
+    let socket = guest.socket(LOOPBACK, STREAM).unwrap();
+    guest.aim("sock_connect", socket, deaf.local_addr().unwrap(), true).unwrap();
+    // For twelve days.
+    guest.call("sock_setsockopt", &[&socket, &0, &9, &"\x01\0\0\0\0\0\x10\0"]).unwrap();
+    guest.call("fd_fdstat_set_flags", &[&socket, &NONBLOCK]).unwrap();
+    let all = guest.iovecs(&[(0, 8 * PAGE)]);
+    while guest.call("fd_write", &[&socket, &all, &1, &OUT]).is_ok() {}
+    let (done, waiting) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        drop(guest);
+        done.send(())
+    });
+    waiting.recv_timeout(Duration::from_secs(60)).unwrap();
+}
+
+#[test]
 fn a_stock_engine_has_listeners_and_sockets_too() {
     let engine = Engine::default();
     let wasm = wat::parse_str(puppet_of(&[&FUNCTIONS[..], &EXTENSION].concat(), MEMORY)).unwrap();

@@ -69,6 +69,9 @@ pub(crate) struct Bench {
     compiles: u32,
 
     #[command(flatten)]
+    linux: guest::Linux,
+
+    #[command(flatten)]
     guest: guest::Options,
 
     /// Map a new memory for each instance instead of reusing one
@@ -109,7 +112,7 @@ impl Bench {
         let inspection = Inspection::of_file(file)?;
         let uses_linux = inspection.syscalls().iter().next().is_some()
             || inspection.other_imports().any(|(module, _)| module == MODULE);
-        if uses_linux && !self.guest.linux { Err(status::needs_linux(file)) } else { Ok(()) }
+        if uses_linux && !self.linux.is_granted { Err(status::needs_linux(file)) } else { Ok(()) }
     }
 
     fn runtimes(&self) -> Result<Vec<(Bounds, Runtime)>> {
@@ -146,6 +149,9 @@ impl Bench {
     fn command(&self, program: &Program) -> Command {
         let mut command = program.command();
         self.guest.apply(command.args(&self.args));
+        if self.linux.is_granted {
+            command.linux(thinwall::Isolation::Thread);
+        }
         command
     }
 }

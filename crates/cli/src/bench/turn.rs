@@ -79,7 +79,7 @@ fn run_once(command: &Command) -> Result<Run, Failure> {
     let start = Instant::now();
     let mut child = command.spawn().map_err(Failure::never_ran)?;
     let spawned = Instant::now();
-    let ending = child.wait();
+    let ending = child.wait().map_err(Failure::never_ran)?;
     let run = Run { instantiate: spawned - start, run: spawned.elapsed() };
     if ending.success() { Ok(run) } else { Err(Failure::ended(&ending)) }
 }

@@ -23,7 +23,7 @@ pub use locate::Lookup;
 pub(crate) use notes::{Found, Notes};
 use thinwall_abi::consts::AT_FDCWD;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
-pub use timing::{Function, Times};
+pub use timing::{FunctionCall, Times};
 pub(crate) use timing::{Stopwatch, calibrate};
 
 use crate::Exit;

@@ -87,6 +87,7 @@ impl Call<'_> {
 
     /// Whether this `execve` may start a native program, which would be free of all layers.
     /// If not, it fails with `ELIBEXEC` instead. Returns what was allowed before.
+    #[doc(hidden)]
     pub fn allow_native(&mut self, allow: bool) -> bool {
         !std::mem::replace(&mut self.notes().forbids_native, !allow)
     }

@@ -38,7 +38,7 @@ pub struct Times {
 /// A guest's call of a function of WASI, or of another [linked](crate::WasmLayer::link) layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Function<'a> {
+pub struct FunctionCall<'a> {
     /// Such as `fd_write`.
     pub name: &'a str,
     /// A small number that stands for that name throughout the run.
@@ -76,15 +76,19 @@ impl Stopwatch {
     }
 
     #[inline]
-    pub(crate) fn leave_function(&mut self, result: Option<i32>) -> Option<Function<'_>> {
+    pub(crate) fn leave_function(&mut self, result: Option<i32>) -> Option<FunctionCall<'_>> {
         let function = self.function.take();
         self.describe(function?, result)
     }
 
     #[inline]
-    fn describe(&self, (index, start): (usize, u64), result: Option<i32>) -> Option<Function<'_>> {
+    fn describe(
+        &self,
+        (index, start): (usize, u64),
+        result: Option<i32>,
+    ) -> Option<FunctionCall<'_>> {
         let time = between(start, CLOCK.raw());
-        Some(Function { name: self.names.get(index)?, index, time, result })
+        Some(FunctionCall { name: self.names.get(index)?, index, time, result })
     }
 }
 
@@ -118,7 +122,7 @@ impl Call<'_> {
 
     /// The function of WASI that is making this call, if the run is
     /// [timed](crate::Setup::time_calls).
-    pub fn function(&self) -> Option<Function<'_>> {
+    pub fn function(&self) -> Option<FunctionCall<'_>> {
         self.scratch.stopwatch.describe(self.scratch.stopwatch.function?, None)
     }
 }

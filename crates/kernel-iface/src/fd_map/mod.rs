@@ -356,6 +356,8 @@ impl FdMap {
 
 impl Drop for FdMap {
     fn drop(&mut self) {
+        // No deadline is left to interrupt a socket that lingers, so none may.
+        self.control.record(crate::exit::Ending::Exit(crate::Exit::Code(0)));
         self.close_all();
     }
 }

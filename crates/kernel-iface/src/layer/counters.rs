@@ -24,6 +24,7 @@ enum Inner {
 
 impl Counters {
     /// This many zeroes, which every process that is forked from this one shares.
+    #[doc(hidden)]
     pub fn shared(len: usize) -> io::Result<Self> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = memfd_create("thinwall-counters", flags)?;

@@ -13,7 +13,7 @@ pub use stack::LayerStates;
 pub(crate) use stack::{Options, Stack};
 use thinwall_abi::{Errno, SyscallSet};
 
-use crate::{Call, Function};
+use crate::{Call, FunctionCall};
 
 /// Watches, changes or answers a guest's syscalls.
 ///
@@ -79,7 +79,7 @@ pub trait Layer: Send + Sync + 'static {
 
     /// Learns that a function of WASI has returned, if the run's calls are
     /// [timed](Setup::time_calls).
-    fn returned(&self, state: &Self::State, function: Function<'_>) {
+    fn returned(&self, state: &Self::State, function: FunctionCall<'_>) {
         let _ = (state, function);
     }
 }

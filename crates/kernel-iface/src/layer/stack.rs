@@ -10,7 +10,7 @@ use thinwall_abi::{Errno, Syscall, SyscallSet};
 use super::setup::ThreadHook;
 use super::{Counters, Layer, Next, Setup};
 use crate::fd_map::FdMap;
-use crate::{Call, Error, Function, lock};
+use crate::{Call, Error, FunctionCall, lock};
 
 /// A layer without its type.
 pub(crate) trait Start: Send + Sync {
@@ -35,7 +35,7 @@ pub(crate) struct Entry {
 pub(super) trait Running: Any + Send + Sync {
     fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
 
-    fn returned(&self, function: Function<'_>);
+    fn returned(&self, function: FunctionCall<'_>);
 
     fn layer(&self) -> &dyn Any;
 }
@@ -50,7 +50,7 @@ impl<L: Layer> Running for WithState<L> {
         self.layer.call(&self.state, call, next)
     }
 
-    fn returned(&self, function: Function<'_>) {
+    fn returned(&self, function: FunctionCall<'_>) {
         self.layer.returned(&self.state, function);
     }
 
@@ -79,7 +79,7 @@ impl LayerStates {
 
     /// The layers themselves, in order.
     #[doc(hidden)]
-    pub fn layers(&self) -> impl Iterator<Item = &dyn Any> {
+    pub fn definitions(&self) -> impl Iterator<Item = &dyn Any> {
         self.0.iter().map(|entry| entry.running.layer())
     }
 }
@@ -142,7 +142,7 @@ impl Stack {
         self.states.0.iter().position(matches).map(|at| Next(&self.states.0[at + 1..]))
     }
 
-    pub(crate) fn returned(&self, function: Function<'_>) {
+    pub(crate) fn returned(&self, function: FunctionCall<'_>) {
         self.states.0.iter().for_each(|entry| entry.running.returned(function));
     }
 

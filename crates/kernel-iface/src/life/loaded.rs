@@ -154,18 +154,21 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
 fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
     let engine = store.engine();
     if !engine.get_signals_based_traps() {
-        return Err(Error::UnsupportedHost(
-            "a guest can protect its pages, so the engine needs `signals_based_traps`",
-        ));
+        return Err(Error::UnsupportedHost {
+            reason: "a guest can protect its pages, so the engine needs `signals_based_traps`"
+                .into(),
+        });
     }
     let Linear::Plain(memory) = linear else { return Ok(0) };
     let ty = memory.ty(store);
     let largest = ty.maximum().map_or(1 << 32, |pages| pages.saturating_mul(ty.page_size()));
     let may_move = engine.get_memory_may_move() && engine.get_memory_reservation() < largest;
     if ty.is_64() || may_move && !thinwall_memory::never_moves(memory.data_ptr(store)) {
-        return Err(Error::UnsupportedHost(
-            "a guest can map files, so its memory must have 32-bit addresses and never move",
-        ));
+        return Err(Error::UnsupportedHost {
+            reason:
+                "a guest can map files, so its memory must have 32-bit addresses and never move"
+                    .into(),
+        });
     }
     // Wasmtime expects to find its copy-on-write image where it put it.
     Ok(if engine.get_memory_init_cow() { ty.minimum() * ty.page_size() } else { 0 })

@@ -50,7 +50,7 @@ pub(crate) fn init() -> Result<(), Error> {
         write_signals::install();
         Ok(())
     });
-    outcome.map_err(Error::UnsupportedHost)
+    outcome.map_err(|reason| Error::UnsupportedHost { reason: reason.into() })
 }
 
 /// The guest's view of an error from the host.

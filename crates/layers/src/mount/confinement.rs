@@ -1,7 +1,7 @@
 //! Keeps a Linux guest within its mounts.
 //!
 //! Landlock decides what can be opened, made, moved and removed. It has no say on a file's
-//! attributes or on Unix sockets, and before Linux 6.2 none on truncating, so those are
+//! attributes, on watching it or on Unix sockets, and before Linux 6.2 none on truncating, so those are
 //! checked here.
 
 use std::ffi::OsStr;
@@ -21,13 +21,19 @@ use thinwall_kernel_iface::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet
 use super::{Mount, Source};
 use crate::Error;
 use crate::error::errno;
-use crate::policy::unix_address;
+use crate::policy::{binds_abstract, unix_address};
 
 /// The rights up to truncating. Later ones cover commands of `ioctl` that no guest can give.
 const LEVEL: ABI = ABI::V3;
 
 /// What nearly any program counts on.
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// The calls that learn more of a file than `stat` does, without opening it.
+const PEEKS: [Syscall; 5] = {
+    use Syscall::*;
+    [getxattr, lgetxattr, listxattr, llistxattr, inotify_add_watch]
+};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -118,13 +124,14 @@ impl Confinement {
         Ok(rules.add_rule(procfs)?)
     }
 
-    fn check_writable(&self, path: &Path) -> Result<(), Errno> {
+    /// Fails outside the mounts.
+    fn is_writable(&self, path: &Path) -> Result<bool, Errno> {
         let around = self.areas.iter().filter(|area| path.starts_with(&area.path));
-        match around.map(Area::is_writable).max() {
-            Some(true) => Ok(()),
-            Some(false) => Err(Errno::EROFS),
-            None => Err(Errno::EACCES),
-        }
+        around.map(Area::is_writable).max().ok_or(Errno::EACCES)
+    }
+
+    fn check_writable(&self, path: &Path) -> Result<(), Errno> {
+        if self.is_writable(path)? { Ok(()) } else { Err(Errno::EROFS) }
     }
 
     /// Passes on a call that may name a Unix socket, which has to be in a writable mount.
@@ -186,9 +193,19 @@ impl Layer for Confinement {
             removexattr,
             lremovexattr,
         ];
-        let others =
-            [fchmod, fchown, fsetxattr, fremovexattr, openat, chroot, connect, sendto, sendmsg];
-        by_path.into_iter().chain(others).collect()
+        let others = [
+            fchmod,
+            fchown,
+            fsetxattr,
+            fremovexattr,
+            openat,
+            chroot,
+            bind,
+            connect,
+            sendto,
+            sendmsg,
+        ];
+        by_path.into_iter().chain(others).chain(PEEKS).collect()
     }
 
     fn start(&self, (): &mut (), setup: &mut Setup<'_>) -> io::Result<()> {
@@ -206,6 +223,9 @@ impl Layer for Confinement {
             (Syscall::connect | Syscall::sendto | Syscall::sendmsg, _) => {
                 return self.reach(call, next);
             }
+            (Syscall::bind, _) if binds_abstract(call) => return Err(Errno::EACCES),
+            (Syscall::bind, _) => {}
+            (peek, _) if PEEKS.contains(&peek) => _ = self.is_writable(&call.locate("path")?)?,
             // A root of the guest's making could hold a procfs of its making.
             (Syscall::chroot, _) => return Err(Errno::EPERM),
             (Syscall::openat, _) => {

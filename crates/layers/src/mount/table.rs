@@ -20,6 +20,10 @@ const MAX_LINKS: u32 = 40;
 const NAME_MAX: usize = 255;
 const PATH_MAX: usize = 4096;
 
+/// The longest path to a place: a start, and a path from there. Each step copies it, and no
+/// timeout interrupts a walk.
+const DEEPEST: usize = 2 * PATH_MAX;
+
 /// The mount points, each as an absolute path with no slash at its end. The root's is empty.
 #[derive(Default)]
 pub(super) struct Table(pub(super) Vec<(Vec<u8>, Target)>);
@@ -236,8 +240,15 @@ impl Walk<'_> {
         Ok(match name {
             b"." => Some(place.clone()),
             b".." if self.depth == 0 && self.is_confined() => return Err(Errno::EXDEV),
-            b".." => table.place(parent(&place.path)),
-            _ if name.len() > NAME_MAX => return Err(Errno::ENAMETOOLONG),
+            b".." => match table.tar(place).map(|tar| &tar.tree()[place.node].kind) {
+                Some(&Kind::Directory { parent: node, .. }) if place.node != ROOT => {
+                    Some(Place { path: parent(&place.path).to_vec(), node, ..*place })
+                }
+                _ => table.place(parent(&place.path)),
+            },
+            _ if name.len() > NAME_MAX || place.path.len() >= DEEPEST => {
+                return Err(Errno::ENAMETOOLONG);
+            }
             _ => {
                 let path = [&place.path, &b"/"[..], name].concat();
                 match (table.0.iter().rposition(|(point, _)| *point == path), table.tar(place)) {

@@ -35,8 +35,7 @@ struct Document {
     version: i64,
     default: Option<Fallback>,
     errno: Option<Spanned<String>>,
-    #[serde(default)]
-    allow: List,
+    allow: Option<Spanned<List>>,
     #[serde(default)]
     deny: List,
     #[serde(default)]
@@ -107,7 +106,8 @@ impl Source<'_> {
     /// so two equals must agree.
     fn verdicts(&self, document: &Document, verdicts: &mut [Verdict]) -> Result<(), Error> {
         let Document { allow, deny, kill, errors, .. } = document;
-        let mut lists = vec![(allow, Verdict::Allow), (deny, Verdict::Deny), (kill, Verdict::Kill)];
+        let mut lists = vec![(deny, Verdict::Deny), (kill, Verdict::Kill)];
+        lists.extend(allow.iter().map(|list| (list.get_ref(), Verdict::Allow)));
         for (name, list) in errors {
             lists.push((list, Verdict::Fail(self.read(name, parse_errno)?.number())));
         }
@@ -117,10 +117,11 @@ impl Source<'_> {
 
         let mut deciders = vec![None::<(u8, &str, usize)>; Syscall::ALL.len()];
         for (item, verdict) in items {
-            let line = self.line(item.span().start);
+            let offset = item.span().start;
             for name in item.get_ref().split(',').map(str::trim) {
                 let rank = u8::from(name != "@all") + u8::from(!name.starts_with('@'));
-                let Calls(calls) = name.parse().map_err(|error: Error| error.at_line(line))?;
+                let Calls(calls) =
+                    name.parse().map_err(|error: Error| error.at_line(self.line(offset)))?;
                 for row in calls.iter().map(|syscall| syscall as usize) {
                     match deciders[row] {
                         Some((other, ..)) if other > rank => {}
@@ -131,11 +132,12 @@ impl Source<'_> {
                                 format!(" as {earlier:?}, which layers cannot tell from it")
                             };
                             return Err(Error::new(format_args!(
-                                "{name:?} is in another list on line {at}{same}"
+                                "{name:?} is in another list on line {}{same}",
+                                self.line(at)
                             ))
-                            .at_line(line));
+                            .at_line(self.line(offset)));
                         }
-                        _ => (deciders[row], verdicts[row]) = (Some((rank, name, line)), verdict),
+                        _ => (deciders[row], verdicts[row]) = (Some((rank, name, offset)), verdict),
                     }
                 }
             }
@@ -186,11 +188,11 @@ impl Policy {
             Some(Fallback::Deny) => Verdict::Deny,
             Some(Fallback::Kill) => Verdict::Kill,
             // A list of what is allowed would otherwise refuse nothing, and look as if it did.
-            None => match document.allow.first() {
+            None => match &document.allow {
                 None => Verdict::Allow,
-                Some(first) => {
+                Some(list) => {
                     let message = r#"with an `allow` list, say what becomes of other calls, as in `default = "deny"`"#;
-                    return Err(Error::new(message).at_line(source.line(first.span().start)));
+                    return Err(Error::new(message).at_line(source.line(list.span().start)));
                 }
             },
         });

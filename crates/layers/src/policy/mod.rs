@@ -9,7 +9,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use endpoints::Endpoints;
-pub(crate) use network::unix_address;
+pub(crate) use network::{binds_abstract, unix_address};
 pub use recorder::{Recorded, Recorder};
 use serde::{Deserialize, Serialize};
 use thinwall_abi::consts::SIGSYS;
@@ -197,19 +197,21 @@ impl Policy {
     }
 }
 
-/// Passes an `execve` on, and asks `is_native` first if it would start a native program.
+/// Passes an `execve` on, and asks `is_native` first if it would start a native program. That
+/// is also told whether the earlier layers allow one.
 ///
 /// Only the handler can tell without a race, so it is told to refuse one at first.
 fn execute(
     call: &mut Call<'_>,
     next: Next<'_>,
-    is_native: impl FnOnce(&Call<'_>) -> Result<(), Errno>,
+    is_native: impl FnOnce(&Call<'_>, bool) -> Result<(), Errno>,
 ) -> Result<i64, Errno> {
     let was_allowed = call.allow_native(false);
     let mut outcome = next.run(call);
     call.allow_native(was_allowed);
     if outcome == Err(Errno::ELIBEXEC) {
-        outcome = is_native(call).and_then(|()| if was_allowed { next.run(call) } else { outcome });
+        outcome = is_native(call, was_allowed)
+            .and_then(|()| if was_allowed { next.run(call) } else { outcome });
     }
     outcome
 }
@@ -242,7 +244,7 @@ impl Layer for Policy {
                 self.refuse(state, call, Verdict::Fail(Errno::EACCES.number()))?;
             }
             Verdict::Allow if call.syscall() == Syscall::execve && !self.rules.allows_native => {
-                return execute(call, next, |call| self.refuse(state, call, Verdict::Deny));
+                return execute(call, next, |call, _| self.refuse(state, call, Verdict::Deny));
             }
             Verdict::Allow => {}
             verdict => self.refuse(state, call, verdict)?,

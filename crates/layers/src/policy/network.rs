@@ -56,6 +56,11 @@ pub(crate) fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
     Some(address(call)).filter(|it| family(it) == Some(AF_UNIX) && it.len() > 2).map(|it| &it[2..])
 }
 
+/// Whether a `bind` asks for an abstract name: its own, or with none at all, one of Linux's choice.
+pub(crate) fn binds_abstract(call: &Call<'_>) -> bool {
+    family(address(call)) == Some(AF_UNIX) && unix_address(call).is_none_or(|path| path[0] == 0)
+}
+
 /// `None` if Linux would not take it for an IP address either.
 fn ip_address(call: &Call<'_>) -> Option<SocketAddr> {
     let bytes = address(call);
@@ -105,7 +110,8 @@ pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
             let local = local.and_then(|address| SocketAddr::try_from(address).ok());
             return Ok(local.map_or(Intent::Nothing, Intent::Listen));
         }
-        Syscall::bind | Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
+        Syscall::bind => binds_abstract(call),
+        Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
             let message = call.arg("msg").map(|arg| arg.value());
             matches!(message, Some(Value::Message(message)) if may_reroute(message.control))
                 || unix_address(call).is_some_and(|path| path[0] == 0)
@@ -118,16 +124,23 @@ pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
         // Sending would choose such a port anyway. Listening on it is checked.
         (Some(local), Syscall::bind) if local.port() == 0 => Intent::Nothing,
         (Some(local), Syscall::bind) => Intent::Use(local),
-        (Some(mut peer), _) => {
-            // Linux takes the wildcard for this machine.
-            match peer.ip() {
-                IpAddr::V4(Ipv4Addr::UNSPECIFIED) => peer.set_ip(Ipv4Addr::LOCALHOST.into()),
-                IpAddr::V6(Ipv6Addr::UNSPECIFIED) => peer.set_ip(Ipv6Addr::LOCALHOST.into()),
-                _ => {}
-            }
-            Intent::Use(peer)
-        }
+        (Some(peer), _) if !peer.ip().is_unspecified() => Intent::Use(peer),
+        (Some(_), Syscall::sendmsg) => Intent::Evade,
+        (Some(peer), _) => Intent::Use(aim_at_loopback(call, peer)?),
     })
+}
+
+/// Linux takes a wildcard peer for the socket's own address, which another thread can still
+/// choose, and only otherwise for loopback. So it gets the address that is checked.
+fn aim_at_loopback(call: &mut Call<'_>, wildcard: SocketAddr) -> Result<SocketAddr, Errno> {
+    let mut bytes = address(call).to_vec();
+    let end = if family(&bytes) == Some(AF_INET6) { 24 } else { 8 };
+    let (ip, octets): (IpAddr, &[u8]) = match wildcard {
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST.into(), &Ipv4Addr::LOCALHOST.octets()),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST.into(), &Ipv6Addr::LOCALHOST.octets()),
+    };
+    bytes[end - octets.len()..end].copy_from_slice(octets);
+    call.set_struct("addr", &bytes).map(|()| SocketAddr::new(ip, wildcard.port()))
 }
 
 impl Network {

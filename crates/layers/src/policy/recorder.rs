@@ -18,7 +18,8 @@ const ANY_PORT: u64 = 1 << 16;
 
 /// Notes what a guest does, for a [`Policy`] that allows that and nothing else.
 ///
-/// Find its [`Recorded`] among the run's states afterwards.
+/// Find its [`Recorded`] among the run's states afterwards. It notes attempts, so add it after
+/// any policy whose refusals are to stay out.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Recorder;
@@ -111,8 +112,8 @@ impl Layer for Recorder {
             Intent::Listen(address) => state.note(address, ANY_PORT),
             Intent::Evade => state.facts[UNRULY].store(1, Relaxed),
             Intent::Nothing if call.syscall() == Syscall::execve => {
-                return execute(call, next, |_| {
-                    state.facts[NATIVE].store(1, Relaxed);
+                return execute(call, next, |_, is_allowed| {
+                    state.facts[NATIVE].fetch_or(is_allowed.into(), Relaxed);
                     Ok(())
                 });
             }

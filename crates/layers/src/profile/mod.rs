@@ -14,7 +14,9 @@ use std::time::Duration;
 
 pub use findings::Finding;
 pub use report::{Breakdown, Profile, StartupTimes, Statistics};
-use thinwall_kernel_iface::{Call, Counters, Errno, Function, Layer, Next, Setup, Syscall, Usage};
+use thinwall_kernel_iface::{
+    Call, Counters, Errno, FunctionCall, Layer, Next, Setup, Syscall, Usage,
+};
 
 use self::histogram::BUCKETS;
 
@@ -104,7 +106,7 @@ impl Samples {
         self.histogram(row)[histogram::bucket(time)].fetch_add(1, Relaxed);
     }
 
-    fn add_function(&self, Function { name, index, time, result, .. }: Function<'_>) {
+    fn add_function(&self, FunctionCall { name, index, time, result, .. }: FunctionCall<'_>) {
         let [other, bytes, kernel] = self.pending.each_ref().map(|word| {
             let value = word.load(Relaxed);
             word.store(0, Relaxed);
@@ -207,7 +209,7 @@ impl Layer for Profiler {
         result
     }
 
-    fn returned(&self, samples: &Samples, function: Function<'_>) {
+    fn returned(&self, samples: &Samples, function: FunctionCall<'_>) {
         samples.add_function(function);
     }
 }

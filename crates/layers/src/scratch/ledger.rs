@@ -3,10 +3,14 @@
 //! Whatever could add to it is charged first. Nothing that frees space is noted: when
 //! the ledger shows no room, the directory is counted again.
 
+use std::io;
 use std::ops::RangeInclusive;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
+use rustix::io::retry_on_intr;
 use thinwall_kernel_iface::Counters;
 
 #[derive(Clone, Copy)]
@@ -30,12 +34,37 @@ pub(crate) struct Ledger {
     pub(crate) words: Counters,
     /// By [`Resource`].
     pub(crate) limits: [u64; 2],
+    /// This process's calls: in the upper half all that have begun, and in the lower those that go on.
+    calls: AtomicU64,
+    /// In a guest's process, a shared lock on the file of the words, which Linux drops with it.
+    _presence: Option<OwnedFd>,
+}
+
+/// What a call adds to [`Ledger::calls`] when it begins.
+const CALL: u64 = (1 << 32) + 1;
+
+/// One of those calls.
+struct Busy<'a>(&'a AtomicU64);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Each open file has a lock of its own, so this opens it anew.
+fn lock(words: &Counters, operation: FlockOperation) -> io::Result<OwnedFd> {
+    let number = words.file().ok_or(io::ErrorKind::NotFound)?.as_raw_fd();
+    let file = open(format!("/proc/thread-self/fd/{number}"), OFlags::CLOEXEC, Mode::empty())?;
+    retry_on_intr(|| flock(&file, operation))?;
+    Ok(file)
 }
 
 /// Room for one call. It is all spent when this is dropped, unless [`Grant::spent`] says otherwise.
 pub(super) struct Grant<'a> {
     account: &'a [AtomicU64],
     pub(super) amount: u64,
+    _busy: Busy<'a>,
 }
 
 impl Grant<'_> {
@@ -57,7 +86,40 @@ impl Ledger {
 
     pub(crate) fn new(words: Counters, limits: [u64; 2]) -> Self {
         // The words wrap, so a difference must fit in half of one.
-        Self { words, limits: limits.map(|limit| limit.min(1 << 62)) }
+        let limits = limits.map(|limit| limit.min(1 << 62));
+        Self { words, limits, calls: AtomicU64::new(0), _presence: None }
+    }
+
+    /// For a guest's own process, which can be killed in the middle of a call.
+    pub(crate) fn join(words: Counters, limits: [u64; 2]) -> io::Result<Self> {
+        let presence = lock(&words, FlockOperation::LockShared)?;
+        Ok(Self { _presence: Some(presence), ..Self::new(words, limits) })
+    }
+
+    /// Also returns the count from before.
+    fn begin(&self) -> (Busy<'_>, u64) {
+        (Busy(&self.calls), self.calls.fetch_add(CALL, SeqCst))
+    }
+
+    /// Ends the calls in which guests were killed, if no call can be going on anywhere.
+    pub(super) fn settle(&self) {
+        let pairs = [(GRANTED, SETTLED), (3 + GRANTED, 3 + SETTLED), (MOVES_BEGUN, MOVES_ENDED)];
+        let unfinished = || {
+            pairs.map(|(begun, ended)| {
+                self.words[begun].load(SeqCst).wrapping_sub(self.words[ended].load(SeqCst))
+            })
+        };
+        let (_busy, before) = self.begin();
+        if before.trailing_zeros() >= 32
+            && unfinished() != [0; 3]
+            && let Ok(_alone) = lock(&self.words, FlockOperation::NonBlockingLockExclusive)
+            && let amounts = unfinished()
+            && self.calls.load(SeqCst) == before.wrapping_add(CALL)
+        {
+            for ((_, ended), amount) in pairs.into_iter().zip(amounts) {
+                self.words[ended].fetch_add(amount, SeqCst);
+            }
+        }
     }
 
     fn account(&self, resource: Resource) -> &[AtomicU64] {
@@ -92,13 +154,13 @@ impl Ledger {
         let account = self.account(resource);
         let limit = if self.is_closed() { 0 } else { self.limits[resource as usize] };
         let take = |least: u64| {
-            let mut amount = 0;
+            let (mut amount, (_busy, _)) = (0, self.begin());
             let add = |granted: u64| {
                 amount = limit.saturating_sub(self.used(resource, granted)).min(*wanted.end());
                 (amount >= least).then_some(granted.wrapping_add(amount))
             };
             account[GRANTED].fetch_update(SeqCst, SeqCst, add).ok()?;
-            Some(Grant { account, amount })
+            Some(Grant { account, amount, _busy })
         };
         take(*wanted.end()).or_else(|| {
             recount();
@@ -108,6 +170,7 @@ impl Ledger {
 
     /// Runs a call that could move a file to where a count has been already.
     pub(super) fn moving<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _busy = self.begin();
         self.words[MOVES_BEGUN].fetch_add(1, SeqCst);
         let result = f();
         self.words[MOVES_ENDED].fetch_add(1, SeqCst);

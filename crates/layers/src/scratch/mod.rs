@@ -65,6 +65,12 @@ impl Space {
             Some([totals.bytes, totals.entries])
         })
     }
+
+    /// The same from outside any guest.
+    fn refresh(&self) {
+        self.ledger.settle();
+        self.recount(&|_| {});
+    }
 }
 
 impl Scratch {
@@ -138,7 +144,7 @@ impl Scratch {
         amount: u64,
         f: impl FnOnce() -> io::Result<R>,
     ) -> io::Result<R> {
-        let recount = || _ = self.0.recount(&|_| {});
+        let recount = || self.0.refresh();
         let _grant = self.0.ledger.grant(resource, amount..=amount, recount).ok_or(Errno::NOSPC)?;
         f()
     }

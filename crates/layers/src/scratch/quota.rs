@@ -222,7 +222,7 @@ impl Layer for Quota {
                     "a scratch that is mounted has been dropped",
                 ));
             }
-            space.recount(&|_| {});
+            space.refresh();
         }
         Ok(())
     }

@@ -119,12 +119,14 @@ pub(super) fn empty(root: &OwnedFd) {
     };
     let (mut moved, mut has_progress) = (0_u64, true);
     while std::mem::take(&mut has_progress) {
-        for name in names(root).unwrap_or_default() {
+        // Listing the root again for each level would take quadratic time.
+        let mut left = names(root).unwrap_or_default();
+        while let Some(name) = left.pop() {
             for directory in unlock(root, &name).iter() {
                 for inner in names(directory).unwrap_or_default() {
-                    has_progress |= remove(directory, &inner)
-                        || unlock(directory, &inner).is_ok()
-                            && move_up(directory, &inner, root, &mut moved);
+                    if !remove(directory, &inner) && unlock(directory, &inner).is_ok() {
+                        left.extend(move_up(directory, &inner, root, &mut moved));
+                    }
                 }
             }
             has_progress |= remove(root, &name);
@@ -132,13 +134,15 @@ pub(super) fn empty(root: &OwnedFd) {
     }
 }
 
-fn move_up(directory: &OwnedFd, name: &CStr, root: &OwnedFd, moved: &mut u64) -> bool {
+/// Returns the new name.
+fn move_up(directory: &OwnedFd, name: &CStr, root: &OwnedFd, moved: &mut u64) -> Option<CString> {
     loop {
         *moved += 1;
-        match fs::renameat(directory, name, root, format!("{moved}")) {
+        let new = CString::new(moved.to_string()).ok()?;
+        match fs::renameat(directory, name, root, &new) {
             // The guest has used that name.
             Err(Errno::EXIST | Errno::NOTEMPTY | Errno::NOTDIR) => {}
-            renamed => return renamed.is_ok(),
+            renamed => return renamed.ok().map(|()| new),
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Reads an archive into a draft.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, Read};
 
 use tar::{Archive, Entry, EntryType};
 use thinwall_abi::consts::{S_IFBLK, S_IFCHR, S_IFIFO};
 
 use super::builder::Draft;
+use super::pax::Extended;
 use super::{Kind, Node};
 use crate::Error;
 
-const BLOCK: usize = 512;
+pub(super) const BLOCK: usize = 512;
 
 /// The most bytes between one file's data and the next one's. The `tar` crate reads
 /// long names and extended headers into memory, whatever size they claim.
@@ -29,6 +30,8 @@ struct Metered<'a, R> {
     input: R,
     allowed: &'a Cell<u64>,
     has_ended: &'a Cell<bool>,
+    /// Gets a copy of what is read, if it is there.
+    copy: &'a RefCell<Option<Vec<u8>>>,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
@@ -39,6 +42,7 @@ impl<R: Read> Read for Metered<'_, R> {
         let len = self.input.by_ref().take(self.allowed.get()).read(into)?;
         self.allowed.set(self.allowed.get() - len as u64);
         self.has_ended.set(len == 0 && !into.is_empty());
+        self.copy.borrow_mut().iter_mut().for_each(|copy| copy.extend(&into[..len]));
         Ok(len)
     }
 }
@@ -57,7 +61,8 @@ pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error>
         first = read_block(&mut input)?;
     }
     let (allowed, has_ended) = (&Cell::new(MAX_HEADERS), &Cell::new(false));
-    let mut archive = Archive::new(Metered { input: first.chain(input), allowed, has_ended });
+    let copy = &RefCell::new(Some(Vec::new()));
+    let mut archive = Archive::new(Metered { input: first.chain(input), allowed, has_ended, copy });
 
     let mut last = None;
     for entry in archive.entries().map_err(damaged)? {
@@ -70,14 +75,20 @@ pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error>
             return Err(draft.too_large());
         }
         allowed.set(entry.size().saturating_add(MAX_HEADERS));
-        last = Some(add(draft, &mut entry)?);
+        let extended = Extended::of(&copy.take().unwrap_or_default()).map_err(damaged)?;
+        last = Some(add(draft, &mut entry, extended)?);
         // What is skipped must not add to the room for the next headers.
         io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
         allowed.set(MAX_HEADERS);
+        copy.replace(Some(Vec::new()));
     }
     match (has_ended.get(), last) {
-        (false, _) => Ok(()),
-        (true, None) => Err(foreign(&first)),
+        // It ends with two blocks of zeroes. One alone is a header that has been wiped.
+        (false, _) if read_block(archive.into_inner())?.iter().all(|byte| *byte == 0) => Ok(()),
+        (false, Some(name)) => {
+            Err(Error::new(format_args!("it is damaged: the header after {name:?} is blank")))
+        }
+        (_, None) => Err(foreign(&first)),
         (true, Some(name)) => Err(Error::new(format_args!("it is cut off after {name:?}"))),
     }
 }
@@ -101,47 +112,24 @@ fn foreign(start: &[u8]) -> Error {
     }
 }
 
-/// What pax headers say that the `tar` crate does not apply.
-#[derive(Default)]
-struct Extended {
-    modified: Option<i64>,
-    is_sparse: bool,
-    sparse_name: Option<Vec<u8>>,
-    sparse_len: Option<u64>,
-}
-
-impl Extended {
-    fn of(entry: &mut Entry<'_, impl Read>) -> io::Result<Self> {
-        let mut found = Self::default();
-        // The crate cannot parse a record with a line break, as binary attributes have.
-        for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
-            let text = record.value().unwrap_or_default();
-            found.is_sparse |= record.key_bytes().starts_with(b"GNU.sparse.");
-            match record.key_bytes() {
-                b"mtime" => found.modified = text.split('.').next().and_then(|it| it.parse().ok()),
-                b"GNU.sparse.name" => found.sparse_name = Some(record.value_bytes().into()),
-                b"GNU.sparse.realsize" => found.sparse_len = text.parse().ok(),
-                _ => {}
-            }
-        }
-        Ok(found)
-    }
-}
-
 /// Returns the entry's name.
-fn add(draft: &mut Draft, entry: &mut Entry<'_, impl Read>) -> Result<String, Error> {
+fn add(
+    draft: &mut Draft,
+    entry: &mut Entry<'_, impl Read>,
+    extended: Extended,
+) -> Result<String, Error> {
     let kind = entry.header().entry_type();
     if kind.is_pax_global_extensions() {
         return Ok("its header".into());
     }
-    let extended = Extended::of(entry).map_err(damaged)?;
-    let path = extended.sparse_name.unwrap_or_else(|| entry.path_bytes().into_owned());
+    let path = extended.path.unwrap_or_else(|| entry.path_bytes().into_owned());
     let name = String::from_utf8_lossy(&path).into_owned();
     let about = |error: Error| error.within(format_args!("{name:?}"));
     let (header, len) = (entry.header(), entry.size());
     let permissions = header.mode().map_err(damaged).map_err(about)?;
     let modified = extended.modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
-    let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+    let target =
+        extended.target.unwrap_or_else(|| entry.link_name_bytes().unwrap_or_default().into_owned());
 
     let kind = match kind {
         // Old archives mark a directory only by its slash, and `D` is one of an incremental dump.

@@ -2,6 +2,7 @@
 
 mod archive;
 mod builder;
+mod pax;
 mod tree;
 
 use std::collections::VecDeque;

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::job::{Job, Turn};
 use crate::capture::Capture;
-use crate::child::Handles;
+use crate::child::{Handles, Waited};
 use crate::kernel::LayerStates;
 use crate::{Command, Error, ExitStatus, KillHandle, Output, Stdio};
 
@@ -28,8 +28,8 @@ pub struct AsyncChild {
     pub stderr: Option<Receiver>,
     id: Option<u32>,
     handles: Handles,
-    job: Job<Result<ExitStatus, Error>>,
-    status: Option<ExitStatus>,
+    job: Job<Result<Waited, Error>>,
+    status: Option<Waited>,
 }
 
 impl AsyncChild {
@@ -41,7 +41,7 @@ impl AsyncChild {
             drop(command);
             let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
             let _ = report.send((pipes, child.id(), child.handles.clone()));
-            Ok(child.wait())
+            Ok(child.join())
         });
         let Ok(((stdin, stdout, stderr), id, handles)) = started.await else {
             return Err(job.await.expect_err("a guest that starts is reported"));
@@ -50,9 +50,9 @@ impl AsyncChild {
         let [stdout, stderr] =
             [stdout, stderr].map(|pipe| pipe.map(OwnedFd::from).map(Receiver::from_owned_fd));
         Ok(Self {
-            stdin: stdin.transpose().map_err(Error::Stdio)?,
-            stdout: stdout.transpose().map_err(Error::Stdio)?,
-            stderr: stderr.transpose().map_err(Error::Stdio)?,
+            stdin: stdin.transpose().map_err(Error::stdio)?,
+            stdout: stdout.transpose().map_err(Error::stdio)?,
+            stderr: stderr.transpose().map_err(Error::stdio)?,
             id,
             handles,
             job,
@@ -92,15 +92,17 @@ impl AsyncChild {
     /// # Panics
     ///
     /// Passes on the panic of a host function or a layer.
-    pub async fn wait(&mut self) -> ExitStatus {
+    pub async fn wait(&mut self) -> Result<ExitStatus, Error> {
         self.stdin = None;
         poll_fn(|context| self.poll_status(context)).await
     }
 
     /// The guest's status, if it has ended.
-    pub fn try_wait(&mut self) -> Option<ExitStatus> {
-        let _ = self.poll_status(&mut Context::from_waker(Waker::noop()));
-        self.status.clone()
+    pub fn try_wait(&mut self) -> Result<Option<ExitStatus>, Error> {
+        match self.poll_status(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(status) => status.map(Some),
+            Poll::Pending => Ok(None),
+        }
     }
 
     /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
@@ -120,16 +122,16 @@ impl AsyncChild {
             }
             status.map(Ok)
         });
-        let status = status.await.map_err(Error::Stdio)?;
+        let status = status.await.map_err(Error::stdio)??;
         Ok(Output::new(status, captures, self.handles.layers))
     }
 
-    fn poll_status(&mut self, context: &mut Context<'_>) -> Poll<ExitStatus> {
+    fn poll_status(&mut self, context: &mut Context<'_>) -> Poll<Result<ExitStatus, Error>> {
         let status = match self.status.take() {
             Some(status) => status,
             None => ready!(Pin::new(&mut self.job).poll(context)).expect("the guest has started"),
         };
-        Poll::Ready(self.status.insert(status).clone())
+        Poll::Ready(self.status.insert(status).clone().map_err(|reason| Error::Wait { reason }))
     }
 }
 

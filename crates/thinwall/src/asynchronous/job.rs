@@ -41,7 +41,7 @@ impl Turn {
     pub(super) async fn wait(runtime: &Runtime) -> Result<Self, Error> {
         let permit = Arc::clone(&runtime.permits).acquire_owned().await;
         let permit = permit.expect("the semaphore is never closed");
-        Ok(Self { worker: Worker::get().map_err(Error::Thread)?, permit })
+        Ok(Self { worker: Worker::get().map_err(Error::thread)?, permit })
     }
 
     /// The permit lasts until `work` returns, even if the job is dropped before.

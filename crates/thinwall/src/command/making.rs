@@ -93,7 +93,12 @@ impl Command {
         };
         let mut process = Spawned::new(&self.program, &request, (&fds, luggage), self.timeout)?;
         process.startup = self.program.startup(began);
-        Ok(Child::new(Running::Apart(process), kernel.layer_states(), request.limits.output, pipes))
+        Ok(Child::new(
+            Running::Apart(process),
+            kernel.layers().clone(),
+            request.limits.output,
+            pipes,
+        ))
     }
 
     fn build_kernel(&self) -> Result<Kernel, Error> {
@@ -138,7 +143,7 @@ impl Command {
         for (number, stream) in
             standard.chain(self.fds.range(3..).map(|(number, fd)| (*number, fd)))
         {
-            let (source, hosts) = stream.open(number, reader).map_err(Error::Stdio)?;
+            let (source, hosts) = stream.open(number, reader).map_err(Error::stdio)?;
             connect(number, &source)?;
             if let Some(pipe) = pipes.get_mut(usize::from(number)) {
                 *pipe = hosts;

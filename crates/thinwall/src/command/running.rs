@@ -159,7 +159,7 @@ impl Command {
 
     fn spawn_thread(&self, defaults: &Defaults<'_>) -> Result<Child, Error> {
         let Made { store, guest, pipes } = self.make(defaults, Reader::Child, ())?;
-        let layers = store.data().kernel.layer_states();
+        let layers = store.data().kernel.layers().clone();
         let guest = kernel::spawn(store, guest, Data::kernel)
             .map_err(|it| self.program.cannot_start(it))?;
         Ok(Child::new(Running::Here(guest), layers, self.kernel.get_limits().output, pipes))

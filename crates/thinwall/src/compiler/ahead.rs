@@ -133,7 +133,7 @@ fn wasi_modules() -> Result<&'static [Vec<u8>], Error> {
             .map_err(describe)?;
         Ok(seen.lock().unwrap_or_else(PoisonError::into_inner).clone())
     });
-    MODULES.as_deref().map_err(|reason| Error::Engine(reason.clone()))
+    MODULES.as_deref().map_err(Error::engine)
 }
 
 impl RuntimeBuilder {

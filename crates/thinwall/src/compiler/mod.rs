@@ -7,7 +7,6 @@ pub use ahead::{Cpu, Target};
 use cache::Entry;
 
 use crate::Error;
-use crate::error::describe;
 use crate::memory::Prepared;
 use crate::runtime::{Compiler, Role, RuntimeBuilder};
 use crate::source::Source;
@@ -17,12 +16,12 @@ use crate::source::Source;
 fn in_parallel<R: Send>(compile: impl FnOnce() -> R + Send) -> Result<R, Error> {
     rayon::ThreadPoolBuilder::new()
         .build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(compile))
-        .map_err(|error| Error::Engine(describe(error)))
+        .map_err(Error::engine)
 }
 
 impl Compiler {
     pub(crate) fn serialize(&self, prepared: &Prepared) -> Result<Vec<u8>, Error> {
-        prepared.serialize().map_err(|error| Error::Engine(describe(error)))
+        prepared.serialize().map_err(Error::engine)
     }
 
     pub(crate) fn compile(&self, source: &Source<'_>, role: Role) -> Result<Prepared, Error> {

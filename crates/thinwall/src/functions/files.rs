@@ -10,7 +10,7 @@ use super::{Item, Set};
 use crate::command::Caller;
 use crate::error::describe;
 use crate::stdio::Reader;
-use crate::{Command, Error, Mount, Scratch, Stdio, Tar};
+use crate::{Command, Error, Limit, Mount, Scratch, Stdio, Tar};
 
 const STREAMS: &str = "stdio";
 
@@ -63,7 +63,10 @@ pub(super) fn invoke(
     if let Some(set) = sets.iter_mut().find(|set| set.name == STREAMS) {
         set.items.extend([Item::new("stdout", output.stdout), Item::new("stderr", output.stderr)]);
     }
-    let collected = collect(&scratch, &mut sets, limit);
+    let collected = match output.status.usage().hit(Limit::Output) {
+        true => Err(too_large(limit)),
+        false => collect(&scratch, &mut sets, limit),
+    };
     collected
         .map(|()| sets)
         .map_err(|it| Error::Outputs { program: program.name(), reason: describe(it) })
@@ -81,10 +84,14 @@ fn pack(inputs: &[Set]) -> io::Result<Tar> {
     Ok(tar.build()?)
 }
 
+fn too_large(limit: usize) -> io::Error {
+    io::Error::other(format!("they take more than the limit of {limit} bytes"))
+}
+
 /// A file can have many names, so the scratch's own limit is not enough.
 fn collect(scratch: &Scratch, sets: &mut [Set], limit: usize) -> io::Result<()> {
-    let too_large = || io::Error::other(format!("they take more than the limit of {limit} bytes"));
-    let streams = sets.iter().flat_map(Set::items).map(|item| item.data().len()).sum();
+    let too_large = || too_large(limit);
+    let streams = sets.iter().flat_map(Set::items).map(Item::cost).sum();
     let (paths, mut left) = (scratch.files()?, limit.checked_sub(streams).ok_or_else(too_large)?);
     for set in sets {
         let directory = escape(set.name.as_ref());

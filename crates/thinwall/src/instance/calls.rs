@@ -34,7 +34,7 @@ impl Core {
         guest: wasmtime::Instance,
     ) -> Self {
         let supervisor = Supervisor::new(&mut store, guest, Data::kernel);
-        let (layers, typed) = (store.data().kernel.layer_states(), HashMap::new());
+        let (layers, typed) = (store.data().kernel.layers().clone(), HashMap::new());
         Self { program, store, guest, supervisor, typed, ended: None, layers, may_block }
     }
 

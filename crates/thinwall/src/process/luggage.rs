@@ -25,7 +25,7 @@ impl Luggage {
     ) -> Result<Option<Self>, Error> {
         let (failed, mut parcel) =
             (|source| Error::Spawn { program: program.name(), source }, Parcel::default());
-        for layer in kernel.layer_states().layers() {
+        for layer in kernel.layers().definitions() {
             if let Some(module) = layer.downcast_ref::<WasmLayer>() {
                 let code = program.runtime().compiler().serialize(module.prepared())?;
                 parcel.add_wasm_layer(sealed_file(&code).map_err(failed)?);

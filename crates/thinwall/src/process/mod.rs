@@ -23,9 +23,9 @@ pub(crate) use request::Request;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
-use wasmtime::format_err;
 
 use self::channel::{Channel, Report};
+use crate::child::Waited;
 use crate::kernel::Startup;
 use crate::kernel::internal::{self, Remote};
 use crate::layers::internal::Relays;
@@ -121,14 +121,14 @@ impl Spawned {
         }
     }
 
-    pub(crate) fn wait(self) -> ExitStatus {
+    pub(crate) fn wait(self) -> Waited {
         let (exit, mut usage) = self.remote.wait();
         usage.set_startup(self.startup);
-        let outcome = match self.channel.receive(false) {
-            Some(Report::Trapped(trap)) => return ExitStatus::trapped(trap, usage),
-            Some(Report::Failed(reason)) => Err(format_err!(reason)),
-            _ => exit.map_err(|error| format_err!("cannot wait for the guest's process: {error}")),
-        };
-        ExitStatus::new(outcome, usage)
+        match (self.channel.receive(false), exit) {
+            (Some(Report::Trapped(trap)), _) => Ok(ExitStatus::trapped(trap, usage)),
+            (Some(Report::Failed(reason)), _) => Err(reason),
+            (_, Ok(exit)) => Ok(ExitStatus::new(Ok(exit), usage)),
+            (_, Err(error)) => Err(format!("its process cannot be waited for: {error}")),
+        }
     }
 }

@@ -122,6 +122,12 @@ impl Descriptor {
         }
         match rights & !self.rights {
             0 => Ok(()),
+            // As on Linux, it is never ready for that. tokio asks all the same.
+            FD_WRITE
+                if matches!(self.origin, Origin::Listener) && rights & POLL_FD_READWRITE != 0 =>
+            {
+                Ok(())
+            }
             // As on Linux, for a descriptor that was not opened for that.
             missing if missing & (FD_READ | FD_WRITE) != 0 => Err(Errno::EBADF),
             FD_SEEK if is_stream => Err(Errno::ESPIPE),

@@ -127,6 +127,10 @@ impl Step {
             Action::Host(_) => HOST_CALLS,
         };
         let mut calls = self.divide(&mut inputs).into_iter().enumerate();
+        // Each call has its own list of the items that are not divided. Only their data is shared.
+        let copied: usize =
+            inputs.iter().flatten().map(|item| item.cost() - item.data().len()).sum();
+        let width = (run.dispatcher.options().max_composition_size / copied.max(1)).clamp(1, width);
         let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
         loop {
             for (position, parts) in calls.by_ref().take(width - running.len()) {

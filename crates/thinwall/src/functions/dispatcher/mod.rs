@@ -109,7 +109,7 @@ impl DispatcherBuilder {
         Ok(Dispatcher(Arc::new(Inner {
             registry: Mutex::default(),
             hot: Arc::new(Hot::new(self.hot_functions)),
-            queue: Queue::start(self.workers).map_err(Error::Thread)?,
+            queue: Queue::start(self.workers).map_err(Error::thread)?,
             room: Arc::new(Semaphore::new(room)),
             options: self.clone(),
         })))
@@ -130,8 +130,9 @@ impl Dispatcher {
     /// Registers a function, in place of whatever has this name.
     ///
     /// `load` runs on a worker whenever the function is called and is not
-    /// [hot](DispatcherBuilder::hot_functions). Its error is that call's. No deadline
-    /// interrupts it, so have it load code that is precompiled or in the cache.
+    /// [hot](DispatcherBuilder::hot_functions). Its error is that call's; wrap one of your own
+    /// in [`Error::Other`]. No deadline interrupts it, so have it load code that is precompiled
+    /// or in the cache.
     pub fn register(
         &self,
         name: impl Into<String>,
