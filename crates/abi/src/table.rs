@@ -319,6 +319,7 @@ syscalls! {
     getitimer(which: Int, curr_value: Out(TimevalPair)) = Handled;
     alarm(seconds: Size) = Handled;
     /// In a shared process, clocks of CPU time give `EINVAL`, and a timer does not follow a clock that is set.
+    /// In its own process, a signal that the host needs gives `EINVAL`. musl uses one for `SIGEV_THREAD`.
     timer_create(clockid: Enum(CLOCKS), sevp: In(Sigevent), timerid: Out(Int)) = Handled;
     timer_settime(
         timerid: Int, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
@@ -374,6 +375,7 @@ syscalls! {
     // Memory
 
     /// `PROT_EXEC` and `MAP_LOCKED` give `EPERM`. Huge pages and `MAP_GROWSDOWN` are refused.
+    /// `MAP_POPULATE` is ignored.
     mmap(
         addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
         fd: Fd, offset: Long
@@ -525,7 +527,8 @@ syscalls! {
     /// The parent runs on at once.
     vfork() = Alias(fork, &[]);
     /// In a shared process it gives `ENOSYS`. A Wasm module replaces the guest under the same
-    /// layers and limits, without any variable that has a newline. A native program has neither.
+    /// layers and limits, without any variable that has a newline. A native program has neither,
+    /// and loses the guest's record locks.
     execve(path: Path, argv: Address, envp: Address) = Handled;
 
     // Signals

@@ -23,7 +23,7 @@ fn a_bad_module_gets_a_short_error_with_its_name_and_the_cause() {
     let folder = Folder::new();
     let long_name =
         format!(r#"(module (import "{}" "" (func)) (func (export "_start")))"#, "x".repeat(90_000));
-    let not_loaded: [(&[u8], &str); 14] = [
+    let not_loaded: [(&[u8], &str); 15] = [
         (b"", "it is empty"),
         (b"\r\n", "it is empty"),
         (&TOOLS[..3], "cut off"),
@@ -37,6 +37,7 @@ fn a_bad_module_gets_a_short_error_with_its_name_and_the_cause() {
         (&[b'('; 200_000], "expected"),
         (&nested(" block", 65_536), "more than 65535 blocks"),
         (&nested(" loop", 1_001), "more than 1000 loops"),
+        (&"(memory 0)".repeat(9).into_bytes(), "more than 8 memories"),
         (b"(module (func (result i32)))", "type mismatch"),
     ];
     let not_started: [(&[u8], &str); 3] = [

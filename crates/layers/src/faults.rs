@@ -6,9 +6,12 @@ use std::str::FromStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustix::fs::{FileType, fstat};
+use rustix::net::SocketType;
+use rustix::net::sockopt::socket_type;
 use serde::{Deserialize, Serialize};
 use thinwall_kernel_iface::{
-    Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet, Value,
+    Call, Counters, Descriptor, Errno, Layer, Next, Setup, Syscall, SyscallSet, Value,
 };
 
 use crate::calls::Chosen;
@@ -177,9 +180,21 @@ impl Rule {
 
     fn matches(&self, call: &mut Call<'_>, beneath: Option<&Path>) -> bool {
         self.calls.contains(call.syscall())
-            && (!matches!(self.effect, Effect::Short) || call.transfer_len() > Some(1))
+            && (!matches!(self.effect, Effect::Short) || can_be_short(call))
             && beneath.is_none_or(|directory| is_beneath(call, directory))
     }
+}
+
+/// A datagram, or the value of an eventfd or the like, is moved whole or not at all.
+fn can_be_short(call: &mut Call<'_>) -> bool {
+    let is_stream =
+        |file: Descriptor<'_>| match fstat(&file).map(|it| FileType::from_raw_mode(it.st_mode)) {
+            Ok(FileType::Socket) => socket_type(&file) == Ok(SocketType::STREAM),
+            kind => kind != Ok(FileType::Unknown),
+        };
+    let number = call.int("fd").and_then(|number| number.try_into().ok());
+    call.transfer_len() > Some(1)
+        && number.is_none_or(|it| call.descriptor(it).is_ok_and(is_stream))
 }
 
 fn is_beneath(call: &mut Call<'_>, directory: &Path) -> bool {

@@ -55,12 +55,12 @@ impl MemoriesBuilder {
     }
 
     /// How many memories are kept for reuse once their instances have gone. The
-    /// default is 32, and 0 turns the pool off.
+    /// default is 32, the most is 65,536, and 0 turns the pool off.
     ///
     /// This does not limit how many are in use. None that is kept has more than
     /// 8 MiB resident, and one that has grown beyond that is not kept.
     pub fn pool_size(&mut self, memories: usize) -> &mut Self {
-        self.pool_size = memories;
+        self.pool_size = memories.min(1 << 16);
         self
     }
 

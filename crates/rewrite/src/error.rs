@@ -13,6 +13,8 @@ pub(crate) enum Cause {
     CutOff(usize),
     #[error("one of its functions nests more than {0} {1}")]
     Nesting(usize, &'static str),
+    #[error("it defines more than {0} memories")]
+    Memories(u32),
     #[error("it uses the name {0:?}, which is reserved for Thinwall")]
     Reserved(String),
     #[error("its use of setjmp is not supported: {0}")]

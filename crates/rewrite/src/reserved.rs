@@ -28,6 +28,8 @@ pub const START: &str = "thinwall.start";
 /// Export: a memory of four bytes. Once they are not zero the guest traps, or
 /// calls [`DELIVER`] if it has that.
 pub const STOP_FLAG: &str = "thinwall.stop";
+/// A bit of that flag, for a guest that is to end. It traps even where no handler can run.
+pub const STOPPED: u32 = 2;
 /// Export: the global that points into the guest's shadow stack.
 pub const STACK_POINTER: &str = "thinwall.stack_pointer";
 /// Export: `()`, which runs handlers until [`SIGNAL_BEGIN`] has no more.

@@ -14,6 +14,8 @@ pub(crate) const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFea
 const MOST_BLOCKS: usize = 65_535;
 /// Cranelift's time grows with the square of this.
 const MOST_LOOPS: usize = 1_000;
+/// Each takes 8 GiB of the host's address space, however small it is.
+const MOST_MEMORIES: u32 = 8;
 
 /// Must precede every pass. A pass adds items at the end of an index space, so
 /// an index that is out of range here would name the host's item afterwards.
@@ -26,6 +28,9 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
         return Err(if is_cut { Cause::CutOff(wasm.len()).into() } else { Error::invalid(error) });
     }
     Parser::new(0).parse_all(wasm).try_for_each(|payload| match payload.or_invalid()? {
+        Payload::MemorySection(memories) if memories.count() > MOST_MEMORIES => {
+            Err(Cause::Memories(MOST_MEMORIES).into())
+        }
         Payload::CodeSectionEntry(body) if body.range().len() > MOST_LOOPS => check_nesting(&body),
         _ => Ok(()),
     })

@@ -4,9 +4,9 @@ mod common;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use thinwall_rewrite::Rewriter;
+use thinwall_rewrite::{Rewriter, reserved};
 use wasmparser::{Operator, Parser, Payload};
-use wasmtime::{Instance, Module, Store};
+use wasmtime::{Caller, Instance, Linker, Module, Store};
 
 /// Mixes the operand into the hash of the path so far.
 const MIX: &str = "(i32.mul (local.get $hash) (i32.const 0x9e3779b1)) i32.add local.set $hash";
@@ -115,5 +115,59 @@ fn only_a_small_inner_loop_without_calls_is_written_twice() {
     let fill = "(memory.fill (i32.const 0) (i32.const 0) (i32.const 1))";
     for rest in ["(loop)", "(call 0)", fill, &"nop ".repeat(200)] {
         assert_eq!(copies(rest), 1, "{rest}");
+    }
+}
+
+/// The deepest call raises the flag, and each frame that is left afterwards counts itself.
+#[test]
+fn a_recursion_is_stopped_on_its_way_back_by_any_exit() {
+    let exits = [
+        "",
+        "return",
+        "br 0",
+        "(br_if 0 (i32.const 1))",
+        "(block (br_table 0 1 (i32.const 1)))",
+        "return_call $leaf",
+        "throw $tag",
+    ];
+    for (exit, import) in
+        exits.into_iter().flat_map(|exit| ["SYS_getpid", "SYS_rt_sigaction"].map(|it| (exit, it)))
+    {
+        let wat = format!(
+            r#"(module (import "wali" "{import}" (func)) (import "test" "stop" (func $stop))
+            (memory (export "memory") 1) (table 1 funcref) (tag $tag) (func $leaf)
+            (global $__stack_pointer (mut i32) (i32.const 1024)) (global $left (export "left") (mut i32) (i32.const 0))
+            (func $down (export "down") (param i32)
+                (block $caught (try_table (catch_all $caught)
+                    (if (local.get 0) (then (call $down (i32.sub (local.get 0) (i32.const 1)))) (else (call $stop)))))
+                (global.set $left (i32.add (global.get $left) (i32.const 1))) {} {exit}))"#,
+            "nop ".repeat(32)
+        );
+        let module =
+            Module::new(&common::ENGINE, common::rewrite(Rewriter::new().signals(true), &wat))
+                .unwrap();
+        let (mut store, mut linker) =
+            (Store::new(&common::ENGINE, ()), Linker::new(&common::ENGINE));
+        let stop = |mut caller: Caller<'_, ()>| {
+            let flag = caller.get_export(reserved::STOP_FLAG).unwrap().into_memory().unwrap();
+            flag.write(caller, 0, &reserved::STOPPED.to_le_bytes()).unwrap();
+        };
+        linker
+            .func_wrap("test", "stop", stop)
+            .unwrap()
+            .define_unknown_imports_as_traps(&module)
+            .unwrap();
+        let instance = linker.instantiate(&mut store, &module).unwrap();
+        assert_eq!(
+            module.imports().any(|it| it.name() == reserved::SIGNAL_BEGIN),
+            import != "SYS_getpid"
+        );
+        instance
+            .get_typed_func::<i32, ()>(&mut store, "down")
+            .unwrap()
+            .call(&mut store, 100)
+            .unwrap_err();
+        let left = instance.get_global(&mut store, "left").unwrap().get(&mut store).unwrap_i32();
+        assert_eq!(left, 1, "{exit} {import}");
     }
 }

@@ -145,12 +145,12 @@ impl RuntimeBuilder {
     }
 
     /// The bytes of native stack for the Wasm frames of each of a guest's threads. The
-    /// default is 8 MiB, whatever the size of the thread that you call it from.
+    /// default is 8 MiB, whatever the size of the thread that you call it from, and the most is 1 GiB.
     ///
     /// Beyond it the guest traps. The stack that a C or Rust program keeps in its linear
     /// memory is another, and counts as memory.
     pub fn max_stack(&mut self, bytes: usize) -> &mut Self {
-        self.sizes.stack = bytes;
+        self.sizes.stack = bytes.min(1 << 30);
         self
     }
 

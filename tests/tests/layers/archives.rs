@@ -98,10 +98,11 @@ fn assert_same(guest: &mut Actor, root: &Path, name: &Path) {
 #[test]
 fn each_format_shows_the_tree_that_was_packed() {
     let folder = awkward_tree();
-    let formats: [(&str, &[&str]); 6] = [
+    let formats: [(&str, &[&str]); 7] = [
         ("tar", &["--format=gnu"]),
         ("tar", &["--format=gnu", "--sparse", "--label=a label"]),
         ("tar", &["--format=pax", "--sparse", "--pax-option=comment=global"]),
+        ("tar", &["--format=pax", "--pax-option=comment:=a\n13 path=evil\nb"]),
         ("bsdtar", &[]),
         ("bsdtar", &["--format=pax"]),
         ("bsdtar", &["--format=gnutar"]),
@@ -125,7 +126,10 @@ fn a_bad_archive_is_refused_with_the_cause() {
     flipped[512 + 3] ^= 1;
     let mut wiped = good.clone();
     wiped[512..1024].fill(0);
+    let mut page_wiped = [&good[..3072], &good].concat();
+    page_wiped[512..3072].fill(0);
     let cases = [
+        (page_wiped, "is blank"),
         (wiped, r#"the header after "./" is blank"#),
         (vec![], "it is empty"),
         (b"just some text".to_vec(), "not a tar archive"),

@@ -141,6 +141,13 @@ fn devices_streams_and_sockets_in_a_mount_still_work() {
         guest.call(Syscall::bind, &[&socket, &format!("\x01\0{name}"), &11])
     });
     assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
+    // With this option, even a connection that fails leaves the socket an abstract name.
+    let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
+    guest
+        .call(Syscall::setsockopt, &[&socket, &SOL_SOCKET, &SO_PASSCRED, &"\x01\0\0\0", &4])
+        .unwrap();
+    guest.call(Syscall::connect, &[&socket, &"\x01\0rw/second", &11]).unwrap_err();
+    assert_eq!(guest.call(Syscall::listen, &[&socket, &1]), Err(Errno::EACCES));
 }
 
 #[test]

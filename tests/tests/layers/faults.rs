@@ -50,6 +50,10 @@ fn a_short_transfer_moves_a_first_part_and_says_so() {
         let source = guest.open("source").unwrap();
         let piece = guest.read(source, 10).unwrap();
         assert!((1..10).contains(&piece.len()) && b"0123456789".starts_with(&piece));
+        if let Some(guest) = guest.linux() {
+            let counter = guest.call(thinwall::Syscall::eventfd2, &[&0, &0]).unwrap();
+            assert_eq!(guest.call(thinwall::Syscall::write, &[&counter, &"12345678", &8]), Ok(8));
+        }
     }
 }
 

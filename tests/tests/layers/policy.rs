@@ -112,6 +112,18 @@ fn a_native_program_runs_only_if_every_policy_allows_it_and_a_module_stays_under
 }
 
 #[test]
+fn a_native_program_is_found_through_a_descriptor_that_closes_on_exec() {
+    let mut guest = Remote::start(&remote::command(Isolation::Process));
+    let mut open = |path: &str| guest.open(path, libc::O_CLOEXEC).unwrap();
+    (0..20).for_each(|_| _ = open("/bin/false"));
+    let path = format!("/proc/self/fd/{}", open("/bin/true"));
+    let name = i32::try_from(guest.put(b"true\0")).unwrap();
+    let argv = [name, 0].map(i32::to_le_bytes);
+    assert_eq!(guest.call(Syscall::execve, &[&path, &argv.as_flattened()]), Err(Errno::ECHILD));
+    assert!(guest.finish().status.success());
+}
+
+#[test]
 fn a_policy_from_a_run_allows_that_run_and_no_more() {
     for kind in KINDS {
         let folder = folder(&["file = text"]);

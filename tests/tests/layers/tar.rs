@@ -159,6 +159,17 @@ fn a_linux_guest_moves_between_a_tar_and_the_hosts_files() {
         guest.call(Syscall::fchdir, &[&inside]).unwrap();
         assert_eq!(guest.cat("f").unwrap(), "inner");
         guest.call(Syscall::openat, &[&outside, &"no/such/place/a/f"]).unwrap();
+        let how = [0, 0, i64::from(RESOLVE_NO_SYMLINKS)].map(i64::to_le_bytes);
+        guest
+            .call(Syscall::openat2, &[&outside, &"no/such/place/a/f", &how.as_flattened(), &24])
+            .unwrap();
+
+        let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
+        assert_eq!(guest.call(Syscall::bind, &[&socket, &"\x01\0name", &6]), Err(Errno::EROFS));
+        let watcher = guest.call(Syscall::inotify_init1, &[&0]).unwrap();
+        for (path, mask) in [("f", 2), (".", 2 | IN_DONT_FOLLOW)] {
+            guest.call(Syscall::inotify_add_watch, &[&watcher, &path, &mask]).unwrap();
+        }
     }
 }
 

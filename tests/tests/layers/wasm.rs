@@ -1,6 +1,6 @@
 //! Wasm layers among the others.
 
-use thinwall::layers::{Policy, Trace};
+use thinwall::layers::{Fault, Faults, Policy, Trace};
 use thinwall::{Errno, Isolation, Runtime, Syscall, WasmLayer};
 use thinwall_tests::Recorder;
 
@@ -60,6 +60,19 @@ fn a_wasi_guest_stays_confined_when_a_layer_passes_its_open_on() {
     let top = folder(&["inner/", "secret = text", "inner/link -> ../secret"]);
     let mut guest = KINDS[0].start_in(top.path().join("inner"), |it| it.layer(meddler()));
     assert_eq!([guest.cat("../secret"), guest.cat("link")], [Err("EPERM"), Err("EPERM")]);
+}
+
+#[test]
+fn a_transfer_stays_short_when_a_layer_passes_it_on() {
+    let passing = layer(
+        r#"(import "wali.guest" "SYS_writev" (func $on (param i32 i32 i32) (result i64)))
+        (func (export "wali#SYS_writev") (param i32 i32 i32) (result i64)
+            (call $on (local.get 0) (local.get 1) (local.get 2)))"#,
+    );
+    let (folder, faults) = (folder(&[]), Faults::seeded(0).with(Fault::short("writev")));
+    let mut guest = KINDS[1].start_in(&folder, |it| it.layer(faults).layer(passing));
+    let file = guest.create("file").unwrap();
+    assert_eq!(guest.write(file, &[b"a", b"b"]), Ok(1));
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! Record locks between guests in one host.
 
 use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 use thinwall::abi::consts::*;
 use thinwall::kernel::{Exit, Kernel};
-use thinwall::{Errno, Syscall};
+use thinwall::{Errno, Stdio, Syscall};
 use thinwall_tests::{Puppet, Stage};
 
 const READ: i64 = 0;
@@ -91,4 +93,40 @@ fn a_guest_that_waits_for_the_hosts_lock_times_out_and_loses_its_own() {
     });
     assert_eq!(exit.unwrap(), Exit::TimedOut);
     assert_eq!(locked_bytes(own.path()), [0; 0]);
+}
+
+#[test]
+fn a_lock_that_is_waited_for_outlasts_a_close_in_another_thread() {
+    // The first thread waits for the whole file. The second closes another descriptor of it once
+    // it has read a byte, and each then says so and waits for the end of the input.
+    let module = r#"(module
+        (import "wali" "SYS_fcntl" (func $fcntl (param i32 i32 i32)))
+        (import "wali" "SYS_dup" (func $dup (param i32) (result i32)))
+        (import "wali" "SYS_close" (func $close (param i32)))
+        (import "wali" "SYS_read" (func $read (param i32 i32 i32)))
+        (import "wali" "SYS_write" (func $write (param i32 i32 i32)))
+        (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32) (result i32)))
+        (memory (export "memory") 1 1 shared) (table 2 funcref) (elem (i32.const 1) $second)
+        (func $input (call $read (i32.const 0) (i32.const 0) (i32.const 1)))
+        (func $report (call $write (i32.const 1) (i32.const 0) (i32.const 1)) (call $input))
+        (func $second (param i32 i32) (call $input) (call $close (call $dup (i32.const 2))) (call $report))
+        (func (export "_start") (drop (call $spawn (i32.const 1) (i32.const 0)))
+            (i32.store (i32.const 64) (i32.const 1))
+            (call $fcntl (i32.const 2) (i32.const 7) (i32.const 64)) (call $report)))"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = thinwall_tests::command(module);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(file.reopen().unwrap());
+    let mut holder = command.spawn().unwrap();
+    holder.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let (mut child, inode) = (command.spawn().unwrap(), file.as_file().metadata().unwrap().ino());
+    let is_waiter = |line: &str| line.contains("->") && line.contains(&format!(":{inode} "));
+    while !std::fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiter) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    child.stdin.as_ref().unwrap().write_all(b"x").unwrap();
+    let output = child.stdout.as_mut().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    drop(holder);
+    output.read_exact(&mut [0]).unwrap();
+    assert_eq!(locked_bytes(file.path()).len(), 8);
 }

@@ -289,3 +289,27 @@ fn time_that_a_guest_waits_is_wall_time_and_time_that_it_computes_is_cpu_time() 
     (0..2).for_each(|_| instance.call::<(), ()>("_start", ()).unwrap());
     assert!(instance.usage().cpu_time() > WAIT / 3, "{:?}", instance.usage());
 }
+
+#[test]
+fn the_largest_numbers_mean_as_much_as_there_can_be() {
+    let runtime = Runtime::builder().max_stack(usize::MAX).pool_size(usize::MAX).build().unwrap();
+    for kind in Kind::ALL {
+        assert!(kind.command_in(&runtime, "", "").status().unwrap().success());
+    }
+}
+
+#[test]
+fn a_mapping_beyond_the_limit_is_not_populated_first() {
+    thinwall_tests::alone(|| {
+        let import = r#"(import "wali" "SYS_mmap" (func $mmap (param i32 i32 i32 i32 i32 i64) (result i32)))"#;
+        // A GiB that is shared, anonymous and populated.
+        let main =
+            "(call $exit (i32.sub (i32.const 0) (call $mmap (i32.const 0) (i32.const 0x4000_0000)
+            (i32.const 3) (i32.const 0x8021) (i32.const -1) (i64.const 0))))";
+        let status = Kind::THREAD.command(import, main).max_memory(1 << 20).status().unwrap();
+        assert_eq!(status.code(), Some(libc::ENOMEM));
+        let facts = std::fs::read_to_string("/proc/self/status").unwrap();
+        let peak = facts.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        assert!(peak.parse::<u64>().unwrap() < 1 << 20, "{peak} KiB");
+    });
+}

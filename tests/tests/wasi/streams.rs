@@ -75,6 +75,12 @@ fn nonblocking_input_waits_in_poll_and_stays_blocking_for_the_host() {
     writer.write_all(b"now").unwrap();
     assert_eq!(guest.ready(&[Readable(0), After(MONOTONIC, u64::MAX)]), [0]);
     assert_eq!([(); 2].map(|()| guest.read(0)), [Ok("now".into()), Err("EAGAIN")]);
+
+    // Only the guest's own flag can be cleared.
+    rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK).unwrap();
+    assert_eq!(guest.call("fd_fdstat_set_flags", &[&0, &0]), Err("ENOTSUP"));
+    rustix::fs::fcntl_setfl(&reader, OFlags::empty()).unwrap();
+    assert_eq!(guest.call("fd_fdstat_set_flags", &[&0, &0]), Ok(()));
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub(crate) struct Notes {
     /// Checks on a file that is being opened.
     pub(crate) vets: Vec<Vet>,
     pub(crate) forbids_native: bool,
+    /// What the call's buffers have been shortened to.
+    pub(crate) shortened: Option<u64>,
     /// What the import fails with, instead of returning.
     pub(crate) unwinding: Option<wasmtime::Error>,
 }
@@ -33,7 +35,7 @@ impl Notes {
     pub(crate) fn clear(&mut self, fds: &FdMap) -> wasmtime::Result<()> {
         self.held.release(fds);
         self.vets.clear();
-        (self.found, self.forbids_native) = Default::default();
+        (self.found, self.forbids_native, self.shortened) = Default::default();
         self.unwinding.take().map_or(Ok(()), Err)
     }
 }

@@ -57,6 +57,7 @@ impl Call<'_> {
                 for buffer in &mut self.scratch.buffers {
                     *buffer = Buffer::new(buffer.address(), take(buffer.len()));
                 }
+                self.notes().shortened = Some(len - left);
             }
             None => {}
         }

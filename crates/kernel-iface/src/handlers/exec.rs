@@ -162,7 +162,7 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
     };
     let mut displaced = Vec::new();
     let error = loop {
-        let error = match arrange(process, &mut displaced) {
+        let error = match arrange(process, path, &mut displaced) {
             Ok(()) if process.overseer().is_some() => {
                 match children::execute(&process.control, path, args, environment) {
                     Ok(child) => {
@@ -193,9 +193,12 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
 /// A number of the host's, and a copy of what it was.
 type Displaced = (RawFd, Option<OwnedFd>);
 
-/// Makes the guest's descriptors real, under its numbers.
-fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
-    let open = process.fds.list().into_iter().filter(|(_, closes)| !closes);
+/// Makes the guest's descriptors real, under its numbers. Of those that close on exec, only
+/// one through which `path` leads is needed.
+fn arrange(process: &Process, path: &CStr, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
+    let named = procfs::own_descriptor(path.to_bytes_with_nul()).map(|(number, _)| number);
+    let open =
+        process.fds.list().into_iter().filter(|&(number, closes)| !closes || named == Some(number));
     let numbers: Vec<_> = open.map(|(number, _)| number).collect();
     // A copy must not land on any of those numbers.
     let copy = |host: RawFd| {
@@ -214,7 +217,7 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
             Err(Errno::EBADF) => None,
             copied => Some(copied?),
         };
-        real::put(number, file.as_fd(), true)?;
+        real::put(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
         displaced.push((number, before));
     }
     Ok(())

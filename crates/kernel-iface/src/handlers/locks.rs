@@ -174,21 +174,28 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
     };
 
     let for_writing = command != LockCommand::Test && range.l_type == WRITE;
-    let description =
-        process.locks.description(process, (file.as_fd(), &stat, access), for_writing)?;
-    calls::lock(&process.control, description.as_fd(), command, &mut range)?;
-
-    if command == LockCommand::Test {
-        let answer = call.updated(2);
-        answer.put(0, range.l_type.to_le_bytes());
-        if range.l_type != UNLOCK {
-            answer.put(2, range.l_whence.to_le_bytes());
-            answer.put(8, range.l_start.to_le_bytes());
-            answer.put(16, range.l_len.to_le_bytes());
-            answer.put(24, range.l_pid.to_le_bytes());
+    loop {
+        let description =
+            process.locks.description(process, (file.as_fd(), &stat, access), for_writing)?;
+        calls::lock(&process.control, description.as_fd(), command, &mut range)?;
+        if command == LockCommand::Test {
+            break;
         }
-    } else if let Some(holder) = lock(&process.locks.holders).get_mut(&(stat.st_dev, stat.st_ino)) {
-        holder.record(&range);
+        // Another thread can have closed the file meanwhile, and the lock would go with this copy.
+        if let Some(holder) = lock(&process.locks.holders).get_mut(&(stat.st_dev, stat.st_ino))
+            && Arc::ptr_eq(&holder.description, &description)
+        {
+            holder.record(&range);
+            return Ok(0);
+        }
+    }
+    let answer = call.updated(2);
+    answer.put(0, range.l_type.to_le_bytes());
+    if range.l_type != UNLOCK {
+        answer.put(2, range.l_whence.to_le_bytes());
+        answer.put(8, range.l_start.to_le_bytes());
+        answer.put(16, range.l_len.to_le_bytes());
+        answer.put(24, range.l_pid.to_le_bytes());
     }
     Ok(0)
 }

@@ -74,8 +74,10 @@ pub(super) fn mmap(call: &mut Call<'_>) -> Outcome {
     }
 
     let object = (file.is_some() || flags & MAP_TYPE != MAP_PRIVATE).then(|| {
-        // Every guest address has 32 bits.
-        Detached::map(len, protection, flags & !MAP_32BIT, file.as_ref().map(AsFd::as_fd), offset)
+        // Every guest address has 32 bits. Populating would come before the limit on memory, and
+        // no timeout would interrupt it.
+        let flags = flags & !(MAP_32BIT | MAP_POPULATE);
+        Detached::map(len, protection, flags, file.as_ref().map(AsFd::as_fd), offset)
     });
     let object = object.transpose()?;
     edit(call, |space| space.map(placement, len, protection & READ_WRITE, object))

@@ -72,7 +72,7 @@ impl Words {
         let lowered = flag.filter(|_| value == 0).map(|flag| flag.store(0, SeqCst));
         let was_set = attention.is_some_and(|word| word.swap(value, SeqCst) != 0);
         if let (Some(flag), None) = (flag, lowered) {
-            flag.store(value, SeqCst);
+            flag.fetch_or(value, SeqCst);
         }
         was_set
     }

@@ -52,14 +52,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// For a thread that is to end.
     pub(crate) fn interrupt(&self) {
-        self.words.set(1);
+        self.words.set(thinwall_rewrite::reserved::STOPPED);
         if self.thread != 0 {
             masks::interrupt(self.thread);
         }
     }
 
-    /// As [`interrupt`](Self::interrupt), unless the thread is about to look anyway.
+    /// Gets the thread's attention, unless it is about to look anyway.
     pub(crate) fn poke(&self) {
         if !self.words.set(1) {
             masks::interrupt(self.thread);

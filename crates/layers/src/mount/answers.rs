@@ -126,7 +126,10 @@ impl Served<'_> {
                     .map_err(|it| if it == Errno::ELIBEXEC { Errno::EACCES } else { it })
             }),
             (execve, _) => Err(Errno::EACCES),
-            (inotify_add_watch, _) => self.redirect(call, next),
+            (inotify_add_watch, _) => {
+                call.set_int("mask", (int(call, "mask") & !IN_DONT_FOLLOW).into())?;
+                self.redirect(call, next)
+            }
             (getxattr | lgetxattr, _) => Err(Errno::ENODATA),
             (listxattr | llistxattr, _) => Ok(0),
             (mkdirat | mknodat | symlinkat, _) => Err(Errno::EEXIST),

@@ -21,7 +21,7 @@ use thinwall_kernel_iface::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet
 use super::{Mount, Source};
 use crate::Error;
 use crate::error::errno;
-use crate::policy::{binds_abstract, unix_address};
+use crate::policy::{takes_abstract_name, unix_address};
 
 /// The rights up to truncating. Later ones cover commands of `ioctl` that no guest can give.
 const LEVEL: ABI = ABI::V3;
@@ -201,6 +201,7 @@ impl Layer for Confinement {
             openat,
             chroot,
             bind,
+            listen,
             connect,
             sendto,
             sendmsg,
@@ -223,9 +224,18 @@ impl Layer for Confinement {
             (Syscall::connect | Syscall::sendto | Syscall::sendmsg, _) => {
                 return self.reach(call, next);
             }
-            (Syscall::bind, _) if binds_abstract(call) => return Err(Errno::EACCES),
-            (Syscall::bind, _) => {}
-            (peek, _) if PEEKS.contains(&peek) => _ = self.is_writable(&call.locate("path")?)?,
+            (Syscall::bind | Syscall::listen, _) => {
+                return if takes_abstract_name(call) { Err(Errno::EACCES) } else { next.run(call) };
+            }
+            (peek, _) if PEEKS.contains(&peek) => {
+                let path = call.locate("path")?;
+                // A tar's files are in memory.
+                if !path.as_os_str().as_bytes().starts_with(b"/memfd:")
+                    && !DEVICES.iter().any(|it| path == **it)
+                {
+                    self.is_writable(&path)?;
+                }
+            }
             // A root of the guest's making could hold a procfs of its making.
             (Syscall::chroot, _) => return Err(Errno::EPERM),
             (Syscall::openat, _) => {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use thinwall_abi::Kind;
-use thinwall_abi::consts::RESOLVE_BENEATH;
+use thinwall_abi::consts::{RESOLVE_BENEATH, RESOLVE_IN_ROOT};
 use thinwall_kernel_iface::{Call, Errno, Layer, Lookup, Next, Setup, Syscall, SyscallSet, Value};
 
 use super::answers::{self, Opened, Served};
@@ -15,6 +15,9 @@ use super::{Mount, Source};
 use crate::Error;
 use crate::error::errno;
 use crate::forking::{self, Lock};
+use crate::policy::unix_address;
+
+const ON_SOCKETS: [Syscall; 3] = [Syscall::bind, Syscall::connect, Syscall::sendto];
 
 pub(crate) struct Namespace {
     table: Table,
@@ -123,8 +126,11 @@ impl Namespace {
         match (in_tar, path) {
             (Some(start), None) => Ok(End::InTar(start)),
             (Some(start), Some(path)) => self.table.walk(start, path, rules),
-            // Flags for resolving keep a path on the real directory that it starts from.
-            (None, Some(path)) if resolve == 0 && self.table.may_cross(path) => {
+            // These flags keep a path on the real directory that it starts from.
+            (None, Some(path))
+                if resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT) == 0
+                    && self.table.may_cross(path) =>
+            {
                 let path = path.to_vec();
                 let start = if is_absolute {
                     Some(Place::default())
@@ -212,7 +218,16 @@ impl Layer for Namespace {
         let has_tar = self.table.0.iter().any(|(_, target)| matches!(target, Target::Tar(_)));
         let others = [Syscall::getcwd, Syscall::fchdir, Syscall::fork];
         let on_tars = answers::ON_DESCRIPTORS.into_iter().filter(|_| has_tar);
-        Syscall::ALL.iter().copied().filter(has_path).chain(others).chain(on_tars).collect()
+        let on_sockets =
+            ON_SOCKETS.into_iter().filter(|_| has_tar && matches!(self.guest, Guest::Linux(_)));
+        Syscall::ALL
+            .iter()
+            .copied()
+            .filter(has_path)
+            .chain(others)
+            .chain(on_tars)
+            .chain(on_sockets)
+            .collect()
     }
 
     fn start(&self, here: &mut Directory, setup: &mut Setup<'_>) -> io::Result<()> {
@@ -235,6 +250,14 @@ impl Layer for Namespace {
         let syscall = call.syscall();
         if syscall == Syscall::getcwd {
             return self.getcwd(here, call);
+        } else if ON_SOCKETS.contains(&syscall) {
+            // Linux would look in the real directory that the guest has left.
+            let is_relative = unix_address(call).is_some_and(|path| !matches!(path[0], 0 | b'/'));
+            return match is_relative && here.0.with(|place| place.is_some()) {
+                true if syscall == Syscall::bind => Err(Errno::EROFS),
+                true => Err(Errno::ECONNREFUSED),
+                false => next.run(call),
+            };
         } else if syscall != Syscall::fchdir && !answers::ON_DESCRIPTORS.contains(&syscall) {
             return self.on_paths(here, call, next);
         }

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use endpoints::Endpoints;
-pub(crate) use network::{binds_abstract, unix_address};
+pub(crate) use network::{takes_abstract_name, unix_address};
 pub use recorder::{Recorded, Recorder};
 use serde::{Deserialize, Serialize};
 use thinwall_abi::consts::SIGSYS;

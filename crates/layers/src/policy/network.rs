@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use landlock::{
     AccessFs, AccessNet, NetPort, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
 };
+use rustix::net::{SocketAddrAny, SocketAddrUnix, getsockname};
 use serde::{Deserialize, Serialize};
 use thinwall_abi::consts::*;
 use thinwall_kernel_iface::{Call, Errno, Setup, Syscall, Value};
@@ -56,9 +57,23 @@ pub(crate) fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
     Some(address(call)).filter(|it| family(it) == Some(AF_UNIX) && it.len() > 2).map(|it| &it[2..])
 }
 
-/// Whether a `bind` asks for an abstract name: its own, or with none at all, one of Linux's choice.
-pub(crate) fn binds_abstract(call: &Call<'_>) -> bool {
-    family(address(call)) == Some(AF_UNIX) && unix_address(call).is_none_or(|path| path[0] == 0)
+/// For `bind` and `listen`, whether the socket would be known by an abstract name. Linux chooses one
+/// for a `bind` without any, and for a socket that passes credentials.
+pub(crate) fn takes_abstract_name(call: &mut Call<'_>) -> bool {
+    match call.syscall() {
+        Syscall::bind => {
+            family(address(call)) == Some(AF_UNIX)
+                && unix_address(call).is_none_or(|path| path[0] == 0)
+        }
+        _ => local_address(call)
+            .and_then(|it| SocketAddrUnix::try_from(it).ok())
+            .is_some_and(|it| it.abstract_name().is_some()),
+    }
+}
+
+fn local_address(call: &mut Call<'_>) -> Option<SocketAddrAny> {
+    let number = call.int("fd")?.try_into().ok()?;
+    getsockname(call.descriptor(number).ok()?).ok()
 }
 
 /// `None` if Linux would not take it for an IP address either.
@@ -105,12 +120,11 @@ pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
             (domain, ..) => domain != AF_UNIX,
         },
         Syscall::setsockopt => (int("level"), int("optname")) == (SOL_IP, IP_OPTIONS),
-        Syscall::listen => {
-            let local = rustix::net::getsockname(call.descriptor(int("fd"))?).ok();
-            let local = local.and_then(|address| SocketAddr::try_from(address).ok());
-            return Ok(local.map_or(Intent::Nothing, Intent::Listen));
-        }
-        Syscall::bind => binds_abstract(call),
+        Syscall::listen => match local_address(call).and_then(|it| it.try_into().ok()) {
+            Some(local) => return Ok(Intent::Listen(local)),
+            None => takes_abstract_name(call),
+        },
+        Syscall::bind => takes_abstract_name(call),
         Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
             let message = call.arg("msg").map(|arg| arg.value());
             matches!(message, Some(Value::Message(message)) if may_reroute(message.control))

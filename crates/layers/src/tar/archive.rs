@@ -83,14 +83,21 @@ pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error>
         copy.replace(Some(Vec::new()));
     }
     match (has_ended.get(), last) {
-        // It ends with two blocks of zeroes. One alone is a header that has been wiped.
-        (false, _) if read_block(archive.into_inner())?.iter().all(|byte| *byte == 0) => Ok(()),
+        (false, _) if !has_more(archive.into_inner())? => Ok(()),
         (false, Some(name)) => {
             Err(Error::new(format_args!("it is damaged: the header after {name:?} is blank")))
         }
         (_, None) => Err(foreign(&first)),
         (true, Some(name)) => Err(Error::new(format_args!("it is cut off after {name:?}"))),
     }
+}
+
+/// Whether the block of zeroes that was taken for the end is a header that has been wiped. The real
+/// end has a second one, and then padding, which need not be zeroes.
+fn has_more(rest: impl Read) -> Result<bool, Error> {
+    let mut bytes = Vec::new();
+    rest.take(MAX_HEADERS / 2).read_to_end(&mut bytes).map_err(damaged)?;
+    Ok(bytes.iter().take(BLOCK).any(|byte| *byte != 0) || bytes.chunks(BLOCK).any(has_magic))
 }
 
 fn read_block(input: impl Read) -> Result<Vec<u8>, Error> {
@@ -122,14 +129,15 @@ fn add(
     if kind.is_pax_global_extensions() {
         return Ok("its header".into());
     }
-    let path = extended.path.unwrap_or_else(|| entry.path_bytes().into_owned());
+    let path = extended.path.unwrap_or_else(|| entry.header().path_bytes().into_owned());
     let name = String::from_utf8_lossy(&path).into_owned();
     let about = |error: Error| error.within(format_args!("{name:?}"));
     let (header, len) = (entry.header(), entry.size());
     let permissions = header.mode().map_err(damaged).map_err(about)?;
     let modified = extended.modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
-    let target =
-        extended.target.unwrap_or_else(|| entry.link_name_bytes().unwrap_or_default().into_owned());
+    let target = extended
+        .target
+        .unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into_owned());
 
     let kind = match kind {
         // Old archives mark a directory only by its slash, and `D` is one of an incremental dump.

@@ -1,4 +1,4 @@
-//! The records of an entry's pax header.
+//! What the headers before an entry's own say of it: GNU's long names, and pax's records.
 //!
 //! The `tar` crate ends a record at any line break, which a name or an attribute can hold.
 
@@ -20,7 +20,8 @@ pub(super) struct Extended {
 impl Extended {
     /// `headers` is all that lies between the last entry's data and this one's.
     pub(super) fn of(headers: &[u8]) -> io::Result<Self> {
-        let (mut found, mut records) = (Self::default(), records(headers).unwrap_or_default());
+        let (mut found, mut records) =
+            (Self::default(), data_of(b'x', headers).unwrap_or_default());
         // Some writers count the padding.
         while records.first().is_some_and(|byte| *byte != 0) {
             let (key, value) = take_record(&mut records)
@@ -36,20 +37,25 @@ impl Extended {
                 _ => {}
             }
         }
-        Ok(found)
+        let long = |kind| Some(data_of(kind, headers)?.split(|byte| *byte == 0).next()?.into());
+        Ok(Self {
+            path: found.path.or_else(|| long(b'L')),
+            target: found.target.or_else(|| long(b'K')),
+            ..found
+        })
     }
 }
 
-/// The data of the pax header, which may follow those for GNU's long names.
-fn records(headers: &[u8]) -> Option<&[u8]> {
+/// The data of the header of this type.
+fn data_of(wanted: u8, headers: &[u8]) -> Option<&[u8]> {
     let mut rest = &headers[headers.len() % BLOCK..];
     loop {
         let (block, data) = rest.split_at_checked(BLOCK)?;
         let header = Header::from_byte_slice(block);
         let (kind, len) = (header.entry_type(), usize::try_from(header.entry_size().ok()?).ok()?);
-        if kind.is_pax_local_extensions() {
+        if kind.as_byte() == wanted {
             return data.get(..len);
-        } else if !kind.is_gnu_longname() && !kind.is_gnu_longlink() {
+        } else if !b"xLK".contains(&kind.as_byte()) {
             return None;
         }
         rest = data.get(len.checked_next_multiple_of(BLOCK)?..)?;

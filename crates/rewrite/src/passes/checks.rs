@@ -2,7 +2,8 @@
 //!
 //! Every function entry and loop header loads a flag and traps if it is set.
 //! Code can only run on by looping or calling, so that covers recursion and
-//! tail calls too. A bulk instruction can take seconds, so a check follows each.
+//! tail calls too. A bulk instruction can take seconds, so a check follows each, and
+//! so can returning, so most [exits](super::exits) have one.
 //!
 //! Unlike an epoch check, this one has no call on its slow path, so it forces no
 //! registers to be spilled. It still shows in a small loop, so that gets its body
@@ -24,6 +25,7 @@
 use wasm_encoder::{BlockType, ExportKind, MemArg};
 use wasmparser::{MemoryType, Operator};
 
+use super::exits::exits;
 use crate::error::{Error, Result};
 use crate::module::{Draft, Labels, Module, Original};
 use crate::reserved;
@@ -40,6 +42,9 @@ const FLAG_MEMORY: MemoryType = MemoryType {
 
 /// The most instructions in a loop whose body is written twice.
 const SMALL_LOOP: usize = 128;
+
+/// The most instructions in a function that returns without a check.
+const SMALL_FUNCTION: usize = 32;
 
 /// Whether a check follows this instruction.
 pub(super) fn is_checked(operator: &Operator<'_>) -> bool {
@@ -85,6 +90,7 @@ pub(crate) fn checks(module: &mut Module) -> Result<()> {
             let mut labels = Labels::default();
             labels.enter();
             check(draft);
+            let (len, exits) = (rest.len(), exits(rest, rest.len() > SMALL_FUNCTION)?);
             while let Some(original) = rest.split_off_first() {
                 if let Operator::Loop { blockty } = original.operator
                     && let Some(body) = small_body(blockty, rest)
@@ -95,6 +101,9 @@ pub(crate) fn checks(module: &mut Module) -> Result<()> {
                     write_twice(body, &mut labels, draft)?;
                     rest = &rest[body.len() + 1..];
                 } else {
+                    if exits.binary_search(&(len - rest.len() - 1)).is_ok() {
+                        check(draft);
+                    }
                     labels.copy(original, draft)?;
                     if is_checked(&original.operator) {
                         check(draft);

@@ -3,6 +3,7 @@
 mod casts;
 mod checks;
 mod clamp;
+mod exits;
 mod flush;
 mod function;
 mod image;

@@ -81,6 +81,9 @@ impl Command {
 
     /// Makes an instance whose exports you call, and runs its start function and
     /// its `_initialize`. The output streams that were not set are captured.
+    ///
+    /// If the guest ends meanwhile, those captures go with it. To see what it says then, set
+    /// [`stderr`](Self::stderr).
     pub fn instantiate(&self) -> Result<Instance, Error> {
         self.instantiate_with(())
     }

@@ -38,6 +38,12 @@ pub(crate) fn fd_fdstat_set_flags(state: &mut State, fd: Fd, flags: u32) -> Resu
     let fixed = file.flags & !changeable;
     if flags & !changeable & !fixed != 0 || fixed & !flags & fd_flags::APPEND != 0 {
         return Err(Errno::EOPNOTSUPP);
+    } else if matches!(file.origin, crate::descriptor::Origin::Stream)
+        && file.flags & !flags & fd_flags::NONBLOCK != 0
+    {
+        if linux::status_flags(file.linux)? & thinwall_abi::consts::O_NONBLOCK != 0 {
+            return Err(Errno::EOPNOTSUPP);
+        }
     } else if !is_shared {
         linux::set_status_flags(file.linux, on_linux)?;
     }

@@ -135,6 +135,9 @@ impl Inherited {
             }
         }
         *call.notes() = self.notes;
+        if let Some(len) = call.scratch.notes.shortened {
+            call.shorten(len);
+        }
         if let Some(resolve) = self.resolve {
             (call.raw[4], call.raw[5]) = (call.raw[4] | i64::from(resolve), 1);
         }

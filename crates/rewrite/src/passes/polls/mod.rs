@@ -37,8 +37,10 @@ use wasmparser::Operator;
 
 use self::entries::{Entry, entries};
 use super::checks::{add_flag, is_checked};
+use super::exits::exits;
 use crate::error::{Error, Result};
 use crate::module::{Draft, Labels, Module, Original};
+use crate::reserved;
 
 /// How many blocks are added around a loop.
 const AROUND_LOOP: u32 = 3;
@@ -88,6 +90,16 @@ impl Writer {
         code.i32_const(0).i32_atomic_load(self.flag).if_(BlockType::Empty).call(self.deliver).end();
     }
 
+    /// Runs no handler, which could be in the way of a `longjmp` or outdate a clamp.
+    fn check_stop(&self, draft: &mut Draft) {
+        let mut code = draft.sink();
+        code.i32_const(0)
+            .i32_atomic_load(self.flag)
+            .i32_const(reserved::STOPPED.cast_signed())
+            .i32_and();
+        code.if_(BlockType::Empty).unreachable().end();
+    }
+
     fn wrapper(&self, body: &[Original<'_>], draft: &mut Draft) {
         for original in body {
             if original.operator == (Operator::Call { function_index: self.deliver }) {
@@ -109,7 +121,8 @@ impl Writer {
         labels.enter();
         // For each open block, if it is a loop with blocks around it, what that carries.
         let mut open: Vec<Option<Vec<u32>>> = Vec::new();
-        let mut due = None;
+        // Every recursion has a function with a poll at its entry.
+        let (mut due, exits) = (None, exits(body, at_entry)?);
         for (at, original) in body.iter().enumerate() {
             let next = |offset: usize| body.get(at + offset).map(|next| &next.operator);
             match (&original.operator, next(1), next(2)) {
@@ -129,6 +142,9 @@ impl Writer {
                 }
                 (operator, ..) if is_checked(operator) => due = Some(at),
                 _ => {}
+            }
+            if exits.binary_search(&at).is_ok() {
+                self.check_stop(draft);
             }
             labels.copy(original, draft)?;
             match original.operator {
