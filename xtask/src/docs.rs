@@ -41,7 +41,8 @@ const COMMANDS: &str = "
 ## Commands
 
 Some syscalls take a command that decides what their other arguments mean. A command that is not
-listed here never reaches Linux, and a refused one always fails with the error beside it.
+listed here never reaches Linux, and a refused one fails with the error beside it, unless the guest has
+a process of its own.
 
 | Syscall | Commands | Refused | Any other |
 |---|---|---|---|

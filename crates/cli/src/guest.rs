@@ -28,7 +28,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
 
-    /// Keep the guest's memories and tables within this size, such as 64MiB [default: 4GiB]
+    /// Keep the guest's memories and tables within this size, such as 64MiB [default: 4GiB, or
+    /// 128MiB for a pure function]
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_memory: Option<u64>,
 

@@ -56,17 +56,24 @@ impl Creator {
         Ok(Self { bounds, pool: Arc::new(pool), huge_pages, max_memory, userfaultfd })
     }
 
-    fn arena(&self, layout: Layout, request: Request, size: usize) -> Result<Box<Arena>, String> {
+    fn arena(
+        &self,
+        layout: Layout,
+        request: Request,
+        size: usize,
+        purpose: Purpose,
+    ) -> Result<Box<Arena>, String> {
         let (size, is_sparse) = (size.max(request.grows_to), request.grows_to > 0);
         let mut arena = match self.pool.take(layout, request.image.as_ref(), size) {
             Some(arena) => arena,
             None => Arena::new(layout, size, request.image, self.userfaultfd.as_ref()).map_err(
                 |error| {
                     let gib = layout.capacity.saturating_add(layout.guard).div_ceil(1 << 30);
-                    format!(
-                        "cannot reserve {gib} GiB of address space for a linear memory: {error}; \
-                     the strategy trap, with a memory limit, needs only as much as that limit"
-                    )
+                    let (what, advice) = match purpose {
+                        Purpose::References => ("exceptions and `longjmp`", "no strategy needs less"),
+                        Purpose::Linear => ("a linear memory", "the strategy trap, with a memory limit, needs only as much as that limit"),
+                    };
+                    format!("cannot reserve {gib} GiB of address space for {what}: {error}; {advice}")
                 },
             )?,
         };
@@ -140,7 +147,7 @@ unsafe impl MemoryCreator for Creator {
             return Err(format!("a memory starts with {minimum} bytes, and the limit is {limit}"));
         }
 
-        let arena = self.arena(Layout { fence, capacity, guard }, request, minimum)?;
+        let arena = self.arena(Layout { fence, capacity, guard }, request, minimum, purpose)?;
         let (pool, wants_huge_pages) =
             (Arc::clone(&self.pool), self.huge_pages && !arena.is_sparse);
         let mut memory =

@@ -205,6 +205,7 @@ fn what_is_not_a_function_is_refused() {
     let imports =
         pure_function("", "").replace("(global", r#"(import "env" "now" (func)) (global"#);
     refused(function(imports.as_bytes()), "env::now");
+    refused(function(br#"(module (import "env" "now" (func)))"#), "env::now");
     let outside = pure_function("", "").replace("i32 (i32.const 16)", "i32 (i32.const 262140)");
     refused(function(outside.as_bytes()).unwrap().invoke(&[]), "its system data");
 }

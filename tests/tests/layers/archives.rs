@@ -128,7 +128,9 @@ fn a_bad_archive_is_refused_with_the_cause() {
     wiped[512..1024].fill(0);
     let mut page_wiped = [&good[..3072], &good].concat();
     page_wiped[512..3072].fill(0);
+    let size_last = ["--format=pax", "--pax-option=size:=1,comment:=a\nb", "--no-recursion"];
     let cases = [
+        (pack("tar", &size_last, folder.path()), "its size cannot be read past a line break"),
         (page_wiped, "is blank"),
         (wiped, r#"the header after "./" is blank"#),
         (vec![], "it is empty"),

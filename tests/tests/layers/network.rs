@@ -61,10 +61,7 @@ fn every_spelling_of_an_address_meets_the_same_rule() {
                         Err(Errno::EAFNOSUPPORT) => continue,
                         fd => fd.unwrap(),
                     };
-                    let is_vague =
-                        ip == any && matches!(syscall, Syscall::sendmsg | Syscall::sendmmsg);
-                    let outcome = at(guest, syscall, fd, &sockaddr(family, ip, allowed.port()));
-                    assert_eq!(outcome.err(), is_vague.then_some(Errno::EACCES));
+                    at(guest, syscall, fd, &sockaddr(family, ip, allowed.port())).unwrap();
                     let outcome = at(guest, syscall, fd, &sockaddr(family, ip, refused.port()));
                     let disconnects = (syscall, family) == (Syscall::connect, 0);
                     assert_eq!(
@@ -81,13 +78,12 @@ fn every_spelling_of_an_address_meets_the_same_rule() {
 }
 
 #[test]
-fn the_wildcard_leads_to_loopback_wherever_the_socket_is_bound() {
+fn the_wildcard_leads_to_loopback_under_rules_and_nowhere_new_under_layers_that_watch() {
     let (other, open) = (Ipv4Addr::new(127, 0, 0, 2), UdpSocket::bind("127.0.0.1:0").unwrap());
     let allowed = open.local_addr().unwrap();
     let closed = UdpSocket::bind((other, allowed.port())).unwrap();
-    let policy = Policy::allow_all().allow_net(allowed.into());
-    Stage::usual().run(Kernel::builder().layer(policy), move |guest| {
-        for syscall in [Syscall::sendto, Syscall::connect] {
+    let send = move |guest: &mut Puppet| {
+        for syscall in [Syscall::sendto, Syscall::sendmsg, Syscall::sendmmsg, Syscall::connect] {
             let fd = socket(guest, AF_INET, SOCK_DGRAM).unwrap();
             at(guest, Syscall::bind, fd, &sockaddr(AF_INET, other, 0)).unwrap();
             at(guest, syscall, fd, &sockaddr(AF_INET, Ipv4Addr::UNSPECIFIED, allowed.port()))
@@ -97,12 +93,18 @@ fn the_wildcard_leads_to_loopback_wherever_the_socket_is_bound() {
                 guest.call(Syscall::write, &[fd, byte, 1]).unwrap();
             }
         }
-    });
-    let received = [open, closed].map(|socket| {
-        socket.set_nonblocking(true).unwrap();
-        std::iter::from_fn(|| socket.recv(&mut [0]).ok()).count()
-    });
-    assert_eq!(received, [2, 0]);
+    };
+    let received = || {
+        [&open, &closed].map(|socket| {
+            socket.set_nonblocking(true).unwrap();
+            std::iter::from_fn(|| socket.recv(&mut [0]).ok()).count()
+        })
+    };
+    let policy = Policy::allow_all().allow_net(allowed.into());
+    Stage::usual().run(Kernel::builder().layer(policy.clone()), send);
+    assert_eq!(received(), [4, 0]);
+    Stage::usual().run(Kernel::builder().layer(policy.log_only()).layer(Recorder::new()), send);
+    assert_eq!(received(), [0, 4]);
 }
 
 #[test]

@@ -113,14 +113,34 @@ fn a_native_program_runs_only_if_every_policy_allows_it_and_a_module_stays_under
 
 #[test]
 fn a_native_program_is_found_through_a_descriptor_that_closes_on_exec() {
-    let mut guest = Remote::start(&remote::command(Isolation::Process));
-    let mut open = |path: &str| guest.open(path, libc::O_CLOEXEC).unwrap();
-    (0..20).for_each(|_| _ = open("/bin/false"));
-    let path = format!("/proc/self/fd/{}", open("/bin/true"));
-    let name = i32::try_from(guest.put(b"true\0")).unwrap();
-    let argv = [name, 0].map(i32::to_le_bytes);
-    assert_eq!(guest.call(Syscall::execve, &[&path, &argv.as_flattened()]), Err(Errno::ECHILD));
-    assert!(guest.finish().status.success());
+    let folder = tempfile::tempdir().unwrap();
+    let [link, script] = ["link", "script"].map(|name| folder.path().join(name));
+    for way in ["itself", "link", "interpreter", "directory"] {
+        let mut guest = Remote::start(&remote::command(Isolation::Process));
+        let mut open =
+            |path: &str| format!("/dev/fd/{}", guest.open(path, libc::O_CLOEXEC).unwrap());
+        (0..20).for_each(|_| _ = open("/bin/false"));
+        let path = match way {
+            "itself" => open("/bin/true"),
+            "directory" => open("/bin") + "/true",
+            "link" => {
+                std::os::unix::fs::symlink(open("/bin/true"), &link).unwrap();
+                link.display().to_string()
+            }
+            _ => {
+                // A child that another test forks could still hold a file that we had written.
+                let write = format!("echo '#!{}' > $0 && chmod +x $0", open("/bin/true"));
+                let mut shell = std::process::Command::new("sh");
+                assert!(shell.args(["-c", &write]).arg(&script).status().unwrap().success());
+                script.display().to_string()
+            }
+        };
+        let name = i32::try_from(guest.put(b"true\0")).unwrap();
+        let argv = [name, 0].map(i32::to_le_bytes);
+        let outcome = guest.call(Syscall::execve, &[&path, &argv.as_flattened()]);
+        assert_eq!(outcome, Err(Errno::ECHILD), "{way}");
+        assert!(guest.finish().status.success(), "{way}");
+    }
 }
 
 #[test]

@@ -165,7 +165,19 @@ fn a_linux_guest_moves_between_a_tar_and_the_hosts_files() {
             .unwrap();
 
         let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
-        assert_eq!(guest.call(Syscall::bind, &[&socket, &"\x01\0name", &6]), Err(Errno::EROFS));
+        let beside = format!("../../../../{isolation:?}");
+        for (syscall, path, outcome) in [
+            (Syscall::bind, "name", Err(Errno::EROFS)),
+            (Syscall::bind, &format!("{}/name", point.display()), Err(Errno::EROFS)),
+            (Syscall::bind, "f", Err(Errno::EADDRINUSE)),
+            (Syscall::connect, "name", Err(Errno::ENOENT)),
+            (Syscall::connect, "f", Err(Errno::ECONNREFUSED)),
+            (Syscall::bind, &beside, Ok(0)),
+        ] {
+            let (address, len) = (format!("\x01\0{path}"), i32::try_from(path.len() + 2).unwrap());
+            assert_eq!(guest.call(syscall, &[&socket, &address, &len]), outcome, "{path}");
+        }
+        assert!(top.join(format!("{isolation:?}")).exists());
         let watcher = guest.call(Syscall::inotify_init1, &[&0]).unwrap();
         for (path, mask) in [("f", 2), (".", 2 | IN_DONT_FOLLOW)] {
             guest.call(Syscall::inotify_add_watch, &[&watcher, &path, &mask]).unwrap();

@@ -60,6 +60,16 @@ fn a_damaged_entry_is_rebuilt() {
 }
 
 #[test]
+fn a_fifo_in_place_of_an_entry_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let (builder, entry) = planted(&folder.path().join("cache"));
+    fs::remove_file(&entry).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &entry, 0o600.into()).unwrap();
+    assert_eq!(run(&builder, 1), Some(1));
+    assert!(entry.is_file());
+}
+
+#[test]
 fn what_others_can_write_is_not_trusted() {
     for is_folder in [true, false] {
         let parent = tempfile::tempdir().unwrap();

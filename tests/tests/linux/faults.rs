@@ -78,7 +78,7 @@ fn a_bulk_operation_is_survived_under_a_limit_on_memory() {
 }
 
 #[test]
-fn the_main_stack_has_eight_mebibytes_and_a_guard() {
+fn the_main_stack_has_a_guard_and_eight_mebibytes_or_its_share_of_a_small_limit() {
     let module = |frames: u32| {
         format!(
             r#"(module (import "wali" "SYS_exit" (func (param i32)))
@@ -92,9 +92,11 @@ fn the_main_stack_has_eight_mebibytes_and_a_guard() {
                         (br_if $next (i32.lt_u (i32.const {frames}))))))"#
         )
     };
-    assert!(command(module(128)).status().unwrap().success());
-    let status = command(module(129)).status().unwrap();
-    assert_eq!(status.trap().unwrap().code(), Some(Trap::MemoryOutOfBounds));
+    for (limit, frames) in [(1 << 30, 128), (16 << 20, 64), (8 << 20, 32), (1 << 20, 2)] {
+        let run = |frames| command(module(frames)).max_memory(limit).status().unwrap();
+        assert!(run(frames).success(), "{limit}");
+        assert_eq!(run(frames + 1).trap().unwrap().code(), Some(Trap::MemoryOutOfBounds));
+    }
 }
 
 #[test]

@@ -96,10 +96,16 @@ fn a_guest_that_waits_for_the_hosts_lock_times_out_and_loses_its_own() {
 }
 
 #[test]
-fn a_lock_that_is_waited_for_outlasts_a_close_in_another_thread() {
-    // The first thread waits for the whole file. The second closes another descriptor of it once
+fn a_lock_that_is_waited_for_outlasts_a_close_in_another_thread_but_for_its_own_descriptor() {
+    assert_eq!(locked_after_closing("(call $dup (i32.const 2))"), 8);
+    assert_eq!(locked_after_closing("(i32.const 2)"), 0);
+}
+
+fn locked_after_closing(descriptor: &str) -> usize {
+    // The first thread waits for the whole file. The second closes a descriptor of it once
     // it has read a byte, and each then says so and waits for the end of the input.
-    let module = r#"(module
+    let module = format!(
+        r#"(module
         (import "wali" "SYS_fcntl" (func $fcntl (param i32 i32 i32)))
         (import "wali" "SYS_dup" (func $dup (param i32) (result i32)))
         (import "wali" "SYS_close" (func $close (param i32)))
@@ -109,10 +115,11 @@ fn a_lock_that_is_waited_for_outlasts_a_close_in_another_thread() {
         (memory (export "memory") 1 1 shared) (table 2 funcref) (elem (i32.const 1) $second)
         (func $input (call $read (i32.const 0) (i32.const 0) (i32.const 1)))
         (func $report (call $write (i32.const 1) (i32.const 0) (i32.const 1)) (call $input))
-        (func $second (param i32 i32) (call $input) (call $close (call $dup (i32.const 2))) (call $report))
+        (func $second (param i32 i32) (call $input) (call $close {descriptor}) (call $report))
         (func (export "_start") (drop (call $spawn (i32.const 1) (i32.const 0)))
             (i32.store (i32.const 64) (i32.const 1))
-            (call $fcntl (i32.const 2) (i32.const 7) (i32.const 64)) (call $report)))"#;
+            (call $fcntl (i32.const 2) (i32.const 7) (i32.const 64)) (call $report)))"#
+    );
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut command = thinwall_tests::command(module);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(file.reopen().unwrap());
@@ -128,5 +135,5 @@ fn a_lock_that_is_waited_for_outlasts_a_close_in_another_thread() {
     output.read_exact(&mut [0]).unwrap();
     drop(holder);
     output.read_exact(&mut [0]).unwrap();
-    assert_eq!(locked_bytes(file.path()).len(), 8);
+    locked_bytes(file.path()).len()
 }

@@ -118,9 +118,10 @@ fn what_the_host_asks_for_in_vain_is_not_the_guests_hit() {
             "(call $mmap (i32.const 0) (i32.const {len}) (i32.const 3) (i32.const 0x22) (i32.const -1))"
         ))
     };
-    let (results, status) = printed(Kind::THREAD.command(fields, &map(4096)).max_memory(MIB));
+    let run = |len| printed(Kind::THREAD.command(fields, &map(len)).max_memory(MIB / 4));
+    let (results, status) = run(4096);
     assert_eq!((results, hits(&status)), (vec![0x10000], vec![]));
-    let (results, status) = printed(Kind::THREAD.command(fields, &map(1 << 20)).max_memory(MIB));
+    let (results, status) = run(1 << 20);
     assert_eq!((results, hits(&status)), (vec![-libc::ENOMEM], vec![Limit::Memory]));
 }
 

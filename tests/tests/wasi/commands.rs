@@ -156,7 +156,12 @@ fn with_little_address_space_trap_runs_and_the_others_name_it() {
             let runtime = Runtime::builder().bounds(bounds).build().unwrap();
             runtime.load_bytes(module(&main("call $hello"))).unwrap().command()
         });
+        let throws = r#"(module (tag $t) (func (export "_start") throw $t))"#;
+        let throws =
+            Runtime::builder().bounds(Bounds::Trap).build().unwrap().load_bytes(throws).unwrap();
         setrlimit(Resource::As, Rlimit { current: Some(3 << 30), maximum: None }).unwrap();
+        let error = throws.command().status().unwrap_err();
+        assert!(error.to_string().contains("address space for exceptions"), "{error}");
         assert_eq!(printed(&hello[0]), "hello\n");
         let error = hello[1].output().unwrap_err();
         assert!(error.to_string().contains("strategy trap"), "{error}");

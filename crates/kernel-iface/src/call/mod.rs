@@ -228,6 +228,25 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// Changes the socket address that the call passes in, as an argument or as the name of a
+    /// [`Message`].
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the call takes none, or if it sends a message that has no name.
+    pub fn set_address(&mut self, address: &[u8]) -> Result<(), Errno> {
+        if self.syscall != Syscall::sendmsg {
+            return self.set_struct("addr", address);
+        }
+        let has_name = matches!(self.copies[1], Copied::Buffers)
+            && !self.scratch.header.name_copy.range().is_empty();
+        let len = u32::try_from(address.len()).ok().filter(|_| has_name).ok_or(Errno::EINVAL)?;
+        let span = self.keep(address);
+        let header = &mut self.scratch.header;
+        (header.name, header.name_copy) = (Buffer::new(header.name.address(), len), span);
+        Ok(())
+    }
+
     /// Copies from the guest's memory, such as from a [`Buffer`]. If a
     /// [`WasmLayer`](crate::WasmLayer) makes the call, this is whichever memory
     /// holds the call's buffers.
@@ -381,9 +400,13 @@ impl<'a> Call<'a> {
     /// Makes `bytes` the copy of an argument.
     #[inline]
     fn supply(&mut self, index: usize, bytes: &[u8]) {
+        self.copies[index] = Copied::Bytes(self.keep(bytes));
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Span {
         let span = Span { start: self.scratch.bytes.len(), len: bytes.len() };
         self.scratch.bytes.extend_from_slice(bytes);
-        self.copies[index] = Copied::Bytes(span);
+        span
     }
 }
 

@@ -162,7 +162,7 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
     };
     let mut displaced = Vec::new();
     let error = loop {
-        let error = match arrange(process, path, &mut displaced) {
+        let error = match arrange(process, &mut displaced) {
             Ok(()) if process.overseer().is_some() => {
                 match children::execute(&process.control, path, args, environment) {
                     Ok(child) => {
@@ -193,12 +193,21 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
 /// A number of the host's, and a copy of what it was.
 type Displaced = (RawFd, Option<OwnedFd>);
 
-/// Makes the guest's descriptors real, under its numbers. Of those that close on exec, only
-/// one through which `path` leads is needed.
-fn arrange(process: &Process, path: &CStr, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
-    let named = procfs::own_descriptor(path.to_bytes_with_nul()).map(|(number, _)| number);
-    let open =
-        process.fds.list().into_iter().filter(|&(number, closes)| !closes || named == Some(number));
+/// Whether a path to a program or an interpreter could lead through this descriptor.
+fn may_lead_to_program(process: &Process, number: i32) -> bool {
+    let stat = process.fds.pin(number).ok().and_then(|file| fs::fstat(&file).ok());
+    stat.is_some_and(|stat| match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => stat.st_mode & 0o111 != 0,
+        kind => kind == FileType::Directory,
+    })
+}
+
+/// Makes the guest's descriptors real, under its numbers. Each takes two more of the host's, so
+/// those that close on exec are left out where Linux cannot need them.
+fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
+    let is_needed =
+        |&(number, closes): &(i32, bool)| !closes || may_lead_to_program(process, number);
+    let open = process.fds.list().into_iter().filter(is_needed);
     let numbers: Vec<_> = open.map(|(number, _)| number).collect();
     // A copy must not land on any of those numbers.
     let copy = |host: RawFd| {

@@ -7,6 +7,7 @@
 //! the locks go: once the guest closes any descriptor of that file.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -181,12 +182,21 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
         if command == LockCommand::Test {
             break;
         }
-        // Another thread can have closed the file meanwhile, and the lock would go with this copy.
-        if let Some(holder) = lock(&process.locks.holders).get_mut(&(stat.st_dev, stat.st_ino))
-            && Arc::ptr_eq(&holder.description, &description)
-        {
-            holder.record(&range);
-            return Ok(0);
+        // Another thread can have closed a descriptor of the file meanwhile. If it was this one,
+        // nothing would release the lock. If not, the lock would go with this description.
+        let is_open = call.pin(0).is_ok_and(|now| now.raw() == file.raw());
+        match lock(&process.locks.holders).entry((stat.st_dev, stat.st_ino)) {
+            Entry::Occupied(mut holder) if Arc::ptr_eq(&holder.get().description, &description) => {
+                if is_open {
+                    holder.get_mut().record(&range);
+                    return Ok(0);
+                }
+                holder.remove().release();
+            }
+            _ => {}
+        }
+        if !is_open {
+            return Err(Errno::EBADF);
         }
     }
     let answer = call.updated(2);

@@ -9,13 +9,9 @@ use thinwall_rewrite::reserved;
 use wasmtime::{AsContextMut, Global, Instance, Store, StoreContextMut, TypedFunc, Val};
 
 use crate::kernel::{Process, Task, Thread};
-use crate::mappings::STACK_GUARD;
 use crate::sys::current::Member;
 use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::{Error, Kernel, Limit, sys};
-
-/// The size of the main stack, as on Linux.
-const MAIN_STACK: u64 = 8 << 20;
 
 /// Makes the further instances that a guest needs.
 pub trait Loader: Send + Sync {
@@ -176,13 +172,13 @@ fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
 
 struct ShadowStack {
     pointer: Global,
-    bottom: u64,
+    guard: std::ops::Range<u64>,
 }
 
 impl ShadowStack {
     fn has_overflowed(&self, store: impl AsContextMut) -> bool {
         let pointer = self.pointer.get(store).i32().unwrap_or(0).cast_unsigned();
-        (self.bottom - STACK_GUARD..self.bottom).contains(&pointer.into())
+        self.guard.contains(&pointer.into())
     }
 }
 
@@ -197,9 +193,9 @@ fn replace_stack<T>(
         return Ok(None);
     };
     let mut stored = Stored { store: store.as_context_mut(), linear };
-    let Ok(top) = process.mappings.map_stack(&mut GuestMemory::new(&mut stored), MAIN_STACK) else {
+    let Some(stack) = process.mappings.map_stack(&mut GuestMemory::new(&mut stored)) else {
         return Ok(None);
     };
-    pointer.set(store, Val::I32(crate::call::low(top)))?;
-    Ok(Some(ShadowStack { pointer, bottom: top.cast_unsigned() - MAIN_STACK }))
+    pointer.set(store, Val::I32(crate::call::low(stack.top.cast_signed())))?;
+    Ok(Some(ShadowStack { pointer, guard: stack.guard }))
 }

@@ -10,7 +10,7 @@ mod regions;
 mod remap;
 mod segments;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -33,7 +33,16 @@ const GROWTH: u64 = 1 << 20;
 
 /// The gap below the main stack. Wasm code does not probe its stack, so a large
 /// frame would step over a small gap. Linux leaves the same.
-pub(crate) const STACK_GUARD: u64 = 1 << 20;
+const STACK_GUARD: u64 = 1 << 20;
+
+/// The sizes of the main stack. The largest is Linux's, and the smallest what linkers give a module.
+const STACK_SIZES: RangeInclusive<u64> = 64 << 10..=8 << 20;
+
+/// A stack, which ends at `top`.
+pub(crate) struct Stack {
+    pub(crate) guard: Range<u64>,
+    pub(crate) top: u64,
+}
 
 pub(crate) struct Mappings {
     table: Mutex<Table>,
@@ -115,16 +124,21 @@ impl Mappings {
         f(&mut space)
     }
 
-    /// Maps a stack with a guard below it, and returns its top.
-    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>, size: u64) -> Result<i64, Errno> {
-        if !self.meter.has_room(STACK_GUARD + size) {
-            return Err(Errno::ENOMEM);
-        }
-        self.edit(memory, |space| {
-            let guard = space.map(Placement::Near(0), STACK_GUARD + size, PROT_NONE, None)?;
-            let stack = guard + STACK_GUARD..guard + STACK_GUARD + size;
-            space.protect(stack.clone(), READ_WRITE)?;
-            Ok(stack.end.cast_signed())
+    /// Maps the largest stack that fits with a guard below it, and leaves half of what the limit
+    /// still allows.
+    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>) -> Option<Stack> {
+        let sizes = std::iter::successors(Some(*STACK_SIZES.end()), |size| Some(size / 2));
+        sizes.take_while(|size| STACK_SIZES.contains(size)).find_map(|size| {
+            let gap = size.min(STACK_GUARD);
+            if !self.meter.has_room(2 * (gap + size)) {
+                return None;
+            }
+            let mapped = self.edit(memory, |space| {
+                let start = space.map(Placement::Near(0), gap + size, PROT_NONE, None)?;
+                let stack = Stack { guard: start..start + gap, top: start + gap + size };
+                space.protect(stack.guard.end..stack.top, READ_WRITE).map(|()| stack)
+            });
+            mapped.ok()
         })
     }
 

@@ -148,7 +148,7 @@ impl Confinement {
         let link = format!("/proc/thread-self/fd/{}", socket.as_raw_fd());
         self.check_writable(&std::fs::read_link(&link).map_err(errno)?)
             .map_err(|_| Errno::EACCES)?;
-        call.set_struct("addr", &[&AF_UNIX.to_le_bytes()[..2], link.as_bytes()].concat())?;
+        call.set_address(&[&AF_UNIX.to_le_bytes()[..2], link.as_bytes()].concat())?;
         next.run(call)
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use thinwall_abi::Kind;
-use thinwall_abi::consts::{RESOLVE_BENEATH, RESOLVE_IN_ROOT};
+use thinwall_abi::consts::{AF_UNIX, RESOLVE_BENEATH, RESOLVE_IN_ROOT};
 use thinwall_kernel_iface::{Call, Errno, Layer, Lookup, Next, Setup, Syscall, SyscallSet, Value};
 
 use super::answers::{self, Opened, Served};
@@ -18,6 +18,9 @@ use crate::forking::{self, Lock};
 use crate::policy::unix_address;
 
 const ON_SOCKETS: [Syscall; 3] = [Syscall::bind, Syscall::connect, Syscall::sendto];
+
+/// The room for a path in a socket's address.
+const SUN_PATH: usize = 108;
 
 pub(crate) struct Namespace {
     table: Table,
@@ -132,14 +135,57 @@ impl Namespace {
                     && self.table.may_cross(path) =>
             {
                 let path = path.to_vec();
-                let start = if is_absolute {
-                    Some(Place::default())
-                } else {
-                    self.real_place(call, directory)
-                };
-                start.map_or(Ok(End::Unchanged), |start| self.table.walk(start, &path, rules))
+                self.walk_from_host(call, directory, &path, rules)
             }
             (None, _) => Ok(End::Unchanged),
+        }
+    }
+
+    /// Where a path leads that starts at the root or at a real directory.
+    fn walk_from_host(
+        &self,
+        call: &mut Call<'_>,
+        directory: Option<i32>,
+        path: &[u8],
+        rules: Rules,
+    ) -> Result<End, Errno> {
+        let start = if path.starts_with(b"/") {
+            Some(Place::default())
+        } else {
+            self.real_place(call, directory)
+        };
+        start.map_or(Ok(End::Unchanged), |start| self.table.walk(start, path, rules))
+    }
+
+    /// Passes on a call that may name a Unix socket. A tar has none, and takes none.
+    fn on_socket(
+        &self,
+        here: &Directory,
+        call: &mut Call<'_>,
+        next: Next<'_>,
+    ) -> Result<i64, Errno> {
+        let name = unix_address(call).and_then(|name| name.split(|byte| *byte == 0).next());
+        let Some(path) = name.filter(|name| !name.is_empty()).map(<[u8]>::to_vec) else {
+            return next.run(call);
+        };
+        let binds = call.syscall() == Syscall::bind;
+        let rules = Rules { follows: !binds, changes_name: binds, resolve: 0 };
+        let end = match here.0.with(|place| place.clone()).filter(|_| !path.starts_with(b"/")) {
+            Some(start) => self.table.walk(start, &path, rules)?,
+            None if self.table.may_cross(&path) => self.walk_from_host(call, None, &path, rules)?,
+            None => End::Unchanged,
+        };
+        match end {
+            End::InTar(_) => Err(if binds { Errno::EADDRINUSE } else { Errno::ECONNREFUSED }),
+            End::Missing => Err(if binds { Errno::EROFS } else { Errno::ENOENT }),
+            End::Host(path) if path.as_os_str().len() > SUN_PATH => Err(Errno::ENAMETOOLONG),
+            End::Host(path) => {
+                call.set_address(
+                    &[&AF_UNIX.to_le_bytes()[..2], path.as_os_str().as_bytes()].concat(),
+                )?;
+                next.run(call)
+            }
+            End::Unchanged => next.run(call),
         }
     }
 
@@ -251,13 +297,7 @@ impl Layer for Namespace {
         if syscall == Syscall::getcwd {
             return self.getcwd(here, call);
         } else if ON_SOCKETS.contains(&syscall) {
-            // Linux would look in the real directory that the guest has left.
-            let is_relative = unix_address(call).is_some_and(|path| !matches!(path[0], 0 | b'/'));
-            return match is_relative && here.0.with(|place| place.is_some()) {
-                true if syscall == Syscall::bind => Err(Errno::EROFS),
-                true => Err(Errno::ECONNREFUSED),
-                false => next.run(call),
-            };
+            return self.on_socket(here, call, next);
         } else if syscall != Syscall::fchdir && !answers::ON_DESCRIPTORS.contains(&syscall) {
             return self.on_paths(here, call, next);
         }

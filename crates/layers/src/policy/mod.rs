@@ -240,7 +240,7 @@ impl Layer for Policy {
 
     fn call(&self, state: &Violations, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         match self.verdict(call.syscall()) {
-            Verdict::Allow if !self.rules.network.permits(call)? => {
+            Verdict::Allow if !self.rules.network.permits(call, !self.rules.only_logs)? => {
                 self.refuse(state, call, Verdict::Fail(Errno::EACCES.number()))?;
             }
             Verdict::Allow if call.syscall() == Syscall::execve && !self.rules.allows_native => {

@@ -35,6 +35,8 @@ pub(super) enum Intent {
     Nothing,
     Use(SocketAddr),
     Listen(SocketAddr),
+    /// Reach a wildcard peer, which counts as this loopback address.
+    Loopback(SocketAddr),
     /// Something whose addresses cannot be told.
     Evade,
 }
@@ -111,7 +113,7 @@ fn may_reroute(mut control: &[u8]) -> bool {
     false
 }
 
-pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
+pub(super) fn intent(call: &mut Call<'_>) -> Intent {
     let int = |name| call.int(name).and_then(|value| i32::try_from(value).ok()).unwrap_or(-1);
     let evades = match call.syscall() {
         Syscall::socket => match (int("domain"), int("kind") & 0xf, call.int("protocol")) {
@@ -121,7 +123,7 @@ pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
         },
         Syscall::setsockopt => (int("level"), int("optname")) == (SOL_IP, IP_OPTIONS),
         Syscall::listen => match local_address(call).and_then(|it| it.try_into().ok()) {
-            Some(local) => return Ok(Intent::Listen(local)),
+            Some(local) => return Intent::Listen(local),
             None => takes_abstract_name(call),
         },
         Syscall::bind => takes_abstract_name(call),
@@ -130,31 +132,35 @@ pub(super) fn intent(call: &mut Call<'_>) -> Result<Intent, Errno> {
             matches!(message, Some(Value::Message(message)) if may_reroute(message.control))
                 || unix_address(call).is_some_and(|path| path[0] == 0)
         }
-        _ => return Ok(Intent::Nothing),
+        _ => return Intent::Nothing,
     };
-    Ok(match (ip_address(call), call.syscall()) {
+    match (ip_address(call), call.syscall()) {
         _ if evades => Intent::Evade,
         (None, _) => Intent::Nothing,
         // Sending would choose such a port anyway. Listening on it is checked.
         (Some(local), Syscall::bind) if local.port() == 0 => Intent::Nothing,
         (Some(local), Syscall::bind) => Intent::Use(local),
         (Some(peer), _) if !peer.ip().is_unspecified() => Intent::Use(peer),
-        (Some(_), Syscall::sendmsg) => Intent::Evade,
-        (Some(peer), _) => Intent::Use(aim_at_loopback(call, peer)?),
-    })
+        (Some(SocketAddr::V4(peer)), _) => {
+            Intent::Loopback((Ipv4Addr::LOCALHOST, peer.port()).into())
+        }
+        (Some(SocketAddr::V6(peer)), _) => {
+            Intent::Loopback((Ipv6Addr::LOCALHOST, peer.port()).into())
+        }
+    }
 }
 
 /// Linux takes a wildcard peer for the socket's own address, which another thread can still
-/// choose, and only otherwise for loopback. So it gets the address that is checked.
-fn aim_at_loopback(call: &mut Call<'_>, wildcard: SocketAddr) -> Result<SocketAddr, Errno> {
+/// choose, and only otherwise for loopback. So it has to get the address that was checked.
+fn aim_at(call: &mut Call<'_>, ip: IpAddr) -> Result<(), Errno> {
     let mut bytes = address(call).to_vec();
+    // An IPv4 address within an IPv6 one is at its end.
     let end = if family(&bytes) == Some(AF_INET6) { 24 } else { 8 };
-    let (ip, octets): (IpAddr, &[u8]) = match wildcard {
-        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST.into(), &Ipv4Addr::LOCALHOST.octets()),
-        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST.into(), &Ipv6Addr::LOCALHOST.octets()),
-    };
-    bytes[end - octets.len()..end].copy_from_slice(octets);
-    call.set_struct("addr", &bytes).map(|()| SocketAddr::new(ip, wildcard.port()))
+    match ip {
+        IpAddr::V4(ip) => bytes[end - 4..end].copy_from_slice(&ip.octets()),
+        IpAddr::V6(ip) => bytes[end - 16..end].copy_from_slice(&ip.octets()),
+    }
+    call.set_address(&bytes)
 }
 
 impl Network {
@@ -162,18 +168,19 @@ impl Network {
         self.allowed.is_some() || !self.denied.is_empty()
     }
 
-    pub(super) fn permits(&self, call: &mut Call<'_>) -> Result<bool, Errno> {
+    /// If the answer will be enforced, this also makes sure that it holds.
+    pub(super) fn permits(&self, call: &mut Call<'_>, enforces: bool) -> Result<bool, Errno> {
         if !self.has_rules() {
             return Ok(true);
         }
-        Ok(match intent(call)? {
-            Intent::Nothing => true,
-            Intent::Evade => false,
-            Intent::Use(address) | Intent::Listen(address) => {
-                let has_it = |ranges: &[Range]| ranges.iter().any(|range| range.contains(address));
-                !has_it(&self.denied) && self.allowed.as_deref().is_none_or(has_it)
-            }
-        })
+        let address = match intent(call) {
+            Intent::Nothing => return Ok(true),
+            Intent::Evade => return Ok(false),
+            Intent::Loopback(peer) if enforces => aim_at(call, peer.ip()).map(|()| peer)?,
+            Intent::Use(address) | Intent::Listen(address) | Intent::Loopback(address) => address,
+        };
+        let has_it = |ranges: &[Range]| ranges.iter().any(|range| range.contains(address));
+        Ok(!has_it(&self.denied) && self.allowed.as_deref().is_none_or(has_it))
     }
 
     /// Has Landlock hold native programs to the allowed TCP ports, where it can. It knows

@@ -106,8 +106,10 @@ impl Layer for Recorder {
 
     fn call(&self, state: &Recorded, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         state.calls[call.syscall() as usize].store(1, Relaxed);
-        match intent(call)? {
-            Intent::Use(address) => state.note(address, address.port().into()),
+        match intent(call) {
+            Intent::Use(address) | Intent::Loopback(address) => {
+                state.note(address, address.port().into())
+            }
             // Unless the guest has bound this very port, the next run will get another.
             Intent::Listen(address) => state.note(address, ANY_PORT),
             Intent::Evade => state.facts[UNRULY].store(1, Relaxed),

@@ -133,6 +133,12 @@ fn add(
     let name = String::from_utf8_lossy(&path).into_owned();
     let about = |error: Error| error.within(format_args!("{name:?}"));
     let (header, len) = (entry.header(), entry.size());
+    if extended.size.is_some_and(|size| size != len) {
+        // The `tar` crate would take its data for the next header.
+        return Err(about(Error::new(
+            "its size cannot be read past a line break in its pax header",
+        )));
+    }
     let permissions = header.mode().map_err(damaged).map_err(about)?;
     let modified = extended.modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
     let target = extended

@@ -67,7 +67,8 @@ impl Tar {
         Self::builder().archive_file(path).build()
     }
 
-    /// The same from a reader, such as a slice of bytes or a decompressor.
+    /// The same from a reader, such as a slice of bytes or a decompressor. It is read beyond the
+    /// end of the archive, so it must end too.
     pub fn from_reader(archive: impl Read) -> Result<Self, Error> {
         Self::builder().archive(archive).build()
     }

@@ -13,6 +13,7 @@ pub(super) struct Extended {
     pub(super) path: Option<Vec<u8>>,
     pub(super) target: Option<Vec<u8>>,
     pub(super) modified: Option<i64>,
+    pub(super) size: Option<u64>,
     pub(super) is_sparse: bool,
     pub(super) sparse_len: Option<u64>,
 }
@@ -32,6 +33,7 @@ impl Extended {
                 b"path" => _ = found.path.get_or_insert_with(|| value.into()),
                 b"linkpath" => found.target = Some(value.into()),
                 b"mtime" => found.modified = text.split('.').next().and_then(|it| it.parse().ok()),
+                b"size" => found.size = text.parse().ok(),
                 b"GNU.sparse.name" => found.path = Some(value.into()),
                 b"GNU.sparse.realsize" => found.sparse_len = text.parse().ok(),
                 _ => {}

@@ -37,17 +37,6 @@ impl Pure {
     pub(super) fn new(command: &Command) -> Result<Self, Error> {
         let (prepared, refuse) = (command.program.prepared(), |why: &str| command.unsupported(why));
         let module = prepared.module();
-        if !matches!(module.get_export(reserved::SYSTEM_DATA), Some(ExternType::Global(it)) if it.content().is_i32())
-        {
-            return Err(refuse(&format!(
-                "a function imports WASI, or else exports the address `{}`",
-                reserved::SYSTEM_DATA
-            )));
-        }
-        let ty = match module.get_export(reserved::FUNCTION_MEMORY) {
-            Some(ExternType::Memory(ty)) if !ty.is_shared() => ty,
-            _ => return Err(refuse("a pure function has one memory, which is not shared")),
-        };
         let cannot_link = |reason| Error::Link { program: command.program.name(), reason };
         // Where there is another import, the memory is still one too, and would get the blame.
         let is_own =
@@ -59,6 +48,17 @@ impl Pure {
                 import.name()
             ))));
         }
+        if !matches!(module.get_export(reserved::SYSTEM_DATA), Some(ExternType::Global(it)) if it.content().is_i32())
+        {
+            return Err(refuse(&format!(
+                "it is not a function: it neither imports WASI nor exports the address `{}`",
+                reserved::SYSTEM_DATA
+            )));
+        }
+        let ty = match module.get_export(reserved::FUNCTION_MEMORY) {
+            Some(ExternType::Memory(ty)) if !ty.is_shared() => ty,
+            _ => return Err(refuse("a pure function has one memory, which is not shared")),
+        };
         let linked =
             prepared.link(&Linker::new(module.engine())).map_err(|it| cannot_link(describe(it)))?;
         let pages = (command.max_memory.unwrap_or(DEFAULT_MEMORY) >> 16)
