@@ -2,6 +2,8 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use thinwall::Error;
 use thinwall::functions::{Composition, Dispatcher, Input, Item, Set};
@@ -69,6 +71,31 @@ async fn a_fan_out_wider_than_the_queue_keeps_its_order() {
         run(&dispatcher, each_through_moody(), &input).await.unwrap()[0].items(),
         input[0].items()
     );
+}
+
+#[tokio::test]
+async fn a_fan_out_is_narrower_if_each_call_gets_a_long_list() {
+    for (limit, expected) in [(1 << 20, 8), (20_000, 3), (1, 1)] {
+        let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
+        let shared = Arc::clone(&counts);
+        let count = move |_| {
+            let counts = Arc::clone(&shared);
+            async move {
+                let [now, most] = &*counts;
+                most.fetch_max(now.fetch_add(1, Relaxed) + 1, Relaxed);
+                tokio::task::yield_now().await;
+                now.fetch_sub(1, Relaxed);
+                Ok(vec![])
+            }
+        };
+        let inputs = [Input::each("jobs"), Input::all("list")];
+        let graph = Composition::new(["jobs", "list"], ["jobs"]).host(count, inputs, [""; 0]);
+        let sets = [("jobs", 8), ("list", 100)]
+            .map(|(name, len)| Set::new(name, vec![Item::new("", ""); len]));
+        let dispatcher = Dispatcher::builder().max_composition_size(limit).build().unwrap();
+        run(&dispatcher, graph, &sets).await.unwrap();
+        assert_eq!(counts[1].load(Relaxed), expected);
+    }
 }
 
 #[tokio::test]

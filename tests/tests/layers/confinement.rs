@@ -4,11 +4,11 @@
 use std::error::Error;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use thinwall::abi::consts::*;
 use thinwall::kernel::Setup;
-use thinwall::{Call, Command, Errno, Isolation, Layer, Mount, Next, Syscall};
+use thinwall::{Call, Command, Errno, Isolation, Layer, Mount, Next, Syscall, Tar};
 
 use crate::actors::{Kind, LINUX};
 use crate::remote::{self, Arg, Remote};
@@ -148,6 +148,46 @@ fn devices_streams_and_sockets_in_a_mount_still_work() {
         .unwrap();
     guest.call(Syscall::connect, &[&socket, &"\x01\0rw/second", &11]).unwrap_err();
     assert_eq!(guest.call(Syscall::listen, &[&socket, &1]), Err(Errno::EACCES));
+}
+
+#[test]
+fn a_datagram_reaches_only_a_socket_in_a_writable_mount() {
+    let top = folder(&["rw/", "no/"]);
+    let at = |name: &str| top.path().join(name);
+    let sockets = ["rw/socket", "no/socket"].map(|name| UnixDatagram::bind(at(name)).unwrap());
+    let tar = Tar::builder().file("socket", "").build().unwrap();
+    let mut command = remote::command(Isolation::Thread);
+    command.mount(Mount::dir(at("rw"), at("rw"))).mount(Mount::tar(&tar, at("tar")));
+    let mut guest = Remote::start(&command);
+    guest.call(Syscall::chdir, &[&at("tar").display().to_string()]).unwrap();
+    let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_DGRAM]).unwrap();
+    let words = |words: &[i64]| -> Vec<u8> {
+        words.iter().flat_map(|it| i32::try_from(*it).unwrap().to_le_bytes()).collect()
+    };
+    for (name, outcome) in [
+        ("../rw/socket", Ok(1)),
+        ("../no/socket", Err(Errno::EACCES)),
+        ("\0abstract", Err(Errno::EACCES)),
+        ("socket", Err(Errno::ECONNREFUSED)),
+    ] {
+        let address = guest.put(format!("\x01\0{name}").as_bytes());
+        let len = i64::try_from(name.len() + 2).unwrap();
+        let iovec = guest.put(&words(&[address, 1]));
+        let message = guest.put(&words(&[address, len, iovec, 1, 0, 0, 0, 0, 0, 0]));
+        let calls: [(_, &[&dyn Arg]); 3] = [
+            (Syscall::sendto, &[&socket, &address, &1, &0, &address, &len]),
+            (Syscall::sendmsg, &[&socket, &message, &0]),
+            (Syscall::sendmmsg, &[&socket, &message, &1]),
+        ];
+        for (syscall, args) in calls {
+            assert_eq!(guest.call(syscall, args), outcome, "{syscall:?} to {name:?}");
+        }
+    }
+    let received = sockets.map(|socket| {
+        socket.set_nonblocking(true).unwrap();
+        std::iter::from_fn(|| socket.recv(&mut [0]).ok()).count()
+    });
+    assert_eq!(received, [3, 0]);
 }
 
 #[test]

@@ -138,8 +138,8 @@ impl Confinement {
     fn reach(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         let Some(name) = unix_address(call) else { return next.run(call) };
         let name = name.split(|byte| *byte == 0).next().unwrap_or_default();
-        // An abstract name is in no mount, and a message's cannot be tied to what was checked.
-        if name.is_empty() || call.syscall() == Syscall::sendmsg {
+        // An abstract name is in no mount.
+        if name.is_empty() {
             return Err(Errno::EACCES);
         }
         let socket =

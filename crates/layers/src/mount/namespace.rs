@@ -17,7 +17,8 @@ use crate::error::errno;
 use crate::forking::{self, Lock};
 use crate::policy::unix_address;
 
-const ON_SOCKETS: [Syscall; 3] = [Syscall::bind, Syscall::connect, Syscall::sendto];
+const ON_SOCKETS: [Syscall; 4] =
+    [Syscall::bind, Syscall::connect, Syscall::sendto, Syscall::sendmsg];
 
 /// The room for a path in a socket's address.
 const SUN_PATH: usize = 108;
