@@ -7,7 +7,8 @@ use thinwall::Bounds;
 use thinwall::memory::{Memories, Prepared};
 use thinwall::rewrite::reserved;
 use thinwall::wasmtime::{
-    self, Config, Engine, Extern, Instance, Linker, Memory, Module, Store, Trap, Val,
+    self, Config, Engine, Extern, Instance, Linker, Memory, Module, Store, StoreLimits,
+    StoreLimitsBuilder, Trap, Val,
 };
 use wasmparser::{Operator, Parser, Payload};
 
@@ -32,8 +33,12 @@ static OURS: LazyLock<[(Engine, Memories); 3]> = LazyLock::new(|| {
     })
 });
 
+/// The generator bounds memories and tables, but not what a module asks of the GC heap.
+const MAX_MEMORY: usize = 16 << 20;
+
 #[derive(Default)]
 struct Host {
+    limits: StoreLimits,
     /// The imports that have been called.
     calls: Vec<String>,
     /// Of a module that polls for signals. It stays up for a few polls, and no signal comes.
@@ -63,8 +68,10 @@ impl Run {
     /// Every import returns zeroes.
     fn start(prepared: &Prepared) -> (Self, Ending) {
         let module = prepared.module();
-        let (mut store, mut linker) =
-            (Store::new(module.engine(), Host::default()), Linker::<Host>::new(module.engine()));
+        let limits = StoreLimitsBuilder::new().memory_size(MAX_MEMORY).build();
+        let mut store = Store::new(module.engine(), Host { limits, ..Host::default() });
+        store.limiter(|host| &mut host.limits);
+        let mut linker = Linker::<Host>::new(module.engine());
         for import in module.imports() {
             let (name, ty) = (import.name().to_owned(), import.ty().unwrap_func().clone());
             let zeroes = Vec::from_iter(ty.results().flat_map(|ty| ty.default_value()));
@@ -183,4 +190,26 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
     }
     assert_eq!(ours.store.data().calls, theirs.store.data().calls);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_beyond_the_limit_fails_alike_on_both_sides() {
+        let text = r#"(module (type $bytes (array i8)) (memory 1)
+            (func (export "allocate") (param $mebibytes i32)
+                (drop (array.new_default $bytes (i32.shl (local.get $mebibytes) (i32.const 20))))))"#;
+        let wasm = wat::parse_str(text).unwrap();
+        let stock = Prepared::from(&Module::new(&STOCK, &wasm).unwrap());
+        let ours = OURS.iter().map(|(engine, memories)| {
+            memories.compile_guest(engine, &wasm, &thinwall::rewrite::Rewriter::new()).unwrap()
+        });
+        for prepared in ours.chain([stock]) {
+            let (mut run, _) = Run::start(&prepared);
+            assert_eq!(run.call("allocate", 1), Some(Ok(Vec::new())));
+            assert_eq!(run.call("allocate", 64), Some(Err(None)));
+        }
+    }
 }
