@@ -1,5 +1,6 @@
 ;; Starts two children, which each print a line and stay for a minute, and then waits for
-;; the end of its input. One is native. The other is orphaned, in a session of its own.
+;; the end of its input. One is native, and leaves an orphan. The other is an orphan itself.
+;; Each is in a session of its own.
 (module
     (import "wali" "SYS_fork" (func $fork (result i32)))
     (import "wali" "SYS_setsid" (func $setsid))
@@ -15,6 +16,7 @@
     (data (i32.const 64) "/bin/sh\00-c\00(sleep 60 &); echo native; sleep 60")
     (func (export "_start")
         (if (i32.eqz (call $fork)) (then
+            (call $setsid)
             (call $execve (i32.const 64) (i32.const 48) (i32.const 0))
             unreachable))
         (if (i32.eqz (call $fork)) (then

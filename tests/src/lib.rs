@@ -46,6 +46,17 @@ pub const TOOLS: &[u8] = include_bytes!("../../examples/guests/tools.wasm");
 /// A Linux guest whose children try to outlive it.
 pub const FAMILY: &str = include_str!("../guests/family.wat");
 
+/// A Linux guest that executes `/bin/sh -c script`.
+pub fn shell(script: &str) -> String {
+    format!(
+        r#"(module (import "wali" "SYS_execve" (func $execve (param i32 i32 i32) (result i32)))
+        (import "wali" "SYS_exit" (func $exit (param i32))) (memory (export "memory") 1)
+        (data (i32.const 48) "\40\00\00\00\48\00\00\00\4b\00\00\00")
+        (data (i32.const 64) "/bin/sh\00-c\00{script}")
+        (func (export "_start") (call $exit (call $execve (i32.const 64) (i32.const 48) (i32.const 0)))))"#
+    )
+}
+
 /// A command for a module, with the Linux interface granted.
 pub fn command(module: impl AsRef<[u8]>) -> Command {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

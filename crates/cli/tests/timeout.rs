@@ -10,27 +10,21 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use thinwall_tests::{FAMILY, shell};
 
 const NOBODY: u32 = 65534;
 /// Each guest's processes would stay for twice as long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Executes `/bin/sh -c script`.
-fn shell(script: &str) -> String {
-    format!(
-        r#"(module (import "wali" "SYS_execve" (func $execve (param i32 i32 i32) (result i32)))
-        (import "wali" "SYS_exit" (func $exit (param i32))) (memory (export "memory") 1)
-        (data (i32.const 48) "\40\00\00\00\48\00\00\00\4b\00\00\00")
-        (data (i32.const 64) "/bin/sh\00-c\00{script}")
-        (func (export "_start") (call $exit (call $execve (i32.const 64) (i32.const 48) (i32.const 0)))))"#
-    )
+fn start(module: &str, timeout: &str) -> (Child, TempDir) {
+    start_with(module, &["--timeout", timeout])
 }
 
 /// In a session of its own, and not as root, since these guests send signals.
 #[expect(unsafe_code, reason = "starts a session")]
-fn start(module: &str, timeout: &str) -> (Child, TempDir) {
+fn start_with(module: &str, options: &[&str]) -> (Child, TempDir) {
     let folder = tempfile::tempdir_in("/tmp").unwrap();
-    fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
     fs::write(folder.path().join("guest.wat"), module).unwrap();
     // Its path may be closed to the other user.
     let binary = File::open(env!("CARGO_BIN_EXE_thinwall")).unwrap();
@@ -40,7 +34,7 @@ fn start(module: &str, timeout: &str) -> (Child, TempDir) {
     }
     // SAFETY: this makes one syscall.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-    command.args(["run", "--linux", "--no-cache", "--timeout", timeout, "guest.wat"]);
+    command.args(["run", "--linux", "--no-cache"]).args(options).arg("guest.wat");
     command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped());
     (command.stderr(Stdio::null()).spawn().unwrap(), folder)
 }
@@ -57,9 +51,27 @@ fn read_lines(child: &mut Child) -> Vec<String> {
 
 #[test]
 fn a_timeout_ends_children_and_orphans_in_any_session() {
-    let (mut child, _folder) = start(include_str!("../../../tests/guests/family.wat"), "2s");
-    assert_eq!(read_lines(&mut child), ["native", "wasm"]);
-    assert_eq!(child.wait().unwrap().code(), Some(124));
+    for options in [&["--timeout", "2s"][..], &["--timeout", "2s", "--profile", "run.json"]] {
+        let (mut child, _folder) = start_with(FAMILY, options);
+        assert_eq!(read_lines(&mut child), ["native", "wasm"]);
+        assert_eq!(child.wait().unwrap().code(), Some(124));
+    }
+}
+
+#[test]
+fn a_signal_that_ends_the_command_ends_its_children() {
+    let cases = [
+        (["--timeout", "1m"], Signal::TERM),
+        (["--timeout", "1m"], Signal::ABORT),
+        (["--profile", "run.json"], Signal::KILL),
+    ];
+    for (options, signal) in cases {
+        let (mut child, _folder) = start_with(FAMILY, &options);
+        child.stdout.as_mut().unwrap().read_exact(&mut [0; "native\nwasm\n".len()]).unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(read_lines(&mut child), [""; 0]);
+        assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
+    }
 }
 
 #[test]
@@ -83,24 +95,24 @@ fn such_a_program_still_ends_the_command_and_gets_its_signals() {
 }
 
 #[test]
-fn a_guest_cannot_escape_by_deleting_timers_and_stopping_itself() {
+fn a_guest_cannot_escape_by_deleting_timers_and_stopping_or_killing_itself() {
     let end_of = |main: &str| {
         let module = format!(
             r#"(module (import "wali" "SYS_timer_delete" (func $delete (param i32)))
             (import "wali" "SYS_getpid" (func $id (result i32))) (import "wali" "SYS_kill" (func $kill (param i32 i32)))
-            (func $stop (call $kill (call $id) (i32.const 19)))
-            (func (export "_start") (call $delete (i32.const 0)) (call $delete (i32.const 1)) {main}))"#
+            (import "wali" "SYS_fork" (func $fork (result i32))) (import "wali" "SYS_nanosleep" (func $sleep (param i32 i32)))
+            (memory (export "memory") 1) (data (i32.const 16) "\3c") (global $first (mut i32) (i32.const 0))
+            (func $stop (call $kill (global.get $first) (i32.const 19)))
+            (func (export "_start") (global.set $first (call $id))
+                (call $delete (i32.const 0)) (call $delete (i32.const 1))
+                (if (i32.eqz (call $fork)) (then (call $sleep (i32.const 16) (i32.const 0)) return))
+                {main}))"#
         );
-        let ((mut child, _folder), begun) = (start(&module, "100ms"), Instant::now());
-        while child.try_wait().unwrap().is_none() && begun.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        let status = child.try_wait().unwrap();
-        child.kill().and_then(|()| child.wait()).unwrap();
-        status.expect("it has outlived the timeout")
+        let (mut child, _folder) = start(&module, "1s");
+        assert_eq!(read_lines(&mut child), [""; 0]);
+        child.wait().unwrap()
     };
     assert_eq!(end_of("(call $stop) (loop (br 0))").code(), Some(124));
-    // This one races the thread that keeps time, and is killed if it always wins.
-    let status = end_of("(loop (call $stop) (br 0))");
-    assert!(status.code() == Some(124) || status.signal() == Some(9), "{status}");
+    assert_eq!(end_of("(loop (call $stop) (br 0))").code(), Some(124));
+    assert_eq!(end_of("(call $kill (call $id) (i32.const 9))").signal(), Some(9));
 }

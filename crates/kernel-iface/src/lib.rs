@@ -96,8 +96,9 @@ pub mod internal {
     pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
     pub use crate::sources::Source;
-    pub use crate::stop::block_on;
+    pub use crate::stop::{block_on, fork_guest};
     pub use crate::supervise::Supervisor;
+    pub use crate::sys::fatal::end_on_signals_as_init;
     pub use crate::sys::memory::Exported;
     pub use crate::sys::process::{die_of, exit};
 }

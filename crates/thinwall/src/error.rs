@@ -192,7 +192,7 @@ pub enum Error {
         source: io::Error,
     },
 
-    /// The guest's process has gone without a status, as when the host has reaped it.
+    /// The guest's process has gone without a status, because something has killed its parent.
     #[error("cannot tell how the guest has ended: {reason}")]
     #[non_exhaustive]
     Wait {

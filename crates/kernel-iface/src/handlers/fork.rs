@@ -23,9 +23,6 @@ pub(super) fn fork(call: &Call<'_>) -> Outcome {
     }
 
     process.is_fork.store(true, std::sync::atomic::Ordering::Relaxed);
-    if let Some(lifeline) = process.takeover.get().and_then(|it| it.lifeline.as_ref()) {
-        lifeline.after_fork();
-    }
     targets.retain(|target| target.member == member);
     targets.iter_mut().for_each(|target| target.thread = sys::thread::id());
     signals.after_fork();

@@ -163,6 +163,14 @@ pub(super) fn send(call: &Call<'_>) -> Result<Step, Errno> {
     };
     let signal = call.i32(at);
     let is_real = !(1..=LAST).contains(&signal) || bit(signal) & masks::reserved() == 0;
+    // No handler could do this afterwards.
+    if let Some(overseer) = call.process.overseer()
+        && signal == libc::SIGKILL
+        && (process == own_id || call.syscall == Syscall::kill && first == 0)
+        && thread.is_none_or(|id| call.process.signals().find_thread(id).is_some())
+    {
+        overseer.kill_descendants();
+    }
     if call.process.is_whole() && (is_real || process != own_id) {
         return Ok(Step::Forward);
     }

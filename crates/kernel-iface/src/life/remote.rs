@@ -3,30 +3,28 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::event::Timespec;
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::Pid;
 
 use super::Signaller;
 use crate::exit::Ending;
 use crate::limits::Mirror;
-use crate::stop::{Control, Deadline, Family, Lifeline};
-use crate::sys::children;
+use crate::stop::{Control, Deadline, Family};
 use crate::{Exit, KillHandle, Usage};
 
 /// What the new process has to be given, for [`take_over`](super::take_over).
 pub struct Ties {
-    /// When this pipe ends, so does the guest.
-    pub lifeline: OwnedFd,
     /// The guest's usage is written here.
     pub mirror: OwnedFd,
 }
 
-/// A guest's first process. Dropping this kills the guest, and waits for that process.
+/// A guest's processes. Dropping this kills them, and waits until they have gone.
 pub struct Remote {
     control: Arc<Control>,
     id: Pid,
@@ -37,18 +35,26 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// With `own_group`, the process leads a new process group, which is killed with it.
-    pub fn spawn(mut command: Command, own_group: bool) -> io::Result<(Self, Ties)> {
-        let (lifeline, held) = Lifeline::pipe()?;
+    /// The command must call [`fork_guest`](crate::stop::fork_guest) with the socket that `send`
+    /// is given. With `own_group`, the guest leads a new process group.
+    pub fn spawn(
+        mut command: Command,
+        own_group: bool,
+        send: impl FnOnce(OwnedFd) -> io::Result<()>,
+    ) -> io::Result<(Self, Ties)> {
+        let (socket, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let mirror = memfd_create("thinwall-usage", MemfdFlags::CLOEXEC)?;
-        let ties = Ties { lifeline, mirror: mirror.try_clone()? };
+        let ties = Ties { mirror: mirror.try_clone()? };
         if own_group {
             command.process_group(0);
         }
-        let mut child = command.spawn()?;
-        let id = Pid::from_child(&child);
-        let family = Family::new(id, own_group, held)
-            .inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
+        let mut subreaper = command.spawn()?;
+        // Its copies of the new process's descriptors would hide that process's death.
+        drop(command);
+        let (family, id) = send(theirs)
+            .and_then(|()| Family::new(Pid::from_child(&subreaper), socket))
+            .inspect_err(|_| _ = subreaper.kill().and_then(|()| subreaper.wait()))?;
         let (control, mirror) = (Arc::new(Control::of_family(family)), mirror.into());
         let started = Instant::now();
         Ok((Self { control, id, mirror, started, deadline: None, is_reaped: false }, ties))
@@ -61,7 +67,7 @@ impl Remote {
         Ok(())
     }
 
-    /// That of the process.
+    /// That of the first process.
     pub fn id(&self) -> u32 {
         self.id.as_raw_pid().cast_unsigned()
     }
@@ -76,48 +82,45 @@ impl Remote {
         Signaller::apart(&self.control)
     }
 
-    /// Leaves the process a zombie, whose id no other group can take.
-    fn has_ended(&self, options: WaitIdOptions) -> bool {
-        let options = options | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        !matches!(retry_on_intr(|| waitid(WaitId::Pid(self.id), options)), Ok(None))
+    fn family(&self) -> &Family {
+        self.control.family().expect("`spawn` has given it one")
     }
 
-    /// Whether [`wait`](Self::wait) would return at once.
+    /// Whether the first process has ended.
     pub fn is_finished(&self) -> bool {
-        self.has_ended(WaitIdOptions::NOHANG)
+        self.family().first_ends(Some(&Timespec::default()))
     }
 
     /// Waits for the first process, and then kills what is left of the guest.
     pub fn wait(mut self) -> (io::Result<Exit>, Usage) {
-        self.has_ended(WaitIdOptions::empty());
+        self.family().first_ends(None);
         self.deadline = None;
-        let (ended, reaped) = self.end();
+        self.is_reaped = true;
+        let killed = self.family().kill();
+        let report = self.family().wait();
         let mut usage = self.mirror.usage();
-        if usage.wall_time.is_zero() {
-            usage.wall_time = ended.saturating_duration_since(self.started);
-        }
-        let exit = reaped.map(|(status, cpu_time)| {
-            usage.cpu_time = cpu_time;
+        let exit = report.map(|report| {
+            if usage.wall_time.is_zero() {
+                let until_killed = killed.saturating_duration_since(self.started);
+                usage.wall_time = until_killed.saturating_sub(report.dead_for);
+            }
+            usage.cpu_time = report.cpu_time;
             let timed_out = self.control.check() == Err(Ending::Exit(Exit::TimedOut));
-            match status.signal() {
+            match report.status.signal() {
                 Some(libc::SIGKILL) if timed_out => Exit::TimedOut,
                 Some(signal) => Exit::Signal(signal),
-                None => Exit::Code(status.code().unwrap_or(0)),
+                None => Exit::Code(report.status.code().unwrap_or(0)),
             }
         });
         (exit, usage)
-    }
-
-    fn end(&mut self) -> (Instant, io::Result<(ExitStatus, Duration)>) {
-        self.is_reaped = true;
-        (self.control.family().map_or_else(Instant::now, Family::kill), children::reap(self.id))
     }
 }
 
 impl Drop for Remote {
     fn drop(&mut self) {
         if !self.is_reaped {
-            let _ = self.end();
+            self.family().kill();
+            let _ = self.family().wait();
         }
     }
 }

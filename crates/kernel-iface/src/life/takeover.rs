@@ -1,6 +1,6 @@
 //! A guest that has its process to itself.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,7 +12,7 @@ use corosensei::stack::DefaultStack;
 use super::{Entry, Loaded, Loader, Outcome, Ties, threads};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Process, Thread};
-use crate::stop::{Lifeline, Overseer};
+use crate::stop::Overseer;
 use crate::sys::{masks, process as real};
 use crate::{Errno, Error, Kernel, Usage, lock};
 
@@ -22,9 +22,7 @@ pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
 pub(crate) struct Takeover {
     finish: Finish,
     started: Instant,
-    /// If a host has spawned this process.
-    pub(crate) lifeline: Option<Lifeline>,
-    /// If none has, and there is a timeout.
+    /// If no host has spawned this process, and there is a timeout.
     pub(crate) overseer: Option<Overseer>,
 }
 
@@ -40,12 +38,9 @@ pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Erro
         let stack =
             DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?;
         let (started, inherit) = (Instant::now(), ties.is_none());
-        let lifeline = ties.map(|Ties { lifeline, mirror }| {
+        if let Some(Ties { mirror }) = ties {
             process.meter.mirror_to(mirror.into());
-            Lifeline::hold(lifeline)
-        });
-        let lifeline =
-            lifeline.transpose().map_err(Error::resource("tie the guest to its host"))?;
+        }
         let deadline = kernel.start_deadline()?;
         if let Some(directory) = kernel.directory.take() {
             rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
@@ -57,7 +52,7 @@ pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Erro
         process.layers.enter_thread(&process.fds)?;
         // A forked child must not touch the schedule, which another thread may have locked.
         mem::forget(deadline);
-        Ok((stack, Takeover { finish, started, lifeline, overseer }))
+        Ok((stack, Takeover { finish, started, overseer }))
     };
     let (mut stack, takeover) = match prepare(kernel) {
         Ok(prepared) => prepared,
@@ -79,11 +74,7 @@ pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Erro
 /// its copy of one, the file is closed.
 fn adopt_descriptors(process: &Process, inherit: bool) -> io::Result<()> {
     let failed = |errno: Errno| io::Error::from_raw_os_error(errno.number());
-    let listed = fs::read_dir("/proc/self/fd").map(|entries| -> Vec<_> {
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
-    });
-    let mut numbers = listed.unwrap_or_else(|_| (0..1024).collect());
-    numbers.retain(|number| real::is_inheritable(*number));
+    let numbers = real::inheritable_descriptors();
 
     for &number in numbers.iter().filter(|number| inherit && process.fds.pin(**number).is_err()) {
         real::copy_of(number, 3)

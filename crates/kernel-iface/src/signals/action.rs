@@ -7,12 +7,12 @@ use thinwall_abi::layout::sigaction::{self, SIG_DFL, SIG_IGN};
 use super::{Set, bit};
 use crate::fields::Fields;
 use crate::sys::caught::{self, Disposition};
-use crate::sys::masks;
+use crate::sys::{fatal, masks};
 
 pub(crate) const LAST: i32 = 64;
 pub(crate) const UNCATCHABLE: Set = bit(SIGKILL) | bit(SIGSTOP);
 pub(crate) const STOPPING: Set = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
-const HARMLESS: Set = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
+pub(crate) const HARMLESS: Set = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
 
 /// The argument of `rt_sigaction`.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +58,7 @@ impl Actions {
             if signal != SIGPIPE && caught::is_ignored(signal) {
                 self.set(signal, Action::default().with_handler(SIG_IGN));
             } else {
-                caught::set_disposition(signal, Disposition::Default, 0);
+                caught::set_disposition(signal, fatal::default_for(signal), 0);
             }
         }
     }
@@ -78,7 +78,7 @@ impl Actions {
         self.list.push((signal, action));
         (self.handled, self.ignored) = (self.handled & !bit(signal), self.ignored & !bit(signal));
         let disposition = match action.handler() {
-            SIG_DFL => Disposition::Default,
+            SIG_DFL => fatal::default_for(signal),
             SIG_IGN => {
                 self.ignored |= bit(signal);
                 Disposition::Ignore

@@ -16,7 +16,7 @@ use std::mem;
 use std::sync::MutexGuard;
 
 use action::Actions;
-pub(crate) use action::{Action, LAST, STOPPING, UNCATCHABLE};
+pub(crate) use action::{Action, HARMLESS, LAST, STOPPING, UNCATCHABLE};
 pub(crate) use queue::Info;
 use queue::{CAPACITY, Queue};
 use thinwall_abi::{Errno, Layout};

@@ -1,36 +1,37 @@
-//! Stops all the processes of a guest that a host has spawned.
-//!
-//! Native programs are reached through the guest's process group. A Wasm process can
-//! leave that, as a shell's jobs do, so each also holds a [`Lifeline`].
+//! The host's hold on the processes of a guest that it has spawned.
 
-use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Mutex, OnceLock};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
 use std::time::Instant;
 
-use rustix::fs::{self, Mode, OFlags};
-use rustix::process::{self, Pid, PidfdFlags, Signal, pidfd_send_signal};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::net::{Shutdown, shutdown};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
+};
 use thinwall_abi::Errno;
 
-use crate::sys::{children, errno, process as real};
-use crate::{lock, procfs};
+use super::subreaper::{self, Report};
+use crate::sys::{errno, process as real};
 
 pub(crate) struct Family {
-    /// A pidfd.
+    /// A pidfd for the guest's first process.
     first: OwnedFd,
-    group: Option<Pid>,
-    lifeline: Mutex<Option<PipeWriter>>,
+    /// A pidfd for the [`subreaper`], which is that process's parent and the host's child.
+    subreaper: OwnedFd,
+    socket: OwnedFd,
     killed: OnceLock<Instant>,
 }
 
 impl Family {
-    pub(crate) fn new(first: Pid, leads_group: bool, lifeline: PipeWriter) -> io::Result<Self> {
-        Ok(Self {
-            first: process::pidfd_open(first, PidfdFlags::empty())?,
-            group: leads_group.then_some(first),
-            lifeline: Mutex::new(Some(lifeline)),
-            killed: OnceLock::new(),
-        })
+    /// Waits until the subreaper has forked the guest's first process, and also returns its id.
+    pub(crate) fn new(subreaper: Pid, socket: OwnedFd) -> io::Result<(Self, Pid)> {
+        let id = subreaper::receive_guest_id(&socket)?;
+        let first = pidfd_open(id, PidfdFlags::empty())?;
+        let subreaper = pidfd_open(subreaper, PidfdFlags::empty())?;
+        Ok((Self { first, subreaper, socket, killed: OnceLock::new() }, id))
     }
 
     pub(crate) fn signal(&self, signal: i32) -> Result<(), Errno> {
@@ -40,52 +41,29 @@ impl Family {
         }
     }
 
-    /// Acts only once, and returns when that was. Call it before reaping the first
-    /// process, whose id can then become that of a stranger's group.
+    /// Whether the first process ends within this time.
+    pub(crate) fn first_ends(&self, within: Option<&Timespec>) -> bool {
+        let mut first = [PollFd::new(&self.first, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut first, within)) != Ok(0)
+    }
+
+    /// Kills all the processes without waiting. Acts only once, and returns when that was.
     pub(crate) fn kill(&self) -> Instant {
         *self.killed.get_or_init(|| {
-            // This fails if the embedder has reaped it.
-            if pidfd_send_signal(&self.first, Signal::KILL).is_ok()
-                && let Some(group) = self.group
-            {
-                let _ = process::kill_process_group(group, Signal::KILL);
-            }
-            *lock(&self.lifeline) = None;
+            let _ = pidfd_send_signal(&self.first, Signal::KILL);
+            // Closing the socket would not do: a child that the host has forked has a copy.
+            let _ = shutdown(&self.socket, Shutdown::Write);
+            // The guest may have stopped its parent.
+            let _ = pidfd_send_signal(&self.subreaper, Signal::CONT);
             Instant::now()
         })
     }
-}
 
-/// The reading end of a pipe that only the host can write to. When the host lets go
-/// of it, or dies, Linux kills this process.
-pub(crate) struct Lifeline(OwnedFd);
-
-impl Lifeline {
-    pub(crate) fn pipe() -> io::Result<(OwnedFd, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        // A guest that has changed its user must still be able to open it.
-        fs::fchmod(&reader, Mode::RUSR | Mode::RGRP | Mode::ROTH)?;
-        Ok((reader.into(), writer))
-    }
-
-    pub(crate) fn hold(reader: OwnedFd) -> io::Result<Self> {
-        children::die_with(reader.as_fd())?;
-        if rustix::io::read(&reader, &mut [0]) == Ok(0) {
-            real::die_of(libc::SIGKILL);
-        }
-        Ok(Self(reader))
-    }
-
-    /// An open file signals one process, so a child has to open the pipe again.
-    /// Without procfs it cannot, and only its process group holds it.
-    pub(crate) fn after_fork(&self) {
-        let path = procfs::host_path(self.0.as_raw_fd(), b"");
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        if procfs::is_mounted()
-            && let Ok(reader) = fs::open(&path, flags, Mode::empty())
-            && let Ok(own) = Self::hold(reader)
-        {
-            let _ = real::put(self.0.as_raw_fd(), own.0.as_fd(), false);
-        }
+    /// After [`kill`](Self::kill), waits until all the processes have gone.
+    pub(crate) fn wait(&self) -> io::Result<Report> {
+        // This fails if the host reaps its children itself. The report arrives all the same.
+        let subreaper = self.subreaper.as_fd();
+        let _ = retry_on_intr(|| waitid(WaitId::PidFd(subreaper), WaitIdOptions::EXITED));
+        Report::receive(&self.socket)
     }
 }

@@ -5,18 +5,22 @@
 //! the word before and after it runs.
 
 mod deadline;
+mod descendants;
 mod family;
 mod future;
 mod overseer;
+mod subreaper;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use deadline::{Deadline, REPEAT, start_timers};
-pub(crate) use family::{Family, Lifeline};
+pub(crate) use descendants::Descendants;
+pub(crate) use family::Family;
 pub use future::block_on;
 pub(crate) use overseer::Overseer;
+pub use subreaper::fork_guest;
 
 use crate::exit::{Ending, Exit, Fatal};
 use crate::lock;

@@ -15,7 +15,7 @@ use std::{mem, ptr};
 
 use thinwall_memory::signals::action_of;
 
-use super::{arch, current, masks, thread};
+use super::{arch, current, fatal, masks, thread};
 use crate::signals::{Info, Set};
 
 thread_local! {
@@ -30,6 +30,8 @@ pub(crate) enum Disposition {
     Default,
     Ignore,
     Catch,
+    /// The default action, carried out by [`fatal::on_signal`].
+    Fatal,
 }
 
 /// Of `flags`, only those about children count.
@@ -41,6 +43,7 @@ pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_
             Disposition::Default => libc::SIG_DFL,
             Disposition::Ignore => libc::SIG_IGN,
             Disposition::Catch => (on_signal as *const ()).expose_provenance(),
+            Disposition::Fatal => (fatal::on_signal as *const ()).expose_provenance(),
         };
         action.sa_flags = libc::SA_SIGINFO
             | libc::SA_ONSTACK

@@ -13,8 +13,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{mem, ptr};
 
+use rustix::io::retry_on_intr;
 use rustix::process::{
-    Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal,
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_parent_process_death_signal, waitpid,
 };
 use thinwall_abi::Errno;
 
@@ -24,41 +25,50 @@ use super::{arch, errno, masks, process};
 use crate::signals::Set;
 use crate::stop::Control;
 
-/// The `libc` crate lacks it.
-const F_SETSIG: i32 = 10;
-
 fn checked(result: impl Into<i64>) -> io::Result<()> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Waits for a child, and returns its status and its CPU time.
-pub(crate) fn reap(child: Pid) -> io::Result<(ExitStatus, Duration)> {
-    // SAFETY: zeroes are a valid `rusage`.
-    let (mut status, mut usage) = (0, unsafe { mem::zeroed::<libc::rusage>() });
-    loop {
-        // SAFETY: see the module's comment.
-        match checked(unsafe { libc::wait4(child.as_raw_pid(), &mut status, 0, &mut usage) }) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => break result?,
-        }
+/// Waits for a child.
+pub(crate) fn reap(child: Pid) -> io::Result<ExitStatus> {
+    let reaped = retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()))?;
+    Ok(ExitStatus::from_raw(reaped.map_or(0, |(_, status)| status.as_raw())))
+}
+
+/// A child that has ended, which this does not reap.
+pub(crate) fn first_zombie() -> Option<Pid> {
+    // SAFETY: zeroes are a valid `siginfo_t`, whose id stays 0 if there is no such child. See
+    // also the module's comment.
+    unsafe {
+        let mut info = mem::zeroed::<libc::siginfo_t>();
+        libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+        Pid::from_raw(info.si_pid())
     }
-    let time = |time: libc::timeval| {
+}
+
+/// The CPU time of this process and of the children that it has reaped.
+pub(crate) fn total_cpu_time() -> Duration {
+    let times = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].into_iter().flat_map(|who| {
+        // SAFETY: zeroes are a valid `rusage`. See also the module's comment.
+        unsafe {
+            let mut usage = mem::zeroed::<libc::rusage>();
+            libc::getrusage(who, &mut usage);
+            [usage.ru_utime, usage.ru_stime]
+        }
+    });
+    let duration = |time: libc::timeval| {
         Duration::from_secs(time.tv_sec.unsigned_abs())
             + Duration::from_micros(time.tv_usec.unsigned_abs())
     };
-    Ok((ExitStatus::from_raw(status), time(usage.ru_utime) + time(usage.ru_stime)))
+    times.map(duration).sum()
 }
 
-/// Has Linux kill this process when the pipe loses its last writer. Reads no longer block.
-pub(crate) fn die_with(pipe: BorrowedFd<'_>) -> io::Result<()> {
-    let settings = [
-        (libc::F_SETOWN, getpid().as_raw_pid()),
-        (F_SETSIG, libc::SIGKILL),
-        (libc::F_SETFL, libc::O_ASYNC | libc::O_NONBLOCK),
-    ];
+/// Has Linux send this process `SIGIO` when the socket becomes readable or ends.
+pub(crate) fn raise_sigio_for(socket: BorrowedFd<'_>) -> io::Result<()> {
+    let settings = [(libc::F_SETOWN, getpid().as_raw_pid()), (libc::F_SETFL, libc::O_ASYNC)];
     settings.into_iter().try_for_each(|(command, value)| {
         // SAFETY: these commands take numbers.
-        checked(unsafe { libc::fcntl(pipe.as_raw_fd(), command, value) })
+        checked(unsafe { libc::fcntl(socket.as_raw_fd(), command, value) })
     })
 }
 
@@ -121,19 +131,31 @@ fn execute_with(mask: Set, path: &CStr, args: &[CString], env: &[CString]) -> Re
     Err(Errno::new(i32::from_le_bytes(number)).unwrap_or(Errno::EIO))
 }
 
-/// Takes one of these blocked signals, and returns it with its code, unless the
-/// guest is stopped first.
-pub(crate) fn await_signal(control: &Control, wanted: Set) -> Option<(i32, i32)> {
+/// A signal that [`await_signal`] has taken.
+pub(crate) struct Received {
+    pub(crate) number: i32,
+    pub(crate) is_from_linux: bool,
+    /// The process that has sent it with `kill` or the like.
+    pub(crate) sender: Option<Pid>,
+}
+
+/// Takes one of these blocked signals, unless the guest is stopped first.
+pub(crate) fn await_signal(control: &Control, wanted: Set) -> Option<Received> {
     // SAFETY: zeroes are a valid `siginfo_t`. See also the module's comment.
     unsafe {
         let mut info = mem::zeroed::<libc::siginfo_t>();
         let args = [pointer(&wanted), pointer(&raw mut info), 0, size_of::<Set>(), 0, 0];
         let taken = arch::syscall(word(libc::SYS_rt_sigtimedwait), &args, control.word());
-        (taken > 0).then_some((info.si_signo, info.si_code))
+        let is_sent = matches!(info.si_code, libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL);
+        (taken > 0).then(|| Received {
+            number: info.si_signo,
+            is_from_linux: info.si_code == libc::SI_KERNEL,
+            sender: is_sent.then(|| Pid::from_raw(info.si_pid().max(0))).flatten(),
+        })
     }
 }
 
-/// The child may have ended.
-pub(crate) fn send(child: Pid, signal: i32) {
-    let _ = process::signal_from(signal).map(|signal| kill_process(child, signal));
+/// The process may have ended.
+pub(crate) fn send(to: Pid, signal: i32) {
+    let _ = process::signal_from(signal).map(|signal| kill_process(to, signal));
 }

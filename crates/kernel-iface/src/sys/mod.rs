@@ -13,6 +13,7 @@ pub(crate) mod calls;
 pub(crate) mod caught;
 pub(crate) mod children;
 pub(crate) mod current;
+pub(crate) mod fatal;
 mod faults;
 pub(crate) mod forward;
 pub(crate) mod import;

@@ -8,7 +8,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::{io, ptr};
+use std::{fs, io, ptr};
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd};
 use thinwall_abi::Errno;
@@ -63,9 +63,16 @@ fn borrow(number: RawFd) -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(number) }
 }
 
-/// Whether a program that was executed now would inherit this descriptor.
-pub(crate) fn is_inheritable(number: RawFd) -> bool {
-    fcntl_getfd(borrow(number)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+/// The descriptors that a program would inherit, if it was executed now.
+pub(crate) fn inheritable_descriptors() -> Vec<RawFd> {
+    let listed = fs::read_dir("/proc/self/fd").map(|entries| -> Vec<_> {
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+    });
+    let mut numbers = listed.unwrap_or_else(|_| (0..1024).collect());
+    numbers.retain(|number| {
+        fcntl_getfd(borrow(*number)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+    });
+    numbers
 }
 
 /// A copy of a descriptor, with a number from `lowest` on, that closes on exec.

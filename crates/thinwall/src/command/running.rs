@@ -61,6 +61,7 @@ impl Command {
     pub fn exec(mut self) -> Error {
         let (name, _) = (self.program.name(), io::stdout().flush());
         if !self.has_own_process() {
+            internal::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
             return self
                 .status()

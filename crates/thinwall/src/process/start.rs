@@ -48,8 +48,11 @@ extern "C" fn start() {
     if env::var_os(MARK).is_none() || unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
         return;
     }
-    if let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel).map(Arc::new) {
-        let Err(error) = serve(&channel);
+    let open_channel = || io::stdin().as_fd().try_clone_to_owned().map(Channel);
+    // The parent must be left with no copy of the channel, whose end tells of the guest's death.
+    let forked = open_channel().and_then(|it| it.receive_fd()).and_then(internal::fork_guest);
+    if let Ok(channel) = open_channel().map(Arc::new) {
+        let Err(error) = forked.map_err(Into::into).and_then(|()| serve(&channel));
         channel.send(&Report::Failed(describe(error)));
     }
     // The host's `main` must not run in what it has started for a guest.
@@ -65,7 +68,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     // SAFETY: the host has compiled or loaded this, for these options. See also the module's comment.
     let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
     let code = read(channel.receive_fd()?)?;
-    let ties = Ties { lifeline: channel.receive_fd()?, mirror: channel.receive_fd()? };
+    let ties = Ties { mirror: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
     let program = match code.starts_with(artifact::MAGIC) {
