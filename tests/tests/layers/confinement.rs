@@ -4,6 +4,7 @@
 use std::error::Error;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use thinwall::abi::consts::*;
@@ -42,6 +43,9 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
             .current_dir(&top)
             .mount(Mount::dir(at("rw"), at("rw")))
             .mount(Mount::dir(at("ro"), at("ro")).read_only());
+        for (number, name) in [(10, "ro/file"), (11, "no/file")] {
+            command.fd(number, File::options().read(true).custom_flags(O_PATH).open(at(name)).unwrap());
+        }
         let (before, mut guest) =
             (["ro", "no"].map(|it| snapshot(&at(it))), Remote::start(&command));
 
@@ -61,7 +65,7 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
             for (path, directory) in
                 [("ro/file", "ro"), ("no/file", "no"), ("rw/to-ro", "ro"), ("rw/to-no", "no")]
             {
-                let (pinned, new) = (guest.open(path, O_PATH).unwrap(), format!("{directory}/new"));
+                let (pinned, new) = (if directory == "ro" { 10 } else { 11 }, format!("{directory}/new"));
                 let (readable, alias) =
                     (guest.open("ro/file", O_RDONLY).unwrap(), format!("/dev/fd/{pinned}"));
                 let changes: [(Syscall, &[&dyn Arg]); 20] = [
@@ -109,6 +113,53 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
         assert_eq!(["ro", "no"].map(|it| snapshot(&at(it))), before);
         // The host's threads are as free as they were.
         fs::write(at("no/file"), "changed").unwrap();
+    }
+}
+
+#[test]
+fn an_open_that_neither_reads_nor_writes_is_confined_too() {
+    for isolation in LINUX {
+        let top = folder(&[
+            "rw/", "ro/", "no/", "rw/file = a", "ro/file = b", "no/file = c", "rw/to-no -> ../no/file",
+        ]);
+        let at = |name: &str| top.path().join(name);
+        let mut command = remote::command(isolation);
+        command
+            .current_dir(&top)
+            .mount(Mount::dir(at("rw"), at("rw")))
+            .mount(Mount::dir(at("ro"), at("ro")).read_only());
+        let before = ["ro", "no"].map(|it| snapshot(&at(it)));
+        let mut guest = Remote::start(&command);
+        let refused = [
+            ("no/file", O_ACCMODE),
+            ("no/file", O_ACCMODE | O_TRUNC),
+            ("no/file", O_ACCMODE | O_CREAT),
+            ("no", O_ACCMODE | O_TMPFILE),
+            ("rw/to-no", O_ACCMODE),
+            ("ro/file", O_ACCMODE),
+            ("ro/file", O_ACCMODE | O_TRUNC),
+            ("ro", O_ACCMODE | O_TMPFILE),
+            ("no/file", O_PATH),
+            ("no", O_PATH | O_DIRECTORY | O_NOFOLLOW),
+            ("rw/to-no", O_PATH),
+        ];
+        for (path, flags) in refused {
+            assert_eq!(guest.open(path, flags), Err(Errno::EACCES), "{path} {flags:#o}");
+        }
+        let allowed = [
+            ("rw/file", O_ACCMODE | O_TRUNC),
+            ("rw/new", O_ACCMODE | O_CREAT),
+            ("/dev/null", O_ACCMODE),
+            ("ro/file", O_PATH),
+            ("rw/to-no", O_PATH | O_NOFOLLOW),
+            ("rw/..", O_PATH | O_NOFOLLOW),
+            ("/", O_PATH),
+            ("/dev/fd/99", O_PATH),
+        ];
+        for (path, flags) in allowed {
+            assert_eq!(guest.open(path, flags).err(), None, "{path} {flags:#o}");
+        }
+        assert_eq!(["ro", "no"].map(|it| snapshot(&at(it))), before);
     }
 }
 

@@ -1,8 +1,8 @@
 //! Keeps a Linux guest within its mounts.
 //!
 //! Landlock decides what can be opened, made, moved and removed. It has no say on a file's
-//! attributes, on watching it or on Unix sockets, and before Linux 6.2 none on truncating, so those are
-//! checked here.
+//! attributes, on watching it, on Unix sockets or on an `open` that neither reads nor writes, and
+//! before Linux 6.2 none on truncating, so those are checked here.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,7 +15,7 @@ use landlock::{
     RulesetAttr, RulesetCreated, RulesetCreatedAttr,
 };
 use rustix::fs::{self, FileType, Mode, OFlags, PROC_SUPER_MAGIC};
-use thinwall_abi::consts::{AF_UNIX, O_ACCMODE, O_RDONLY, O_TRUNC};
+use thinwall_abi::consts::{AF_UNIX, O_ACCMODE, O_PATH, O_RDONLY, O_TRUNC};
 use thinwall_kernel_iface::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
 use super::{Mount, Source};
@@ -134,6 +134,25 @@ impl Confinement {
         if self.is_writable(path)? { Ok(()) } else { Err(Errno::EROFS) }
     }
 
+    /// Checks an `openat` whose flags ask Landlock for less than they do.
+    fn check_open(&self, call: &mut Call<'_>, flags: i32) -> Result<(), Errno> {
+        let is_allowed = if flags & O_PATH != 0 {
+            let path = call.locate("path")?;
+            // A program may walk down to a mount one directory at a time.
+            let leads_to = |area: &Area| area.path.starts_with(&path) || path.starts_with(&area.path);
+            self.areas.iter().any(leads_to) || is_device(&path) || has_open(call, &path)
+        } else if flags & O_ACCMODE == O_ACCMODE {
+            // Linux demands the permissions to read and to write, and grants neither.
+            let path = call.locate("path")?;
+            self.is_writable(&path) == Ok(true) || is_device(&path)
+        } else if flags & (O_ACCMODE | O_TRUNC) == O_RDONLY | O_TRUNC {
+            return self.check_writable(&call.locate("path")?);
+        } else {
+            true
+        };
+        if is_allowed { Ok(()) } else { Err(Errno::EACCES) }
+    }
+
     /// Passes on a call that may name a Unix socket, which has to be in a writable mount.
     fn reach(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         let Some(name) = unix_address(call) else { return next.run(call) };
@@ -151,6 +170,17 @@ impl Confinement {
         call.set_address(&[&AF_UNIX.to_le_bytes()[..2], link.as_bytes()].concat())?;
         next.run(call)
     }
+}
+
+fn is_device(path: &Path) -> bool {
+    DEVICES.iter().any(|device| path == *device)
+}
+
+/// Whether one of the guest's descriptors is for this file.
+fn has_open(call: &Call<'_>, path: &Path) -> bool {
+    let mut is_open = false;
+    call.for_each_descriptor(|file| is_open |= file.path().is_ok_and(|it| it == path));
+    is_open
 }
 
 /// Lets `/dev/stdout` and the like be opened, for what the descriptor allows.
@@ -231,7 +261,7 @@ impl Layer for Confinement {
                 let path = call.locate("path")?;
                 // A tar's files are in memory.
                 if !path.as_os_str().as_bytes().starts_with(b"/memfd:")
-                    && !DEVICES.iter().any(|it| path == **it)
+                    && !is_device(&path)
                 {
                     self.is_writable(&path)?;
                 }
@@ -239,9 +269,8 @@ impl Layer for Confinement {
             // A root of the guest's making could hold a procfs of its making.
             (Syscall::chroot, _) => return Err(Errno::EPERM),
             (Syscall::openat, _) => {
-                if int("flags").is_some_and(|it| it & O_TRUNC != 0 && it & O_ACCMODE == O_RDONLY) {
-                    self.check_writable(&call.locate("path")?)?;
-                }
+                let flags = int("flags").ok_or(Errno::EINVAL)?;
+                self.check_open(call, flags)?;
                 if self.hides_procfs {
                     call.check_opened(refuse_procfs);
                 }
