@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use thinwall::layers::{Recorded, Recorder};
 use thinwall::{Command, Error, Isolation};
 
 use crate::{environment, guest, layers, loading, reports, status};
@@ -77,6 +78,13 @@ impl Run {
             Some(Error::LinuxNotGranted { .. }) => status::needs_linux(file),
             _ => error,
         })?;
+        if output.layers.get::<Recorder>().is_some_and(Recorded::has_missed_addresses) {
+            crate::report(format_args!(
+                "the policy allows only the first {} addresses that were used; \
+                 replace them with ranges, such as 10.0.0.0/8:443",
+                Recorded::MAX_ADDRESSES
+            ));
+        }
         let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
         Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?))
     }

@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
-use thinwall::layers::{Policy, Recorder};
-use thinwall::{Errno, Isolation, Syscall};
+use thinwall::layers::{Policy, Recorded, Recorder};
+use thinwall::{Command, Errno, Isolation, Syscall};
 use thinwall_tests::{Puppet, Stage};
 
 use crate::remote::{self, Remote};
@@ -168,6 +168,49 @@ fn a_command_and_a_recorded_policy_allow_the_addresses_that_they_name() {
                 [Ok(0), Err(Errno::EACCES)]
             );
         }
+    }
+}
+
+#[test]
+fn a_recorded_policy_keeps_its_addresses_after_a_socket_that_rules_cannot_follow() {
+    let servers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [first, second] = servers.each_ref().map(|it| it.local_addr().unwrap());
+    let run = |command: &Command| {
+        let mut guest = Remote::start(command);
+        guest.call(Syscall::socket, &[&AF_NETLINK, &SOCK_DGRAM]).unwrap();
+        connect(&mut guest, first).unwrap();
+        guest
+    };
+    let states = run(remote::command(Isolation::Thread).layer(Recorder::new())).finish().layers;
+    let text = states.get::<Recorder>().unwrap().policy().to_toml();
+    for isolation in crate::actors::LINUX {
+        let mut guest = run(remote::command(isolation).layer(Policy::from_toml(&text).unwrap()));
+        assert_eq!(connect(&mut guest, second), Err(Errno::EACCES));
+    }
+}
+
+#[test]
+fn a_recorded_policy_has_every_address_up_to_its_limit_and_refuses_the_rest() {
+    let limit = usize::try_from(Recorded::MAX_ADDRESSES).unwrap();
+    for count in [limit, limit + 1] {
+        // It connects twice to each port from 1 on. The policy after the recorder refuses all.
+        let module = format!(
+            r#"(module (import "wali" "SYS_connect" (func $connect (param i32 i32 i32)))
+            (memory (export "memory") 1) (data (i32.const 16) "\02\00\00\00\7f\00\00\01")
+            (func (export "_start") (local $port i32) (loop
+                (local.set $port (i32.add (local.get $port) (i32.const 1)))
+                (i32.store8 (i32.const 18) (i32.shr_u (local.get $port) (i32.const 8)))
+                (i32.store8 (i32.const 19) (local.get $port))
+                (call $connect (i32.const 0) (i32.const 16) (i32.const 16))
+                (call $connect (i32.const 0) (i32.const 16) (i32.const 16))
+                (br_if 0 (i32.ne (local.get $port) (i32.const {count}))))))"#
+        );
+        let mut command = thinwall_tests::command(module);
+        let output = command.layer(Recorder::new()).layer(Policy::deny_all()).output().unwrap();
+        let recorded = output.layers.get::<Recorder>().unwrap();
+        assert_eq!(recorded.has_missed_addresses(), count > limit);
+        let lines: String = (1..=limit).map(|port| format!("    \"127.0.0.1:{port}\",\n")).collect();
+        assert!(recorded.policy().to_toml().ends_with(&format!("[network]\nallow = [\n{lines}]\n")));
     }
 }
 

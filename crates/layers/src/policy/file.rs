@@ -64,6 +64,8 @@ struct NetworkTable {
     allow: Option<List>,
     #[serde(default)]
     deny: List,
+    #[serde(default)]
+    unchecked_sockets: bool,
 }
 
 struct Source<'a>(&'a str);
@@ -203,6 +205,7 @@ impl Policy {
         }
         rules.network.allowed = document.network.allow.map(|it| source.ranges(&it)).transpose()?;
         rules.network.denied = source.ranges(&document.network.deny)?;
+        rules.network.allows_unchecked = document.network.unchecked_sockets;
         rules.allows_native = document.native_exec;
         Ok(if document.log_only { policy.log_only() } else { policy })
     }
@@ -240,6 +243,9 @@ impl Policy {
         }
         if network.has_rules() {
             text += "\n[network]\n";
+            if network.allows_unchecked {
+                text += "unchecked_sockets = true\n";
+            }
             let denied = Some(&network.denied).filter(|denied| !denied.is_empty());
             for (key, ranges) in [("allow", network.allowed.as_ref()), ("deny", denied)] {
                 text.extend(ranges.map(|ranges| list(key, ranges.iter().cloned().map(Endpoints))));

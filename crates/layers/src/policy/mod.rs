@@ -151,6 +151,15 @@ impl Policy {
         self
     }
 
+    /// Allows what rules on the network refuse because they cannot follow it: other kinds of
+    /// socket, such as netlink and raw ones, abstract Unix addresses, and source routing.
+    ///
+    /// IP addresses are still checked, but a privileged guest can then get round that.
+    pub fn allow_unchecked_sockets(mut self) -> Self {
+        self.rules.network.allows_unchecked = true;
+        self
+    }
+
     /// Lets `execve` start a native program, which is free of this policy and of all other layers.
     ///
     /// If each allowed address has its ports, and Linux is 6.7 or later, such a program is

@@ -13,7 +13,7 @@ use thinwall_kernel_iface::{Call, Errno, Setup, Syscall, Value};
 
 use super::endpoints::Range;
 
-/// The calls that [`intent`] looks at.
+/// The calls that [`intent`] and [`is_unchecked`] look at.
 pub(super) const CALLS: [Syscall; 7] = {
     use Syscall::*;
     [socket, bind, connect, listen, sendto, sendmsg, setsockopt]
@@ -28,6 +28,7 @@ pub(super) struct Network {
     /// `None` allows whatever is not denied.
     pub(super) allowed: Option<Vec<Range>>,
     pub(super) denied: Vec<Range>,
+    pub(super) allows_unchecked: bool,
 }
 
 /// What a call would do on the network.
@@ -37,8 +38,6 @@ pub(super) enum Intent {
     Listen(SocketAddr),
     /// Reach a wildcard peer, which counts as this loopback address.
     Loopback(SocketAddr),
-    /// Something whose addresses cannot be told.
-    Evade,
 }
 
 /// The socket address that a call passes in.
@@ -113,29 +112,36 @@ fn may_reroute(mut control: &[u8]) -> bool {
     false
 }
 
-pub(super) fn intent(call: &mut Call<'_>) -> Intent {
+/// Whether a call uses the network in a way that rules on addresses cannot follow.
+pub(super) fn is_unchecked(call: &mut Call<'_>) -> bool {
     let int = |name| call.int(name).and_then(|value| i32::try_from(value).ok()).unwrap_or(-1);
-    let evades = match call.syscall() {
+    match call.syscall() {
         Syscall::socket => match (int("domain"), int("kind") & 0xf, call.int("protocol")) {
             (AF_INET | AF_INET6, SOCK_STREAM, Some(0 | TCP)) => false,
             (AF_INET | AF_INET6, SOCK_DGRAM, Some(0 | UDP)) => false,
             (domain, ..) => domain != AF_UNIX,
         },
         Syscall::setsockopt => (int("level"), int("optname")) == (SOL_IP, IP_OPTIONS),
-        Syscall::listen => match local_address(call).and_then(|it| it.try_into().ok()) {
-            Some(local) => return Intent::Listen(local),
-            None => takes_abstract_name(call),
-        },
-        Syscall::bind => takes_abstract_name(call),
+        Syscall::bind | Syscall::listen => takes_abstract_name(call),
         Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
             let message = call.arg("msg").map(|arg| arg.value());
             matches!(message, Some(Value::Message(message)) if may_reroute(message.control))
                 || unix_address(call).is_some_and(|path| path[0] == 0)
         }
+        _ => false,
+    }
+}
+
+pub(super) fn intent(call: &mut Call<'_>) -> Intent {
+    match call.syscall() {
+        Syscall::bind | Syscall::connect | Syscall::sendto | Syscall::sendmsg => {}
+        Syscall::listen => {
+            let local = local_address(call).and_then(|it| it.try_into().ok());
+            return local.map_or(Intent::Nothing, Intent::Listen);
+        }
         _ => return Intent::Nothing,
-    };
+    }
     match (ip_address(call), call.syscall()) {
-        _ if evades => Intent::Evade,
         (None, _) => Intent::Nothing,
         // Sending would choose such a port anyway. Listening on it is checked.
         (Some(local), Syscall::bind) if local.port() == 0 => Intent::Nothing,
@@ -172,10 +178,11 @@ impl Network {
     pub(super) fn permits(&self, call: &mut Call<'_>, enforces: bool) -> Result<bool, Errno> {
         if !self.has_rules() {
             return Ok(true);
+        } else if !self.allows_unchecked && is_unchecked(call) {
+            return Ok(false);
         }
         let address = match intent(call) {
             Intent::Nothing => return Ok(true),
-            Intent::Evade => return Ok(false),
             Intent::Loopback(peer) if enforces => aim_at(call, peer.ip()).map(|()| peer)?,
             Intent::Use(address) | Intent::Listen(address) | Intent::Loopback(address) => address,
         };
