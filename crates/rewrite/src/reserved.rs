@@ -34,6 +34,9 @@ pub const STOPPED: u32 = 2;
 pub const STACK_POINTER: &str = "thinwall.stack_pointer";
 /// Export: `()`, which runs handlers until [`SIGNAL_BEGIN`] has no more.
 pub const DELIVER: &str = "thinwall.deliver";
+/// Export, never called. It marks a module for which the handler 1 is `SIG_IGN`, as Rust's
+/// `libc` has it, and not a slot of the table.
+pub const RUST_SIG_IGN: &str = "thinwall.rust_sig_ign";
 /// Export: `(slot, tid, arg)`, which calls that slot of the first table with `(tid, arg)`.
 pub const THREAD: &str = "thinwall.thread";
 

@@ -110,3 +110,39 @@ fn a_guest_can_have_only_so_many_signals_and_signalfds() {
         });
     });
 }
+
+#[test]
+fn the_handler_1_ignores_a_signal_in_rust_and_is_a_function_elsewhere() {
+    // It exits with 77 from slot 1, or else with the write's errno plus the handler read back.
+    let module = |producers: &str| {
+        format!(
+            r#"(module {producers}
+            (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+            (import "wali" "SYS_write" (func $write (param i32 i32 i32) (result i32)))
+            (import "wali" "SYS_exit_group" (func $exit (param i32)))
+            (memory (export "memory") 1) (data (i32.const 64) "\01")
+            (table 2 funcref) (elem (i32.const 1) $first)
+            (func $first (param i32) (call $exit (i32.const 77)))
+            (func (export "_start")
+                (call $action (i32.const 13) (i32.const 64) (i32.const 0) (i32.const 8))
+                (call $action (i32.const 13) (i32.const 0) (i32.const 512) (i32.const 8))
+                (call $exit (i32.sub (i32.load (i32.const 512))
+                    (call $write (i32.const 1) (i32.const 0) (i32.const 1))))))"#
+        )
+    };
+    let cases = [
+        (r#"(@producers (language "Rust" ""))"#, libc::EPIPE + 1),
+        (r#"(@producers (processed-by "clang" "19") (processed-by "rustc" "1.95"))"#, libc::EPIPE + 1),
+        (r#"(@producers (language "C11" ""))"#, 77),
+    ];
+    // A child of another test could hold the pipe's reading end.
+    alone(|| {
+        for (producers, code) in cases {
+            for isolation in [Isolation::Thread, Isolation::Process] {
+                let (_, writer) = std::io::pipe().unwrap();
+                let status = command(module(producers)).linux(isolation).stdout(writer).status();
+                assert_eq!(status.unwrap().code(), Some(code), "{producers} {isolation:?}");
+            }
+        }
+    });
+}

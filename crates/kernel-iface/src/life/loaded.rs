@@ -113,11 +113,12 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
         }
         let flag = instance.get_memory(&mut *store, reserved::STOP_FLAG);
         let has_polls = instance.get_export(&mut *store, reserved::DELIVER).is_some();
+        let is_rust = instance.get_export(&mut *store, reserved::RUST_SIG_IGN).is_some();
         let (who, memory) =
             ((&*process.control, entry.member()), (&*linear, process.mappings.extent()));
         sys::thread::run(store.as_context_mut(), who, memory, flag, |mut store| {
             process.control.check()?;
-            process.signals().start(has_polls);
+            process.signals().start(has_polls, is_rust);
             // In a threaded program this initialises the memory only once.
             if let Some(start) = instance.get_func(&mut store, reserved::START) {
                 start.call(&mut store, &[], &mut [])?;

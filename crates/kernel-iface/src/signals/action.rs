@@ -14,6 +14,9 @@ pub(crate) const UNCATCHABLE: Set = bit(SIGKILL) | bit(SIGSTOP);
 pub(crate) const STOPPING: Set = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
 pub(crate) const HARMLESS: Set = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
 
+/// `SIG_IGN` in Rust's `libc`, whose standard library sets it for `SIGPIPE` before `main`.
+const RUST_SIG_IGN: i32 = 1;
+
 /// The argument of `rt_sigaction`.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Action(pub(crate) [u8; Layout::Sigaction.size() as usize]);
@@ -34,6 +37,14 @@ impl Action {
     pub(super) fn with_handler(mut self, handler: i32) -> Self {
         self.0.put(sigaction::HANDLER, handler.to_le_bytes());
         self
+    }
+
+    pub(super) fn read_from_rust(self) -> Self {
+        if self.handler() == RUST_SIG_IGN { self.with_handler(SIG_IGN) } else { self }
+    }
+
+    pub(super) fn spelled_for_rust(self) -> Self {
+        if self.handler() == SIG_IGN { self.with_handler(RUST_SIG_IGN) } else { self }
     }
 }
 

@@ -48,6 +48,8 @@ pub(crate) struct State {
     threads: Vec<OfThread>,
     /// Whether the guest's code has the polls that run handlers.
     has_polls: bool,
+    /// Whether the guest spells `SIG_IGN` as Rust does.
+    is_rust: bool,
     timers: Timers,
     watchers: Watchers,
 }
@@ -126,7 +128,8 @@ impl Signals<'_> {
     }
 
     pub(crate) fn action(&self, signal: i32) -> Action {
-        self.state.actions.get(signal)
+        let action = self.state.actions.get(signal);
+        if self.state.is_rust { action.spelled_for_rust() } else { action }
     }
 
     pub(crate) fn would_stop(&self, signal: i32) -> bool {
@@ -134,8 +137,8 @@ impl Signals<'_> {
     }
 
     pub(crate) fn set_action(&mut self, signal: i32, action: Action) {
-        let State { actions, pending, threads, .. } = &mut *self.state;
-        actions.set(signal, action);
+        let State { actions, pending, threads, is_rust, .. } = &mut *self.state;
+        actions.set(signal, if *is_rust { action.read_from_rust() } else { action });
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
         queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
     }
@@ -227,8 +230,9 @@ impl Signals<'_> {
     }
 
     /// The caller is about to run the guest's code.
-    pub(crate) fn start(&mut self, has_polls: bool) {
+    pub(crate) fn start(&mut self, has_polls: bool, is_rust: bool) {
         self.state.has_polls = has_polls;
+        self.state.is_rust = is_rust;
         (self.own().id, self.own().mirrored) = (thread::id(), None);
     }
 

@@ -53,6 +53,8 @@ pub(crate) struct Module {
     pub(crate) start: Option<u32>,
     /// The function that runs signal handlers, once a pass has added it.
     pub(crate) deliver: Option<u32>,
+    /// Whether the `producers` section names Rust.
+    pub(crate) has_rust: bool,
     pub(crate) function_names: BTreeMap<u32, String>,
     /// From the name section and from exports.
     pub(crate) global_names: BTreeMap<String, u32>,

@@ -2,7 +2,7 @@
 
 use wasmparser::{
     CompositeInnerType, ExternalKind, KnownCustom, Name, NameSectionReader, Parser, Payload,
-    TypeRef,
+    ProducersSectionReader, TypeRef,
 };
 
 use super::{Entries, Module};
@@ -17,12 +17,12 @@ impl Module {
                 Payload::StartSection { func, .. } => module.start = Some(func),
                 Payload::CodeSectionStart { .. } => {}
                 Payload::CodeSectionEntry(body) => module.bodies.push(body.as_bytes().to_vec()),
-                Payload::CustomSection(section) => {
-                    if let KnownCustom::Name(names) = section.as_known() {
-                        // A malformed custom section does not make a module invalid.
-                        let _ = module.read_names(names);
-                    }
-                }
+                // A malformed custom section does not make a module invalid.
+                Payload::CustomSection(section) => match section.as_known() {
+                    KnownCustom::Name(names) => _ = module.read_names(names),
+                    KnownCustom::Producers(fields) => module.has_rust |= names_rust(fields),
+                    _ => {}
+                },
                 payload => {
                     if let Some((id, range)) = payload.as_section() {
                         module.sections.insert(id, Entries::of_contents(&wasm[range])?);
@@ -128,4 +128,9 @@ impl Module {
         }
         Ok(())
     }
+}
+
+fn names_rust(producers: ProducersSectionReader<'_>) -> bool {
+    let values = producers.into_iter().flatten().flat_map(|field| field.values);
+    values.flatten().any(|value| matches!(value.name, "Rust" | "rustc"))
 }

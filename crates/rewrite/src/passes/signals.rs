@@ -30,6 +30,9 @@ pub(crate) fn signals(module: &mut Module) -> Result<()> {
     }
     let deliver = add_deliver(module)?;
     module.add_export(reserved::DELIVER, ExportKind::Func, deliver);
+    if module.has_rust {
+        module.add_export(reserved::RUST_SIG_IGN, ExportKind::Func, deliver);
+    }
     module.deliver = Some(deliver);
 
     let (mut wrappers, mut resultless) = (HashMap::new(), Vec::new());
