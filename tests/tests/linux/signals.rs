@@ -1,10 +1,12 @@
 //! Signals that the host sends. Those that a guest sends itself are the oracle's.
 
 use std::io::Read;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use thinwall::kernel::Kernel;
-use thinwall::{Child, Errno, Isolation, Stdio, Syscall};
+use thinwall::{Call, Child, Errno, Isolation, Layer, Next, Stdio, Syscall, SyscallSet};
 use thinwall_tests::{Stage, alone, command};
 
 /// A real-time signal, of which Linux queues every one.
@@ -145,4 +147,62 @@ fn the_handler_1_ignores_a_signal_in_rust_and_is_a_function_elsewhere() {
             }
         }
     });
+}
+
+#[test]
+fn no_thread_takes_a_signal_that_has_interrupted_anothers_wait() {
+    /// Holds the sleeper in its call until the other thread has exited, or has ended the guest.
+    struct Interleave;
+
+    impl Layer for Interleave {
+        type State = [AtomicBool; 2];
+
+        fn syscalls(&self) -> SyscallSet {
+            [Syscall::clock_nanosleep, Syscall::kill, Syscall::exit].into()
+        }
+
+        fn call(&self, state: &Self::State, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+            let [is_sleeping, has_exited] = state;
+            let awaited = match call.syscall() {
+                Syscall::kill => is_sleeping,
+                Syscall::exit => return next.run(call).inspect(|_| has_exited.store(true, SeqCst)),
+                _ => {
+                    is_sleeping.store(true, SeqCst);
+                    has_exited
+                }
+            };
+            while !awaited.load(SeqCst) {
+                call.sleep(Duration::from_millis(1))?;
+            }
+            next.run(call)
+        }
+    }
+
+    // The second thread starts with all signals blocked, sends one, and then unblocks it.
+    // The handler exits with 1 on that thread, and with 0 on the sleeper.
+    let mut command = command(
+        r#"(module (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32)))
+        (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_rt_sigprocmask" (func $mask (param i32 i32 i32 i32)))
+        (import "wali" "SYS_kill" (func $kill (param i32 i32)))
+        (import "wali" "SYS_exit" (func $exit_thread (param i32)))
+        (import "wali" "SYS_nanosleep" (func $sleep (param i32 i32) (result i32)))
+        (import "wali" "SYS_exit_group" (func $exit (param i32)))
+        (memory (export "memory") 1 1 shared) (table 3 funcref) (elem (i32.const 1) $thread $handler)
+        (global $is_second (mut i32) (i32.const 0))
+        (func $handler (param i32)
+            (call $exit (global.get $is_second)))
+        (func $thread (param i32 i32)
+            (global.set $is_second (i32.const 1))
+            (call $kill (i32.const 0) (i32.const 10))
+            (call $mask (i32.const 2) (i32.const 8) (i32.const 0) (i32.const 8))
+            (call $exit_thread (i32.const 0)))
+        (func (export "_start")
+            (i32.store (i32.const 16) (i32.const 60)) (i32.store (i32.const 64) (i32.const 2))
+            (call $action (i32.const 10) (i32.const 64) (i32.const 0) (i32.const 8))
+            (call $spawn (i32.const 1) (i32.const 0))
+            (drop (call $sleep (i32.const 16) (i32.const 0)))
+            unreachable))"#,
+    );
+    assert_eq!(command.layer(Interleave).status().unwrap().code(), Some(0));
 }

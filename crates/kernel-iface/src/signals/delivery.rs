@@ -152,7 +152,7 @@ fn restarts(process: &Process) -> bool {
     // The polls after this call must run, if only to let the next one start.
     current::attend();
     match signals.claim() {
-        // Another thread has taken the signal.
+        // Another thread has had the signal ignored meanwhile.
         None => {
             signals.end_wait();
             true
@@ -171,7 +171,7 @@ impl Signals<'_> {
     fn claim(&mut self) -> Option<i32> {
         let due = self.state.actions.handled() & !self.blocked();
         if self.own().pending.peek(due).is_none() {
-            let info = self.state.pending.take(due)?;
+            let info = self.take_shared(due)?;
             self.own().pending.push(info, true).ok()?;
         }
         self.own().pending.peek(due)

@@ -66,6 +66,9 @@ pub(crate) struct OfThread {
     mirrored: Option<Set>,
     /// What the thread waits to take by itself.
     awaited: Set,
+    /// The process's pending signals for which this thread has been interrupted. No other takes
+    /// them, since the interrupted call would then start again with its whole timeout.
+    assigned: Set,
     pending: Queue,
     pub(crate) alternate_stack: Option<Stack>,
     /// The shadow stack's pointer at the last `sigaltstack`.
@@ -188,26 +191,44 @@ impl Signals<'_> {
 
     /// Takes one of these for the caller, whether or not it is blocked.
     pub(crate) fn take(&mut self, wanted: Set) -> Option<Info> {
-        let info = self.own().pending.take(wanted).or_else(|| self.state.pending.take(wanted))?;
+        let info = self.own().pending.take(wanted).or_else(|| self.take_shared(wanted))?;
         self.state.timers.taken(&info);
         Some(info)
+    }
+
+    /// Takes one of these from the process's queue, unless it is assigned to another thread.
+    fn take_shared(&mut self, wanted: Set) -> Option<Info> {
+        let assigned = self.state.threads.iter().fold(0, |all, thread| all | thread.assigned);
+        let open = !assigned | self.own().assigned;
+        self.state.pending.take(wanted & open)
+    }
+
+    /// Takes back from each thread the signals that have gone, or that it can no longer handle.
+    fn unassign(&mut self) {
+        let State { pending, threads, watchers, .. } = &mut *self.state;
+        for thread in threads.iter_mut().filter(|thread| thread.assigned != 0) {
+            thread.assigned &= pending.set() & !(thread.blocked | thread.awaited);
+            watchers.wake_sleepers();
+        }
     }
 
     /// Carries out the default actions, and gets a thread's attention for each handler.
     fn review(&mut self) {
         let (control, first) = (&self.process.control, self.position(self.caller));
         let State { actions, pending, threads, has_polls, .. } = &mut *self.state;
-        let mut unclaimed = pending.set();
+        let mut unclaimed = threads.iter().fold(pending.set(), |left, it| left & !it.assigned);
         // A signal that a thread sends its own process is handled before the call returns.
         let (before, after) = threads.split_at_mut(first);
         for thread in after.iter_mut().chain(before) {
             let open = !(thread.blocked | thread.awaited);
-            let due = (thread.pending.set() | unclaimed) & open;
+            thread.assigned |= unclaimed & open;
+            let due = (thread.pending.set() | thread.assigned) & open;
             unclaimed &= !(open | thread.awaited);
             // Only Linux can stop a guest, and a signal that reaches here was caught instead.
             let void = due & (actions.ignored() | STOPPING & actions.by_default());
             thread.pending.discard(void);
             pending.discard(void);
+            thread.assigned &= !void;
             let lowest = |set: Set| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
             if let Some(signal) = lowest(due & actions.by_default() & !void) {
                 control.stop(Ending::Exit(Exit::Signal(signal)));
@@ -249,6 +270,8 @@ impl Signals<'_> {
     pub(crate) fn remove_thread(&mut self, member: Member) {
         if self.state.threads.len() > 1 {
             self.state.threads.retain(|thread| thread.member != member);
+            // One of them may wait for a signal that was assigned to this thread.
+            self.state.watchers.wake_sleepers();
         }
     }
 
@@ -279,6 +302,7 @@ impl Signals<'_> {
 
 impl Drop for Signals<'_> {
     fn drop(&mut self) {
+        self.unassign();
         let State { pending, threads, .. } = &*self.state;
         if threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set()) != 0 {
             self.review();
