@@ -203,6 +203,17 @@ fn a_socket_that_lingers_in_flight_does_not_outlast_a_kill() {
 }
 
 #[test]
+fn a_socket_that_lingers_in_flight_does_not_hold_up_an_exit() {
+    alone(|| {
+        let (stream, _listener) = lingering_socket();
+        let mut command = command(module(&call("read", [0, 64, 1, 0, 0]), ""));
+        let mut child = command.stdin(Stdio::piped()).stdout(holding(stream)).spawn().unwrap();
+        drop(command);
+        assert!(child.wait().unwrap().success());
+    });
+}
+
+#[test]
 fn a_lingering_socket_holds_up_neither_a_timeout_nor_an_exit() {
     alone(|| {
         for (body, times_out) in [(call("close", [1, 0, 0, 0, 0]), true), (String::new(), false)] {

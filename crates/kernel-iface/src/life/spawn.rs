@@ -12,7 +12,7 @@ use super::loaded::{Body, Life};
 use super::{Entry, Outcome, Signaller};
 use crate::exit::Ending;
 use crate::kernel::{Process, Thread};
-use crate::stop::{Deadline, start_timers};
+use crate::stop::{Deadline, REPEAT, start_timers};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
@@ -87,9 +87,11 @@ fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
 
 /// Does what Linux does for a process that exits.
 fn end(process: &Process, body: &mut dyn Body, _until_now: Option<Deadline>) {
-    // As on Linux, the guest's own sockets no longer linger. One that it left
-    // in flight still can, so the thread stays a target until the end.
+    // As on Linux, the guest's own sockets no longer linger. One that it left in flight
+    // would, so a close that takes long is interrupted as if the guest was being killed.
     process.control.record(Ending::Exit(Exit::Code(0)));
+    let kill_handle = KillHandle(Arc::clone(&process.control));
+    let _interrupter = Deadline::call_at(Instant::now() + REPEAT, move || kill_handle.kill());
     process.signals().end();
     body.release_memory();
     *crate::lock(&process.threads.loader) = None;
