@@ -42,8 +42,7 @@ pub enum Bounds {
     /// that touching a missing page raises `SIGBUS`, and growing fills pages in
     /// without changing the process's mappings.
     ///
-    /// This installs a handler for `SIGBUS`. The child of a `fork` must not use
-    /// the engine: there, nothing is checked.
+    /// This installs a handler for `SIGBUS`.
     Uffd,
 }
 

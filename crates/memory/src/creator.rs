@@ -15,6 +15,7 @@ use crate::account::{Charge, Purpose};
 use crate::arena::{Arena, Fence, Layout};
 use crate::pool::Pool;
 use crate::prepared::Request;
+use crate::registry::open_userfaultfd;
 use crate::sys::{Userfaultfd, Word};
 use crate::{Bounds, Error};
 
@@ -48,7 +49,7 @@ impl Creator {
         let userfaultfd = match bounds {
             Bounds::Uffd if !cfg!(feature = "uffd") => return Err(Error::UffdCompiledOut),
             Bounds::Uffd => {
-                Some(Arc::new(Userfaultfd::open(!pool.is_off()).map_err(Error::UffdUnavailable)?))
+                Some(open_userfaultfd(!pool.is_off()).map_err(Error::UffdUnavailable)?)
             }
             _ => None,
         };

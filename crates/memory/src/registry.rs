@@ -2,12 +2,14 @@
 //!
 //! The lock is taken when an arena is made or unmapped, not when one is reused.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::{io, process};
 
-use crate::sys::Userfaultfd;
+use crate::sys::{Userfaultfd, pthread_atfork};
 
 struct Record {
     taken_over: AtomicBool,
@@ -17,9 +19,20 @@ struct Record {
     len: usize,
 }
 
-fn arenas() -> MutexGuard<'static, BTreeMap<usize, Arc<Record>>> {
-    static ARENAS: Mutex<BTreeMap<usize, Arc<Record>>> = Mutex::new(BTreeMap::new());
-    ARENAS.lock().unwrap_or_else(PoisonError::into_inner)
+struct Registry {
+    /// By base address.
+    arenas: BTreeMap<usize, Arc<Record>>,
+    userfaultfds: Vec<Weak<Userfaultfd>>,
+    has_fork_handlers: bool,
+}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+        arenas: BTreeMap::new(),
+        userfaultfds: Vec::new(),
+        has_fork_handlers: false,
+    });
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An arena's entry, for as long as this lives.
@@ -36,7 +49,7 @@ impl Registration {
     ) -> Self {
         let (taken_over, checked_from) = (AtomicBool::new(false), AtomicUsize::new(checked.start));
         let record = Arc::new(Record { taken_over, userfaultfd, checked_from, len: checked.end });
-        arenas().insert(base.addr(), Arc::clone(&record));
+        registry().arenas.insert(base.addr(), Arc::clone(&record));
         Self { base: base.addr(), record }
     }
 
@@ -47,14 +60,14 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        arenas().remove(&self.base);
+        registry().arenas.remove(&self.base);
     }
 }
 
 /// Whether the linear memory that starts at `base` is one of this crate's, and so
 /// stays in place whatever the engine's settings would allow.
 pub fn never_moves(base: *const u8) -> bool {
-    arenas().contains_key(&base.addr())
+    registry().arenas.contains_key(&base.addr())
 }
 
 /// Call this before you map, protect or discard pages of a linear memory yourself.
@@ -68,8 +81,8 @@ pub fn never_moves(base: *const u8) -> bool {
 /// `base` must be the start of a live linear memory, and `offsets` whole pages
 /// within its current size.
 #[expect(unsafe_code, reason = "beyond the size, it would remove the bounds checks")]
-pub unsafe fn take_over(base: *const u8, offsets: Range<usize>) -> std::io::Result<()> {
-    let Some(record) = arenas().get(&base.addr()).cloned() else { return Ok(()) };
+pub unsafe fn take_over(base: *const u8, offsets: Range<usize>) -> io::Result<()> {
+    let Some(record) = registry().arenas.get(&base.addr()).cloned() else { return Ok(()) };
     record.taken_over.store(true, Ordering::Release);
     record.checked_from.fetch_max(offsets.end, Ordering::Relaxed);
     match &record.userfaultfd {
@@ -80,18 +93,44 @@ pub unsafe fn take_over(base: *const u8, offsets: Range<usize>) -> std::io::Resu
     }
 }
 
-/// Restores the bounds checks of [`Bounds::Uffd`](crate::Bounds::Uffd) in the child
-/// of a `fork`, which silently loses them. Call it there before any guest runs on.
+/// Opens a userfaultfd that goes on working in the child of a `fork`.
+pub(crate) fn open_userfaultfd(pooled: bool) -> io::Result<Arc<Userfaultfd>> {
+    thread_local! {
+        static HELD: Cell<Option<MutexGuard<'static, Registry>>> = const { Cell::new(None) };
+    }
+    extern "C" fn before() {
+        HELD.set(Some(registry()));
+    }
+    extern "C" fn in_parent() {
+        HELD.take();
+    }
+    extern "C" fn in_child() {
+        HELD.take();
+        // Without its bounds checks, the child must not run.
+        after_fork().unwrap_or_else(|_| process::abort());
+    }
+
+    let fd = Arc::new(Userfaultfd::open(pooled)?);
+    let mut registry = registry();
+    if !registry.has_fork_handlers {
+        pthread_atfork(before, in_parent, in_child)?;
+        registry.has_fork_handlers = true;
+    }
+    registry.userfaultfds.retain(|fd| fd.strong_count() > 0);
+    registry.userfaultfds.push(Arc::downgrade(&fd));
+    Ok(fd)
+}
+
+/// Restores the bounds checks of [`Bounds::Uffd`](crate::Bounds::Uffd) in a child process, which
+/// silently loses them.
 ///
-/// No other thread may have been making or dropping a memory at the time of the fork.
-pub fn after_fork() -> std::io::Result<()> {
-    let mut reopened = Vec::new();
-    for (base, record) in arenas().iter() {
+/// The C library's `fork` does this by itself. Call it only after a raw `clone` or `_Fork`, at a
+/// time when no other thread was making or dropping a memory.
+pub fn after_fork() -> io::Result<()> {
+    let registry = registry();
+    registry.userfaultfds.iter().filter_map(Weak::upgrade).try_for_each(|fd| fd.reopen())?;
+    for (base, record) in &registry.arenas {
         let Some(fd) = &record.userfaultfd else { continue };
-        if !reopened.contains(&Arc::as_ptr(fd)) {
-            fd.reopen()?;
-            reopened.push(Arc::as_ptr(fd));
-        }
         // It can still grow, but no longer shrink for another instance.
         record.taken_over.store(true, Ordering::Release);
         let from = record.checked_from.load(Ordering::Relaxed);

@@ -30,6 +30,18 @@ impl Host {
         self.guest_in(Store::new(&self.engine, ()), &Linker::new(&self.engine), wat)
     }
 
+    /// Compiles a module now, and instantiates it at each call.
+    pub(crate) fn starter(self, wat: &str) -> impl Fn() -> Guest + use<> {
+        let memories = self.memories.expect("stock Wasmtime has none");
+        let prepared = memories.compile(&self.engine, &wat::parse_str(wat).unwrap()).unwrap();
+        let linked = prepared.link(&Linker::new(&self.engine)).unwrap();
+        move || {
+            let mut store = Store::new(&self.engine, ());
+            let instance = linked.instantiate(&mut store).unwrap();
+            Guest { store, instance }
+        }
+    }
+
     pub(crate) fn guest_in(&self, mut store: Store<()>, linker: &Linker<()>, wat: &str) -> Guest {
         let wasm = wat::parse_str(wat).unwrap();
         let instance = match &self.memories {

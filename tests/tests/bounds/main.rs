@@ -4,4 +4,5 @@ mod accesses;
 mod arenas;
 mod clamp;
 mod differential;
+mod forks;
 mod guest;

@@ -9,6 +9,7 @@ use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
 use thinwall::abi::consts::*;
+use thinwall::layers::Trace;
 use thinwall::{Call, Errno, Isolation, Layer, Mount, Next, Stdio, Syscall, SyscallSet};
 
 use crate::actors::KINDS;
@@ -139,4 +140,24 @@ fn a_descriptor_that_another_thread_replaces_stays_the_one_that_was_seen() {
     assert!(command.timeout(Duration::from_secs(60)).status().unwrap().success());
     let is_changed = |name| fs::metadata(folder.path().join(name)).unwrap().mode() & 0o777 == 0o400;
     assert_eq!(["seen", "other"].map(is_changed), [true, false]);
+}
+
+#[test]
+fn a_fork_waits_for_a_thread_that_is_printing_a_trace() {
+    // One thread prints all the time. Each child of the other prints a line too, as it exits.
+    let mut command = thinwall_tests::command(
+        r#"(module (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32)))
+        (import "wali" "SYS_getuid" (func $getuid)) (import "wali" "SYS_fork" (func $fork (result i32)))
+        (import "wali" "SYS_wait4" (func $wait (param i32 i32 i32 i32)))
+        (import "wali" "SYS_exit_group" (func $exit (param i32)))
+        (memory (export "memory") 1 1 shared) (table 1 funcref) (elem (i32.const 0) $thread)
+        (func $thread (param i32 i32) (loop (call $getuid) (br 0)))
+        (func (export "_start") (local $n i32) (call $spawn (i32.const 0) (i32.const 0))
+            (loop (if (i32.eqz (call $fork)) (then (call $getuid) (call $exit (i32.const 0))))
+                (call $wait (i32.const -1) (i32.const 0) (i32.const 0) (i32.const 0))
+                (br_if 0 (i32.ne (local.tee $n (i32.add (local.get $n) (i32.const 1))) (i32.const 50))))
+            (call $exit (i32.const 0))))"#,
+    );
+    command.linux(Isolation::Process).layer(Trace::new(std::io::sink()).only("getuid"));
+    assert!(command.timeout(Duration::from_secs(60)).status().unwrap().success());
 }

@@ -17,6 +17,7 @@ pub(super) fn fork(call: &Call<'_>) -> Outcome {
     let mut roll = process.threads.roll();
     let (_mappings, mut waiters) = (process.mappings.hold(), waits::hold());
     let (mut fds, mut targets) = (process.fds.hold(), process.control.targets());
+    let _brief = (lock(&process.threads.loader), lock(&process.arguments));
     signals.hold_real();
     if let Some(child) = sys::process::fork()? {
         return Ok(child.into());
@@ -29,10 +30,6 @@ pub(super) fn fork(call: &Call<'_>) -> Outcome {
     roll.after_fork();
     waiters.clear();
     fds.after_fork();
-    // Without its bounds checks, the child must not run.
-    if thinwall_memory::after_fork().is_err() {
-        sys::process::die_of(libc::SIGSEGV);
-    }
     Ok(0)
 }
 

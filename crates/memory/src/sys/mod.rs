@@ -36,3 +36,15 @@ unsafe fn ioctl<T>(fd: impl AsFd, request: u32, argument: &mut T) -> io::Result<
     };
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
+
+pub(crate) fn pthread_atfork(
+    before: extern "C" fn(),
+    in_parent: extern "C" fn(),
+    in_child: extern "C" fn(),
+) -> io::Result<()> {
+    // SAFETY: these are safe functions, which the C library forgets if their code is unloaded.
+    match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
