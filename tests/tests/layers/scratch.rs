@@ -1,7 +1,8 @@
 //! Scratch mounts: their limits, their results and their end.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -203,6 +204,38 @@ fn a_guest_that_is_killed_in_a_write_takes_no_room_with_it() {
     child.kill();
     assert_eq!(child.wait().unwrap().signal(), Some(SIGKILL));
     scratch.write("more", [0; 100]).unwrap();
+}
+
+#[test]
+fn a_write_that_overlaps_another_cuts_nothing_off_although_the_scratch_cannot_be_counted() {
+    // It splices one byte from a pipe to the start of the file, and waits with that granted.
+    let module = r#"(module
+        (import "wali" "SYS_open" (func $open (param i32 i32 i32) (result i32)))
+        (import "wali" "SYS_splice" (func $splice (param i32 i32 i32 i32 i32 i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 8) "/work/file")
+        (func (export "_start") (drop (call $splice (i32.const 0) (i32.const 0)
+            (call $open (i32.const 8) (i32.const 0x41) (i32.const 0x180))
+            (i32.const 0) (i32.const 1) (i32.const 0)))))"#;
+    unprivileged(|here| {
+        let scratch = Scratch::new_in(here, 100, 10).unwrap();
+        let mut command = thinwall_tests::command(module);
+        command.mount(Mount::scratch(&scratch, "/work")).stdin(thinwall::Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // Once it has made the file, nothing but the pipe puts the guest's thread to sleep.
+        let is_waiting = || {
+            let threads = fs::read_dir("/proc/self/task").unwrap();
+            let mut states = threads.flat_map(|it| fs::read_to_string(it?.path().join("stat")));
+            states.any(|stat| stat.contains("(thinwall-guest) S"))
+        };
+        while !(scratch.open("file").is_ok() && is_waiting()) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        scratch.write("file", [b'b'; 90]).unwrap();
+        fs::DirBuilder::new().mode(0).create(scratch.path().join("closed")).unwrap();
+        child.stdin.as_mut().unwrap().write_all(b"a").unwrap();
+        assert!(child.wait().unwrap().success());
+        assert_eq!(scratch.read("file").unwrap(), [&b"a"[..], &[b'b'; 89]].concat());
+    });
 }
 
 #[test]

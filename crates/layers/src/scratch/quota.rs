@@ -85,6 +85,13 @@ impl Space {
         {
             return next.run(call);
         }
+        // If the scratch may be too full and cannot be counted, a write is refused, never undone.
+        if call.transfer_len().is_some()
+            && self.ledger.is_overdrawn(Resource::Bytes)
+            && self.recount_for(call).is_none()
+        {
+            return Err(Errno::ENOSPC);
+        }
         let size = stat.st_size.unsigned_abs();
         let unsigned = |name| call.int(name).and_then(|value| u64::try_from(value).ok());
         let grant = match (call.syscall(), call.transfer_len()) {
@@ -123,12 +130,12 @@ impl Space {
         let (outcome, allowed) = (next.run(call), size + grant.amount);
         let now = fstat(file).map_or(allowed, |stat| stat.st_size.unsigned_abs());
         grant.spent(now.saturating_sub(size));
-        // Another thread can have moved the offset, or made the file append, since we looked.
+        // Another thread can have moved the offset, or made the file append, since we looked. But
+        // the growth may also be another writer's, so it is cut off only if it is surely too much.
+        let limit = self.ledger.limits[Resource::Bytes as usize];
         if now > allowed
             && self.ledger.is_overdrawn(Resource::Bytes)
-            && self
-                .recount_for(call)
-                .is_none_or(|bytes| bytes > self.ledger.limits[Resource::Bytes as usize])
+            && self.recount_for(call).unwrap_or(now) > limit
         {
             return ftruncate(file, allowed).map_err(errno).and(Err(Errno::ENOSPC));
         }
