@@ -48,9 +48,7 @@ impl Creator {
     ) -> Result<Self, Error> {
         let userfaultfd = match bounds {
             Bounds::Uffd if !cfg!(feature = "uffd") => return Err(Error::UffdCompiledOut),
-            Bounds::Uffd => {
-                Some(open_userfaultfd(!pool.is_off()).map_err(Error::UffdUnavailable)?)
-            }
+            Bounds::Uffd => Some(open_userfaultfd(!pool.is_off()).map_err(Error::UffdUnavailable)?),
             _ => None,
         };
         let huge_pages = huge_pages && userfaultfd.is_none();

@@ -14,14 +14,16 @@ const MODULE: &str = r#"(module (memory (export "m0") 1)
     (func (export "load") (param i32) (result i32) (i32.load8_u (local.get 0))))"#;
 
 fn check_one_page(guest: &mut Guest) {
-    let loaded = [0, 1 << 16].map(|at| guest.call("load", &[Val::I32(at)]).map(|it| it.unwrap_i32()));
+    let loaded =
+        [0, 1 << 16].map(|at| guest.call("load", &[Val::I32(at)]).map(|it| it.unwrap_i32()));
     assert_eq!(loaded, [Ok(0), Err(Trap::MemoryOutOfBounds)]);
 }
 
 #[test]
 fn live_pooled_and_new_memories_are_checked_in_a_forked_child() {
     alone(|| {
-        for &bounds in strategies().iter().filter(|it| ![Bounds::None, Bounds::Clamp].contains(it)) {
+        for &bounds in strategies().iter().filter(|it| ![Bounds::None, Bounds::Clamp].contains(it))
+        {
             // Compiling takes threads, which the child would lack.
             let [used, unused] = [(); 2].map(|()| Host::new(bounds).starter(MODULE));
             let mut live = used();

@@ -44,7 +44,10 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
             .mount(Mount::dir(at("rw"), at("rw")))
             .mount(Mount::dir(at("ro"), at("ro")).read_only());
         for (number, name) in [(10, "ro/file"), (11, "no/file")] {
-            command.fd(number, File::options().read(true).custom_flags(O_PATH).open(at(name)).unwrap());
+            command.fd(
+                number,
+                File::options().read(true).custom_flags(O_PATH).open(at(name)).unwrap(),
+            );
         }
         let (before, mut guest) =
             (["ro", "no"].map(|it| snapshot(&at(it))), Remote::start(&command));
@@ -65,7 +68,8 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
             for (path, directory) in
                 [("ro/file", "ro"), ("no/file", "no"), ("rw/to-ro", "ro"), ("rw/to-no", "no")]
             {
-                let (pinned, new) = (if directory == "ro" { 10 } else { 11 }, format!("{directory}/new"));
+                let (pinned, new) =
+                    (if directory == "ro" { 10 } else { 11 }, format!("{directory}/new"));
                 let (readable, alias) =
                     (guest.open("ro/file", O_RDONLY).unwrap(), format!("/dev/fd/{pinned}"));
                 let changes: [(Syscall, &[&dyn Arg]); 20] = [
@@ -120,7 +124,13 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
 fn an_open_that_neither_reads_nor_writes_is_confined_too() {
     for isolation in LINUX {
         let top = folder(&[
-            "rw/", "ro/", "no/", "rw/file = a", "ro/file = b", "no/file = c", "rw/to-no -> ../no/file",
+            "rw/",
+            "ro/",
+            "no/",
+            "rw/file = a",
+            "ro/file = b",
+            "no/file = c",
+            "rw/to-no -> ../no/file",
         ]);
         let at = |name: &str| top.path().join(name);
         let mut command = remote::command(isolation);

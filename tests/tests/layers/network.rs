@@ -209,8 +209,11 @@ fn a_recorded_policy_has_every_address_up_to_its_limit_and_refuses_the_rest() {
         let output = command.layer(Recorder::new()).layer(Policy::deny_all()).output().unwrap();
         let recorded = output.layers.get::<Recorder>().unwrap();
         assert_eq!(recorded.has_missed_addresses(), count > limit);
-        let lines: String = (1..=limit).map(|port| format!("    \"127.0.0.1:{port}\",\n")).collect();
-        assert!(recorded.policy().to_toml().ends_with(&format!("[network]\nallow = [\n{lines}]\n")));
+        let lines: String =
+            (1..=limit).map(|port| format!("    \"127.0.0.1:{port}\",\n")).collect();
+        assert!(
+            recorded.policy().to_toml().ends_with(&format!("[network]\nallow = [\n{lines}]\n"))
+        );
     }
 }
 

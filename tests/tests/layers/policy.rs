@@ -232,3 +232,13 @@ fn a_mistake_in_a_file_is_reported_with_its_line() {
             .starts_with("/dev/zero: it is larger")
     );
 }
+
+#[test]
+fn a_policy_of_the_largest_size_is_read_to_its_end() {
+    // Counting the lines before each item would take 30 billion steps, and `alone` would give up.
+    thinwall_tests::alone(|| {
+        let (comment, items) = ("-".repeat(700_000), "'read',\n".repeat(40_000));
+        let text = format!("version = 1\n#{comment}\ndeny = [\n{items}'raed']");
+        assert_eq!(Policy::from_toml(&text).unwrap_err().line(), Some(40_004));
+    });
+}

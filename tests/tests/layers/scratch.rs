@@ -1,12 +1,14 @@
 //! Scratch mounts: their limits, their results and their end.
 
-use std::fs;
 use std::io::{ErrorKind, Write};
+use std::mem::MaybeUninit;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, iter};
 
 use proptest::prelude::*;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use thinwall::abi::consts::*;
 use thinwall::{Errno, Isolation, Mount, Scratch, Syscall};
 use thinwall_tests::{seeded, unprivileged};
@@ -231,7 +233,7 @@ fn a_write_that_overlaps_another_cuts_nothing_off_although_the_scratch_cannot_be
             std::thread::sleep(Duration::from_millis(1));
         }
         scratch.write("file", [b'b'; 90]).unwrap();
-        fs::DirBuilder::new().mode(0).create(scratch.path().join("closed")).unwrap();
+        fs::DirBuilder::new().mode(0o0).create(scratch.path().join("closed")).unwrap();
         child.stdin.as_mut().unwrap().write_all(b"a").unwrap();
         assert!(child.wait().unwrap().success());
         assert_eq!(scratch.read("file").unwrap(), [&b"a"[..], &[b'b'; 89]].concat());
@@ -270,4 +272,21 @@ fn dropping_it_removes_a_tree_of_any_depth_and_any_permissions() {
                 .contains("cannot open the directory")
         );
     });
+}
+
+#[test]
+fn removing_a_deep_tree_does_not_list_the_root_again_for_each_level() {
+    let scratch = Scratch::new(0, 200).unwrap();
+    scratch.create_dir("d/".repeat(200)).unwrap();
+    let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
+    inotify::add_watch(&watcher, scratch.path(), WatchFlags::OPEN).unwrap();
+    drop(scratch);
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut events = inotify::Reader::new(&watcher, &mut buffer);
+    let on_root = iter::from_fn(|| {
+        let event = events.next().ok()?;
+        Some(event.file_name().is_none() && event.events().contains(ReadFlags::OPEN))
+    });
+    let listings = on_root.filter(|is_listing| *is_listing).count();
+    assert!((1..5).contains(&listings), "{listings}");
 }

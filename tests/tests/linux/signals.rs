@@ -134,7 +134,10 @@ fn the_handler_1_ignores_a_signal_in_rust_and_is_a_function_elsewhere() {
     };
     let cases = [
         (r#"(@producers (language "Rust" ""))"#, libc::EPIPE + 1),
-        (r#"(@producers (processed-by "clang" "19") (processed-by "rustc" "1.95"))"#, libc::EPIPE + 1),
+        (
+            r#"(@producers (processed-by "clang" "19") (processed-by "rustc" "1.95"))"#,
+            libc::EPIPE + 1,
+        ),
         (r#"(@producers (language "C11" ""))"#, 77),
     ];
     // A child of another test could hold the pipe's reading end.
@@ -161,7 +164,12 @@ fn no_thread_takes_a_signal_that_has_interrupted_anothers_wait() {
             [Syscall::clock_nanosleep, Syscall::kill, Syscall::exit].into()
         }
 
-        fn call(&self, state: &Self::State, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+        fn call(
+            &self,
+            state: &Self::State,
+            call: &mut Call<'_>,
+            next: Next<'_>,
+        ) -> Result<i64, Errno> {
             let [is_sleeping, has_exited] = state;
             let awaited = match call.syscall() {
                 Syscall::kill => is_sleeping,

@@ -38,7 +38,11 @@ pub(crate) fn kill_first(descendants: Descendants) -> &'static Descendants {
 
 /// What stands for a guest's `SIG_DFL`.
 pub(crate) fn default_for(signal: c_int) -> Disposition {
-    if DOOMED.get().is_some() && is_fatal(signal) { Disposition::Fatal } else { Disposition::Default }
+    if DOOMED.get().is_some() && is_fatal(signal) {
+        Disposition::Fatal
+    } else {
+        Disposition::Default
+    }
 }
 
 /// If this is process 1, makes each signal that would end another process end this one too, with
@@ -51,7 +55,11 @@ pub fn end_on_signals_as_init() {
     }
 }
 
-pub(super) unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+pub(super) unsafe extern "C" fn on_signal(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    _: *mut c_void,
+) {
     if let Some((_, descendants)) = DOOMED.get().filter(|(owner, _)| *owner == getpid()) {
         descendants.kill();
     }

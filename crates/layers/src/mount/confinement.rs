@@ -139,7 +139,8 @@ impl Confinement {
         let is_allowed = if flags & O_PATH != 0 {
             let path = call.locate("path")?;
             // A program may walk down to a mount one directory at a time.
-            let leads_to = |area: &Area| area.path.starts_with(&path) || path.starts_with(&area.path);
+            let leads_to =
+                |area: &Area| area.path.starts_with(&path) || path.starts_with(&area.path);
             self.areas.iter().any(leads_to) || is_device(&path) || has_open(call, &path)
         } else if flags & O_ACCMODE == O_ACCMODE {
             // Linux demands the permissions to read and to write, and grants neither.
@@ -260,9 +261,7 @@ impl Layer for Confinement {
             (peek, _) if PEEKS.contains(&peek) => {
                 let path = call.locate("path")?;
                 // A tar's files are in memory.
-                if !path.as_os_str().as_bytes().starts_with(b"/memfd:")
-                    && !is_device(&path)
-                {
+                if !path.as_os_str().as_bytes().starts_with(b"/memfd:") && !is_device(&path) {
                     self.is_writable(&path)?;
                 }
             }

@@ -113,7 +113,8 @@ impl Recorded {
             return;
         }
         let claim = |word: &AtomicU64| word.compare_exchange(FREE, BEING_WRITTEN, Relaxed, Relaxed);
-        if let Some([high, low, last]) = self.probe((ip, port)).find(|slot| claim(&slot[2]).is_ok()) {
+        if let Some([high, low, last]) = self.probe((ip, port)).find(|slot| claim(&slot[2]).is_ok())
+        {
             let octets = match ip {
                 IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
                 IpAddr::V6(ip) => ip.octets(),

@@ -101,12 +101,12 @@ impl Spawned {
             command.stdin(theirs).stdout(process::Stdio::null());
             // From another group, it could not read the terminal or get its signals.
             let is_in_foreground = fds.get(&0).is_some_and(|it| tcgetpgrp(it) == Ok(getpgrp()));
-            let (mut remote, ties) = 
+            let (mut remote, ties) =
                 Remote::spawn(command, !is_in_foreground, |it| channel.send_fd(it.as_fd()))
-                .map_err(|error| match channel.receive(false) {
-                    Some(Report::Failed(reason)) => io::Error::other(reason),
-                    _ => error,
-                })?;
+                    .map_err(|error| match channel.receive(false) {
+                        Some(Report::Failed(reason)) => io::Error::other(reason),
+                        _ => error,
+                    })?;
             let request = sealed_file(&request.encode())?;
             [&request, code, &ties.mirror]
                 .into_iter()
