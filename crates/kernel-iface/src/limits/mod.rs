@@ -99,7 +99,7 @@ impl Usage {
     /// The CPU time of all its threads, with their syscalls and host functions.
     ///
     /// For a guest in its own process this is that process's time, with that of
-    /// the children that it has waited for. For a pure function it is not measured.
+    /// its descendants. For a pure function it is not measured.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time
     }
