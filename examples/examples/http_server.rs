@@ -32,6 +32,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     // The guest can read the archive and accept from the listener, and do nothing else.
     let mut server = Runtime::new()?.load_bytes(include_bytes!("../server/server.wasm"))?.command();
+    // Each connection takes a descriptor, and no other guest needs any.
+    server.max_descriptors(u32::MAX);
     let status = server.listener(listener).mount(Mount::tar(&site, "/")).status_async().await?;
     Err(format!("the server {status}").into())
 }

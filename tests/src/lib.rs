@@ -1,6 +1,7 @@
 //! What the integration tests share.
 
 mod functions;
+mod overload;
 mod puppet;
 mod scratch;
 
@@ -34,6 +35,7 @@ use std::process;
 use std::sync::{Arc, LazyLock, Mutex};
 
 pub use functions::{MATMUL, pure_function};
+pub use overload::{Figures, Role, limit_descriptors, overload};
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
 pub use scratch::unprivileged;

@@ -169,6 +169,8 @@ fn a_guest_sees_what_a_native_process_sees() {
     stop_ignoring_signals();
     let runtime = Runtime::new().unwrap();
     let mut plain = runtime.load_bytes(WASM).unwrap().command();
+    // A native process has all its descriptors to itself.
+    plain.max_descriptors(u32::MAX);
     let mut apart = plain.clone();
     plain.linux(Isolation::Thread);
     apart.linux(Isolation::Process);

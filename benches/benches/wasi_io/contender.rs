@@ -55,13 +55,20 @@ impl Contender {
                 Box::new(move |(_, run), count| run(&native, count))
             }
             Self::Thinwall => {
-                let mut instance =
-                    command(REACTOR).mount(Mount::dir(folder, "/")).instantiate().unwrap();
+                let mut instance = command(REACTOR)
+                    .max_descriptors(u32::MAX)
+                    .mount(Mount::dir(folder, "/"))
+                    .instantiate()
+                    .unwrap();
                 Box::new(move |(name, _), count| instance.call(name, count).unwrap())
             }
             Self::Stock => {
                 let engine = Engine::default();
-                let context = Context::builder().preopen(folder, "/").build().unwrap();
+                let context = Context::builder()
+                    .max_descriptors(u32::MAX)
+                    .preopen(folder, "/")
+                    .build()
+                    .unwrap();
                 let mut store = Store::new(&engine, context);
                 let instance = link_stock(&engine, REACTOR).instantiate(&mut store).unwrap();
                 reactor(store, instance)

@@ -40,6 +40,8 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn apply(&self, command: &mut Command) {
+        // The guest has no neighbours to share descriptors with.
+        command.max_descriptors(u32::MAX);
         command.envs(self.env.iter().filter_map(|entry| environment::from_option(entry)));
         let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
         for mount in self.dir.iter().cloned().chain(read_only) {

@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::fmt;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Resource, getrlimit};
 
-use crate::fd_map::FdMap;
+use crate::fd_map::{FdMap, Lent, Needs, Turn};
 use crate::kernel::{Arguments, Process};
 use crate::layer::{Options, Stack};
 use crate::life::threads::Threads;
 use crate::limits::{Limits, Meter};
 use crate::mappings::Mappings;
 use crate::stop::Control;
-use crate::{Error, Kernel, Layer};
+use crate::{Error, Kernel, Layer, sources};
 
 /// Configures a [`Kernel`]. One builder can make any number of them.
 #[derive(Clone, Default)]
@@ -62,7 +61,7 @@ impl KernelBuilder {
 
     /// Gives the guest a descriptor under this number.
     ///
-    /// Each guest gets a duplicate. The builder and its clones keep the original
+    /// Every guest shares the open file. The builder and its clones keep it
     /// open, so drop them before waiting for the end of a pipe.
     pub fn fd(&mut self, number: u16, fd: impl Into<OwnedFd>) -> &mut Self {
         self.fds.insert(number, Arc::new(fd.into()));
@@ -80,6 +79,13 @@ impl KernelBuilder {
     /// [`supervise`](crate::supervise) starts a call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.timeout = Some(timeout);
+        self
+    }
+
+    /// How many descriptors the guest may have open. It can then use all of the process's
+    /// but the host's reserve, where by default it gets a small share.
+    pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
+        self.limits.descriptors = Some(limit);
         self
     }
 
@@ -113,16 +119,27 @@ impl KernelBuilder {
         self
     }
 
-    /// Makes the state for one guest.
+    /// Makes the state for one guest. If the process is short of descriptors, this waits
+    /// for other guests to end.
     pub fn build(&self) -> Result<Kernel, Error> {
+        let given = u32::try_from(self.fds.len()).unwrap_or(u32::MAX).saturating_add(3);
+        let needs = Needs { given, opens: true, max: self.limits.descriptors, ..Needs::default() };
+        self.build_in(&needs.wait_for_turn(false, || false)?)
+    }
+
+    /// The same for a guest that has waited already.
+    #[doc(hidden)]
+    pub fn build_in(&self, turn: &Turn) -> Result<Kernel, Error> {
         let (control, meter) = (Arc::<Control>::default(), Meter::new(self.limits));
         let arguments =
             Arguments { args: self.checked_args()?, environment: self.environment_file()? };
-        let fds = self
-            .descriptors(&control, &meter)
-            .map_err(Error::resource("pass a descriptor to the guest"))?;
+        let mut fds = FdMap::new(turn.share(), Arc::clone(&control), Arc::clone(&meter));
+        self.pass_descriptors(&fds)?;
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
         let layers = Stack::start(&self.stack, &fds).map_err(Error::Layer)?;
+        if layers.needs_own_thread() && !self.stack.can_fork {
+            fds.confine();
+        }
         let process = Arc::new_cyclic(|this| Process {
             control,
             fds,
@@ -163,20 +180,15 @@ impl KernelBuilder {
         Ok(file)
     }
 
-    fn descriptors(&self, control: &Arc<Control>, meter: &Arc<Meter>) -> io::Result<FdMap> {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let map = FdMap::new(limit, Arc::clone(control), Arc::clone(meter));
-        let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
-        let mut fds = BTreeMap::<u16, BorrowedFd<'_>>::new();
+    fn pass_descriptors(&self, map: &FdMap) -> Result<(), Error> {
+        let mut fds = BTreeMap::<u16, Lent>::new();
         if self.inherit_stdio {
-            fds.extend((0..).zip([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]));
+            fds.extend((0..3).map(|number| (number, sources::standard_stream(number))));
         }
-        fds.extend(self.fds.iter().map(|(number, fd)| (*number, fd.as_fd())));
-        for (number, fd) in fds {
-            map.replace(number.into(), fd.try_clone_to_owned()?, false)
-                .map_err(|errno| io::Error::from_raw_os_error(errno.number()))?;
-        }
-        Ok(map)
+        fds.extend(self.fds.iter().map(|(number, fd)| (*number, Arc::clone(fd) as Lent)));
+        fds.into_iter()
+            .try_for_each(|(number, fd)| map.pass(number.into(), fd))
+            .map_err(|errno| map.cannot_pass(errno))
     }
 }
 

@@ -59,6 +59,17 @@ pub enum Error {
         reason: String,
     },
 
+    /// The process has no descriptors to spare for the guest, and waiting would bring none.
+    #[error(
+        "too many of the process's {limit} descriptors are in use; raise `ulimit -n`, \
+         or keep fewer guests and files open"
+    )]
+    #[non_exhaustive]
+    Descriptors {
+        /// The process's `RLIMIT_NOFILE`.
+        limit: u32,
+    },
+
     /// The host ran out of a resource, such as descriptors or threads.
     #[error("cannot {action}")]
     #[non_exhaustive]

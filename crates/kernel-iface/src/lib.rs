@@ -93,9 +93,10 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::fd_map::{Busy, Needs, Turn};
     pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
-    pub use crate::sources::Source;
+    pub use crate::sources::{Opened, Source};
     pub use crate::stop::{block_on, fork_guest};
     pub use crate::supervise::Supervisor;
     pub use crate::sys::fatal::end_on_signals_as_init;

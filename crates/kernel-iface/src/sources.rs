@@ -3,13 +3,13 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 
-use crate::fd_map::Lent;
+use crate::fd_map::{FdMap, Lent, Turn};
 use crate::{Errno, Error, Kernel};
 
 /// What [`Kernel::connect`] gives a guest.
@@ -31,30 +31,70 @@ pub enum Source {
     Captured,
 }
 
+/// The descriptor of a [`Source`].
+pub enum Opened {
+    /// Made for one guest.
+    New(OwnedFd),
+    /// The host's.
+    Shared(Lent),
+}
+
+impl AsFd for Opened {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::New(fd) => fd.as_fd(),
+            Self::Shared(fd) => fd.as_fd(),
+        }
+    }
+}
+
 impl Kernel {
     /// Gives the guest a descriptor under this number. Unlike
     /// [`KernelBuilder::fd`](crate::KernelBuilder::fd), this makes no duplicate,
     /// so most guests take up none of the host's descriptors.
     #[doc(hidden)]
     pub fn connect(&mut self, number: u16, source: &Source) -> Result<(), Error> {
-        let fd = source.open(number)?;
-        if let Source::Captured = source {
-            self.process.captures.start(number, fd.as_fd());
-        }
         let fds = &self.process.fds;
-        let is_new = matches!(source, Source::Bytes(_) | Source::Directory(_));
-        let room = if is_new { fds.check_headroom(fd.as_fd()) } else { Ok(()) };
-        room.and_then(|()| fds.lend(number.into(), fd)).map_err(refused)
+        let connected = match (source, source.open(number)?) {
+            (_, Opened::New(fd)) => fds.replace(number.into(), fd, false),
+            (Source::Captured, Opened::Shared(fd)) => {
+                self.process.captures.start(number, fd.as_fd());
+                fds.lend(number.into(), fd)
+            }
+            (_, Opened::Shared(fd)) => fds.lend(number.into(), fd),
+        };
+        connected.map_err(|errno| fds.cannot_pass(errno))
     }
 
-    /// The same with a descriptor of its own, as a Linux guest needs: it can change
-    /// the flags of a null, make a socket linger, and tell two streams apart in epoll.
+    /// The same for a Linux guest, which can change the flags of a descriptor.
     #[doc(hidden)]
     pub fn connect_privately(&mut self, number: u16, source: &Source) -> Result<(), Error> {
-        self.process
-            .fds
-            .replace(number.into(), source.open_privately(number)?, false)
-            .map_err(refused)
+        let fds = &self.process.fds;
+        let connected = match source.open_privately(number)? {
+            Opened::New(fd) => fds.replace(number.into(), fd, false),
+            Opened::Shared(fd) => fds.pass(number.into(), fd),
+        };
+        connected.map_err(|errno| fds.cannot_pass(errno))
+    }
+
+    /// How many descriptors the guest may open, besides those that it is given, unless
+    /// a limit has been set.
+    #[doc(hidden)]
+    pub fn default_share(&self) -> u32 {
+        self.process.fds.default_share()
+    }
+
+    /// Has the guest's turn last until the guest has ended, whenever that is waited for.
+    #[doc(hidden)]
+    pub fn keep_turn(&self, turn: Turn) {
+        self.process.fds.keep_turn(turn);
+    }
+
+    /// Whether captured output has been cut off since this was last called.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_output_cut(&self) -> bool {
+        self.process.captures.take_cut()
     }
 
     /// What the guest has written to a captured stream since this was last called.
@@ -65,31 +105,41 @@ impl Kernel {
 }
 
 impl Source {
-    /// A descriptor for one guest alone; see [`Kernel::connect_privately`].
-    pub fn open_privately(&self, number: u16) -> Result<OwnedFd, Error> {
-        match self {
-            Self::Null => open_null(number == 0).map(OwnedFd::from),
-            _ => self.open(number)?.as_fd().try_clone_to_owned(),
-        }
-        .map_err(failed)
+    /// Whether [`Kernel::connect`] opens a descriptor for it.
+    pub fn takes_descriptor(&self) -> bool {
+        matches!(self, Self::Bytes(_) | Self::Directory(_))
     }
 
-    fn open(&self, number: u16) -> Result<Lent, Error> {
+    /// A descriptor for a Linux guest, whose null is its own.
+    pub fn open_privately(&self, number: u16) -> Result<Opened, Error> {
+        match self {
+            Self::Null => Ok(Opened::New(open_null(number == 0).map_err(failed)?.into())),
+            _ => self.open(number),
+        }
+    }
+
+    fn open(&self, number: u16) -> Result<Opened, Error> {
         Ok(match self {
-            Source::Null => null(number == 0).map_err(failed)?,
-            Source::Inherit if number == 0 => Arc::new(io::stdin()),
-            Source::Inherit if number == 1 => Arc::new(io::stdout()),
-            Source::Inherit => Arc::new(io::stderr()),
-            Source::Bytes(bytes) => Arc::new(file_with(c"stdin", bytes).map_err(failed)?),
-            Source::Fd(fd) => fd.clone(),
-            Source::Directory(path) => {
+            Self::Null => Opened::Shared(null(number == 0).map_err(failed)?),
+            Self::Inherit => Opened::Shared(standard_stream(number)),
+            Self::Bytes(bytes) => Opened::New(file_with(c"stdin", bytes).map_err(failed)?),
+            Self::Fd(fd) => Opened::Shared(fd.clone()),
+            Self::Directory(path) => {
                 let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
                 let mount =
                     |error| Error::Mount { path: path.clone(), source: io::Error::from(error) };
-                Arc::new(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
+                Opened::New(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
             }
-            Source::Captured => idle_pipe().map_err(failed)?,
+            Self::Captured => Opened::Shared(idle_pipe().map_err(failed)?),
         })
+    }
+}
+
+pub(crate) fn standard_stream(number: u16) -> Lent {
+    match number {
+        0 => Arc::new(io::stdin()),
+        1 => Arc::new(io::stdout()),
+        _ => Arc::new(io::stderr()),
     }
 }
 
@@ -97,8 +147,13 @@ fn failed(error: io::Error) -> Error {
     Error::resource("pass a descriptor to the guest")(error)
 }
 
-fn refused(errno: Errno) -> Error {
-    failed(io::Error::from_raw_os_error(errno.number()))
+impl FdMap {
+    pub(crate) fn cannot_pass(&self, errno: Errno) -> Error {
+        match errno {
+            Errno::EMFILE => Error::Descriptors { limit: self.host_limit() },
+            _ => failed(io::Error::from_raw_os_error(errno.number())),
+        }
+    }
 }
 
 /// Unlike a pipe, a file in memory needs nobody to keep filling it.
@@ -131,7 +186,7 @@ fn idle_pipe() -> io::Result<Lent> {
     struct Pipe((io::PipeReader, io::PipeWriter));
 
     impl AsFd for Pipe {
-        fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        fn as_fd(&self) -> BorrowedFd<'_> {
             self.0.1.as_fd()
         }
     }

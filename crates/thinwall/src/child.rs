@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 
 use crate::capture::{self, Capture};
 use crate::host::Data;
+use crate::kernel::internal::Turn;
 use crate::kernel::{Guest, LayerStates, Signaller};
 use crate::layers::{Profile, Profiler};
 use crate::process::Spawned;
@@ -43,14 +44,14 @@ pub(crate) struct Handles {
 
 pub(crate) enum Running {
     Here(Guest<Data>),
-    Apart(Spawned),
+    Apart(Spawned, Turn),
 }
 
 impl Running {
     fn is_finished(&self) -> bool {
         match self {
             Self::Here(guest) => guest.is_finished(),
-            Self::Apart(process) => process.remote.is_finished(),
+            Self::Apart(process, _) => process.remote.is_finished(),
         }
     }
 }
@@ -59,7 +60,9 @@ impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Here(guest) => guest.fmt(f),
-            Self::Apart(process) => f.debug_tuple("Process").field(&process.remote.id()).finish(),
+            Self::Apart(process, _) => {
+                f.debug_tuple("Process").field(&process.remote.id()).finish()
+            }
         }
     }
 }
@@ -96,7 +99,9 @@ impl Child {
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let (kill, signaller) = match &guest {
             Running::Here(guest) => (guest.kill_handle(), guest.signaller()),
-            Running::Apart(process) => (process.remote.kill_handle(), process.remote.signaller()),
+            Running::Apart(process, _) => {
+                (process.remote.kill_handle(), process.remote.signaller())
+            }
         };
         let handles = Handles { kill, signaller, layers, max_output };
         Self { stdin, stdout, stderr, guest: Some(guest), status: None, handles }
@@ -128,7 +133,7 @@ impl Child {
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Apart(process)) => Some(process.remote.id()),
+            Some(Running::Apart(process, _)) => Some(process.remote.id()),
             _ => None,
         }
     }
@@ -163,7 +168,7 @@ impl Child {
                 let (outcome, store) = guest.join();
                 self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
             }
-            Some(Running::Apart(process)) => self.status = Some(process.wait()),
+            Some(Running::Apart(process, _turn)) => self.status = Some(process.wait()),
             None => {}
         }
         self.status.clone().expect("a layer panicked in this guest")

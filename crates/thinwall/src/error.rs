@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::ExitStatus;
+use crate::{ExitStatus, Output};
 
 /// A failure to load or start a guest, or to call an [`Instance`](crate::Instance).
 ///
@@ -120,6 +121,12 @@ pub enum Error {
     #[error("the guest takes no more calls, because it {0}")]
     AlreadyEnded(ExitStatus),
 
+    /// An instance has written more than can be [captured](crate::Command::max_output). It lives on.
+    #[error(
+        "the guest's output has been cut off; take it more often, or raise `Command::max_output`"
+    )]
+    OutputLimit,
+
     /// A function has returned what cannot be taken.
     #[error("cannot take the outputs of {program}: {reason}")]
     #[non_exhaustive]
@@ -182,6 +189,16 @@ pub enum Error {
         source: crate::kernel::Error,
     },
 
+    /// The process has no descriptors to spare for the guest, and waiting would bring none.
+    #[error("cannot start {program}: {reason}")]
+    #[non_exhaustive]
+    Descriptors {
+        /// Which program.
+        program: String,
+        /// The process's limit, and the remedy.
+        reason: String,
+    },
+
     /// No process can be started for the guest.
     #[error("cannot start a process for {program}")]
     #[non_exhaustive]
@@ -240,6 +257,29 @@ pub enum Error {
 }
 
 impl Error {
+    /// What was captured of the standard output of a guest that has [ended](Self::Ended) while
+    /// it was instantiated, or of a function that has failed. For any other error it is empty.
+    pub fn stdout(&self) -> &[u8] {
+        self.captured(0)
+    }
+
+    /// The same for standard error.
+    pub fn stderr(&self) -> &[u8] {
+        self.captured(1)
+    }
+
+    fn captured(&self, index: usize) -> &[u8] {
+        match self {
+            Self::Ended(ExitStatus { captured: Some(streams), .. }) => &streams[index],
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn ended(Output { mut status, stdout, stderr, .. }: Output) -> Self {
+        status.captured = Some(Arc::new([stdout, stderr]));
+        Self::Ended(status)
+    }
+
     #[cfg(feature = "tokio")]
     pub(crate) fn thread(source: io::Error) -> Self {
         Self::Thread { source }

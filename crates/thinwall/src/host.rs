@@ -1,6 +1,7 @@
 //! Functions of the embedder's that a guest imports.
 
 use std::any::{Any, TypeId, type_name};
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -126,6 +127,32 @@ pub trait Define<S, Params, R>: Send + Sync + 'static {
     fn define(self: Arc<Self>, linker: &mut Linker<Data>, module: &str, name: &str) -> Result<()>;
 }
 
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is in a host function, or works for one.
+pub(crate) fn is_running() -> bool {
+    IS_RUNNING.get()
+}
+
+/// Sets [`is_running`] until it is dropped.
+pub(crate) struct Running(bool);
+
+impl Running {
+    #[inline]
+    pub(crate) fn set(is_running: bool) -> Self {
+        Self(IS_RUNNING.replace(is_running))
+    }
+}
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        IS_RUNNING.set(self.0);
+    }
+}
+
 macro_rules! define_for {
     ($($ty:ident $param:ident)*) => {
         impl<F, S: 'static, $($ty: WasmTy,)* R: WasmRet> Define<S, ($($ty,)*), R> for F
@@ -134,6 +161,7 @@ macro_rules! define_for {
         {
             fn define(self: Arc<Self>, to: &mut Linker<Data>, module: &str, name: &str) -> Result<()> {
                 let call = move |caller: Caller<'_, Data>, $($param: $ty),*| {
+                    let _running = Running::set(true);
                     self(&mut Host { caller, state: PhantomData }, $($param),*)
                 };
                 to.func_wrap(module, name, call).map(drop)

@@ -130,6 +130,11 @@ impl Program {
         Command::new(self.clone(), &self.0.name, self.0.linking.clone())
     }
 
+    /// Whether it imports Linux syscalls, and so needs [`Command::linux`].
+    pub fn uses_linux(&self) -> bool {
+        matches!(self.0.interface, Interface::Linux)
+    }
+
     /// For a run whose setup began then, and is done.
     pub(crate) fn startup(&self, began: Instant) -> Startup {
         let mut startup = self.0.startup;

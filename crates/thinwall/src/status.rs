@@ -10,16 +10,20 @@ use crate::kernel::Exit;
 use crate::{Limit, Usage};
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ExitStatus {
     outcome: Result<Exit, Arc<Trap>>,
-    pub(crate) usage: Usage,
+    /// Boxed, to keep [`Error`](crate::Error) small.
+    pub(crate) usage: Box<Usage>,
+    /// Standard output and error, in an [`Error::Ended`](crate::Error::Ended) that has no
+    /// other place for them.
+    pub(crate) captured: Option<Arc<[Vec<u8>; 2]>>,
 }
 
 impl ExitStatus {
     pub(crate) fn new(outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
         match outcome {
-            Ok(exit) => Self { outcome: Ok(exit), usage },
+            Ok(exit) => Self { outcome: Ok(exit), usage: usage.into(), captured: None },
             Err(error) => Self::trapped(Trap::new(error), usage),
         }
     }
@@ -28,17 +32,18 @@ impl ExitStatus {
         if trap.code() == Some(wasmtime::Trap::StackOverflow) {
             usage.add_hit(Limit::Stack);
         }
-        Self { outcome: Err(Arc::new(trap)), usage }
+        Self { outcome: Err(Arc::new(trap)), usage: usage.into(), captured: None }
     }
 
     /// Its time and its peak memory, and which limits it hit.
     pub fn usage(&self) -> Usage {
-        self.usage
+        *self.usage
     }
 
-    /// Whether it exited with status 0.
+    /// Whether it exited with status 0, and none of its captured output was
+    /// [cut off](crate::Command::max_output).
     pub fn success(&self) -> bool {
-        self.code() == Some(0)
+        self.code() == Some(0) && !self.usage.hit(Limit::Output)
     }
 
     /// Its status, if it exited.
@@ -66,6 +71,15 @@ impl ExitStatus {
     /// Its trap, if it trapped.
     pub fn trap(&self) -> Option<&Trap> {
         self.outcome.as_ref().err().map(Arc::as_ref)
+    }
+}
+
+impl fmt::Debug for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExitStatus")
+            .field("outcome", &self.outcome)
+            .field("usage", &self.usage)
+            .finish_non_exhaustive()
     }
 }
 

@@ -50,6 +50,19 @@ impl Stdio {
         Self(Some(Source::Bytes(Arc::new(bytes.into()))))
     }
 
+    pub(crate) fn is_descriptor(&self) -> bool {
+        matches!(self.0, Some(Source::Fd(_)))
+    }
+
+    /// How many descriptors are opened to make this a WASI guest's stream `number`.
+    pub(crate) fn descriptors(&self, number: u16, reader: Reader) -> u32 {
+        match &self.0 {
+            Some(source) => source.takes_descriptor().into(),
+            None if number == 0 || reader == Reader::Child => 2,
+            None => 0,
+        }
+    }
+
     /// The guest's end of stream `number`, and the host's if it is a pipe to a child.
     pub(crate) fn open(
         &self,

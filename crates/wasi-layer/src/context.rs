@@ -176,9 +176,10 @@ impl ContextBuilder {
     }
 
     /// How many descriptors the guest may have open, counting its streams and
-    /// preopens. The default is 16,384. The host's own limit applies too.
+    /// preopens. It can then use all of the process's but the host's reserve. By default it may
+    /// open 1/256 of `ulimit -n`, at least 32 and at most 1,024.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
-        self.grants.max_descriptors = limit;
+        self.grants.max_descriptors = Some(limit);
         self
     }
 
@@ -188,9 +189,12 @@ impl ContextBuilder {
         self
     }
 
-    /// Makes the state for one guest.
+    /// Makes the state for one guest. If the process is short of descriptors, this waits
+    /// for other guests to end.
     pub fn build(&self) -> Result<Context, Error> {
-        let mut kernel = self.kernel.build()?;
+        let streams = self.streams.iter().map(|it| u32::from(it.takes_descriptor())).sum();
+        let turn = self.grants.needs(streams).wait_for_turn(false, || false)?;
+        let mut kernel = self.kernel.build_in(&turn)?;
         (0..).zip(&self.streams).try_for_each(|(number, source)| kernel.connect(number, source))?;
         self.grants.apply(&mut kernel)?;
         Ok(Context(kernel))

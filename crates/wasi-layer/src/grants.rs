@@ -10,18 +10,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use thinwall_kernel_iface::internal::Source;
+use thinwall_kernel_iface::internal::{Needs, Source};
 use thinwall_kernel_iface::{Error, Kernel};
 
+/// How many descriptors the module opens for itself: an epoll set, and the directories of a rename.
+const MODULES_OWN: u32 = 3;
+
 /// Shared with `thinwall`'s `Command`, which makes its kernels itself.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Grants {
     /// The first is the program's name.
     pub args: Vec<OsString>,
     /// By name.
     pub environment: BTreeMap<OsString, OsString>,
     /// This counts the streams and the preopens.
-    pub max_descriptors: u32,
+    pub max_descriptors: Option<u32>,
     /// Whether the guest may make sockets.
     pub makes_sockets: bool,
     listeners: Vec<Source>,
@@ -34,13 +37,6 @@ struct Preopen {
     directory: Option<Source>,
     name: OsString,
     read_only: bool,
-}
-
-impl Default for Grants {
-    fn default() -> Self {
-        let (args, environment, makes_sockets, listeners, preopens) = Default::default();
-        Self { args, environment, makes_sockets, listeners, preopens, max_descriptors: 16_384 }
-    }
 }
 
 impl Grants {
@@ -63,12 +59,31 @@ impl Grants {
         u16::try_from(3 + self.listeners.len()).unwrap_or(u16::MAX)
     }
 
+    /// The descriptors that a guest with these grants needs, given how many its streams take.
+    pub fn needs(&self, streams: u32) -> Needs {
+        let opens = self.has_sockets() || !self.preopens.is_empty();
+        let given = streams + self.preopen_count() + if opens { MODULES_OWN } else { 0 };
+        Needs { given, opens, max: self.max_descriptors, ..Needs::default() }
+    }
+
+    /// Whether the guest can make or accept connections.
+    pub fn has_sockets(&self) -> bool {
+        self.makes_sockets || !self.listeners.is_empty()
+    }
+
+    fn preopen_count(&self) -> u32 {
+        u16::try_from(self.preopens.len()).unwrap_or(u16::MAX).into()
+    }
+
     /// Makes the listeners and then the directories descriptors 3 and up, and sets the
     /// layer's settings.
     pub fn apply(&self, kernel: &mut Kernel) -> Result<(), Error> {
         let mut settings = Vec::with_capacity(256);
-        let listeners = u32::from(self.first_preopen() - 3);
-        let numbers = [self.max_descriptors, listeners, self.makes_sockets.into()];
+        let first_preopen = u32::from(self.first_preopen());
+        let limit = self.max_descriptors.unwrap_or_else(|| {
+            kernel.default_share().saturating_add(first_preopen + self.preopen_count())
+        });
+        let numbers = [limit, first_preopen - 3, self.makes_sockets.into()];
         settings.extend(numbers.map(u32::to_le_bytes).as_flattened());
         list(&mut settings, &self.args, |arg| {
             let parts = [arg.as_bytes()];

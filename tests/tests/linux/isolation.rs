@@ -12,7 +12,7 @@ use thinwall::abi::Support;
 use thinwall::abi::consts::*;
 use thinwall::kernel::{Exit, Kernel};
 use thinwall::{Errno, Syscall};
-use thinwall_tests::{Stage, alone};
+use thinwall_tests::{Stage, alone, limit_descriptors};
 
 #[test]
 fn closing_everything_moving_and_exiting_leave_the_host_as_it_was() {
@@ -236,17 +236,12 @@ fn a_symlink_to_standard_output_leads_to_the_guests() {
     assert_eq!(std::io::read_to_string(reader).unwrap(), "entry");
 }
 
-fn limit_descriptors(limit: u64) {
-    let limit = rustix::process::Rlimit { current: Some(limit), maximum: Some(limit) };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
-}
-
 #[test]
 fn a_guest_cannot_use_up_the_descriptors_of_the_host() {
     alone(|| {
         let stage = Stage::usual();
         limit_descriptors(128);
-        stage.run(Kernel::builder().inherit_stdio(), |guest| {
+        stage.run(Kernel::builder().inherit_stdio().max_descriptors(u32::MAX), |guest| {
             let (path, pair) = (guest.string("/dev/null"), guest.put(&[0; 8]));
             for number in 3..128 {
                 let _ = (guest.call(Syscall::open, &[path]), guest.call(Syscall::pipe, &[pair]));

@@ -243,7 +243,8 @@ fn output_that_has_been_taken_no_longer_counts() {
         assert_eq!(instance.take_stdout().len(), 4000);
     }
     assert!(!instance.usage().hit(Limit::Output));
-    (0..2).for_each(|_| instance.call::<(), ()>("_start", ()).unwrap());
+    instance.call::<(), ()>("_start", ()).unwrap();
+    instance.call::<(), ()>("_start", ()).unwrap_err();
     assert!(instance.usage().hit(Limit::Output) && instance.take_stdout().len() == 5000);
 }
 

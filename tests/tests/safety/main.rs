@@ -2,7 +2,10 @@
 
 mod asynchronous;
 mod children;
+mod descriptors;
 mod guests;
+mod host_locks;
 mod limits;
+mod outcomes;
 mod soak;
 mod stopping;

@@ -87,11 +87,11 @@ fn at_the_limit_an_open_is_emfile_and_creates_nothing() {
 }
 
 #[test]
-fn the_table_grows_to_its_default_limit() {
+fn the_table_grows_to_a_high_limit() {
     alone(|| {
         let (folder, limit) =
             (folder(&["file = text"]), 16384.min(raise_file_limit() / 8 * 7 - 100));
-        let mut guest = Guest::in_dir(&folder);
+        let mut guest = Guest::of(puppet().mount(Mount::dir(&folder, "/")).max_descriptors(16384));
         for fd in 4..limit {
             assert_eq!(guest.open("file", 0, READ), Ok(fd));
         }
@@ -100,18 +100,6 @@ fn the_table_grows_to_its_default_limit() {
         }
         assert_eq!([4, limit / 2, limit - 1].map(|fd| guest.read(fd).unwrap()), ["text"; 3]);
         assert_eq!(guest.preopen(ROOT).unwrap(), b"/");
-    });
-}
-
-#[test]
-fn a_guest_leaves_the_host_some_descriptors() {
-    alone(|| {
-        setrlimit(Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) }).unwrap();
-        let folder = folder(&["file = "]);
-        let mut guest = Guest::in_dir(&folder);
-        let opened = std::iter::from_fn(|| guest.open("file", 0, READ).ok()).count();
-        assert!(opened > 200 && guest.open("file", 0, READ) == Err("EMFILE"), "{opened}");
-        let _hosts = [(); 30].map(|()| std::fs::File::open(&folder).unwrap());
     });
 }
 

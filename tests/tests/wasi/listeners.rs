@@ -20,7 +20,7 @@ const MONOTONIC: u64 = 1;
 fn listen(command: &mut Command) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    command.listener(listener).timeout(Duration::from_secs(60));
+    command.listener(listener).max_descriptors(1000).timeout(Duration::from_secs(60));
     address
 }
 

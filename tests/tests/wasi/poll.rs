@@ -18,7 +18,9 @@ const MILLISECOND: u64 = 1_000_000;
 const HOUR: u64 = 3_600_000 * MILLISECOND;
 
 fn reading(input: impl Into<OwnedFd>) -> Guest {
-    Guest::of(puppet().stdin(input.into()).timeout(Duration::from_secs(20)))
+    Guest::of(
+        puppet().stdin(input.into()).max_descriptors(u32::MAX).timeout(Duration::from_secs(20)),
+    )
 }
 
 #[test]

@@ -84,15 +84,16 @@ impl<'a> Call<'a> {
     ///
     /// # Errors
     ///
-    /// `EMFILE` if the guest may have no more.
+    /// `EMFILE` if the guest may have no more. It counts twice against the guest's share, since
+    /// the value may hold a descriptor too.
     pub fn install(
         &mut self,
         file: OwnedFd,
         close_on_exec: bool,
         value: Arc<dyn Any + Send + Sync>,
     ) -> Result<i32, Errno> {
-        let mut slot = self.process.fds.reserve_for(file.as_fd(), 0)?;
-        slot.set_marks(Marks::with(value));
+        let mut slot = self.process.fds.reserve()?;
+        slot.set_marks(Marks::with(vec![Arc::new(self.process.fds.charge()?), value]));
         Ok(slot.install(file, close_on_exec))
     }
 }

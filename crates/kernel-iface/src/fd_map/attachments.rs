@@ -17,8 +17,8 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
-    pub(crate) fn with(value: Attached) -> Self {
-        Self { tag: Tag::None, values: vec![value] }
+    pub(crate) fn with(values: Vec<Attached>) -> Self {
+        Self { tag: Tag::None, values }
     }
 }
 
@@ -59,6 +59,11 @@ impl Pinned<'_> {
             return R::default();
         }
         lock(&self.map.allocator).attached.get(&self.index).map(|it| f(it)).unwrap_or_default()
+    }
+
+    /// Notes that another descriptor is about to get the same description.
+    pub(crate) fn set_shared(&self) {
+        self.file().is_sole.store(false, Release);
     }
 
     pub(crate) fn marks(&self) -> Marks {

@@ -3,22 +3,28 @@
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::share::Pool;
 use super::{Allocator, FdMap, Slot};
 use crate::lock;
 
 /// Keeps other threads from changing the map.
-pub(crate) struct Frozen<'a>(&'a FdMap, MutexGuard<'a, Allocator>);
+pub(crate) struct Frozen<'a> {
+    map: &'a FdMap,
+    allocator: MutexGuard<'a, Allocator>,
+    pool: Option<MutexGuard<'a, Pool>>,
+}
 
 impl FdMap {
     pub(crate) fn hold(&self) -> Frozen<'_> {
-        Frozen(self, lock(&self.allocator))
+        Frozen { map: self, allocator: lock(&self.allocator), pool: Some(Pool::lock()) }
     }
 }
 
 impl Frozen<'_> {
     /// Lets go of what the other threads had pinned or reserved. The caller must have neither.
     pub(crate) fn after_fork(&mut self) {
-        let Self(map, allocator) = self;
+        let Self { map, allocator, pool } = self;
+        *pool = None;
         if map.users.swap(1, Relaxed) == 1 {
             return;
         }
@@ -26,7 +32,10 @@ impl Frozen<'_> {
         for number in allocator.numbers().collect::<Vec<_>>() {
             match map.slot(number).ok().and_then(|word| Slot::decode(word.load(Relaxed))) {
                 Some(slot) => is_open[slot.file as usize] = true,
-                None => _ = allocator.set_taken(number.cast_unsigned(), false),
+                None => {
+                    allocator.set_taken(number.cast_unsigned(), false);
+                    map.share.give_back();
+                }
             }
         }
         for (index, is_open) in (0..).zip(is_open) {

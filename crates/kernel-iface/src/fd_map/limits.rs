@@ -1,54 +1,97 @@
-//! How many descriptors a guest may have, by its own limit and by the host's.
+//! How a map keeps to its guest's limit on numbers, and to its [`Share`](super::Share).
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Resource, getrlimit};
+use rustix::fs::OFlags;
 use thinwall_abi::Errno;
 
-use super::{FdMap, chunks};
-use crate::{Limit, sys};
-
-/// Files that are closed but still pinned need entries too.
-pub(super) fn usable(limit: u64) -> u32 {
-    u32::try_from(limit.min(chunks::CAPACITY as u64 / 2)).expect("the capacity is small")
-}
+use super::share::{self, Charge};
+use super::{Counted, FdMap, Turn, host_locks};
+use crate::{Limit, lock};
 
 impl FdMap {
     /// To be called when the process's limit has changed.
     pub(crate) fn follow_limit(&self) {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        self.host_limit.store(usable(limit), Relaxed);
+        self.share.host_limit.store(share::host_limit(), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn host_limit(&self) -> u32 {
+        self.share.host_limit.load(Relaxed)
     }
 
     /// The numbers that the guest gets for itself stay below this.
     #[inline]
     pub(crate) fn limit(&self) -> u32 {
-        self.host_limit.load(Relaxed).min(self.meter.limits.descriptors.unwrap_or(u32::MAX))
+        self.host_limit().min(self.meter.limits.descriptors.unwrap_or(u32::MAX))
+    }
+
+    /// What the guest is told that its limit is, if that is not simply the process's.
+    pub(crate) fn own_limit(&self) -> Option<u32> {
+        self.meter.limits.descriptors.or((!self.share.owns_process).then_some(self.share.limit))
+    }
+
+    pub(crate) fn default_share(&self) -> u32 {
+        if self.share.owns_process { u32::MAX } else { share::default_share(self.host_limit()) }
+    }
+
+    /// Has the turn last until the guest's descriptors are [all closed](Self::close_all).
+    pub(crate) fn keep_turn(&self, turn: Turn) {
+        *lock(&self.turn) = Some(turn);
+    }
+
+    /// Notes that Linux may refuse this guest files that it lets others open.
+    pub(crate) fn confine(&mut self) {
+        self.is_confined = true;
+        if !self.share.owns_process {
+            host_locks::open_lock_list();
+        }
     }
 
     #[cold]
-    pub(super) fn refuse(&self) -> Errno {
+    pub(super) fn refuse(&self, limit: Limit) -> Errno {
         self.meter.hit(Limit::Descriptors);
+        self.meter.hit(limit);
         Errno::EMFILE
     }
 
-    /// Keeps the last eighth of the host's table for the host. Linux hands out the
-    /// lowest free number, so that of a new descriptor shows how full the table is.
+    /// Counts a descriptor against the guest.
     #[inline]
-    pub(super) fn has_headroom(&self, new: BorrowedFd<'_>) -> bool {
-        let limit = self.host_limit.load(Relaxed);
-        new.as_raw_fd().cast_unsigned() < limit - limit / 8
+    pub(super) fn take(&self) -> Result<(), Errno> {
+        self.share.take().or_else(|_| {
+            host_locks::close_unneeded();
+            self.share.take().map_err(|limit| self.refuse(limit))
+        })
     }
 
-    pub(crate) fn check_headroom(&self, new: BorrowedFd<'_>) -> Result<(), Errno> {
-        if self.has_headroom(new) { Ok(()) } else { Err(self.refuse()) }
+    /// Counts a descriptor that another part of the host holds for the guest.
+    pub(crate) fn charge(&self) -> Result<Charge, Errno> {
+        self.take().map(|()| Charge(Arc::clone(&self.share)))
     }
 
-    /// The same before there is a new descriptor.
-    #[cold]
-    pub(super) fn probe_headroom(&self) -> Result<(), Errno> {
-        self.check_headroom(eventfd(0, EventfdFlags::CLOEXEC).map_err(sys::errno)?.as_fd())
+    /// Opens a descriptor that is the guest's, but gets no number. `open` also returns whether
+    /// no other descriptor has the same description.
+    pub(crate) fn open_counted(
+        &self,
+        open: impl FnOnce() -> Result<(OwnedFd, bool), Errno>,
+    ) -> Result<Counted, Errno> {
+        self.take()?;
+        let (file, is_sole) = open().inspect_err(|_| self.share.give_back())?;
+        self.share.note(file.as_fd());
+        Ok(Counted::new(file, is_sole, Arc::clone(&self.share)))
+    }
+
+    /// Closes a descriptor that the guest has caused to be opened, and is not to have.
+    pub(crate) fn discard(&self, file: OwnedFd, is_sole: bool) {
+        self.share.force();
+        let _ = host_locks::close(&self.control, file, is_sole, &self.share);
+    }
+
+    /// A descriptor of `located` with these flags, if there is one that
+    /// [could not be closed](host_locks).
+    pub(crate) fn reuse(&self, located: BorrowedFd<'_>, flags: OFlags) -> Option<OwnedFd> {
+        host_locks::reuse(located, flags, self.is_confined.then_some(&self.share))
     }
 }

@@ -8,33 +8,40 @@
 //! Linux does. Otherwise the host could reuse the number while a call is about
 //! to pass it to Linux.
 
+mod admission;
 mod attachments;
 mod chunks;
 mod forking;
+pub(crate) mod host_locks;
 mod limits;
 mod pins;
+mod share;
 mod tags;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+pub use admission::{Busy, Needs, Turn};
 use attachments::Attached;
 pub(crate) use attachments::Marks;
 use chunks::Chunks;
+pub(crate) use host_locks::Counted;
 pub(crate) use pins::{Held, Pinned, Pins, Unshared, View};
+use rustix::fs::{FileType, fstat};
+pub(crate) use share::Share;
 pub(crate) use tags::Tag;
 use thinwall_abi::Errno;
 
 use crate::call::low;
 use crate::limits::Meter;
 use crate::stop::Control;
-use crate::{lock, sys};
+use crate::{Limit, lock, sys};
 
 pub(crate) struct FdMap {
     /// By the guest's number: 0, or an encoded [`Slot`].
@@ -44,11 +51,11 @@ pub(crate) struct FdMap {
     /// How many threads use the map.
     users: AtomicU32,
     allocator: Mutex<Allocator>,
-    host_limit: AtomicU32,
     has_signalfds: AtomicBool,
-    /// Set once the guest has found the host's table nearly full. From then on,
-    /// that is tested before each call that makes a descriptor.
-    crowded: AtomicBool,
+    /// Counts each file that the map owns, and each reservation.
+    share: Arc<Share>,
+    turn: Mutex<Option<Turn>>,
+    is_confined: bool,
     control: Arc<Control>,
     meter: Arc<Meter>,
 }
@@ -61,6 +68,8 @@ struct File {
     /// An encoded [`Tag`].
     tag: AtomicU32,
     has_attachments: AtomicBool,
+    /// Whether the guest has opened it, and has neither duplicated nor sent it.
+    is_sole: AtomicBool,
 }
 
 /// A descriptor that the map uses and does not own.
@@ -136,7 +145,7 @@ impl Allocator {
         self.detach(index, file);
         match self.lent.iter().position(|(own, _)| *own == index) {
             Some(position) => Retired::Lent(self.lent.swap_remove(position).1),
-            None => Retired::Owned(Released(file.host.load(Relaxed))),
+            None => Retired::Owned(Released(file.host.load(Relaxed)), file.is_sole.load(Relaxed)),
         }
     }
 
@@ -149,11 +158,19 @@ impl Allocator {
 }
 
 impl FdMap {
-    /// `limit` is the host's. The guest's numbers stay below it too.
-    pub(crate) fn new(limit: u64, control: Arc<Control>, meter: Arc<Meter>) -> Self {
-        let (slots, files, users, crowded, allocator, has_signalfds) = Default::default();
-        let host_limit = AtomicU32::new(limits::usable(limit));
-        Self { slots, files, users, crowded, allocator, has_signalfds, host_limit, control, meter }
+    pub(crate) fn new(share: Arc<Share>, control: Arc<Control>, meter: Arc<Meter>) -> Self {
+        Self {
+            slots: Chunks::default(),
+            files: Chunks::default(),
+            users: AtomicU32::default(),
+            allocator: Mutex::default(),
+            has_signalfds: AtomicBool::default(),
+            share,
+            turn: Mutex::default(),
+            is_confined: false,
+            control,
+            meter,
+        }
     }
 
     /// Counts a thread that starts to use the map. Only an existing user may
@@ -217,7 +234,9 @@ impl FdMap {
     #[inline(always)]
     fn finish(&self, retired: Retired) -> Result<(), Errno> {
         match retired {
-            Retired::Owned(host) => sys::calls::close(&self.control, host),
+            Retired::Owned(host, is_sole) => {
+                host_locks::close(&self.control, sys::calls::own(host), is_sole, &self.share)
+            }
             Retired::Lent(host) => {
                 drop(host);
                 Ok(())
@@ -228,27 +247,17 @@ impl FdMap {
     /// Sets aside the lowest free number, so that a call can fail with `EMFILE`
     /// before it has any effect.
     pub(crate) fn reserve(&self) -> Result<Reserved<'_>, Errno> {
-        if self.crowded.load(Relaxed) {
-            self.probe_headroom()?;
-        }
         self.reserve_from(0)
     }
 
-    /// Sets aside the lowest free number from `from` on, for a descriptor that exists.
-    pub(crate) fn reserve_for(
-        &self,
-        host: BorrowedFd<'_>,
-        from: u32,
-    ) -> Result<Reserved<'_>, Errno> {
-        self.check_headroom(host)?;
-        self.reserve_from(from)
-    }
-
-    fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
+    /// The same for the lowest free number from `from` on.
+    pub(crate) fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
+        self.take()?;
         let mut allocator = lock(&self.allocator);
         let number = allocator.lowest_free(from.min(self.limit()));
         if number >= self.limit() {
-            return Err(self.refuse());
+            self.share.give_back();
+            return Err(self.refuse(Limit::Descriptors));
         }
         allocator.set_taken(number, true);
         Ok(Reserved { map: self, number, file: allocator.new_file(), tag: Tag::None })
@@ -256,30 +265,52 @@ impl FdMap {
 
     /// The caller must have the number to itself, by a reservation or by the lock.
     #[inline]
-    fn publish(&self, number: u32, slot: Slot, tag: Tag) {
+    fn publish(&self, number: u32, slot: Slot, tag: Tag, is_sole: bool) {
         let entry = self.files.get_or_create(slot.file as usize);
         entry.host.store(slot.host, Relaxed);
         entry.tag.store(tag.encode(), Relaxed);
+        entry.is_sole.store(is_sole, Relaxed);
         entry.references.store(1, Release);
         self.slots.get_or_create(number as usize).store(slot.encode(), Release);
     }
 
     /// Gives `host` this very number, and closes what had it.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
-        self.replace_marked(fd, host, close_on_exec, Marks::default())
+        self.replace_with(fd, close_on_exec, || Ok((host, Marks::default())))
     }
 
-    pub(crate) fn replace_marked(
+    /// The same with a descriptor that is made only if the guest may have it.
+    pub(crate) fn replace_with(
         &self,
         fd: i32,
-        host: OwnedFd,
         close_on_exec: bool,
-        Marks { tag, values }: Marks,
+        open: impl FnOnce() -> Result<(OwnedFd, Marks), Errno>,
     ) -> Result<(), Errno> {
-        self.check_headroom(host.as_fd())?;
-        self.put(fd, tag, |allocator, file| {
+        self.take()?;
+        let (host, Marks { tag, values }) = open().inspect_err(|_| self.share.give_back())?;
+        self.share.note(host.as_fd());
+        let mut host = Some(host);
+        let outcome = self.put(fd, tag, |allocator, file| {
             allocator.attach(file, self.files.get_or_create(file as usize), values);
-            Slot { file, host: host.into_raw_fd(), close_on_exec }
+            Slot { file, host: host.take().map_or(-1, OwnedFd::into_raw_fd), close_on_exec }
+        });
+        if let Some(refused) = host {
+            let _ = host_locks::close(&self.control, refused, false, &self.share);
+        }
+        outcome
+    }
+
+    /// Gives a Linux guest one of the host's files. It gets a duplicate, so that it can make a
+    /// socket linger, and tell two streams apart in epoll. A regular file has no need of
+    /// that, and its duplicate could not be closed while the host has locked it.
+    pub(crate) fn pass(&self, fd: i32, host: Lent) -> Result<(), Errno> {
+        let is_regular =
+            || fstat(&host).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
+        if !self.share.owns_process && is_regular() {
+            return self.lend(fd, host);
+        }
+        self.replace_with(fd, false, || {
+            Ok((host.as_fd().try_clone_to_owned().map_err(sys::errno)?, Marks::default()))
         })
     }
 
@@ -299,7 +330,7 @@ impl FdMap {
         slot: impl FnOnce(&mut Allocator, u32) -> Slot,
     ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
-        if number >= self.host_limit.load(Relaxed) {
+        if number >= self.host_limit() {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);
@@ -309,7 +340,7 @@ impl FdMap {
             return Err(Errno::EBUSY);
         }
         let file = allocator.new_file();
-        self.publish(number, slot(&mut allocator, file), tag);
+        self.publish(number, slot(&mut allocator, file), tag, false);
         drop(allocator);
         // As on Linux, an error in closing the old descriptor is lost.
         let _ = before.map(|slot| self.release(slot.file));
@@ -342,6 +373,10 @@ impl FdMap {
 
     pub(crate) fn close_all(&self) {
         self.list().into_iter().for_each(|(fd, _)| _ = self.close(fd));
+        if !self.share.owns_process {
+            host_locks::close_unlocked();
+        }
+        *lock(&self.turn) = None;
     }
 
     pub(crate) fn close_on_exec(&self, fd: i32) -> Result<bool, Errno> {
@@ -364,7 +399,8 @@ impl Drop for FdMap {
 
 /// What is left of a file once nothing in the map refers to it.
 enum Retired {
-    Owned(Released),
+    /// With [`File::is_sole`].
+    Owned(Released, bool),
     Lent(Lent),
 }
 
@@ -391,18 +427,26 @@ impl Reserved<'_> {
     }
 
     pub(crate) fn install(self, host: OwnedFd, close_on_exec: bool) -> i32 {
+        self.publish(host, close_on_exec, false)
+    }
+
+    /// The same for a file that the guest has just opened by its path.
+    pub(crate) fn install_opened(self, host: OwnedFd, close_on_exec: bool) -> i32 {
+        self.publish(host, close_on_exec, true)
+    }
+
+    fn publish(self, host: OwnedFd, close_on_exec: bool, is_sole: bool) -> i32 {
         let this = mem::ManuallyDrop::new(self);
-        if !this.map.has_headroom(host.as_fd()) {
-            this.map.crowded.store(true, Relaxed);
-        }
+        this.map.share.note(host.as_fd());
         let slot = Slot { file: this.file, host: host.into_raw_fd(), close_on_exec };
-        this.map.publish(this.number, slot, this.tag);
+        this.map.publish(this.number, slot, this.tag, is_sole);
         this.number()
     }
 }
 
 impl Drop for Reserved<'_> {
     fn drop(&mut self) {
+        self.map.share.give_back();
         let mut allocator = lock(&self.map.allocator);
         allocator.set_taken(self.number, false);
         allocator.spare_files.push(self.file);

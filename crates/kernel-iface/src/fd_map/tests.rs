@@ -2,12 +2,12 @@ use std::fs::File;
 use std::sync::atomic::AtomicBool;
 use std::thread;
 
-use rustix::fs::{FileType, fstat};
-
 use super::*;
 
-fn map(limit: u64) -> FdMap {
-    FdMap::new(limit, Arc::default(), Arc::default())
+fn map(limit: u32) -> FdMap {
+    let meter =
+        Meter::new(crate::limits::Limits { descriptors: Some(limit), ..Default::default() });
+    FdMap::new(Share::new(u32::MAX, share::host_limit(), false), Arc::default(), meter)
 }
 
 fn null() -> OwnedFd {

@@ -4,6 +4,8 @@
 
 use std::mem;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use thinwall_abi::{Errno, Syscall};
@@ -16,7 +18,10 @@ use crate::{Buffer, Call, Limit, lock};
 const MAX_RW_COUNT: usize = 0x7fff_f000;
 
 #[derive(Default)]
-pub(crate) struct Captures([OnceLock<Capture>; 2]);
+pub(crate) struct Captures {
+    streams: [OnceLock<Capture>; 2],
+    is_cut: AtomicBool,
+}
 
 struct Capture {
     /// What the guest's number maps to until it is closed.
@@ -27,7 +32,7 @@ struct Capture {
 impl Captures {
     #[inline(always)]
     fn get(&self, fd: i32) -> Option<&OnceLock<Capture>> {
-        self.0.get(fd.wrapping_sub(1).cast_unsigned() as usize)
+        self.streams.get(fd.wrapping_sub(1).cast_unsigned() as usize)
     }
 
     pub(crate) fn start(&self, number: u16, stand_in: BorrowedFd<'_>) {
@@ -38,6 +43,12 @@ impl Captures {
     pub(crate) fn take(&self, number: u16) -> Vec<u8> {
         let capture = self.get(number.into()).and_then(OnceLock::get);
         capture.map(|capture| mem::take(&mut *lock(&capture.bytes))).unwrap_or_default()
+    }
+
+    /// Whether any output has been lost since this was last called.
+    #[inline]
+    pub(crate) fn take_cut(&self) -> bool {
+        self.is_cut.load(Relaxed) && self.is_cut.swap(false, Relaxed)
     }
 
     /// Whether this call may have to go to [`write`].
@@ -68,13 +79,15 @@ pub(super) fn write(call: &Call<'_>) -> Option<Outcome> {
         call.memory.identity(buffer.address().into(), buffer.len().into())?;
         let wanted = (buffer.len() as usize).min(MAX_RW_COUNT - (bytes.len() - start));
         let len = wanted.min(limit - bytes.len());
+        // A host that has no memory for it cuts the output off too.
+        let len = if is_cut || bytes.try_reserve(len).is_err() { 0 } else { len };
         is_cut |= len < wanted;
-        bytes.try_reserve(len).map_err(|_| Errno::ENOSPC)?;
         call.memory.append(buffer.address(), len, &mut bytes)
     });
     if outcome.is_err() {
         bytes.truncate(start);
     } else if is_cut {
+        process.captures.is_cut.store(true, Relaxed);
         process.meter.hit(Limit::Output);
         // As when the reader of a pipe has gone.
         if bytes.len() == start {

@@ -10,7 +10,7 @@ use thinwall_abi::consts::*;
 
 use super::{Outcome, Step, locks};
 use crate::call::low;
-use crate::fd_map::Marks;
+use crate::fd_map::{Marks, Pinned};
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::{calls, errno, open_flags};
@@ -49,15 +49,15 @@ pub(super) fn close_range(call: &Call<'_>) -> Outcome {
 pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
     let flags = MemfdFlags::from_bits_retain(call.u32(1)) | MemfdFlags::CLOEXEC;
     let file = fs::memfd_create(call.c_str(0)?, flags).map_err(errno)?;
-    let slot = call.process.fds.reserve_for(file.as_fd(), 0)?;
+    let slot = call.process.fds.reserve()?;
     Ok(slot.install(file, call.i32(1) & MFD_CLOEXEC != 0).into())
 }
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two
 /// registrations apart by that number.
-fn duplicate(call: &Call<'_>) -> Result<(OwnedFd, Marks), Errno> {
-    let original = call.pin(0)?;
-    Ok((fcntl_dupfd_cloexec(&original, 3).map_err(errno)?, original.marks()))
+fn duplicate(original: &Pinned<'_>) -> Result<(OwnedFd, Marks), Errno> {
+    original.set_shared();
+    Ok((fcntl_dupfd_cloexec(original, 3).map_err(errno)?, original.marks()))
 }
 
 pub(super) fn dup3(call: &Call<'_>) -> Outcome {
@@ -65,12 +65,12 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
     if flags & !O_CLOEXEC != 0 || call.i32(0) == new {
         return Err(Errno::EINVAL);
     }
-    let (copy, marks) = duplicate(call)?;
-    call.process.locks.release_file_of(call.process, new);
-    if new.cast_unsigned() >= call.process.fds.limit() {
+    let (process, original) = (call.process, call.pin(0)?);
+    if new.cast_unsigned() >= process.fds.limit() {
         return Err(Errno::EBADF);
     }
-    call.process.fds.replace_marked(new, copy, flags != 0, marks).map(|()| new.into())
+    let open = || duplicate(&original).inspect(|_| process.locks.release_file_of(process, new));
+    process.fds.replace_with(new, flags != 0, open).map(|()| new.into())
 }
 
 pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
@@ -87,7 +87,7 @@ pub(super) fn install_pair(
     flags: i32,
 ) -> Outcome {
     let fds = &call.process.fds;
-    let slots = [fds.reserve_for(first.as_fd(), 0)?, fds.reserve_for(second.as_fd(), 0)?];
+    let slots = [fds.reserve()?, fds.reserve()?];
     call.output(pointer, slots.each_ref().map(|slot| slot.number().to_le_bytes()).as_flattened())?;
     for (slot, fd) in slots.into_iter().zip([first, second]) {
         slot.install(fd, flags & O_CLOEXEC != 0);
@@ -99,11 +99,12 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
     let (fds, fd, arg) = (&call.process.fds, call.i32(0), call.i32(2));
     let outcome = match call.i32(1) {
         command @ (F_DUPFD | F_DUPFD_CLOEXEC) => {
-            let (copy, marks) = duplicate(call)?;
+            let original = call.pin(0)?;
             if call.u32(2) >= fds.limit() {
                 return Err(Errno::EINVAL);
             }
-            let mut slot = fds.reserve_for(copy.as_fd(), call.u32(2))?;
+            let mut slot = fds.reserve_from(call.u32(2))?;
+            let (copy, marks) = duplicate(&original)?;
             slot.set_marks(marks);
             Ok(slot.install(copy, command == F_DUPFD_CLOEXEC).into())
         }

@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +19,7 @@ use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
 
 use super::Outcome;
 use super::descriptors::usable_flags;
+use crate::fd_map::{Counted, FdMap};
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::stop::Control;
@@ -41,7 +42,7 @@ pub(crate) struct Locks {
 }
 
 struct Holder {
-    description: Arc<OwnedFd>,
+    description: Arc<Counted>,
     /// Set while the description is read-only: what it has locked, to be carried
     /// over if the guest asks for a write lock. Opening every file for writing
     /// would have effects of its own, such as a copy-up on overlayfs.
@@ -53,18 +54,23 @@ fn request(kind: i16, l_start: i64, l_len: i64) -> libc::flock {
 }
 
 impl Holder {
-    fn open(file: BorrowedFd<'_>, stat: &Stat, access: OFlags) -> Result<Self, Errno> {
+    fn open(fds: &FdMap, file: BorrowedFd<'_>, stat: &Stat, access: OFlags) -> Result<Self, Errno> {
         let reopen = |access| {
             let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
-            fs::open(procfs::host_path(file.as_raw_fd(), b""), flags, Mode::empty()).ok()
+            let path = procfs::host_path(file.as_raw_fd(), b"");
+            fds.reuse(file, flags).or_else(|| fs::open(path, flags, Mode::empty()).ok())
         };
         let read_only = access == OFlags::RDONLY;
         // Opening a device or a FIFO again is not harmless. Where the file cannot
         // be reopened, the guest's own description has to serve.
-        let reopened = (FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)
-            .then(|| reopen(if read_only { access } else { OFlags::RDWR }))
-            .flatten();
-        let description = reopened.map_or_else(|| file.try_clone_to_owned(), Ok).map_err(errno)?;
+        let description = fds.open_counted(|| {
+            let reopened = (FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)
+                .then(|| reopen(if read_only { access } else { OFlags::RDWR }));
+            match reopened.flatten() {
+                Some(reopened) => Ok((reopened, true)),
+                None => Ok((file.try_clone_to_owned().map_err(errno)?, false)),
+            }
+        })?;
         Ok(Self { description: Arc::new(description), read_locks: read_only.then(Vec::new) })
     }
 
@@ -119,7 +125,7 @@ impl Locks {
         process: &Process,
         (file, stat, access): (BorrowedFd<'_>, &Stat, OFlags),
         for_writing: bool,
-    ) -> Result<Arc<OwnedFd>, Errno> {
+    ) -> Result<Arc<Counted>, Errno> {
         self.used.store(true, Ordering::Relaxed);
         let id = (stat.st_dev, stat.st_ino);
         let mut holders = lock(&self.holders);
@@ -128,8 +134,7 @@ impl Locks {
             Some(holder) => return Ok(Arc::clone(&holder.description)),
             None => &[],
         };
-        let holder = Holder::open(file, stat, access).map_err(|_| Errno::ENOLCK)?;
-        process.fds.check_headroom(holder.description.as_fd()).map_err(|_| Errno::ENOLCK)?;
+        let holder = Holder::open(&process.fds, file, stat, access).map_err(|_| Errno::ENOLCK)?;
         for range in carried {
             let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
             let mut again = request(READ, *range.start(), len);

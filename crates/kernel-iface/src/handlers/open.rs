@@ -6,16 +6,17 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::fs::OFlags;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
 use super::Outcome;
 use crate::call::Found;
-use crate::fd_map::{Tag, View};
+use crate::fd_map::{Tag, View, host_locks};
 use crate::kernel::Process;
 use crate::stop::Control;
 use crate::sys::calls::{self, OpenHow};
-use crate::sys::errno;
+use crate::sys::{errno, open_flags};
 use crate::{Call, procfs, sources};
 
 /// Where the guest's libc reads its environment from. No such file exists.
@@ -70,6 +71,28 @@ fn for_host(process: &Process, how: OpenHow) -> OpenHow {
     OpenHow { flags: how.flags | bits(added), ..how }
 }
 
+/// Opens a file for the guest, unless one that [could not be closed](host_locks) will do.
+#[inline(always)]
+fn open_or_reuse(
+    process: &Process,
+    how: OpenHow,
+    open: impl Fn(OpenHow) -> Result<OwnedFd, Errno>,
+) -> Result<OwnedFd, Errno> {
+    let reuse = || {
+        if has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL) {
+            return None;
+        }
+        let flags = how.flags & bits(O_NOFOLLOW) | bits(O_PATH | O_CLOEXEC);
+        let located = open(OpenHow { flags, mode: 0, ..how }).ok()?;
+        let flags = OFlags::from_bits_retain(open_flags(how.flags).try_into().ok()?);
+        process.fds.reuse(located.as_fd(), flags)
+    };
+    match host_locks::has_deferred().then(reuse).flatten() {
+        Some(file) => Ok(file),
+        None => open(for_host(process, how)),
+    }
+}
+
 pub(super) fn openat(call: &Call<'_>) -> Outcome {
     let (process, dirfd, path, how) = (call.process, call.i32(0), call.c_str(1)?, how_of(call));
     let (resolver, notes) = (Resolver::of(call), &call.scratch.notes);
@@ -84,20 +107,21 @@ pub(super) fn openat(call: &Call<'_>) -> Outcome {
         sources::file_with(c"environment", &crate::lock(&process.arguments).environment)
             .map_err(errno)?
     } else {
-        let file = match &notes.found[1] {
-            Some(found) => {
-                resolver.reopen(found.as_ref().map_err(|it| *it)?, for_host(process, how))
-            }
-            None => resolver.open(dirfd, path, for_host(process, how)),
-        }?;
-        // With these flags, the file is not one that memory can be read through.
-        if !(has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL)) {
-            procfs::check_opened(file.as_fd())?;
-        }
-        file
+        open_or_reuse(process, how, |how| match &notes.found[1] {
+            Some(found) => resolver.reopen(found.as_ref().map_err(|it| *it)?, how),
+            None => resolver.open(dirfd, path, how),
+        })?
     };
-    notes.vets.iter().try_for_each(|vet| vet(file.as_fd()))?;
-    Ok(slot.install(file, has(how, O_CLOEXEC)).into())
+    // With these flags, the file is not one that memory can be read through.
+    let is_harmless = has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL);
+    let checked = if is_harmless { Ok(()) } else { procfs::check_opened(file.as_fd()) };
+    match checked.and_then(|()| notes.vets.iter().try_for_each(|vet| vet(file.as_fd()))) {
+        Ok(()) => Ok(slot.install_opened(file, has(how, O_CLOEXEC)).into()),
+        Err(errno) => {
+            process.fds.discard(file, true);
+            Err(errno)
+        }
+    }
 }
 
 /// Opens a file that needs no check, because its path cannot leave an ordinary
@@ -122,8 +146,10 @@ pub(super) fn on_one_mount(
         Err(errno) => return Some(Err(errno)),
     };
     slot.set_tag(Tag::Ordinary);
-    let file = calls::openat2(&process.control, start.raw(), path, &for_host(process, how));
-    Some(file.map(|file| slot.install(file, has(how, O_CLOEXEC)).into()))
+    let file = open_or_reuse(process, how, |how| {
+        calls::openat2(&process.control, start.raw(), path, &how)
+    });
+    Some(file.map(|file| slot.install_opened(file, has(how, O_CLOEXEC)).into()))
 }
 
 /// Opens the paths of one call, which may lead through the guest's own descriptors.

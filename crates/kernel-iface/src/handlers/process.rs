@@ -39,7 +39,7 @@ pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
     if sets && call.i32(1) == RLIMIT_NOFILE {
         call.process.fds.follow_limit();
     }
-    if let Some(limit) = call.process.meter.limits.descriptors
+    if let Some(limit) = call.process.fds.own_limit()
         && outcome.is_ok()
         && call.i32(1) == RLIMIT_NOFILE
         && [0, process_id()].contains(&call.i32(0))

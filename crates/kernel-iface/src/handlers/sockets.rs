@@ -43,7 +43,10 @@ pub(super) fn sendmsg(call: &mut Call<'_>) -> Outcome {
     let mut pins = Pins::new(process.fds.view(&notes.held), pins);
     ancillary.clear();
     ancillary.extend_from_slice(&bytes[header.control_copy.range()]);
-    ancillary::prepare(ancillary, |fd| pins.get(fd))?;
+    ancillary::prepare(ancillary, |fd| {
+        process.fds.view(&notes.held).pin(fd)?.set_shared();
+        pins.get(fd)
+    })?;
     let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
     parts.send(socket.as_fd(), flags, &bytes[header.name_copy.range()], ancillary)
 }
@@ -62,8 +65,7 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
     let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
     let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
 
-    let mut slots: Vec<_> =
-        received.fds.iter().map_while(|fd| process.fds.reserve_for(fd.as_fd(), 0).ok()).collect();
+    let mut slots: Vec<_> = received.fds.iter().map_while(|_| process.fds.reserve().ok()).collect();
     if slots.len() < received.fds.len() {
         let len = ancillary::keep_descriptors(ancillary, slots.len());
         ancillary.truncate(len);
@@ -82,16 +84,23 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
         let offset = u32::try_from(field).expect("the struct is small");
         memory.write(address + offset, &value.to_le_bytes())
     };
-    if header.name.address() != 0 {
-        let len = received.name_len.min(header.name.len()) as usize;
-        memory.write(header.name.address(), &received.name[..len])?;
-        report(msghdr::NAME_LEN, received.name_len)?;
-    }
-    report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
-    report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())?;
+    let report_all = || {
+        if header.name.address() != 0 {
+            let len = received.name_len.min(header.name.len()) as usize;
+            memory.write(header.name.address(), &received.name[..len])?;
+            report(msghdr::NAME_LEN, received.name_len)?;
+        }
+        report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
+        report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())
+    };
+    let reported = report_all();
 
-    for (slot, fd) in slots.into_iter().zip(received.fds) {
-        slot.install(fd, flags & MSG_CMSG_CLOEXEC != 0);
+    let mut slots = slots.into_iter().filter(|_| reported.is_ok());
+    for fd in received.fds {
+        match slots.next() {
+            Some(slot) => _ = slot.install(fd, flags & MSG_CMSG_CLOEXEC != 0),
+            None => process.fds.discard(fd, false),
+        }
     }
-    Ok(received.bytes)
+    reported.map(|()| received.bytes)
 }

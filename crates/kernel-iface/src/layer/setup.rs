@@ -57,7 +57,8 @@ impl<'a> Setup<'a> {
         file: OwnedFd,
         value: Arc<dyn Any + Send + Sync>,
     ) -> io::Result<()> {
-        let installed = self.fds.replace_marked(number.into(), file, false, Marks::with(value));
+        let installed =
+            self.fds.replace_with(number.into(), false, || Ok((file, Marks::with(vec![value]))));
         installed.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
     }
 

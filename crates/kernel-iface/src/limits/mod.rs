@@ -39,6 +39,8 @@ pub enum Limit {
     Stack,
     /// A call has failed with `EMFILE`.
     Descriptors,
+    /// That was not for its own limit, but because the process was short of descriptors.
+    HostDescriptors,
     /// Starting a thread has failed with `EAGAIN`.
     Threads,
     /// Captured output has been cut off.
@@ -46,8 +48,14 @@ pub enum Limit {
 }
 
 impl Limit {
-    const ALL: [Self; 5] =
-        [Self::Memory, Self::Stack, Self::Descriptors, Self::Threads, Self::Output];
+    const ALL: [Self; 6] = [
+        Self::Memory,
+        Self::Stack,
+        Self::Descriptors,
+        Self::HostDescriptors,
+        Self::Threads,
+        Self::Output,
+    ];
 
     fn bit(self) -> u8 {
         1 << self as u8
@@ -60,6 +68,7 @@ impl fmt::Display for Limit {
             Self::Memory => "memory",
             Self::Stack => "stack",
             Self::Descriptors => "descriptors",
+            Self::HostDescriptors => "the host's `ulimit -n`",
             Self::Threads => "threads",
             Self::Output => "output",
         })

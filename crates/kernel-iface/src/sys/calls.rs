@@ -80,11 +80,18 @@ pub(crate) fn borrow<'a>(fd: &'a crate::fd_map::Pinned<'a>) -> BorrowedFd<'a> {
     unsafe { BorrowedFd::borrow_raw(fd.raw()) }
 }
 
-/// Closes a descriptor that a [`FdMap`](crate::fd_map::FdMap) has let go of.
+/// Takes a descriptor that a [`FdMap`](crate::fd_map::FdMap) has let go of.
+#[inline(always)]
+pub(crate) fn own(fd: crate::fd_map::Released) -> OwnedFd {
+    // SAFETY: the map owned it, and nothing refers to it any more.
+    unsafe { OwnedFd::from_raw_fd(fd.into_raw_fd()) }
+}
+
+/// Closes a guest's descriptor.
 ///
 /// A lingering socket does not hold up a guest that is being stopped.
 #[inline(always)]
-pub(crate) fn close(control: &Control, fd: crate::fd_map::Released) -> Result<(), Errno> {
+pub(crate) fn close(control: &Control, fd: OwnedFd) -> Result<(), Errno> {
     let (fd, number) = (fd.into_raw_fd(), word(libc::SYS_close));
     // SAFETY: the descriptor is ours. Linux never restarts this call.
     match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], control.word()) } {

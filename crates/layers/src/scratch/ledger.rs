@@ -6,8 +6,8 @@
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use rustix::io::retry_on_intr;
@@ -36,6 +36,8 @@ pub(crate) struct Ledger {
     pub(crate) limits: [u64; 2],
     /// This process's calls: in the upper half all that have begun, and in the lower those that go on.
     calls: AtomicU64,
+    /// Whether a call of this process has got less than it wanted.
+    pub(super) has_been_full: AtomicBool,
     /// In a guest's process, a shared lock on the file of the words, which Linux drops with it.
     _presence: Option<OwnedFd>,
 }
@@ -87,7 +89,13 @@ impl Ledger {
     pub(crate) fn new(words: Counters, limits: [u64; 2]) -> Self {
         // The words wrap, so a difference must fit in half of one.
         let limits = limits.map(|limit| limit.min(1 << 62));
-        Self { words, limits, calls: AtomicU64::new(0), _presence: None }
+        Self {
+            words,
+            limits,
+            calls: AtomicU64::new(0),
+            has_been_full: false.into(),
+            _presence: None,
+        }
     }
 
     /// For a guest's own process, which can be killed in the middle of a call.
@@ -164,7 +172,11 @@ impl Ledger {
         };
         take(*wanted.end()).or_else(|| {
             recount();
-            take(*wanted.start())
+            let grant = take(*wanted.start());
+            if grant.as_ref().is_none_or(|grant| grant.amount < *wanted.end()) {
+                self.has_been_full.store(true, SeqCst);
+            }
+            grant
         })
     }
 

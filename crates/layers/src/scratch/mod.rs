@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{env, fmt, fs};
 
 pub(crate) use ledger::Ledger;
@@ -136,6 +137,12 @@ impl Scratch {
     /// The paths of all regular files, in order. Their names are the guest's choice.
     pub fn files(&self) -> io::Result<Vec<PathBuf>> {
         tree::files(&self.0.root)
+    }
+
+    /// Whether a guest in this process has been refused room in it.
+    #[doc(hidden)]
+    pub fn has_been_full(&self) -> bool {
+        self.0.ledger.has_been_full.load(Ordering::SeqCst)
     }
 
     fn spend<R>(

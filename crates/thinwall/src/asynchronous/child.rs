@@ -9,18 +9,18 @@ use std::{fmt, io};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
 
-use super::job::{Job, Turn};
+use super::job::{Job, WorkerPermit};
 use crate::capture::Capture;
 use crate::child::{Handles, Waited};
 use crate::kernel::LayerStates;
-use crate::{Command, Error, ExitStatus, KillHandle, Output, Stdio};
+use crate::{Command, Error, ExitStatus, KillHandle, Output};
 
 /// A guest that [`Command::spawn_async`] has started: a [`Child`](crate::Child) whose
 /// pipes implement tokio's `AsyncRead` and `AsyncWrite`.
 ///
 /// Dropping it kills the guest, and does not block.
 pub struct AsyncChild {
-    /// The guest's standard input, if it is [piped](Stdio::piped).
+    /// The guest's standard input, if it is [piped](crate::Stdio::piped).
     pub stdin: Option<Sender>,
     /// The guest's standard output, if it is piped.
     pub stdout: Option<Receiver>,
@@ -35,8 +35,8 @@ pub struct AsyncChild {
 impl AsyncChild {
     pub(super) async fn spawn(command: Command) -> Result<Self, Error> {
         let (report, started) = oneshot::channel();
-        let job = Turn::wait(command.program.runtime()).await?.start(move |caller| {
-            let mut child = command.start(&Stdio::null(), caller)?;
+        let job = WorkerPermit::wait(command.program.runtime()).await?.start(move |caller| {
+            let mut child = command.spawn_for(caller)?;
             // It may have the last copies of the guest's streams.
             drop(command);
             let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());

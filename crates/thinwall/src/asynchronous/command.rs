@@ -1,6 +1,6 @@
 //! A command's async methods.
 
-use super::job::Turn;
+use super::job::WorkerPermit;
 use crate::command::Caller;
 use crate::stdio::Reader;
 use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Output};
@@ -93,8 +93,8 @@ impl Command {
     {
         let command = self.clone();
         async move {
-            let turn = Turn::wait(command.program.runtime()).await?;
-            turn.start(move |caller| work(&command, caller)).await
+            let permit = WorkerPermit::wait(command.program.runtime()).await?;
+            permit.start(move |caller| work(&command, caller)).await
         }
     }
 }

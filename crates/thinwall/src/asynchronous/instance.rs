@@ -2,7 +2,7 @@
 
 use wasmtime::{WasmParams, WasmResults};
 
-use super::job::Turn;
+use super::job::WorkerPermit;
 use crate::instance::Core;
 use crate::{Error, Instance};
 
@@ -36,12 +36,12 @@ impl<S: Send + 'static> Instance<S> {
         &mut self,
         call: impl FnOnce(&mut Core) -> Result<R, Error> + Send + 'static,
     ) -> Result<R, Error> {
-        let turn = Turn::wait(&self.runtime).await?;
+        let permit = WorkerPermit::wait(&self.runtime).await?;
         let call = self.core.lend(|core| {
             // Only from here on does the supervisor watch for a kill.
             core.supervisor.kill_handle();
             call(core)
         });
-        turn.start(|_| call()).attach(self.kill.clone()).await
+        permit.start(|_| call()).attach(self.kill.clone()).await
     }
 }

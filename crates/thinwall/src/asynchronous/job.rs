@@ -10,11 +10,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::workers::Worker;
-use crate::command::Caller;
-use crate::{Error, KillHandle, Runtime};
+use crate::command::{Caller, Waiter};
+use crate::{Error, KillHandle, Runtime, host};
 
 /// A thread, and one of the runtime's permits to use it.
-pub(super) struct Turn {
+pub(super) struct WorkerPermit {
     worker: Worker,
     permit: OwnedSemaphorePermit,
 }
@@ -37,7 +37,7 @@ enum Held {
     Dropped,
 }
 
-impl Turn {
+impl WorkerPermit {
     pub(super) async fn wait(runtime: &Runtime) -> Result<Self, Error> {
         let permit = Arc::clone(&runtime.permits).acquire_owned().await;
         let permit = permit.expect("the semaphore is never closed");
@@ -67,9 +67,11 @@ impl<R: Send + 'static> Job<R> {
         let ((report, result), leash) = (oneshot::channel(), Arc::<Leash>::default());
         let (job, executor) =
             (Self { result, leash: Arc::clone(&leash) }, Handle::try_current().ok());
+        let is_nested = host::is_running();
         let run = move || {
+            let _running = host::Running::set(is_nested);
             let _entered = executor.as_ref().map(Handle::enter);
-            let work = || work(Caller::Async(&|guest| leash.attach(guest)));
+            let work = || work(Caller::Async(&*leash));
             let _ = report.send(panic::catch_unwind(AssertUnwindSafe(work)));
         };
         (job, run)
@@ -85,6 +87,12 @@ impl<R: Send + 'static> Job<R> {
 impl Leash {
     fn held(&self) -> MutexGuard<'_, Held> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Waiter for Leash {
+    fn has_gone(&self) -> bool {
+        matches!(*self.held(), Held::Dropped)
     }
 
     fn attach(&self, guest: KillHandle) {

@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use wasmtime::Store;
 
-use super::Command;
+use super::admission::FOR_PROCESS;
+use super::{Caller, Command, Isolation};
 use crate::child::Running;
 use crate::host::Data;
-use crate::kernel::internal::{Loaded, Source};
+use crate::kernel::internal::{Loaded, Needs, Source, Turn};
 use crate::kernel::{self, Kernel, KernelBuilder};
 use crate::launcher::Launcher;
 use crate::layers::internal::{mount_for_linux, mount_for_wasi};
@@ -37,12 +38,13 @@ pub(super) struct Defaults<'a> {
 impl Command {
     pub(super) fn make<S: Send + 'static>(
         &self,
+        turn: &Turn,
         defaults: &Defaults<'_>,
         reader: Reader,
         state: S,
     ) -> Result<Made, Error> {
         let (began, mut kernel, mut pipes) =
-            (Instant::now(), self.build_kernel()?, Pipes::default());
+            (Instant::now(), self.build_kernel(turn)?, Pipes::default());
         let cannot_start = |source| self.program.cannot_start(source);
         self.for_each_fd(defaults, reader, &mut pipes, |number, source| {
             let connect =
@@ -60,14 +62,20 @@ impl Command {
 
     /// For a guest that is to take this process over.
     pub(crate) fn load(&self, default: &Stdio) -> Result<Loaded, Error> {
-        let Made { store, guest, .. } =
-            self.make(&Defaults { input: default, output: default }, Reader::Nobody, ())?;
+        let needs = Needs { owns_process: true, ..Needs::default() };
+        let turn = self.wait_for_turn(needs, Caller::Blocking)?;
+        let defaults = Defaults { input: default, output: default };
+        let Made { store, guest, .. } = self.make(&turn, &defaults, Reader::Nobody, ())?;
         Loaded::new(store, guest, Data::kernel).map_err(|source| self.program.cannot_start(source))
     }
 
-    pub(super) fn spawn_process(&self, defaults: &Defaults<'_>) -> Result<Child, Error> {
+    pub(super) fn spawn_process(
+        &self,
+        mut turn: Turn,
+        defaults: &Defaults<'_>,
+    ) -> Result<Child, Error> {
         // This finds what is wrong with the command, as it would there, and has the layers' states.
-        let (began, kernel) = (Instant::now(), self.build_kernel()?);
+        let (began, kernel) = (Instant::now(), self.build_kernel(&turn)?);
         self.program.check_is_command()?;
         let luggage = Luggage::pack(&self.program, &kernel, &self.mounts)?;
         let Some(luggage) = luggage.filter(|_| !self.linking.has_host_functions()) else {
@@ -93,20 +101,20 @@ impl Command {
         };
         let mut process = Spawned::new(&self.program, &request, (&fds, luggage), self.timeout)?;
         process.startup = self.program.startup(began);
+        turn.settle(FOR_PROCESS);
         Ok(Child::new(
-            Running::Apart(process),
+            Running::Apart(process, turn),
             kernel.layers().clone(),
             request.limits.output,
             pipes,
         ))
     }
 
-    fn build_kernel(&self) -> Result<Kernel, Error> {
-        self.check_grants()?;
+    fn build_kernel(&self, turn: &Turn) -> Result<Kernel, Error> {
         let needs_layers = self.network.is_some() || self.mounts.iter().any(Mount::needs_layer);
         let built = match self.uses_linux() || needs_layers {
-            true => self.complete_builder().and_then(|builder| builder.build()),
-            false => self.kernel.build(),
+            true => self.complete_builder().and_then(|builder| builder.build_in(turn)),
+            false => self.kernel.build_in(turn),
         };
         built.map_err(|source| self.program.cannot_start(source))
     }
@@ -152,10 +160,16 @@ impl Command {
         Ok(())
     }
 
-    fn check_grants(&self) -> Result<(), Error> {
+    pub(crate) fn check_grants(&self) -> Result<(), Error> {
         match self.program.interface() {
             Interface::Linux if self.linux.is_none() => {
                 Err(Error::LinuxNotGranted { program: self.program.name() })
+            }
+            Interface::Wasi(_) | Interface::Nothing if self.linux == Some(Isolation::Process) => {
+                Err(self.unsupported(
+                    "only a Linux guest can have `Isolation::Process`; \
+                     call `Command::linux` only if `Program::uses_linux`",
+                ))
             }
             Interface::Wasi(_) if self.directory.is_some() => Err(self.unsupported(
                 "a WASI guest has no working directory; mount the directory as \".\" or \"/\"",

@@ -1,5 +1,6 @@
 //! What a run is given.
 
+mod admission;
 mod making;
 mod running;
 
@@ -12,11 +13,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use self::running::Caller;
+#[cfg(feature = "tokio")]
+pub(crate) use self::running::Waiter;
 use crate::host::Import;
 use crate::kernel::KernelBuilder;
 use crate::layers::internal::Preopen;
 use crate::layers::{Endpoints, Policy};
-use crate::program::{Interface, Linking};
+use crate::program::Linking;
 use crate::wasi::Grants;
 use crate::{HostFn, Layer, Mount, Program, Stdio, WasmLayer};
 
@@ -86,13 +89,16 @@ impl Command {
     }
 
     fn uses_linux(&self) -> bool {
-        matches!(self.program.interface(), Interface::Linux)
+        self.program.uses_linux()
     }
 
     /// Grants the Linux interface, without which a module that imports it is refused.
     ///
     /// The guest gets the authority of the user who runs the host, less what
     /// layers take away. Grant it only to programs that you would run natively.
+    ///
+    /// Any [other guest](Program::uses_linux) runs in your process, so for it
+    /// [`Isolation::Process`] is an error, except under [`exec`](Self::exec).
     pub fn linux(&mut self, isolation: Isolation) -> &mut Self {
         self.linux = Some(isolation);
         self
@@ -190,7 +196,8 @@ impl Command {
     /// How many bytes are captured of each output stream. The default is 64 MiB.
     ///
     /// Beyond it the guest finds the pipe closed: a write fails with `EPIPE`, and a Linux
-    /// guest gets `SIGPIPE`. For an [`Instance`](crate::Instance), only what you have not
+    /// guest gets `SIGPIPE`. The run is then no [success](crate::ExitStatus::success), and the
+    /// call of an [`Instance`](crate::Instance) is an error. For that, only what you have not
     /// taken yet counts. Output that you read from a [`Child`](crate::Child) has no limit.
     pub fn max_output(&mut self, bytes: usize) -> &mut Self {
         self.kernel.limits().output = bytes;
@@ -223,7 +230,8 @@ impl Command {
     /// from 3 on, before any mount, and the variable `LISTEN_FDS` counts them.
     ///
     /// A WASI guest needs no [`net`](Self::net) to accept from it. For such a guest it is made
-    /// non-blocking on the host, whatever the guest sets.
+    /// non-blocking on the host, whatever the guest sets. A server usually needs
+    /// [more descriptors](Self::max_descriptors) than the default.
     pub fn listener(&mut self, listener: TcpListener) -> &mut Self {
         if !self.uses_linux() {
             self.grants.listen(listener);
@@ -248,10 +256,11 @@ impl Command {
     /// How many descriptors the guest may have open, counting its streams and mounts.
     /// Beyond it, calls fail with `EMFILE`.
     ///
-    /// The host's `RLIMIT_NOFILE` applies too, and is the default for a Linux guest.
-    /// The default for a WASI guest is 16,384.
+    /// By default, a guest that shares your process may open 1/256 of `ulimit -n`, at least 32
+    /// and at most 1,024. With this it can use all of `ulimit -n` but what is promised to other
+    /// runs, and an eighth that is kept for you.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
-        self.grants.max_descriptors = limit;
+        self.grants.max_descriptors = Some(limit);
         self.kernel.limits().descriptors = self.uses_linux().then_some(limit);
         self
     }

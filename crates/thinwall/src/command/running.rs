@@ -7,7 +7,8 @@ use super::{Command, Isolation};
 use crate::child::Running;
 use crate::host::Data;
 use crate::instance::Core;
-use crate::kernel::{self, Exit, internal};
+use crate::kernel::internal::{self, Needs, Turn};
+use crate::kernel::{self, Exit};
 use crate::stdio::Reader;
 use crate::{Child, Error, ExitStatus, Instance, KillHandle, Output, Stdio, process};
 
@@ -15,23 +16,38 @@ use crate::{Child, Error, ExitStatus, Instance, KillHandle, Output, Stdio, proce
 #[derive(Clone, Copy)]
 pub(crate) enum Caller<'a> {
     Blocking,
-    /// A future, which needs a handle as soon as there is a guest.
     #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "there are no futures"))]
-    Async(&'a dyn Fn(KillHandle)),
+    Async(&'a dyn Waiter),
+}
+
+/// A future, as the thread that does its work sees it.
+pub(crate) trait Waiter {
+    /// To be called as soon as there is a guest, which is killed if the future is dropped.
+    fn attach(&self, guest: KillHandle);
+
+    /// Whether it has been dropped.
+    fn has_gone(&self) -> bool;
 }
 
 impl Caller<'_> {
     pub(crate) fn hand_over(self, handle: impl FnOnce() -> KillHandle) {
-        if let Self::Async(take) = self {
-            take(handle());
+        if let Self::Async(waiter) = self {
+            waiter.attach(handle());
         }
+    }
+
+    pub(super) fn has_gone(self) -> bool {
+        matches!(self, Self::Async(waiter) if waiter.has_gone())
     }
 }
 
+/// If the process is short of descriptors, each of these first waits for other guests to end.
+/// That does not count towards the timeout. If waiting cannot help, the error is
+/// [`Error::Descriptors`].
 impl Command {
     /// Starts the guest on a new thread or in a new process, and returns while it runs.
     pub fn spawn(&self) -> Result<Child, Error> {
-        self.start(&Stdio::null(), Caller::Blocking)
+        self.spawn_for(Caller::Blocking)
     }
 
     /// Runs the guest to its end. Any but a Linux guest runs on this thread.
@@ -63,12 +79,14 @@ impl Command {
         if !self.has_own_process() {
             internal::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
-            return self
-                .status()
-                .map_or_else(|error| error, |status| process::finish(&name, &status));
+            self.linux = self.linux.filter(|_| self.uses_linux());
+            let needs = Needs { owns_process: true, ..Needs::default() };
+            let output = self
+                .wait_for_turn(needs, Caller::Blocking)
+                .and_then(|turn| self.run_in(turn, Reader::Nobody, Caller::Blocking));
+            return output.map_or_else(|error| error, |it| process::finish(&name, &it.status));
         }
-        let loaded =
-            self.check_caller(Caller::Blocking).and_then(|()| self.load(&Stdio::inherit()));
+        let loaded = self.load(&Stdio::inherit());
         let program = self.program.clone();
         // The guest has copies of the descriptors, and must be able to close the files.
         drop(self);
@@ -83,8 +101,7 @@ impl Command {
     /// Makes an instance whose exports you call, and runs its start function and
     /// its `_initialize`. The output streams that were not set are captured.
     ///
-    /// If the guest ends meanwhile, those captures go with it. To see what it says then, set
-    /// [`stderr`](Self::stderr).
+    /// If the guest ends meanwhile, the error [has those captures](Error::stderr).
     pub fn instantiate(&self) -> Result<Instance, Error> {
         self.instantiate_with(())
     }
@@ -103,45 +120,69 @@ impl Command {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
         }
-        let mut core = self.make_core(Reader::Memory, state, caller)?;
-        core.start("_initialize", false).map(|()| Instance::new(core))
+        let turn = self.wait_for_turn(self.needs_of_run(Reader::Memory), caller)?;
+        let mut core = self.make_core(&turn, Reader::Memory, state, caller)?;
+        core.turn = turn.for_calls();
+        match core.start("_initialize", false) {
+            Ok(()) => Ok(Instance::new(core)),
+            Err(Error::Ended(status)) => Err(Error::ended(take_output(core, status))),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn spawn_for(&self, caller: Caller<'_>) -> Result<Child, Error> {
+        let turn = self.wait_for_turn(self.needs(Reader::Child), caller)?;
+        self.start(turn, &Stdio::null(), caller)
     }
 
     /// `reader` is `Memory` or `Nobody`.
     pub(crate) fn run(&self, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
-        if self.uses_linux() {
-            let captures = reader == Reader::Memory;
-            let child =
-                self.start(&if captures { Stdio::piped() } else { Stdio::null() }, caller)?;
-            // Reading the pipes keeps the guest from blocking on a full one.
-            return child.wait_capturing(captures.then(|| self.kernel.get_limits().output));
+        self.run_in(self.wait_for_turn(self.needs_of_run(reader), caller)?, reader, caller)
+    }
+
+    fn run_in(&self, turn: Turn, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
+        if !self.uses_linux() {
+            return self.run_here(&turn, reader, caller);
         }
-        let mut core = self.make_core(reader, (), caller)?;
+        let captures = reader == Reader::Memory;
+        let output = if captures { Stdio::piped() } else { Stdio::null() };
+        // Reading the pipes keeps the guest from blocking on a full one.
+        self.start(turn, &output, caller)?
+            .wait_capturing(captures.then(|| self.kernel.get_limits().output))
+    }
+
+    /// Runs any but a Linux guest, on this thread.
+    pub(crate) fn run_here(
+        &self,
+        turn: &Turn,
+        reader: Reader,
+        caller: Caller<'_>,
+    ) -> Result<Output, Error> {
+        let mut core = self.make_core(turn, reader, (), caller)?;
         self.program.check_is_command()?;
         let status = match core.start("_start", true) {
             Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
             Err(Error::Ended(status)) => status,
             Err(error) => return Err(error),
         };
-        let [stdout, stderr] = [1, 2].map(|number| core.data_mut().kernel.take_captured(number));
-        Ok(Output { status, stdout, stderr, layers: core.layers })
+        Ok(take_output(core, status))
     }
 
     fn make_core<S: Send + 'static>(
         &self,
+        turn: &Turn,
         reader: Reader,
         state: S,
         caller: Caller<'_>,
     ) -> Result<Core, Error> {
-        self.check_caller(caller)?;
         let defaults = Defaults { input: &Stdio::null(), output: &Stdio::piped() };
-        let Made { store, guest, .. } = self.make(&defaults, reader, state)?;
+        let Made { store, guest, .. } = self.make(turn, &defaults, reader, state)?;
         let core = Core::new(self.program.clone(), self.linking.check_may_block(), store, guest);
         caller.hand_over(|| core.supervisor.kill_handle());
         Ok(core)
     }
 
-    fn check_caller(&self, caller: Caller<'_>) -> Result<(), Error> {
+    pub(super) fn check_caller(&self, caller: Caller<'_>) -> Result<(), Error> {
         match caller {
             Caller::Blocking => {
                 self.linking.check_may_block().map_err(|why| self.unsupported(&why))
@@ -150,19 +191,19 @@ impl Command {
         }
     }
 
-    pub(crate) fn start(&self, output: &Stdio, caller: Caller<'_>) -> Result<Child, Error> {
-        self.check_caller(caller)?;
+    fn start(&self, turn: Turn, output: &Stdio, caller: Caller<'_>) -> Result<Child, Error> {
         let defaults = Defaults { input: &Stdio::null(), output };
         let child = match self.has_own_process() {
-            true => self.spawn_process(&defaults)?,
-            false => self.spawn_thread(&defaults)?,
+            true => self.spawn_process(turn, &defaults)?,
+            false => self.spawn_thread(turn, &defaults)?,
         };
         caller.hand_over(|| child.kill_handle());
         Ok(child)
     }
 
-    fn spawn_thread(&self, defaults: &Defaults<'_>) -> Result<Child, Error> {
-        let Made { store, guest, pipes } = self.make(defaults, Reader::Child, ())?;
+    fn spawn_thread(&self, turn: Turn, defaults: &Defaults<'_>) -> Result<Child, Error> {
+        let Made { store, guest, pipes } = self.make(&turn, defaults, Reader::Child, ())?;
+        store.data().kernel.keep_turn(turn);
         let layers = store.data().kernel.layers().clone();
         let guest = kernel::spawn(store, guest, Data::kernel)
             .map_err(|it| self.program.cannot_start(it))?;
@@ -172,4 +213,9 @@ impl Command {
     pub(super) fn has_own_process(&self) -> bool {
         self.uses_linux() && self.linux == Some(Isolation::Process)
     }
+}
+
+fn take_output(mut core: Core, status: ExitStatus) -> Output {
+    let [stdout, stderr] = [1, 2].map(|number| core.data_mut().kernel.take_captured(number));
+    Output { status, stdout, stderr, layers: core.layers }
 }

@@ -17,6 +17,13 @@ const STREAMS: &str = "stdio";
 /// How many files and directories a call may make.
 const MAX_ENTRIES: u64 = 1 << 16;
 
+/// The descriptors of a call's mounts and its standard input, and those that it takes to
+/// walk its scratch.
+const DESCRIPTORS: usize = 12;
+
+/// For how many of its files a tar keeps a descriptor.
+const KEPT_BY_TAR: usize = 32;
+
 pub(super) fn check_names<'a>(
     command: &Command,
     mut names: impl Iterator<Item = &'a String>,
@@ -39,6 +46,17 @@ pub(super) fn invoke(
     check_names(&command, inputs.iter().map(|set| &set.name))?;
     let (program, limit) = (command.program.clone(), command.kernel.get_limits().output);
     let unready = |error| program.cannot_start(crate::kernel::Error::Layer(error));
+    timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
+    let reader =
+        if outputs.iter().any(|name| name == STREAMS) { Reader::Memory } else { Reader::Nobody };
+    let (mut needs, files) = (command.needs_of_run(reader), inputs.iter().flat_map(Set::items));
+    needs.given +=
+        u32::try_from(DESCRIPTORS + files.take(KEPT_BY_TAR).count()).expect("it is small");
+    needs.opens = true;
+    let turn = command.wait_for_turn(needs, caller)?;
+    // The command gets the mounts, so it has to go before the turn does.
+    let mut command = command;
+
     let tar = pack(inputs).map_err(unready)?;
     let scratch = Scratch::new(limit as u64, MAX_ENTRIES).map_err(unready)?;
     outputs
@@ -51,19 +69,16 @@ pub(super) fn invoke(
     for input in streams.filter(|item| item.name() == "stdin") {
         command.stdin(Stdio::bytes(input.data()));
     }
-    timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
-    let reader =
-        if outputs.iter().any(|name| name == STREAMS) { Reader::Memory } else { Reader::Nobody };
-    let output = command.run(reader, caller)?;
-    if !output.status.success() {
-        return Err(Error::Ended(output.status));
+    let output = command.run_here(&turn, reader, caller)?;
+    if output.status.code() != Some(0) {
+        return Err(Error::ended(output));
     }
 
     let mut sets: Vec<_> = outputs.iter().map(|name| Set::new(name, [])).collect();
     if let Some(set) = sets.iter_mut().find(|set| set.name == STREAMS) {
         set.items.extend([Item::new("stdout", output.stdout), Item::new("stderr", output.stderr)]);
     }
-    let collected = match output.status.usage().hit(Limit::Output) {
+    let collected = match output.status.usage().hit(Limit::Output) || scratch.has_been_full() {
         true => Err(too_large(limit)),
         false => collect(&scratch, &mut sets, limit),
     };

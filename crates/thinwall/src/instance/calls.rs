@@ -6,9 +6,9 @@ use std::fmt;
 use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
 
 use crate::error::describe;
-use crate::host::Data;
+use crate::host::{self, Data};
 use crate::kernel::LayerStates;
-use crate::kernel::internal::Supervisor;
+use crate::kernel::internal::{Supervisor, Turn};
 use crate::rewrite::START_EXPORT;
 use crate::{Error, ExitStatus, Program, Usage};
 
@@ -22,6 +22,8 @@ pub(crate) struct Core {
     typed: HashMap<Box<str>, Box<dyn std::any::Any + Send>>,
     pub(super) ended: Option<ExitStatus>,
     pub(crate) layers: LayerStates,
+    /// For the calls of an instance that can open descriptors.
+    pub(crate) turn: Option<Turn>,
     /// Why only async calls are allowed, if that is so.
     may_block: Result<(), String>,
 }
@@ -35,7 +37,17 @@ impl Core {
     ) -> Self {
         let supervisor = Supervisor::new(&mut store, guest, Data::kernel);
         let (layers, typed) = (store.data().kernel.layers().clone(), HashMap::new());
-        Self { program, store, guest, supervisor, typed, ended: None, layers, may_block }
+        Self {
+            program,
+            store,
+            guest,
+            supervisor,
+            typed,
+            ended: None,
+            layers,
+            turn: None,
+            may_block,
+        }
     }
 
     pub(crate) fn data(&self) -> &Data {
@@ -149,10 +161,16 @@ impl Core {
             }
         }
 
+        let kernel = &self.store.data().kernel;
+        let busy = self.turn.as_ref().map(|turn| turn.resume(kernel, host::is_running()));
         let unwinding = Unwinding(&mut self.ended);
         let outcome = self.supervisor.run(&mut self.store, is_whole_run, call);
         std::mem::forget(unwinding);
+        drop(busy);
         match outcome.map_err(|source| self.program.cannot_start(source))? {
+            Ok(_) if !is_whole_run && self.data().kernel.take_output_cut() => {
+                Err(Error::OutputLimit)
+            }
             Ok(value) => Ok(value),
             Err(ending) => {
                 let status = ExitStatus::new(ending, self.data().usage());

@@ -60,6 +60,7 @@ impl<S: Send + 'static> Instance<S> {
     ///
     /// [`Error::Call`] if the guest has no function of that name and type,
     /// [`Error::Ended`] if it ends during the call, and [`Error::AlreadyEnded`] after that.
+    /// [`Error::OutputLimit`] if its captured output is cut off during the call.
     ///
     /// # Panics
     ///

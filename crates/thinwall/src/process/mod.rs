@@ -27,7 +27,7 @@ use rustix::termios::tcgetpgrp;
 use self::channel::{Channel, Report};
 use crate::child::Waited;
 use crate::kernel::Startup;
-use crate::kernel::internal::{self, Remote};
+use crate::kernel::internal::{self, Opened, Remote};
 use crate::layers::internal::Relays;
 use crate::{Error, ExitStatus, Program};
 
@@ -77,7 +77,7 @@ impl Spawned {
     pub(crate) fn new(
         program: &Program,
         request: &Request,
-        (fds, Luggage { files, relays }): (&BTreeMap<u16, OwnedFd>, Luggage),
+        (fds, Luggage { files, relays }): (&BTreeMap<u16, Opened>, Luggage),
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
@@ -110,9 +110,10 @@ impl Spawned {
             let request = sealed_file(&request.encode())?;
             [&request, code, &ties.mirror]
                 .into_iter()
-                .chain(fds.values())
-                .chain(&files)
-                .try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
+                .map(AsFd::as_fd)
+                .chain(fds.values().map(AsFd::as_fd))
+                .chain(files.iter().map(AsFd::as_fd))
+                .try_for_each(|fd| channel.send_fd(fd))?;
             let report =
                 channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
             remote.start_clock(timeout)?;
