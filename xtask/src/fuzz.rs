@@ -13,9 +13,10 @@ use crate::process::CommandExt;
 use crate::workspace::Workspace;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 7] = [
+const TARGETS: [(&str, &[&str]); 8] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
+    ("stopping", &[]),
     ("syscalls", &[]),
     ("wasi", &[]),
     ("function", &[]),

@@ -24,7 +24,7 @@ type Load = fn(&[u8]) -> Runner;
 
 const CONTENDERS: [(&str, Load); 5] = [
     ("stock", |wasm| stock(Config::new(), wasm, |_| {})),
-    ("no checks", |wasm| thinwall(wasm, None)),
+    ("no deadline", |wasm| thinwall(wasm, None)),
     ("deadline", |wasm| thinwall(wasm, Some(Duration::from_secs(10)))),
     // Nothing advances the epoch, which is the best case for it.
     ("epochs", |wasm| {
@@ -47,8 +47,8 @@ fn stock(config: Config, wasm: &[u8], arm: fn(&mut Store<()>)) -> Runner {
 }
 
 fn thinwall(wasm: &[u8], timeout: Option<Duration>) -> Runner {
-    // Huge pages would hide the cost of the checks.
-    let runtime = Runtime::builder().interruptible(timeout.is_some()).huge_pages(false).build();
+    // Huge pages would hide any cost.
+    let runtime = Runtime::builder().huge_pages(false).build();
     let mut command = runtime.unwrap().load_bytes(wasm).unwrap().command();
     if let Some(timeout) = timeout {
         command.timeout(timeout);

@@ -14,8 +14,8 @@ use crate::peer::{self, Peer};
 pub(crate) type Call<'a> = Box<dyn Fn() + Sync + 'a>;
 
 /// The first is the baseline, and the last needs a matrix.
-pub(crate) const NAMES: [&str; 6] =
-    ["pooling", "pooling, presized", "thinwall", "deadline", "no checks", "native"];
+pub(crate) const NAMES: [&str; 5] =
+    ["pooling", "pooling, presized", "thinwall", "deadline", "native"];
 
 /// How much is ready before a call.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,9 +37,8 @@ impl Start {
         let mut all = vec![
             self.pooling(load, load.wasm.clone(), initial),
             self.pooling(load, presized, initial),
-            self.thinwall(load, true, |command| command),
-            self.thinwall(load, true, |command| command.timeout(Duration::from_secs(10))),
-            self.thinwall(load, false, |command| command),
+            self.thinwall(load, |command| command),
+            self.thinwall(load, |command| command.timeout(Duration::from_secs(10))),
         ];
         if let (Self::Hot, Some(matrix)) = (self, &load.matrix) {
             all.push(Box::new(|| drop(black_box(multiply(black_box(matrix))))));
@@ -65,19 +64,14 @@ impl Start {
         })
     }
 
-    fn thinwall(
-        self,
-        load: &Load,
-        checks: bool,
-        adjust: fn(&mut Command) -> &mut Command,
-    ) -> Call<'_> {
+    fn thinwall(self, load: &Load, adjust: fn(&mut Command) -> &mut Command) -> Call<'_> {
         let call = |it: &Function| {
             assert!(it.invoke(&load.inputs).unwrap()[0].items()[0].data() == load.output)
         };
         let function = move |program: thinwall::Program| {
             adjust(&mut program.command()).function([""]).unwrap()
         };
-        let options = Runtime::builder().interruptible(checks).clone();
+        let options = Runtime::builder();
         let runtime = options.build().unwrap();
         let hot = function(runtime.load_bytes(&load.wasm).unwrap());
         let code =

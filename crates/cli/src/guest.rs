@@ -36,9 +36,22 @@ pub(crate) struct Options {
     /// Stop the guest after this long, such as 300ms or 2m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(crate) timeout: Option<Duration>,
+
+    /// Stop the guest once it has used this much CPU time, in all its threads and children
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_cpu: Option<Duration>,
+
+    /// Keep the guest's tables and its heap for exceptions and GC within this size [default: 64MiB
+    /// with --timeout or --max-cpu]
+    #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
+    max_gc_heap: Option<u64>,
 }
 
 impl Options {
+    pub(crate) fn has_time_limit(&self) -> bool {
+        self.timeout.is_some() || self.max_cpu.is_some()
+    }
+
     pub(crate) fn apply(&self, command: &mut Command) {
         // The guest has no neighbours to share descriptors with.
         command.max_descriptors(u32::MAX);
@@ -49,6 +62,12 @@ impl Options {
         }
         if let Some(timeout) = self.timeout {
             command.timeout(timeout);
+        }
+        if let Some(budget) = self.max_cpu {
+            command.max_cpu(budget);
+        }
+        if let Some(bytes) = self.max_gc_heap {
+            command.max_gc_heap(bytes);
         }
         if let Some(bytes) = self.max_memory {
             command.max_memory(bytes);

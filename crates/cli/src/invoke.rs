@@ -75,8 +75,8 @@ impl Invoke {
             Err(Error::Ended(status)) => {
                 status
                     .code()
-                    .inspect(|_| crate::report(format_args!("{} {status}", file.display())));
-                return Ok(status::imitate(file, &status));
+                    .inspect(|_| status.report(&file.display().to_string(), self.guest.timeout));
+                return Ok(status::imitate(file, &status, self.guest.timeout));
             }
             Err(error @ Error::Outputs { .. }) => {
                 crate::report(error);

@@ -87,7 +87,7 @@ impl Run {
             ));
         }
         let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
-        Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?))
+        Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?, self.guest.timeout))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use thinwall::ExitStatus;
@@ -21,11 +22,11 @@ pub(crate) fn code(status: &ExitStatus) -> u8 {
 }
 
 /// Ends as `Command::exec` would have, had the guest run in place of this program.
-pub(crate) fn imitate(file: &Path, status: &ExitStatus) -> ExitCode {
+pub(crate) fn imitate(file: &Path, status: &ExitStatus, timeout: Option<Duration>) -> ExitCode {
     if let Some(signal) = status.signal() {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     } else if status.code().is_none() {
-        crate::report(format_args!("{} {status:#}", file.display()));
+        status.report(&file.display().to_string(), timeout);
     }
     code(status).into()
 }

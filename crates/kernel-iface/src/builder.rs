@@ -17,7 +17,7 @@ use crate::layer::{Options, Stack};
 use crate::life::threads::Threads;
 use crate::limits::{Limits, Meter};
 use crate::mappings::Mappings;
-use crate::stop::Control;
+use crate::stop::{Control, TimeLimits};
 use crate::{Error, Kernel, Layer, sources};
 
 /// Configures a [`Kernel`]. One builder can make any number of them.
@@ -28,7 +28,7 @@ pub struct KernelBuilder {
     inherit_stdio: bool,
     fds: BTreeMap<u16, Arc<OwnedFd>>,
     directory: Option<PathBuf>,
-    timeout: Option<Duration>,
+    time_limits: TimeLimits,
     limits: Limits,
     stack: Options,
 }
@@ -78,7 +78,7 @@ impl KernelBuilder {
     /// Stops the guest this long after [`spawn`](crate::spawn) starts it, or after
     /// [`supervise`](crate::supervise) starts a call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.timeout = Some(timeout);
+        self.time_limits.timeout = Some(timeout);
         self
     }
 
@@ -87,6 +87,18 @@ impl KernelBuilder {
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
         self.limits.descriptors = Some(limit);
         self
+    }
+
+    /// Stops the guest, as a [timeout](Self::timeout) does, once its threads have together used
+    /// this much CPU time.
+    pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
+        self.time_limits.cpu = Some(budget);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn time_limits(&self) -> TimeLimits {
+        self.time_limits
     }
 
     #[doc(hidden)]
@@ -156,7 +168,7 @@ impl KernelBuilder {
             is_fork: Default::default(),
             this: this.clone(),
         });
-        Ok(Kernel { timeout: self.timeout, directory, ..Kernel::of(&process) })
+        Ok(Kernel { time_limits: self.time_limits, directory, ..Kernel::of(&process) })
     }
 
     fn checked_args(&self) -> Result<Vec<CString>, Error> {
@@ -207,7 +219,7 @@ impl fmt::Debug for KernelBuilder {
             .field("args", &self.args)
             .field("environment", &self.environment.keys())
             .field("directory", &self.directory)
-            .field("timeout", &self.timeout)
+            .field("time_limits", &self.time_limits)
             .field("layers", &self.stack.layers.len())
             .finish_non_exhaustive()
     }

@@ -16,7 +16,7 @@ pub enum Exit {
     /// It was ended by this signal. [`KillHandle::kill`](crate::KillHandle::kill)
     /// counts as `SIGKILL`.
     Signal(i32),
-    /// It ran out of time.
+    /// It ran out of time, or of CPU time.
     TimedOut,
 }
 

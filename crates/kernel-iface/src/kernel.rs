@@ -5,7 +5,6 @@ use std::fmt;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
 
 use crate::call::Scratch;
 use crate::fd_map::FdMap;
@@ -15,7 +14,7 @@ use crate::life::threads::Threads;
 use crate::life::{Loader, Takeover};
 use crate::limits::Meter;
 use crate::mappings::Mappings;
-use crate::stop::{Control, Deadline, Overseer};
+use crate::stop::{Control, CpuClock, Overseer, TimeLimits, Watchdog};
 use crate::sys::memory::Linear;
 use crate::{Counters, Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
 
@@ -27,9 +26,11 @@ pub struct Kernel {
     pub(crate) process: Arc<Process>,
     /// Made by the first call, and taken out for the length of each.
     pub(crate) task: Option<Box<Task>>,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) time_limits: TimeLimits,
     pub(crate) directory: Option<OwnedFd>,
-    /// The memory of the guest's Wasm layer, if it has one.
+    /// The instance of the Wasm layer that is linked to the guest, if one is.
+    pub(crate) layer_instance: Option<wasmtime::Instance>,
+    /// Its memory.
     pub(crate) layer_memory: Linear,
     /// What that layer passes with each call.
     pub(crate) layer_token: i64,
@@ -50,6 +51,11 @@ impl Kernel {
     #[doc(hidden)]
     pub fn meter(&self) -> &Arc<Meter> {
         &self.process.meter
+    }
+
+    #[doc(hidden)]
+    pub fn time_limits(&self) -> TimeLimits {
+        self.time_limits
     }
 
     /// What the layers have recorded, and go on to record.
@@ -80,17 +86,20 @@ impl Kernel {
         Self {
             process: Arc::clone(process),
             task: None,
-            timeout: None,
+            time_limits: TimeLimits::default(),
             directory: None,
+            layer_instance: None,
             layer_memory: Linear::Missing,
             layer_token: 0,
             layer_settings: Arc::default(),
         }
     }
 
-    pub(crate) fn start_deadline(&self) -> Result<Option<Deadline>, Error> {
-        let deadline = self.timeout.map(|timeout| Deadline::after(timeout, &self.process.control));
-        deadline.unwrap_or(Ok(None)).map_err(Error::resource("start the thread that keeps time"))
+    /// For a run that starts now, and has paid for instantiating.
+    pub(crate) fn start_watchdog(&self, clock: CpuClock<'_>) -> Result<Watchdog, Error> {
+        let Process { control, meter, .. } = &*self.process;
+        Watchdog::start(self.time_limits.less(meter.usage()), clock, control, meter)
+            .map_err(Error::resource("keep the guest's time"))
     }
 
     pub(crate) fn check_token(&self, token: i64) -> wasmtime::Result<()> {

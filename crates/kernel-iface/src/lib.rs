@@ -27,6 +27,10 @@
 //! less what its [layers](Layer) take away. It is kept from the host's memory
 //! and open files, but this is not a sandbox for hostile code.
 //!
+//! Put a program through `thinwall-rewrite` first, so that it can be stopped while it
+//! computes, and so that `longjmp` and signal handlers work. For threads too, make its
+//! instance with [`instantiate_with_threads`].
+//!
 //! To call a guest's exports yourself, and still have a timeout or a kill stop
 //! it, do so inside [`supervise`].
 //!
@@ -44,8 +48,8 @@
 //! - for `SIGSEGV` and `SIGBUS`, to survive a guest's bad pointers. Any other
 //!   fault goes to the handler that was there before. A handler that you
 //!   install later must pass on what it does not recognise, as for Wasmtime.
-//! - for one real-time signal that has no handler yet, to interrupt a guest
-//!   that is blocked: `SIGRTMAX - 4`, or the next lower one that is free.
+//! - for two real-time signals that have no handler yet, to interrupt and to stop
+//!   a guest: `SIGRTMAX - 4` and `- 5`, or the next lower ones that are free.
 //! - for `SIGPIPE` and `SIGXFSZ`, if they would kill the process. They still do,
 //!   unless it is a guest's write that raises them.
 
@@ -82,7 +86,7 @@ pub use error::Error;
 pub use exit::Exit;
 pub use kernel::Kernel;
 pub use layer::{Counters, Layer, LayerStates, Next, Setup};
-pub use life::{Guest, Signaller, spawn};
+pub use life::{Guest, Signaller, instantiate_with_threads, spawn};
 pub use limits::{Limit, Startup, Usage};
 pub use link::{add_imports_to_linker, add_to_linker};
 pub use stop::KillHandle;
@@ -97,10 +101,14 @@ pub mod internal {
     pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
     pub use crate::sources::{Opened, Source};
-    pub use crate::stop::{block_on, fork_guest};
+    pub use crate::stop::{
+        Interruptible, TimeLimits, UnlockedStderr, block_on, fork_guest, write_until_stopped,
+    };
     pub use crate::supervise::Supervisor;
     pub use crate::sys::fatal::end_on_signals_as_init;
     pub use crate::sys::memory::Exported;
+    pub use crate::sys::per_process::PerProcess;
+    pub use crate::sys::preempt::is_stopping;
     pub use crate::sys::process::{die_of, exit};
 }
 

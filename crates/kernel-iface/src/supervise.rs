@@ -1,29 +1,26 @@
 //! Runs a guest's code on the embedder's own thread.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use corosensei::stack::DefaultStack;
-use thinwall_rewrite::reserved;
-use wasmtime::{AsContextMut, Instance, Memory, Store, StoreContextMut};
+use wasmtime::{AsContextMut, Instance, Store, StoreContextMut};
 
-use crate::life::{HOST_STACK, Outcome, conclude};
+use crate::life::{Outcome, conclude};
 use crate::limits::Meter;
-use crate::stop::{Control, Deadline};
+use crate::stop::{Control, CpuClock, TimeLimits, Watchdog};
+use crate::sys::masks::Unblocked;
+use crate::sys::preempt::{self, Preemptible};
 use crate::{Error, Kernel, KillHandle, sys};
 
-thread_local! {
-    /// A stack that no call is using, and its size.
-    static SPARE: Cell<Option<(DefaultStack, usize)>> = const { Cell::new(None) };
-}
-
 /// Runs `call`, in which you call exports of `instance`, so that the kernel's
-/// [timeout](crate::KernelBuilder::timeout) and its [`KillHandle`] can stop the guest.
+/// [timeout](crate::KernelBuilder::timeout), its [budget](crate::KernelBuilder::max_cpu) and its
+/// [`KillHandle`] can stop the guest.
 ///
-/// Either interrupts a blocked syscall. A guest that computes is stopped too if its
+/// Each interrupts a blocked syscall. A guest that computes is stopped too if its
 /// module went through `thinwall-rewrite`; otherwise use Wasmtime's epochs or fuel for that.
-/// Each use of this function gets the whole timeout, unless it is inside another.
+/// Each use of this function gets the whole timeout and budget, unless it is inside another.
+///
+/// A guest can be stopped between any two instructions, so call none of its exports afterwards.
 ///
 /// # Errors
 ///
@@ -35,45 +32,57 @@ pub fn supervise<T: 'static, R>(
     get: impl Fn(&mut T) -> &mut Kernel,
     call: impl FnOnce(StoreContextMut<'_, T>) -> wasmtime::Result<R>,
 ) -> wasmtime::Result<R> {
-    let supervisor = Supervisor::new(&mut store, instance, get);
+    let mut store = store.as_context_mut();
+    let supervisor = Supervisor::new(instance, get(store.data_mut()));
     let is_nested = !supervisor.control.targets().is_empty();
-    let store = store.as_context_mut();
-    let result = if is_nested { call(store) } else { supervisor.watch(store, call)? };
+    let result = match is_nested {
+        true => supervisor.preemptible(store, call),
+        false => supervisor.watch(store, supervisor.limits, call)?,
+    };
     supervisor.conclude(result).or_else(|outcome| Err(outcome?.into()))
 }
 
 /// Gives each call into an instance the stack that the engine counts on, however
-/// small the thread's own is, and the kernel's timeout.
+/// small the thread's own is, and the guest's limits on time.
 pub struct Supervisor {
     control: Arc<Control>,
     meter: Arc<Meter>,
-    timeout: Option<Duration>,
-    flag: Option<Memory>,
+    limits: TimeLimits,
+    /// The guest's, and that of the layer which is linked to it.
+    instances: [Option<Instance>; 2],
+    preemptible: OnceCell<[Option<Preemptible>; 2]>,
     /// Whether anything can stop a call, or needs its time. Both take syscalls.
     is_watched: Cell<bool>,
-    /// A guest without imports cannot block, so its flag alone stops it.
-    is_pure: bool,
+    /// The first call pays for instantiating.
+    has_run: Cell<bool>,
+    measures_cpu: bool,
 }
 
 impl Supervisor {
-    /// For the guest in `instance`, whose kernel `get` finds.
-    pub fn new<T: 'static>(
-        mut store: impl AsContextMut<Data = T>,
-        instance: Instance,
-        get: impl Fn(&mut T) -> &mut Kernel,
-    ) -> Self {
-        let mut store = store.as_context_mut();
-        let flag = instance.get_memory(&mut store, reserved::STOP_FLAG);
-        let Kernel { process, timeout, .. } = get(store.data_mut());
-        let (control, meter) = (Arc::clone(&process.control), Arc::clone(&process.meter));
-        let is_watched = (timeout.is_some() || process.layers.is_timed).into();
-        Self { control, meter, timeout: *timeout, flag, is_watched, is_pure: false }
+    /// For the guest in `instance`.
+    pub fn new(instance: Instance, kernel: &Kernel) -> Self {
+        let Kernel { process, time_limits: limits, layer_instance, .. } = kernel;
+        Self {
+            control: Arc::clone(&process.control),
+            instances: [Some(instance), *layer_instance],
+            is_watched: (limits.are_set() || process.layers.is_timed).into(),
+            measures_cpu: true,
+            ..Self::for_pure(instance, Arc::clone(&process.meter), *limits)
+        }
     }
 
-    /// For a guest that has no imports. This makes no syscall, and so measures no CPU time.
-    pub fn for_pure(meter: Arc<Meter>, timeout: Option<Duration>, flag: Option<Memory>) -> Self {
-        let (control, is_watched) = (Arc::default(), timeout.is_some().into());
-        Self { control, meter, timeout, flag, is_watched, is_pure: true }
+    /// For a guest that has no kernel. Its CPU time is measured only if it has a budget.
+    pub fn for_pure(instance: Instance, meter: Arc<Meter>, limits: TimeLimits) -> Self {
+        Self {
+            control: Arc::default(),
+            meter,
+            limits,
+            instances: [Some(instance), None],
+            preemptible: OnceCell::new(),
+            is_watched: limits.are_set().into(),
+            has_run: false.into(),
+            measures_cpu: limits.cpu.is_some(),
+        }
     }
 
     /// A handle that stops any later call.
@@ -90,47 +99,49 @@ impl Supervisor {
         is_whole_run: bool,
         call: impl FnOnce(StoreContextMut<'_, T>) -> wasmtime::Result<R>,
     ) -> Result<Result<R, Outcome>, Error> {
-        let size = store.engine().get_max_wasm_stack().saturating_add(HOST_STACK);
-        let mut stack = match SPARE.try_with(Cell::take) {
-            Ok(Some((stack, has))) if has >= size => stack,
-            _ => DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?,
+        let (size, store) = (sys::stack::size(store.engine()), store.as_context_mut());
+        let has_run = self.has_run.replace(true);
+        let on_stack = || {
+            if self.is_watched.get() {
+                let limits =
+                    if has_run { self.limits } else { self.limits.less(self.meter.usage()) };
+                return self.meter.timed(self.measures_cpu, || self.watch(store, limits, call));
+            }
+            let _unblocked = Unblocked::if_needed_last_time();
+            Ok(match is_whole_run {
+                true => self.meter.timed(self.measures_cpu, || call(store)),
+                false => call(store),
+            })
         };
-        let on_stack =
-            |store: StoreContextMut<'_, T>| corosensei::on_stack(&mut stack, || call(store));
-
-        let store = store.as_context_mut();
-        let result = match (self.is_watched.get(), is_whole_run) {
-            (true, _) => self.timed(|| self.watch(store, on_stack))?,
-            (false, true) => self.timed(|| on_stack(store)),
-            (false, false) => on_stack(store),
-        };
-        let _ = SPARE.try_with(|spare| spare.set(Some((stack, size))));
-        Ok(self.conclude(result))
-    }
-
-    fn timed<R>(&self, f: impl FnOnce() -> R) -> R {
-        let (start, result) =
-            (Instant::now(), if self.is_pure { f() } else { self.meter.on_cpu(f) });
-        self.meter.add_wall_time(start);
-        result
+        let result = sys::stack::run(size, on_stack);
+        Ok(self.conclude(result.map_err(Error::resource("make a stack for the guest"))??))
     }
 
     fn watch<T, R>(
         &self,
         store: StoreContextMut<'_, T>,
+        limits: TimeLimits,
         call: impl FnOnce(StoreContextMut<'_, T>) -> wasmtime::Result<R>,
     ) -> Result<wasmtime::Result<R>, Error> {
-        if !self.is_pure {
-            sys::init()?;
-        }
-        sys::thread::visit(store, &self.control, (self.flag, !self.is_pure), |store| {
+        sys::init()?;
+        sys::thread::visit(&self.control, || {
             if let Err(ending) = self.control.check() {
                 return Ok(Err(ending.into()));
             }
-            let deadline = self.timeout.map(|timeout| Deadline::after(timeout, &self.control));
-            deadline.transpose().map(|_deadline| call(store))
+            let _watchdog = Watchdog::start(limits, CpuClock::Threads, &self.control, &self.meter)?;
+            Ok(self.preemptible(store, call))
         })
-        .map_err(Error::resource("start the thread that keeps time"))
+        .map_err(Error::resource::<std::io::Error>("start the thread that keeps time"))
+    }
+
+    fn preemptible<T, R>(
+        &self,
+        mut store: StoreContextMut<'_, T>,
+        call: impl FnOnce(StoreContextMut<'_, T>) -> R,
+    ) -> R {
+        let find = || self.instances.map(|instance| Preemptible::new(&mut store, instance?));
+        let instances = *self.preemptible.get_or_init(find);
+        preempt::with_code(store, &self.control, instances, call)
     }
 
     fn conclude<R>(&self, result: wasmtime::Result<R>) -> Result<R, Outcome> {

@@ -3,8 +3,11 @@
 //! The child has only the thread that forked, so no other may be holding one then.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock, TryLockError};
+use std::thread;
+use std::time::Duration;
 
+use thinwall_kernel_iface::internal::is_stopping;
 use thinwall_kernel_iface::{Call, Errno, Next, Syscall};
 
 /// Shared by whoever holds a [`Lock`], and taken alone for a fork.
@@ -34,6 +37,26 @@ pub(crate) struct Lock<T>(Mutex<T>);
 impl<T> Lock<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(Mutex::new(value))
+    }
+
+    /// As [`with`](Self::with), for a lock whose holder can block. If this thread's guest is
+    /// being stopped, it soon gives up.
+    pub(crate) fn with_unless_stopped(&self, f: impl FnOnce(&mut T)) {
+        const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+
+        let wait = || {
+            let mut pause = Duration::from_micros(10);
+            loop {
+                match self.0.try_lock() {
+                    Ok(mut value) => return f(&mut value),
+                    Err(TryLockError::Poisoned(value)) => return f(&mut value.into_inner()),
+                    Err(_) if pause == LONGEST_PAUSE && is_stopping() => return,
+                    Err(_) => thread::sleep(pause),
+                }
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        };
+        inside(|| GATE.read(), wait);
     }
 
     pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvFlags, Shutdown, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 use thinwall_kernel_iface::Counters;
+use thinwall_kernel_iface::internal::Interruptible;
 
 use crate::forking::Lock;
 use crate::mount::{Confinement, Namespace, Source};
@@ -52,14 +53,18 @@ pub struct Parcel {
     relays: Relays,
 }
 
-/// The threads that pass traces on in the host. Dropping this waits for what has been sent.
+/// The threads that pass traces on in the host. Dropping this ends them.
+///
+/// A guest waits for each line, so only one that was killed can have left any. Those are still
+/// written, unless that blocks.
 #[derive(Default)]
-pub struct Relays(Vec<(Arc<OwnedFd>, JoinHandle<()>)>);
+pub struct Relays(Vec<(Arc<OwnedFd>, Interruptible, JoinHandle<()>)>);
 
 impl Drop for Relays {
     fn drop(&mut self) {
-        for (socket, thread) in self.0.drain(..) {
+        for (socket, relay, thread) in self.0.drain(..) {
             let _ = net::shutdown(socket, Shutdown::Read);
+            relay.interrupt();
             let _ = thread.join();
         }
     }
@@ -115,15 +120,19 @@ impl Parcel {
         )?;
         let (socket, sink) = (Arc::new(ours), trace.clone());
         let receiver = Arc::clone(&socket);
-        let thread = thread::Builder::new().name("thinwall-trace".into()).spawn(move || {
+        let pass_on = move || {
             let mut bytes = vec![0; LONGEST_RECORD];
             while let Ok((len @ 1.., _)) =
                 retry_on_intr(|| net::recv(&receiver, &mut bytes[..], RecvFlags::empty()))
             {
                 postcard::from_bytes(&bytes[..len]).iter().for_each(|record| sink.emit(record));
+                let _ = net::send(&receiver, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
             }
-        })?;
-        self.relays.0.push((socket, thread));
+        };
+        let relay = Interruptible::new().map_err(io::Error::other)?;
+        let (builder, own) = (thread::Builder::new().name("thinwall-trace".into()), relay.clone());
+        let thread = builder.spawn(move || own.run(pass_on))?;
+        self.relays.0.push((socket, relay, thread));
         self.files.push(theirs);
         Ok(trace.options.clone())
     }

@@ -113,7 +113,7 @@ unsafe impl MemoryCreator for Creator {
             return match Word::new(reservation + guard) {
                 Ok(word) => Ok(Box::new(word)),
                 Err(error) => Err(format!(
-                    "cannot make a stop flag: {error}; the strategy trap needs no address space for it"
+                    "cannot make a flag for signals: {error}; the strategy trap needs no address space for it"
                 )),
             };
         }

@@ -3,11 +3,12 @@
 //! A [`Rewriter`] validates a module and then, in this order:
 //!
 //! 1. repairs it, if it imports `wali`: returning from `main` flushes stdio,
-//!    the host can give it a larger stack, and `longjmp`, signal handlers, threads
-//!    and calls through a function pointer that was cast to another type work;
+//!    the host can give it a larger stack, and `longjmp`, signal handlers, calls through
+//!    a function pointer that was cast to another type, and [threads](Rewriter::threads) work;
 //! 2. turns `memory.atomic.wait` and `notify` into host calls, and its start
 //!    function into an export, so that the host can interrupt them;
-//! 3. inserts the checks that stop a running guest.
+//! 3. splits large bulk instructions, and inserts checks where control comes back from
+//!    the engine or an import, so that the host can stop it while it computes.
 //!
 //! `thinwall-memory` adds two passes before the last: one takes large data
 //! segments out, and one clamps addresses.
@@ -53,7 +54,8 @@ pub const START_EXPORT: &str = reserved::START;
 pub struct Rewriter {
     interruptible: bool,
     adapt_casts: bool,
-    signals: bool,
+    /// By default, if it is interruptible.
+    signals: Option<bool>,
     threads: bool,
     functions: bool,
 }
@@ -64,18 +66,14 @@ impl Rewriter {
         Self {
             interruptible: true,
             adapt_casts: true,
-            signals: false,
+            signals: None,
             threads: false,
             functions: false,
         }
     }
 
-    /// Whether to insert stop checks, which is the default.
-    ///
-    /// Without them a guest can be stopped only when it calls the host. With
-    /// them the engine needs [`wasm_custom_page_sizes`].
-    ///
-    /// [`wasm_custom_page_sizes`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_custom_page_sizes
+    /// Whether the guest can be stopped while it computes, which is the default. If not,
+    /// it can be stopped only when it calls the host.
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.interruptible = enable;
         self
@@ -95,16 +93,21 @@ impl Rewriter {
         self
     }
 
-    /// Whether a guest that imports `rt_sigaction` gets the means to run handlers.
-    /// It then has a stop flag even if it is not interruptible.
-    #[doc(hidden)]
+    /// Whether a Linux program that imports `rt_sigaction` can run signal handlers. By
+    /// default it can if it is [interruptible](Self::interruptible).
+    ///
+    /// For such a program the engine needs [`wasm_custom_page_sizes`].
+    ///
+    /// [`wasm_custom_page_sizes`]: https://docs.rs/wasmtime/48/wasmtime/struct.Config.html#method.wasm_custom_page_sizes
     pub fn signals(&mut self, enable: bool) -> &mut Self {
-        self.signals = enable;
+        self.signals = Some(enable);
         self
     }
 
-    /// Whether a guest that can start threads imports its memory.
-    #[doc(hidden)]
+    /// Whether a Linux program can start threads. By default `pthread_create` fails.
+    ///
+    /// A thread is another instance, so the program then imports its memory. Instantiate it with
+    /// `instantiate_with_threads` of `thinwall-kernel-iface`, which provides that.
     pub fn threads(&mut self, enable: bool) -> &mut Self {
         self.threads = enable;
         self
@@ -143,7 +146,7 @@ impl Plan<'_> {
                 passes::stack(&mut module);
                 // Each of these treats the calls that the earlier ones add as the guest's.
                 passes::longjmp(&mut module)?;
-                if guest.signals {
+                if guest.signals.unwrap_or(guest.interruptible) {
                     passes::signals(&mut module)?;
                 }
                 if guest.threads {
@@ -158,6 +161,9 @@ impl Plan<'_> {
             }
             passes::waits(&mut module)?;
             passes::start(&mut module);
+            if guest.interruptible {
+                passes::bulk(&mut module)?;
+            }
         }
         let image = if self.image { passes::image(&mut module)? } else { None };
         if self.clamp {
@@ -165,8 +171,11 @@ impl Plan<'_> {
         }
         if let Some(deliver) = module.deliver {
             passes::polls(&mut module, deliver)?;
-        } else if self.guest.is_some_and(|guest| guest.interruptible) {
-            passes::checks(&mut module)?;
+        }
+        if self.guest.is_some_and(|guest| guest.interruptible) {
+            // The kernel's own imports do not return to a guest that has been stopped.
+            let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
+            passes::checks(&mut module, |from| !is_kernels(from))?;
         }
         let is_changed = self.guest.is_some() || self.clamp || image.is_some();
         Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))

@@ -12,7 +12,7 @@ pub const WAIT64: &str = "wait64";
 /// Import: `(address, count, offset, memory) -> i32`.
 pub const NOTIFY: &str = "notify";
 /// Import: `(sp) -> (kind, handler, signo, info, context, new_sp, mask: i64)`.
-/// It traps if the guest was stopped, and clears the [flag](STOP_FLAG) otherwise.
+/// It traps if the guest was stopped, and clears the [flag](SIGNAL_FLAG) otherwise.
 /// `kind` is the number of arguments for the handler, 1 or 3, or 0 if none is to run.
 pub const SIGNAL_BEGIN: &str = "signal_begin";
 /// Import: `(context, mask: i64)`, called when a handler has returned.
@@ -25,11 +25,11 @@ pub const NEEDS_IMAGE: &str = "instantiate through `Prepared::link`";
 
 /// Export: the start function, which the host must call first.
 pub const START: &str = "thinwall.start";
-/// Export: a memory of four bytes. Once they are not zero the guest traps, or
-/// calls [`DELIVER`] if it has that.
-pub const STOP_FLAG: &str = "thinwall.stop";
-/// A bit of that flag, for a guest that is to end. It traps even where no handler can run.
-pub const STOPPED: u32 = 2;
+/// Export: `(i32)`, the module's last function. It does nothing, but for the test of the stack
+/// limit that Wasmtime puts at its entry, by which a guest is stopped.
+pub const CHECK: &str = "thinwall.check";
+/// Export: a memory of four bytes. Once they are not zero the guest calls [`DELIVER`].
+pub const SIGNAL_FLAG: &str = "thinwall.signal_flag";
 /// Export: the global that points into the guest's shadow stack.
 pub const STACK_POINTER: &str = "thinwall.stack_pointer";
 /// Export: `()`, which runs handlers until [`SIGNAL_BEGIN`] has no more.

@@ -7,7 +7,7 @@ use crate::module::Module;
 use crate::reserved;
 
 /// WebAssembly 3.0 without 64-bit memories. Custom page sizes stay off: they
-/// are how the memory creator recognises a stop flag.
+/// are how the memory creator recognises the flag for signals.
 pub(crate) const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFeatures::MEMORY64);
 
 /// A `switch` nests a block for each of its cases.

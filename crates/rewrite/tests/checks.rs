@@ -1,173 +1,53 @@
-//! Random loops must compute the same with their checks as stock Wasmtime does without.
+//! Where the checks that stop a guest stand.
 
 mod common;
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
-use thinwall_rewrite::{Rewriter, reserved};
+use thinwall_rewrite::Rewriter;
 use wasmparser::{Operator, Parser, Payload};
-use wasmtime::{Caller, Instance, Linker, Module, Store};
 
-/// Mixes the operand into the hash of the path so far.
-const MIX: &str = "(i32.mul (local.get $hash) (i32.const 0x9e3779b1)) i32.add local.set $hash";
-/// A condition that depends on the path, and is false once the fuel is spent.
-const FLIP: &str =
-    "(i32.gt_s (local.tee $fuel (i32.sub (local.get $fuel) (i32.const 1))) (i32.const 0))
-    (i32.ne (i32.shr_u (local.get $hash) (i32.const 30)) (i32.const 0)) i32.and";
+const FIELDS: &str = r#"(import "env" "host" (func $host)) (import "wali" "SYS_sync" (func $sync))
+    (type $pair (struct (field (mut i32)) (field (mut anyref))))
+    (type $numbers (array (mut i32))) (type $objects (array (mut anyref)))
+    (memory 1) (table $functions 1 funcref) (table $objects 1 anyref) (tag $tag) (data $data "")
+    (elem $elem funcref) (elem $any anyref)
+    (global $number (mut i32) (i32.const 0)) (global $object (mut anyref) (ref.null any))"#;
 
-#[derive(Clone, Debug)]
-enum Statement {
-    Mix(u16),
-    /// The numbers choose among the enclosing labels.
-    BrIf(usize),
-    Br(usize),
-    /// Each of these has a result, or has none.
-    Block(bool, Vec<Statement>),
-    Loop(bool, Vec<Statement>),
-    If(Vec<Statement>, Vec<Statement>),
-}
-
-fn statements() -> impl Strategy<Value = Vec<Statement>> {
-    use Statement::*;
-
-    let leaf = prop_oneof![
-        4 => any::<u16>().prop_map(Mix),
-        4 => (0..3_usize).prop_map(BrIf),
-        1 => (0..9_usize).prop_map(BrIf),
-        1 => (0..9_usize).prop_map(Br),
-    ];
-    let statement = leaf.prop_recursive(4, 40, 3, |inner| {
-        let list = || prop::collection::vec(inner.clone(), 0..4);
-        prop_oneof![
-            1 => (any::<bool>(), list()).prop_map(|(has_result, body)| Block(has_result, body)),
-            3 => (any::<bool>(), list()).prop_map(|(has_result, body)| Loop(has_result, body)),
-            1 => (list(), list()).prop_map(|(then, other)| If(then, other)),
-        ]
+/// How many checks the first function has, if it holds this instruction.
+fn checks(instruction: &str) -> usize {
+    let text = format!("(module {FIELDS} (func $own unreachable {instruction} unreachable))");
+    let wasm = common::rewrite(Rewriter::new().adapt_casts(false), &text);
+    let bodies = Parser::new(0).parse_all(&wasm).filter_map(|payload| match payload.unwrap() {
+        Payload::CodeSectionEntry(body) => Some(body),
+        _ => None,
     });
-    prop::collection::vec(statement, 1..8)
+    let bodies = Vec::from_iter(bodies);
+    let check = Operator::Call { function_index: u32::try_from(bodies.len()).unwrap() + 1 };
+    let operators = bodies[0].get_operators_reader().unwrap().into_iter();
+    operators.filter(|operator| *operator.as_ref().unwrap() == check).count()
 }
 
-/// `loops` says of each enclosing label, innermost first, whether it is a loop's.
-fn text(body: &[Statement], loops: &[bool]) -> String {
-    let inside = |is_loop, body| text(body, &[&[is_loop], loops].concat());
-    let typed = |keyword, has_result, inner| match has_result {
-        true => format!("({keyword} (result i32) {inner} (i32.const 7)) {MIX}"),
-        false => format!("({keyword} {inner})"),
-    };
-    // A branch to a label without a result discards this one.
-    let statement = |statement| match statement {
-        &Statement::Mix(number) => format!("i32.const {number} {MIX}"),
-        &Statement::BrIf(choice) => {
-            format!("i32.const 1 {MIX} local.get $hash {FLIP} br_if {} drop", choice % loops.len())
-        }
-        &Statement::Br(choice) if loops[choice % loops.len()] => String::new(),
-        &Statement::Br(choice) => format!("local.get $hash br {}", choice % loops.len()),
-        Statement::Block(has_result, body) => typed("block", *has_result, inside(false, body)),
-        Statement::Loop(has_result, body) => typed("loop", *has_result, inside(true, body)),
-        Statement::If(then, other) => {
-            format!("{FLIP} if {} else {} end", inside(false, then), inside(false, other))
-        }
-    };
-    body.iter().map(statement).collect::<Vec<_>>().join("\n")
-}
-
-fn results(wasm: &[u8], seeds: &[i32]) -> Vec<i32> {
-    let mut store = Store::new(&common::ENGINE, ());
-    let module = Module::new(&common::ENGINE, wasm).unwrap();
-    let instance = Instance::new(&mut store, &module, &[]).unwrap();
-    let run = instance.get_typed_func::<(i32, i32), i32>(&mut store, "run").unwrap();
-    seeds.iter().map(|&seed| run.call(&mut store, (seed, 60)).unwrap()).collect()
-}
-
-proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
-
-    #[test]
-    fn checks_change_no_path(body in statements(), seeds in any::<[i32; 16]>()) {
-        let wat = format!(
-            r#"(module (func (export "run") (param $hash i32) (param $fuel i32) (result i32)
-                {} local.get $hash))"#,
-            text(&body, &[false])
-        );
-        let checked = common::rewrite(&Rewriter::new(), &wat);
-        let expected = results(&wat::parse_str(&wat).unwrap(), &seeds);
-        prop_assert_eq!(results(&checked, &seeds), expected, "{}", wat);
+#[test]
+fn code_that_stays_in_the_module_has_none() {
+    let unchecked =
+        "loop br 0 end; call $own; return_call $own; call_indirect $functions; call $sync;
+        global.get $number; global.set $number; table.get $functions; struct.get $pair 0;
+        array.set $numbers; i32.const 128 memory.copy";
+    for instruction in unchecked.split(';') {
+        assert_eq!(checks(instruction), 0, "{instruction}");
     }
 }
 
 #[test]
-fn only_a_small_inner_loop_without_calls_is_written_twice() {
-    let copies = |rest: &str| {
-        let wat = format!("(module (memory 1) (func (loop (drop (f32.const 1)) {rest} (br 0))))");
-        let wasm = common::rewrite(&Rewriter::new(), &wat);
-        let body = Parser::new(0).parse_all(&wasm).find_map(|payload| match payload.unwrap() {
-            Payload::CodeSectionEntry(body) => Some(body),
-            _ => None,
-        });
-        let operators = body.unwrap().get_operators_reader().unwrap().into_iter();
-        operators.filter(|operator| matches!(operator, Ok(Operator::F32Const { .. }))).count()
-    };
-    assert_eq!(copies("(block (br 1))"), 2);
-    let fill = "(memory.fill (i32.const 0) (i32.const 0) (i32.const 1))";
-    for rest in ["(loop)", "(call 0)", fill, &"nop ".repeat(200)] {
-        assert_eq!(copies(rest), 1, "{rest}");
-    }
-}
-
-/// The deepest call raises the flag, and each frame that is left afterwards counts itself.
-#[test]
-fn a_recursion_is_stopped_on_its_way_back_by_any_exit() {
-    let exits = [
-        "",
-        "return",
-        "br 0",
-        "(br_if 0 (i32.const 1))",
-        "(block (br_table 0 1 (i32.const 1)))",
-        "return_call $leaf",
-        "throw $tag",
-    ];
-    for (exit, import) in
-        exits.into_iter().flat_map(|exit| ["SYS_getpid", "SYS_rt_sigaction"].map(|it| (exit, it)))
-    {
-        let wat = format!(
-            r#"(module (import "wali" "{import}" (func)) (import "test" "stop" (func $stop))
-            (memory (export "memory") 1) (table 1 funcref) (tag $tag) (func $leaf)
-            (global $__stack_pointer (mut i32) (i32.const 1024)) (global $left (export "left") (mut i32) (i32.const 0))
-            (func $down (export "down") (param i32)
-                (block $caught (try_table (catch_all $caught)
-                    (if (local.get 0) (then (call $down (i32.sub (local.get 0) (i32.const 1)))) (else (call $stop)))))
-                (global.set $left (i32.add (global.get $left) (i32.const 1))) {} {exit}))"#,
-            "nop ".repeat(32)
-        );
-        let module =
-            Module::new(&common::ENGINE, common::rewrite(Rewriter::new().signals(true), &wat))
-                .unwrap();
-        let (mut store, mut linker) =
-            (Store::new(&common::ENGINE, ()), Linker::new(&common::ENGINE));
-        let stop = |mut caller: Caller<'_, ()>| {
-            let flag = caller.get_export(reserved::STOP_FLAG).unwrap().into_memory().unwrap();
-            flag.write(caller, 0, &reserved::STOPPED.to_le_bytes()).unwrap();
-        };
-        linker
-            .func_wrap("test", "stop", stop)
-            .unwrap()
-            .define_unknown_imports_as_traps(&module)
-            .unwrap();
-        let instance = linker.instantiate(&mut store, &module).unwrap();
-        assert_eq!(
-            module.imports().any(|it| it.name() == reserved::SIGNAL_BEGIN),
-            import != "SYS_getpid"
-        );
-        instance
-            .get_typed_func::<i32, ()>(&mut store, "down")
-            .unwrap()
-            .call(&mut store, 100)
-            .unwrap_err();
-        let left = instance.get_global(&mut store, "left").unwrap().get(&mut store).unwrap_i32();
-        assert_eq!(left, 1, "{exit} {import}");
+fn each_way_into_the_engine_or_the_embedder_has_one() {
+    let checked = "call $host; throw $tag; throw_ref; memory.grow; memory.fill; memory.copy;
+        i32.const 129 memory.copy; memory.init $data; table.grow $functions; table.fill $functions;
+        table.copy; table.init $elem; elem.drop $elem; table.get $objects; table.set $objects;
+        global.get $object; global.set $object; struct.new $pair; struct.new_default $pair;
+        struct.get $pair 1; struct.set $pair 1; array.new $numbers; array.new_default $numbers;
+        array.new_fixed $numbers 1; array.new_data $numbers $data; array.new_elem $objects $any;
+        array.get $objects; array.set $objects; array.fill $numbers; array.copy $numbers $numbers;
+        array.init_data $numbers $data; array.init_elem $objects $any";
+    for instruction in checked.split(';') {
+        assert_eq!(checks(instruction), 1, "{instruction}");
     }
 }

@@ -1,7 +1,7 @@
 //! Each pass, run on stock Wasmtime.
 
 use thinwall_rewrite::{Rewriter, reserved};
-use wasmtime::{Caller, Config, Engine, Instance, Linker, Module, Store, Trap, WasmBacktrace};
+use wasmtime::{Caller, Config, Engine, Instance, Linker, Module, Store, WasmBacktrace};
 
 /// The arguments of every host call so far.
 type Log = Vec<Vec<i64>>;
@@ -35,36 +35,11 @@ fn call(store: &mut Store<Log>, instance: Instance, name: &str) -> wasmtime::Res
 }
 
 #[test]
-fn a_set_flag_traps_at_function_entry() {
-    let (mut store, instance) = instantiate(&rewrite(r#"(module (func (export "f")))"#).unwrap());
-    call(&mut store, instance, "f").unwrap();
-    let flag = instance.get_memory(&mut store, reserved::STOP_FLAG).unwrap();
-    flag.write(&mut store, 0, &[1]).unwrap();
-    let error = call(&mut store, instance, "f").unwrap_err();
-    assert_eq!(error.downcast_ref(), Some(&Trap::UnreachableCodeReached));
-}
-
-#[test]
-fn checks_leave_loop_parameters_and_branch_depths_alone() {
-    let wat = r#"(module (func (export "sum") (param $n i32) (result i32)
-        (block $done (result i32)
-            i32.const 0
-            (loop $next (param i32) (result i32)
-                (br_if $done (i32.eqz (local.get $n)))
-                (i32.add (local.get $n))
-                (local.set $n (i32.sub (local.get $n) (i32.const 1)))
-                br $next))))"#;
-    let (mut store, instance) = instantiate(&rewrite(wat).unwrap());
-    let sum = instance.get_typed_func::<i32, i32>(&mut store, "sum").unwrap();
-    assert_eq!(sum.call(&mut store, 100).unwrap(), 5050);
-}
-
-#[test]
 fn checks_can_be_left_out() {
     let wasm = wat::parse_str("(module (func (loop)))").unwrap();
     let (mut store, instance) =
         instantiate(&Rewriter::new().interruptible(false).rewrite(&wasm).unwrap());
-    assert!(instance.get_export(&mut store, reserved::STOP_FLAG).is_none());
+    assert!(instance.get_export(&mut store, reserved::CHECK).is_none());
 }
 
 #[test]

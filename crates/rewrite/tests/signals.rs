@@ -107,7 +107,7 @@ fn no_way_of_running_on_escapes_the_polls() {
         "(elem (i32.const 2) $go) (func $go (return_call_indirect (i32.const 2)))",
         "(type $t (func)) (elem declare func $go)
          (func $go (type $t) (return_call_ref $t (ref.func $go)))",
-        "(memory 1) (func $go (memory.fill (i32.const 0) (i32.const 0) (i32.const 9)))",
+        "(memory 32) (func $go (memory.fill (i32.const 0) (i32.const 0) (i32.const 0x200000)))",
         &format!("(func $f0) {doubling} (func $go (call $f63))"),
     ];
     for case in cases {

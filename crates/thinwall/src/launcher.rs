@@ -62,14 +62,17 @@ impl Launcher {
         store.limiter(|data| &mut data.tables);
         #[cfg(feature = "tokio")]
         store.data_mut().executor.clone_from(&self.executor);
-        let account = store.data().kernel.meter().account();
-        let instance = match resolved {
-            Resolved::Direct(pre) => pre.instantiate_for(account, &mut store),
-            Resolved::Layered(pre) => pre.instantiate(&mut store),
-            Resolved::Threaded { linker, memory } => {
-                self.with_memory(linker, memory, &mut store)?.instantiate_for(account, &mut store)
-            }
-        };
+        let kernel = &store.data().kernel;
+        let (meter, limits) = (Arc::clone(kernel.meter()), kernel.time_limits());
+        let instance = meter.instantiating(limits, || {
+            Ok::<_, Error>(match resolved {
+                Resolved::Direct(pre) => pre.instantiate_for(meter.account(), &mut store),
+                Resolved::Layered(pre) => pre.instantiate(&mut store),
+                Resolved::Threaded { linker, memory } => self
+                    .with_memory(linker, memory, &mut store)?
+                    .instantiate_for(meter.account(), &mut store),
+            })
+        })?;
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
         store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
         Ok((store, instance))
@@ -113,6 +116,8 @@ impl Launcher {
     fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<Data>) -> Error {
         if store.data().usage().hit(Limit::Memory) {
             error = error.context("it starts with more memory than it may have");
+        } else if store.data().usage().hit(Limit::GcHeap) {
+            error = error.context("its tables and its GC heap start out larger than they may be");
         }
         Error::Instantiate { program: self.program.name(), reason: describe(error) }
     }

@@ -130,8 +130,9 @@ impl RuntimeBuilder {
 
     /// Whether a guest can be stopped while it computes, which is the default.
     ///
-    /// Turning it off saves a check in each loop and function. A timeout or a
-    /// kill then takes effect only in a syscall, so a guest can run for ever.
+    /// Turning it off saves a nanosecond after each bulk instruction, each call of a host function
+    /// and each use of the GC heap. A timeout or a kill then takes effect only in a syscall, so a
+    /// guest can run for ever.
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.switches.interruptible = enable;
         self
@@ -220,7 +221,7 @@ impl RuntimeBuilder {
             .concurrency_support(false)
             .collector(Collector::DeferredReferenceCounting)
             .shared_memory(true)
-            // For the stop flag. Guests are validated without it.
+            // For the flag that a guest with signal handlers polls. Guests are validated without it.
             .wasm_custom_page_sizes(true)
             .max_wasm_stack(self.sizes.stack)
             .async_stack_size(self.sizes.stack)

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::{FrameInfo, WasmBacktrace};
 
 use crate::error::{describe, printable};
 use crate::kernel::Exit;
+use crate::kernel::internal::{Interruptible, UnlockedStderr, write_until_stopped};
 use crate::{Limit, Usage};
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.
@@ -63,7 +65,8 @@ impl ExitStatus {
         }
     }
 
-    /// Whether its [timeout](crate::Command::timeout) stopped it.
+    /// Whether its [timeout](crate::Command::timeout) stopped it, or its
+    /// [budget of CPU time](crate::Command::max_cpu).
     pub fn timed_out(&self) -> bool {
         matches!(self.outcome, Ok(Exit::TimedOut))
     }
@@ -71,6 +74,25 @@ impl ExitStatus {
     /// Its trap, if it trapped.
     pub fn trap(&self) -> Option<&Trap> {
         self.outcome.as_ref().err().map(Arc::as_ref)
+    }
+
+    /// Says on standard error how `program` has ended. The guest may have filled that stream, so
+    /// this waits no longer than the guest could have.
+    #[doc(hidden)]
+    pub fn report(&self, program: &str, timeout: Option<Duration>) {
+        /// For a reader that is merely behind.
+        const GRACE: Duration = Duration::from_millis(50);
+
+        let message = format!("thinwall: {program} {self:#}\n");
+        let print = || _ = write_until_stopped(&mut UnlockedStderr, message.as_bytes());
+        let left = match self.timed_out() {
+            true => Some(Duration::ZERO),
+            false => timeout.map(|timeout| timeout.saturating_sub(self.usage.wall_time())),
+        };
+        match left.zip(Interruptible::new().ok()) {
+            Some((left, thread)) => thread.run_for(left.max(GRACE), print),
+            None => print(),
+        }
     }
 }
 

@@ -139,6 +139,12 @@ impl ContextBuilder {
         self
     }
 
+    /// The same once it has used this much CPU time in that call.
+    pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
+        self.kernel.max_cpu(budget);
+        self
+    }
+
     fn stream(&mut self, number: usize, source: Source) -> &mut Self {
         self.streams[number] = source;
         self

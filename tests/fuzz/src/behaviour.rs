@@ -95,7 +95,7 @@ impl Run {
         let mut instance = None;
         let started = prepared.link(&linker).unwrap().instantiate(&mut store).and_then(|made| {
             if made.get_func(&mut store, reserved::DELIVER).is_some() {
-                let flag = made.get_memory(&mut store, reserved::STOP_FLAG).unwrap();
+                let flag = made.get_memory(&mut store, reserved::SIGNAL_FLAG).unwrap();
                 flag.write(&mut store, 0, &[1])?;
                 store.data_mut().flag = Some(flag);
             }

@@ -5,6 +5,7 @@ mod function;
 mod modules;
 mod parsers;
 mod player;
+mod stopping;
 mod syscalls;
 mod wasi;
 
@@ -17,9 +18,10 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
+    ("stopping", stopping::run),
     ("syscalls", syscalls::run),
     ("wasi", wasi::run),
     ("function", function::run),

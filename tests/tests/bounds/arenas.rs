@@ -429,18 +429,21 @@ fn exceptions_work_under_each_strategy() {
 
 /// Wasmtime panics on a fault that is within reach of two memories.
 #[test]
-fn no_arena_can_lie_within_reach_of_a_stop_flag() {
+fn no_arena_can_lie_within_reach_of_a_flag_for_signals() {
     use thinwall::wasmtime::{Config, Engine, Linker, Store};
 
     let mut config = Config::new();
     let memories = thinwall::memory::Memories::builder().configure(&mut config).unwrap();
     let engine = Engine::new(config.wasm_custom_page_sizes(true)).unwrap();
-    let wasm = wat::parse_str("(module)").unwrap();
+    let wasm = wat::parse_str(r#"(module (import "wali" "SYS_rt_sigaction" (func)))"#).unwrap();
     let guest = memories.compile_guest(&engine, &wasm, &Default::default()).unwrap();
-    let linked = guest.link(&Linker::new(&engine)).unwrap();
+    let mut linker = Linker::new(&engine);
+    linker.define_unknown_imports_as_traps(guest.module()).unwrap();
+    let linked = guest.link(&linker).unwrap();
 
     let mut store = Store::new(&engine, ());
-    let flag = linked.instantiate(&mut store).unwrap().get_memory(&mut store, "thinwall.stop");
+    let flag =
+        linked.instantiate(&mut store).unwrap().get_memory(&mut store, "thinwall.signal_flag");
     let flag = flag.unwrap().data_ptr(&store).addr();
 
     // The mapping after the flag's must be inaccessible, and reach that far.

@@ -13,7 +13,7 @@ pub(super) fn record(options: &Bench, row: &Row<'_>) -> Vec<u8> {
     let Row { bounds, threads, runs, compile, instantiate, run, total, throughput, .. } = row;
     let [lower, upper] = row.run_quartiles;
     let (pool, huge_pages) = (!options.no_pool, !options.no_huge_pages);
-    let stop_checks = options.guest.timeout.is_some();
+    let stop_checks = options.guest.has_time_limit();
     let rest = format!(
         ",{bounds},{threads},{pool},{huge_pages},{stop_checks},{runs},{compile:.9},\
          {instantiate:.9},{run:.9},{lower:.9},{upper:.9},{total:.9},{throughput:.6}\n"

@@ -28,7 +28,7 @@ use crate::{guest, report, status};
 /// Times programs under each bounds-check strategy and number of threads.
 ///
 /// Reports the median times to compile, instantiate and run, and the throughput.
-/// The code has stop checks only with a timeout.
+/// The code has stop checks only with --timeout or --max-cpu.
 /// A guest's standard streams are null, and it has to exit with status 0. If one
 /// fails, the rest are still measured, and the status is that of the first failure.
 #[derive(clap::Args)]
@@ -139,7 +139,7 @@ impl Bench {
     fn runtime(&self, bounds: Bounds) -> Result<Runtime> {
         let mut builder = Runtime::builder();
         builder.bounds(bounds).huge_pages(!self.no_huge_pages);
-        builder.interruptible(self.guest.timeout.is_some());
+        builder.interruptible(self.guest.has_time_limit());
         if self.no_pool {
             builder.pool_size(0);
         }

@@ -14,6 +14,7 @@ use thinwall_abi::consts::AT_FDCWD;
 use super::{Outcome, Resolver};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Arguments, Process};
+use crate::life::finishing_if_stopped;
 use crate::stop::Overseer;
 use crate::sys::{children, current, errno, process as real};
 use crate::{Call, lock, procfs};
@@ -137,9 +138,8 @@ fn wasm(process: &Process, name: &CStr, module: &mut dyn Read, arguments: Argume
         // The compiler's threads inherit this mask.
         let mut signals = process.signals();
         signals.hold_real();
-        loader
-            .load(Path::new(OsStr::from_bytes(name.to_bytes())), module)
-            .map_err(|_| Errno::ENOEXEC)?
+        let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+        finishing_if_stopped(process, || loader.load(path, module)).map_err(|_| Errno::ENOEXEC)?
     };
     become_alone(process)?;
     for (number, _) in process.fds.list().into_iter().filter(|(_, closes)| *closes) {

@@ -11,6 +11,7 @@ use wasmtime::{AsContextMut, Global, Instance, Store, StoreContextMut, TypedFunc
 use crate::kernel::{Process, Task, Thread};
 use crate::sys::current::Member;
 use crate::sys::memory::{GuestMemory, Linear, Stored};
+use crate::sys::preempt::{self, Preemptible};
 use crate::{Error, Kernel, Limit, sys};
 
 /// Makes the further instances that a guest needs.
@@ -101,22 +102,24 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
     }
 
     fn stack_size(&self) -> usize {
-        self.store.engine().get_max_wasm_stack().saturating_add(super::HOST_STACK)
+        sys::stack::size(self.store.engine())
     }
 
     fn run(&mut self, entry: Entry) -> wasmtime::Result<()> {
+        let instances = [Some(self.instance), self.kernel().layer_instance];
         let Self { store, instance, start, process, linear, sealed, .. } = self;
         if let Entry::Main(_) = entry {
             process.mappings.seal(*sealed);
             let has_threads = instance.get_export(&mut *store, reserved::THREAD).is_some();
             process.threads.are_possible.store(has_threads, Ordering::Relaxed);
         }
-        let flag = instance.get_memory(&mut *store, reserved::STOP_FLAG);
+        let flag = instance.get_memory(&mut *store, reserved::SIGNAL_FLAG);
         let has_polls = instance.get_export(&mut *store, reserved::DELIVER).is_some();
         let is_rust = instance.get_export(&mut *store, reserved::RUST_SIG_IGN).is_some();
         let (who, memory) =
             ((&*process.control, entry.member()), (&*linear, process.mappings.extent()));
-        sys::thread::run(store.as_context_mut(), who, memory, flag, |mut store| {
+        let instances = instances.map(|instance| Preemptible::new(&mut *store, instance?));
+        let run = |mut store: StoreContextMut<'_, T>| {
             process.control.check()?;
             process.signals().start(has_polls, is_rust);
             // In a threaded program this initialises the memory only once.
@@ -137,6 +140,9 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
                     thread.call(store, (slot, sys::thread::id(), arg))
                 }
             }
+        };
+        sys::thread::run(store.as_context_mut(), who, memory, flag, |store| {
+            preempt::with_code(store, &process.control, instances, run)
         })
     }
 

@@ -1,5 +1,6 @@
 //! A Linux guest from its start to its end: its threads, and the programs that it runs.
 
+mod embedded;
 mod loaded;
 mod remote;
 mod signaller;
@@ -10,13 +11,14 @@ pub(crate) mod threads;
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 
+pub use embedded::instantiate_with_threads;
 pub(crate) use loaded::Entry;
 pub use loaded::{Loaded, Loader};
 pub use remote::{Remote, Ties};
 pub use signaller::Signaller;
 pub use spawn::{Guest, spawn};
 pub use takeover::{Finish, take_over};
-pub(crate) use takeover::{Takeover, carry_on};
+pub(crate) use takeover::{Takeover, carry_on, finishing_if_stopped};
 use wasmtime::WasmBacktrace;
 
 use self::loaded::Body;
@@ -24,9 +26,6 @@ use crate::exit::{Ending, Fatal, ThreadExit};
 use crate::kernel::Process;
 use crate::stop::Control;
 use crate::{Exit, lock};
-
-/// The native stack for the host's frames, layers included, below the guest's.
-pub(crate) const HOST_STACK: usize = 2 << 20;
 
 /// An error is a trap.
 pub(crate) type Outcome = wasmtime::Result<Exit>;
@@ -39,7 +38,7 @@ pub(crate) enum Failure {
 
 /// How a guest ended, given what the call into it returned.
 pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outcome {
-    // A guest that was stopped has trapped in a check; the word has the real cause.
+    // A guest that was stopped has trapped as if its stack were full; the word has the real cause.
     match (control.check(), result) {
         (Err(Ending::Exit(exit)), _) => Ok(exit),
         (Err(Ending::Fatal(fatal)), Err(trap)) if !trap.is::<Fatal>() => {
@@ -81,7 +80,10 @@ fn live(process: &Process, body: &mut dyn Body, entry: Entry) {
 
 fn stop_others(process: &Process, ending: Ending) {
     process.control.record(ending);
-    if !process.threads.is_alone() {
+    if process.is_whole() {
+        // This thread is about to end the process, or to replace its program.
+        process.control.interrupt_others();
+    } else if !process.threads.is_alone() {
         process.control.stop(ending);
     }
 }

@@ -14,8 +14,8 @@ use rustix::process::Pid;
 
 use super::Signaller;
 use crate::exit::Ending;
-use crate::limits::Mirror;
-use crate::stop::{Control, Deadline, Family};
+use crate::limits::{Meter, Mirror};
+use crate::stop::{Control, CpuClock, Family, TimeLimits, Watchdog};
 use crate::{Exit, KillHandle, Usage};
 
 /// What the new process has to be given, for [`take_over`](super::take_over).
@@ -30,7 +30,9 @@ pub struct Remote {
     id: Pid,
     mirror: Mirror,
     started: Instant,
-    deadline: Option<Deadline>,
+    watchdog: Option<Watchdog>,
+    /// Has the limits that the host enforces from outside.
+    meter: Arc<Meter>,
     is_reaped: bool,
 }
 
@@ -56,14 +58,15 @@ impl Remote {
             .and_then(|()| Family::new(Pid::from_child(&subreaper), socket))
             .inspect_err(|_| _ = subreaper.kill().and_then(|()| subreaper.wait()))?;
         let (control, mirror) = (Arc::new(Control::of_family(family)), mirror.into());
-        let started = Instant::now();
-        Ok((Self { control, id, mirror, started, deadline: None, is_reaped: false }, ties))
+        let (started, meter) = (Instant::now(), Arc::default());
+        Ok((Self { control, id, mirror, started, watchdog: None, meter, is_reaped: false }, ties))
     }
 
     /// To be called once the guest runs.
-    pub fn start_clock(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+    pub fn start_clock(&mut self, limits: TimeLimits) -> io::Result<()> {
         self.started = Instant::now();
-        self.deadline = timeout.map_or(Ok(None), |it| Deadline::after(it, &self.control))?;
+        let clock = CpuClock::Processes(Some(self.family().subreaper()));
+        self.watchdog = Some(Watchdog::start(limits, clock, &self.control, &self.meter)?);
         Ok(())
     }
 
@@ -94,11 +97,12 @@ impl Remote {
     /// Waits for the first process, and then kills what is left of the guest.
     pub fn wait(mut self) -> (io::Result<Exit>, Usage) {
         self.family().first_ends(None);
-        self.deadline = None;
+        self.watchdog = None;
         self.is_reaped = true;
         let killed = self.family().kill();
         let report = self.family().wait();
         let mut usage = self.mirror.usage();
+        self.meter.usage().limits_hit().for_each(|limit| usage.add_hit(limit));
         let exit = report.map(|report| {
             if usage.wall_time.is_zero() {
                 let until_killed = killed.saturating_duration_since(self.started);

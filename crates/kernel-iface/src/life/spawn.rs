@@ -12,7 +12,7 @@ use super::loaded::{Body, Life};
 use super::{Entry, Outcome, Signaller};
 use crate::exit::Ending;
 use crate::kernel::{Process, Thread};
-use crate::stop::{Deadline, REPEAT, start_timers};
+use crate::stop::{Clock, CpuClock, REPEAT, Watchdog};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
@@ -32,11 +32,13 @@ pub fn spawn<T: Send + 'static>(
     get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
 ) -> Result<Guest<T>, Error> {
     let mut life = Life::new(store, instance, get)?;
-    start_timers().map_err(Error::resource("start the thread that keeps timers"))?;
+    let started = [Clock::Timeouts, Clock::Timers].into_iter().try_for_each(Clock::start);
+    started.map_err(Error::resource("start the thread that keeps time"))?;
     let (stack_size, kernel) = (life.stack_size(), life.kernel());
     let (process, kill_handle) = (Arc::clone(&kernel.process), kernel.kill_handle());
     let (signaller, start) = (Signaller::here(&process), Instant::now());
-    let (directory, deadline) = (kernel.directory.take(), kernel.start_deadline()?);
+    let directory = kernel.directory.take();
+    let watchdog = kernel.start_watchdog(CpuClock::Threads)?;
 
     // The new thread is waited for only if it has something to do that can fail.
     let can_fail = directory.is_some() || process.layers.needs_own_thread();
@@ -60,7 +62,7 @@ pub fn spawn<T: Send + 'static>(
         process.threads.wait_until_alone(&process.control);
         process.threads.join_all();
         let outcome = super::outcome(&process);
-        end(&process, &mut life, deadline);
+        end(&process, &mut life, watchdog);
         process.meter.add_wall_time(start);
         outcome.map(|outcome| (outcome, life.store))
     };
@@ -86,12 +88,12 @@ fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
 }
 
 /// Does what Linux does for a process that exits.
-fn end(process: &Process, body: &mut dyn Body, _until_now: Option<Deadline>) {
+fn end(process: &Process, body: &mut dyn Body, _until_now: Watchdog) {
     // As on Linux, the guest's own sockets no longer linger. One that it left in flight
     // would, so a close that takes long is interrupted as if the guest was being killed.
     process.control.record(Ending::Exit(Exit::Code(0)));
     let kill_handle = KillHandle(Arc::clone(&process.control));
-    let _interrupter = Deadline::call_at(Instant::now() + REPEAT, move || kill_handle.kill());
+    let _interrupter = Clock::Timers.call_at(Instant::now() + REPEAT, move || kill_handle.kill());
     process.signals().end();
     body.release_memory();
     *crate::lock(&process.threads.loader) = None;

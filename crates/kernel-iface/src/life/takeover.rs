@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use corosensei::stack::DefaultStack;
@@ -12,7 +12,7 @@ use corosensei::stack::DefaultStack;
 use super::{Entry, Loaded, Loader, Outcome, Ties, threads};
 use crate::exit::{Ending, Fatal};
 use crate::kernel::{Process, Thread};
-use crate::stop::Overseer;
+use crate::stop::{CpuClock, Overseer, REPEAT};
 use crate::sys::{masks, process as real};
 use crate::{Errno, Error, Kernel, Usage, lock};
 
@@ -41,17 +41,18 @@ pub fn take_over(mut loaded: Loaded, ties: Option<Ties>, finish: Finish) -> Erro
         if let Some(Ties { mirror }) = ties {
             process.meter.mirror_to(mirror.into());
         }
-        let deadline = kernel.start_deadline()?;
+        let watchdog = kernel.start_watchdog(CpuClock::Processes(None))?;
         if let Some(directory) = kernel.directory.take() {
             rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
         }
-        let overseer = kernel.timeout.map(Overseer::new).transpose();
+        let timeout = kernel.time_limits.timeout.unwrap_or(Duration::MAX);
+        let overseer = kernel.time_limits.are_set().then(|| Overseer::new(timeout)).transpose();
         let overseer = overseer.map_err(Error::resource("set the timeout"))?;
         adopt_descriptors(&process, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         process.layers.enter_thread(&process.fds)?;
-        // A forked child must not touch the schedule, which another thread may have locked.
-        mem::forget(deadline);
+        // It lasts as long as the process.
+        mem::forget(watchdog);
         Ok((stack, Takeover { finish, started, overseer }))
     };
     let (mut stack, takeover) = match prepare(kernel) {
@@ -142,6 +143,24 @@ fn replace(
     Ok(loaded)
 }
 
+/// Calls `f`, which cannot be interrupted. If the guest is stopped meanwhile, the process ends.
+pub(crate) fn finishing_if_stopped<R>(process: &Process, f: impl FnOnce() -> R) -> R {
+    let (running, has_returned) = mpsc::channel::<()>();
+    let watch = move || {
+        while has_returned.recv_timeout(REPEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if let Err(Ending::Exit(exit)) = process.control.check() {
+                finish(process, Ok(exit));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        let _running = running;
+        // Without that thread, the overseer's timer still ends the process.
+        let _ = thread::Builder::new().spawn_scoped(scope, watch);
+        f()
+    })
+}
+
 fn finish(process: &Process, outcome: Outcome) -> ! {
     if let Ok(stream) = process.fds.pin(2) {
         let _ = real::put(2, stream.as_fd(), false);
@@ -154,6 +173,7 @@ fn finish(process: &Process, outcome: Outcome) -> ! {
         if let Some(mirror) = process.meter.mirror().filter(|_| !is_fork) {
             mirror.set_wall_time(started.elapsed());
         }
+        process.meter.add_wall_time(*started);
         finish(outcome, process.meter.usage(), is_fork);
     }
     real::exit(libc::EXIT_FAILURE)

@@ -78,8 +78,8 @@ impl Threads {
         while roll.present > 1 {
             roll = match control.check() {
                 Ok(()) => self.left.wait(roll).unwrap_or_else(PoisonError::into_inner),
-                Err(ending) => {
-                    control.stop(ending);
+                Err(_) => {
+                    control.interrupt_others();
                     self.left.wait_timeout(roll, REPEAT).unwrap_or_else(PoisonError::into_inner).0
                 }
             };
@@ -160,7 +160,7 @@ pub(super) fn leave(process: &Process, member: Member, loaded: Option<Loaded>) {
     process.signals().remove_thread(member);
     let gate = lock(&process.threads.gate);
     drop(loaded);
-    process.control.remove_target(member);
+    process.control.retire_target(member);
     process.threads.roll().present -= 1;
     drop(gate);
     process.threads.left.notify_all();

@@ -10,6 +10,8 @@ use thinwall_memory::{Account, Purpose};
 use wasmtime::{ResourceLimiter, Result};
 
 use super::{Limit, Limits, Mirror, Startup, Usage};
+use crate::stop::TimeLimits;
+use crate::sys::masks::Unblocked;
 
 /// How much of a guest's tables and exception heap does not count. A program whose
 /// `malloc` has failed must still be able to `longjmp` to where it reports that.
@@ -90,6 +92,22 @@ impl Meter {
         self.charged.iter().for_each(|bytes| bytes.store(0, Relaxed));
     }
 
+    /// Calls `instantiate`, which can trap, and whose time counts against any such limits.
+    pub fn instantiating<R>(&self, limits: TimeLimits, instantiate: impl FnOnce() -> R) -> R {
+        let _unblocked = Unblocked::new();
+        match limits.are_set() {
+            true => self.timed(limits.cpu.is_some(), instantiate),
+            false => instantiate(),
+        }
+    }
+
+    /// Counts the time that `f` takes, and its CPU time too if that is worth two syscalls.
+    pub(crate) fn timed<R>(&self, measures_cpu: bool, f: impl FnOnce() -> R) -> R {
+        let (start, result) = (Instant::now(), if measures_cpu { self.on_cpu(f) } else { f() });
+        self.add_wall_time(start);
+        result
+    }
+
     pub(crate) fn add_wall_time(&self, since: Instant) {
         add(&self.wall_nanos, since.elapsed());
     }
@@ -116,9 +134,15 @@ impl Account for Meter {
         let add = |charged: u64| charged.checked_add(bytes);
         let is_added = self.charged[purpose as usize].fetch_update(Relaxed, Relaxed, add).is_ok();
         let counted = self.counted();
-        if !is_added || counted > self.limit() {
+        let references = self.charged[Purpose::References as usize].load(Relaxed);
+        let exceeded = match self.limits.gc_heap {
+            _ if !is_added || counted > self.limit() => Some(Limit::Memory),
+            Some(limit) if references.saturating_sub(FREE) > limit => Some(Limit::GcHeap),
+            _ => None,
+        };
+        if let Some(limit) = exceeded {
             self.refund(purpose, if is_added { bytes } else { 0 });
-            self.hit(Limit::Memory);
+            self.hit(limit);
             return false;
         }
         if self.peak.fetch_max(counted, Relaxed) < counted

@@ -14,6 +14,8 @@ pub(crate) use mirror::Mirror;
 pub struct Limits {
     /// Only the memories of `thinwall-memory` can be held to one.
     pub memory: Option<u64>,
+    /// For tables and the heap for exceptions and GC, which count against `memory` too.
+    pub gc_heap: Option<u64>,
     /// Besides the host's own. A Wasm layer counts its guest's descriptors itself.
     pub descriptors: Option<u32>,
     /// In each of its processes.
@@ -24,7 +26,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: None, descriptors: None, threads: 1024, output: 64 << 20 }
+        Self { memory: None, gc_heap: None, descriptors: None, threads: 1024, output: 64 << 20 }
     }
 }
 
@@ -45,16 +47,23 @@ pub enum Limit {
     Threads,
     /// Captured output has been cut off.
     Output,
+    /// The guest has been stopped, because it has used up its CPU time.
+    Cpu,
+    /// `table.grow` has failed, or an allocation on the heap for exceptions and GC, at the
+    /// limit on those alone.
+    GcHeap,
 }
 
 impl Limit {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::Memory,
         Self::Stack,
         Self::Descriptors,
         Self::HostDescriptors,
         Self::Threads,
         Self::Output,
+        Self::Cpu,
+        Self::GcHeap,
     ];
 
     fn bit(self) -> u8 {
@@ -71,6 +80,8 @@ impl fmt::Display for Limit {
             Self::HostDescriptors => "the host's `ulimit -n`",
             Self::Threads => "threads",
             Self::Output => "output",
+            Self::Cpu => "CPU time",
+            Self::GcHeap => "the GC heap",
         })
     }
 }
@@ -100,7 +111,7 @@ pub struct Startup {
 }
 
 impl Usage {
-    /// How long it has run, without compiling and instantiating.
+    /// How long it has run. Instantiating counts if it has a timeout or a budget of CPU time.
     pub fn wall_time(&self) -> Duration {
         self.wall_time
     }

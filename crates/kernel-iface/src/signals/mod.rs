@@ -235,7 +235,7 @@ impl Signals<'_> {
             } else if let Some(signal) = lowest(due & actions.handled()) {
                 match has_polls {
                     true => control.poke(thread.member),
-                    false => _ = control.stop(Ending::Fatal(Fatal::SignalHandler(signal))),
+                    false => control.stop(Ending::Fatal(Fatal::SignalHandler(signal))),
                 }
             }
         }

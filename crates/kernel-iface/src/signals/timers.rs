@@ -7,7 +7,7 @@ use thinwall_abi::Errno;
 
 use super::{Info, Recipient, Signals, State};
 use crate::fields::Fields;
-use crate::stop::Deadline;
+use crate::stop::{Clock, Deadline};
 
 /// The id of the timer of `alarm` and `setitimer`.
 pub(crate) const ALARM: i32 = -1;
@@ -122,7 +122,7 @@ impl Signals<'_> {
     fn arm(&mut self, id: i32, due: Instant, wake: Instant) -> Result<(), Errno> {
         let process = self.process.this.clone();
         let expire = move || _ = process.upgrade().map(|process| process.signals().expire(id, due));
-        let deadline = Deadline::call_at(wake, expire).map_err(|_| Errno::EAGAIN)?;
+        let deadline = Clock::Timers.call_at(wake, expire).map_err(|_| Errno::EAGAIN)?;
         self.state.timers.get(id).map(|timer| timer.armed = Some((due, deadline)))
     }
 

@@ -1,7 +1,7 @@
 //! The host's hold on the processes of a guest that it has spawned.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -39,6 +39,11 @@ impl Family {
             Err(error) if error != rustix::io::Errno::SRCH => Err(errno(error)),
             _ => Ok(()),
         }
+    }
+
+    /// A pidfd for the process above all of the guest's.
+    pub(crate) fn subreaper(&self) -> BorrowedFd<'_> {
+        self.subreaper.as_fd()
     }
 
     /// Whether the first process ends within this time.

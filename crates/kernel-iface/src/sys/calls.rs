@@ -40,6 +40,27 @@ pub(super) unsafe fn interruptible(
     }
 }
 
+/// As [`interruptible`], but a signal for the guest is left to wait.
+///
+/// # Safety
+///
+/// The arguments must be valid for the syscall, and it must do no harm to make it again.
+pub(super) unsafe fn until_ended(
+    control: &Control,
+    number: usize,
+    args: [usize; MAX_ARGS],
+) -> Result<i64, Errno> {
+    while control.check().is_ok() {
+        // SAFETY: the caller vouches for the arguments.
+        match unsafe { arch::syscall(number, &args, control.word()) } {
+            arch::NOT_STARTED | arch::ABANDONED => {}
+            result if Errno::from_result(result) == Err(Errno::EINTR) => {}
+            result => return Errno::from_result(result),
+        }
+    }
+    Err(Errno::EINTR)
+}
+
 #[cold]
 fn failure(result: i64) -> Result<i64, Errno> {
     current::set_restart(match result {

@@ -49,7 +49,7 @@ thread_local! {
     };
 }
 
-/// The words that get a thread's attention: before a syscall, and in its inserted checks.
+/// The words that get a thread's attention: before a syscall, and in its polls.
 #[derive(Clone, Copy)]
 pub(super) struct Words([*const AtomicU32; 2]);
 
@@ -58,10 +58,6 @@ unsafe impl Send for Words {}
 
 impl Words {
     pub(super) const NONE: Self = Self([ptr::null(); 2]);
-
-    pub(super) fn only(flag: *const AtomicU32) -> Self {
-        Self([ptr::null(), flag])
-    }
 
     /// Returns whether the thread's attention was asked for already.
     pub(super) fn set(self, value: u32) -> bool {
@@ -72,7 +68,7 @@ impl Words {
         let lowered = flag.filter(|_| value == 0).map(|flag| flag.store(0, SeqCst));
         let was_set = attention.is_some_and(|word| word.swap(value, SeqCst) != 0);
         if let (Some(flag), None) = (flag, lowered) {
-            flag.fetch_or(value, SeqCst);
+            flag.store(value, SeqCst);
         }
         was_set
     }

@@ -22,7 +22,7 @@ use std::sync::OnceLock;
 use libc::{SIGBUS, SIGSEGV, sigaction, siginfo_t};
 use thinwall_memory::signals::{action_of, chain, set_handler, trap_as_segv};
 
-use super::{arch, thread};
+use super::{arch, interrupts, thread};
 
 struct Installed {
     previous_segv: sigaction,
@@ -82,7 +82,9 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut
     unsafe {
         // A signal that a process sent has no faulting address.
         let is_fault = (*info).si_code > 0;
-        if !(is_fault && recover(installed, signal, info, context)) {
+        if interrupts::is_stop(&*info) {
+            interrupts::on_stop(signal, info, context);
+        } else if !(is_fault && recover(installed, signal, info, context)) {
             chain(previous, signal, info, context);
         }
     }

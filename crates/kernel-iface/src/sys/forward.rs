@@ -17,9 +17,9 @@ use syscalls::Sysno;
 use thinwall_abi::consts::{AT_FDCWD, O_CLOEXEC};
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
 
-use super::arch;
 use super::calls::{self, word};
 use super::memory::FAULTING;
+use super::{arch, transfer};
 use crate::call::{Call, Copied, low};
 use crate::fd_map::Pins;
 use crate::procfs;
@@ -70,6 +70,9 @@ pub(super) unsafe fn enter(
     let number = NUMBERS[syscall as usize].into();
     // SAFETY: the caller's promise, which translating keeps for this architecture.
     unsafe {
+        if transfer::is_large(syscall, &args) {
+            return transfer::in_pieces(control, syscall, number, args);
+        }
         arch::translated(
             syscall,
             args,

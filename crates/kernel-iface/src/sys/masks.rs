@@ -1,55 +1,59 @@
-//! The real signal masks of the threads that guests run on, and the signal that
-//! interrupts them.
+//! The real signal masks of the threads that guests run on.
 //!
 //! # Safety
 //!
 //! Sets are passed to Linux by reference, at their true size. These are raw
 //! syscalls, because the C library hides two signals that a guest's has uses for.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::OnceLock;
 
-use thinwall_memory::signals;
-
-use super::arch;
+use super::interrupts;
 use crate::signals::{Set, bit};
 
-static STOP_SIGNAL: OnceLock<c_int> = OnceLock::new();
-
-/// Reserves a real-time signal that has no handler yet.
-pub(super) fn install_stop_handler() -> Result<(), &'static str> {
-    // Programs count up from the first one, and debuggers take the last.
-    let signal = (libc::SIGRTMIN()..libc::SIGRTMAX() - 3)
-        .rev()
-        .find(|&signal| signals::action_of(signal).sa_sigaction == libc::SIG_DFL)
-        .ok_or("no real-time signal is free to interrupt guests with")?;
-    // SAFETY: the handler only changes the interrupted context.
-    unsafe { signals::set_handler(signal, on_stop, libc::SA_RESTART) };
-    STOP_SIGNAL.get_or_init(|| signal);
-    Ok(())
+/// The signals by which a guest traps, or is interrupted. Linux kills a process that faults
+/// with one of the former blocked.
+fn for_guests() -> Set {
+    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
+    faults.into_iter().map(bit).sum::<Set>() | interrupts::both()
 }
 
-unsafe extern "C" fn on_stop(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: Linux passed a valid context.
-    unsafe { arch::interrupt(&mut *context.cast()) }
+/// The signals that the host needs on every thread: those, and its C library's.
+pub(crate) fn reserved() -> Set {
+    for_guests() | bit(32) | bit(33)
 }
 
-pub(super) fn stop_signal() -> Set {
-    STOP_SIGNAL.get().map_or(0, |signal| bit(*signal))
+thread_local! {
+    /// Whether [`Unblocked`] has found nothing to do on this thread, the last time it looked.
+    static WAS_OPEN: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(super) fn interrupt(thread: libc::pid_t) {
-    if let Some(&signal) = STOP_SIGNAL.get() {
-        // SAFETY: the signal has our handler.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) };
+/// Lets a guest run on a thread of the embedder's, whatever signals that has blocked. They are
+/// blocked again when this is dropped.
+pub(crate) struct Unblocked(Set);
+
+impl Unblocked {
+    pub(crate) fn new() -> Self {
+        let blocked = change(libc::SIG_UNBLOCK, for_guests()) & for_guests();
+        WAS_OPEN.set(blocked == 0);
+        Self(blocked)
+    }
+
+    /// Saves the syscall, which takes longer than a call into a guest, on most threads.
+    #[inline]
+    pub(crate) fn if_needed_last_time() -> Option<Self> {
+        (!WAS_OPEN.get()).then(Self::new)
     }
 }
 
-/// The signals that the host needs on every thread: Wasmtime's, its C library's and ours.
-pub(crate) fn reserved() -> Set {
-    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
-    faults.into_iter().chain([32, 33]).map(bit).sum::<Set>() | stop_signal()
+impl Drop for Unblocked {
+    fn drop(&mut self) {
+        if self.0 != 0 {
+            change(libc::SIG_BLOCK, self.0);
+            WAS_OPEN.set(false);
+        }
+    }
 }
 
 /// Returns the mask before.

@@ -328,13 +328,20 @@ impl<'a> GuestMemory<'a> {
     /// Appends `len` bytes to `into`, or nothing if they cannot be read.
     #[inline]
     pub(crate) fn append(&self, address: u32, len: usize, into: &mut Vec<u8>) -> Result<(), Errno> {
+        use super::transfer::PIECE;
+
         let from = self.checked(address.into(), len as u64)?;
         into.reserve(len);
         // SAFETY: `from` was checked for this length, and a fault is recovered.
         // `into` has the room, and takes the bytes only once all are written.
         unsafe {
-            if !arch::copy(into.spare_capacity_mut().as_mut_ptr().cast(), from, len) {
-                return Err(Errno::EFAULT);
+            let to = into.spare_capacity_mut().as_mut_ptr().cast::<u8>();
+            for done in (0..len).step_by(PIECE) {
+                if done > 0 && super::preempt::is_stopping() {
+                    return Err(Errno::EINTR);
+                } else if !arch::copy(to.add(done), from.add(done), PIECE.min(len - done)) {
+                    return Err(Errno::EFAULT);
+                }
             }
             into.set_len(into.len() + len);
         }

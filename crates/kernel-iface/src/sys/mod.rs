@@ -12,19 +12,25 @@ pub(crate) mod attributes;
 pub(crate) mod calls;
 pub(crate) mod caught;
 pub(crate) mod children;
+pub(crate) mod cpu_clock;
 pub(crate) mod current;
 pub(crate) mod fatal;
 mod faults;
 pub(crate) mod forward;
 pub(crate) mod import;
+mod interrupts;
 pub(crate) mod lending;
 pub(crate) mod masks;
 pub(crate) mod memory;
 pub(crate) mod pages;
+pub(crate) mod per_process;
 pub(crate) mod plain;
+pub(crate) mod preempt;
 pub(crate) mod process;
 pub(crate) mod semaphores;
+pub(crate) mod stack;
 pub(crate) mod thread;
+mod transfer;
 pub(crate) mod words;
 mod write_signals;
 
@@ -46,7 +52,7 @@ pub(crate) fn init() -> Result<(), Error> {
         if rustix::param::page_size() as u64 != pages::PAGE {
             return Err("guests need pages of 4096 bytes");
         }
-        masks::install_stop_handler()?;
+        interrupts::install()?;
         faults::install();
         write_signals::install();
         Ok(())

@@ -4,7 +4,7 @@
 //! # Safety
 //!
 //! A [`Target`] and the thread-local [`Running`] point into a guest's memories.
-//! They do so only during [`run`] or [`visit`], which borrow the store that owns those.
+//! They do so only during [`run`], which borrows the store that owns those.
 
 use std::cell::Cell;
 use std::os::unix::thread::JoinHandleExt;
@@ -16,9 +16,10 @@ use rustix::thread::UnshareFlags;
 use wasmtime::{AsContextMut, Memory, StoreContextMut};
 
 use super::current::{self, Member, Words};
-use super::masks;
+use super::masks::{self, Unblocked};
 use super::memory::{GuestMemory, Linear, Remembered, Stored};
 use super::pages::{Pages, READ_WRITE};
+use super::{cpu_clock, interrupts, preempt};
 use crate::exit::{Ending, Fatal};
 use crate::mappings::Extent;
 use crate::stop::Control;
@@ -30,23 +31,31 @@ pub(crate) fn unshare_attributes() -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::SYSVSEM) }
 }
 
+/// This thread's id. It takes no syscall.
 pub(crate) fn id() -> i32 {
-    rustix::thread::gettid().as_raw_pid()
+    // SAFETY: this thread exists.
+    unsafe { id_in_libc(libc::pthread_self()) }.expect("the C library knows this thread")
 }
 
 /// A thread's id, without waiting for it to start. `None` if it has ended.
 pub(crate) fn id_of<T>(thread: &JoinHandle<T>) -> Option<i32> {
-    let mut clock = 0;
     // SAFETY: the handle keeps the thread joinable.
-    let failed = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) };
-    // This is how Linux numbers the clocks of threads.
-    Some(!(clock >> 3)).filter(|id| failed == 0 && *id > 0)
+    unsafe { id_in_libc(thread.as_pthread_t()) }
+}
+
+/// # Safety
+///
+/// The thread must be running or joinable.
+unsafe fn id_in_libc(thread: libc::pthread_t) -> Option<i32> {
+    let mut clock = 0;
+    // SAFETY: the caller's promise.
+    let failed = unsafe { libc::pthread_getcpuclockid(thread, &mut clock) };
+    Some(cpu_clock::thread_of(clock)).filter(|id| failed == 0 && *id > 0)
 }
 
 /// A running thread of a guest, as another thread sees it.
 pub(crate) struct Target {
     pub(crate) member: Member,
-    /// 0 for one that cannot block, and so needs no signal.
     pub(crate) thread: libc::pid_t,
     words: Words,
 }
@@ -54,21 +63,19 @@ pub(crate) struct Target {
 impl Target {
     /// For a thread that is to end.
     pub(crate) fn interrupt(&self) {
-        self.words.set(thinwall_rewrite::reserved::STOPPED);
-        if self.thread != 0 {
-            masks::interrupt(self.thread);
-        }
+        self.words.set(1);
+        interrupts::stop(self.thread);
     }
 
     /// Gets the thread's attention, unless it is about to look anyway.
     pub(crate) fn poke(&self) {
         if !self.words.set(1) {
-            masks::interrupt(self.thread);
+            interrupts::poke(self.thread);
         }
     }
 }
 
-/// The word that a guest's inserted checks load, or null if it has none.
+/// The word that a guest's polls load, or null if it has none.
 fn flag_in<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> *const AtomicU32 {
     // A memory that cannot grow cannot move.
     let memory = memory.filter(|memory| {
@@ -110,6 +117,7 @@ impl Running<'_> {
         const WINDOW: usize = 256 << 10;
 
         self.control.record(Ending::Fatal(Fatal::MemoryFault));
+        preempt::raise_stack_limits();
         let (sealed, end) = (self.extent.sealed(), self.extent.end());
         // SAFETY: an extent never exceeds the memory, which cannot move during `run`.
         let pages =
@@ -167,39 +175,24 @@ pub(crate) fn run<T, R>(
     f(store)
 }
 
-/// Calls `f` with the guest open to being stopped, on a thread of the embedder's,
-/// which is left as it was.
-pub(crate) fn visit<T, R>(
-    store: StoreContextMut<'_, T>,
-    control: &Control,
-    (flag, can_block): (Option<Memory>, bool),
-    f: impl FnOnce(StoreContextMut<'_, T>) -> R,
-) -> R {
-    struct Leave<'a> {
-        control: &'a Control,
-        /// If the thread takes the signal, whether it had that blocked.
-        was_blocked: Option<bool>,
-    }
+/// Calls `f` with this thread, which is the embedder's, as a target of `control`. The thread is
+/// left as it was.
+pub(crate) fn visit<R>(control: &Control, f: impl FnOnce() -> R) -> R {
+    struct Leave<'a>(&'a Control);
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
-            self.control.remove_target(0);
-            let Some(was_blocked) = self.was_blocked else { return };
+            self.0.remove_target(0);
             // Any syscall lets a signal that is still on its way arrive now, and
             // not in one of the embedder's own.
-            if self.control.check().is_err() {
-                masks::change(libc::SIG_UNBLOCK, masks::stop_signal());
-            }
-            if was_blocked {
-                masks::change(libc::SIG_BLOCK, masks::stop_signal());
+            if self.0.is_stopping() {
+                masks::pending();
             }
         }
     }
 
-    let unblock =
-        || masks::change(libc::SIG_UNBLOCK, masks::stop_signal()) & masks::stop_signal() != 0;
-    let _leave = Leave { control, was_blocked: can_block.then(unblock) };
-    let (thread, words) = (if can_block { id() } else { 0 }, Words::only(flag_in(&store, flag)));
-    control.set_target(Target { member: 0, thread, words });
-    f(store)
+    let _unblocked = Unblocked::new();
+    let _leave = Leave(control);
+    control.set_target(Target { member: 0, thread: id(), words: Words::NONE });
+    f()
 }

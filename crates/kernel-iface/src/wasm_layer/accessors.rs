@@ -60,6 +60,9 @@ fn copy(
     to.identity(at.into(), len.into()).and(from.identity(start.into(), len.into()))?;
     let mut piece = [0; PIECE as usize];
     (0..len).step_by(piece.len()).try_for_each(|done| {
+        if crate::sys::preempt::is_stopping() {
+            return Err(Errno::EINTR);
+        }
         let piece = &mut piece[..(len - done).min(PIECE) as usize];
         from.read(start + done, piece).and_then(|()| to.write(at + done, piece))
     })

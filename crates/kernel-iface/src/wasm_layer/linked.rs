@@ -138,6 +138,7 @@ impl<T: 'static> LayeredPre<T> {
         global.expect("the pass exports a global").set(&mut store, token.into())?;
         let kernel = get(store.data_mut());
         kernel.layer_token = token;
+        kernel.layer_instance = Some(outer);
         kernel.layer_memory = Some(own_memory.clone()).into();
         let task = kernel.task.insert(Task::borrowing(&kernel.process, Linear::Missing)?);
         let (account, mut watched) = (kernel.process.meter.account(), None);
@@ -146,6 +147,11 @@ impl<T: 'static> LayeredPre<T> {
             let all =
                 layer.0.exports.iter().map(|it| export(&mut store, outer, &it.index)).collect();
             watched = Some(layer.watch(store.as_context_mut(), hooks, all)?);
+        }
+
+        if let Some(start) = layer.0.start {
+            let start = export(&mut store, outer, &start).into_func().expect("it is a function");
+            self.supervise(&mut store, outer, |store| start.call(store, &[], &mut []))?;
         }
 
         let mut imports = Vec::with_capacity(answers.len());

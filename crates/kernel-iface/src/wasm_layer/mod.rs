@@ -32,8 +32,7 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. `out_of_descriptors()` reports that it has hit [that limit](crate::Limit::Descriptors). |
 ///
 /// A layer is as trusted as the embedder: it has the whole kernel interface, less
-/// what later layers take away. It has no stop checks, so it must not compute for long
-/// without calling the host. It must call its imports directly, and not through a table.
+/// what later layers take away. It is stopped with its guest. It must call its imports directly, and not through a table.
 ///
 /// # As a `Layer`
 ///
@@ -56,6 +55,8 @@ struct Inner {
     memory: ModuleExport,
     table: ModuleExport,
     token: ModuleExport,
+    /// Its start function, which is deferred.
+    start: Option<ModuleExport>,
     table_size: u64,
     accessors: OnceLock<Prepared>,
     compile: Box<Compile>,
@@ -134,6 +135,7 @@ impl WasmLayer {
             {
                 Ok(Self(Arc::new(Inner {
                     exports: Export::all(prepared.module())?,
+                    start: prepared.module().get_export_index(reserved::START),
                     plan: OnceLock::new(),
                     watcher: OnceLock::new(),
                     prepared,

@@ -12,6 +12,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 pub(crate) use sink::{Record, Sink};
 use thinwall_abi::Returns;
+use thinwall_kernel_iface::internal::UnlockedStderr;
 use thinwall_kernel_iface::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet};
 
 use crate::Calls;
@@ -50,10 +51,14 @@ pub struct FirstThread(AtomicI32);
 impl Trace {
     /// Traces to the host's standard error.
     pub fn stderr() -> Self {
-        Self::new(io::stderr())
+        Self::new(UnlockedStderr)
     }
 
-    /// Traces to `output`, with one `write_all` for each line.
+    /// Traces to `output`, with one `write` for each line if it takes that.
+    ///
+    /// The guest waits for each. If it is stopped meanwhile, a syscall that `output` is blocked in
+    /// fails with `EINTR`, and the line is lost. A writer that tries again, as `BufWriter` does,
+    /// holds the guest up.
     pub fn new(output: impl Write + Send + 'static) -> Self {
         Self::to(Sink::Writer(Box::new(output)))
     }
@@ -89,7 +94,7 @@ impl Trace {
     }
 
     pub(crate) fn emit(&self, record: &Record) {
-        self.sink.with(|sink| sink.emit(record));
+        self.sink.with_unless_stopped(|sink| sink.emit(record));
     }
 
     /// Reports a call that has not been made, with a remark in place of its result.

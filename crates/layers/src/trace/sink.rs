@@ -6,13 +6,14 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
-use rustix::net::{SendFlags, send};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::{Deserialize, Serialize};
+use thinwall_kernel_iface::internal::write_until_stopped;
 
 pub(crate) enum Sink {
     Writer(Box<dyn Write + Send>),
     Events,
-    /// A socket to the host, which has the real one.
+    /// A socket to the host, which has the real one, and answers each record once it is out.
     Relay(OwnedFd),
 }
 
@@ -34,8 +35,8 @@ impl Sink {
     pub(super) fn emit(&mut self, record: &Record) {
         match self {
             Self::Writer(output) => {
-                let _ =
-                    output.write_all(record.to_string().as_bytes()).and_then(|()| output.flush());
+                let _ = write_until_stopped(output, record.to_string().as_bytes())
+                    .and_then(|()| output.flush());
             }
             Self::Events => tracing::debug!(
                 target: "thinwall::syscall",
@@ -47,7 +48,8 @@ impl Sink {
             ),
             Self::Relay(socket) => {
                 let bytes = postcard::to_allocvec(record).unwrap_or_default();
-                let _ = retry_on_intr(|| send(&*socket, &bytes, SendFlags::NOSIGNAL));
+                let _ = retry_on_intr(|| send(&*socket, &bytes, SendFlags::NOSIGNAL))
+                    .and_then(|_| retry_on_intr(|| recv(&*socket, &mut [0], RecvFlags::empty())));
             }
         }
     }

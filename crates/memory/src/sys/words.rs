@@ -1,4 +1,4 @@
-//! The memories of stop flags, which are not worth an arena each.
+//! The memories of the flags that guests poll for signals, which are not worth an arena each.
 //!
 //! Wasmtime takes every memory to span the engine's reservation and guard, and
 //! panics if a guest's fault lies in two. So a word cannot be on the heap, which

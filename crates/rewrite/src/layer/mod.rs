@@ -10,9 +10,10 @@ pub use watcher::module as watcher;
 
 use crate::error::{Error, Result};
 use crate::module::Module;
+use crate::passes;
 use crate::validate::validate;
 
-/// Validates a layer, and applies both passes.
+/// Validates a layer, and applies the passes that link it and let it be stopped.
 pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
     validate(wasm)?;
     let mut module = Module::parse(wasm)?;
@@ -21,5 +22,9 @@ pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
     }
     accessors::redirect(&mut module)?;
     token::pass_to_host(&mut module)?;
+    passes::start(&mut module);
+    passes::bulk(&mut module)?;
+    // Every import of a layer is the kernel's.
+    passes::checks(&mut module, |_| false)?;
     Ok(module.encode())
 }

@@ -38,9 +38,9 @@ impl Module {
     pub(crate) fn redirect(
         &mut self,
         selected: impl Fn(u32) -> bool,
-        target: impl Fn(u32) -> u32,
+        mut target: impl FnMut(u32) -> u32,
     ) -> Result<()> {
-        let mut renumber = Renumber(&target);
+        let mut renumber = Renumber(&mut target);
         self.reencode(SectionId::Table, TableSection::new(), |to, from| {
             renumber.parse_table_section(to, SectionLimited::new(from)?)
         })?;
@@ -54,7 +54,7 @@ impl Module {
             renumber.parse_element_section(to, SectionLimited::new(from)?)
         })?;
 
-        self.start = self.start.map(&target);
+        self.start = self.start.map(&mut target);
         self.edit_code(selected, |operator, code| {
             match *operator {
                 Operator::Call { function_index } => code.call(target(function_index)),

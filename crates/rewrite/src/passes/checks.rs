@@ -1,67 +1,138 @@
-//! Makes a running guest stoppable.
+//! Lets the host stop a running guest.
 //!
-//! Every function entry and loop header loads a flag and traps if it is set.
-//! Code can only run on by looping or calling, so that covers recursion and
-//! tail calls too. A bulk instruction can take seconds, so a check follows each, and
-//! so can returning, so most [exits](super::exits) have one.
+//! The host does that with a signal, which raises the store's stack limit so far that every
+//! function which calls another traps on entry. If the signal finds the thread in the
+//! module's own code, the host makes it call such a function at once: [`reserved::CHECK`],
+//! which this pass adds. So loops and function entries need nothing.
 //!
-//! Unlike an epoch check, this one has no call on its slow path, so it forces no
-//! registers to be spilled. It still shows in a small loop, so that gets its body
-//! twice for one check:
-//!
-//! ```text
-//! block $done
-//!   loop $again
-//!     the check
-//!     block $second
-//!       the body, which branches to $second to repeat
-//!       br $done
-//!     end
-//!     the body
-//!   end
-//! end
-//! ```
+//! A guest can arrange to be elsewhere nearly always, in the engine's functions or in its
+//! imports. So wherever control comes back from those, it calls that function itself.
 
-use wasm_encoder::{BlockType, ExportKind, MemArg};
-use wasmparser::{MemoryType, Operator};
+use std::collections::{HashMap, HashSet};
 
-use super::exits::exits;
-use crate::error::{Error, Result};
-use crate::module::{Draft, Labels, Module, Original};
+use wasm_encoder::{BlockType, ExportKind, InstructionSink, ValType};
+use wasmparser::Operator;
+
+use crate::error::Result;
+use crate::module::{Edit, Module};
 use crate::reserved;
 
-/// The flag has a memory to itself, so that no guest instruction can reach it.
-/// With pages of one byte, that memory needs no address space of its own.
-const FLAG_MEMORY: MemoryType = MemoryType {
-    memory64: false,
-    shared: false,
-    initial: 4,
-    maximum: Some(4),
-    page_size_log2: Some(0),
-};
+/// Wasmtime copies a constant number of bytes, up to this many, without calling the engine.
+const INLINE_COPY: u32 = 128;
 
-/// The most instructions in a loop whose body is written twice.
-const SMALL_LOOP: usize = 128;
+/// Must be the last pass that adds a function: the host interrupts only those before its own.
+///
+/// `needs_check` says of an import's module whether it may return to a guest that was stopped.
+pub(crate) fn checks(module: &mut Module, needs_check: impl Fn(&str) -> bool) -> Result<()> {
+    let imports: Vec<_> = module.imported_functions.iter().map(|it| needs_check(&it.0)).collect();
+    let is_checked_import = |function: u32| imports.get(function as usize) == Some(&true);
+    wrap_indirect_imports(module, is_checked_import)?;
 
-/// The most instructions in a function that returns without a check.
-const SMALL_FUNCTION: usize = 32;
+    let function = module.defined_functions().end;
+    let check = |code: &mut InstructionSink<'_>| _ = code.i32_const(0).call(function);
+    let references = References::of(module);
+    let mut constant = None;
+    module.edit_code(
+        |_| true,
+        |operator, code| {
+            let is_inline = constant.take().is_some_and(|len| len <= INLINE_COPY);
+            match *operator {
+                Operator::I32Const { value } => constant = Some(value.cast_unsigned()),
+                Operator::MemoryCopy { .. } if is_inline => {}
+                Operator::Call { function_index } if is_checked_import(function_index) => {
+                    check(code);
+                }
+                // Control does not come back from these two.
+                Operator::Throw { tag_index } => {
+                    check(code);
+                    code.throw(tag_index);
+                    return Edit::Replace;
+                }
+                Operator::ThrowRef => {
+                    check(code);
+                    code.throw_ref();
+                    return Edit::Replace;
+                }
+                _ if calls_engine(operator) || references.are_counted_by(operator) => check(code),
+                _ => {}
+            }
+            Edit::Keep
+        },
+    )?;
 
-/// Whether a check follows this instruction.
-pub(super) fn is_checked(operator: &Operator<'_>) -> bool {
+    // The call is never made. Without one, Wasmtime would not test the stack limit.
+    let ty = module.add_type(&[ValType::I32], &[])?;
+    module.add_function("check", ty, |draft| {
+        let mut code = draft.sink();
+        code.local_get(0).if_(BlockType::Empty);
+        check(&mut code);
+        code.end();
+    });
+    module.add_export(reserved::CHECK, ExportKind::Func, function);
+    Ok(())
+}
+
+/// Leaves plain calls as the only way to these imports, by putting a wrapper in the place of
+/// each that is in a table, is referred to, or is called as a tail call.
+fn wrap_indirect_imports(module: &mut Module, is_selected: impl Fn(u32) -> bool) -> Result<()> {
+    let (first, mut wrappers) = (module.defined_functions().end, HashMap::new());
+    let mut next = first;
+    let mut wrapper = |function| match is_selected(function) {
+        true => *wrappers.entry(function).or_insert_with(|| {
+            next += 1;
+            next - 1
+        }),
+        false => function,
+    };
+    module.redirect(|_| false, &mut wrapper)?;
+    module.edit_code(
+        |_| true,
+        |operator, code| {
+            match *operator {
+                Operator::RefFunc { function_index } => code.ref_func(wrapper(function_index)),
+                Operator::ReturnCall { function_index: it } => code.return_call(wrapper(it)),
+                _ => return Edit::Keep,
+            };
+            Edit::Replace
+        },
+    )?;
+
+    let mut wrappers = Vec::from_iter(wrappers);
+    wrappers.sort_by_key(|&(_, wrapper)| wrapper);
+    for (import, _) in wrappers {
+        let params = module.function_type(import).map_or(0, |ty| ty.params().len());
+        module.add_function("import", module.type_index(import), |draft| {
+            let mut code = draft.sink();
+            (0..).take(params).for_each(|param| _ = code.local_get(param));
+            code.call(import);
+        });
+    }
+    Ok(())
+}
+
+/// Whether the engine carries this instruction out, and can take long over it.
+///
+/// A cast, or the first use of a table's slot, is over in nanoseconds. A loop of those spends
+/// enough time in its own code for a repeated signal to find it there.
+fn calls_engine(operator: &Operator<'_>) -> bool {
     use Operator::*;
 
     matches!(
         operator,
-        Loop { .. }
+        MemoryGrow { .. }
             | MemoryFill { .. }
             | MemoryCopy { .. }
             | MemoryInit { .. }
+            | TableGrow { .. }
             | TableFill { .. }
             | TableCopy { .. }
             | TableInit { .. }
-            | TableGrow { .. }
+            | ElemDrop { .. }
+            | StructNew { .. }
+            | StructNewDefault { .. }
             | ArrayNew { .. }
             | ArrayNewDefault { .. }
+            | ArrayNewFixed { .. }
             | ArrayNewData { .. }
             | ArrayNewElem { .. }
             | ArrayFill { .. }
@@ -71,92 +142,39 @@ pub(super) fn is_checked(operator: &Operator<'_>) -> bool {
     )
 }
 
-/// Adds the flag, and returns the immediate with which to load it. The load must
-/// be atomic, or the compiler would hoist it out of a loop.
-pub(super) fn add_flag(module: &mut Module) -> MemArg {
-    let memory_index = module.add_memory(FLAG_MEMORY);
-    module.add_export(reserved::STOP_FLAG, ExportKind::Memory, memory_index);
-    MemArg { offset: 0, align: 2, memory_index }
+/// The places that hold references. Reading one can start a collection, and writing one can
+/// free any number of objects.
+struct References {
+    globals: Vec<bool>,
+    tables: Vec<bool>,
+    fields: HashSet<(u32, u32)>,
 }
 
-pub(crate) fn checks(module: &mut Module) -> Result<()> {
-    let flag = add_flag(module);
-    let check = |draft: &mut Draft| {
-        draft.sink().i32_const(0).i32_atomic_load(flag).if_(BlockType::Empty).unreachable().end();
-    };
-    module.redraft(
-        |_| true,
-        |mut rest, draft| {
-            let mut labels = Labels::default();
-            labels.enter();
-            check(draft);
-            let (len, exits) = (rest.len(), exits(rest, rest.len() > SMALL_FUNCTION)?);
-            while let Some(original) = rest.split_off_first() {
-                if let Operator::Loop { blockty } = original.operator
-                    && let Some(body) = small_body(blockty, rest)
-                {
-                    let ty = blockty.try_into().map_err(Error::invalid)?;
-                    draft.sink().block(ty).loop_(ty);
-                    check(draft);
-                    write_twice(body, &mut labels, draft)?;
-                    rest = &rest[body.len() + 1..];
-                } else {
-                    if exits.binary_search(&(len - rest.len() - 1)).is_ok() {
-                        check(draft);
-                    }
-                    labels.copy(original, draft)?;
-                    if is_checked(&original.operator) {
-                        check(draft);
-                    }
-                }
-            }
-            Ok(())
-        },
-    )
-}
-
-/// The body of the loop that `rest` continues, without its `end`, if a check would
-/// be a noticeable part of it.
-fn small_body<'a, 'b>(
-    ty: wasmparser::BlockType,
-    rest: &'a [Original<'b>],
-) -> Option<&'a [Original<'b>]> {
-    use Operator::*;
-
-    // A loop with parameters would need a new type, and compilers make none.
-    if let wasmparser::BlockType::FuncType(_) = ty {
-        return None;
-    }
-    let mut depth = 0;
-    for (at, original) in rest.iter().enumerate().take(SMALL_LOOP + 1) {
-        match &original.operator {
-            End if depth == 0 => return Some(&rest[..at]),
-            End => depth -= 1,
-            Block { .. } | If { .. } => depth += 1,
-            Call { .. } | CallIndirect { .. } | CallRef { .. } => break,
-            // One of these can be any size.
-            BrTable { .. } | TryTable { .. } => break,
-            operator if is_checked(operator) => break,
-            _ => {}
+impl References {
+    fn of(module: &Module) -> Self {
+        Self {
+            globals: module.globals.iter().map(|it| it.content_type.is_reference_type()).collect(),
+            tables: module.tables.iter().map(|element| !module.is_function(element)).collect(),
+            fields: module.reference_fields.clone(),
         }
     }
-    None
-}
 
-/// Fills and closes the `block` and the `loop` that have just been opened.
-fn write_twice(body: &[Original<'_>], labels: &mut Labels, draft: &mut Draft) -> Result<()> {
-    let mut copy = |own_blocks, draft: &mut Draft| {
-        labels.add(own_blocks);
-        labels.enter();
-        let copied = body.iter().try_for_each(|original| labels.copy(original, draft));
-        labels.follow(&Operator::End)?;
-        labels.remove(own_blocks);
-        copied
-    };
-    draft.sink().block(BlockType::Empty);
-    copy(2, draft)?;
-    draft.sink().br(2).end();
-    copy(1, draft)?;
-    draft.sink().end().end();
-    Ok(())
+    fn are_counted_by(&self, operator: &Operator<'_>) -> bool {
+        use Operator::*;
+
+        match *operator {
+            GlobalGet { global_index } | GlobalSet { global_index } => {
+                self.globals[global_index as usize]
+            }
+            TableGet { table } | TableSet { table } => self.tables[table as usize],
+            StructGet { struct_type_index, field_index }
+            | StructSet { struct_type_index, field_index } => {
+                self.fields.contains(&(struct_type_index, field_index))
+            }
+            ArrayGet { array_type_index } | ArraySet { array_type_index } => {
+                self.fields.contains(&(array_type_index, 0))
+            }
+            _ => false,
+        }
+    }
 }

@@ -17,7 +17,6 @@ use wasm_encoder::reencode::{self, Reencode};
 use wasm_encoder::{Encode, ValType};
 use wasmparser::{MemArg, MemoryType, Operator};
 
-use super::checks::is_checked;
 use crate::error::{Error, Result};
 use crate::module::{Access, Draft, Module, Original, Shape};
 
@@ -79,7 +78,7 @@ fn survey(body: &[Original<'_>], memories: &[MemoryType], has_handlers: bool) ->
         step.outdates = match operator {
             Call { .. } | CallIndirect { .. } | CallRef { .. } => growable,
             // A poll will follow, and a signal handler can grow a memory.
-            _ if has_handlers && is_checked(operator) => growable,
+            Loop { .. } if has_handlers => growable,
             // Two imports may be the same memory, so the index proves nothing.
             MemoryGrow { .. } | MemorySize { .. } => growable,
             // Only by synchronising can a thread know that another has grown a memory.

@@ -1,9 +1,9 @@
 //! The passes, one to a file or folder.
 
+mod bulk;
 mod casts;
 mod checks;
 mod clamp;
-mod exits;
 mod flush;
 mod function;
 mod image;
@@ -15,6 +15,7 @@ mod start;
 mod threads;
 mod waits;
 
+pub(crate) use bulk::bulk;
 pub(crate) use casts::casts;
 pub(crate) use checks::checks;
 pub(crate) use clamp::clamp;

@@ -1,6 +1,6 @@
 //! Defers the start function.
 //!
-//! It would run during instantiation, before the host can reach the stop flag.
+//! It would run during instantiation, before the host can stop it.
 
 use wasm_encoder::ExportKind;
 

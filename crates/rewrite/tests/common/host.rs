@@ -129,7 +129,7 @@ impl Guest {
         linker.define_unknown_imports_as_traps(module).unwrap();
         let mut store = Store::new(&ENGINE, Host::default());
         let instance = linker.instantiate(&mut store, module).unwrap();
-        store.data_mut().flag = instance.get_memory(&mut store, reserved::STOP_FLAG);
+        store.data_mut().flag = instance.get_memory(&mut store, reserved::SIGNAL_FLAG);
         Self { store, instance }
     }
 

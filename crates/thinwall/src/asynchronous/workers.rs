@@ -9,6 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use crate::kernel::internal::PerProcess;
+
 /// How long a thread waits for another job before it ends.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -19,8 +21,8 @@ pub(super) struct Worker(Sender<Work>);
 
 /// The last is taken first, so that threads which are not needed can end.
 fn idle() -> MutexGuard<'static, Vec<(ThreadId, Worker)>> {
-    static IDLE: Mutex<Vec<(ThreadId, Worker)>> = Mutex::new(Vec::new());
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+    static IDLE: PerProcess<Mutex<Vec<(ThreadId, Worker)>>> = PerProcess::new();
+    IDLE.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Worker {

@@ -99,7 +99,8 @@ impl Command {
             numbers: fds.keys().copied().collect(),
             counters: kernel.counter_files().count(),
         };
-        let mut process = Spawned::new(&self.program, &request, (&fds, luggage), self.timeout)?;
+        let mut process =
+            Spawned::new(&self.program, &request, (&fds, luggage), self.kernel.time_limits())?;
         process.startup = self.program.startup(began);
         turn.settle(FOR_PROCESS);
         Ok(Child::new(

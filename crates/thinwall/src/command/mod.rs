@@ -59,7 +59,6 @@ pub struct Command {
     /// What [`net`](Self::net) has allowed.
     network: Option<Policy>,
     directory: Option<PathBuf>,
-    pub(crate) timeout: Option<Duration>,
     /// If it has been set.
     pub(crate) max_memory: Option<u64>,
     /// Has the arguments and variables of any guest.
@@ -78,7 +77,6 @@ impl Command {
             mounts: Vec::new(),
             network: None,
             directory: None,
-            timeout: None,
             max_memory: None,
             grants: Grants::default(),
             fds: BTreeMap::new(),
@@ -176,7 +174,34 @@ impl Command {
     /// An [`Instance`](crate::Instance) has this long for each call. By default there is none.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.kernel.timeout(timeout);
-        self.timeout = Some(timeout);
+        self.bound_collections()
+    }
+
+    /// Stops the guest once it has used this much CPU time, in all its threads and children.
+    /// Unlike a [timeout](Self::timeout), this does not count the time for which it is blocked or
+    /// waits for a core. An [`Instance`](crate::Instance) has this much for each call. By default
+    /// there is no such limit.
+    ///
+    /// Its status then says that it has [timed out](crate::ExitStatus::timed_out), and has hit
+    /// [`Limit::Cpu`](crate::Limit::Cpu).
+    pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
+        self.kernel.max_cpu(budget);
+        self.bound_collections()
+    }
+
+    fn bound_collections(&mut self) -> &mut Self {
+        self.kernel.limits().gc_heap.get_or_insert(64 << 20);
+        self
+    }
+
+    /// The most bytes that the guest's tables and its heap for exceptions and GC may have, beyond
+    /// their first MiB. They count against [`max_memory`](Self::max_memory) too.
+    ///
+    /// A guest cannot be stopped while the engine collects that heap, or fills one of its arrays,
+    /// which takes up to a millisecond for each MiB. So with a timeout or a budget of CPU time the
+    /// default is 64 MiB. Without, there is none.
+    pub fn max_gc_heap(&mut self, bytes: u64) -> &mut Self {
+        self.kernel.limits().gc_heap = Some(bytes);
         self
     }
 

@@ -76,6 +76,7 @@ impl Command {
     /// timeout, the guest's children are killed when it ends.
     pub fn exec(mut self) -> Error {
         let (name, _) = (self.program.name(), io::stdout().flush());
+        let timeout = self.kernel.time_limits().timeout;
         if !self.has_own_process() {
             internal::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
@@ -84,14 +85,16 @@ impl Command {
             let output = self
                 .wait_for_turn(needs, Caller::Blocking)
                 .and_then(|turn| self.run_in(turn, Reader::Nobody, Caller::Blocking));
-            return output.map_or_else(|error| error, |it| process::finish(&name, &it.status));
+            return output
+                .map_or_else(|error| error, |it| process::finish(&name, &it.status, timeout));
         }
         let loaded = self.load(&Stdio::inherit());
         let program = self.program.clone();
         // The guest has copies of the descriptors, and must be able to close the files.
         drop(self);
-        let finish =
-            move |outcome, usage, _| process::finish(&name, &ExitStatus::new(outcome, usage));
+        let finish = move |outcome, usage, _| {
+            process::finish(&name, &ExitStatus::new(outcome, usage), timeout)
+        };
         loaded.map_or_else(
             |error| error,
             |loaded| program.cannot_start(internal::take_over(loaded, None, Box::new(finish))),

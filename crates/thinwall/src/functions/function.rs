@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::pure::Pure;
 use super::{Set, files};
 use crate::command::Caller;
+use crate::kernel::internal::TimeLimits;
 use crate::program::Interface;
 use crate::{Command, Error};
 
@@ -76,9 +77,12 @@ impl Function {
         caller: Caller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let Inner { command, outputs, pure } = &*self.0;
-        let timeout = command.timeout.into_iter().chain(limit).min();
+        let limits = command.kernel.time_limits();
+        let timeout = limits.timeout.into_iter().chain(limit).min();
         match pure {
-            Some(pure) => pure.invoke(command, (inputs, outputs), timeout, caller),
+            Some(pure) => {
+                pure.invoke(command, (inputs, outputs), TimeLimits { timeout, ..limits }, caller)
+            }
             None => files::invoke(command.clone(), (inputs, outputs), timeout, caller),
         }
     }

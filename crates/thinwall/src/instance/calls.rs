@@ -32,10 +32,10 @@ impl Core {
     pub(crate) fn new(
         program: Program,
         may_block: Result<(), String>,
-        mut store: Store<Data>,
+        store: Store<Data>,
         guest: wasmtime::Instance,
     ) -> Self {
-        let supervisor = Supervisor::new(&mut store, guest, Data::kernel);
+        let supervisor = Supervisor::new(guest, &store.data().kernel);
         let (layers, typed) = (store.data().kernel.layers().clone(), HashMap::new());
         Self {
             program,

@@ -27,7 +27,7 @@ use rustix::termios::tcgetpgrp;
 use self::channel::{Channel, Report};
 use crate::child::Waited;
 use crate::kernel::Startup;
-use crate::kernel::internal::{self, Opened, Remote};
+use crate::kernel::internal::{self, Opened, Remote, TimeLimits};
 use crate::layers::internal::Relays;
 use crate::{Error, ExitStatus, Program};
 
@@ -36,14 +36,12 @@ const TRAPPED: i32 = 134;
 
 /// Ends this process as the guest has ended, so that a shell sees what it would
 /// have seen of a native program.
-pub(crate) fn finish(program: &str, status: &ExitStatus) -> ! {
+pub(crate) fn finish(program: &str, status: &ExitStatus, timeout: Option<Duration>) -> ! {
     if let Some(signal) = status.signal() {
         internal::die_of(signal);
     }
     internal::exit(status.code().unwrap_or_else(|| {
-        // Not `eprintln!`, whose lock a thread may have held at a fork.
-        let message = format!("thinwall: {program} {status:#}\n");
-        let _ = rustix::io::write(io::stderr().as_fd(), message.as_bytes());
+        status.report(program, timeout);
         if status.timed_out() { TIMED_OUT } else { TRAPPED }
     }))
 }
@@ -78,7 +76,7 @@ impl Spawned {
         program: &Program,
         request: &Request,
         (fds, Luggage { files, relays }): (&BTreeMap<u16, Opened>, Luggage),
-        timeout: Option<Duration>,
+        limits: TimeLimits,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
             let reason = "`Isolation::Process` needs Thinwall in the host's program, not in a shared library";
@@ -116,7 +114,7 @@ impl Spawned {
                 .try_for_each(|fd| channel.send_fd(fd))?;
             let report =
                 channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
-            remote.start_clock(timeout)?;
+            remote.start_clock(limits)?;
             Ok((report, Self { remote, channel, startup: Startup::default(), _relays: relays }))
         };
         match spawn().map_err(failed)? {

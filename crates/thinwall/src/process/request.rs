@@ -49,6 +49,7 @@ impl Request {
         list(&mut bytes, self.environment.values());
         list(&mut bytes, &self.directory);
         list(&mut bytes, self.limits.memory.map(|limit| limit.to_string()));
+        list(&mut bytes, self.limits.gc_heap.map(|limit| limit.to_string()));
         list(&mut bytes, self.limits.descriptors.map(|limit| limit.to_string()));
         list(&mut bytes, [self.limits.threads.to_string()]);
         list(&mut bytes, self.numbers.iter().map(u16::to_string));
@@ -81,6 +82,7 @@ impl Request {
             directory: list()?.pop().map(Into::into),
             limits: Limits {
                 memory: parsed(list()?)?.pop(),
+                gc_heap: parsed(list()?)?.pop(),
                 descriptors: parsed(list()?)?.pop(),
                 threads: parsed(list()?)?.pop()?,
                 ..Limits::default()

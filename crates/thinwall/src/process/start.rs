@@ -100,7 +100,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
             channel.send(&Report::Trapped(trap.clone()));
             internal::exit(super::TRAPPED);
         }
-        super::finish(&name, &status);
+        super::finish(&name, &status, None);
     };
     Err(internal::take_over(loaded, Some(ties), Box::new(finish)).into())
 }

@@ -32,7 +32,7 @@ mod host;
 use std::ops::Range;
 
 pub(crate) use host::open_flags;
-pub(super) use host::{host_name, program_counter, syscall, translated};
+pub(super) use host::{call, frame_pointer, host_name, program_counter, syscall, translated};
 
 /// What [`syscall`] returns if it did not enter Linux. It is `-ERESTARTNOINTR`,
 /// which Linux never returns to a program.
@@ -63,11 +63,11 @@ pub(super) fn syscall_window(context: &mut libc::ucontext_t) -> Range<usize> {
 
 /// Keeps a thread that a signal has interrupted from blocking, if its stop word is set.
 ///
-/// A call that Linux never restarts has returned `EINTR` already.
+/// A call that Linux does not restart has returned `EINTR` already.
 ///
 /// # Safety
 ///
-/// `context` must be what Linux gave a handler that has `SA_RESTART`.
+/// `context` must be what Linux gave the running handler.
 pub(super) unsafe fn interrupt(context: &mut libc::ucontext_t) {
     let window = syscall_window(context);
     // SAFETY: the window can be re-entered at its start.

@@ -34,7 +34,42 @@ pub(in crate::sys) const fn host_name(name: &'static str) -> &'static str {
 }
 
 pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut usize {
-    (&raw mut context.uc_mcontext.gregs[libc::REG_RIP as usize]).cast()
+    register(context, libc::REG_RIP)
+}
+
+fn register(context: &mut libc::ucontext_t, name: libc::c_int) -> *mut usize {
+    (&raw mut context.uc_mcontext.gregs[name.unsigned_abs() as usize]).cast()
+}
+
+pub(in crate::sys) fn frame_pointer(context: &libc::ucontext_t) -> usize {
+    super::super::calls::word(context.uc_mcontext.gregs[libc::REG_RBP as usize])
+}
+
+/// Has an interrupted thread leave what it was doing, and call a Wasm function that takes an
+/// `i32`, as if from the frame `caller`. Should that return, it returns to `after`.
+///
+/// # Safety
+///
+/// The thread must be in Wasm code beneath that frame, and `vmctx` must be the function's.
+pub(in crate::sys) unsafe fn call(
+    context: &mut libc::ucontext_t,
+    function: usize,
+    vmctx: usize,
+    caller: usize,
+    after: extern "C" fn() -> !,
+) {
+    use libc::{REG_RBP, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
+
+    // SAFETY: the return address lands in the red zone, which Linux keeps free of signal frames.
+    unsafe {
+        let top = (register(context, REG_RSP).read() & !15) - size_of::<usize>();
+        std::ptr::with_exposed_provenance_mut::<extern "C" fn() -> !>(top).write(after);
+        let arguments = [(REG_RDI, vmctx), (REG_RSI, vmctx), (REG_RDX, 0)];
+        let frame = [(REG_RSP, top), (REG_RBP, caller), (REG_RIP, function)];
+        for (name, value) in arguments.into_iter().chain(frame) {
+            register(context, name).write(value);
+        }
+    }
 }
 
 /// The [window](super::syscall_window) that the thread is in or has just left, if any.

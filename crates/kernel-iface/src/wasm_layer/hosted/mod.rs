@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use thinwall_abi::{Errno, IMPORT_PREFIX, MAX_ARGS, MODULE, Syscall, SyscallSet};
 use thinwall_memory::Linked;
+use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
     AsContextMut, Caller, Func, FuncType, Linker, Result, Store, Val, ValType, bail, ensure,
@@ -26,6 +27,8 @@ use crate::kernel::Task;
 use crate::sys::import::Shape;
 use crate::sys::lending::{self, Slot};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
+use crate::sys::preempt::{self, Preemptible};
+use crate::sys::stack;
 use crate::{Call, Kernel, Layer, Next, Setup, lock};
 
 /// A layer that has been checked and linked for this use.
@@ -39,6 +42,7 @@ pub(super) struct Plan {
 pub(crate) struct Hosted {
     layer: WasmLayer,
     store: Store<Data>,
+    preemptible: Option<Preemptible>,
     /// As the layer lists its exports.
     functions: Vec<Func>,
     area: Area,
@@ -139,10 +143,13 @@ impl WasmLayer {
         store.data_mut().memory = memory.into();
         drop(gate);
 
-        if let Some(start) = instance.get_func(&mut store, "_initialize") {
-            lending::lend(&mut store, (call, next), |store| start.call(store, &[], &mut []))?;
+        let starts = [reserved::START, "_initialize"].map(|it| instance.get_func(&mut store, it));
+        let (layer, preemptible) = (self.clone(), Preemptible::new(&mut store, instance));
+        let mut hosted = Hosted { layer, store, preemptible, functions, area: Area::default() };
+        for start in starts.into_iter().flatten() {
+            hosted.call(start, (call, next), &[], &mut [])?;
         }
-        Ok(Hosted { layer: self.clone(), store, functions, area: Area::default() })
+        Ok(hosted)
     }
 
     /// An instance that fails is not used again.
@@ -178,10 +185,7 @@ impl WasmLayer {
         let mut call = Call::new(Syscall::sched_yield, raw, (process, *thread, scratch), memories);
         let served = match process.layers.after(|it: &Self| Arc::ptr_eq(&it.0, &self.0)) {
             Some(next) => self.with_instance(&mut call, next, |hosted, call| {
-                let function = hosted.functions[export];
-                lending::lend(&mut hosted.store, (call, next), |it| {
-                    function.call(it, args, results)
-                })
+                hosted.call(hosted.functions[export], (call, next), args, results)
             }),
             None => Err(format_err!("the guest has called a Wasm layer that its kernel lacks")),
         };
@@ -191,6 +195,25 @@ impl WasmLayer {
 }
 
 impl Hosted {
+    /// Runs the layer's code on a stack of its own, since the guest may have used most of its.
+    fn call(
+        &mut self,
+        function: Func,
+        (call, next): (&mut Call<'_>, Next<'_>),
+        args: &[Val],
+        results: &mut [Val],
+    ) -> Result<()> {
+        let (control, instances) = (&*call.process.control, [self.preemptible]);
+        stack::run(stack::size(self.store.engine()), || {
+            lending::lend(&mut self.store, (call, next), |store| {
+                preempt::with_code(store.as_context_mut(), control, instances, |store| {
+                    function.call(store, args, results)
+                })
+            })
+        })
+        .context("cannot make a stack for a Wasm layer")?
+    }
+
     fn answer(&mut self, export: usize, call: &mut Call<'_>, next: Next<'_>) -> Result<i64> {
         let raw = self.area.fill(&mut self.store, call)?;
         let (kinds, mut result) = (call.syscall.kinds(), [Val::I64(0)]);
@@ -198,10 +221,7 @@ impl Hosted {
             Some(kind) if kind.is_wide() => Val::I64(raw[index]),
             _ => Val::I32(low(raw[index])),
         });
-        let function = self.functions[export];
-        lending::lend(&mut self.store, (call, next), |store| {
-            function.call(store, &args[..kinds.len()], &mut result)
-        })?;
+        self.call(self.functions[export], (call, next), &args[..kinds.len()], &mut result)?;
         let [Val::I64(result)] = result else { bail!("the export's type has changed") };
         Ok(match self.area.report(&mut self.store, call, &raw, result) {
             Ok(()) => result,

@@ -1,7 +1,7 @@
 //! Makes a running guest notice signals.
 //!
-//! In a module that has [`deliver`](super::signals), polls take the place of the
-//! [checks](super::checks): they load the same flag, and call `deliver` if it is set.
+//! A module that has [`deliver`](super::signals) gets polls, in its loops and at the entry of
+//! some functions. Each loads a flag, and calls `deliver` if that is set.
 //!
 //! A call costs registers even where it is never made. So most functions go without
 //! a poll at their [entry](entries), and a loop that makes no other call has this
@@ -32,18 +32,34 @@ mod loops;
 
 use std::collections::HashMap;
 
-use wasm_encoder::{BlockType, MemArg, ValType};
-use wasmparser::Operator;
+use wasm_encoder::{BlockType, ExportKind, MemArg, ValType};
+use wasmparser::{MemoryType, Operator};
 
 use self::entries::{Entry, entries};
-use super::checks::{add_flag, is_checked};
-use super::exits::exits;
 use crate::error::{Error, Result};
 use crate::module::{Draft, Labels, Module, Original};
 use crate::reserved;
 
 /// How many blocks are added around a loop.
 const AROUND_LOOP: u32 = 3;
+
+/// The flag has a memory to itself, so that no guest instruction can reach it.
+/// With pages of one byte, that memory needs no address space of its own.
+const FLAG_MEMORY: MemoryType = MemoryType {
+    memory64: false,
+    shared: false,
+    initial: 4,
+    maximum: Some(4),
+    page_size_log2: Some(0),
+};
+
+/// Adds the flag, and returns the immediate with which to load it. The load must
+/// be atomic, or the compiler would hoist it out of a loop.
+fn add_flag(module: &mut Module) -> MemArg {
+    let memory_index = module.add_memory(FLAG_MEMORY);
+    module.add_export(reserved::SIGNAL_FLAG, ExportKind::Memory, memory_index);
+    MemArg { offset: 0, align: 2, memory_index }
+}
 
 pub(crate) fn polls(module: &mut Module, deliver: u32) -> Result<()> {
     let entries = entries(module, deliver)?;
@@ -90,16 +106,6 @@ impl Writer {
         code.i32_const(0).i32_atomic_load(self.flag).if_(BlockType::Empty).call(self.deliver).end();
     }
 
-    /// Runs no handler, which could be in the way of a `longjmp` or outdate a clamp.
-    fn check_stop(&self, draft: &mut Draft) {
-        let mut code = draft.sink();
-        code.i32_const(0)
-            .i32_atomic_load(self.flag)
-            .i32_const(reserved::STOPPED.cast_signed())
-            .i32_and();
-        code.if_(BlockType::Empty).unreachable().end();
-    }
-
     fn wrapper(&self, body: &[Original<'_>], draft: &mut Draft) {
         for original in body {
             if original.operator == (Operator::Call { function_index: self.deliver }) {
@@ -121,8 +127,7 @@ impl Writer {
         labels.enter();
         // For each open block, if it is a loop with blocks around it, what that carries.
         let mut open: Vec<Option<Vec<u32>>> = Vec::new();
-        // Every recursion has a function with a poll at its entry.
-        let (mut due, exits) = (None, exits(body, at_entry)?);
+        let mut due = None;
         for (at, original) in body.iter().enumerate() {
             let next = |offset: usize| body.get(at + offset).map(|next| &next.operator);
             match (&original.operator, next(1), next(2)) {
@@ -140,11 +145,8 @@ impl Writer {
                     open.push(Some(carried));
                     continue;
                 }
-                (operator, ..) if is_checked(operator) => due = Some(at),
+                (Loop { .. }, ..) => due = Some(at),
                 _ => {}
-            }
-            if exits.binary_search(&at).is_ok() {
-                self.check_stop(draft);
             }
             labels.copy(original, draft)?;
             match original.operator {

@@ -3,7 +3,6 @@
 mod abi;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use wasmtime::{Extern, ExternType, ImportType, Linker, ModuleExport, Store, StoreContextMut};
 
@@ -11,7 +10,7 @@ use super::Set;
 use crate::command::Caller;
 use crate::error::describe;
 use crate::kernel::Exit;
-use crate::kernel::internal::{Limits, Meter, Supervisor, Tables};
+use crate::kernel::internal::{Limits, Meter, Supervisor, Tables, TimeLimits};
 use crate::memory::Linked;
 use crate::rewrite::reserved;
 use crate::{Command, Error, ExitStatus};
@@ -28,7 +27,6 @@ pub(super) struct Pure {
     system_data: ModuleExport,
     /// The start function if there is one, and `_start`.
     entries: [Option<ModuleExport>; 2],
-    flag: Option<ModuleExport>,
     /// The part of the memory that the module does not start with.
     spare: std::ops::Range<usize>,
 }
@@ -77,7 +75,6 @@ impl Pure {
             memory: find(reserved::FUNCTION_MEMORY).expect("it has a type"),
             system_data: find(reserved::SYSTEM_DATA).expect("it has a type"),
             entries: [reserved::START, "_start"].map(find),
-            flag: find(reserved::STOP_FLAG),
             spare: start..end,
         })
     }
@@ -86,7 +83,7 @@ impl Pure {
         &self,
         command: &Command,
         (inputs, outputs): (&[Set], &[String]),
-        timeout: Option<Duration>,
+        time_limits: TimeLimits,
         caller: Caller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let program = &command.program;
@@ -94,15 +91,16 @@ impl Pure {
         let mut store =
             Store::new(program.prepared().module().engine(), Tables::new(Arc::clone(&meter)));
         store.limiter(|tables| tables);
-        let (instance, memory) = self
-            .linked
-            .instantiate_grown(Arc::clone(&meter) as _, (&self.memory, self.spare.end), &mut store)
+        let (account, grown) = (Arc::clone(&meter) as _, (&self.memory, self.spare.end));
+        let (instance, memory) = meter
+            .instantiating(time_limits, || {
+                self.linked.instantiate_grown(account, grown, &mut store)
+            })
             .map_err(|error| Error::Instantiate {
                 program: program.name(),
                 reason: describe(error),
             })?;
         let mut export = |index: Option<&_>| instance.get_module_export(&mut store, index?);
-        let flag = export(self.flag.as_ref()).and_then(Extern::into_memory);
         let [start, entry] =
             self.entries.each_ref().map(|index| export(index.as_ref())?.into_func());
         let address = export(Some(&self.system_data)).and_then(Extern::into_global);
@@ -117,7 +115,7 @@ impl Pure {
             outputs,
         )
         .map_err(|why| command.unsupported(&why))?;
-        let supervisor = Supervisor::for_pure(Arc::clone(&meter), timeout, flag);
+        let supervisor = Supervisor::for_pure(instance, Arc::clone(&meter), time_limits);
         caller.hand_over(|| supervisor.kill_handle());
         let run = |mut store: StoreContextMut<'_, Tables>| {
             // A start function may initialise the data that holds the struct.

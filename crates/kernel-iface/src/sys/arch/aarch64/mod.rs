@@ -23,6 +23,36 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
     (&raw mut context.uc_mcontext.pc).cast()
 }
 
+pub(in crate::sys) fn frame_pointer(context: &libc::ucontext_t) -> usize {
+    crate::sys::calls::word(context.uc_mcontext.regs[29].cast_signed())
+}
+
+/// Has an interrupted thread leave what it was doing, and call a Wasm function that takes an
+/// `i32`, as if from the frame `caller`. Should that return, it returns to `after`.
+///
+/// # Safety
+///
+/// The thread must be in Wasm code beneath that frame, and `vmctx` must be the function's.
+pub(in crate::sys) unsafe fn call(
+    context: &mut libc::ucontext_t,
+    function: usize,
+    vmctx: usize,
+    caller: usize,
+    after: extern "C" fn() -> !,
+) {
+    /// What branch target identification expects of the next instruction.
+    const BTYPE: u64 = 0b11 << 10;
+
+    let state = &mut context.uc_mcontext;
+    // Cranelift passes the callee's and the caller's context in x2 and x3, and Winch in x0 and x1.
+    state.regs[..4].fill(vmctx as u64);
+    state.regs[29] = caller as u64;
+    state.regs[30] = (after as *const ()).expose_provenance() as u64;
+    state.sp &= !15;
+    state.pc = function as u64;
+    state.pstate &= !BTYPE;
+}
+
 unsafe extern "C" {
     #[link_name = label!("syscall_check")]
     static SYSCALL_CHECK: u8;

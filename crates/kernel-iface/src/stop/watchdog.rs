@@ -1,0 +1,142 @@
+//! Holds a guest to its timeout and its budget of CPU time.
+//!
+//! Linux has timers on CPU clocks, but none on the sum of several threads or processes. So a
+//! thread reads the guest's clocks whenever it could have used its budget up, had it kept every
+//! core busy since the last look.
+
+use std::num::NonZero;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
+
+use super::process_tree::ProcessTree;
+use super::{Clock, Control, Deadline};
+use crate::exit::Ending;
+use crate::limits::Meter;
+use crate::{Exit, Limit, Usage, lock};
+
+/// How long a guest may take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TimeLimits {
+    /// By the clock on the wall.
+    pub timeout: Option<Duration>,
+    /// In CPU time.
+    pub cpu: Option<Duration>,
+}
+
+impl TimeLimits {
+    /// Whether there is any.
+    pub fn are_set(self) -> bool {
+        self.timeout.is_some() || self.cpu.is_some()
+    }
+
+    /// What is left of them for a guest that has used this much.
+    pub(crate) fn less(self, used: Usage) -> Self {
+        Self {
+            timeout: self.timeout.map(|timeout| timeout.saturating_sub(used.wall_time)),
+            cpu: self.cpu.map(|cpu| cpu.saturating_sub(used.cpu_time)),
+        }
+    }
+}
+
+/// Whose CPU time counts.
+#[derive(Clone, Copy)]
+pub(crate) enum CpuClock<'a> {
+    /// That of the control's threads.
+    Threads,
+    /// That of the process with this pidfd, or else of this one, and of its descendants.
+    Processes(Option<BorrowedFd<'a>>),
+}
+
+/// Stops a guest at either of its limits, unless this is dropped first.
+pub(crate) struct Watchdog {
+    _timeout: Option<Deadline>,
+    budget: Option<Arc<Budget>>,
+}
+
+struct Budget {
+    control: Arc<Control>,
+    meter: Arc<Meter>,
+    /// `None` if the control's threads count.
+    processes: Option<ProcessTree>,
+    /// The CPU time at which the guest is stopped.
+    end: Duration,
+    /// `None` once the watchdog has gone. It is locked throughout a look.
+    next_look: Mutex<Option<Deadline>>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(
+        limits: TimeLimits,
+        clock: CpuClock<'_>,
+        control: &Arc<Control>,
+        meter: &Arc<Meter>,
+    ) -> io::Result<Self> {
+        let timeout = limits.timeout.map_or(Ok(None), |it| Deadline::after(it, control))?;
+        let budget = limits.cpu.map(|cpu| {
+            let (control, meter) = (Arc::clone(control), Arc::clone(meter));
+            let processes = match clock {
+                CpuClock::Threads => None,
+                CpuClock::Processes(Some(first)) => Some(ProcessTree::new(first)?),
+                CpuClock::Processes(None) => {
+                    Some(ProcessTree::new(pidfd_open(getpid(), PidfdFlags::empty())?.as_fd())?)
+                }
+            };
+            let mut budget = Budget { control, meter, processes, end: cpu, next_look: None.into() };
+            budget.end = budget.cpu_time().saturating_add(cpu);
+            let budget = Arc::new(budget);
+            let mut next_look = lock(&budget.next_look);
+            *next_look = budget.schedule(cpu)?;
+            drop(next_look);
+            io::Result::Ok(budget)
+        });
+        Ok(Self { _timeout: timeout, budget: budget.transpose()? })
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some(budget) = &self.budget {
+            *lock(&budget.next_look) = None;
+        }
+    }
+}
+
+impl Budget {
+    fn cpu_time(&self) -> Duration {
+        self.processes.map_or_else(|| self.control.cpu_time(), ProcessTree::cpu_time)
+    }
+
+    /// Returns `None` for a time that will never come.
+    fn schedule(self: &Arc<Self>, left: Duration) -> io::Result<Option<Deadline>> {
+        static CORES: LazyLock<u32> = LazyLock::new(|| {
+            thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX)
+        });
+
+        // Linux counts the time of processes in hundredths of a second.
+        let shortest = Duration::from_millis(if self.processes.is_some() { 10 } else { 1 });
+        let time = Instant::now().checked_add((left / *CORES).max(shortest));
+        let budget = Arc::clone(self);
+        time.map(|time| Clock::Budgets.call_at(time, move || budget.look())).transpose()
+    }
+
+    fn look(self: Arc<Self>) {
+        let mut next_look = lock(&self.next_look);
+        if next_look.is_none() {
+            return;
+        }
+        let left = self.end.saturating_sub(self.cpu_time());
+        if !left.is_zero() {
+            *next_look = self.schedule(left).expect("this is the clock's own thread");
+            return;
+        }
+        // A guest that has ended may be gone before the ending is recorded.
+        if self.control.check().is_ok() {
+            self.meter.hit(Limit::Cpu);
+        }
+        self.control.stop(Ending::Exit(Exit::TimedOut));
+    }
+}

@@ -1,0 +1,142 @@
+//! Splits a large read or write of a file into pieces, between which a guest can be stopped.
+//!
+//! No signal that has a handler interrupts Linux while it copies to or from a file, which for
+//! 2 GiB takes seconds. The guest still gets the whole transfer as the result of its one call.
+//!
+//! # Safety
+//!
+//! The arguments must be valid for the syscall, as Linux would get them. An array of iovecs is
+//! then in the host's memory, unless its pointer is null or [`FAULTING`]. Each piece lies within
+//! the buffers of the whole.
+
+use std::os::fd::BorrowedFd;
+use std::{ptr, slice};
+
+use rustix::fs::{FileType, fstat};
+use thinwall_abi::{Errno, MAX_ARGS, Syscall};
+
+use super::calls::{self, Iovec, pointer};
+use super::memory::FAULTING;
+use crate::stop::Control;
+
+/// About 10 ms of work. It is a multiple of any alignment that `O_DIRECT` asks for.
+pub(super) const PIECE: usize = 8 << 20;
+
+/// The most that Linux transfers in one call.
+const MAX_RW_COUNT: usize = 0x7fff_f000;
+
+/// The positions of the arguments.
+const FD: usize = 0;
+const DATA: usize = 1;
+const COUNT: usize = 2;
+const OFFSET: usize = 3;
+
+type Args = [usize; MAX_ARGS];
+
+const fn has_iovecs(syscall: Syscall) -> bool {
+    use Syscall::*;
+    matches!(syscall, readv | writev | preadv | pwritev | preadv2 | pwritev2)
+}
+
+/// # Safety
+///
+/// See the module's comment. The syscall must have iovecs.
+#[inline(always)]
+unsafe fn iovecs(args: &Args) -> &[Iovec] {
+    match args[DATA] {
+        0 | FAULTING => &[],
+        // SAFETY: see the module's comment.
+        start => unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), args[COUNT]) },
+    }
+}
+
+/// Whether this is a transfer of more than one piece.
+///
+/// # Safety
+///
+/// See the module's comment.
+#[inline(always)]
+pub(super) unsafe fn is_large(syscall: Syscall, args: &Args) -> bool {
+    use Syscall::*;
+
+    match syscall {
+        read | write | pread64 | pwrite64 => args[COUNT] > PIECE,
+        _ if has_iovecs(syscall) => {
+            // SAFETY: the caller's promise.
+            unsafe { iovecs(args) }.iter().map(|iovec| iovec.len).sum::<usize>() > PIECE
+        }
+        _ => false,
+    }
+}
+
+/// Carries out a transfer that [`is_large`]. `number` is the host's for the syscall.
+///
+/// # Safety
+///
+/// See the module's comment.
+#[cold]
+pub(super) unsafe fn in_pieces(
+    control: &Control,
+    syscall: Syscall,
+    number: usize,
+    whole: Args,
+) -> Result<i64, Errno> {
+    let single = [Iovec { base: whole[DATA], len: whole[COUNT] }];
+    // SAFETY: the caller's promise.
+    let buffers = if has_iovecs(syscall) { unsafe { iovecs(&whole) } } else { &single };
+    let offset = match syscall {
+        Syscall::read | Syscall::write | Syscall::readv | Syscall::writev => None,
+        Syscall::preadv2 | Syscall::pwritev2 if whole[OFFSET] == usize::MAX => None,
+        _ => Some(whole[OFFSET]),
+    };
+    let total: usize = buffers.iter().map(|buffer| buffer.len).sum();
+    // Linux refuses these before it has transferred anything.
+    let is_refused = buffers.iter().any(|buffer| buffer.base == FAULTING)
+        || offset.is_some_and(|offset| offset.saturating_add(total) > isize::MAX.cast_unsigned());
+    if is_refused || !is_file(whole[FD]) {
+        // SAFETY: the caller's promise.
+        return unsafe { calls::interruptible(control, number, whole) };
+    }
+
+    let (total, mut done) = (total.min(MAX_RW_COUNT), 0);
+    while done < total {
+        let (len, mut args) = (PIECE.min(total - done), whole);
+        let piece = part(buffers, done, len);
+        [args[DATA], args[COUNT]] = match has_iovecs(syscall) {
+            true => [pointer(piece.as_ptr()), piece.len()],
+            false => [piece[0].base, len],
+        };
+        args[OFFSET] = offset.map_or(whole[OFFSET], |offset| offset + done);
+        // SAFETY: see the module's comment. Once it has begun, a signal's handler has to wait.
+        let moved = unsafe {
+            match done {
+                0 => calls::interruptible(control, number, args)?,
+                _ => calls::until_ended(control, number, args).unwrap_or(0),
+            }
+        };
+        done += calls::word(moved);
+        if calls::word(moved) < len {
+            break;
+        }
+    }
+    Ok((done as u64).cast_signed())
+}
+
+/// Anything else can be interrupted, and to some the size of a transfer has a meaning.
+fn is_file(fd: usize) -> bool {
+    let Ok(fd @ 0..) = i32::try_from(fd) else { return false };
+    // SAFETY: the descriptor is pinned for this call, or is a number that nothing can have.
+    let kind = fstat(unsafe { BorrowedFd::borrow_raw(fd) }).map(|it| it.st_mode);
+    matches!(kind.map(FileType::from_raw_mode), Ok(FileType::RegularFile | FileType::BlockDevice))
+}
+
+/// The `len` bytes of these buffers that follow the first `skipped`.
+fn part(buffers: &[Iovec], mut skipped: usize, mut len: usize) -> Vec<Iovec> {
+    let cut = |buffer: &Iovec| {
+        let start = skipped.min(buffer.len);
+        let taken = len.min(buffer.len - start);
+        (skipped, len) = (skipped - start, len - taken);
+        (taken > 0).then_some(Iovec { base: buffer.base + start, len: taken })
+    };
+    buffers.iter().filter_map(cut).collect()
+}
