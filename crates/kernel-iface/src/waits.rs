@@ -13,7 +13,7 @@ use thinwall_rewrite::reserved::{self, MODULE, NOTIFY, WAIT32, WAIT64};
 use wasmtime::{AsContextMut, Caller, Linker, Result, Trap};
 
 use crate::entry::{Entered, Get};
-use crate::stop::Control;
+use crate::kernel::Process;
 use crate::sys::memory::{GuestMemory, Stored};
 use crate::{lock, sys};
 
@@ -75,7 +75,7 @@ pub(crate) fn define<T: 'static>(
 }
 
 struct Word<'a> {
-    control: &'a Control,
+    process: &'a Process,
     memory: &'a GuestMemory<'a>,
     address: u32,
     identity: usize,
@@ -97,9 +97,9 @@ fn with_word<T>(
 
     let entered = Entered::new(caller, get)?;
     let mut stored = Stored { store: caller.as_context_mut(), linear: &linear };
-    let (control, memory) = (&entered.0.process.control, GuestMemory::new(&mut stored));
+    let (process, memory) = (&*entered.0.process, GuestMemory::new(&mut stored));
     let result = match memory.identity(address.into(), size) {
-        Ok(identity) => f(Word { control, memory: &memory, address, identity }),
+        Ok(identity) => f(Word { process, memory: &memory, address, identity }),
         Err(_) => Err(Trap::MemoryOutOfBounds),
     };
     entered.leave(caller, get)?;
@@ -120,12 +120,17 @@ impl Word<'_> {
             waiters.insert(key, Arc::clone(&signal));
         }
 
-        let deadline = deadline(nanos);
+        let (control, deadline) = (&self.process.control, deadline(nanos));
+        // No handler can run in this instruction, so a signal for one is better sent elsewhere.
+        let deflects = self.process.signals().deflect_handled();
         while signal.load(Ordering::Acquire) == 0
-            && self.control.check().is_ok()
-            && sys::calls::park_until_ended(self.control, &signal, deadline)
-                != Err(Errno::ETIMEDOUT)
-        {}
+            && control.check().is_ok()
+            && sys::calls::park_until_ended(control, &signal, deadline) != Err(Errno::ETIMEDOUT)
+        {
+        }
+        if deflects {
+            self.process.signals().end_wait();
+        }
         // A notifier removes the entry, and has counted this waiter if it did.
         Ok(if lock(&WAITERS).remove(&key).is_none() { WOKEN } else { TIMED_OUT })
     }

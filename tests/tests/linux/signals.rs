@@ -214,3 +214,27 @@ fn no_thread_takes_a_signal_that_has_interrupted_anothers_wait() {
     );
     assert_eq!(command.layer(Interleave).status().unwrap().code(), Some(0));
 }
+
+#[test]
+fn a_signal_goes_past_a_thread_that_is_in_an_atomic_wait() {
+    // The second thread unblocks all signals, and sleeps. Once the first has had ample time to
+    // start waiting, a timer raises the signal, whose handler exits.
+    let module = r#"(module (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32)))
+        (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_rt_sigprocmask" (func $mask (param i32 i32 i32 i32)))
+        (import "wali" "SYS_alarm" (func $alarm (param i32))) (import "wali" "SYS_pause" (func $pause))
+        (import "wali" "SYS_exit_group" (func $exit (param i32)))
+        (memory (export "memory") 1 1 shared) (table 3 funcref) (elem (i32.const 1) $thread $exit)
+        (func $thread (param i32 i32)
+            (call $mask (i32.const 2) (i32.const 8) (i32.const 0) (i32.const 8))
+            (call $alarm (i32.const 1))
+            (loop (call $pause) (br 0)))
+        (func (export "_start") (i32.store (i32.const 64) (i32.const 2))
+            (call $action (i32.const 14) (i32.const 64) (i32.const 0) (i32.const 8))
+            (call $spawn (i32.const 1) (i32.const 0))
+            (drop (memory.atomic.wait32 (i32.const 0) (i32.const 0) (i64.const -1)))))"#;
+    for isolation in [Isolation::Thread, Isolation::Process] {
+        let status = command(module).linux(isolation).timeout(Duration::from_secs(60)).status();
+        assert_eq!(status.unwrap().code(), Some(libc::SIGALRM), "{isolation:?}");
+    }
+}

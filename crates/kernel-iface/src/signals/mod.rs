@@ -160,6 +160,17 @@ impl Signals<'_> {
         own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
     }
 
+    /// Blocks each signal that has a handler until [`end_wait`](Self::end_wait), and returns
+    /// whether that changes anything.
+    pub(crate) fn deflect_handled(&mut self) -> bool {
+        let (blocked, handled) = (self.blocked(), self.state.actions.handled());
+        let deflects = self.caller.is_some() && handled & !blocked != 0;
+        if deflects {
+            self.wait_with(blocked | handled);
+        }
+        deflects
+    }
+
     pub(crate) fn end_wait(&mut self) {
         let own = self.own();
         own.blocked = own.saved.take().unwrap_or(own.blocked);
