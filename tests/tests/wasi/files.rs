@@ -54,6 +54,26 @@ fn a_listing_fills_its_buffer_to_the_end_and_resumes_at_any_cookie() {
 }
 
 #[test]
+fn a_cookie_leads_to_the_same_entry_after_others_have_been_removed() {
+    let (folder, _) = crowded();
+    let mut guest = Guest::in_dir(&folder);
+    let entries = guest.list(ROOT, 4096).unwrap();
+    let files = entries.iter().enumerate().filter(|(_, it)| it.filetype == filetype::REGULAR_FILE);
+    for (_, entry) in files.filter(|(index, _)| index % 3 == 2) {
+        fs::remove_file(folder.path().join(OsStr::from_bytes(&entry.name))).unwrap();
+    }
+    for index in [210, 3, 6, 297, 150, 213] {
+        let rest = guest.readdir(ROOT, 1024, entries[index].next).unwrap();
+        let mut rest = &rest[..];
+        let [first, second] = [(); 2].map(|()| Dirent::decode(&mut rest).unwrap());
+        assert_eq!([&first.name, &second.name], [1, 3].map(|n| &entries[index + n].name));
+        // So do the cookies of this second reading.
+        let again = guest.readdir(ROOT, 128, first.next).unwrap();
+        assert_eq!(Dirent::decode(&mut &again[..]).unwrap().name, second.name);
+    }
+}
+
+#[test]
 fn a_folder_can_be_emptied_while_it_is_listed() {
     let (folder, _) = crowded();
     let (mut guest, mut cookie) = (Guest::in_dir(&folder), 0);

@@ -5,7 +5,6 @@ use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SOCK_DGRAM};
 
 use crate::Result;
 use crate::errno::ENOTCAPABLE;
-use crate::listing::Position;
 use crate::sys::linux::{self, PollFd, Timespec};
 use crate::wasi::rights::{self, *};
 use crate::wasi::{Filetype, fd_flags};
@@ -23,8 +22,6 @@ pub(crate) struct Descriptor {
     pub(crate) read_only: bool,
     /// Found out when it is first needed, which saves `path_open` a syscall.
     nature: Option<Nature>,
-    /// Where the last listing of it stopped.
-    pub(crate) listed: Position,
     /// Its entry in the array of the latest poll, if that has one for it.
     pub(crate) polled: usize,
 }
@@ -60,18 +57,8 @@ impl Descriptor {
     pub(crate) fn new(linux: i32, origin: Origin, rights: u64) -> Self {
         let is_directory = matches!(origin, Origin::Preopen { .. } | Origin::OpenedAsDirectory);
         let directory = Nature { filetype: Filetype::Directory, applicable: !OF_CONTENTS };
-        let (listed, nature) = (Position::default(), is_directory.then_some(directory));
-        Self {
-            linux,
-            origin,
-            rights,
-            inheriting: 0,
-            flags: 0,
-            read_only: false,
-            nature,
-            listed,
-            polled: 0,
-        }
+        let nature = is_directory.then_some(directory);
+        Self { linux, origin, rights, inheriting: 0, flags: 0, read_only: false, nature, polled: 0 }
     }
 
     /// An output stream cannot seek, so a guest cannot overwrite what the host

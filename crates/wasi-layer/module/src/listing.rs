@@ -1,15 +1,13 @@
 //! Listing a directory.
 //!
-//! A cookie counts entries. Linux's own offsets would not do, because
-//! wasi-libc's `telldir` cuts a cookie to 32 bits. A guest that goes on where it
-//! stopped gets each name once, even if it removes files meanwhile.
+//! A cookie numbers one of Linux's offsets in the directory, and so stays valid when files are
+//! removed. The offset itself would not do, because wasi-libc's `telldir` cuts a cookie to 32 bits.
 
 use alloc::vec::Vec;
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::SEEK_SET;
 
-use crate::descriptor::Descriptor;
 use crate::sys::guest::{Place, Region};
 use crate::sys::{linux, runtime};
 use crate::wasi::Filetype;
@@ -27,57 +25,66 @@ const SLACK: usize = WASI_HEADER + 4096;
 const LINUX_HEADER: usize = 19;
 const WASI_HEADER: usize = 24;
 
-/// A place between two entries.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Position {
-    cookie: u64,
-    offset: i64,
-}
-
 /// The entries that Linux has returned for the latest directory, and the guest has not taken.
 #[derive(Default)]
 pub(crate) struct Listing {
     directory: Option<i32>,
+    /// The cookie that leads to the next entry.
+    cookie: usize,
     /// [`FETCHED`] bytes of Linux's entries, and then room to stage WASI's.
     bytes: Vec<u8>,
     next: usize,
     end: usize,
+    /// By Linux's descriptor, the offsets for the cookies from 1 on. Cookie 0 is the start.
+    offsets: Vec<Vec<i64>>,
 }
 
 impl Listing {
     #[inline]
     pub(crate) fn forget(&mut self, closed: i32) {
         self.directory.take_if(|directory| *directory == closed);
+        if let Some(offsets) = self.offsets.get_mut(index(closed)) {
+            offsets.clear();
+        }
     }
 
-    /// Moves to `cookie`, or else to the start.
-    fn seek(&mut self, directory: &mut Descriptor, cookie: u64) -> Result {
-        if cookie == 0 || cookie != directory.listed.cookie {
-            directory.listed = Position::default();
-        } else if self.directory == Some(directory.linux) {
+    /// Moves to `cookie`, or else to the last that has been given out.
+    fn seek(&mut self, directory: i32, cookie: usize) -> Result {
+        if cookie != 0 && (self.directory, self.cookie) == (Some(directory), cookie) {
             return Ok(());
         }
         if self.bytes.is_empty() {
             runtime::reserve(&mut self.bytes, FETCHED + STAGED + SLACK)?;
             self.bytes.resize(FETCHED + STAGED + SLACK, 0);
         }
+        let missing = (index(directory) + 1).saturating_sub(self.offsets.len());
+        runtime::reserve(&mut self.offsets, missing)?;
+        self.offsets.resize_with(self.offsets.len() + missing, Vec::new);
+
+        let offsets = &mut self.offsets[index(directory)];
+        // As after `rewinddir`, the earlier cookies lapse.
+        if cookie == 0 {
+            offsets.clear();
+        }
+        self.cookie = cookie.min(offsets.len());
         (self.directory, self.next, self.end) = (None, 0, 0);
-        linux::lseek(directory.linux, directory.listed.offset, SEEK_SET)?;
-        self.directory = Some(directory.linux);
+        linux::lseek(directory, offsets[..self.cookie].last().map_or(0, |it| *it), SEEK_SET)?;
+        self.directory = Some(directory);
         Ok(())
     }
 
     /// Fills `to` from `cookie` on. An entry that is cut off stays the next one.
-    fn copy(&mut self, directory: &mut Descriptor, cookie: u64, to: &mut Region) -> Result {
+    fn copy(&mut self, directory: i32, cookie: usize, to: &mut Region) -> Result {
         let (fetched, stage) = self.bytes.split_at_mut(FETCHED);
-        let (listed, mut staged) = (&mut directory.listed, 0);
+        let offsets = &mut self.offsets[index(directory)];
+        let mut staged = 0;
         while staged < to.len() {
             if self.next >= self.end || staged >= STAGED {
                 to.fill(&stage[..staged]);
                 staged = 0;
             }
             if self.next >= self.end {
-                (self.next, self.end) = match linux::getdents64(directory.linux, fetched) {
+                (self.next, self.end) = match linux::getdents64(directory, fetched) {
                     // The directory has been removed. To a C library that is its end.
                     Err(Errno::ENOENT) => (0, 0),
                     outcome => (0, outcome?),
@@ -87,18 +94,30 @@ impl Listing {
                 }
             }
             let entry = Entry::parse(&fetched[self.next..]).ok_or(Errno::EIO)?;
-            if listed.cookie >= cookie {
-                staged += entry.write(listed.cookie + 1, &mut stage[staged..]).ok_or(Errno::EIO)?;
+            let next_cookie = if offsets.get(self.cookie) == Some(&entry.next_offset) {
+                self.cookie + 1
+            } else {
+                runtime::reserve(offsets, 1)?;
+                offsets.push(entry.next_offset);
+                offsets.len()
+            };
+            if self.cookie >= cookie {
+                staged +=
+                    entry.write(next_cookie as u64, &mut stage[staged..]).ok_or(Errno::EIO)?;
                 if staged > to.len() {
                     break;
                 }
             }
-            *listed = Position { cookie: listed.cookie + 1, offset: entry.next_offset };
+            self.cookie = next_cookie;
             self.next += entry.size;
         }
         to.fill(&stage[..staged]);
         Ok(())
     }
+}
+
+fn index(descriptor: i32) -> usize {
+    descriptor.cast_unsigned() as usize
 }
 
 /// One of Linux's entries.
@@ -157,6 +176,7 @@ pub(crate) fn fd_readdir(
     if directory.nature()?.filetype != Filetype::Directory {
         return Err(Errno::ENOTDIR);
     }
-    state.listing.seek(directory, cookie)?;
-    state.listing.copy(directory, cookie, &mut buffer).map(|()| used.put(len - buffer.len()))
+    let cookie = usize::try_from(cookie).unwrap_or(usize::MAX);
+    state.listing.seek(directory.linux, cookie)?;
+    state.listing.copy(directory.linux, cookie, &mut buffer).map(|()| used.put(len - buffer.len()))
 }
