@@ -14,7 +14,7 @@ const ULIMIT: u64 = 1024;
 /// What a guest does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// Opens several files, and prints [`answer`] to this number.
+    /// Opens several files, and prints them and then this number, which is its input.
     Honest(u32),
     /// Never ends.
     Spin,

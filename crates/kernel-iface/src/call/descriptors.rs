@@ -92,8 +92,16 @@ impl<'a> Call<'a> {
         close_on_exec: bool,
         value: Arc<dyn Any + Send + Sync>,
     ) -> Result<i32, Errno> {
-        let mut slot = self.process.fds.reserve()?;
-        slot.set_marks(Marks::with(vec![Arc::new(self.process.fds.charge()?), value]));
-        Ok(slot.install(file, close_on_exec))
+        let fds = &self.process.fds;
+        match fds.reserve().and_then(|slot| Ok((slot, fds.charge()?))) {
+            Ok((mut slot, charge)) => {
+                slot.set_marks(Marks::with(vec![Arc::new(charge), value]));
+                Ok(slot.install(file, close_on_exec))
+            }
+            Err(errno) => {
+                fds.discard(file, false);
+                Err(errno)
+            }
+        }
     }
 }

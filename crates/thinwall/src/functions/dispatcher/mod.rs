@@ -174,7 +174,7 @@ impl Dispatcher {
     }
 
     /// Calls a function or a composition. The timeout runs from now, and includes any wait
-    /// for a worker. Dropping the future stops the call.
+    /// for a worker or for descriptors. Dropping the future stops the call.
     ///
     /// # Errors
     ///
