@@ -1,5 +1,6 @@
-//! What the benchmarks share: taking turns, keeping to a core, and reporting.
+//! What the benchmarks share: real programs, taking turns, keeping to a core, and reporting.
 
+pub mod programs;
 mod table;
 mod turns;
 

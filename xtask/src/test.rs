@@ -46,6 +46,8 @@ enum Step {
     Tests,
     /// Each example succeeds
     Examples,
+    /// The benchmark of real programs builds Lua, and every contender gets its answer right
+    Programs,
 }
 
 impl Step {
@@ -74,6 +76,7 @@ impl Step {
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }
             Self::Examples => examples::run(workspace),
+            Self::Programs => check_programs(workspace),
         }
     }
 
@@ -122,6 +125,16 @@ fn component(workspace: &Workspace, name: &str, subcommand: &str) -> Result<Comm
     bail!(Unavailable(format!(
         "{name} is missing: install it, as with `rustup component add {name}`"
     )))
+}
+
+/// Leaves out SQLite and zstd, which take minutes to compile.
+fn check_programs(workspace: &Workspace) -> Result<()> {
+    const PACKAGES: &str = "clang lld wasi-libc libclang-rt-dev-wasm32";
+    // The libraries are no programs, so the linker stands for them.
+    let program = |package| if package == "clang" { "clang" } else { "wasm-ld" };
+    let needed: Vec<_> = PACKAGES.split(' ').map(|package| (program(package), package)).collect();
+    ensure!(packages::provide(&needed), Unavailable(format!("install Debian's {PACKAGES}")));
+    workspace.cargo(&["test", "--bench=programs"]).args(EVERYTHING).args(["--", "^lua/"]).run()
 }
 
 fn check_without_compiler(workspace: &Workspace) -> Result<()> {

@@ -32,6 +32,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "layers", command: "bench --bench layers", chart: None },
     Section { name: "bounds", command: "bench --bench bounds", chart: Some(charts::BOUNDS) },
     Section { name: "walk", command: "bench --bench bounds", chart: None },
+    Section { name: "programs", command: "bench --bench programs", chart: None },
     Section { name: "deadline", command: "bench --bench deadline", chart: None },
     Section { name: "deadline-calls", command: "bench --bench deadline", chart: None },
     Section { name: "deadline-latency", command: "bench --bench deadline", chart: None },
