@@ -39,6 +39,8 @@ enum Contender {
     Control,
     Native,
     Strategy(Bounds),
+    /// [`Bounds::Trap`] without its hardening against Spectre.
+    Unhardened,
 }
 
 impl Contender {
@@ -48,25 +50,27 @@ impl Contender {
             Self::Control => "control".to_owned(),
             Self::Native => "native".to_owned(),
             Self::Strategy(bounds) => bounds.to_string(),
+            Self::Unhardened => "unhardened trap".to_owned(),
         }
     }
 
     /// Fails if this machine does not offer the strategy.
     fn runner(self) -> Result<Runner, String> {
         let mut config = Config::new();
-        let memories = match self {
+        let mut builder = Memories::builder();
+        // Huge pages would flatter some strategies for a reason other than their checks.
+        builder.huge_pages(false);
+        let builder = match self {
             Self::Native => {
                 let mut room = Box::new_uninit_slice(Heap::SIZE);
                 return Ok(Box::new(move |kernel| (KERNELS[kernel].run)(Heap::new(&mut room))));
             }
             Self::Stock | Self::Control => None,
-            Self::Strategy(bounds) => {
-                // Huge pages would flatter some strategies for a reason other than their checks.
-                let memories =
-                    Memories::builder().bounds(bounds).huge_pages(false).configure(&mut config);
-                Some(memories.map_err(|error| error.to_string())?)
-            }
+            Self::Strategy(bounds) => Some(builder.bounds(bounds)),
+            Self::Unhardened => Some(builder.bounds(Bounds::Trap).spectre_hardening(false)),
         };
+        let memories = builder.map(|builder| builder.configure(&mut config)).transpose();
+        let memories = memories.map_err(|error| error.to_string())?;
         let (mut store, instance) = Setup::new(&config, memories, WASM).instantiate();
         let run = instance.get_typed_func::<u32, u64>(&mut store, "run").unwrap();
         Ok(Box::new(move |kernel| run.call(&mut store, kernel.try_into().unwrap()).unwrap()))
@@ -84,7 +88,7 @@ fn entrants() -> (Vec<Entrant>, bool) {
     let peers = [Contender::Stock, Contender::Native, Contender::Control];
     let strategies = Bounds::ALL.iter().map(|&bounds| Contender::Strategy(bounds));
     let (mut entrants, mut all) = (Vec::new(), true);
-    for contender in peers.into_iter().chain(strategies) {
+    for contender in peers.into_iter().chain(strategies).chain([Contender::Unhardened]) {
         let name = contender.name();
         match (0..COPIES).map(|_| contender.runner()).collect() {
             Ok(copies) => entrants.push(Entrant { name, copies }),

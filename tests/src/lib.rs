@@ -18,6 +18,10 @@ mod wasi_manual {}
 mod limits_manual {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/loading.md")]
+mod loading_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/layers.md")]
 mod layers_manual {}
 

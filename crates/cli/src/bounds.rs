@@ -6,7 +6,7 @@ use thinwall::Bounds;
 const HELP: [(&str, &str); 5] = [
     ("none", "No checks: a stray access succeeds, so the guest's bugs go unnoticed"),
     ("clamp", "Redirects a stray access instead of trapping, so the guest runs on with wrong data"),
-    ("trap", "Traps, by a compare and branch; no Spectre hardening"),
+    ("trap", "Traps, by a check before each access; needs little address space"),
     ("mprotect", "Traps, by page protection"),
     ("uffd", "Traps, by userfaultfd"),
 ];

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use thinwall::{Bounds, Cpu, Runtime, Target};
+use thinwall::{Bounds, Cpu, Target};
 
-use crate::bounds;
 use crate::destination::Destination;
+use crate::{bounds, loading, progress};
 
 /// Compiles a module ahead of time, with all the code that it needs.
 ///
@@ -26,6 +26,9 @@ pub(crate) struct Compile {
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
     bounds: Bounds,
 
+    #[command(flatten)]
+    limits: loading::Limits,
+
     /// Where the native code goes
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
@@ -38,7 +41,10 @@ impl Compile {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let mut output = Destination::open(&self.output, std::slice::from_ref(&self.file))?;
         let target = self.target.map(Target::new).unwrap_or_default().cpu(self.cpu);
-        output.write(&Runtime::builder().bounds(self.bounds).precompile(&target, &self.file)?)?;
+        let code = progress::while_compiling(&self.file, || {
+            self.limits.builder().bounds(self.bounds).precompile(&target, &self.file)
+        })?;
+        output.write(&code)?;
         Ok(ExitCode::SUCCESS)
     }
 }

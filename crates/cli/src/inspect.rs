@@ -5,19 +5,24 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use thinwall::Errno;
 use thinwall::abi::{IMPORT_PREFIX, MODULE, Support};
-use thinwall::{Errno, Inspection};
+
+use crate::loading;
 
 /// Lists the syscalls that a Linux guest imports, and which of them are unsupported.
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
+    #[command(flatten)]
+    limits: loading::Limits,
+
     /// The module, in binary or as text
     file: PathBuf,
 }
 
 impl Inspect {
     pub(crate) fn execute(self) -> Result<ExitCode> {
-        let inspection = Inspection::of_file(&self.file)?;
+        let inspection = self.limits.builder().inspect(&self.file)?;
         let (mut supported, mut unsupported, mut others) = (Vec::new(), Vec::new(), Vec::new());
         let mut refuse = |name: &str, errno: Errno, reason: &str| {
             unsupported.push(format!("{name:<20} {errno}: {reason}"));

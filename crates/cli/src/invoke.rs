@@ -57,7 +57,7 @@ impl Invoke {
         let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
         let (file, mut sources) = (Path::new(file), vec![PathBuf::from(file)]);
         let inputs = read_sets(&self.input, &mut sources)?;
-        let mut command = self.loading.load(&self.loading.runtime()?, file)?.command();
+        let mut command = self.loading.load(&self.loading.runtime()?, file, &[])?.command();
         self.guest.apply(command.args(args));
         if self.output.iter().all(|(set, _)| set != "stdio") {
             command.stdout(Stdio::inherit()).stderr(Stdio::inherit());

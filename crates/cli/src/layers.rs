@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use thinwall::layers::{Calls, Endpoints, Fault, Faults, Policy, Profiler, Recorder, Trace};
-use thinwall::{Command, Mount, Runtime};
+use thinwall::{Command, Mount, Runtime, WasmLayer};
 
 use crate::mounts::Archive;
+use crate::progress::while_compiling;
 use crate::reports::Reports;
 
 #[derive(clap::Args)]
@@ -75,16 +76,19 @@ impl Options {
 }
 
 impl Loaded {
+    pub(crate) fn compile(&self, runtime: &Runtime) -> Result<Vec<WasmLayer>> {
+        let compile = |path: &PathBuf| Ok(while_compiling(path, || runtime.load_layer(path))?);
+        self.options.layer.iter().map(compile).collect()
+    }
+
     pub(crate) fn apply(
         self,
-        runtime: &Runtime,
+        wasm_layers: Vec<WasmLayer>,
         reports: &Reports,
         command: &mut Command,
-    ) -> Result<()> {
+    ) {
         let Self { options, policies, mounts } = self;
-        for path in &options.layer {
-            command.layer(runtime.load_layer(path)?);
-        }
+        wasm_layers.into_iter().fold(&mut *command, Command::layer);
         if reports.has_profile() {
             command.layer(Profiler::new());
         }
@@ -109,6 +113,5 @@ impl Loaded {
         }
         options.net.into_iter().fold(&mut *command, Command::net);
         mounts.into_iter().fold(command, Command::mount);
-        Ok(())
     }
 }

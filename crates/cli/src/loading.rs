@@ -4,9 +4,53 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use thinwall::{Bounds, Error, Program, Runtime};
+use thinwall::{Bounds, Error, Program, Runtime, RuntimeBuilder, WasmLayer};
 
-use crate::bounds;
+use crate::{bounds, progress, size};
+
+/// Which modules are accepted.
+#[derive(clap::Args)]
+pub(crate) struct Limits {
+    /// Refuse a module whose estimated cost to compile is above this percentage of the default limit
+    #[arg(long, value_name = "PERCENT", default_value_t = 100)]
+    max_compile_cost: u64,
+
+    /// Refuse a larger module [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_module_size: Option<u64>,
+}
+
+impl Limits {
+    pub(crate) fn builder(&self) -> RuntimeBuilder {
+        let mut builder = Runtime::builder();
+        builder.max_compile_cost(self.max_compile_cost);
+        if let Some(bytes) = self.max_module_size {
+            builder.max_module_size(bytes);
+        }
+        builder
+    }
+}
+
+/// The limits of a runtime in which guests also run.
+#[derive(clap::Args)]
+pub(crate) struct RunLimits {
+    /// The native stack for each of the guest's threads, up to 1GiB; beyond it the guest traps [default: 8MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size::stack)]
+    max_stack: Option<usize>,
+
+    #[command(flatten)]
+    modules: Limits,
+}
+
+impl RunLimits {
+    pub(crate) fn builder(&self) -> RuntimeBuilder {
+        let mut builder = self.modules.builder();
+        if let Some(bytes) = self.max_stack {
+            builder.max_stack(bytes);
+        }
+        builder
+    }
+}
 
 #[derive(clap::Args)]
 #[group(id = "loading")]
@@ -14,6 +58,9 @@ pub(crate) struct Options {
     /// What happens to an access outside the guest's memory; none and clamp let it go unnoticed
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one(), default_value = "mprotect")]
     bounds: Bounds,
+
+    #[command(flatten)]
+    limits: RunLimits,
 
     /// Neither use nor fill the cache of compiled code
     #[arg(long)]
@@ -26,7 +73,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn runtime(&self) -> Result<Runtime> {
-        let mut runtime = Runtime::builder();
+        let mut runtime = self.limits.builder();
         runtime.bounds(self.bounds);
         if let Some(directory) = cache_dir().filter(|_| !self.no_cache) {
             runtime.cache_dir(directory);
@@ -34,9 +81,16 @@ impl Options {
         Ok(runtime.build()?)
     }
 
+    /// Only Thinwall and `layers` can provide the module's imports.
     #[expect(unsafe_code, reason = "loads native code")]
-    pub(crate) fn load(&self, runtime: &Runtime, file: &Path) -> Result<Program> {
-        match runtime.load(file) {
+    pub(crate) fn load(
+        &self,
+        runtime: &Runtime,
+        file: &Path,
+        layers: &[WasmLayer],
+    ) -> Result<Program> {
+        let provides = |module: &str, name: &str| layers.iter().any(|it| it.provides(module, name));
+        match progress::while_compiling(file, || runtime.load_checked(file, provides)) {
             Err(Error::Precompiled { .. }) if self.allow_precompiled => {
                 ensure!(
                     file.is_file(),

@@ -11,6 +11,7 @@ mod invoke;
 mod layers;
 mod loading;
 mod mounts;
+mod progress;
 mod reports;
 mod run;
 mod size;

@@ -60,12 +60,13 @@ impl Run {
             self.tcplisten.iter().map(|address| listen(address)).collect::<Result<Vec<_>>>()?;
 
         let runtime = self.loading.runtime()?;
-        let program = self.loading.load(&runtime, file)?;
+        let wasm_layers = layers.compile(&runtime)?;
+        let program = self.loading.load(&runtime, file, &wasm_layers)?;
         let mut command = program.command();
         listeners.into_iter().fold(&mut command, Command::listener);
         command.args(args).envs(variables);
         self.guest.apply(&mut command);
-        layers.apply(&runtime, &reports, &mut command)?;
+        layers.apply(wasm_layers, &reports, &mut command);
         if self.linux.is_granted && program.uses_linux() {
             command.linux(Isolation::Process);
         }

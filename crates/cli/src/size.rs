@@ -15,8 +15,18 @@ pub(crate) fn memory(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
+/// The size of a native stack. A tiny one is surely a forgotten unit.
+pub(crate) fn stack(text: &str) -> Result<usize> {
+    let bytes = parse(text)?;
+    ensure!(
+        (16 << 10..=1 << 30).contains(&bytes),
+        "a stack has from 16KiB to 1GiB; write a size with its unit, such as 32MiB"
+    );
+    Ok(bytes.try_into()?)
+}
+
 /// Units are those of GNU's tools, in any case: M and MiB are 2^20, and MB is 10^6.
-fn parse(text: &str) -> Result<u64> {
+pub(crate) fn parse(text: &str) -> Result<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let number = number.trim().replace('_', "");
     let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));

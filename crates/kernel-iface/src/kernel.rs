@@ -66,7 +66,7 @@ impl Kernel {
     /// The files of the layers' counters, for [`KernelBuilder::inherit_counters`].
     #[doc(hidden)]
     pub fn counter_files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.process.layers.counters.iter().filter_map(Counters::file)
+        self.process.layers.counters.iter().flat_map(Counters::files)
     }
 
     /// Sets the bytes that the guest's [`WasmLayer`](crate::WasmLayer) gets as its

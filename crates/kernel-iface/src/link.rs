@@ -77,6 +77,12 @@ pub fn add_imports_to_linker<T: 'static>(
     Ok(())
 }
 
+/// Whether [`add_imports_to_linker`] defines a guest's function import of this name.
+pub fn provides(module: &str, name: &str) -> bool {
+    module == MODULE
+        && (name.starts_with(IMPORT_PREFIX) || support::IMPORTS.iter().any(|it| it.name == name))
+}
+
 /// Leaves a name that is no part of the interface undefined.
 fn define<T: 'static>(
     linker: &mut Linker<T>,

@@ -1,15 +1,17 @@
 //! What the descriptors that a guest starts with are connected to.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::{fmt, thread};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
+use thinwall_memory::check_file_size;
 
 use crate::fd_map::{FdMap, Lent, Turn};
+use crate::sys::masks;
 use crate::{Errno, Error, Kernel};
 
 /// What [`Kernel::connect`] gives a guest.
@@ -158,10 +160,24 @@ impl FdMap {
 
 /// Unlike a pipe, a file in memory needs nobody to keep filling it.
 pub(crate) fn file_with(name: &std::ffi::CStr, bytes: &[u8]) -> io::Result<OwnedFd> {
+    if check_file_size(bytes.len() as u64).is_err() {
+        return pipe_with(bytes.to_vec());
+    }
     let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     file.rewind()?;
     Ok(file.into())
+}
+
+/// For more bytes than `ulimit -f` allows in a file. The thread ends when all are written, or
+/// when the pipe has no reader left.
+fn pipe_with(bytes: Vec<u8>) -> io::Result<OwnedFd> {
+    let (reader, mut writer) = io::pipe()?;
+    thread::Builder::new().name("thinwall-input".into()).spawn(move || {
+        masks::block_host_signals();
+        writer.write_all(&bytes)
+    })?;
+    Ok(reader.into())
 }
 
 /// Opens what all guests share, when the first of them needs it.

@@ -34,7 +34,7 @@ enum Item {
     Faults(u64, Vec<faults::Rule>),
     Profiler,
     Recorder,
-    Wasm,
+    Wasm(Vec<u8>),
     Mount(Files, OsString, bool),
 }
 
@@ -91,10 +91,9 @@ impl Parcel {
         Ok(true)
     }
 
-    /// `code` is a file that the other end can make the layer from.
-    pub fn add_wasm_layer(&mut self, code: OwnedFd) {
-        self.files.push(code);
-        self.items.push(Item::Wasm);
+    /// `code` is what the other end can make the layer from.
+    pub fn add_wasm_layer(&mut self, code: Vec<u8>) {
+        self.items.push(Item::Wasm(code));
     }
 
     /// A tar and a scratch are shared, and not copied.
@@ -102,9 +101,10 @@ impl Parcel {
         let (files, fd) = match &mount.source {
             Source::Directory(path) => (Files::Directory(path.into()), None),
             Source::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
-            Source::Scratch(it) => {
-                (Files::Scratch(it.path.clone().into(), it.ledger.limits), it.ledger.words.file())
-            }
+            Source::Scratch(it) => (
+                Files::Scratch(it.path.clone().into(), it.ledger.limits),
+                it.ledger.words.files().next(),
+            ),
         };
         self.files.extend(fd.as_ref().map(BorrowedFd::try_clone_to_owned).transpose()?);
         self.items.push(Item::Mount(files, mount.guest.clone(), mount.read_only));
@@ -151,7 +151,7 @@ pub enum Unpacked {
     Faults(Faults),
     Profiler(Profiler),
     Recorder(Recorder),
-    Wasm(OwnedFd),
+    Wasm(Vec<u8>),
     Mount(Mount),
 }
 
@@ -168,7 +168,7 @@ pub fn unpack(
             Files::Directory(path) => Source::Directory(path.into()),
             Files::Tar(tree) => Source::Tar(Tar::new(tree, next_file()?)),
             Files::Scratch(path, limits) => {
-                let ledger = Ledger::join(Counters::in_file(next_file()?, Ledger::WORDS)?, limits)?;
+                let ledger = Ledger::join(Counters::in_files(Ledger::WORDS, &next_file)?, limits)?;
                 Source::Scratch(Space::open(path.into(), ledger)?)
             }
         })
@@ -183,7 +183,7 @@ pub fn unpack(
             Item::Faults(seed, rules) => Unpacked::Faults(Faults { seed, rules }),
             Item::Profiler => Unpacked::Profiler(Profiler),
             Item::Recorder => Unpacked::Recorder(Recorder),
-            Item::Wasm => Unpacked::Wasm(next_file()?),
+            Item::Wasm(code) => Unpacked::Wasm(code),
             Item::Mount(files, guest, read_only) => {
                 Unpacked::Mount(Mount { source: source(files)?, guest, read_only })
             }

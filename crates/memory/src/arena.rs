@@ -134,6 +134,11 @@ impl Arena {
             && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
     }
 
+    /// Writes an image that is not mapped, and that lies within the size.
+    pub(crate) fn copy_in(&self, image: &Image) {
+        self.region.restore(image.range(), Some(image));
+    }
+
     pub(crate) fn use_huge_pages(&self) {
         self.region.advise_huge_pages(true);
     }

@@ -27,12 +27,11 @@ pub enum Bounds {
     /// only imports a memory escapes that test, so compile every module through
     /// [`Memories`](crate::Memories); otherwise it runs as under [`Bounds::None`].
     Clamp,
-    /// A compare and a branch before each access. A memory takes only as much
-    /// address space as its maximum, so very many fit in a process.
+    /// A check before each access, which is
+    /// [hardened against Spectre](crate::MemoriesBuilder::spectre_hardening). A memory takes
+    /// only as much address space as its maximum, so very many fit in a process.
     ///
-    /// **This gives up hardening against Spectre**, unless you
-    /// [ask for it](crate::MemoriesBuilder::spectre_hardening). A shared memory
-    /// whose initial size is 0 cannot grow.
+    /// A shared memory whose initial size is 0 cannot grow.
     Trap,
     /// No checks in the code. Each memory lies in 8 GiB of address space that
     /// the hardware protects, and that `mprotect` opens as the memory grows.

@@ -58,11 +58,12 @@ impl Creator {
     fn arena(
         &self,
         layout: Layout,
-        request: Request,
+        mut request: Request,
         size: usize,
         purpose: Purpose,
     ) -> Result<Box<Arena>, String> {
         let (size, is_sparse) = (size.max(request.grows_to), request.grows_to > 0);
+        let copied = request.image.take_if(|image| !image.can_be_mapped());
         let mut arena = match self.pool.take(layout, request.image.as_ref(), size) {
             Some(arena) => arena,
             None => Arena::new(layout, size, request.image, self.userfaultfd.as_ref()).map_err(
@@ -79,6 +80,9 @@ impl Creator {
         arena
             .resize(size)
             .map_err(|error| format!("cannot allocate {size} bytes of linear memory: {error}"))?;
+        if let Some(image) = copied {
+            arena.copy_in(&image);
+        }
         arena.is_sparse = is_sparse;
         Ok(arena)
     }

@@ -36,6 +36,7 @@ mod arena;
 mod bounds;
 mod creator;
 mod error;
+mod file_size;
 mod memories;
 mod pool;
 mod prepared;
@@ -46,7 +47,12 @@ mod sys;
 pub use account::{Account, Purpose};
 pub use bounds::Bounds;
 pub use error::Error;
+#[doc(hidden)]
+pub use file_size::{check_file_size, max_file_size};
 pub use memories::{Memories, MemoriesBuilder};
+#[cfg(feature = "compiler")]
+#[doc(hidden)]
+pub use prepared::Rewritten;
 pub use prepared::{Linked, Prepared};
 pub use registry::after_fork;
 #[doc(hidden)]

@@ -30,7 +30,7 @@ impl Default for MemoriesBuilder {
             pool_size: 32,
             huge_pages: true,
             max_memory: u64::MAX,
-            spectre_hardening: false,
+            spectre_hardening: true,
         }
     }
 }
@@ -83,7 +83,8 @@ impl MemoriesBuilder {
     }
 
     /// Under [`Bounds::Trap`], whether each check is a conditional move, which
-    /// the processor cannot speculate past, instead of a branch. Off by default.
+    /// the processor cannot speculate past, instead of a branch. On by default, as
+    /// in Wasmtime. Without it, a guest can speculatively read all of the host's memory.
     pub fn spectre_hardening(&mut self, enable: bool) -> &mut Self {
         self.spectre_hardening = enable;
         self

@@ -39,11 +39,11 @@ impl Memories {
     /// memories.
     ///
     /// Under [`Bounds::Clamp`] this inserts the clamps. Under any strategy, data
-    /// segments of 64 KiB or more become an image that instances share until they
-    /// write to it.
+    /// segments that are many, or have 64 KiB or more, become an image that instances
+    /// share until they write to it.
     #[cfg(feature = "compiler")]
     pub fn compile(&self, engine: &Engine, wasm: &[u8]) -> Result<Prepared> {
-        self.compile_with(engine, wasm, None)
+        self.rewrite(wasm, None)?.compile(engine)
     }
 
     /// As [`compile`](Self::compile), and with the passes of `rewriter`, which
@@ -55,56 +55,26 @@ impl Memories {
         wasm: &[u8],
         rewriter: &thinwall_rewrite::Rewriter,
     ) -> Result<Prepared> {
-        self.compile_with(engine, wasm, Some(rewriter))
+        self.rewrite(wasm, Some(rewriter))?.compile(engine)
     }
 
-    #[cfg(feature = "compiler")]
-    fn compile_with(
-        &self,
-        engine: &Engine,
-        wasm: &[u8],
-        guest: Option<&thinwall_rewrite::Rewriter>,
-    ) -> Result<Prepared> {
-        let (wasm, image) = self.rewrite(wasm, guest)?;
-        Ok(Prepared::new(
-            Module::from_binary(engine, &wasm)?,
-            image,
-            self.bounds() == Bounds::Clamp,
-        ))
-    }
-
-    /// What [`Prepared::serialize`] would give, also for an engine with another target.
+    /// Applies all the passes.
     #[cfg(feature = "compiler")]
     #[doc(hidden)]
-    pub fn precompile(
-        &self,
-        engine: &Engine,
-        wasm: &[u8],
-        guest: Option<&thinwall_rewrite::Rewriter>,
-    ) -> Result<Vec<u8>> {
-        let (wasm, image) = self.rewrite(wasm, guest)?;
-        Ok(with_image(
-            engine.precompile_module(&wasm)?,
-            image.as_ref(),
-            self.bounds() == Bounds::Clamp,
-        ))
-    }
-
-    #[cfg(feature = "compiler")]
-    fn rewrite<'w>(
+    pub fn rewrite<'w>(
         &self,
         wasm: &'w [u8],
         guest: Option<&thinwall_rewrite::Rewriter>,
-    ) -> Result<(Cow<'w, [u8]>, Option<Image>)> {
+    ) -> Result<Rewritten<'w>> {
         let clamp = self.bounds() == Bounds::Clamp;
-        match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm) {
-            Ok((wasm, image)) => {
-                Ok((wasm, image.map(|image| Image::new(image.offset, image.bytes))))
-            }
+        let (wasm, image) = match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm)
+        {
+            Ok((wasm, image)) => (wasm, image.map(|image| Image::new(image.offset, image.bytes))),
             // The image is optional, and the engine may accept more than the passes do.
-            Err(_) if guest.is_none() && !clamp => Ok((wasm.into(), None)),
-            Err(error) => Err(error.into()),
-        }
+            Err(_) if guest.is_none() && !clamp => (wasm.into(), None),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Rewritten { wasm, image, is_clamped: clamp })
     }
 
     /// Loads what [`Prepared::serialize`] wrote.
@@ -128,6 +98,31 @@ impl Memories {
         // SAFETY: the caller vouches for the bytes.
         let module = unsafe { Module::deserialize(engine, code)? };
         Ok(Prepared::new(module, (len > 0).then(|| Image::new(offset, image.to_vec())), is_clamped))
+    }
+}
+
+/// A module that has had its passes, and is ready for Cranelift.
+#[cfg(feature = "compiler")]
+#[doc(hidden)]
+pub struct Rewritten<'w> {
+    wasm: Cow<'w, [u8]>,
+    image: Option<Image>,
+    is_clamped: bool,
+}
+
+#[cfg(feature = "compiler")]
+impl Rewritten<'_> {
+    pub fn wasm(&self) -> &[u8] {
+        &self.wasm
+    }
+
+    pub fn compile(self, engine: &Engine) -> Result<Prepared> {
+        Ok(Prepared::new(Module::from_binary(engine, &self.wasm)?, self.image, self.is_clamped))
+    }
+
+    /// What [`Prepared::serialize`] would give, also for an engine with another target.
+    pub fn precompile(self, engine: &Engine) -> Result<Vec<u8>> {
+        Ok(with_image(engine.precompile_module(&self.wasm)?, self.image.as_ref(), self.is_clamped))
     }
 }
 

@@ -15,6 +15,18 @@ pub(crate) enum Cause {
     Nesting(usize, &'static str),
     #[error("it defines more than {0} memories")]
     Memories(u32),
+    #[error("it defines more than {0} globals that are mutable or computed")]
+    Globals(u32),
+    #[error(
+        "its tables and constant arrays start with more than {0} elements, which would take too \
+         long to instantiate; make them in code instead"
+    )]
+    Elements(u64),
+    #[error(
+        "its data is scattered over more than {0} parts of memory, which would take too long to \
+         instantiate; place its segments together"
+    )]
+    Scattered(usize),
     #[error("it uses the name {0:?}, which is reserved for Thinwall")]
     Reserved(String),
     #[error("its use of setjmp is not supported: {0}")]

@@ -23,6 +23,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod constants;
+mod cost;
 mod error;
 #[doc(hidden)]
 pub mod layer;
@@ -35,12 +37,14 @@ mod validate;
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
+#[doc(hidden)]
+pub use cost::Estimate;
 pub use error::Error;
 use module::Module;
 #[doc(hidden)]
 pub use passes::{Image, shared_memory_module, shared_memory_module_for};
 #[doc(hidden)]
-pub use validate::function_imports;
+pub use validate::{function_imports, imports};
 
 /// The export that a module's start function becomes. Call it before any other,
 /// unless you start the guest with `spawn`, which does.

@@ -4,7 +4,7 @@ use wasmparser::{FunctionBody, Operator, Parser, Payload, Validator, WasmFeature
 
 use crate::error::{Cause, Error, OrInvalid, Result};
 use crate::module::Module;
-use crate::reserved;
+use crate::{constants, reserved};
 
 /// WebAssembly 3.0 without 64-bit memories. Custom page sizes stay off: they
 /// are how the memory creator recognises the flag for signals.
@@ -27,6 +27,7 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
         let is_cut = error.message() == "unexpected end-of-file";
         return Err(if is_cut { Cause::CutOff(wasm.len()).into() } else { Error::invalid(error) });
     }
+    constants::check(wasm)?;
     Parser::new(0).parse_all(wasm).try_for_each(|payload| match payload.or_invalid()? {
         Payload::MemorySection(memories) if memories.count() > MOST_MEMORIES => {
             Err(Cause::Memories(MOST_MEMORIES).into())
@@ -73,4 +74,19 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 pub fn function_imports(wasm: &[u8]) -> Result<Vec<(String, String)>> {
     validate(wasm)?;
     Ok(Module::parse(wasm)?.imported_functions)
+}
+
+/// Lists the module and name of each import, and validates nothing.
+pub fn imports(wasm: &[u8]) -> Result<Vec<(&str, &str)>> {
+    for payload in Parser::new(0).parse_all(wasm) {
+        match payload.or_invalid()? {
+            Payload::ImportSection(imports) => {
+                let names = imports.into_imports().map(|it| it.map(|it| (it.module, it.name)));
+                return names.collect::<Result<_, _>>().or_invalid();
+            }
+            Payload::CodeSectionStart { .. } => break,
+            _ => {}
+        }
+    }
+    Ok(Vec::new())
 }

@@ -13,17 +13,13 @@ use std::path::Path;
 use std::sync::{LazyLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::error::{describe, printable};
-use crate::process::sealed_file;
+use crate::error::describe;
 use crate::program::Interface;
 use crate::rewrite::Rewriter;
 use crate::source::Source;
 use crate::{Error, Program, Runtime, RuntimeBuilder};
 
 pub(crate) const MAGIC: &[u8] = b"\0thinwall precompiled\n";
-
-/// Native code is larger than the module that it was made from.
-const EXPANSION: u64 = 16;
 
 /// What has to be the same when the code is made and when it is loaded.
 pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static str, String); 7] {
@@ -86,7 +82,7 @@ impl Runtime {
     /// change your program. The checks here catch mistakes, and no forgery.
     pub unsafe fn load_precompiled(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
         let start = Instant::now();
-        let source = Source::read(path.as_ref(), self.max_module_size().saturating_mul(EXPANSION))?;
+        let source = Source::read_precompiled(path.as_ref())?;
         // SAFETY: the caller vouches for the file.
         unsafe { self.load_artifact(&source, start.elapsed()) }
     }
@@ -122,7 +118,7 @@ impl Runtime {
         let text = String::from_utf8_lossy(text);
         let recorded = |key: &str| {
             let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-            printable(value.unwrap_or("unknown"))
+            describe(value.unwrap_or("unknown"))
         };
         for (key, here) in label(&compiler.options, std::env::consts::ARCH) {
             if recorded(key) != here {
@@ -154,9 +150,7 @@ impl Runtime {
         let program = Program::new(self, source.name, prepared, (load, start))?;
         // Without the compiler, Wasmtime cannot give the code back for a guest's own process.
         if let Interface::Linux = program.interface() {
-            let file = sealed_file(&source.bytes)
-                .map_err(|source| Error::Spawn { program: program.name(), source })?;
-            program.code().get_or_init(|| file);
+            program.code().get_or_init(|| source.bytes.to_vec());
         }
         Ok(program)
     }

@@ -35,12 +35,31 @@ pub enum Error {
     },
 
     /// The module is larger than [`RuntimeBuilder::max_module_size`](crate::RuntimeBuilder::max_module_size).
-    #[error("cannot load {program}: it is larger than the limit of {limit} bytes")]
+    #[error(
+        "cannot load {program}: it is larger than the limit of {limit} bytes; raise that with \
+         `RuntimeBuilder::max_module_size` or --max-module-size"
+    )]
     #[non_exhaustive]
     TooLarge {
         /// Which program.
         program: String,
         /// The limit, in bytes.
+        limit: u64,
+    },
+
+    /// Compiling the module would cost more than
+    /// [`RuntimeBuilder::max_compile_cost`](crate::RuntimeBuilder::max_compile_cost) allows.
+    #[error(
+        "cannot load {program}: its estimated compile cost is {cost}, and the limit is {limit}; \
+         if you trust it, raise that with `RuntimeBuilder::max_compile_cost` or --max-compile-cost"
+    )]
+    #[non_exhaustive]
+    TooCostly {
+        /// Which program.
+        program: String,
+        /// Its cost, in percent of the default limit for a module of its size.
+        cost: u64,
+        /// The limit, in the same unit.
         limit: u64,
     },
 
@@ -80,7 +99,7 @@ pub enum Error {
     Link {
         /// Which program.
         program: String,
-        /// Which import, and what is wrong with it.
+        /// All the imports that are missing, or else what is wrong with one.
         reason: String,
     },
 
@@ -294,24 +313,25 @@ impl Error {
     }
 }
 
-/// An error with its causes. It may quote the module, so control characters
-/// other than line breaks are escaped, and what is too long to read is cut.
+/// An error with its causes, on one line, since it may quote names from a module.
 pub(crate) fn describe(error: impl std::fmt::Display) -> String {
-    const COLUMNS: usize = 400;
-    const LINES: usize = 30;
-
-    let line = |line: &str| match line.split_at(line.floor_char_boundary(COLUMNS)) {
-        (all, "") => printable(all),
-        (start, _) => printable(start) + "…",
-    };
-    format!("{error:#}").lines().take(LINES).map(line).collect::<Vec<_>>().join("\n")
+    printable(&format!("{error:#}"), 500)
 }
 
-/// Escapes what would not show as text on a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\'' | '\\' => c.to_string(),
-        _ => c.escape_debug().to_string(),
+/// Escapes what would not show as text on a terminal. Of more than `longest` bytes, it keeps
+/// the start and the end.
+pub(crate) fn printable(text: &str, longest: usize) -> String {
+    let escape = |text: &str| -> String {
+        let escape = |c: char| match c {
+            '"' | '\'' | '\\' => c.to_string(),
+            _ => c.escape_debug().to_string(),
+        };
+        text.chars().map(escape).collect()
     };
-    text.chars().map(escape).collect()
+    if text.len() <= longest {
+        return escape(text);
+    }
+    let start = &text[..text.floor_char_boundary(longest / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - longest / 2)..];
+    format!("{}…{}", escape(start), escape(end))
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use thinwall_abi::{IMPORT_PREFIX, MODULE};
 
-use crate::runtime::Sizes;
+use crate::cost::{Budget, DEFAULT_LIMIT};
 use crate::source::Source;
-use crate::{Error, Syscall, SyscallSet};
+use crate::{Error, RuntimeBuilder, Syscall, SyscallSet};
 
 /// The functions that a module imports, found without compiling it.
 ///
@@ -18,20 +18,28 @@ pub struct Inspection {
     others: BTreeSet<(String, String)>,
 }
 
+impl RuntimeBuilder {
+    /// As [`Inspection::of_file`], under these limits on a module's size and cost.
+    pub fn inspect(&self, path: impl AsRef<Path>) -> Result<Inspection, Error> {
+        Inspection::of(&Source::read(path.as_ref(), self.sizes.module)?, self.sizes.compile_cost)
+    }
+}
+
 impl Inspection {
-    /// Inspects a file of up to 256 MiB, in binary or as text.
+    /// Inspects a file, in binary or as text, under a runtime's default limits.
     pub fn of_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::of(&Source::read(path.as_ref(), Sizes::default().module)?)
+        RuntimeBuilder::default().inspect(path)
     }
 
-    /// Inspects a module in memory, in binary or as text.
+    /// The same from memory.
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::of(&Source::unnamed(bytes.as_ref()))
+        Self::of(&Source::unnamed(bytes.as_ref()), DEFAULT_LIMIT)
     }
 
-    fn of(source: &Source<'_>) -> Result<Self, Error> {
-        let imports = thinwall_rewrite::function_imports(&source.binary()?)
-            .map_err(|error| source.invalid(error))?;
+    fn of(source: &Source<'_>, max_cost: u64) -> Result<Self, Error> {
+        let (_, wasm) = Budget::admit(source, max_cost)?;
+        let imports =
+            thinwall_rewrite::function_imports(&wasm).map_err(|error| source.invalid(error))?;
         let mut inspection = Self { syscalls: SyscallSet::new(), others: BTreeSet::new() };
         for (module, name) in imports {
             match name.strip_prefix(IMPORT_PREFIX).and_then(Syscall::from_name) {

@@ -55,8 +55,7 @@ impl Launcher {
         kernel: Kernel,
         state: S,
     ) -> Result<(Store<Data>, Instance), Error> {
-        let resolved =
-            self.program.resolve::<S>(&self.linking).map_err(|error| self.cannot_link(error))?;
+        let resolved = self.program.resolve::<S>(&self.linking)?;
         let mut store =
             Store::new(self.program.prepared().module().engine(), Data::new(kernel, state));
         store.limiter(|data| &mut data.tables);
@@ -105,12 +104,8 @@ impl Launcher {
                 memory.expect("it exports one"),
             )
             .and_then(|linker| self.program.prepared().link(linker))
-            .map_err(|error| self.cannot_link(error))?;
+            .map_err(|error| self.program.cannot_link(error))?;
         Ok(self.threaded.get_or_init(|| linked))
-    }
-
-    fn cannot_link(&self, error: wasmtime::Error) -> Error {
-        Error::Link { program: self.program.name(), reason: describe(error) }
     }
 
     fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<Data>) -> Error {
@@ -132,7 +127,7 @@ impl Loader for Launcher {
     fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>> {
         let runtime = self.program.runtime();
         let source = Source::read_from(path, wasm, runtime.max_module_size())?;
-        let program = runtime.load_source(&source, Duration::ZERO)?;
+        let program = runtime.load_source(&source, Duration::ZERO, &|_| Ok(()))?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;
         let linking = self.linking.for_another_program();

@@ -54,9 +54,11 @@ mod child;
 mod command;
 #[cfg(feature = "compiler")]
 mod compiler;
+mod cost;
 mod error;
 pub mod functions;
 mod host;
+mod imports;
 mod inspect;
 mod instance;
 mod launcher;
@@ -66,6 +68,7 @@ mod runtime;
 mod source;
 mod status;
 mod stdio;
+mod text;
 
 #[cfg(feature = "tokio")]
 pub use asynchronous::{AsyncChild, AsyncHostFn};

@@ -2,17 +2,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use wasmtime::{ExternType, ImportType, Linker};
 
+use crate::error::describe;
 use crate::host::{Data, Import};
 use crate::kernel::{self, LayeredPre, Startup, WasmLayer};
 use crate::memory::{Linked, Prepared};
 use crate::rewrite::reserved;
-use crate::{Command, Error, Runtime};
+use crate::{Command, Error, Runtime, imports};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
 #[derive(Clone)]
@@ -22,8 +22,8 @@ struct Inner {
     name: OsString,
     runtime: Runtime,
     prepared: Prepared,
-    /// The code in a sealed file, once a process has been spawned with it.
-    code: OnceLock<OwnedFd>,
+    /// The serialised code, once a process has been spawned with it.
+    code: OnceLock<Vec<u8>>,
     interface: Interface,
     is_command: bool,
     /// Without the time to instantiate.
@@ -37,6 +37,48 @@ pub(crate) enum Interface {
     Nothing,
     Wasi(WasmLayer),
     Linux,
+}
+
+impl Interface {
+    /// That of a module with these imports, each of which is a module and a name.
+    pub(crate) fn of(
+        runtime: &Runtime,
+        name: &OsStr,
+        imports: &[(&str, &str)],
+    ) -> Result<Self, Error> {
+        let uses = |from| imports.iter().any(|&(module, _)| module == from);
+        match (uses(thinwall_abi::MODULE), uses(crate::wasi::IMPORT_MODULE)) {
+            (true, true) => Err(Error::Link {
+                program: name.display().to_string(),
+                reason: "it imports both WASI and the Linux interface, which do not mix".into(),
+            }),
+            (true, false) => Ok(Self::Linux),
+            (false, true) => Ok(Self::Wasi(runtime.wasi()?)),
+            (false, false) => Ok(Self::Nothing),
+        }
+    }
+
+    /// Reports all the imports that neither this interface nor the embedder provides.
+    pub(crate) fn check(
+        &self,
+        name: &OsStr,
+        imports: &[(&str, &str)],
+        embedder_provides: impl Fn(&str, &str) -> bool,
+    ) -> Result<(), Error> {
+        let provides = |module: &str, name: &str| match self {
+            Self::Nothing => false,
+            Self::Wasi(layer) => layer.provides(module, name),
+            Self::Linux => kernel::internal::provides(module, name),
+        };
+        imports::check(imports.iter().copied(), |module, name| {
+            provides(module, name) || embedder_provides(module, name)
+        })
+        .map_err(|reason| Error::Link { program: name.display().to_string(), reason })
+    }
+}
+
+fn imports_of(prepared: &Prepared) -> Vec<(&str, &str)> {
+    prepared.module().imports().map(|import| (import.module(), import.name())).collect()
 }
 
 /// A program's imports, which are resolved when it first runs.
@@ -71,6 +113,11 @@ impl Linking {
         self.resolved = Arc::default();
     }
 
+    fn provides(&self, module: &str, name: &str) -> bool {
+        self.imports.iter().any(|import| import.is_named(module, name))
+            || self.layers.iter().any(|layer| layer.provides(module, name))
+    }
+
     pub(crate) fn has_host_functions(&self) -> bool {
         !self.imports.is_empty()
     }
@@ -98,22 +145,9 @@ impl Program {
         prepared: Prepared,
         (load, compiling): (Duration, Instant),
     ) -> Result<Self, Error> {
-        let module = prepared.module();
-        let imports = |from| module.imports().any(|import| import.module() == from);
-        let interface = match (imports(thinwall_abi::MODULE), imports(crate::wasi::IMPORT_MODULE)) {
-            (true, true) => {
-                let reason = "it imports both WASI and the Linux interface, which do not mix";
-                return Err(Error::Link {
-                    program: name.display().to_string(),
-                    reason: reason.into(),
-                });
-            }
-            (true, false) => Interface::Linux,
-            (false, true) => Interface::Wasi(runtime.wasi()?),
-            (false, false) => Interface::Nothing,
-        };
+        let interface = Interface::of(runtime, name, &imports_of(&prepared))?;
         let is_command = matches!(
-            module.get_export("_start"),
+            prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
         );
         let (runtime, code) = (runtime.clone(), OnceLock::new());
@@ -154,7 +188,7 @@ impl Program {
         &self.0.prepared
     }
 
-    pub(crate) fn code(&self) -> &OnceLock<OwnedFd> {
+    pub(crate) fn code(&self) -> &OnceLock<Vec<u8>> {
         &self.0.code
     }
 
@@ -170,14 +204,30 @@ impl Program {
         if self.0.is_command { Ok(()) } else { Err(self.cannot_start(kernel::Error::NoEntryPoint)) }
     }
 
+    pub(crate) fn cannot_link(&self, error: wasmtime::Error) -> Error {
+        Error::Link { program: self.name(), reason: describe(error) }
+    }
+
+    pub(crate) fn check_imports(&self, provides: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
+        self.0.interface.check(&self.0.name, &imports_of(&self.0.prepared), provides)
+    }
+
     pub(crate) fn resolve<'a, S: 'static>(
         &self,
         linking: &'a Linking,
-    ) -> wasmtime::Result<&'a Resolved> {
-        linking.imports.iter().try_for_each(Import::check_state::<S>)?;
+    ) -> Result<&'a Resolved, Error> {
+        let states = linking.imports.iter().try_for_each(Import::check_state::<S>);
+        states.map_err(|error| self.cannot_link(error))?;
         if let Some(resolved) = linking.resolved.get() {
             return Ok(resolved);
         }
+        // Wasmtime would name only the first that is missing.
+        self.check_imports(|module, name| linking.provides(module, name))?;
+        let resolved = self.link(linking).map_err(|error| self.cannot_link(error))?;
+        Ok(linking.resolved.get_or_init(|| resolved))
+    }
+
+    fn link(&self, linking: &Linking) -> wasmtime::Result<Resolved> {
         let Inner { prepared, interface, .. } = &*self.0;
         let mut linker = Linker::new(prepared.module().engine());
         if !matches!(interface, Interface::Wasi(_)) {
@@ -192,7 +242,7 @@ impl Program {
             (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
         };
         let shared = prepared.module().imports().find(is_memory).map(|import| import.ty());
-        let resolved = match (interface, shared) {
+        Ok(match (interface, shared) {
             (_, Some(ExternType::Memory(ty))) => {
                 let memory =
                     self.0.runtime.shared_memory(&ty)?.link(&Linker::new(linker.engine()))?;
@@ -202,8 +252,7 @@ impl Program {
                 Resolved::Layered(layer.link(&linker, prepared, Data::kernel)?)
             }
             _ => Resolved::Direct(prepared.link(&linker)?),
-        };
-        Ok(linking.resolved.get_or_init(|| resolved))
+        })
     }
 }
 

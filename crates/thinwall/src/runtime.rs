@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 
+use crate::cost::{Budget, DEFAULT_LIMIT};
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};
+use crate::program::Interface;
 use crate::source::Source;
 use crate::{Bounds, Error, Program};
 
@@ -42,6 +44,9 @@ pub(crate) enum Role {
     Layer,
 }
 
+/// Is shown the module and the name of each import before anything is compiled, and can refuse them.
+pub(crate) type CheckImports<'a> = dyn Fn(&[(&str, &str)]) -> Result<(), Error> + 'a;
+
 /// Configures a [`Runtime`].
 #[derive(Clone, Debug, Default)]
 pub struct RuntimeBuilder {
@@ -56,6 +61,7 @@ pub struct RuntimeBuilder {
 pub(crate) struct Sizes {
     pub(crate) stack: usize,
     pub(crate) module: u64,
+    pub(crate) compile_cost: u64,
     #[cfg(feature = "tokio")]
     pub(crate) concurrent: usize,
 }
@@ -66,6 +72,7 @@ impl Default for Sizes {
             // As much as a Linux process gets.
             stack: 8 << 20,
             module: 256 << 20,
+            compile_cost: DEFAULT_LIMIT,
             #[cfg(feature = "tokio")]
             concurrent: 1024,
         }
@@ -82,7 +89,7 @@ pub(crate) struct Switches {
 
 impl Default for Switches {
     fn default() -> Self {
-        Self { spectre_hardening: false, huge_pages: true, interruptible: true, adapt_casts: true }
+        Self { spectre_hardening: true, huge_pages: true, interruptible: true, adapt_casts: true }
     }
 }
 
@@ -103,14 +110,14 @@ impl RuntimeBuilder {
     /// Chooses how accesses outside a guest's memory are dealt with.
     ///
     /// Under [`Bounds::None`] and [`Bounds::Clamp`] they do not trap, although
-    /// the specification says they must. [`Bounds::Trap`] gives up hardening against
-    /// Spectre unless you [ask for it](Self::spectre_hardening).
+    /// the specification says they must.
     pub fn bounds(&mut self, bounds: Bounds) -> &mut Self {
         self.bounds = bounds;
         self
     }
 
-    /// See [`MemoriesBuilder::spectre_hardening`].
+    /// Whether [`Bounds::Trap`] is hardened against Spectre, which is the default; see
+    /// [`MemoriesBuilder::spectre_hardening`].
     pub fn spectre_hardening(&mut self, enable: bool) -> &mut Self {
         self.switches.spectre_hardening = enable;
         self
@@ -158,9 +165,21 @@ impl RuntimeBuilder {
     /// The most bytes that a module may have, also one that a guest executes. The
     /// default is 256 MiB.
     ///
-    /// No timeout applies to compiling, so lower this if strangers give you modules.
+    /// The [limit on compiling](Self::max_compile_cost) grows with a module's size, so lower
+    /// this if strangers give you modules.
     pub fn max_module_size(&mut self, bytes: u64) -> &mut Self {
         self.sizes.module = bytes;
+        self
+    }
+
+    /// The most that compiling a module or a layer may cost, in percent of the default limit.
+    ///
+    /// Compiling cannot be interrupted, so its cost is estimated first, and a module beyond
+    /// the limit is refused with [`Error::TooCostly`]. The default, 100, allows 10 s of CPU and 1 GB of
+    /// memory for a module of up to 1 MB, and 30 s and 1 GB more for each further MB. The
+    /// estimate errs on the high side, and is the same on every machine.
+    pub fn max_compile_cost(&mut self, percent: u64) -> &mut Self {
+        self.sizes.compile_cost = percent;
         self
     }
 
@@ -245,7 +264,7 @@ impl Compiler {
     /// For a module that needs no passes for guests.
     fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
         let known = self.helpers.lock().unwrap_or_else(PoisonError::into_inner).get(wasm).cloned();
-        known.map_or_else(|| self.compile(&Source::unnamed(wasm), Role::Layer), Ok)
+        known.map_or_else(|| self.compile(&Source::unnamed(wasm), Role::Layer, &|_| Ok(())), Ok)
     }
 }
 
@@ -263,15 +282,43 @@ impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
     /// program's first argument.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
-        let (start, source) =
-            (Instant::now(), Source::read(path.as_ref(), self.max_module_size())?);
-        self.load_source(&source, start.elapsed())
+        self.load_file(path.as_ref(), &|_| Ok(()))
+    }
+
+    /// As [`load`](Self::load), for a caller who knows what it will add to the program's commands.
+    ///
+    /// `provides` says whether a host function or a [Wasm layer](WasmLayer::provides) will answer an
+    /// import, given its module and its name. Imports that nobody provides are then reported
+    /// before the module is compiled, and not when it first runs.
+    ///
+    /// ```no_run
+    /// let runtime = thinwall::Runtime::new()?;
+    /// let program = runtime.load_checked("app.wasm", |module, name| (module, name) == ("env", "log"))?;
+    /// # Ok::<(), thinwall::Error>(())
+    /// ```
+    pub fn load_checked(
+        &self,
+        path: impl AsRef<Path>,
+        provides: impl Fn(&str, &str) -> bool,
+    ) -> Result<Program, Error> {
+        let name = path.as_ref().as_os_str();
+        let program = self.load_file(path.as_ref(), &|imports| {
+            Interface::of(self, name, imports)?.check(name, imports, &provides)
+        })?;
+        // It may have come from the cache.
+        program.check_imports(&provides).map(|()| program)
+    }
+
+    fn load_file(&self, path: &Path, check: &CheckImports<'_>) -> Result<Program, Error> {
+        let start = Instant::now();
+        let source = Source::read(path, self.max_module_size())?;
+        self.load_source(&source, start.elapsed(), check)
     }
 
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
         let source = Source::unnamed(bytes.as_ref()).within(self.max_module_size())?;
-        self.load_source(&source, Duration::ZERO)
+        self.load_source(&source, Duration::ZERO, &|_| Ok(()))
     }
 
     /// Loads a layer from a file, in binary or as text, for [`Command::layer`](crate::Command::layer).
@@ -285,8 +332,18 @@ impl Runtime {
     }
 
     fn load_layer_source(&self, source: &Source<'_>) -> Result<WasmLayer, Error> {
-        let layer = WasmLayer::with_compiler(&source.binary()?, self.layer_compiler());
-        layer.and_then(|layer| layer.check().map(|()| layer)).map_err(|error| source.invalid(error))
+        source.catching(|| {
+            let (_, wasm) = Budget::admit(source, self.compiler.options.sizes.compile_cost)?;
+            let layer = WasmLayer::with_compiler(&wasm, self.layer_compiler());
+            layer.and_then(|layer| layer.check().map(|()| layer)).map_err(|error| {
+                match error.downcast_ref() {
+                    Some(&Error::TooCostly { cost, limit, .. }) => {
+                        Error::TooCostly { program: source.program(), cost, limit }
+                    }
+                    _ => source.invalid(error),
+                }
+            })
+        })
     }
 
     pub(crate) fn layer_compiler(&self) -> impl Fn(&[u8]) -> wasmtime::Result<Prepared> + use<> {
@@ -303,9 +360,11 @@ impl Runtime {
         &self,
         source: &Source<'_>,
         load: Duration,
+        check: &CheckImports<'_>,
     ) -> Result<Program, Error> {
         let start = Instant::now();
-        Program::new(self, source.name, self.compiler.compile(source, Role::Guest)?, (load, start))
+        let prepared = source.catching(|| self.compiler.compile(source, Role::Guest, check))?;
+        Program::new(self, source.name, prepared, (load, start))
     }
 
     pub(crate) fn compiler(&self) -> &Compiler {
@@ -332,7 +391,12 @@ impl Runtime {
 
 #[cfg(not(feature = "compiler"))]
 impl Compiler {
-    fn compile(&self, source: &Source<'_>, _: Role) -> Result<Prepared, Error> {
+    fn compile(
+        &self,
+        source: &Source<'_>,
+        _: Role,
+        _: &CheckImports<'_>,
+    ) -> Result<Prepared, Error> {
         source.binary().and(Err(Error::NoCompiler))
     }
 

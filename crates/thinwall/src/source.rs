@@ -5,10 +5,12 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use crate::Error;
+use crate::artifact::MAGIC;
 use crate::error::describe;
+use crate::{Error, text};
 
 pub(crate) struct Source<'a> {
     pub(crate) name: &'a OsStr,
@@ -17,21 +19,45 @@ pub(crate) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub(crate) fn read(path: &'a Path, limit: u64) -> Result<Self, Error> {
-        let file = File::open(path).map_err(|source| Error::Read { path: path.into(), source })?;
-        Self::read_from(path, file, limit)
+        Self::read_from(path, open(path)?, limit)
     }
 
     /// Stops reading once it is beyond the limit, since a file can be endless.
     pub(crate) fn read_from(path: &'a Path, file: impl Read, limit: u64) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read = file.take(limit.saturating_add(1)).read_to_end(&mut bytes);
-        read.map_err(|source| Error::Read { path: path.into(), source })?;
-        Self { name: path.as_os_str(), bytes: bytes.into() }.within(limit)
+        Self::read_start(
+            path,
+            file,
+            |is_precompiled| if is_precompiled { 0 } else { limit.saturating_add(1) },
+        )?
+        .within(limit)
     }
 
+    /// Reads all of a precompiled file, which is trusted, and only the start of any other.
+    pub(crate) fn read_precompiled(path: &'a Path) -> Result<Self, Error> {
+        Self::read_start(
+            path,
+            open(path)?,
+            |is_precompiled| if is_precompiled { u64::MAX } else { 0 },
+        )
+    }
+
+    /// `more` is told whether the file starts as a precompiled one, and says how much more to read.
+    fn read_start(
+        path: &'a Path,
+        mut file: impl Read,
+        more: impl FnOnce(bool) -> u64,
+    ) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        (file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut bytes))
+            .and_then(|_| file.take(more(bytes == MAGIC)).read_to_end(&mut bytes))
+            .map_err(|source| Error::Read { path: path.into(), source })?;
+        Ok(Self { name: path.as_os_str(), bytes: bytes.into() })
+    }
+
+    /// The limit is for modules. [`binary`](Self::binary) refuses precompiled code of any size.
     pub(crate) fn within(self, limit: u64) -> Result<Self, Error> {
-        if self.bytes.len() as u64 > limit {
-            return Err(Error::TooLarge { program: self.name.display().to_string(), limit });
+        if self.bytes.len() as u64 > limit && !self.bytes.starts_with(MAGIC) {
+            return Err(Error::TooLarge { program: self.program(), limit });
         }
         Ok(self)
     }
@@ -40,23 +66,44 @@ impl<'a> Source<'a> {
         Self { name: "<bytes>".as_ref(), bytes: bytes.into() }
     }
 
+    /// Its name in an [`Error`].
+    pub(crate) fn program(&self) -> String {
+        self.name.display().to_string()
+    }
+
     pub(crate) fn invalid(&self, reason: impl Display) -> Error {
-        Error::Invalid { program: self.name.display().to_string(), reason: describe(reason) }
+        Error::Invalid { program: self.program(), reason: describe(reason) }
+    }
+
+    /// Turns a panic into an error. Cranelift has limits that it enforces in no other way.
+    pub(crate) fn catching<R>(&self, load: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
+        catch_unwind(AssertUnwindSafe(load)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref().copied()).unwrap_or("a panic");
+            Err(self.invalid(format_args!("the compiler has failed on it: {text}")))
+        })
     }
 
     pub(crate) fn binary(&self) -> Result<Cow<'_, [u8]>, Error> {
-        if self.bytes.starts_with(crate::artifact::MAGIC) {
-            return Err(Error::Precompiled { program: self.name.display().to_string() });
+        if self.bytes.starts_with(MAGIC) {
+            return Err(Error::Precompiled { program: self.program() });
         }
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         match wat::Detect::from_bytes(bytes) {
             wat::Detect::Unknown => Err(self.invalid(what_else(bytes))),
-            _ => wat::parse_bytes(bytes).map_err(|mut error| {
-                error.set_path(self.name);
-                self.invalid(error)
-            }),
+            wat::Detect::WasmBinary => Ok(bytes.into()),
+            wat::Detect::WasmText => {
+                let parsed = text::parse(str::from_utf8(bytes).map_err(|it| self.invalid(it))?);
+                parsed
+                    .map(Cow::from)
+                    .map_err(|reason| Error::Invalid { program: self.program(), reason })
+            }
         }
     }
+}
+
+fn open(path: &Path) -> Result<File, Error> {
+    File::open(path).map_err(|source| Error::Read { path: path.into(), source })
 }
 
 /// What people have in place of the module that they meant.

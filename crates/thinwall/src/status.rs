@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wasmtime::{FrameInfo, WasmBacktrace};
 
-use crate::error::{describe, printable};
+use crate::error::describe;
 use crate::kernel::Exit;
 use crate::kernel::internal::{Interruptible, UnlockedStderr, write_until_stopped};
 use crate::{Limit, Usage};
@@ -132,7 +132,7 @@ pub struct Trap {
 impl Trap {
     fn new(error: wasmtime::Error) -> Self {
         let name = |frame: &FrameInfo| match frame.func_name() {
-            Some(name) => printable(name),
+            Some(name) => describe(name),
             None => format!("<function {}>", frame.func_index()),
         };
         let frames = error.downcast_ref().map_or(&[][..], WasmBacktrace::frames);

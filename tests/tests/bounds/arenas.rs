@@ -399,13 +399,14 @@ fn a_strategy_is_never_silently_replaced() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn trap_is_a_branch_unless_it_is_hardened() {
+fn trap_is_hardened_unless_that_is_turned_off() {
     const UD2: [u8; 2] = [0x0f, 0x0b];
 
     // A branch needs an invalid instruction to go to; a conditional move does not.
-    let invalid_instructions = [false, true].map(|hardened| {
-        let setup =
-            Setup::new(Memories::builder().bounds(Bounds::Trap).spectre_hardening(hardened));
+    let mut unhardened = Memories::builder();
+    unhardened.spectre_hardening(false);
+    let invalid_instructions = [unhardened, Memories::builder()].map(|mut builder| {
+        let setup = Setup::new(builder.bounds(Bounds::Trap));
         let mut guest = setup.start(&setup.link("1", "")).unwrap();
         assert_eq!(guest.call("load", WASM_PAGE), Err(Trap::MemoryOutOfBounds));
         guest.instance.module(&guest.store).text().windows(2).filter(|pair| *pair == UD2).count()

@@ -39,7 +39,7 @@ pub(super) const WASI_IO: Chart = Chart {
 pub(super) const BOUNDS: Chart = Chart {
     title: "Run time under each bounds strategy",
     unit: "times stock Wasmtime's; less is better",
-    series: &["native", "none", "clamp", "trap", "mprotect", "uffd"],
+    series: &["native", "none", "clamp", "trap", "unhardened trap", "mprotect", "uffd"],
     value: identity,
     label: |row| Some(row[0].clone()),
 };

@@ -61,7 +61,8 @@ impl<'a> Experiment<'a> {
 
         self.interleave(&name, &mut entrants, options.compiles as usize, |entrant| {
             let start = Instant::now();
-            let program = entrant.runtime.load(file).map_err(Failure::never_ran)?;
+            let program =
+                entrant.runtime.load_checked(file, |_, _| false).map_err(Failure::never_ran)?;
             entrant.compiles.push(start.elapsed());
             entrant.command = Some(options.command(&program));
             Ok(())

@@ -18,12 +18,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use thinwall::abi::MODULE;
-use thinwall::{Bounds, Command, Inspection, Program, Runtime};
+use thinwall::{Bounds, Command, Program, Runtime};
 
 use self::experiment::Experiment;
 use self::results::Results;
 use crate::bounds::{self, Choice};
-use crate::{guest, report, status};
+use crate::{guest, loading, report, status};
 
 /// Times programs under each bounds-check strategy and number of threads.
 ///
@@ -74,6 +74,9 @@ pub(crate) struct Bench {
     #[command(flatten)]
     guest: guest::Options,
 
+    #[command(flatten)]
+    limits: loading::RunLimits,
+
     /// Map a new memory for each instance instead of reusing one
     #[arg(long)]
     no_pool: bool,
@@ -109,7 +112,7 @@ impl Bench {
             "{} is not a regular file, and it has to be read once for each compilation",
             file.display()
         );
-        let inspection = Inspection::of_file(file)?;
+        let inspection = self.limits.builder().inspect(file)?;
         let uses_linux = inspection.syscalls().iter().next().is_some()
             || inspection.other_imports().any(|(module, _)| module == MODULE);
         if uses_linux && !self.linux.is_granted { Err(status::needs_linux(file)) } else { Ok(()) }
@@ -137,7 +140,7 @@ impl Bench {
     }
 
     fn runtime(&self, bounds: Bounds) -> Result<Runtime> {
-        let mut builder = Runtime::builder();
+        let mut builder = self.limits.builder();
         builder.bounds(bounds).huge_pages(!self.no_huge_pages);
         builder.interruptible(self.guest.has_time_limit());
         if self.no_pool {

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::{fmt, io};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+use thinwall_memory::{check_file_size, max_file_size};
 
 use crate::sys::words::Words;
 
@@ -19,41 +20,54 @@ pub struct Counters(Option<Arc<Inner>>);
 
 enum Inner {
     Heap(Box<[AtomicU64]>),
-    Mapped(Words, Option<OwnedFd>),
+    Mapped(Words, Vec<OwnedFd>),
 }
 
 impl Counters {
     /// This many zeroes, which every process that is forked from this one shares.
     #[doc(hidden)]
     pub fn shared(len: usize) -> io::Result<Self> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = memfd_create("thinwall-counters", flags)?;
-        ftruncate(&file, (len as u64).saturating_mul(8))?;
-        fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        Self::in_file(file, len)
+        // One file is enough, unless `ulimit -f` is small.
+        let page = rustix::param::page_size() as u64;
+        let most = (max_file_size() / page).max(1) * page;
+        let mut left = (len as u64).saturating_mul(8);
+        Self::in_files(len, || {
+            let size = left.min(most);
+            left -= size;
+            check_file_size(size)?;
+            let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+            let file = memfd_create("thinwall-counters", flags)?;
+            ftruncate(&file, size)?;
+            fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+            Ok(file)
+        })
     }
 
     /// For a guest that cannot fork. Of many counters, few are usually touched.
     pub(super) fn private(len: usize) -> io::Result<Self> {
         Ok(Self(Some(Arc::new(match len {
             ..=4096 => Inner::Heap((0..len).map(|_| AtomicU64::new(0)).collect()),
-            _ => Inner::Mapped(Words::map(None, len)?, None),
+            _ => Inner::Mapped(Words::zeroes(len)?, Vec::new()),
         }))))
     }
 
-    /// Those whose [`file`](Self::file) another process has sent.
+    /// Those whose [`files`](Self::files) another process has sent, which `next_file` gives in order.
     #[doc(hidden)]
-    pub fn in_file(file: OwnedFd, len: usize) -> io::Result<Self> {
-        let words = Words::map(Some(file.as_fd()), len)?;
-        Ok(Self(Some(Arc::new(Inner::Mapped(words, Some(file))))))
+    pub fn in_files(
+        len: usize,
+        next_file: impl FnMut() -> io::Result<OwnedFd>,
+    ) -> io::Result<Self> {
+        let (words, files) = Words::shared(len, next_file)?;
+        Ok(Self(Some(Arc::new(Inner::Mapped(words, files)))))
     }
 
     #[doc(hidden)]
-    pub fn file(&self) -> Option<BorrowedFd<'_>> {
-        match self.0.as_deref()? {
-            Inner::Mapped(_, file) => file.as_ref().map(AsFd::as_fd),
-            Inner::Heap(_) => None,
-        }
+    pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let files = match self.0.as_deref() {
+            Some(Inner::Mapped(_, files)) => &files[..],
+            _ => &[],
+        };
+        files.iter().map(AsFd::as_fd)
     }
 }
 

@@ -34,9 +34,13 @@ impl<'a> Setup<'a> {
         if !self.can_fork() {
             return Counters::private(len);
         }
-        let counters = match self.options.counters.get(self.counters.len()) {
-            Some(file) => Counters::in_file(file.try_clone()?, len)?,
-            None => Counters::shared(len)?,
+        let taken = self.counters.iter().flat_map(Counters::files).count();
+        let mut inherited = self.options.counters.iter().skip(taken);
+        let counters = match inherited.len() {
+            0 => Counters::shared(len)?,
+            _ => Counters::in_files(len, || {
+                inherited.next().ok_or(io::ErrorKind::InvalidInput)?.try_clone()
+            })?,
         };
         self.counters.push(counters.clone());
         Ok(counters)

@@ -7,6 +7,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use thinwall_memory::check_file_size;
+
 use super::{Limit, Usage};
 
 /// Offsets of 64-bit numbers. Each limit has its own, so that no write undoes another.
@@ -31,7 +33,8 @@ impl Mirror {
 
     /// A failure loses only a figure.
     fn set(&self, offset: u64, value: u64) {
-        let _ = self.0.write_all_at(&value.to_le_bytes(), offset);
+        let _ = check_file_size(offset + 8)
+            .and_then(|()| self.0.write_all_at(&value.to_le_bytes(), offset));
     }
 
     pub(super) fn hit(&self, limit: Limit) {

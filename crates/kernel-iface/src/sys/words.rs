@@ -5,12 +5,14 @@
 //! Any bytes are a valid word, and every access is atomic. A file is sealed against
 //! shrinking, so no access can fault.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr};
 
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 pub(crate) struct Words {
     start: *mut AtomicU64,
@@ -23,24 +25,36 @@ unsafe impl Send for Words {}
 unsafe impl Sync for Words {}
 
 impl Words {
-    /// Shares the start of a file, or else makes private zeroes.
-    pub(crate) fn map(file: Option<BorrowedFd<'_>>, len: usize) -> io::Result<Self> {
+    /// Makes private zeroes.
+    pub(crate) fn zeroes(len: usize) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<AtomicU64>()).ok_or(io::ErrorKind::InvalidInput)?;
-        if let Some(file) = file
-            && !(fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
-                && fstat(file)?.st_size.unsigned_abs() >= bytes as u64)
-        {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        let (anywhere, access) = (ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: Linux chooses the place, so nothing is replaced.
-        let start = unsafe {
-            match file {
-                Some(file) => mmap(anywhere, bytes.max(1), access, MapFlags::SHARED, file, 0)?,
-                None => mmap_anonymous(anywhere, bytes.max(1), access, MapFlags::PRIVATE)?,
-            }
-        };
+        let start =
+            unsafe { mmap_anonymous(ptr::null_mut(), bytes.max(1), ACCESS, MapFlags::PRIVATE)? };
         Ok(Self { start: start.cast(), len })
+    }
+
+    /// Maps files one after another until they hold `len` words, and returns them. All but the
+    /// last must be whole pages.
+    pub(crate) fn shared(
+        len: usize,
+        mut next_file: impl FnMut() -> io::Result<OwnedFd>,
+    ) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let (words, mut files) = (Self::zeroes(len)?, Vec::new());
+        let (bytes, mut mapped) = (size_of_val(words.get()), 0);
+        while mapped < bytes {
+            let file = next_file()?;
+            if !fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+                return Err(io::ErrorKind::InvalidInput.into());
+            }
+            let size = usize::try_from(fstat(&file)?.st_size).unwrap_or(0).min(bytes - mapped);
+            let at = words.start.wrapping_byte_add(mapped).cast();
+            // SAFETY: this replaces a part of our own mapping, which nobody has used yet.
+            unsafe { mmap(at, size, ACCESS, MapFlags::SHARED | MapFlags::FIXED, &file, 0)? };
+            mapped += size;
+            files.push(file);
+        }
+        Ok((words, files))
     }
 
     #[inline]

@@ -112,6 +112,11 @@ impl WasmLayer {
         Self::from_prepared(compile(&layer::prepare(wasm)?)?, compile)
     }
 
+    /// Whether it answers a guest's import with this module and name.
+    pub fn provides(&self, module: &str, name: &str) -> bool {
+        self.0.exports.iter().any(|export| (&*export.module, &*export.name) == (module, name))
+    }
+
     /// Its compiled module, for [`from_prepared`](Self::from_prepared).
     #[doc(hidden)]
     pub fn prepared(&self) -> &Prepared {

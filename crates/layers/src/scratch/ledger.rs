@@ -56,7 +56,7 @@ impl Drop for Busy<'_> {
 
 /// Each open file has a lock of its own, so this opens it anew.
 fn lock(words: &Counters, operation: FlockOperation) -> io::Result<OwnedFd> {
-    let number = words.file().ok_or(io::ErrorKind::NotFound)?.as_raw_fd();
+    let number = words.files().next().ok_or(io::ErrorKind::NotFound)?.as_raw_fd();
     let file = open(format!("/proc/thread-self/fd/{number}"), OFlags::CLOEXEC, Mode::empty())?;
     retry_on_intr(|| flock(&file, operation))?;
     Ok(file)

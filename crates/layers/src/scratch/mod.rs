@@ -18,6 +18,7 @@ pub(crate) use quota::Quota;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, openat2};
 use rustix::io::Errno;
 use thinwall_kernel_iface::Counters;
+use thinwall_kernel_iface::internal::check_file_size;
 
 use self::ledger::Resource;
 
@@ -105,6 +106,7 @@ impl Scratch {
     /// Makes or replaces a file, and any directories that lead to it.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
         let (path, contents) = (path.as_ref(), contents.as_ref());
+        check_file_size(contents.len() as u64)?;
         let name = path.file_name().ok_or(io::ErrorKind::InvalidFilename)?;
         let parent = self.directory(path.parent().unwrap_or(Path::new("")))?;
         let open = |flags| open_beneath(&parent, name.as_ref(), OFlags::WRONLY | flags);

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
+use crate::check_file_size;
+
 pub(crate) struct Image {
     offset: usize,
     bytes: Vec<u8>,
@@ -26,6 +28,11 @@ impl Image {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Whether it has, or can be given, a file for arenas to map.
+    pub(crate) fn can_be_mapped(&self) -> bool {
+        self.file.get().is_some() || check_file_size(self.bytes.len() as u64).is_ok()
     }
 
     pub(super) fn file(&self) -> io::Result<&File> {

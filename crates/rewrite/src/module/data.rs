@@ -11,6 +11,10 @@ impl Module {
         self.sections.get(&id.into()).map(Entries::contents)
     }
 
+    pub(crate) fn has_section(&self, id: SectionId) -> bool {
+        self.sections.contains_key(&id.into())
+    }
+
     pub(crate) fn replace_section(&mut self, id: SectionId, contents: &[u8]) -> Result<()> {
         self.sections.insert(id.into(), Entries::of_contents(contents)?);
         Ok(())

@@ -9,7 +9,7 @@
 //! caller's type fills them, and `call_any` reads them as the callee's type has it.
 //! That takes code for each type, not for each pair of types.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use wasm_encoder::ValType::{I32, I64};
 use wasm_encoder::{BlockType, HeapType, InstructionSink};
@@ -48,7 +48,8 @@ pub(crate) fn casts(module: &mut Module) -> Result<()> {
     let functions = module.table_functions()?;
     let callees = adaptable(module, functions.iter().map(|&function| module.type_index(function)));
     let mut called = adaptable(module, called.into_iter());
-    called.retain(|_, ty| callees.values().any(|callee| callee != ty));
+    let distinct: HashSet<_> = callees.values().collect();
+    called.retain(|_, ty| distinct.iter().any(|callee| *callee != ty));
     if called.is_empty() {
         return Ok(());
     }

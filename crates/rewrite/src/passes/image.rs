@@ -1,4 +1,4 @@
-//! Takes large data segments out of a module, for the host to map instead.
+//! Takes large or numerous data segments out of a module, for the host to map instead.
 //!
 //! Wasmtime copies a module's segments into each new memory that comes from a
 //! custom creator. With them gone, the creator can hand out a memory that holds
@@ -13,6 +13,12 @@ use crate::reserved;
 
 /// Less data than this is copied faster than a mapping is made.
 const WORTHWHILE: usize = 64 << 10;
+
+/// Wasmtime compiles code for each segment, so this many are worth an image at any size.
+const MANY: usize = 64;
+
+/// An image may be this large however little of it is data, as in Wasmtime.
+const SPARSE: usize = 16 << 20;
 
 /// An image starts and ends at multiples of this: a Wasm page, and so whole
 /// pages of any host.
@@ -47,9 +53,11 @@ fn build(module: &Module, segments: &[Data<'_>]) -> Option<Image> {
     let total: usize = placed.iter().map(|(_, data)| data.len()).sum();
     let offset = placed.iter().map(|(at, _)| *at).min()? / ALIGNMENT * ALIGNMENT;
     let end = placed.iter().map(|(at, data)| at + data.len()).max()?.next_multiple_of(ALIGNMENT);
-    if total < WORTHWHILE
+    let is_many = placed.len() >= MANY;
+    if total < WORTHWHILE && !is_many
         || end as u64 > memory.initial << 16
-        || end - offset > total.saturating_mul(8)
+        || end - offset > total.saturating_mul(8).max(if is_many { SPARSE } else { 0 })
+        || total == 0
     {
         return None;
     }
@@ -66,10 +74,12 @@ pub(crate) fn image(module: &mut Module) -> Result<Option<Image>> {
     let segments: Vec<_> = reader.into_iter().collect::<Result<_, _>>().or_invalid()?;
     let Some(image) = build(module, &segments) else { return Ok(None) };
 
-    // Once it has been applied, an active segment acts like an empty passive one.
+    // Once it has been applied, an active segment acts like an empty passive one. Without a
+    // data count section, no instruction can name any.
+    let kept = if module.has_section(SectionId::DataCount) { &segments[..] } else { &[] };
     let mut stripped = Vec::new();
-    segments.len().encode(&mut stripped);
-    for segment in &segments {
+    kept.len().encode(&mut stripped);
+    for segment in kept {
         const PASSIVE: u8 = 1;
         stripped.push(PASSIVE);
         if matches!(segment.kind, DataKind::Passive) { segment.data } else { &[] }

@@ -7,9 +7,9 @@ use std::{env, fmt};
 
 use wasmtime::{Config, Engine, Module};
 
-use super::in_parallel;
 use crate::error::describe;
 use crate::memory::Prepared;
+use crate::runtime::Role;
 use crate::source::Source;
 use crate::{Bounds, Error, RuntimeBuilder, WasmLayer, artifact, rewrite, wasi};
 
@@ -164,6 +164,10 @@ impl RuntimeBuilder {
     }
 
     fn precompile_source(&self, target: &Target, source: &Source<'_>) -> Result<Vec<u8>, Error> {
+        source.catching(|| self.assemble(target, source))
+    }
+
+    fn assemble(&self, target: &Target, source: &Source<'_>) -> Result<Vec<u8>, Error> {
         let label = artifact::label(self, target.architecture()?);
         let about = [("target", target.triple.clone()), ("cpu", target.cpu.to_string())];
         let label: String =
@@ -173,22 +177,21 @@ impl RuntimeBuilder {
         // The code is the same, and this machine need not allow a userfaultfd.
         options.bounds(if self.bounds == Bounds::Uffd { Bounds::Mprotect } else { self.bounds });
         let compiler = options.compiler(|config| target.configure(config))?;
-        let precompile = |wasm: &[u8], guest| {
-            in_parallel(|| compiler.memories.precompile(&compiler.engine, wasm, guest))?
-                .map_err(|error| source.invalid(error))
+        let precompile = |source: &Source<'_>, role| {
+            compiler.generate(source, role, &|_| Ok(()), |module, engine| module.precompile(engine))
         };
 
+        let mut sections = vec![label.into_bytes(), precompile(source, Role::Guest)?];
         let wasm = source.binary()?;
-        let mut sections = vec![label.into_bytes(), precompile(&wasm, Some(&compiler.rewriter))?];
-        let imports = rewrite::function_imports(&wasm).map_err(|error| source.invalid(error))?;
-        let helpers = match imports.iter().any(|(from, _)| from == wasi::IMPORT_MODULE) {
+        let imports = rewrite::imports(&wasm).map_err(|error| source.invalid(error))?;
+        let helpers = match imports.iter().any(|&(from, _)| from == wasi::IMPORT_MODULE) {
             true => wasi_modules()?.to_vec(),
             false => Vec::from_iter(
                 rewrite::shared_memory_module_for(&wasm).map_err(|it| source.invalid(it))?,
             ),
         };
         for helper in helpers {
-            let code = precompile(&helper, None)?;
+            let code = precompile(&Source::unnamed(&helper), Role::Layer)?;
             sections.extend([helper, code]);
         }
         Ok(artifact::assemble(sections))

@@ -16,11 +16,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
-use rustix::process::{Resource, getrlimit};
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
-use crate::memory::{Memories, Prepared};
+use crate::memory::{Memories, Prepared, check_file_size};
 
 /// Beyond this many bytes, the entries that were used longest ago are removed.
 const CAPACITY: u64 = 2 << 30;
@@ -81,10 +80,7 @@ impl Entry {
     /// Other processes see either no entry or a whole one.
     pub(super) fn store(&self, module: &Prepared) -> io::Result<()> {
         let code = module.serialize().map_err(io::Error::other)?;
-        // Linux would end the process for writing it.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| code.len() as u64 + 4 > limit) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
+        check_file_size(code.len() as u64 + 4)?;
         let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
         let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         let stored = file

@@ -3,48 +3,80 @@
 mod ahead;
 mod cache;
 
+use std::thread;
+
 pub use ahead::{Cpu, Target};
 use cache::Entry;
+use wasmtime::Engine;
 
-use crate::Error;
-use crate::memory::Prepared;
-use crate::runtime::{Compiler, Role, RuntimeBuilder};
+use crate::cost::{Budget, DEFAULT_LIMIT};
+use crate::memory::{Prepared, Rewritten};
+use crate::runtime::{CheckImports, Compiler, Role};
 use crate::source::Source;
-
-/// The threads of rayon's global pool would outlive the compilation, take the
-/// host's signals, and be missing in a forked child.
-fn in_parallel<R: Send>(compile: impl FnOnce() -> R + Send) -> Result<R, Error> {
-    rayon::ThreadPoolBuilder::new()
-        .build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(compile))
-        .map_err(Error::engine)
-}
+use crate::{Error, rewrite};
 
 impl Compiler {
     pub(crate) fn serialize(&self, prepared: &Prepared) -> Result<Vec<u8>, Error> {
         prepared.serialize().map_err(Error::engine)
     }
 
-    pub(crate) fn compile(&self, source: &Source<'_>, role: Role) -> Result<Prepared, Error> {
-        let Self { engine, memories, rewriter, options: RuntimeBuilder { cache_dir, .. }, .. } =
-            self;
+    /// `check` is called only if the module is not in the cache.
+    pub(crate) fn compile(
+        &self,
+        source: &Source<'_>,
+        role: Role,
+        check: &CheckImports<'_>,
+    ) -> Result<Prepared, Error> {
+        let Self { engine, memories, rewriter, options, .. } = self;
         // Wasmtime's hash covers its version, its settings and the processor's features.
         let settings = (engine.precompile_compatibility_hash(), memories.bounds(), rewriter);
-        let key = (settings, role, &source.bytes);
-        let entry = cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
+        // With the limit in the key, what is refused does not depend on what has been cached.
+        let key = (settings, role, self.max_cost(role), &source.bytes);
+        let entry = options.cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
         if let Some(module) = entry.as_ref().and_then(|entry| entry.load(engine, memories)) {
             return Ok(module);
         }
 
-        let wasm = source.binary()?;
-        let compile = || match role {
-            Role::Guest => memories.compile_guest(engine, &wasm, rewriter),
-            Role::Layer => memories.compile(engine, &wasm),
-        };
-        let module = in_parallel(compile)?.map_err(|error| source.invalid(error))?;
+        let module = self.generate(source, role, check, |module, engine| module.compile(engine))?;
         if let Some(entry) = entry {
             // A cache that cannot be written costs only time.
             let _ = entry.store(&module);
         }
         Ok(module)
+    }
+
+    /// Applies the passes, and has `cranelift` make code of the result, within the budget.
+    fn generate<R: Send>(
+        &self,
+        source: &Source<'_>,
+        role: Role,
+        check: &CheckImports<'_>,
+        cranelift: impl FnOnce(Rewritten<'_>, &Engine) -> wasmtime::Result<R> + Send,
+    ) -> Result<R, Error> {
+        let (budget, wasm) = Budget::admit(source, self.max_cost(role))?;
+        let rewriter = matches!(role, Role::Guest).then_some(&self.rewriter);
+        let module = self.memories.rewrite(&wasm, rewriter).map_err(|it| source.invalid(it))?;
+        check(&rewrite::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;
+        let available = thread::available_parallelism().map_or(1, usize::from);
+        let estimate = rewrite::Estimate::of(module.wasm());
+        let threads = budget.check(&estimate).map(|()| budget.threads(&estimate, available))?;
+        // The threads of rayon's global pool would outlive the compilation, take the
+        // host's signals, and be missing in a forked child.
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_scoped(rayon::ThreadBuilder::run, |pool| {
+                pool.install(|| cranelift(module, &self.engine))
+            })
+            .map_err(Error::engine)?
+            .map_err(|error| source.invalid(error))
+    }
+
+    fn max_cost(&self, role: Role) -> u64 {
+        let limit = self.options.sizes.compile_cost;
+        match role {
+            Role::Guest => limit,
+            // A low limit must not refuse Thinwall's own modules. A user's layer has met it already.
+            Role::Layer => limit.max(DEFAULT_LIMIT),
+        }
     }
 }

@@ -12,7 +12,7 @@ use rustix::net::{
 
 use crate::Trap;
 
-/// A longer report is cut.
+/// The most bytes in one message. A longer report is cut.
 const LONGEST: usize = 32 << 10;
 
 pub(super) struct Channel(pub(super) OwnedFd);
@@ -63,6 +63,29 @@ impl Channel {
             _ => None,
         });
         received.ok_or_else(|| io::Error::other("a descriptor did not arrive"))
+    }
+
+    /// Sends the length, and then the bytes. A file in memory would count against `ulimit -f`.
+    pub(super) fn send_bytes(&self, bytes: &[u8]) -> io::Result<()> {
+        for message in [&bytes.len().to_ne_bytes()[..]].into_iter().chain(bytes.chunks(LONGEST)) {
+            retry_on_intr(|| net::send(&self.0, message, SendFlags::NOSIGNAL))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive_bytes(&self) -> io::Result<Vec<u8>> {
+        let receive = |message: &mut [u8]| {
+            let (len, _) = retry_on_intr(|| net::recv(&self.0, &mut *message, RecvFlags::empty()))?;
+            if len == message.len() {
+                Ok(())
+            } else {
+                Err(io::Error::other("a message is cut off"))
+            }
+        };
+        let mut len = [0; _];
+        receive(&mut len)?;
+        let mut bytes = vec![0; usize::from_ne_bytes(len)];
+        bytes.chunks_mut(LONGEST).try_for_each(receive).map(|()| bytes)
     }
 
     /// If the host has gone, there is nobody to tell.

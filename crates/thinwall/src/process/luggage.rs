@@ -4,14 +4,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use super::channel::Channel;
-use super::{read, sealed_file};
 use crate::kernel::Kernel;
 use crate::layers::internal::{Parcel, Relays, Unpacked, unpack};
 use crate::memory::Prepared;
 use crate::{Command, Error, Mount, Program, WasmLayer};
 
 pub(crate) struct Luggage {
-    /// The counters, a file with the parcel's bytes, and then the parcel's own.
+    pub(super) parcel: Vec<u8>,
+    /// Those of the counters, and then the parcel's own.
     pub(super) files: Vec<OwnedFd>,
     pub(super) relays: Relays,
 }
@@ -28,7 +28,7 @@ impl Luggage {
         for layer in kernel.layers().definitions() {
             if let Some(module) = layer.downcast_ref::<WasmLayer>() {
                 let code = program.runtime().compiler().serialize(module.prepared())?;
-                parcel.add_wasm_layer(sealed_file(&code).map_err(failed)?);
+                parcel.add_wasm_layer(code);
             } else if !parcel.add_layer(layer).map_err(failed)? {
                 return Ok(None);
             }
@@ -37,10 +37,9 @@ impl Luggage {
             mounts.iter().try_for_each(|mount| parcel.add_mount(mount))?;
             let (bytes, own, relays) = parcel.seal()?;
             let counters = kernel.counter_files().map(|file| file.try_clone_to_owned());
-            let mut files =
-                counters.chain([sealed_file(&bytes)]).collect::<io::Result<Vec<_>>>()?;
+            let mut files = counters.collect::<io::Result<Vec<_>>>()?;
             files.extend(own);
-            Ok(Some(Self { files, relays }))
+            Ok(Some(Self { parcel: bytes, files, relays }))
         };
         finish().map_err(failed)
     }
@@ -50,12 +49,13 @@ impl Luggage {
         channel: &Channel,
         counters: usize,
         command: &mut Command,
-        load: impl Fn(OwnedFd) -> wasmtime::Result<Prepared>,
+        load: impl Fn(&[u8]) -> wasmtime::Result<Prepared>,
     ) -> wasmtime::Result<()> {
+        let parcel = channel.receive_bytes()?;
         for _ in 0..counters {
             command.kernel.inherit_counters(channel.receive_fd()?);
         }
-        for item in unpack(&read(channel.receive_fd()?)?, || channel.receive_fd())? {
+        for item in unpack(&parcel, || channel.receive_fd())? {
             match item {
                 Unpacked::Policy(layer) => command.layer(layer),
                 Unpacked::Trace(layer) => command.layer(layer),
@@ -64,7 +64,7 @@ impl Luggage {
                 Unpacked::Recorder(layer) => command.layer(layer),
                 Unpacked::Wasm(code) => {
                     let compiler = command.program.runtime().layer_compiler();
-                    command.layer(WasmLayer::from_prepared(load(code)?, compiler)?)
+                    command.layer(WasmLayer::from_prepared(load(&code)?, compiler)?)
                 }
                 Unpacked::Mount(mount) => command.mount(mount),
             };

@@ -10,17 +10,13 @@ mod request;
 mod start;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process;
 use std::time::Duration;
+use std::{io, process};
 
 pub(crate) use luggage::Luggage;
 pub(crate) use request::Request;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 
@@ -46,21 +42,6 @@ pub(crate) fn finish(program: &str, status: &ExitStatus, timeout: Option<Duratio
     }))
 }
 
-pub(crate) fn sealed_file(bytes: &[u8]) -> io::Result<OwnedFd> {
-    let mut file =
-        File::from(memfd_create("thinwall", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-    file.write_all(bytes)?;
-    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
-    Ok(file.into())
-}
-
-/// The host shares the file's offset with every process that it starts.
-fn read(file: OwnedFd) -> io::Result<Vec<u8>> {
-    let file = File::from(file);
-    let mut bytes = vec![0; usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?];
-    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
-}
-
 /// The parent's side.
 pub(crate) struct Spawned {
     pub(crate) remote: Remote,
@@ -75,7 +56,7 @@ impl Spawned {
     pub(crate) fn new(
         program: &Program,
         request: &Request,
-        (fds, Luggage { files, relays }): (&BTreeMap<u16, Opened>, Luggage),
+        (fds, Luggage { parcel, files, relays }): (&BTreeMap<u16, Opened>, Luggage),
         limits: TimeLimits,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
@@ -86,9 +67,7 @@ impl Spawned {
         let code = match program.code().get() {
             Some(code) => code,
             None => {
-                let code =
-                    sealed_file(&program.runtime().compiler().serialize(program.prepared())?)
-                        .map_err(failed)?;
+                let code = program.runtime().compiler().serialize(program.prepared())?;
                 program.code().get_or_init(|| code)
             }
         };
@@ -105,13 +84,12 @@ impl Spawned {
                         Some(Report::Failed(reason)) => io::Error::other(reason),
                         _ => error,
                     })?;
-            let request = sealed_file(&request.encode())?;
-            [&request, code, &ties.mirror]
-                .into_iter()
-                .map(AsFd::as_fd)
-                .chain(fds.values().map(AsFd::as_fd))
-                .chain(files.iter().map(AsFd::as_fd))
-                .try_for_each(|fd| channel.send_fd(fd))?;
+            channel.send_bytes(&request.encode())?;
+            channel.send_bytes(code)?;
+            channel.send_fd(ties.mirror.as_fd())?;
+            fds.values().try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
+            channel.send_bytes(&parcel)?;
+            files.iter().try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
             let report =
                 channel.receive(true).ok_or_else(|| io::Error::other("it has ended at once"))?;
             remote.start_clock(limits)?;

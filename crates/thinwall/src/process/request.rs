@@ -44,6 +44,7 @@ impl Request {
         );
         list(&mut bytes, [sizes.stack.to_string()]);
         list(&mut bytes, [sizes.module.to_string()]);
+        list(&mut bytes, [sizes.compile_cost.to_string()]);
         list(&mut bytes, &self.args);
         list(&mut bytes, self.environment.keys());
         list(&mut bytes, self.environment.values());
@@ -75,6 +76,7 @@ impl Request {
             ..RuntimeBuilder::default()
         };
         runtime.max_stack(parsed(list()?)?.pop()?).max_module_size(parsed(list()?)?.pop()?);
+        runtime.max_compile_cost(parsed(list()?)?.pop()?);
         Some(Self {
             runtime,
             args: list()?,

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, mem, ptr};
 
 use super::channel::{Channel, Report};
-use super::{Luggage, Request, read};
+use super::{Luggage, Request};
 use crate::error::describe;
 use crate::kernel::internal::{self, Ties};
 use crate::source::Source;
@@ -62,12 +62,12 @@ extern "C" fn start() {
 /// Returns only why the guest could not be started.
 fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let damaged = || wasmtime::format_err!("the request is damaged");
-    let request = Request::decode(&read(channel.receive_fd()?)?).ok_or_else(damaged)?;
+    let request = Request::decode(&channel.receive_bytes()?).ok_or_else(damaged)?;
     let runtime = request.runtime.build()?;
     let compiler = runtime.compiler();
     // SAFETY: the host has compiled or loaded this, for these options. See also the module's comment.
     let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
-    let code = read(channel.receive_fd()?)?;
+    let code = channel.receive_bytes()?;
     let ties = Ties { mirror: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
@@ -87,7 +87,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     for number in request.numbers {
         command.fd(number, channel.receive_fd()?);
     }
-    Luggage::unpack(channel, request.counters, &mut command, |file| load(&read(file)?))?;
+    Luggage::unpack(channel, request.counters, &mut command, load)?;
     let loaded = command.load(&crate::Stdio::null())?;
     // The guest has copies, and must be able to close the files.
     drop(command);

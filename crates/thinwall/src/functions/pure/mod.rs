@@ -4,7 +4,7 @@ mod abi;
 
 use std::sync::Arc;
 
-use wasmtime::{Extern, ExternType, ImportType, Linker, ModuleExport, Store, StoreContextMut};
+use wasmtime::{Extern, ExternType, Linker, ModuleExport, Store, StoreContextMut};
 
 use super::Set;
 use crate::command::Caller;
@@ -13,7 +13,7 @@ use crate::kernel::Exit;
 use crate::kernel::internal::{Limits, Meter, Supervisor, Tables, TimeLimits};
 use crate::memory::Linked;
 use crate::rewrite::reserved;
-use crate::{Command, Error, ExitStatus};
+use crate::{Command, Error, ExitStatus, imports};
 
 /// As much as Dandelion gives. Only the pages that are touched cost anything.
 const DEFAULT_MEMORY: u64 = 128 << 20;
@@ -37,15 +37,11 @@ impl Pure {
         let module = prepared.module();
         let cannot_link = |reason| Error::Link { program: command.program.name(), reason };
         // Where there is another import, the memory is still one too, and would get the blame.
-        let is_own =
-            |it: &ImportType<'_>| it.module() == reserved::MODULE || it.ty().memory().is_some();
-        if let Some(import) = module.imports().find(|import| !is_own(import)) {
-            return Err(cannot_link(describe(format_args!(
-                "it imports `{}::{}`, and a pure function imports nothing but its memory",
-                import.module(),
-                import.name()
-            ))));
-        }
+        let others = module.imports().filter(|import| import.ty().memory().is_none());
+        imports::check(others.map(|import| (import.module(), import.name())), |_, _| false)
+            .map_err(|list| {
+                cannot_link(format!("a pure function imports nothing but its memory: {list}"))
+            })?;
         if !matches!(module.get_export(reserved::SYSTEM_DATA), Some(ExternType::Global(it)) if it.content().is_i32())
         {
             return Err(refuse(&format!(

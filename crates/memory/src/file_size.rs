@@ -1,0 +1,20 @@
+//! `RLIMIT_FSIZE`, which holds for files in memory too.
+
+use std::io;
+
+use rustix::process::{Resource, getrlimit};
+
+/// The most bytes that this process may put in a file.
+pub fn max_file_size() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+/// Call this before you make a file this long: beyond the limit, Linux ends the process with `SIGXFSZ`.
+pub fn check_file_size(len: u64) -> io::Result<()> {
+    let limit = max_file_size();
+    if len > limit {
+        let reason = format!("a file of {len} bytes is needed, and `ulimit -f` allows {limit}");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
+    }
+    Ok(())
+}
