@@ -36,7 +36,7 @@ pub use errno::Errno;
 pub use kind::Kind;
 pub use layout::Layout;
 pub use names::Names;
-pub use syscall::SyscallSet;
+pub use syscall::{Group, SyscallSet};
 #[doc(hidden)]
 pub use syscall::{MAX_ARGS, Returns, Source, Support};
 pub use table::Syscall;

@@ -56,11 +56,42 @@ pub enum Returns {
     NewFd(usize),
 }
 
+/// A family of syscalls. Stored policies name these, so a syscall never leaves its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Group {
+    /// Reading, writing and otherwise using an open descriptor.
+    Io,
+    /// Opening and listing, whatever else takes a path, and a file's other attributes.
+    Files,
+    /// `poll`, `select` and epoll.
+    Poll,
+    /// Clocks, sleeping and timers.
+    Time,
+    /// Sockets of any family.
+    Network,
+    /// `mmap` and its family.
+    Memory,
+    /// System V objects and POSIX message queues.
+    Ipc,
+    /// Ids, limits, scheduling, `uname`, `getrandom` and `prctl`.
+    System,
+    /// `setuid` and its family.
+    Credentials,
+    /// `futex`, and ending a thread.
+    Threads,
+    /// `fork`, `execve`, waiting, process groups and sessions.
+    Processes,
+    /// Handling, masking and sending signals.
+    Signals,
+}
+
 pub(crate) struct Row {
     name: &'static str,
     param_names: &'static [&'static str],
     kinds: &'static [Kind],
     returns: Returns,
+    group: Option<Group>,
     support: Support,
     caveat: &'static str,
     is_typed: bool,
@@ -72,16 +103,18 @@ impl Row {
         param_names: &'static [&'static str],
         kinds: &'static [Kind],
         returns: &[Returns],
+        group: &[Group],
         support: Support,
         caveat: &'static str,
     ) -> Self {
         let returns = if let [returns] = returns { *returns } else { Returns::Number };
-        Self { name, param_names, kinds, returns, support, caveat, is_typed: true }
+        let group = group.first().copied();
+        Self { name, param_names, kinds, returns, group, support, caveat, is_typed: true }
     }
 
     pub(crate) const fn untyped(name: &'static str, support: Support) -> Self {
         assert!(matches!(support, Support::Refused(..)));
-        Self { is_typed: false, ..Self::new(name, &[], &[], &[], support, "") }
+        Self { is_typed: false, ..Self::new(name, &[], &[], &[], &[], support, "") }
     }
 }
 
@@ -125,6 +158,11 @@ impl Syscall {
     #[doc(hidden)]
     pub const fn support(self) -> Support {
         self.row().support
+    }
+
+    /// The group of its [modern form](Self::normalized). Every supported call has one.
+    pub const fn group(self) -> Option<Group> {
+        self.normalized().row().group
     }
 
     /// Whether a call can succeed.

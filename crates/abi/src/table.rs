@@ -1,8 +1,8 @@
 //! The syscall table.
 //!
-//! A row reads `name(parameter: Kind, ..) -> Returns = Support;`, and its doc
+//! A row reads `name(parameter: Kind, ..) -> Returns in Group = Support;`, and its doc
 //! comment says where the call differs from Linux's. A row marked `Direct`
-//! needs no code anywhere else.
+//! needs no code anywhere else. A legacy call names no group: it is in that of its modern form.
 //!
 //! Calls that are refused whatever their arguments share a row, `name name .. = Support;`, which
 //! gives them no type.
@@ -18,14 +18,14 @@ use crate::consts::{
 };
 use crate::names::*;
 use crate::syscall::Row;
-use crate::{Errno, Kind, Source, Support};
+use crate::{Errno, Group, Kind, Source, Support};
 
 macro_rules! syscalls {
     (
         $(
             $(#[doc = $caveat:literal])*
             $name:ident($($param:ident: $kind:ident $(($detail:expr))?),*)
-                $(-> $returns:ident $(($flags:literal))?)? = $support:expr;
+                $(-> $returns:ident $(($flags:literal))?)? $(in $group:ident)? = $support:expr;
         )*
         [$($($untyped:ident)+ = $verdict:expr;)*]
     ) => {
@@ -55,6 +55,7 @@ macro_rules! syscalls {
                     &[$(stringify!($param)),*],
                     &[$(Kind::$kind $(($detail))?),*],
                     &[$($returns $(($flags))?)?],
+                    &[$(Group::$group)?],
                     $support,
                     concat!($($caveat),*),
                 ),)*
@@ -117,252 +118,259 @@ const fn absent(reason: &'static str) -> Support {
 syscalls! {
     // Reading and writing
 
-    read(fd: Fd, buf: BufferOut, count: Size) = Direct;
-    write(fd: Fd, buf: BufferIn, count: Size) = Direct;
-    pread64(fd: Fd, buf: BufferOut, count: Size, offset: Long) = Direct;
-    pwrite64(fd: Fd, buf: BufferIn, count: Size, offset: Long) = Direct;
-    readv(fd: Fd, iov: IovecsOut, iovcnt: Int) = Direct;
-    writev(fd: Fd, iov: IovecsIn, iovcnt: Int) = Direct;
-    preadv(fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
-    pwritev(fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long) = Direct;
+    read(fd: Fd, buf: BufferOut, count: Size) in Io = Direct;
+    write(fd: Fd, buf: BufferIn, count: Size) in Io = Direct;
+    pread64(fd: Fd, buf: BufferOut, count: Size, offset: Long) in Io = Direct;
+    pwrite64(fd: Fd, buf: BufferIn, count: Size, offset: Long) in Io = Direct;
+    readv(fd: Fd, iov: IovecsOut, iovcnt: Int) in Io = Direct;
+    writev(fd: Fd, iov: IovecsIn, iovcnt: Int) in Io = Direct;
+    preadv(fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long) in Io = Direct;
+    pwritev(fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long) in Io = Direct;
     preadv2(
         fd: Fd, iov: IovecsOut, iovcnt: Int, offset: Long, offset_high: Long, flags: Flags(IO_FLAGS)
-    ) = Direct;
+    ) in Io = Direct;
     pwritev2(
         fd: Fd, iov: IovecsIn, iovcnt: Int, offset: Long, offset_high: Long, flags: Flags(IO_FLAGS)
-    ) = Direct;
-    lseek(fd: Fd, offset: Long, whence: Enum(WHENCE)) = Direct;
-    fsync(fd: Fd) = Direct;
-    fdatasync(fd: Fd) = Direct;
-    fadvise(fd: Fd, offset: Long, len: Long, advice: Int) = Direct;
-    fallocate(fd: Fd, mode: Int, offset: Long, len: Long) = Direct;
-    ftruncate(fd: Fd, length: Long) = Direct;
-    truncate(path: Path, length: Long) = Handled;
-    readahead(fd: Fd, offset: Long, count: Size) = Direct;
-    sync() = Direct;
-    syncfs(fd: Fd) = Direct;
-    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Flags(SYNC_RANGE_FLAGS)) = Direct;
-    sendfile(out_fd: Fd, in_fd: Fd, offset: InOut(Int64), count: Size) = Direct;
+    ) in Io = Direct;
+    lseek(fd: Fd, offset: Long, whence: Enum(WHENCE)) in Io = Direct;
+    fsync(fd: Fd) in Io = Direct;
+    fdatasync(fd: Fd) in Io = Direct;
+    fadvise(fd: Fd, offset: Long, len: Long, advice: Int) in Io = Direct;
+    fallocate(fd: Fd, mode: Int, offset: Long, len: Long) in Io = Direct;
+    ftruncate(fd: Fd, length: Long) in Io = Direct;
+    truncate(path: Path, length: Long) in Files = Handled;
+    readahead(fd: Fd, offset: Long, count: Size) in Io = Direct;
+    sync() in Io = Direct;
+    syncfs(fd: Fd) in Io = Direct;
+    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Flags(SYNC_RANGE_FLAGS))
+        in Io = Direct;
+    sendfile(out_fd: Fd, in_fd: Fd, offset: InOut(Int64), count: Size) in Io = Direct;
     splice(
         fd_in: Fd, off_in: InOut(Int64), fd_out: Fd, off_out: InOut(Int64), len: Size,
         flags: Flags(SPLICE_FLAGS)
-    ) = Direct;
-    tee(fd_in: Fd, fd_out: Fd, len: Size, flags: Flags(SPLICE_FLAGS)) = Direct;
+    ) in Io = Direct;
+    tee(fd_in: Fd, fd_out: Fd, len: Size, flags: Flags(SPLICE_FLAGS)) in Io = Direct;
     copy_file_range(
         fd_in: Fd, off_in: InOut(Int64), fd_out: Fd, off_out: InOut(Int64), len: Size, flags: Int
-    ) = Direct;
+    ) in Io = Direct;
 
     // Descriptors
 
     /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
     /// Its links to open files, such as `exe`, give `ELOOP`, except for the guest's own descriptors.
     /// In a shared process, a terminal never becomes the controlling one.
-    openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) = Handled;
+    openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) in Files = Handled;
     /// As `openat`.
     openat2(dirfd: DirFd, path: Path, how: SizedIn(OpenHow), size: Size) = Converted(openat);
     open(path: Path, flags: Flags(OPEN_FLAGS), mode: Mode)
         = Alias(openat, &[CWD, Arg(0), Arg(1), Arg(2)]);
     creat(path: Path, mode: Mode)
         = Alias(openat, &[CWD, Arg(0), Value(O_CREAT | O_WRONLY | O_TRUNC), Arg(1)]);
-    memfd_create(name: Text, flags: Flags(MEMFD_FLAGS)) = Handled;
-    close(fd: Fd) = Handled;
+    memfd_create(name: Text, flags: Flags(MEMFD_FLAGS)) in Io = Handled;
+    close(fd: Fd) in Io = Handled;
     /// `CLOSE_RANGE_UNSHARE` gives `EINVAL` while the guest has other threads.
-    close_range(first: Size, last: Size, flags: Flags(CLOSE_RANGE_FLAGS)) = Handled;
-    dup3(oldfd: Fd, newfd: Int, flags: Flags(CREATION_FLAGS)) = Handled;
+    close_range(first: Size, last: Size, flags: Flags(CLOSE_RANGE_FLAGS)) in Io = Handled;
+    dup3(oldfd: Fd, newfd: Int, flags: Flags(CREATION_FLAGS)) in Io = Handled;
     /// With two equal descriptors, layers see `fcntl(F_GETFD)`.
     dup2(oldfd: Fd, newfd: Int) = Converted(dup3);
     dup(oldfd: Fd) = Alias(fcntl, &[Arg(0), Value(F_DUPFD), ZERO]);
-    pipe2(pipefd: Out(FdPair), flags: Flags(CREATION_FLAGS)) = Handled;
+    pipe2(pipefd: Out(FdPair), flags: Flags(CREATION_FLAGS)) in Io = Handled;
     pipe(pipefd: Out(FdPair)) = Alias(pipe2, &[Arg(0), ZERO]);
     /// In a shared process, record locks belong to the guest: `F_GETLK` reports a guest's lock
     /// with process id -1, and deadlocks are not detected. Setting `O_ASYNC` gives `EPERM`.
-    fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) = Handled;
-    ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) = Handled;
-    flock(fd: Fd, operation: Flags(FLOCK_OPERATIONS)) = Direct;
-    eventfd2(initval: Size, flags: Flags(CREATION_FLAGS)) -> NewFd(1) = Direct;
+    fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) in Io = Handled;
+    ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) in Io = Handled;
+    flock(fd: Fd, operation: Flags(FLOCK_OPERATIONS)) in Io = Direct;
+    eventfd2(initval: Size, flags: Flags(CREATION_FLAGS)) -> NewFd(1) in Io = Direct;
     eventfd(initval: Size) = Alias(eventfd2, &[Arg(0), ZERO]);
 
     // File attributes
 
-    fstat(fd: Fd, statbuf: Out(Stat)) = Direct;
-    newfstatat(dirfd: DirFd, path: Path, statbuf: Out(Stat), flags: Flags(AT_FLAGS)) = Direct;
+    fstat(fd: Fd, statbuf: Out(Stat)) in Io = Direct;
+    newfstatat(dirfd: DirFd, path: Path, statbuf: Out(Stat), flags: Flags(AT_FLAGS))
+        in Files = Direct;
     stat(path: Path, statbuf: Out(Stat)) = Alias(newfstatat, &[CWD, Arg(0), Arg(1), ZERO]);
     lstat(path: Path, statbuf: Out(Stat))
         = Alias(newfstatat, &[CWD, Arg(0), Arg(1), Value(AT_SYMLINK_NOFOLLOW)]);
     statx(dirfd: DirFd, path: Path, flags: Flags(AT_FLAGS), mask: Size, statxbuf: Out(Statx))
-        = Direct;
-    statfs(path: Path, buf: Out(Statfs)) = Direct;
-    fstatfs(fd: Fd, buf: Out(Statfs)) = Direct;
+        in Files = Direct;
+    statfs(path: Path, buf: Out(Statfs)) in Files = Direct;
+    fstatfs(fd: Fd, buf: Out(Statfs)) in Files = Direct;
     faccessat2(dirfd: DirFd, path: Path, mode: Flags(ACCESS_MODES), flags: Flags(ACCESS_FLAGS))
-        = Handled;
+        in Files = Handled;
     faccessat(dirfd: DirFd, path: Path, mode: Flags(ACCESS_MODES), flags: Unused)
         = Alias(faccessat2, &[Arg(0), Arg(1), Arg(2), ZERO]);
     access(path: Path, mode: Flags(ACCESS_MODES)) = Alias(faccessat2, &[CWD, Arg(0), Arg(1), ZERO]);
-    fchmod(fd: Fd, mode: Mode) = Direct;
-    fchmodat(dirfd: DirFd, path: Path, mode: Mode, flags: Unused) = Handled;
+    fchmod(fd: Fd, mode: Mode) in Files = Direct;
+    fchmodat(dirfd: DirFd, path: Path, mode: Mode, flags: Unused) in Files = Handled;
     chmod(path: Path, mode: Mode) = Alias(fchmodat, &[CWD, Arg(0), Arg(1), ZERO]);
-    fchown(fd: Fd, owner: Int, group: Int) = Direct;
-    fchownat(dirfd: DirFd, path: Path, owner: Int, group: Int, flags: Flags(AT_FLAGS)) = Handled;
+    fchown(fd: Fd, owner: Int, group: Int) in Files = Direct;
+    fchownat(dirfd: DirFd, path: Path, owner: Int, group: Int, flags: Flags(AT_FLAGS))
+        in Files = Handled;
     chown(path: Path, owner: Int, group: Int)
         = Alias(fchownat, &[CWD, Arg(0), Arg(1), Arg(2), ZERO]);
     lchown(path: Path, owner: Int, group: Int)
         = Alias(fchownat, &[CWD, Arg(0), Arg(1), Arg(2), Value(AT_SYMLINK_NOFOLLOW)]);
-    utimensat(dirfd: DirFd, path: Path, times: In(TimespecPair), flags: Flags(AT_FLAGS)) = Handled;
+    utimensat(dirfd: DirFd, path: Path, times: In(TimespecPair), flags: Flags(AT_FLAGS))
+        in Files = Handled;
     futimesat(dirfd: DirFd, path: Path, times: In(TimevalPair)) = Converted(utimensat);
     utimes(path: Path, times: In(TimevalPair)) = Converted(utimensat);
     utime(path: Path, times: In(Utimbuf)) = Converted(utimensat);
-    umask(mask: Mode) -> Permissions = Handled;
+    umask(mask: Mode) -> Permissions in Files = Handled;
 
     // Extended attributes
 
-    getxattr(path: Path, name: Text, value: BufferOut, size: Size) = Direct;
-    lgetxattr(path: Path, name: Text, value: BufferOut, size: Size) = Direct;
-    fgetxattr(fd: Fd, name: Text, value: BufferOut, size: Size) = Direct;
-    listxattr(path: Path, list: BufferOut, size: Size) = Direct;
-    llistxattr(path: Path, list: BufferOut, size: Size) = Direct;
-    flistxattr(fd: Fd, list: BufferOut, size: Size) = Direct;
+    getxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Direct;
+    lgetxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Direct;
+    fgetxattr(fd: Fd, name: Text, value: BufferOut, size: Size) in Files = Direct;
+    listxattr(path: Path, list: BufferOut, size: Size) in Files = Direct;
+    llistxattr(path: Path, list: BufferOut, size: Size) in Files = Direct;
+    flistxattr(fd: Fd, list: BufferOut, size: Size) in Files = Direct;
     setxattr(path: Path, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
-        = Handled;
+        in Files = Handled;
     lsetxattr(path: Path, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
-        = Handled;
-    fsetxattr(fd: Fd, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS)) = Direct;
-    removexattr(path: Path, name: Text) = Handled;
-    lremovexattr(path: Path, name: Text) = Handled;
-    fremovexattr(fd: Fd, name: Text) = Direct;
+        in Files = Handled;
+    fsetxattr(fd: Fd, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
+        in Files = Direct;
+    removexattr(path: Path, name: Text) in Files = Handled;
+    lremovexattr(path: Path, name: Text) in Files = Handled;
+    fremovexattr(fd: Fd, name: Text) in Files = Direct;
 
     // Directories and links
 
-    getdents64(fd: Fd, dirp: BufferOut, count: Size) = Direct;
+    getdents64(fd: Fd, dirp: BufferOut, count: Size) in Files = Direct;
     getdents(fd: Fd, dirp: BufferOut, count: Size) = Converted(getdents64);
-    getcwd(buf: BufferOut, size: Size) = Direct;
-    chdir(path: Path) = Handled;
-    fchdir(fd: Fd) = Handled;
-    mkdirat(dirfd: DirFd, path: Path, mode: Mode) = Handled;
+    getcwd(buf: BufferOut, size: Size) in Files = Direct;
+    chdir(path: Path) in Files = Handled;
+    fchdir(fd: Fd) in Files = Handled;
+    mkdirat(dirfd: DirFd, path: Path, mode: Mode) in Files = Handled;
     mkdir(path: Path, mode: Mode) = Alias(mkdirat, &[CWD, Arg(0), Arg(1)]);
     /// Device nodes give `EPERM`.
-    mknodat(dirfd: DirFd, path: Path, mode: Mode, dev: Long) = Handled;
+    mknodat(dirfd: DirFd, path: Path, mode: Mode, dev: Long) in Files = Handled;
     mknod(path: Path, mode: Mode, dev: Long) = Alias(mknodat, &[CWD, Arg(0), Arg(1), Arg(2)]);
-    unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) = Handled;
+    unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) in Files = Handled;
     unlink(path: Path) = Alias(unlinkat, &[CWD, Arg(0), ZERO]);
     rmdir(path: Path) = Alias(unlinkat, &[CWD, Arg(0), Value(AT_REMOVEDIR)]);
     renameat2(
         olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(RENAME_FLAGS)
-    ) = Handled;
+    ) in Files = Handled;
     renameat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path)
         = Alias(renameat2, &[Arg(0), Arg(1), Arg(2), Arg(3), ZERO]);
     rename(oldpath: Path, newpath: Path) = Alias(renameat2, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
     linkat(olddirfd: DirFd, oldpath: Path, newdirfd: DirFd, newpath: Path, flags: Flags(AT_FLAGS))
-        = Handled;
+        in Files = Handled;
     link(oldpath: Path, newpath: Path) = Alias(linkat, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
-    symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) = Handled;
+    symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) in Files = Handled;
     symlink(target: Text, linkpath: Path) = Alias(symlinkat, &[Arg(0), CWD, Arg(1)]);
-    readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) = Direct;
+    readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) in Files = Direct;
     readlink(path: Path, buf: BufferOut, bufsiz: Size)
         = Alias(readlinkat, &[CWD, Arg(0), Arg(1), Arg(2)]);
     /// In a shared process it gives `EPERM`.
-    chroot(path: Path) = Handled;
+    chroot(path: Path) in Files = Handled;
 
     // Polling
 
     ppoll(fds: PollFds, nfds: Long, timeout: InOut(Timespec), sigmask: In(Sigset), sigsetsize: Size)
-        = Handled;
+        in Poll = Handled;
     poll(fds: PollFds, nfds: Long, timeout: Int) = Converted(ppoll);
     pselect6(
         nfds: Int, readfds: FdSet, writefds: FdSet, exceptfds: FdSet,
         timeout: InOut(Timespec), sigmask: In(SigsetRef)
-    ) = Handled;
+    ) in Poll = Handled;
     select(nfds: Int, readfds: FdSet, writefds: FdSet, exceptfds: FdSet, timeout: InOut(Timeval))
         = Converted(pselect6);
-    epoll_create1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) = Direct;
+    epoll_create1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) in Poll = Direct;
     epoll_create(size: Int) = Converted(epoll_create1);
-    epoll_ctl(epfd: Fd, op: Enum(EPOLL_OPERATIONS), fd: Fd, event: In(EpollEvent)) = Direct;
+    epoll_ctl(epfd: Fd, op: Enum(EPOLL_OPERATIONS), fd: Fd, event: In(EpollEvent)) in Poll = Direct;
     epoll_pwait(
         epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: Int,
         sigmask: In(Sigset), sigsetsize: Size
-    ) = Handled;
+    ) in Poll = Handled;
     epoll_wait(epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: Int)
         = Alias(epoll_pwait, &[Arg(0), Arg(1), Arg(2), Arg(3), ZERO, Value(8)]);
     epoll_pwait2(
         epfd: Fd, events: ArrayOut(EpollEvent), maxevents: Int, timeout: In(Timespec),
         sigmask: In(Sigset), sigsetsize: Size
-    ) = Handled;
-    inotify_init1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) = Direct;
+    ) in Poll = Handled;
+    inotify_init1(flags: Flags(CREATION_FLAGS)) -> NewFd(0) in Files = Direct;
     inotify_init() = Alias(inotify_init1, &[ZERO]);
-    inotify_add_watch(fd: Fd, path: Path, mask: Flags(INOTIFY_EVENTS)) = Handled;
-    inotify_rm_watch(fd: Fd, wd: Int) = Direct;
+    inotify_add_watch(fd: Fd, path: Path, mask: Flags(INOTIFY_EVENTS)) in Files = Handled;
+    inotify_rm_watch(fd: Fd, wd: Int) in Files = Direct;
 
     // Time
 
     /// In a shared process, the process's CPU clock is the calling thread's. Clocks made from descriptors give `EINVAL`.
-    clock_gettime(clockid: Enum(CLOCKS), tp: Out(Timespec)) = Handled;
-    clock_getres(clockid: Enum(CLOCKS), res: Out(Timespec)) = Handled;
-    gettimeofday(tv: Out(Timeval), tz: Out(Timezone)) = Handled;
-    time(tloc: Out(Int64)) = Handled;
+    clock_gettime(clockid: Enum(CLOCKS), tp: Out(Timespec)) in Time = Handled;
+    clock_getres(clockid: Enum(CLOCKS), res: Out(Timespec)) in Time = Handled;
+    gettimeofday(tv: Out(Timeval), tz: Out(Timezone)) in Time = Handled;
+    time(tloc: Out(Int64)) in Time = Handled;
     /// In a shared process, the times are the calling thread's.
-    times(buf: Out(Tms)) = Handled;
+    times(buf: Out(Tms)) in Time = Handled;
     /// Adjusting a clock gives `EPERM`.
-    clock_adjtime(clockid: Enum(CLOCKS), buf: InOut(Timex)) = Handled;
+    clock_adjtime(clockid: Enum(CLOCKS), buf: InOut(Timex)) in Time = Handled;
     adjtimex(buf: InOut(Timex)) = Alias(clock_adjtime, &[Value(CLOCK_REALTIME), Arg(0)]);
     clock_nanosleep(
         clockid: Enum(CLOCKS), flags: Flags(TIMER_FLAGS), request: In(Timespec), remain: Out(Timespec)
-    ) = Direct;
+    ) in Time = Direct;
     nanosleep(request: In(Timespec), remain: Out(Timespec))
         = Alias(clock_nanosleep, &[Value(CLOCK_MONOTONIC), ZERO, Arg(0), Arg(1)]);
-    timerfd_create(clockid: Enum(CLOCKS), flags: Flags(CREATION_FLAGS)) -> NewFd(1) = Direct;
+    timerfd_create(clockid: Enum(CLOCKS), flags: Flags(CREATION_FLAGS)) -> NewFd(1)
+        in Time = Direct;
     timerfd_settime(
         fd: Fd, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
-    ) = Direct;
-    timerfd_gettime(fd: Fd, curr_value: Out(TimespecPair)) = Direct;
+    ) in Time = Direct;
+    timerfd_gettime(fd: Fd, curr_value: Out(TimespecPair)) in Time = Direct;
     /// In a shared process, the two timers of CPU time give `EINVAL`.
-    setitimer(which: Int, new_value: In(TimevalPair), old_value: Out(TimevalPair)) = Handled;
+    setitimer(which: Int, new_value: In(TimevalPair), old_value: Out(TimevalPair))
+        in Time = Handled;
     /// As `setitimer`.
-    getitimer(which: Int, curr_value: Out(TimevalPair)) = Handled;
-    alarm(seconds: Size) = Handled;
+    getitimer(which: Int, curr_value: Out(TimevalPair)) in Time = Handled;
+    alarm(seconds: Size) in Time = Handled;
     /// In a shared process, clocks of CPU time give `EINVAL`, and a timer does not follow a clock that is set.
     /// In its own process, a signal that the host needs gives `EINVAL`. musl uses one for `SIGEV_THREAD`.
-    timer_create(clockid: Enum(CLOCKS), sevp: In(Sigevent), timerid: Out(Int)) = Handled;
+    timer_create(clockid: Enum(CLOCKS), sevp: In(Sigevent), timerid: Out(Int)) in Time = Handled;
     timer_settime(
         timerid: Int, flags: Flags(TIMER_FLAGS), new_value: In(TimespecPair), old_value: Out(TimespecPair)
-    ) = Handled;
-    timer_gettime(timerid: Int, curr_value: Out(TimespecPair)) = Handled;
-    timer_getoverrun(timerid: Int) = Handled;
-    timer_delete(timerid: Int) = Handled;
+    ) in Time = Handled;
+    timer_gettime(timerid: Int, curr_value: Out(TimespecPair)) in Time = Handled;
+    timer_getoverrun(timerid: Int) in Time = Handled;
+    timer_delete(timerid: Int) in Time = Handled;
 
     // Sockets
 
     socket(domain: Command(SOCKET_DOMAINS), kind: Flags(SOCKET_TYPES), protocol: Int)
-        -> NewFd(1) = Direct;
+        -> NewFd(1) in Network = Direct;
     socketpair(
         domain: Command(SOCKET_DOMAINS), kind: Flags(SOCKET_TYPES), protocol: Int, sv: Out(FdPair)
-    ) = Handled;
-    bind(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) = Direct;
-    connect(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) = Direct;
-    listen(fd: Fd, backlog: Int) = Direct;
+    ) in Network = Handled;
+    bind(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) in Network = Direct;
+    connect(fd: Fd, addr: SizedIn(Sockaddr), addrlen: Size) in Network = Direct;
+    listen(fd: Fd, backlog: Int) in Network = Direct;
     accept4(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int), flags: Flags(SOCKET_TYPES))
-        -> NewFd(3) = Direct;
+        -> NewFd(3) in Network = Direct;
     accept(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int))
         = Alias(accept4, &[Arg(0), Arg(1), Arg(2), ZERO]);
-    shutdown(fd: Fd, how: Enum(SHUTDOWN_MODES)) = Direct;
-    getsockname(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) = Direct;
-    getpeername(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) = Direct;
+    shutdown(fd: Fd, how: Enum(SHUTDOWN_MODES)) in Network = Direct;
+    getsockname(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) in Network = Direct;
+    getpeername(fd: Fd, addr: SizedOut(Sockaddr), addrlen: InOut(Int)) in Network = Direct;
     setsockopt(
         fd: Fd, level: Command(SOCKET_LEVELS), optname: ByCommand, optval: SizedIn(Byte), optlen: Size
-    ) = Direct;
+    ) in Network = Direct;
     getsockopt(
         fd: Fd, level: Command(SOCKET_LEVELS_TO_READ), optname: ByCommand,
         optval: SizedOut(Byte), optlen: InOut(Int)
-    ) = Direct;
+    ) in Network = Direct;
     sendto(
         fd: Fd, buf: BufferIn, len: Size, flags: Flags(MESSAGE_FLAGS),
         addr: SizedIn(Sockaddr), addrlen: Size
-    ) = Direct;
+    ) in Network = Direct;
     recvfrom(
         fd: Fd, buf: BufferOut, len: Size, flags: Flags(MESSAGE_FLAGS),
         addr: SizedOut(Sockaddr), addrlen: InOut(Int)
-    ) = Direct;
+    ) in Network = Direct;
     /// At `SOL_SOCKET`, control messages other than `SCM_RIGHTS` and `SCM_CREDENTIALS` give `EINVAL`.
-    sendmsg(fd: Fd, msg: MessageIn, flags: Flags(MESSAGE_FLAGS)) = Handled;
-    recvmsg(fd: Fd, msg: MessageOut, flags: Flags(MESSAGE_FLAGS)) = Handled;
+    sendmsg(fd: Fd, msg: MessageIn, flags: Flags(MESSAGE_FLAGS)) in Network = Handled;
+    recvmsg(fd: Fd, msg: MessageOut, flags: Flags(MESSAGE_FLAGS)) in Network = Handled;
     /// Layers see one call for each message.
     sendmmsg(fd: Fd, msgvec: Implied(Mmsghdr), vlen: Size, flags: Flags(MESSAGE_FLAGS))
         = Converted(sendmsg);
@@ -379,101 +387,104 @@ syscalls! {
     mmap(
         addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
         fd: Fd, offset: Long
-    ) -> Pointer = Handled;
-    munmap(addr: Address, length: Size) = Handled;
+    ) -> Pointer in Memory = Handled;
+    munmap(addr: Address, length: Size) in Memory = Handled;
     /// An old size of 0 gives `EINVAL`.
     mremap(
         old_address: Address, old_size: Size, new_size: Size, flags: Flags(MREMAP_FLAGS),
         new_address: Address
-    ) -> Pointer = Handled;
+    ) -> Pointer in Memory = Handled;
     /// `PROT_EXEC` gives `EACCES`.
-    mprotect(addr: Address, length: Size, prot: Flags(PROTECTIONS)) = Handled;
-    msync(addr: Address, length: Size, flags: Flags(MSYNC_FLAGS)) = Handled;
-    madvise(addr: Address, length: Size, advice: Command(MADVISE)) = Handled;
+    mprotect(addr: Address, length: Size, prot: Flags(PROTECTIONS)) in Memory = Handled;
+    msync(addr: Address, length: Size, flags: Flags(MSYNC_FLAGS)) in Memory = Handled;
+    madvise(addr: Address, length: Size, advice: Command(MADVISE)) in Memory = Handled;
     /// The break stays at 0, which sends `malloc` to `mmap`.
-    brk(addr: Address) -> Pointer = Handled;
-    mincore(addr: Address, length: Size, vec: Implied(Byte)) = Handled;
+    brk(addr: Address) -> Pointer in Memory = Handled;
+    mincore(addr: Address, length: Size, vec: Implied(Byte)) in Memory = Handled;
     /// Locked pages count towards the host's `RLIMIT_MEMLOCK`.
-    mlock2(addr: Address, length: Size, flags: Flags(MLOCK_FLAGS)) = Handled;
+    mlock2(addr: Address, length: Size, flags: Flags(MLOCK_FLAGS)) in Memory = Handled;
     mlock(addr: Address, length: Size) = Alias(mlock2, &[Arg(0), Arg(1), ZERO]);
-    munlock(addr: Address, length: Size) = Handled;
+    munlock(addr: Address, length: Size) in Memory = Handled;
     /// Unlocks the guest's pages, and none of the host's.
-    munlockall() = Handled;
+    munlockall() in Memory = Handled;
     /// The expedited commands are not offered, because the whole host process would have to register.
-    membarrier(cmd: Command(MEMBARRIER), flags: Int) = Handled;
+    membarrier(cmd: Command(MEMBARRIER), flags: Int) in Memory = Handled;
     /// In a shared process it gives `EPERM`. It also locks the host's memory, so always as with `MCL_ONFAULT`.
-    mlockall(flags: Int) = Handled;
-    ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address) = HOST_MEMORY;
+    mlockall(flags: Int) in Memory = Handled;
+    ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address)
+        in Memory = HOST_MEMORY;
     process_vm_readv(
         pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
-    ) = HOST_MEMORY;
+    ) in Memory = HOST_MEMORY;
     process_vm_writev(
         pid: Int, local_iov: Address, liovcnt: Long, remote_iov: Address, riovcnt: Long, flags: Long
-    ) = HOST_MEMORY;
+    ) in Memory = HOST_MEMORY;
 
     // System V and POSIX IPC
 
-    semget(key: Int, nsems: Int, semflg: Flags(IPC_FLAGS)) = Direct;
-    semtimedop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size, timeout: In(Timespec)) = Handled;
+    semget(key: Int, nsems: Int, semflg: Flags(IPC_FLAGS)) in Ipc = Direct;
+    semtimedop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size, timeout: In(Timespec))
+        in Ipc = Handled;
     semop(semid: Int, sops: ArrayIn(Sembuf), nsops: Size)
         = Alias(semtimedop, &[Arg(0), Arg(1), Arg(2), ZERO]);
-    semctl(semid: Int, semnum: Int, cmd: Command(SEMCTL), arg: ByCommand) = Handled;
-    msgget(key: Int, msgflg: Flags(IPC_FLAGS)) = Direct;
-    msgsnd(msqid: Int, msgp: TaggedIn, msgsz: Size, msgflg: Flags(QUEUE_FLAGS)) = Direct;
+    semctl(semid: Int, semnum: Int, cmd: Command(SEMCTL), arg: ByCommand) in Ipc = Handled;
+    msgget(key: Int, msgflg: Flags(IPC_FLAGS)) in Ipc = Direct;
+    msgsnd(msqid: Int, msgp: TaggedIn, msgsz: Size, msgflg: Flags(QUEUE_FLAGS)) in Ipc = Direct;
     msgrcv(msqid: Int, msgp: TaggedOut, msgsz: Size, msgtyp: Long, msgflg: Flags(QUEUE_FLAGS))
-        = Direct;
-    msgctl(msqid: Int, cmd: Command(MSGCTL), buf: ByCommand) = Direct;
-    shmget(key: Int, size: Size, shmflg: Flags(IPC_FLAGS)) = Direct;
+        in Ipc = Direct;
+    msgctl(msqid: Int, cmd: Command(MSGCTL), buf: ByCommand) in Ipc = Direct;
+    shmget(key: Int, size: Size, shmflg: Flags(IPC_FLAGS)) in Ipc = Direct;
     /// `SHM_EXEC` gives `EACCES`, and a segment of huge pages `EINVAL`.
-    shmat(shmid: Int, shmaddr: Address, shmflg: Flags(ATTACH_FLAGS)) -> Pointer = Handled;
-    shmdt(shmaddr: Address) = Handled;
-    shmctl(shmid: Int, cmd: Command(SHMCTL), buf: ByCommand) = Direct;
+    shmat(shmid: Int, shmaddr: Address, shmflg: Flags(ATTACH_FLAGS)) -> Pointer in Ipc = Handled;
+    shmdt(shmaddr: Address) in Ipc = Handled;
+    shmctl(shmid: Int, cmd: Command(SHMCTL), buf: ByCommand) in Ipc = Direct;
     mq_open(name: Text, oflag: Flags(OPEN_FLAGS), mode: Mode, attr: In(MqAttr))
-        -> NewFd(1) = Handled;
-    mq_unlink(name: Text) = Direct;
-    mq_timedsend(mqdes: Fd, msg: BufferIn, len: Size, prio: Int, timeout: In(Timespec)) = Direct;
+        -> NewFd(1) in Ipc = Handled;
+    mq_unlink(name: Text) in Ipc = Direct;
+    mq_timedsend(mqdes: Fd, msg: BufferIn, len: Size, prio: Int, timeout: In(Timespec))
+        in Ipc = Direct;
     mq_timedreceive(mqdes: Fd, msg: BufferOut, len: Size, prio: Out(Int), timeout: In(Timespec))
-        = Direct;
-    mq_getsetattr(mqdes: Fd, newattr: In(MqAttr), oldattr: Out(MqAttr)) = Direct;
+        in Ipc = Direct;
+    mq_getsetattr(mqdes: Fd, newattr: In(MqAttr), oldattr: Out(MqAttr)) in Ipc = Direct;
 
     // Identity and the system
 
     /// In a shared process, the id is the host's.
-    getpid() = Direct;
-    getppid() = Direct;
-    gettid() = Direct;
-    getpgid(pid: Int) = Direct;
+    getpid() in System = Direct;
+    getppid() in System = Direct;
+    gettid() in System = Direct;
+    getpgid(pid: Int) in System = Direct;
     getpgrp() = Alias(getpgid, &[ZERO]);
-    getsid(pid: Int) = Direct;
-    getuid() = Direct;
-    geteuid() = Direct;
-    getgid() = Direct;
-    getegid() = Direct;
-    getresuid(ruid: Out(Int), euid: Out(Int), suid: Out(Int)) = Direct;
-    getresgid(rgid: Out(Int), egid: Out(Int), sgid: Out(Int)) = Direct;
-    capget(header: In(CapHeader), data: Implied(Byte)) = Handled;
+    getsid(pid: Int) in System = Direct;
+    getuid() in System = Direct;
+    geteuid() in System = Direct;
+    getgid() in System = Direct;
+    getegid() in System = Direct;
+    getresuid(ruid: Out(Int), euid: Out(Int), suid: Out(Int)) in System = Direct;
+    getresgid(rgid: Out(Int), egid: Out(Int), sgid: Out(Int)) in System = Direct;
+    capget(header: In(CapHeader), data: Implied(Byte)) in System = Handled;
     /// Anything but a query gives `EPERM`, because a persona can make pages executable.
-    personality(persona: Long) = Handled;
-    getgroups(size: Int, list: CountedOut(Int)) = Direct;
-    setuid(uid: Int) = OwnProcess;
-    setgid(gid: Int) = OwnProcess;
-    setreuid(ruid: Int, euid: Int) = OwnProcess;
-    setregid(rgid: Int, egid: Int) = OwnProcess;
-    setresuid(ruid: Int, euid: Int, suid: Int) = OwnProcess;
-    setresgid(rgid: Int, egid: Int, sgid: Int) = OwnProcess;
-    setgroups(size: Size, list: CountedIn(Int)) = OwnProcess;
-    setfsuid(fsuid: Int) = OwnProcess;
-    setfsgid(fsgid: Int) = OwnProcess;
-    setpgid(pid: Int, pgid: Int) = OwnProcess;
-    setsid() = OwnProcess;
-    uname(buf: Out(Utsname)) = Direct;
-    sysinfo(info: Out(Sysinfo)) = Direct;
-    getrandom(buf: BufferOut, buflen: Size, flags: Flags(RANDOM_FLAGS)) = Direct;
+    personality(persona: Long) in System = Handled;
+    getgroups(size: Int, list: CountedOut(Int)) in System = Direct;
+    setuid(uid: Int) in Credentials = OwnProcess;
+    setgid(gid: Int) in Credentials = OwnProcess;
+    setreuid(ruid: Int, euid: Int) in Credentials = OwnProcess;
+    setregid(rgid: Int, egid: Int) in Credentials = OwnProcess;
+    setresuid(ruid: Int, euid: Int, suid: Int) in Credentials = OwnProcess;
+    setresgid(rgid: Int, egid: Int, sgid: Int) in Credentials = OwnProcess;
+    setgroups(size: Size, list: CountedIn(Int)) in Credentials = OwnProcess;
+    setfsuid(fsuid: Int) in Credentials = OwnProcess;
+    setfsgid(fsgid: Int) in Credentials = OwnProcess;
+    setpgid(pid: Int, pgid: Int) in Processes = OwnProcess;
+    setsid() in Processes = OwnProcess;
+    uname(buf: Out(Utsname)) in System = Direct;
+    sysinfo(info: Out(Sysinfo)) in System = Direct;
+    getrandom(buf: BufferOut, buflen: Size, flags: Flags(RANDOM_FLAGS)) in System = Direct;
     /// In a shared process, times and counts are the calling thread's, and the peak resident size is the host's.
-    getrusage(who: Enum(RUSAGE_TARGETS), usage: Out(Rusage)) = Handled;
+    getrusage(who: Enum(RUSAGE_TARGETS), usage: Out(Rusage)) in System = Handled;
     /// In a shared process, setting a limit gives `EPERM`.
     prlimit64(pid: Int, resource: Enum(RESOURCES), new_limit: In(Rlimit), old_limit: Out(Rlimit))
-        = Handled;
+        in System = Handled;
     getrlimit(resource: Enum(RESOURCES), rlim: Out(Rlimit))
         = Alias(prlimit64, &[ZERO, Arg(0), ZERO, NonNull(1)]);
     setrlimit(resource: Enum(RESOURCES), rlim: In(Rlimit))
@@ -481,87 +492,91 @@ syscalls! {
     prctl(
         option: Command(PRCTL),
         arg2: WideByCommand, arg3: WideByCommand, arg4: WideByCommand, arg5: WideByCommand
-    ) = Handled;
+    ) in System = Handled;
 
     // Scheduling, threads and processes
 
-    sched_yield() = Direct;
-    getcpu(cpu: Out(Int), node: Out(Int), cache: Unused) = Direct;
-    sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) = Handled;
+    sched_yield() in System = Direct;
+    getcpu(cpu: Out(Int), node: Out(Int), cache: Unused) in System = Direct;
+    sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) in System = Handled;
     /// Other threads give `EPERM`.
-    sched_setaffinity(pid: Int, cpusetsize: Size, mask: CountedIn(Byte)) = Handled;
-    sched_getscheduler(pid: Int) = Handled;
+    sched_setaffinity(pid: Int, cpusetsize: Size, mask: CountedIn(Byte)) in System = Handled;
+    sched_getscheduler(pid: Int) in System = Handled;
     /// Other threads and real-time policies give `EPERM`.
-    sched_setscheduler(pid: Int, policy: Enum(SCHEDULERS), param: In(Int)) = Handled;
-    sched_getparam(pid: Int, param: Out(Int)) = Handled;
+    sched_setscheduler(pid: Int, policy: Enum(SCHEDULERS), param: In(Int)) in System = Handled;
+    sched_getparam(pid: Int, param: Out(Int)) in System = Handled;
     /// Other threads give `EPERM`.
-    sched_setparam(pid: Int, param: In(Int)) = Handled;
-    sched_getattr(pid: Int, attr: ArrayOut(Byte), size: Size, flags: Int) = Handled;
+    sched_setparam(pid: Int, param: In(Int)) in System = Handled;
+    sched_getattr(pid: Int, attr: ArrayOut(Byte), size: Size, flags: Int) in System = Handled;
     /// Other threads and real-time policies give `EPERM`.
-    sched_setattr(pid: Int, attr: In(SchedAttr), flags: Int) = Handled;
-    sched_get_priority_max(policy: Enum(SCHEDULERS)) = Direct;
-    sched_get_priority_min(policy: Enum(SCHEDULERS)) = Direct;
-    sched_rr_get_interval(pid: Int, tp: Out(Timespec)) = Handled;
-    getpriority(which: Enum(PRIORITY_TARGETS), who: Int) = Handled;
+    sched_setattr(pid: Int, attr: In(SchedAttr), flags: Int) in System = Handled;
+    sched_get_priority_max(policy: Enum(SCHEDULERS)) in System = Direct;
+    sched_get_priority_min(policy: Enum(SCHEDULERS)) in System = Direct;
+    sched_rr_get_interval(pid: Int, tp: Out(Timespec)) in System = Handled;
+    getpriority(which: Enum(PRIORITY_TARGETS), who: Int) in System = Handled;
     /// Other threads, process groups and users give `EPERM`.
-    setpriority(which: Enum(PRIORITY_TARGETS), who: Int, prio: Int) = Handled;
-    ioprio_get(which: Enum(IO_PRIORITY_TARGETS), who: Int) = Handled;
+    setpriority(which: Enum(PRIORITY_TARGETS), who: Int, prio: Int) in System = Handled;
+    ioprio_get(which: Enum(IO_PRIORITY_TARGETS), who: Int) in System = Handled;
     /// Other threads, process groups, users and the real-time class give `EPERM`.
-    ioprio_set(which: Enum(IO_PRIORITY_TARGETS), who: Int, ioprio: Int) = Handled;
+    ioprio_set(which: Enum(IO_PRIORITY_TARGETS), who: Int, ioprio: Int) in System = Handled;
     futex(
         uaddr: Futex, op: Command(FUTEX), val: Int,
         timeout: ByCommand, uaddr2: ByCommand, val3: ByCommand
-    ) = Direct;
+    ) in Threads = Direct;
     /// Returns the thread's id. Nothing is cleared at exit; the guest's libc does that.
-    set_tid_address(tidptr: Address) = Handled;
+    set_tid_address(tidptr: Address) in Threads = Handled;
     /// Checks the length. Linux cannot read a 32-bit list, so it is not walked at exit.
-    set_robust_list(head: Address, len: Size) = Handled;
-    exit(status: Int) = Handled;
-    exit_group(status: Int) = Handled;
+    set_robust_list(head: Address, len: Size) in Threads = Handled;
+    exit(status: Int) in Threads = Handled;
+    exit_group(status: Int) in Threads = Handled;
     /// In a shared process it gives `ECHILD`: the host's children are hidden.
-    wait4(pid: Int, wstatus: Out(Int), options: Int, rusage: Out(Rusage)) = Handled;
+    wait4(pid: Int, wstatus: Out(Int), options: Int, rusage: Out(Rusage)) in Processes = Handled;
     /// As `wait4`. `P_PIDFD` gives `EINVAL`.
-    waitid(idtype: Int, id: Int, infop: Out(Siginfo), options: Int, rusage: Out(Rusage)) = Handled;
+    waitid(idtype: Int, id: Int, infop: Out(Siginfo), options: Int, rusage: Out(Rusage))
+        in Processes = Handled;
     /// In a shared process it gives `ENOSYS`.
-    fork() = Handled;
+    fork() in Processes = Handled;
     /// The parent runs on at once.
     vfork() = Alias(fork, &[]);
     /// In a shared process it gives `ENOSYS`. A Wasm module replaces the guest under the same
     /// layers and limits, without any variable that has a newline. A native program has neither,
     /// and loses the guest's record locks.
-    execve(path: Path, argv: Address, envp: Address) = Handled;
+    execve(path: Path, argv: Address, envp: Address) in Processes = Handled;
 
     // Signals
 
     /// A fault is a trap, and reaches no handler.
     rt_sigaction(signum: Enum(SIGNALS), act: In(Sigaction), oldact: Out(Sigaction), sigsetsize: Size)
-        = Handled;
+        in Signals = Handled;
     rt_sigprocmask(how: Enum(MASK_OPERATIONS), set: In(Sigset), oldset: Out(Sigset), sigsetsize: Size)
-        = Handled;
-    rt_sigpending(set: Out(Sigset), sigsetsize: Size) = Handled;
+        in Signals = Handled;
+    rt_sigpending(set: Out(Sigset), sigsetsize: Size) in Signals = Handled;
     /// `SS_AUTODISARM` is recorded, and has no effect.
-    sigaltstack(ss: In(Stack), old_ss: Out(Stack)) = Handled;
+    sigaltstack(ss: In(Stack), old_ss: Out(Stack)) in Signals = Handled;
     /// In a shared process a guest can signal only itself: other targets give `EPERM`, and a
     /// signal that would stop it `ENOSYS`.
-    kill(pid: Int, sig: Enum(SIGNALS)) = Handled;
+    kill(pid: Int, sig: Enum(SIGNALS)) in Signals = Handled;
     /// As `kill`.
-    tkill(tid: Int, sig: Enum(SIGNALS)) = Handled;
+    tkill(tid: Int, sig: Enum(SIGNALS)) in Signals = Handled;
     /// As `kill`.
-    tgkill(tgid: Int, tid: Int, sig: Enum(SIGNALS)) = Handled;
+    tgkill(tgid: Int, tid: Int, sig: Enum(SIGNALS)) in Signals = Handled;
     /// As `kill`.
-    rt_sigqueueinfo(tgid: Int, sig: Enum(SIGNALS), info: In(Siginfo)) = Handled;
+    rt_sigqueueinfo(tgid: Int, sig: Enum(SIGNALS), info: In(Siginfo)) in Signals = Handled;
     /// As `kill`.
-    rt_tgsigqueueinfo(tgid: Int, tid: Int, sig: Enum(SIGNALS), info: In(Siginfo)) = Handled;
+    rt_tgsigqueueinfo(tgid: Int, tid: Int, sig: Enum(SIGNALS), info: In(Siginfo))
+        in Signals = Handled;
     rt_sigtimedwait(set: In(Sigset), info: Out(Siginfo), timeout: In(Timespec), sigsetsize: Size)
-        = Handled;
+        in Signals = Handled;
     pause() = Alias(ppoll, &[ZERO, ZERO, ZERO, ZERO, Value(8)]);
     /// In a shared process it polls as readable while a signal of its mask is pending for any thread,
     /// and a guest can have 16.
-    signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS)) = Handled;
+    signalfd4(fd: Fd, mask: In(Sigset), sizemask: Size, flags: Flags(CREATION_FLAGS))
+        in Signals = Handled;
     signalfd(fd: Fd, mask: In(Sigset), sizemask: Size)
         = Alias(signalfd4, &[Arg(0), Arg(1), Arg(2), ZERO]);
-    rt_sigsuspend(mask: In(Sigset), sigsetsize: Size) = Handled;
-    rt_sigreturn(unused: Long) = Refused(Errno::ENOSYS, "it would set the host's registers");
+    rt_sigsuspend(mask: In(Sigset), sigsetsize: Size) in Signals = Handled;
+    rt_sigreturn(unused: Long)
+        in Signals = Refused(Errno::ENOSYS, "it would set the host's registers");
 
     // The other names that WALI knows
 

@@ -1,37 +1,26 @@
 //! Choosing syscalls by name and by group.
 
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use thinwall_abi::Syscall::{self, *};
-use thinwall_abi::SyscallSet;
+use thinwall_abi::{Group, Syscall, SyscallSet};
 
 use crate::Error;
 
-/// The groups, as runs of the table's rows. Stored policies name these, so a syscall
-/// stays in its group.
-const GROUPS: &[(&str, &[RangeInclusive<Syscall>])] = &[
-    ("io", &[read..=ftruncate, readahead..=copy_file_range, memfd_create..=fstat]),
-    (
-        "files",
-        &[
-            truncate..=truncate,
-            openat..=creat,
-            newfstatat..=chroot,
-            inotify_init1..=inotify_rm_watch,
-        ],
-    ),
-    ("poll", &[ppoll..=epoll_pwait2]),
-    ("time", &[clock_gettime..=timer_delete]),
-    ("network", &[socket..=recvmmsg]),
-    ("memory", &[mmap..=process_vm_writev]),
-    ("ipc", &[semget..=mq_getsetattr]),
-    ("system", &[getpid..=getgroups, uname..=ioprio_set]),
-    ("credentials", &[setuid..=setfsgid]),
-    ("threads", &[futex..=exit_group]),
-    ("processes", &[setpgid..=setsid, wait4..=execve]),
-    ("signals", &[rt_sigaction..=rt_sigreturn]),
+/// The name of each group in policies and options.
+const GROUPS: &[(&str, Group)] = &[
+    ("io", Group::Io),
+    ("files", Group::Files),
+    ("poll", Group::Poll),
+    ("time", Group::Time),
+    ("network", Group::Network),
+    ("memory", Group::Memory),
+    ("ipc", Group::Ipc),
+    ("system", Group::System),
+    ("credentials", Group::Credentials),
+    ("threads", Group::Threads),
+    ("processes", Group::Processes),
+    ("signals", Group::Signals),
 ];
 
 /// A choice of syscalls: a [`Syscall`], several, or text such as `"socket,@processes"`.
@@ -81,10 +70,8 @@ impl Chosen {
 
 fn named(name: &str) -> Result<SyscallSet, Error> {
     let group = |name: &str| {
-        let (_, runs) = GROUPS.iter().find(|(own, _)| *own == name)?;
-        let is_in =
-            |it: &Syscall| it.normalized() == *it && runs.iter().any(|run| run.contains(it));
-        Some(Syscall::ALL.iter().copied().filter(is_in).collect())
+        let &(_, group) = GROUPS.iter().find(|(own, _)| *own == name)?;
+        Some(Syscall::ALL.iter().copied().filter(|it| it.group() == Some(group)).collect())
     };
     let found = match name.strip_prefix('@') {
         Some("all") => Some(SyscallSet::all()),
@@ -146,18 +133,62 @@ mod tests {
 
     use super::*;
 
-    fn groups_of(syscall: Syscall) -> Vec<&'static str> {
-        let has = |name: &&str| Calls::from(&*format!("@{name}")).0.contains(syscall.normalized());
-        GROUPS.iter().map(|(name, _)| *name).filter(has).collect()
+    /// What each group means in a policy of format 1. To change a list changes what stored
+    /// policies allow.
+    #[rustfmt::skip]
+    const FORMAT_1: [(&str, &str); GROUPS.len()] = [
+        ("@io", "close close_range copy_file_range dup3 eventfd2 fadvise fallocate fcntl \
+            fdatasync flock fstat fsync ftruncate ioctl lseek memfd_create pipe2 \
+            pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readv \
+            sendfile splice sync sync_file_range syncfs tee write writev"),
+        ("@files", "chdir chroot faccessat2 fchdir fchmod fchmodat fchown fchownat fgetxattr \
+            flistxattr fremovexattr fsetxattr fstatfs getcwd getdents64 getxattr \
+            inotify_add_watch inotify_init1 inotify_rm_watch lgetxattr linkat \
+            listxattr llistxattr lremovexattr lsetxattr mkdirat mknodat newfstatat \
+            openat readlinkat removexattr renameat2 setxattr statfs statx symlinkat \
+            truncate umask unlinkat utimensat"),
+        ("@poll", "epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 ppoll pselect6"),
+        ("@time", "alarm clock_adjtime clock_getres clock_gettime clock_nanosleep getitimer \
+            gettimeofday setitimer time timer_create timer_delete timer_getoverrun \
+            timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime \
+            times"),
+        ("@network", "accept4 bind connect getpeername getsockname getsockopt listen recvfrom \
+            recvmsg sendmsg sendto setsockopt shutdown socket socketpair"),
+        ("@memory", "brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync \
+            munlock munlockall munmap process_vm_readv process_vm_writev ptrace"),
+        ("@ipc", "mq_getsetattr mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget \
+            msgrcv msgsnd semctl semget semtimedop shmat shmctl shmdt shmget"),
+        ("@system", "capget getcpu getegid geteuid getgid getgroups getpgid getpid getppid \
+            getpriority getrandom getresgid getresuid getrusage getsid gettid getuid \
+            ioprio_get ioprio_set personality prctl prlimit64 sched_get_priority_max \
+            sched_get_priority_min sched_getaffinity sched_getattr sched_getparam \
+            sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr \
+            sched_setparam sched_setscheduler sched_yield setpriority sysinfo uname"),
+        ("@credentials", "setfsgid setfsuid setgid setgroups setregid setresgid setresuid setreuid \
+            setuid"),
+        ("@threads", "exit exit_group futex set_robust_list set_tid_address"),
+        ("@processes", "execve fork setpgid setsid wait4 waitid"),
+        ("@signals", "kill rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo \
+            rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack \
+            signalfd4 tgkill tkill"),
+    ];
+
+    #[test]
+    fn each_group_means_what_it_does_in_stored_policies() {
+        for (group, members) in FORMAT_1 {
+            let mut found: Vec<_> = Calls::from(group).0.iter().map(Syscall::name).collect();
+            found.sort_unstable();
+            assert_eq!(found.join(" "), members, "{group}");
+        }
     }
 
     #[test]
-    fn every_supported_call_is_in_one_group() {
+    fn every_supported_call_is_in_a_group() {
         for &syscall in Syscall::ALL.iter().filter(|syscall| syscall.is_supported()) {
-            let groups = groups_of(syscall);
-            assert_eq!(groups.len(), 1, "{syscall} is in {groups:?}");
-            if syscall.kinds().iter().any(|kind| matches!(kind, Kind::Path)) && syscall != execve {
-                assert_eq!(groups, ["files"], "{syscall}");
+            assert!(syscall.group().is_some(), "{syscall}");
+            let has_path = syscall.kinds().iter().any(|kind| matches!(kind, Kind::Path));
+            if has_path && syscall != Syscall::execve {
+                assert_eq!(syscall.group(), Some(Group::Files), "{syscall}");
             }
         }
     }
