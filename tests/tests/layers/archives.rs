@@ -39,14 +39,15 @@ fn awkward_tree() -> TempDir {
     symlink("zero", at(b"link \xfe")).unwrap();
     fs::hard_link(at(b"many/7"), at(b"twin")).unwrap();
     let sparse = File::create(at(b"sparse")).unwrap();
-    [5, 300_000, 700_001]
-        .into_iter()
+    // More runs than two of GNU's headers hold.
+    (0..30)
+        .map(|run| 5 + run * 30_001)
         .for_each(|offset| sparse.write_all_at(b"island", offset).unwrap());
     sparse.set_len(1 << 20).unwrap();
     folder
 }
 
-fn pack(program: &str, options: &[&str], folder: &Path) -> Vec<u8> {
+pub(crate) fn pack(program: &str, options: &[&str], folder: &Path) -> Vec<u8> {
     let mut command = Command::new(program);
     let output = command
         .env("LC_ALL", "C.UTF-8")
@@ -98,11 +99,15 @@ fn assert_same(guest: &mut Actor, root: &Path, name: &Path) {
 #[test]
 fn each_format_shows_the_tree_that_was_packed() {
     let folder = awkward_tree();
-    let formats: [(&str, &[&str]); 7] = [
+    let formats: [(&str, &[&str]); 11] = [
         ("tar", &["--format=gnu"]),
         ("tar", &["--format=gnu", "--sparse", "--label=a label"]),
         ("tar", &["--format=pax", "--sparse", "--pax-option=comment=global"]),
         ("tar", &["--format=pax", "--pax-option=comment:=a\n13 path=evil\nb"]),
+        ("tar", &["--format=pax", "--sparse", "--sparse-version=0.0"]),
+        ("tar", &["--format=pax", "--sparse", "--sparse-version=0.1"]),
+        ("tar", &["--format=oldgnu", "--sparse"]),
+        ("tar", &["--format=gnu", "--listed-incremental=/dev/null"]),
         ("bsdtar", &[]),
         ("bsdtar", &["--format=pax"]),
         ("bsdtar", &["--format=gnutar"]),
@@ -128,18 +133,18 @@ fn a_bad_archive_is_refused_with_the_cause() {
     wiped[512..1024].fill(0);
     let mut page_wiped = [&good[..3072], &good].concat();
     page_wiped[512..3072].fill(0);
-    let size_last = ["--format=pax", "--pax-option=size:=1,comment:=a\nb", "--no-recursion"];
     let cases = [
-        (pack("tar", &size_last, folder.path()), "its size cannot be read past a line break"),
         (page_wiped, "is blank"),
-        (wiped, r#"the header after "./" is blank"#),
+        (wiped, r#"after "./": it is damaged: a header is blank"#),
         (vec![], "it is empty"),
         (b"just some text".to_vec(), "not a tar archive"),
         (vec![b'x'; 4096], "not a tar archive"),
         (pack("tar", &["-z"], folder.path()), "compressed with gzip"),
-        (good[..1500].to_vec(), r#""./file": it is damaged: it ends inside a file"#),
-        (good[..3072].to_vec(), r#"cut off after "./file""#),
-        (flipped, r#"after "./": it is damaged: archive header checksum"#),
+        (good[..1500].to_vec(), r#""./file": it is cut off"#),
+        (good[..3050].to_vec(), r#""./file": it is cut off"#),
+        (good[..900].to_vec(), r#"after "./": it is cut off"#),
+        (pack("tar", &["--format=pax"], folder.path())[..1024].to_vec(), "it is cut off"),
+        (flipped, r#"after "./": it is damaged: a header has the wrong checksum"#),
         (pack("tar", &["-P", "--transform=s,file,../out,"], folder.path()), "has `..` in its path"),
     ];
     for (bytes, cause) in cases {

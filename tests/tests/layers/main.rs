@@ -7,6 +7,7 @@ mod faults;
 #[expect(dead_code, reason = "the tests of WASI use the rest")]
 #[path = "../wasi/guest.rs"]
 mod guest;
+mod members;
 mod network;
 mod policy;
 #[expect(dead_code, reason = "the tests of WASI use the rest")]

@@ -140,7 +140,8 @@ impl Served<'_> {
     }
 
     fn redirect(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-        call.redirect("path", self.stand_in(0)?.0).and_then(|()| next.run(call))
+        let (file, _) = self.stand_in(0, || call.exit().is_some())?;
+        call.redirect("path", file).and_then(|()| next.run(call))
     }
 
     fn access(&self, mode: i32) -> Result<i64, Errno> {
@@ -156,9 +157,13 @@ impl Served<'_> {
 
     /// Opens the file's memfd again, for an offset of its own. In a directory's, which
     /// is empty, the offset counts the entries that have been listed.
-    pub(super) fn stand_in(&self, flags: i32) -> Result<(OwnedFd, Arc<Opened>), Errno> {
+    pub(super) fn stand_in(
+        &self,
+        flags: i32,
+        is_stopped: impl Fn() -> bool,
+    ) -> Result<(OwnedFd, Arc<Opened>), Errno> {
         let node = if flags & O_PATH == 0 { self.place.node } else { ROOT };
-        let contents = self.tar.contents(node).map_err(errno)?;
+        let contents = self.tar.contents(node, is_stopped).map_err(errno)?;
         let mut kept = OFlags::CLOEXEC;
         kept.set(OFlags::PATH, flags & O_PATH != 0);
         kept.set(OFlags::NONBLOCK, flags & O_NONBLOCK != 0);
@@ -181,7 +186,7 @@ impl Served<'_> {
             _ if writes => return Err(Errno::EROFS),
             _ => {}
         }
-        let (file, opened) = self.stand_in(flags)?;
+        let (file, opened) = self.stand_in(flags, || call.exit().is_some())?;
         call.install(file, has(O_CLOEXEC), opened).map(i64::from)
     }
 

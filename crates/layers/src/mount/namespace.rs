@@ -283,7 +283,8 @@ impl Layer for Namespace {
             Guest::Wasi(numbers) => {
                 for (number, (point, _)) in numbers.iter().zip(&self.table.0) {
                     let place = self.table.place(point).unwrap_or_default();
-                    let opened = self.served(&place).and_then(|served| served.stand_in(0));
+                    let opened =
+                        self.served(&place).and_then(|served| served.stand_in(0, || false));
                     let (file, opened) =
                         opened.map_err(|it| io::Error::from_raw_os_error(it.number()))?;
                     setup.install(*number, file, opened)?;

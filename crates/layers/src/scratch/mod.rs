@@ -15,7 +15,9 @@ use std::{env, fmt, fs};
 
 pub(crate) use ledger::Ledger;
 pub(crate) use quota::Quota;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, openat2};
+use rustix::fs::{
+    FallocateFlags, FileType, Mode, OFlags, ResolveFlags, fallocate, fstat, mkdirat, openat2,
+};
 use rustix::io::Errno;
 use thinwall_kernel_iface::Counters;
 use thinwall_kernel_iface::internal::check_file_size;
@@ -120,7 +122,14 @@ impl Scratch {
                 self.spend(Resource::Entries, 1, || regular(open(OFlags::CREATE | OFlags::EXCL)?))
             };
             let mut file = existing.map_or_else(create, Ok)?;
-            file.set_len(0).and_then(|()| file.write_all(contents))
+            // A full disk is found out here, while an earlier file is still whole.
+            let len = contents.len() as u64;
+            if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+                fallocate(&file, FallocateFlags::KEEP_SIZE, 0, len)
+            {
+                return Err(error.into());
+            }
+            file.write_all(contents).and_then(|()| file.set_len(len))
         })
     }
 

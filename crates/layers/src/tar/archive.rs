@@ -1,21 +1,23 @@
-//! Reads an archive into a draft.
+//! Reads an archive into a draft, as GNU tar extracts it.
+//!
+//! The `tar` crate only decodes a header's fields here. Its own reader skips data after every
+//! header that states a size, and ends a pax record at any line break, so it loses members.
 
-use std::cell::{Cell, RefCell};
 use std::io::{self, Read};
+use std::mem;
 
-use tar::{Archive, Entry, EntryType};
+use tar::Header;
 use thinwall_abi::consts::{S_IFBLK, S_IFCHR, S_IFIFO};
 
 use super::builder::Draft;
 use super::pax::Extended;
-use super::{Kind, Node};
+use super::{Kind, Node, quoted, sparse};
 use crate::Error;
 
 pub(super) const BLOCK: usize = 512;
 
-/// The most bytes between one file's data and the next one's. The `tar` crate reads
-/// long names and extended headers into memory, whatever size they claim.
-const MAX_HEADERS: u64 = 4 << 20;
+/// The most bytes in a long name, a pax header or a map of holes, which are read into memory.
+pub(super) const MAX_HEADER: u64 = 4 << 20;
 
 const COMPRESSORS: [(&[u8], &str); 5] = [
     (b"\x1f\x8b", "gzip"),
@@ -25,88 +27,223 @@ const COMPRESSORS: [(&[u8], &str); 5] = [
     (b"PK\x03\x04", "zip"),
 ];
 
-/// Reads no more than it is allowed, and notes where its input ends.
-struct Metered<'a, R> {
+pub(super) fn damaged(error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(_) => Error::io("it cannot be read", error),
+        None if error.kind() == io::ErrorKind::UnexpectedEof => Error::new("it is cut off"),
+        None => Error::new(format_args!("it is damaged: {error}")),
+    }
+}
+
+pub(super) fn load(draft: &mut Draft, input: impl Read) -> Result<(), Error> {
+    let mut loader = Loader {
+        draft,
+        input,
+        extended: Extended::default(),
+        global: Extended::default(),
+        awaits_member: false,
+    };
+    let (mut last, mut is_first) = (None::<String>, true);
+    loop {
+        let after = |error: Error| match &last {
+            Some(name) => error.within(format_args!("after {name}")),
+            None => error,
+        };
+        let mut block = Vec::with_capacity(BLOCK);
+        loader.input.by_ref().take(BLOCK as u64).read_to_end(&mut block).map_err(damaged)?;
+        if mem::take(&mut is_first) && !starts_an_archive(&block) {
+            return Err(foreign(&block));
+        } else if is_blank(&block) {
+            return loader.finish(block.len()).map_err(after);
+        }
+        let header = checked(&block).map_err(after)?;
+        if !loader.extend(header).map_err(after)? {
+            last = Some(loader.add(header)?);
+        }
+    }
+}
+
+struct Loader<'a, R> {
+    draft: &'a mut Draft,
     input: R,
-    allowed: &'a Cell<u64>,
-    has_ended: &'a Cell<bool>,
-    /// Gets a copy of what is read, if it is there.
-    copy: &'a RefCell<Option<Vec<u8>>>,
+    /// What has been said of the next member.
+    extended: Extended,
+    /// What has been said of all later members.
+    global: Extended,
+    awaits_member: bool,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.allowed.get() == 0 {
-            return Err(io::Error::other("a header is absurdly large"));
+impl<R: Read> Loader<'_, R> {
+    /// Lends the next `len` bytes to `read`, and then skips to the next header.
+    fn with_data<T>(
+        &mut self,
+        len: u64,
+        read: impl FnOnce(&mut Draft, &mut io::Take<&mut R>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut data = self.input.by_ref().take(len);
+        let value = read(self.draft, &mut data)?;
+        data.set_limit(data.limit().saturating_add(len.wrapping_neg() % BLOCK as u64));
+        io::copy(&mut data, &mut io::sink()).map_err(damaged)?;
+        if data.limit() == 0 { Ok(value) } else { Err(Error::new("it is cut off")) }
+    }
+
+    /// Reads a header that describes other members, and returns false for a member's own.
+    fn extend(&mut self, header: &Header) -> Result<bool, Error> {
+        let kind = header.as_old().linkflag[0];
+        if !b"xXgLKV".contains(&kind) {
+            return Ok(false);
         }
-        let len = self.input.by_ref().take(self.allowed.get()).read(into)?;
-        self.allowed.set(self.allowed.get() - len as u64);
-        self.has_ended.set(len == 0 && !into.is_empty());
-        self.copy.borrow_mut().iter_mut().for_each(|copy| copy.extend(&into[..len]));
-        Ok(len)
-    }
-}
-
-fn damaged(error: impl Into<io::Error>) -> Error {
-    match error.into() {
-        error if error.raw_os_error().is_some() => Error::io("it cannot be read", error),
-        error => Error::new(format_args!("it is damaged: {error}")),
-    }
-}
-
-pub(super) fn load(draft: &mut Draft, mut input: impl Read) -> Result<(), Error> {
-    let mut first = read_block(&mut input)?;
-    // GNU's label has no size, which the `tar` crate cannot parse.
-    if first.get(156) == Some(&b'V') && first[124..136] == [0; 12] {
-        first = read_block(&mut input)?;
-    }
-    let (allowed, has_ended) = (&Cell::new(MAX_HEADERS), &Cell::new(false));
-    let copy = &RefCell::new(Some(Vec::new()));
-    let mut archive = Archive::new(Metered { input: first.chain(input), allowed, has_ended, copy });
-
-    let mut last = None;
-    for entry in archive.entries().map_err(damaged)? {
-        let mut entry = entry.map_err(|error| match &last {
-            None if !has_magic(&first) => foreign(&first),
-            None => damaged(error),
-            Some(name) => damaged(error).within(format_args!("after {name:?}")),
+        let len = stated_size(header)?;
+        if len > MAX_HEADER {
+            return Err(Error::new("it is damaged: a header is absurdly large"));
+        }
+        let data = self.with_data(len, |_, data| {
+            let mut bytes = Vec::new();
+            data.read_to_end(&mut bytes).map_err(damaged).map(|_| bytes)
         })?;
-        if entry.size() > draft.max_size {
-            return Err(draft.too_large());
+        let name = || data.split(|byte| *byte == 0).next().unwrap_or_default().to_vec();
+        match kind {
+            b'x' | b'X' => self.extended.read(&data)?,
+            b'g' => {
+                self.global = Extended::default();
+                self.global.read(&data)?;
+            }
+            // A pax record counts for more, whichever comes first.
+            b'L' => _ = self.extended.path.get_or_insert_with(name),
+            b'K' => _ = self.extended.target.get_or_insert_with(name),
+            _ => self.extended = Extended::default(),
         }
-        allowed.set(entry.size().saturating_add(MAX_HEADERS));
-        let extended = Extended::of(&copy.take().unwrap_or_default()).map_err(damaged)?;
-        last = Some(add(draft, &mut entry, extended)?);
-        // What is skipped must not add to the room for the next headers.
-        io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
-        allowed.set(MAX_HEADERS);
-        copy.replace(Some(Vec::new()));
+        self.awaits_member = !b"gV".contains(&kind);
+        Ok(true)
     }
-    match (has_ended.get(), last) {
-        (false, _) if !has_more(archive.into_inner())? => Ok(()),
-        (false, Some(name)) => {
-            Err(Error::new(format_args!("it is damaged: the header after {name:?} is blank")))
+
+    /// Adds a member, and returns its name for messages.
+    fn add(&mut self, header: &Header) -> Result<String, Error> {
+        let mut extended = mem::take(&mut self.extended);
+        self.awaits_member = false;
+        let path = extended.sparse.name.take().or(extended.path.take());
+        let path = path.unwrap_or_else(|| header.path_bytes().into_owned());
+        let name = quoted(&path);
+        let about = |error: Error| error.within(&name);
+        let permissions = header.mode().map_err(damaged).map_err(about)?;
+        let modified = extended.modified.or(self.global.modified);
+        let modified = modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
+        let target = extended.target.take();
+        let target = target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
+
+        // No data follows a directory, a link or a device, whatever size its header states.
+        let kind = match header.as_old().linkflag[0] {
+            b'1' => return self.draft.link(&path, &target).map(|()| name),
+            b'2' => Kind::Symlink(target.into()),
+            b'3' => Kind::Special(S_IFCHR),
+            b'4' => Kind::Special(S_IFBLK),
+            b'5' => Kind::directory(),
+            b'6' => Kind::Special(S_IFIFO),
+            // Old archives mark a directory only by its slash.
+            0 | b'0' | b'7' if path.ends_with(b"/") => Kind::directory(),
+            b'M' => return Err(about(Error::new("it continues a file from another volume"))),
+            _ => self.contents(header, extended).map_err(about)?,
+        };
+        self.draft.add(&path, Node::new(kind, permissions, modified)).map(|()| name)
+    }
+
+    /// Reads a member that has data. POSIX makes one of an unknown type a regular file.
+    fn contents(&mut self, header: &Header, extended: Extended) -> Result<Kind, Error> {
+        let stored = extended.size.map_or_else(|| stated_size(header), Ok)?;
+        if stored > self.draft.max_size {
+            return Err(self.draft.too_large());
         }
-        (_, None) => Err(foreign(&first)),
-        (true, Some(name)) => Err(Error::new(format_args!("it is cut off after {name:?}"))),
+        let layout = match header.as_old().linkflag[0] {
+            // A directory of an incremental dump, whose data lists its names.
+            b'D' => return self.with_data(stored, |_, _| Ok(Kind::directory())),
+            b'S' => sparse::Layout::of_gnu(header, &mut self.input)?,
+            _ => extended.sparse,
+        };
+        self.with_data(stored, |draft, data| {
+            let (len, runs) = layout.runs(stored, &mut *data)?;
+            draft.store(len, &runs, data)
+        })
+    }
+
+    /// Checks that the archive really ends, where `zeroes` bytes stood in place of a header.
+    fn finish(&mut self, zeroes: usize) -> Result<(), Error> {
+        if self.awaits_member {
+            Err(Error::new("it is cut off"))
+        } else if zeroes == BLOCK && has_more(&mut self.input, self.draft.max_size)? {
+            Err(Error::new("it is damaged: a header is blank, and more follows"))
+        } else {
+            Ok(())
+        }
     }
 }
 
-/// Whether the block of zeroes that was taken for the end is a header that has been wiped. The real
-/// end has a second one, and then padding, which need not be zeroes.
-fn has_more(rest: impl Read) -> Result<bool, Error> {
-    let mut bytes = Vec::new();
-    rest.take(MAX_HEADERS / 2).read_to_end(&mut bytes).map_err(damaged)?;
-    Ok(bytes.iter().take(BLOCK).any(|byte| *byte != 0) || bytes.chunks(BLOCK).any(has_magic))
+/// Whether a block of zeroes was a header that has been wiped, and not the end.
+///
+/// The end has a second such block, and then perhaps padding or a signature. After a wiped header
+/// come up to `limit` bytes of its file, which can be zeroes too, and then another header or end.
+///
+/// A stream need not end with its archive, so this stops at the first read that does not fill the
+/// buffer. The buffer has one byte more than whole blocks, so no archive fills it exactly.
+fn has_more(mut rest: impl Read, limit: u64) -> Result<bool, Error> {
+    let (mut buffer, mut filled) = (vec![0; 128 * BLOCK + 1], 0);
+    let (mut seen, mut last_data) = (0_u64, None);
+    loop {
+        let len = match rest.read(&mut buffer[filled..]) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            len => len.map_err(damaged)?,
+        };
+        filled += len;
+        let (blocks, part) = buffer[..filled].as_chunks::<BLOCK>();
+        for block in blocks {
+            if is_blank(block) {
+                if last_data.is_some_and(|last| seen - last >= 2) {
+                    return Ok(true);
+                }
+            } else if seen == 0 || checked(block).is_ok() {
+                return Ok(true);
+            } else {
+                last_data = Some(seen);
+            }
+            seen += 1;
+        }
+        let is_drained = len == 0 || seen > 0 && filled < buffer.len();
+        if is_drained || seen > limit / BLOCK as u64 + 2 {
+            return Ok(false);
+        }
+        let start = filled - part.len();
+        buffer.copy_within(start..filled, 0);
+        filled -= start;
+    }
 }
 
-fn read_block(input: impl Read) -> Result<Vec<u8>, Error> {
-    let mut block = Vec::new();
-    input.take(BLOCK as u64).read_to_end(&mut block).map_err(damaged).map(|_| block)
+fn is_blank(block: &[u8]) -> bool {
+    *block == [0; BLOCK][..block.len()]
 }
 
-fn has_magic(block: &[u8]) -> bool {
-    block.get(257..262) == Some(b"ustar")
+/// The block as a header, if it is whole and has its checksum.
+fn checked(block: &[u8]) -> Result<&Header, Error> {
+    if block.len() < BLOCK {
+        return Err(Error::new("it is cut off"));
+    }
+    let header = Header::from_byte_slice(block);
+    let bytes = || block[..148].iter().chain(b"        ").chain(&block[156..]);
+    // Some old programs added the bytes up as signed.
+    let unsigned = || bytes().map(|byte| i64::from(*byte)).sum::<i64>();
+    let signed = || bytes().map(|byte| i64::from(byte.cast_signed())).sum::<i64>();
+    match header.cksum().map(i64::from) {
+        Ok(sum) if sum == unsigned() || sum == signed() => Ok(header),
+        _ => Err(Error::new("it is damaged: a header has the wrong checksum")),
+    }
+}
+
+fn stated_size(header: &Header) -> Result<u64, Error> {
+    // GNU tar leaves the field of a label blank.
+    if is_blank(&header.as_old().size) { Ok(0) } else { header.entry_size().map_err(damaged) }
+}
+
+fn starts_an_archive(block: &[u8]) -> bool {
+    let has_magic = block.get(257..262) == Some(b"ustar");
+    has_magic || block == [0; BLOCK] || checked(block).is_ok()
 }
 
 fn foreign(start: &[u8]) -> Error {
@@ -117,101 +254,4 @@ fn foreign(start: &[u8]) -> Error {
         )),
         None => Error::new("it is not a tar archive"),
     }
-}
-
-/// Returns the entry's name.
-fn add(
-    draft: &mut Draft,
-    entry: &mut Entry<'_, impl Read>,
-    extended: Extended,
-) -> Result<String, Error> {
-    let kind = entry.header().entry_type();
-    if kind.is_pax_global_extensions() {
-        return Ok("its header".into());
-    }
-    let path = extended.path.unwrap_or_else(|| entry.header().path_bytes().into_owned());
-    let name = String::from_utf8_lossy(&path).into_owned();
-    let about = |error: Error| error.within(format_args!("{name:?}"));
-    let (header, len) = (entry.header(), entry.size());
-    if extended.size.is_some_and(|size| size != len) {
-        // The `tar` crate would take its data for the next header.
-        return Err(about(Error::new(
-            "its size cannot be read past a line break in its pax header",
-        )));
-    }
-    let permissions = header.mode().map_err(damaged).map_err(about)?;
-    let modified = extended.modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
-    let target = extended
-        .target
-        .unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into_owned());
-
-    let kind = match kind {
-        // Old archives mark a directory only by its slash, and `D` is one of an incremental dump.
-        _ if kind.is_dir() || kind.as_byte() == b'D' || kind.is_file() && path.ends_with(b"/") => {
-            Kind::directory()
-        }
-        EntryType::Symlink => Kind::Symlink(target.into()),
-        EntryType::Link => {
-            let original = draft.tree.find(&target).filter(|id| !draft.tree[*id].is_directory());
-            let missing = "it is a hard link to a file that does not come before it";
-            return draft
-                .name(&path, |tree| tree.link(&path, original.ok_or(missing)?))
-                .map(|()| name);
-        }
-        EntryType::Char => Kind::Special(S_IFCHR),
-        EntryType::Block => Kind::Special(S_IFBLK),
-        EntryType::Fifo => Kind::Special(S_IFIFO),
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            match (extended.is_sparse, extended.sparse_len) {
-                (false, _) => draft.store(len, &[(0, len)], entry),
-                (true, Some(len)) => {
-                    sparse_runs(entry).and_then(|runs| draft.store(len, &runs, entry))
-                }
-                (true, None) => Err(Error::new("it is sparse in a format older than 1.0")),
-            }
-            .map_err(about)?
-        }
-        _ => {
-            return Err(about(Error::new(format_args!(
-                "its type, {:?}, is unknown",
-                char::from(kind.as_byte())
-            ))));
-        }
-    };
-    draft.add(&path, Node::new(kind, permissions, modified)).map(|()| name)
-}
-
-/// The data of a sparse file in pax starts with whole blocks of numbers, one on each line:
-/// how many runs it has, and then the offset and the length of each.
-fn sparse_runs(entry: &mut impl Read) -> Result<Vec<(u64, u64)>, Error> {
-    let (mut numbers, mut number) = (Vec::<u64>::new(), 0_u64);
-    let is_whole = |numbers: &[u64]| {
-        numbers.first().is_some_and(|runs| runs.saturating_mul(2) < numbers.len() as u64)
-    };
-    for _ in 0..MAX_HEADERS / BLOCK as u64 {
-        let mut block = [0; BLOCK];
-        entry.read_exact(&mut block).map_err(damaged)?;
-        for byte in block {
-            match byte {
-                b'0'..=b'9' => {
-                    number = number.saturating_mul(10).saturating_add((byte - b'0').into())
-                }
-                b'\n' => numbers.push(std::mem::take(&mut number)),
-                _ => {
-                    return Err(Error::new(
-                        "it is damaged: the map of its holes is not made of numbers",
-                    ));
-                }
-            }
-            if is_whole(&numbers) {
-                return Ok(numbers[1..]
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&run| <[u64; 2]>::into(run))
-                    .collect());
-            }
-        }
-    }
-    Err(Error::new("it has too many holes"))
 }

@@ -2,26 +2,37 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Kind, Node, Tar, Tree, archive, new_memfd, seal};
+use thinwall_kernel_iface::internal::check_file_size;
+
+use super::{Kind, Node, Tar, Tree, archive, new_memfd, quoted, seal};
 use crate::Error;
 
 /// What a name counts for besides its bytes, which is about the memory that it takes.
 const ENTRY_COST: u64 = 256;
 
+/// How many directories can be made only because a path leads through them: this many, and
+/// [`IMPLIED_PER_NAME`] more for each name that is added. Two bytes of a path make one, so without
+/// a limit a small archive could take hundreds of times its size.
+const IMPLIED: usize = 1 << 16;
+const IMPLIED_PER_NAME: usize = 16;
+
 /// Puts archives and single files together into a [`Tar`].
 ///
 /// Directories are made as they are needed, and a later file replaces an earlier one with
-/// its name. The first error is kept for [`build`](Self::build).
+/// its name. A path can lead through the symlinks that are there already, as if this were the root.
+/// The first error is kept for [`build`](Self::build).
 #[must_use]
 pub struct TarBuilder(Result<Draft, Error>);
 
 pub(super) struct Draft {
-    pub(super) tree: Tree,
+    tree: Tree,
+    /// How many nodes the tree may have by now.
+    max_nodes: usize,
     data: File,
     data_len: u64,
     /// The data, and all names.
@@ -39,20 +50,25 @@ impl Draft {
         if self.size > self.max_size { Err(self.too_large()) } else { Ok(()) }
     }
 
-    /// Runs `change`, which gives the tree this path, if there is room for all of its names.
-    pub(super) fn name(
+    /// Runs `change`, which gives the tree this path, and counts the nodes that it has made.
+    fn name(
         &mut self,
         path: &[u8],
         change: impl FnOnce(&mut Tree) -> Result<(), &'static str>,
     ) -> Result<(), Error> {
-        let (before, names) = (self.tree.len(), path.split(|byte| *byte == b'/').count());
-        self.count(names as u64 * ENTRY_COST + path.len() as u64)?;
-        change(&mut self.tree).map_err(|why| {
-            Error::new(why).within(format_args!("{:?}", String::from_utf8_lossy(path)))
-        })?;
-        // Most of the directories were there already.
-        self.size -= names.saturating_sub((self.tree.len() - before).max(1)) as u64 * ENTRY_COST;
-        Ok(())
+        let before = self.tree.len();
+        let refuse = |why| Error::new(why).within(quoted(path));
+        change(&mut self.tree).map_err(refuse)?;
+        self.max_nodes += 1 + IMPLIED_PER_NAME;
+        if self.tree.len() > self.max_nodes {
+            return Err(refuse("the paths lead through too many directories that are not listed"));
+        }
+        self.count((self.tree.len() - before).max(1) as u64 * ENTRY_COST + path.len() as u64)
+    }
+
+    /// Adds a hard link.
+    pub(super) fn link(&mut self, path: &[u8], original: &[u8]) -> Result<(), Error> {
+        self.name(path, |tree| tree.link(path, original))
     }
 
     pub(super) fn add(&mut self, path: &[u8], node: Node) -> Result<(), Error> {
@@ -76,14 +92,16 @@ impl Draft {
         let (offset, failed) =
             (self.data_len, |error| Error::io("cannot load a file's contents", error));
         self.data_len += len;
-        self.data.set_len(self.data_len).map_err(failed)?;
+        check_file_size(self.data_len)
+            .and_then(|()| self.data.set_len(self.data_len))
+            .map_err(failed)?;
         for &(start, count) in runs {
             if start.checked_add(count).is_none_or(|end| end > len) {
                 return Err(Error::new("it is damaged: a sparse file has data beyond its end"));
             }
             self.data.seek(SeekFrom::Start(offset + start)).map_err(failed)?;
             if io::copy(&mut from.by_ref().take(count), &mut self.data).map_err(failed)? < count {
-                return Err(Error::new("it is damaged: it ends inside a file"));
+                return Err(Error::new("it is cut off"));
             }
         }
         Ok(Kind::File { offset, len })
@@ -95,6 +113,7 @@ impl TarBuilder {
         let data = new_memfd().map_err(|error| Error::io("cannot make a file in memory", error));
         Self(data.map(|data| Draft {
             tree: Tree::new(),
+            max_nodes: IMPLIED,
             data: data.into(),
             data_len: 0,
             size: 0,
@@ -150,6 +169,9 @@ impl TarBuilder {
     ///
     /// Names keep their bytes. Hard links and sparse files are understood. Devices and FIFOs
     /// are listed, and cannot be opened. Owners and extended attributes are ignored.
+    ///
+    /// A stream need not end with the archive. Whatever has arrived behind the archive is read, to
+    /// tell its end from a header that was wiped, but nothing more is waited for.
     pub fn archive(self, archive: impl Read) -> Self {
         self.step(|draft| {
             archive::load(draft, archive).map_err(|it| it.within("cannot load the archive"))
@@ -161,7 +183,7 @@ impl TarBuilder {
         let path = path.as_ref();
         self.step(|draft| {
             let file = File::open(path).map_err(|error| Error::unreadable(path, error))?;
-            let loaded = archive::load(draft, BufReader::with_capacity(64 << 10, file));
+            let loaded = archive::load(draft, file);
             loaded.map_err(|error| error.within(format_args!("cannot load {}", path.display())))
         })
     }

@@ -3,6 +3,7 @@
 mod archive;
 mod builder;
 mod pax;
+mod sparse;
 mod tree;
 
 use std::collections::VecDeque;
@@ -14,8 +15,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 pub use builder::TarBuilder;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create, sendfile};
-use rustix::io::retry_on_intr;
+use rustix::fs::{
+    MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, ftruncate, memfd_create, seek, sendfile,
+};
+use rustix::io::{Errno, retry_on_intr};
+use thinwall_kernel_iface::internal::check_file_size;
 pub(crate) use tree::{Kind, Node, NodeId, ROOT, Tree};
 
 use crate::Error;
@@ -23,6 +27,9 @@ use crate::forking::Lock;
 
 /// How many files that no guest has open keep their memfd.
 const RECENT: usize = 32;
+
+/// How many bytes are copied between two tests for a stop.
+const PIECE: u64 = 1 << 20;
 
 /// A read-only file system in memory, for [`Mount::tar`](crate::Mount::tar). Clones are
 /// cheap, and any number of guests can share one.
@@ -67,8 +74,7 @@ impl Tar {
         Self::builder().archive_file(path).build()
     }
 
-    /// The same from a reader, such as a slice of bytes or a decompressor. It is read beyond the
-    /// end of the archive, so it must end too.
+    /// The same from a reader, such as a slice of bytes or a decompressor.
     pub fn from_reader(archive: impl Read) -> Result<Self, Error> {
         Self::builder().archive(archive).build()
     }
@@ -96,21 +102,21 @@ impl Tar {
     }
 
     /// A sealed memfd with a file's contents. That of any other node is empty.
-    pub(crate) fn contents(&self, id: NodeId) -> rustix::io::Result<Arc<OwnedFd>> {
-        let (id, mut offset, end) = match self.tree()[id].kind {
-            Kind::File { offset, len } => (id, offset, offset + len),
+    ///
+    /// Gives up with `EINTR` once `is_stopped` says so.
+    pub(crate) fn contents(
+        &self,
+        id: NodeId,
+        is_stopped: impl Fn() -> bool,
+    ) -> rustix::io::Result<Arc<OwnedFd>> {
+        let (id, start, len) = match self.tree()[id].kind {
+            Kind::File { offset, len } => (id, offset, len),
             _ => (ROOT, 0, 0),
         };
         if let Some(file) = self.0.files.with(|files| files.alive[id].upgrade()) {
             return Ok(file);
         }
-        let file = new_memfd()?;
-        while offset < end {
-            let left = usize::try_from(end - offset).unwrap_or(usize::MAX);
-            if retry_on_intr(|| sendfile(&file, self.data(), Some(&mut offset), left))? == 0 {
-                return Err(rustix::io::Errno::IO);
-            }
-        }
+        let file = self.copy(start, len, is_stopped)?;
         seal(&file)?;
         Ok(self.0.files.with(|Files { alive, recent }| {
             // Another thread may have been quicker.
@@ -121,6 +127,42 @@ impl Tar {
             file
         }))
     }
+
+    /// Copies a part of the data into a new memfd. Holes stay holes, and cost nothing.
+    fn copy(
+        &self,
+        start: u64,
+        len: u64,
+        is_stopped: impl Fn() -> bool,
+    ) -> rustix::io::Result<OwnedFd> {
+        check_file_size(len).map_err(|_| Errno::OVERFLOW)?;
+        let file = new_memfd()?;
+        ftruncate(&file, len)?;
+        let (mut offset, end) = (start, start + len);
+        while offset < end {
+            if is_stopped() {
+                return Err(Errno::INTR);
+            }
+            offset = match seek(self.data(), SeekFrom::Data(offset)) {
+                Ok(data) if data < end => data,
+                Ok(_) | Err(Errno::NXIO) => break,
+                Err(error) => return Err(error),
+            };
+            seek(&file, SeekFrom::Start(offset - start))?;
+            let piece = usize::try_from(PIECE.min(end - offset)).expect("a piece is small");
+            if retry_on_intr(|| sendfile(&file, self.data(), Some(&mut offset), piece))? == 0 {
+                return Err(Errno::IO);
+            }
+        }
+        Ok(file)
+    }
+}
+
+/// A path for a message, cut short if it is very long.
+fn quoted(path: &[u8]) -> String {
+    let shown = &path[..path.len().min(300)];
+    let rest = if shown.len() < path.len() { "..." } else { "" };
+    format!("{:?}{rest}", String::from_utf8_lossy(shown))
 }
 
 fn new_memfd() -> rustix::io::Result<OwnedFd> {

@@ -1,12 +1,7 @@
-//! What the headers before an entry's own say of it: GNU's long names, and pax's records.
-//!
-//! The `tar` crate ends a record at any line break, which a name or an attribute can hold.
+//! What the headers before a member's own say of it: GNU's long names, and pax's records.
 
-use std::io;
-
-use tar::Header;
-
-use super::archive::BLOCK;
+use super::sparse::Layout;
+use crate::Error;
 
 #[derive(Default)]
 pub(super) struct Extended {
@@ -14,53 +9,43 @@ pub(super) struct Extended {
     pub(super) target: Option<Vec<u8>>,
     pub(super) modified: Option<i64>,
     pub(super) size: Option<u64>,
-    pub(super) is_sparse: bool,
-    pub(super) sparse_len: Option<u64>,
+    pub(super) sparse: Layout,
 }
 
 impl Extended {
-    /// `headers` is all that lies between the last entry's data and this one's.
-    pub(super) fn of(headers: &[u8]) -> io::Result<Self> {
-        let (mut found, mut records) =
-            (Self::default(), data_of(b'x', headers).unwrap_or_default());
+    /// Takes in the data of a pax header.
+    pub(super) fn read(&mut self, mut records: &[u8]) -> Result<(), Error> {
+        self.sparse = Layout::default();
         // Some writers count the padding.
         while records.first().is_some_and(|byte| *byte != 0) {
-            let (key, value) = take_record(&mut records)
-                .ok_or_else(|| io::Error::other("a pax header is not made of records"))?;
-            let text = str::from_utf8(value).unwrap_or_default();
-            found.is_sparse |= key.starts_with(b"GNU.sparse.");
-            match key {
-                b"path" => _ = found.path.get_or_insert_with(|| value.into()),
-                b"linkpath" => found.target = Some(value.into()),
-                b"mtime" => found.modified = text.split('.').next().and_then(|it| it.parse().ok()),
-                b"size" => found.size = text.parse().ok(),
-                b"GNU.sparse.name" => found.path = Some(value.into()),
-                b"GNU.sparse.realsize" => found.sparse_len = text.parse().ok(),
-                _ => {}
-            }
+            take_record(&mut records)
+                .and_then(|(key, value)| self.set(key, value))
+                .ok_or_else(|| Error::new("it is damaged: a pax header has a bad record"))?;
         }
-        let long = |kind| Some(data_of(kind, headers)?.split(|byte| *byte == 0).next()?.into());
-        Ok(Self {
-            path: found.path.or_else(|| long(b'L')),
-            target: found.target.or_else(|| long(b'K')),
-            ..found
-        })
+        Ok(())
     }
-}
 
-/// The data of the header of this type.
-fn data_of(wanted: u8, headers: &[u8]) -> Option<&[u8]> {
-    let mut rest = &headers[headers.len() % BLOCK..];
-    loop {
-        let (block, data) = rest.split_at_checked(BLOCK)?;
-        let header = Header::from_byte_slice(block);
-        let (kind, len) = (header.entry_type(), usize::try_from(header.entry_size().ok()?).ok()?);
-        if kind.as_byte() == wanted {
-            return data.get(..len);
-        } else if !b"xLK".contains(&kind.as_byte()) {
-            return None;
+    /// Returns `None` if a size or an offset is not a number.
+    fn set(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
+        let text = str::from_utf8(value).unwrap_or_default();
+        match key {
+            b"path" => self.path = Some(value.into()),
+            b"linkpath" => self.target = Some(value.into()),
+            b"mtime" => self.modified = text.split('.').next().and_then(|it| it.parse().ok()),
+            b"size" => self.size = Some(text.parse().ok()?),
+            b"GNU.sparse.name" => self.sparse.name = Some(value.into()),
+            b"GNU.sparse.major" => self.sparse.map_is_in_data = text != "0",
+            b"GNU.sparse.size" | b"GNU.sparse.realsize" => {
+                self.sparse.len = Some(text.parse().ok()?);
+            }
+            b"GNU.sparse.map" | b"GNU.sparse.offset" | b"GNU.sparse.numbytes" => {
+                for number in text.split(',') {
+                    self.sparse.map.push(number.parse().ok()?);
+                }
+            }
+            _ => {}
         }
-        rest = data.get(len.checked_next_multiple_of(BLOCK)?..)?;
+        Some(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The names and attributes of the files in a [`Tar`](super::Tar).
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Index;
 
@@ -12,6 +13,14 @@ pub(crate) const ROOT: NodeId = 0;
 
 /// Linux's limit on one name.
 const NAME_MAX: usize = 255;
+
+/// The longest path. No guest can reach half as deep.
+const MAX_PATH: usize = 16 << 10;
+
+/// The most bytes in the targets of all symlinks on one path, which also ends a loop.
+const MAX_TARGETS: usize = 4096;
+
+const NOT_A_DIRECTORY: &str = "its path leads through something that is not a directory";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Tree(Vec<Node>);
@@ -87,10 +96,16 @@ impl Index<NodeId> for Tree {
     }
 }
 
+fn split(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
 /// The names in a path of an archive's, which starts at the root with or without a slash.
 fn names(path: &[u8]) -> Result<Vec<&[u8]>, &'static str> {
-    let names = path.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
-    names
+    if path.len() > MAX_PATH {
+        return Err("its path is longer than 16 KiB");
+    }
+    split(path)
         .map(|name| match name {
             b".." => Err("it has `..` in its path"),
             _ if name.len() > NAME_MAX => Err("a name in its path is longer than 255 bytes"),
@@ -122,41 +137,77 @@ impl Tree {
     /// Adds a node, and any directories that it needs. As when an archive is unpacked,
     /// it replaces what has its name.
     pub(super) fn add(&mut self, path: &[u8], node: Node) -> Result<(), &'static str> {
-        match self.find(path) {
+        let (directory, name) = self.make_parents(path, node.modified)?;
+        match name.map_or(Some(directory), |name| self.child(directory, name)) {
             Some(old) if self[old].is_directory() && node.is_directory() => {
                 (self.0[old].permissions, self.0[old].modified) = (node.permissions, node.modified);
                 Ok(())
             }
             _ => {
                 self.0.push(node);
-                self.link(path, self.len() - 1)
+                self.enter(directory, name.ok_or("it has no name")?, self.len() - 1)
             }
         }
     }
 
-    /// Gives a node one more name.
-    pub(super) fn link(&mut self, path: &[u8], node: NodeId) -> Result<(), &'static str> {
-        let (mut names, mut directory) = (names(path)?, ROOT);
-        let last = names.pop().ok_or("it has no name")?;
-        for name in names {
-            directory = match self.child(directory, name) {
-                Some(child) => child,
-                None => {
-                    self.0.push(Node::new(Kind::directory(), 0o755, self[node].modified));
-                    self.enter(directory, name, self.len() - 1).map(|()| self.len() - 1)?
-                }
+    /// Gives the file at `original` one more name.
+    pub(super) fn link(&mut self, path: &[u8], original: &[u8]) -> Result<(), &'static str> {
+        let found = self.make_parents(original, 0).ok();
+        let node = found
+            .and_then(|(directory, name)| self.child(directory, name?))
+            .filter(|node| !self[*node].is_directory())
+            .ok_or("it is a hard link to a file that does not come before it")?;
+        let (directory, name) = self.make_parents(path, self[node].modified)?;
+        self.enter(directory, name.ok_or("it has no name")?, node)
+    }
+
+    /// Returns the directory that holds a path's last name, and that name, which the root lacks.
+    fn make_parents<'a>(
+        &mut self,
+        path: &'a [u8],
+        modified: i64,
+    ) -> Result<(NodeId, Option<&'a [u8]>), &'static str> {
+        let mut names = names(path)?;
+        let last = names.pop();
+        let mut left: Vec<_> = names.into_iter().rev().map(Cow::Borrowed).collect();
+        let (mut directory, mut followed) = (ROOT, 0);
+        while let Some(name) = left.pop() {
+            let child = match self[directory].kind {
+                Kind::Directory { parent, .. } if *name == *b".." => Some(parent),
+                _ => self.child(directory, &name),
             };
+            match child.map(|child| (child, &self[child].kind)) {
+                Some((child, Kind::Directory { .. })) => directory = child,
+                Some((_, Kind::Symlink(target))) => {
+                    followed += target.len();
+                    if followed > MAX_TARGETS {
+                        return Err("its path leads through too many symlinks");
+                    } else if target.starts_with(b"/") {
+                        directory = ROOT;
+                    }
+                    left.extend(split(target).rev().map(|name| Cow::Owned(name.to_vec())));
+                }
+                None if name.len() <= NAME_MAX => {
+                    self.0.push(Node::new(Kind::directory(), 0o755, modified));
+                    self.enter(directory, &name, self.len() - 1)?;
+                    directory = self.len() - 1;
+                }
+                _ => return Err(NOT_A_DIRECTORY),
+            }
         }
-        self.enter(directory, last, node)
+        Ok((directory, last))
     }
 
     fn enter(&mut self, directory: NodeId, name: &[u8], node: NodeId) -> Result<(), &'static str> {
         let old = self.child(directory, name);
-        if old.is_some_and(|old| self[old].is_directory()) {
-            return Err("a directory has that name already");
+        if let Some(Kind::Directory { entries, .. }) = old.map(|old| &self[old].kind) {
+            if !entries.is_empty() {
+                return Err("a directory that is not empty has that name already");
+            }
+            self.0[directory].links -= 1;
         }
         let Kind::Directory { entries, index, .. } = &mut self.0[directory].kind else {
-            return Err("its path leads through something that is not a directory");
+            return Err(NOT_A_DIRECTORY);
         };
         let place = *index.entry(name.into()).or_insert(entries.len());
         entries.splice(place..entries.len().min(place + 1), [(name.into(), node)]);
