@@ -57,6 +57,7 @@ fn the_module_imports_these_and_nothing_else() {
 fn the_module_exports_the_46_functions_the_extension_and_little_else() {
     let public = FUNCTIONS.iter().chain(&EXTENSION).map(|(name, _)| name.to_string());
     let public = public.chain(FIRST_VERSION.map(|(name, _)| format!("{name}#1")));
+    let public = public.chain(SECOND_VERSION.map(|name| format!("{name}_v2")));
     let public = public.map(|name| format!("wasi_snapshot_preview1#{name}"));
     let mut expected = Vec::from_iter(public.chain(PRIVATE_EXPORTS.map(String::from)));
     expected.sort_unstable();

@@ -93,6 +93,20 @@ fn a_file_is_always_ready() {
 }
 
 #[test]
+fn the_byte_count_of_a_large_file_is_exact() {
+    let folder = folder(&[]);
+    let large = std::fs::File::create(folder.path().join("large")).unwrap();
+    let mut guest = Guest::in_dir(&folder);
+    let file = guest.open("large", 0, READ).unwrap();
+    guest.get("fd_seek", &[&file, &2, &0]).unwrap();
+    for len in [0, 7, 3 << 30, (4 << 30) + 2, (4 << 30) + 7] {
+        large.set_len(len).unwrap();
+        let events = guest.poll(&[Readable(file), After(MONOTONIC, 0)]).unwrap();
+        assert_eq!(events[0].nbytes, len.saturating_sub(2));
+    }
+}
+
+#[test]
 fn the_few_ready_among_thousands_of_descriptors_are_found() {
     alone(|| {
         let count = 3000.min(raise_file_limit() / 3);

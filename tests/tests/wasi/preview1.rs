@@ -33,9 +33,24 @@ pub(crate) const EXTENSION: [Function; 11] = [
     ("sock_getsockopt", &[Fd, Int, Int, Out(4), Out(4)]),
     ("sock_listen", &[Fd, Int]),
     ("sock_open", &[Int, Int, Out(4)]),
-    ("sock_recv_from", &[Fd, IOVECS, Len, ADDRESS, Int, Out(4), Out(4), Out(2)]),
+    ("sock_recv_from", &[Fd, IOVECS, Len, ADDRESS, Int, Out(2), Out(4), Out(2)]),
     ("sock_send_to", &[Fd, IOVECS, Len, ADDRESS, Int, Int, Out(4)]),
     ("sock_setsockopt", &[Fd, Int, Int, Array(1), Len]),
+];
+
+/// Those that also have a name that ends in `_v2`.
+pub(crate) const SECOND_VERSION: [&str; 11] = [
+    "sock_accept",
+    "sock_bind",
+    "sock_connect",
+    "sock_getlocaladdr",
+    "sock_getpeeraddr",
+    "sock_listen",
+    "sock_open",
+    "sock_recv",
+    "sock_recv_from",
+    "sock_send",
+    "sock_send_to",
 ];
 
 /// Those that had other types in its first version.

@@ -135,9 +135,11 @@ fn datagrams_carry_their_senders() {
 
         let (iovecs, from) =
             (guest.iovecs(&[(200, 3)]), guest.address(&vec![0; encode(ip, is_long).len()]));
+        guest.store(OUT - 8, &[0xff; 4]);
         let is_cut =
             guest.get("sock_recv_from", &[&socket, &iovecs, &1, &from, &0, &(OUT - 8), &(OUT - 4)]);
-        let [port, len] = [OUT - 8, OUT - 4].map(|at| number(&guest.load(at, 4)));
+        let (port, len) = (number(&guest.load(OUT - 8, 2)), number(&guest.load(OUT - 4, 4)));
+        assert_eq!(guest.load(OUT - 6, 2), [0xff; 2], "the port has two bytes");
         assert_eq!((is_cut, port, len), (Ok(1), peer.local_addr().unwrap().port().into(), 3));
         assert_eq!(
             (guest.load(200, 3), guest.address_at(from)),
@@ -167,6 +169,27 @@ fn a_guest_gets_the_version_that_it_declares() {
     let iovecs = guest.iovecs(&[(200, 9)]);
     guest.get("sock_recv_from", &[&served, &iovecs, &1, &room, &0, &8]).unwrap();
     assert_eq!((guest.load(8, 1), guest.load(200, 3)), (vec![3], b"old".into()));
+}
+
+#[test]
+fn the_second_version_also_links_by_its_own_names() {
+    let mut module = puppet_of(&[&FUNCTIONS[..], &EXTENSION].concat(), MEMORY);
+    for name in SECOND_VERSION {
+        let import = |name: &str| format!(r#""wasi_snapshot_preview1" "{name}""#);
+        assert!(module.contains(&import(name)), "{name}");
+        module = module.replace(&import(name), &import(&format!("{name}_v2")));
+    }
+    let mut guest = granted(RUNTIME.load_bytes(module).unwrap().command(), &["127.0.0.1"]);
+    let listener = guest.socket(LOOPBACK, STREAM).unwrap();
+    guest.aim("sock_bind", listener, (LOOPBACK, 0).into(), true).unwrap();
+    guest.call("sock_listen", &[&listener, &8]).unwrap();
+    let address = guest.reports("sock_getlocaladdr", listener, LOOPBACK, true);
+    let client = guest.socket(LOOPBACK, STREAM).unwrap();
+    guest.aim("sock_connect", client, address, true).unwrap();
+    let served = guest.get("sock_accept", &[&listener, &0]).unwrap();
+    assert_eq!(guest.reports("sock_getpeeraddr", client, LOOPBACK, true), address);
+    guest.gather("sock_send", client, &["ping"], &[&0]).unwrap();
+    assert_eq!(guest.read(served).unwrap(), "ping");
 }
 
 #[test]
@@ -262,21 +285,60 @@ fn options_have_wasmedges_numbers() {
     assert_eq!(option(&mut guest, 2).and_then(outcome), Err("ECONNREFUSED"));
 }
 
-#[test]
-fn only_numbers_and_localhost_are_looked_up() {
+/// Calls `sock_getaddrinfo` as `wasmedge_wasi_socket` does, which states 14 bytes for a room of 26.
+/// The hints are flags, a family, a type and a protocol. Returns the error's number, or the address
+/// with its type and protocol.
+fn look_up(node: &str, service: &str, hints: [u8; 4]) -> Result<(SocketAddr, [u8; 2]), u32> {
     let mut guest = Guest::of(&puppet());
-    let mut look_up = |node: &str| {
-        let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
-        guest.store(256, &words(&[260, 0, 0, 0, 300, 0, 0, 0, 0, 0, 0, 0, 26, 400]));
-        guest.store(500, node.as_bytes());
-        guest.store(600, b"8080\0");
-        let errno =
-            guest.invoke("sock_getaddrinfo", &[500, node.len() as u64, 600, 5, 700, 256, 1, OUT]);
-        (errno.unwrap(), guest.load(400, 6))
+    let words = [260_u32, 0, 0, 0, 300, 0, 9, 0, 0, 0, 0, 0, 14, 400];
+    guest.store(256, words.map(u32::to_le_bytes).as_flattened());
+    guest.store(500, node.as_bytes());
+    guest.store(600, service.as_bytes());
+    guest.store(700, &[hints[0], 0, hints[1], hints[2], hints[3]]);
+    let args = [500, node.len() as u64, 600, service.len() as u64, 700, 256, 1, OUT];
+    match guest.invoke("sock_getaddrinfo", &args).unwrap() {
+        0 => {}
+        error => return Err(error),
+    }
+    let (info, data) = (guest.load(260, 5), guest.load(400, 26));
+    let (ip, data_len): (IpAddr, _) = match info[2] {
+        1 => (<[u8; 4]>::try_from(&data[2..6]).unwrap().into(), 14),
+        _ => (<[u8; 16]>::try_from(&data[6..22]).unwrap().into(), 26),
     };
-    assert_eq!(look_up("name.invalid"), (84, vec![0; 6]));
-    assert_eq!(look_up("localhost\0"), (0, vec![0x1f, 0x90, 127, 0, 0, 1]));
-    assert_eq!(look_up("10.1.2.3"), (0, vec![0x1f, 0x90, 10, 1, 2, 3]));
+    // The count, `ai_addrlen`, `ai_canonname_len`, `sa_family` and `sa_data_len`.
+    let fields = [OUT, 268, 280, 300, 304].map(|at| number(&guest.load(at, 4)));
+    assert_eq!(fields, [1, data_len + 2, 0, family(ip).into(), data_len]);
+    Ok(((ip, u16::from_be_bytes([data[0], data[1]])).into(), [info[3], info[4]]))
+}
+
+#[test]
+fn numbers_localhost_and_an_empty_name_are_looked_up() {
+    const ANY: [u8; 4] = [0; 4];
+    let [passive, canonical, numeric_host, numeric_service] = [1, 2, 4, 8];
+    let cases = [
+        ("10.1.2.3", "8080\0", ANY, Ok("10.1.2.3:8080")),
+        ("localhost\0", "http", ANY, Ok("127.0.0.1:80")),
+        ("localhost\0junk", "", [0, 2, 0, 0], Ok("[::1]:0")),
+        ("fd00::1:2\0", "443\0", [0, 2, 2, 1], Ok("[fd00::1:2]:443")),
+        ("", "80", [passive, 1, 0, 0], Ok("0.0.0.0:80")),
+        ("\0", "80", [passive, 2, 0, 0], Ok("[::]:80")),
+        ("", "80", ANY, Ok("127.0.0.1:80")),
+        ("", "80", [canonical, 0, 0, 0], Err(79)),
+        ("::1", "80", [0x80, 0, 0, 0], Err(79)),
+        ("::1", "80", [0, 3, 0, 0], Err(81)),
+        ("", "", [passive, 0, 0, 0], Err(84)),
+        ("name.invalid", "80", ANY, Err(84)),
+        ("::1", "80", [0, 1, 0, 0], Err(84)),
+        ("localhost", "80", [numeric_host, 0, 0, 0], Err(84)),
+        ("localhost", "http", [numeric_service, 0, 0, 0], Err(84)),
+        ("localhost", "gopher", ANY, Err(85)),
+        ("localhost", "80", [0, 0, 2, 2], Err(86)),
+    ];
+    for (node, service, hints, expected) in cases {
+        let expected = expected.map(|address: &str| (address.parse().unwrap(), [2, 1]));
+        assert_eq!(look_up(node, service, hints), expected, "{node:?} {service:?} {hints:?}");
+    }
+    assert_eq!(look_up("::1", "53", [0, 0, 1, 0]).unwrap().1, [1, 2]);
 }
 
 #[test]

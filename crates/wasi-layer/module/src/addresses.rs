@@ -63,8 +63,8 @@ impl Sockaddr {
         }
     }
 
-    pub(crate) fn port(&self) -> usize {
-        if self.parts().0 == 0 { 0 } else { u16::from_be_bytes([self.0[2], self.0[3]]).into() }
+    pub(crate) fn port(&self) -> u16 {
+        if self.parts().0 == 0 { 0 } else { u16::from_be_bytes([self.0[2], self.0[3]]) }
     }
 
     /// As long as Linux's struct for its family.

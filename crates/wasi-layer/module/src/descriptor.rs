@@ -1,7 +1,7 @@
 //! One open descriptor, and what it allows.
 
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SOCK_DGRAM};
+use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SEEK_CUR, SOCK_DGRAM};
 
 use crate::Result;
 use crate::errno::ENOTCAPABLE;
@@ -125,6 +125,19 @@ impl Descriptor {
     #[inline]
     pub(crate) fn nature(&mut self) -> Result<Nature> {
         self.nature.map_or_else(|| self.identify(), Ok)
+    }
+
+    /// How much can be read without waiting.
+    #[inline(always)]
+    pub(crate) fn bytes_to_read(&mut self) -> Result<u64> {
+        // `FIONREAD` cuts the count to 32 bits, which only a file can exceed.
+        if self.nature().is_ok_and(|nature| nature.filetype == Filetype::RegularFile)
+            && let Ok(stat) = linux::fstat(self.linux)
+            && let Ok(offset) = linux::lseek(self.linux, 0, SEEK_CUR)
+        {
+            return Ok(stat.size.saturating_sub(offset));
+        }
+        linux::bytes_to_read(self.linux)?.try_into().map_err(|_| Errno::EOVERFLOW)
     }
 
     /// Makes no syscall to find out.

@@ -5,9 +5,13 @@ use thinwall_abi::Errno;
 /// The one error of WASI's that Linux lacks, under a number that Linux does not use.
 pub(crate) const ENOTCAPABLE: Errno = Errno::new(255).unwrap();
 
-/// Likewise two of WasmEdge's.
-pub(crate) const EAI_NONAME: Errno = Errno::new(254).unwrap();
-pub(crate) const EAI_SERVICE: Errno = Errno::new(253).unwrap();
+/// Likewise WasmEdge's errors of `getaddrinfo`.
+pub(crate) const EAI_BADFLAGS: Errno = Errno::new(254).unwrap();
+pub(crate) const EAI_FAMILY: Errno = Errno::new(253).unwrap();
+pub(crate) const EAI_MEMORY: Errno = Errno::new(252).unwrap();
+pub(crate) const EAI_NONAME: Errno = Errno::new(251).unwrap();
+pub(crate) const EAI_SERVICE: Errno = Errno::new(250).unwrap();
+pub(crate) const EAI_SOCKTYPE: Errno = Errno::new(249).unwrap();
 
 /// WASI's errors, which it numbers from 1.
 #[rustfmt::skip]
@@ -37,8 +41,12 @@ static NUMBERS: [u8; 256] = {
         numbers[IN_ORDER[number as usize].number().unsigned_abs() as usize] = number + 1;
         number += 1;
     }
+    numbers[EAI_BADFLAGS.number().unsigned_abs() as usize] = 79;
+    numbers[EAI_FAMILY.number().unsigned_abs() as usize] = 81;
+    numbers[EAI_MEMORY.number().unsigned_abs() as usize] = 82;
     numbers[EAI_NONAME.number().unsigned_abs() as usize] = 84;
     numbers[EAI_SERVICE.number().unsigned_abs() as usize] = 85;
+    numbers[EAI_SOCKTYPE.number().unsigned_abs() as usize] = 86;
     numbers
 };
 

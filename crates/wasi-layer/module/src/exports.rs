@@ -33,16 +33,23 @@ fn failed(error: Errno) -> u16 {
     errno::to_wasi(error)
 }
 
+/// A row is a function, then `as` the name that it has in place of its own, or `also` a second one.
 macro_rules! exports {
+    (@one [$($path:tt)*] ($($param:ident: $ty:ty),*) $public:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!("wasi_snapshot_preview1#", $public))]
+            extern "C" fn export($($param: $ty),*) -> u32 {
+                with_state(|state| $($path)*(state, $($param),*))
+                    .map_or_else(failed, |()| 0)
+                    .into()
+            }
+        };
+    };
     (@name $name:ident) => { stringify!($name) };
     (@name $name:ident $public:literal) => { $public };
-    ($($module:ident::$name:ident($($param:ident: $ty:ty),*) $(as $public:literal)?;)*) => {$(
-        #[unsafe(export_name = concat!("wasi_snapshot_preview1#", exports!(@name $name $($public)?)))]
-        extern "C" fn $name($($param: $ty),*) -> u32 {
-            with_state(|state| crate::$module::$name(state, $($param),*))
-                .map_or_else(failed, |()| 0)
-                .into()
-        }
+    ($($module:ident::$name:ident $params:tt $(as $public:literal)? $(also $other:literal)?;)*) => {$(
+        exports!(@one [crate::$module::$name] $params exports!(@name $name $($public)?));
+        $(exports!(@one [crate::$module::$name] $params $other);)?
     )*};
 }
 
@@ -107,26 +114,27 @@ exports! {
 
     poll::poll_oneoff(subscriptions: Address, events: Address, count: usize, ready: Address);
 
-    sockets::sock_accept(fd: Fd, flags: u32, accepted: Address);
+    sockets::sock_accept(fd: Fd, flags: u32, accepted: Address) also "sock_accept_v2";
     sockets::sock_recv(
         fd: Fd, iovecs: Address, count: usize, flags: u32, received: Address, out_flags: Address
-    );
-    sockets::sock_send(fd: Fd, iovecs: Address, count: usize, flags: u32, sent: Address);
+    ) also "sock_recv_v2";
+    sockets::sock_send(fd: Fd, iovecs: Address, count: usize, flags: u32, sent: Address)
+        also "sock_send_v2";
     sockets::sock_shutdown(fd: Fd, how: u32);
 
-    wasmedge::sock_open(family: u32, kind: u32, opened: Address);
-    wasmedge::sock_bind(fd: Fd, address: Address, port: u32);
-    wasmedge::sock_connect(fd: Fd, address: Address, port: u32);
-    wasmedge::sock_listen(fd: Fd, backlog: i32);
-    wasmedge::sock_getlocaladdr(fd: Fd, to: Address, port: Address);
-    wasmedge::sock_getpeeraddr(fd: Fd, to: Address, port: Address);
+    wasmedge::sock_open(family: u32, kind: u32, opened: Address) also "sock_open_v2";
+    wasmedge::sock_bind(fd: Fd, address: Address, port: u32) also "sock_bind_v2";
+    wasmedge::sock_connect(fd: Fd, address: Address, port: u32) also "sock_connect_v2";
+    wasmedge::sock_listen(fd: Fd, backlog: i32) also "sock_listen_v2";
+    wasmedge::sock_getlocaladdr(fd: Fd, to: Address, port: Address) also "sock_getlocaladdr_v2";
+    wasmedge::sock_getpeeraddr(fd: Fd, to: Address, port: Address) also "sock_getpeeraddr_v2";
     wasmedge::sock_send_to(
         fd: Fd, iovecs: Address, count: usize, to: Address, port: u32, flags: u32, sent: Address
-    );
+    ) also "sock_send_to_v2";
     wasmedge::sock_recv_from(
         fd: Fd, iovecs: Address, count: usize, from: Address, flags: u32,
         port: Address, received: Address, out_flags: Address
-    );
+    ) also "sock_recv_from_v2";
     options::sock_getsockopt(fd: Fd, level: u32, name: usize, to: Address, len: Address);
     options::sock_setsockopt(fd: Fd, level: u32, name: usize, value: Address, len: usize);
     lookup::sock_getaddrinfo(

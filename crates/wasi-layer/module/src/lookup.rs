@@ -8,17 +8,87 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use thinwall_abi::Errno;
 
 use crate::addresses::{INET6, Sockaddr};
-use crate::errno::{EAI_NONAME, EAI_SERVICE};
+use crate::errno::{EAI_BADFLAGS, EAI_FAMILY, EAI_MEMORY, EAI_NONAME, EAI_SERVICE, EAI_SOCKTYPE};
 use crate::sys::guest::{Place, Region};
+use crate::wasmedge::{DATAGRAM, STREAM};
 use crate::{Address, Result, State};
 
-/// The flags of an `addrinfo`, and then its family, type and protocol.
-const HEAD: usize = 8;
+/// WasmEdge's flags. The three others change nothing for these addresses.
+const PASSIVE: u16 = 1;
+const CANONICAL_NAME: u16 = 2;
+const NUMERIC_HOST: u16 = 4;
+const NUMERIC_SERVICE: u16 = 8;
+const ALL_FLAGS: u16 = 0x7f;
 
-/// Returns the text without any NUL at its end. No longer one could be understood.
+/// WasmEdge's protocols.
+const TCP: u8 = 1;
+const UDP: u8 = 2;
+
+/// The offsets of an `addrinfo`'s pointer to its `sockaddr`, and of its canonical name's length.
+const ADDRESS: usize = 12;
+const NAME_LEN: usize = 20;
+
+/// The start of an `addrinfo`. A family, a type or a protocol of 0 means any.
+struct Hints {
+    flags: u16,
+    family: u8,
+    kind: u8,
+    protocol: u8,
+}
+
+impl Hints {
+    /// Also settles the type and the protocol, since there is only one result.
+    fn read(at: Address) -> Result<Self> {
+        let mut bytes = [0; 5];
+        Region::new(at, bytes.len())?.read_bytes(&mut bytes);
+        let [low, high, family, kind, protocol] = bytes;
+        let flags = u16::from_le_bytes([low, high]);
+        let (kind, protocol) = match (kind, protocol) {
+            _ if flags & !ALL_FLAGS != 0 => return Err(EAI_BADFLAGS),
+            _ if family > INET6 => return Err(EAI_FAMILY),
+            (0 | STREAM, 0 | TCP) => (STREAM, TCP),
+            (0 | DATAGRAM, 0 | UDP) => (DATAGRAM, UDP),
+            (STREAM, UDP) | (DATAGRAM, TCP) => return Err(EAI_SOCKTYPE),
+            _ => return Err(Errno::ENOSYS),
+        };
+        Ok(Self { flags, family, kind, protocol })
+    }
+
+    fn has(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+
+    fn resolve(&self, node: &str, service: &str) -> Result<Sockaddr> {
+        let (any, loopback): (IpAddr, IpAddr) = match self.family {
+            INET6 => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
+            _ => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
+        };
+        let port = match (service.parse(), service) {
+            (Ok(number), _) => number,
+            (_, "") => 0,
+            _ if self.has(NUMERIC_SERVICE) => return Err(EAI_NONAME),
+            (_, "http") => 80,
+            (_, "https") => 443,
+            _ => return Err(EAI_SERVICE),
+        };
+        let ip = match node {
+            "" if service.is_empty() => return Err(EAI_NONAME),
+            "" if self.has(CANONICAL_NAME) => return Err(EAI_BADFLAGS),
+            "" if self.has(PASSIVE) => any,
+            "" => loopback,
+            "localhost" if !self.has(NUMERIC_HOST) => loopback,
+            numbers => numbers.parse().map_err(|_| EAI_NONAME)?,
+        };
+        let address = Sockaddr::new(SocketAddr::new(ip, port));
+        if [0, address.parts().0].contains(&self.family) { Ok(address) } else { Err(EAI_NONAME) }
+    }
+}
+
+/// Returns the text up to any NUL. No longer one could be understood.
 fn text(at: Address, len: usize, room: &mut [u8; 64]) -> Result<&str> {
     let len = Region::new(at, len)?.read_bytes(room);
-    Ok(str::from_utf8(&room[..len]).map_err(|_| EAI_NONAME)?.trim_end_matches('\0'))
+    let bytes = room[..len].split(|byte| *byte == 0).next().unwrap_or_default();
+    str::from_utf8(bytes).map_err(|_| EAI_NONAME)
 }
 
 /// A 32-bit field of the guest's.
@@ -42,37 +112,24 @@ pub(crate) fn sock_getaddrinfo(
     capacity: usize,
     count: Address,
 ) -> Result {
-    let (count, mut head) = (Place::new(count)?, [0; HEAD]);
-    Region::new(hints, HEAD)?.read_bytes(&mut head);
-    let port = match text(service, service_len, &mut [0; _])? {
-        "" => 0,
-        "http" => 80,
-        "https" => 443,
-        number => number.parse().map_err(|_| EAI_SERVICE)?,
-    };
-    let ip: IpAddr = match (text(node, node_len, &mut [0; _])?, head[2]) {
-        ("localhost", INET6) => Ipv6Addr::LOCALHOST.into(),
-        ("localhost", _) => Ipv4Addr::LOCALHOST.into(),
-        (numbers, _) => numbers.parse().map_err(|_| EAI_NONAME)?,
-    };
-    let address = Sockaddr::new(SocketAddr::new(ip, port));
-    let (family, data) = (address.parts().0, &address.as_bytes()[2..]);
-    if head[2] != 0 && head[2] != family {
-        return Err(EAI_NONAME);
-    } else if capacity == 0 {
-        return Err(Errno::EINVAL);
+    let (count, hints) = (Place::new(count)?, Hints::read(hints)?);
+    if capacity == 0 {
+        return Err(EAI_MEMORY);
     }
+    let address = hints
+        .resolve(text(node, node_len, &mut [0; _])?, text(service, service_len, &mut [0; _])?)?;
+    let (family, data) = (address.parts().0, &address.as_bytes()[2..]);
 
     let first = field(results, 0)?;
-    let sockaddr = field(first, 12)?;
-    let (mut info, mut own) = (Region::new(first, 12)?, Region::new(sockaddr, 8)?);
-    let mut room = Region::new(field(sockaddr, 8)?, field(sockaddr, 4)?)?;
-    if room.len() < data.len() {
-        return Err(Errno::ENOBUFS);
-    }
-    head[2] = family;
-    info.fill(&head);
+    let sockaddr = field(first, ADDRESS)?;
+    let (mut info, mut own) = (Region::new(first, NAME_LEN + 4)?, Region::new(sockaddr, 8)?);
+    // WasmEdge takes no notice of the stated length, and its crate states 14 for a room of 26.
+    let mut room = Region::new(field(sockaddr, 8)?, data.len())?;
+    info.fill(&hints.flags.to_le_bytes());
+    info.fill(&[family, hints.kind, hints.protocol, 0, 0, 0]);
     info.fill(&address.as_bytes().len().to_le_bytes());
+    info.take(NAME_LEN - ADDRESS);
+    info.fill(&0_usize.to_le_bytes());
     own.fill([family.into(), data.len()].map(usize::to_le_bytes).as_flattened());
     room.fill(data);
     count.put(1);

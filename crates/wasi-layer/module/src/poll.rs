@@ -49,6 +49,8 @@ fn tag(subscription: &Subscription) -> u64 {
 struct Poll<'a> {
     table: &'a mut Table,
     polled: &'a mut Vec<PollFd>,
+    /// The descriptor of the last entry in `polled`.
+    last: Fd,
     /// The real-time and the monotonic clock, once they have been read.
     started: [Option<u64>; 2],
     /// Before the wait, how long it may take; afterwards, how long it took.
@@ -73,7 +75,7 @@ pub(crate) fn poll_oneoff(
     }
     let State { table, polled, epoll, .. } = state;
     polled.clear();
-    let mut poll = Poll { table, polled, started: [None; 2], time: None, available: 1 };
+    let mut poll = Poll { table, polled, last: 0, started: [None; 2], time: None, available: 1 };
 
     let mut room = [const { MaybeUninit::<Subscription>::uninit() }; BATCH];
     let (mut rest, mut batch): (_, &mut [Subscription]) = (subscriptions, &mut []);
@@ -148,6 +150,7 @@ impl Poll<'_> {
             _ => {
                 runtime::reserve(self.polled, 1)?;
                 file.polled = self.polled.len();
+                self.last = fd;
                 self.polled.push(PollFd { fd: file.linux, events, revents: 0 });
             }
         }
@@ -161,10 +164,10 @@ impl Poll<'_> {
         if let [only] = &mut self.polled[..]
             && only.events & WRITABLE == 0
         {
-            match linux::bytes_to_read(only.fd) {
+            match self.table.get(self.last, 0)?.bytes_to_read() {
                 Ok(count @ 1..) => {
                     (only.revents, self.time) = (READABLE, Some(0));
-                    self.available = count.unsigned_abs().into();
+                    self.available = count;
                     return Ok(());
                 }
                 Ok(0) if self.time == Some(0) => self.available = 0,

@@ -9,7 +9,7 @@ use crate::addresses::{INET4, INET6, Room, Sockaddr};
 use crate::descriptor::{Descriptor, Origin};
 use crate::errno::ENOTCAPABLE;
 use crate::sockets::{self, socket};
-use crate::sys::guest::Place;
+use crate::sys::guest::{Place, Region};
 use crate::sys::linux;
 use crate::wasi::Filetype;
 use crate::wasi::rights::{FD_READ, FD_WRITE};
@@ -80,7 +80,7 @@ fn report_address(
     };
     to.write(&address);
     version.into_iter().for_each(|version| version.put(number));
-    port.put(address.port());
+    port.put(address.port().into());
     Ok(())
 }
 
@@ -134,7 +134,7 @@ fn receive_from(
     data: (Address, usize, u32),
     from: Address,
     results: [Address; 2],
-) -> Result<usize> {
+) -> Result<u16> {
     let (socket, from, mut sender) =
         (socket(state, fd, FD_READ)?, Room::new(from)?, Sockaddr::default());
     sockets::receive(socket, data, results, &mut sender.0)?;
@@ -154,9 +154,10 @@ pub(crate) fn sock_recv_from(
     received: Address,
     out_flags: Address,
 ) -> Result {
-    let port = Place::new(port)?;
+    // Unlike the extension's other ports, this one has two bytes.
+    let mut port = Region::new(port, 2)?;
     receive_from(state, fd, (iovecs, count, flags), from, [received, out_flags])
-        .map(|it| port.put(it))
+        .map(|it| port.fill(&it.to_le_bytes()))
 }
 
 #[expect(clippy::too_many_arguments, reason = "the signature is WasmEdge's")]
