@@ -39,7 +39,7 @@ pub(crate) struct Compile {
 
 impl Compile {
     pub(crate) fn execute(self) -> Result<ExitCode> {
-        let mut output = Destination::open(&self.output, std::slice::from_ref(&self.file))?;
+        let output = Destination::open(&self.output, std::slice::from_ref(&self.file))?;
         let target = self.target.map(Target::new).unwrap_or_default().cpu(self.cpu);
         let code = progress::while_compiling(&self.file, || {
             self.limits.builder().bounds(self.bounds).precompile(&target, &self.file)

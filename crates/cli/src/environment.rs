@@ -1,13 +1,18 @@
 //! The guest's environment, from `--env` and `--env-file`.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
 type Variable = (OsString, OsString);
+
+/// Far more than Linux lets a program have. A file can be endless.
+const LONGEST: u64 = 64 << 20;
 
 fn split(entry: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut parts = entry.splitn(2, |byte| *byte == b'=');
@@ -22,15 +27,18 @@ pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
     Some((name.into(), value))
 }
 
-/// A line for each variable, as for [`from_option`]. Blank lines and lines that
-/// start with `#` are skipped.
+/// A line for each variable, as `docs/cli.md` describes.
 pub(crate) fn from_file(path: &Path) -> Result<Vec<Variable>> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LONGEST + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
     parse(&bytes).with_context(|| format!("cannot use {}", path.display()))
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Variable>> {
     ensure!(!bytes.contains(&0), "it contains NUL bytes; if it is UTF-16, save it as UTF-8");
+    ensure!(bytes.len() as u64 <= LONGEST, "it is larger than 64 MiB");
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let separator = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut variables = Vec::new();
@@ -40,42 +48,156 @@ fn parse(bytes: &[u8]) -> Result<Vec<Variable>> {
         if line.is_empty() || line.starts_with(b"#") {
             continue;
         }
-        let (name, value) = split(line);
-        if name.is_empty() || !name.iter().all(u8::is_ascii_graphic) {
-            bail!("line {number} is not NAME=value: \"{}\" is not a name", name.escape_ascii());
-        }
-        // Docker takes these literally and dotenv does not, so either guess would surprise someone.
-        let value = value.unwrap_or_default().trim_ascii();
-        let is_quoted = matches!(value, [b'"', .., b'"'] | [b'\'', .., b'\'']);
-        if is_quoted || value.windows(2).any(|pair| matches!(pair, b" #" | b"\t#")) {
-            bail!(
-                "line {number} has quotes or a comment, and values are taken literally: \
-                 remove them, or pass {} with --env if they are part of the value",
-                name.escape_ascii()
-            );
-        }
-        variables.extend(from_option(OsStr::from_bytes(line)));
+        let entry = if is_literal(line) { Ok(line.into()) } else { from_dotenv(line) };
+        let entry: Vec<u8> = entry.with_context(|| format!("line {number}"))?;
+        variables.extend(from_option(OsStr::from_bytes(&entry)));
     }
     Ok(variables)
 }
 
+fn is_name(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(u8::is_ascii_graphic)
+}
+
+/// Whether a line is a bare `NAME=value`, whose value is every byte after the `=`, as for Docker.
+fn is_literal(line: &[u8]) -> bool {
+    let (name, value) = split(line);
+    let value = value.unwrap_or_default().trim_ascii();
+    let is_quoted = matches!(value, [b'"', .., b'"'] | [b'\'', .., b'\'']);
+    is_name(name) && !is_quoted && without_comment(value) == value
+}
+
+/// A comment starts at a `#` that follows a space or a tab.
+fn without_comment(text: &[u8]) -> &[u8] {
+    &text[..text.windows(2).position(|pair| matches!(pair, b" #" | b"\t#")).unwrap_or(text.len())]
+}
+
+/// Turns a line with `export`, quotes, spaces around its `=` or a comment into a bare one.
+fn from_dotenv(line: &[u8]) -> Result<Vec<u8>> {
+    let line = match line.strip_prefix(b"export") {
+        Some(rest @ [b' ' | b'\t', ..]) if !rest.trim_ascii_start().starts_with(b"=") => rest,
+        _ => line,
+    };
+    let (name, value) = split(line);
+    let value = value.filter(|_| without_comment(name) == name);
+    let name = without_comment(name).trim_ascii();
+    if !is_name(name) {
+        bail!("\"{}\" is not a name; write NAME=value", name.escape_ascii());
+    }
+    let Some(value) = value else { return Ok(name.into()) };
+    let value = match value.trim_ascii_start() {
+        [quote @ (b'"' | b'\''), rest @ ..] => unquote(*quote, rest)?,
+        _ => without_comment(value).trim_ascii().into(),
+    };
+    Ok([name, b"=", &value].concat())
+}
+
+/// Reads a value from just after its opening quote.
+fn unquote(quote: u8, mut rest: &[u8]) -> Result<Vec<u8>> {
+    let mut value = Vec::new();
+    loop {
+        let (byte, len) = match (quote, rest) {
+            (_, []) => bail!("its quote is not closed; between double quotes, \\n is a line break"),
+            (_, [end, after @ ..]) if *end == quote => {
+                ensure!(
+                    without_comment(after).trim_ascii().is_empty(),
+                    "there is text after its closing quote; between double quotes, \\\" is a quote"
+                );
+                return Ok(value);
+            }
+            (b'"', [b'\\', b'n', ..]) => (b'\n', 2),
+            (b'"', [b'\\', b'r', ..]) => (b'\r', 2),
+            (b'"', [b'\\', b't', ..]) => (b'\t', 2),
+            (b'"', [b'\\', byte @ (b'"' | b'\\' | b'$' | b'`'), ..]) => (*byte, 2),
+            (_, [byte, ..]) => (*byte, 1),
+        };
+        value.push(byte);
+        rest = &rest[len..];
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use super::parse;
+
+    fn value_of_a(line: &str) -> String {
+        let [(name, value)] = &parse(line.as_bytes()).unwrap()[..] else { panic!("{line}") };
+        assert_eq!(name, "A", "{line}");
+        value.to_str().unwrap().into()
+    }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
         let expected = [("A".into(), "1=2 ".into()), ("B".into(), "".into())];
-        for text in ["A=1=2 \nB=", "\u{feff}# note\r\n\r\n  A=1=2 \r\nB=\r\n", "A=1=2 \rB=\r"] {
+        for text in [
+            "A=1=2 \nB=",
+            "\u{feff}# note\r\n\r\n  A=1=2 \r\nB=\r\n",
+            "A=1=2 \rB=\r",
+            "\u{feff}export A='1=2 '\r\nB = \"\" \r\n",
+        ] {
             assert_eq!(parse(text.as_bytes()).unwrap(), expected, "{text:?}");
         }
     }
 
     #[test]
+    fn quotes_export_and_comments_read_as_in_a_shell() {
+        for line in [
+            r#"A="x y""#,
+            r#"A='x "y" \n $HOME'"#,
+            r#"A="it's \"x\" \\ \$ \q # y" # z"#,
+            "export A=1",
+            "export\tA=1 \t",
+            "export A= # nothing",
+            "A=x#y # one # two",
+            r#"A="x" # "y""#,
+            "  export  A='' ",
+        ] {
+            let script = format!("{line}\nprintf %s \"$A\"");
+            let shell = Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert!(shell.status.success(), "{line}");
+            assert_eq!(value_of_a(line).as_bytes(), shell.stdout, "{line}");
+        }
+    }
+
+    #[test]
+    fn dotenv_is_followed_beyond_the_shell_but_nothing_is_expanded() {
+        for (line, value) in [
+            ("A = x y ", "x y"),
+            (r#"A="1\n2\t""#, "1\n2\t"),
+            ("A=it's # fine", "it's"),
+            (r#"A="$HOME ${HOME} $(id) `id`""#, "$HOME ${HOME} $(id) `id`"),
+            ("export A=$HOME", "$HOME"),
+        ] {
+            assert_eq!(value_of_a(line), value);
+        }
+        let path = [("PATH".into(), std::env::var_os("PATH").unwrap())];
+        for line in ["PATH", "export PATH", "PATH # as in PATH=/bin"] {
+            assert_eq!(parse(line.as_bytes()).unwrap(), path, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_bare_value_keeps_every_byte() {
+        for value in [" x ", "#fff", " #fff", "\"x", "x\"", "\"x\"y", "'", "\"x\"#y", r"a\nb", "$B"]
+        {
+            assert_eq!(value_of_a(&format!("A={value}")), value);
+        }
+        assert_eq!(parse(b"export=1").unwrap(), [("export".into(), "1".into())]);
+    }
+
+    #[test]
     fn a_bad_line_is_reported_with_its_number() {
-        for line in ["export A=1", "A = 1", "=1", "A=\"1\"", "A=1 # one"] {
-            let error = parse(format!("GOOD=1\n{line}\n").as_bytes()).unwrap_err();
-            assert!(error.to_string().starts_with("line 2 "), "{error}");
+        for (line, cause) in [
+            ("=1", "not a name"),
+            ("A B=1", "\"A B\" is not a name"),
+            ("export A=\"1", "not closed"),
+            ("A=\"1\\\"", "not closed"),
+            ("A=\"1\" \"2\"", "after its closing quote"),
+        ] {
+            let error = format!("{:#}", parse(format!("GOOD=1\n{line}\n").as_bytes()).unwrap_err());
+            assert!(error.starts_with("line 2: ") && error.contains(cause), "{error}");
         }
     }
 }

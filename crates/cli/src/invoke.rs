@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Permissions};
-use std::io::{self, Read, Write};
+use std::fs;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -14,7 +13,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use thinwall::functions::{Item, Set};
 use thinwall::{Error, Stdio};
 
-use crate::{guest, loading, status};
+use crate::destination::{self, Identity, Replacement, Route};
+use crate::{guest, interrupt, loading, status};
 
 /// Calls a function once: a pure one, or a WASI program whose sets are files.
 ///
@@ -63,15 +63,17 @@ impl Invoke {
             command.stdout(Stdio::inherit()).stderr(Stdio::inherit());
         }
         let function = command.function(self.output.iter().map(|(set, _)| set))?;
-        let mut directories = HashSet::new();
+        let (mut directories, mut routes) = (HashSet::new(), Vec::new());
         for (set, path) in &self.output {
             let directory = fs::create_dir_all(path).and_then(|()| identity(path));
-            let directory =
-                directory.with_context(|| format!("cannot use {path:?} as a directory"))?;
+            let directory = directory.with_context(|| cannot_use(path))?;
             ensure!(directories.insert(directory), "the set {set:?} needs a directory of its own");
+            routes.push((&**path, Route::to_directory(path).with_context(|| cannot_use(path))?));
         }
 
-        let outputs = match function.invoke(&inputs) {
+        // The call has to return, to remove its scratch.
+        let call = || function.invoke_with_kill_handle(&inputs, interrupt::kill_on_signal);
+        let outputs = match interrupt::defer(call)? {
             Err(Error::Ended(status)) => {
                 status
                     .code()
@@ -84,16 +86,17 @@ impl Invoke {
             }
             outputs => outputs?,
         };
-        write_sets(
-            outputs.iter().zip(self.output.iter().map(|(_, directory)| &**directory)),
-            &sources,
-        )?;
+        write_sets(&outputs, &routes, &sources)?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    fs::metadata(path).map(|it| (it.dev(), it.ino()))
+fn identity(path: &Path) -> io::Result<Identity> {
+    fs::metadata(path).map(|it| destination::identity(&it))
+}
+
+fn cannot_use(path: &Path) -> String {
+    format!("cannot use {path:?} as a directory")
 }
 
 /// The sets are in the order in which they are first named. `sources` gets each file that is read.
@@ -130,37 +133,25 @@ fn read_item(path: &Path) -> io::Result<Item> {
     io::stdin().read_to_end(&mut data).map(|_| Item::new("stdin", data))
 }
 
-/// A file is renamed into place, so no link that is there is followed.
-fn write_sets<'a>(
-    sets: impl Iterator<Item = (&'a Set, &'a Path)>,
-    sources: &[PathBuf],
-) -> Result<()> {
-    let mut files = Vec::new();
-    for (set, directory) in sets {
-        files.extend(
-            set.file_names()
-                .into_iter()
-                .zip(set.items())
-                .map(|(name, item)| (directory, name, item)),
-        );
+/// Writes each set into its directory: either every item, or none.
+fn write_sets(sets: &[Set], routes: &[(&Path, Route)], sources: &[PathBuf]) -> Result<()> {
+    let mut places = Vec::new();
+    for (set, (path, route)) in sets.iter().zip(routes) {
+        places.push((path, route.restore().with_context(|| cannot_use(path))?, set.file_names()));
     }
     let sources: HashSet<_> = sources.iter().flat_map(|path| identity(path)).collect();
-    for path in files.iter().map(|(directory, name, _)| directory.join(name)) {
-        ensure!(
-            !identity(&path).is_ok_and(|it| sources.contains(&it)),
-            "will not replace the input {} with an output",
-            path.display()
-        );
+    let mut files = Vec::new();
+    for (set, (path, directory, names)) in sets.iter().zip(&places) {
+        for (item, name) in set.items().iter().zip(names) {
+            let path = path.join(name);
+            ensure!(
+                !identity(&path).is_ok_and(|it| sources.contains(&it)),
+                "will not replace the input {} with an output",
+                path.display()
+            );
+            let (name, contents) = (name.as_ref(), item.data());
+            files.push(Replacement { path, directory, name, contents, like: None });
+        }
     }
-    for (directory, name, item) in files {
-        let write = || -> io::Result<_> {
-            let mut draft = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(directory)?;
-            draft.write_all(item.data())?;
-            Ok(draft.persist(directory.join(&name))?)
-        };
-        write().with_context(|| format!("cannot write {}", directory.join(&name).display()))?;
-    }
-    Ok(())
+    destination::replace_all(&files)
 }

@@ -7,6 +7,7 @@ mod destination;
 mod environment;
 mod guest;
 mod inspect;
+mod interrupt;
 mod invoke;
 mod layers;
 mod loading;

@@ -14,7 +14,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use thinwall::layers::Recorder;
 use thinwall::{Command, ExitStatus, Output, Stdio};
 
-use crate::destination::Destination;
+use crate::destination::{self, Destination};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reports")]
@@ -39,7 +39,7 @@ enum Format {
 pub(crate) struct Reports(Vec<(Format, Destination)>);
 
 impl Options {
-    /// Opens the files, so that no run is wasted on one that cannot be written.
+    /// Checks the files, so that no run is wasted on one that cannot be written.
     pub(crate) fn open(&self, inputs: &[PathBuf]) -> Result<Reports> {
         let mut files = Vec::<(_, Destination)>::new();
         let profiles = self.profile.iter().map(|path| {
@@ -81,14 +81,22 @@ impl Reports {
 
     pub(crate) fn write(self, output: &Output, title: &str) -> Result<ExitStatus> {
         let profile = output.profile(title);
-        for (format, mut file) in self.0 {
+        let text = |(format, _): &(Format, _)| {
             let text = match format {
                 Format::Json => profile.as_ref().map(|profile| profile.to_json()),
                 Format::Html => profile.as_ref().map(|profile| profile.to_html()),
                 Format::Policy => output.layers.get::<Recorder>().map(|run| run.policy().to_toml()),
             };
-            file.write(text.expect("its layer was added").as_bytes())?;
+            text.expect("its layer was added")
+        };
+        let texts: Vec<_> = self.0.iter().map(text).collect();
+        let outputs = self.0.iter().zip(&texts).map(|((_, to), text)| (to, text.as_bytes()));
+        let (streams, files): (Vec<_>, Vec<_>) = outputs.partition(|(to, _)| to.is_stream());
+        let saved = destination::write_all(&files);
+        if saved.is_err() {
+            files.iter().for_each(|(file, _)| file.disown_changes());
         }
+        saved.and(destination::write_all(&streams))?;
         Ok(output.status.clone())
     }
 }

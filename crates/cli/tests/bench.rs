@@ -170,3 +170,21 @@ fn any_file_name_stays_one_field_and_plain_text() {
     assert!(folder.read("r.csv").unwrap().contains("\n\"a,\"\"b\"\"<c>\n\x1b\",trap,1,"));
     assert!(folder.read("r.svg").unwrap().contains(r#">a,"b"&lt;c&gt;\n\u{1b}<"#));
 }
+
+#[test]
+fn a_file_name_is_never_a_formula() {
+    let folder = Folder::new();
+    let cases = [
+        ("=1+1", "./=1+1"),
+        ("+1", "./+1"),
+        ("@A1", "./@A1"),
+        ("\t=1", "\"./\t=1\""),
+        ("a;=1+1", "\"a;=1+1\""),
+        ("a=1\u{202e}", "a=1\u{202e}"),
+    ];
+    cases.iter().for_each(|(name, _)| folder.write(name, GOOD));
+    let names = cases.map(|(name, _)| name).join(" ");
+    let run = folder.bench(&format!("--bounds trap --csv r.csv {names}"));
+    assert_eq!(records(&folder.read("r.csv").unwrap(), 1), cases.map(|(_, field)| field));
+    assert!(run.stdout.contains("\na=1\\u{202e}\n"), "{}", run.stdout);
+}

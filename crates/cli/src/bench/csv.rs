@@ -18,12 +18,18 @@ pub(super) fn record(options: &Bench, row: &Row<'_>) -> Vec<u8> {
         ",{bounds},{threads},{pool},{huge_pages},{stop_checks},{runs},{compile:.9},\
          {instantiate:.9},{run:.9},{lower:.9},{upper:.9},{total:.9},{throughput:.6}\n"
     );
-    [field(row.file.as_os_str().as_bytes()), rest.into_bytes()].concat()
+    [field(&inert(row.file.as_os_str().as_bytes())), rest.into_bytes()].concat()
 }
 
-/// Quotes as RFC 4180 does.
+/// The same path, spelled so that no spreadsheet takes it for a formula, as it would `=1+1`.
+fn inert(path: &[u8]) -> Vec<u8> {
+    let is_risky = matches!(path.first(), Some(b'=' | b'+' | b'-' | b'@' | ..=b' '));
+    [if is_risky { &b"./"[..] } else { b"" }, path].concat()
+}
+
+/// Quotes as RFC 4180 does, and also what spreadsheets in other locales split at.
 fn field(text: &[u8]) -> Vec<u8> {
-    if !text.iter().any(|byte| b",\"\r\n".contains(byte)) {
+    if !text.iter().any(|byte| b",;\t\"\r\n".contains(byte)) {
         return text.to_vec();
     }
     let parts: Vec<_> = text.split(|byte| *byte == b'"').collect();

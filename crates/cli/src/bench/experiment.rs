@@ -48,9 +48,8 @@ impl<'a> Experiment<'a> {
 
     pub(super) fn run(mut self) -> Result<ExitCode> {
         let measured = self.options.files.iter().try_for_each(|file| self.measure(file));
-        // The chart is worth having even if the disk under the CSV is full.
-        let drawn = self.results.draw(true);
-        measured.and(drawn)?;
+        // The files are worth having even if a stream has failed.
+        measured.and(self.results.save(true))?;
         Ok(self.first_failure.unwrap_or(0).into())
     }
 
@@ -80,7 +79,7 @@ impl<'a> Experiment<'a> {
                 self.results.add(Row::new(file, *bounds, threads, compiles, measured))?;
                 turns.clear();
             }
-            self.results.draw(false)?;
+            self.results.save(false)?;
         }
         Ok(())
     }

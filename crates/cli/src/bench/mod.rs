@@ -110,7 +110,7 @@ impl Bench {
         ensure!(
             fs::metadata(file).ok().is_none_or(|metadata| metadata.is_file()),
             "{} is not a regular file, and it has to be read once for each compilation",
-            file.display()
+            printable(file)
         );
         let inspection = self.limits.builder().inspect(file)?;
         let uses_linux = inspection.syscalls().iter().next().is_some()
@@ -172,7 +172,10 @@ fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// A file's name with nothing in it that a terminal would act on.
 fn printable(file: &Path) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    // The others would break the line, or turn the text around them.
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let show = |c: char| if acts(c) { c.escape_default().to_string() } else { c.into() };
     file.to_string_lossy().chars().map(show).collect()
 }
 

@@ -16,6 +16,8 @@ use crate::{Child, Error, ExitStatus, Instance, KillHandle, Output, Stdio, proce
 #[derive(Clone, Copy)]
 pub(crate) enum Caller<'a> {
     Blocking,
+    /// It blocks too, and wants a handle as soon as there is a guest.
+    Killable(&'a dyn Fn(KillHandle)),
     #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "there are no futures"))]
     Async(&'a dyn Waiter),
 }
@@ -31,8 +33,10 @@ pub(crate) trait Waiter {
 
 impl Caller<'_> {
     pub(crate) fn hand_over(self, handle: impl FnOnce() -> KillHandle) {
-        if let Self::Async(waiter) = self {
-            waiter.attach(handle());
+        match self {
+            Self::Blocking => {}
+            Self::Killable(take) => take(handle()),
+            Self::Async(waiter) => waiter.attach(handle()),
         }
     }
 
@@ -187,7 +191,7 @@ impl Command {
 
     pub(super) fn check_caller(&self, caller: Caller<'_>) -> Result<(), Error> {
         match caller {
-            Caller::Blocking => {
+            Caller::Blocking | Caller::Killable(_) => {
                 self.linking.check_may_block().map_err(|why| self.unsupported(&why))
             }
             Caller::Async(_) => Ok(()),

@@ -9,7 +9,7 @@ use super::{Set, files};
 use crate::command::Caller;
 use crate::kernel::internal::TimeLimits;
 use crate::program::Interface;
-use crate::{Command, Error};
+use crate::{Command, Error, KillHandle};
 
 /// A program that is run anew for each call, made by [`Command::function`]. Clones are cheap,
 /// and any number of threads can call it at once.
@@ -67,6 +67,16 @@ impl Function {
     /// not affected.
     pub fn invoke(&self, inputs: &[Set]) -> Result<Vec<Set>, Error> {
         self.invoke_within(inputs, None, Caller::Blocking)
+    }
+
+    /// As [`invoke`](Self::invoke), and gives `started` a handle with which another thread can end
+    /// the call.
+    pub fn invoke_with_kill_handle(
+        &self,
+        inputs: &[Set],
+        started: impl Fn(KillHandle),
+    ) -> Result<Vec<Set>, Error> {
+        self.invoke_within(inputs, None, Caller::Killable(&started))
     }
 
     /// The earlier of `limit` and the command's timeout counts.

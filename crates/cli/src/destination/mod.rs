@@ -1,0 +1,232 @@
+//! A file for results, checked long before it is written.
+//!
+//! An earlier file stays whole until the new one is, and whatever a guest does to the path in
+//! between, the results are what is found there at the end.
+
+mod draft;
+mod route;
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, AtFlags, FallocateFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use thinwall::memory::check_file_size;
+
+pub(crate) use self::draft::{Replacement, replace_all};
+pub(crate) use self::route::Route;
+
+pub(crate) struct Destination {
+    path: PathBuf,
+    /// The file that was there at first.
+    old: Option<Metadata>,
+    kind: Kind,
+}
+
+enum Kind {
+    Stdout,
+    /// A file that is replaced by renaming another.
+    Named {
+        route: Route,
+        name: OsString,
+        directory: Identity,
+    },
+    /// A pipe or a device, or a file whose name cannot be given to another.
+    Open(File),
+}
+
+/// A device and an inode.
+pub(crate) type Identity = (u64, u64);
+
+pub(crate) fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+impl Destination {
+    pub(crate) fn stdout() -> Self {
+        Self { path: "standard output".into(), old: None, kind: Kind::Stdout }
+    }
+
+    /// Finds out whether the path can be written, and changes nothing. `-` is standard output.
+    pub(crate) fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        if path == "-" {
+            return Ok(Self::stdout());
+        }
+        let destination = Self::examine(path).with_context(|| cannot_write(path))?;
+        let mut inputs = inputs.iter().filter_map(|input| fs::metadata(input).ok());
+        // `--csv *.wasm` would otherwise destroy the first of the modules.
+        ensure!(
+            !inputs.any(|input| destination.was(&input)) && !destination.looks_like_a_module(),
+            "will not write results to {}, which is a module or another input; the option takes \
+             a file name of its own",
+            path.display()
+        );
+        Ok(destination)
+    }
+
+    fn examine(path: &Path) -> io::Result<Self> {
+        let names_a_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let file = match File::options().write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !names_a_directory => None,
+            file => Some(file?),
+        };
+        let old = file.as_ref().map(File::metadata).transpose()?;
+        let named = Kind::named(path);
+        let kind = match file {
+            Some(file) if named.is_err() || !can_be_replaced(&file)? => Kind::Open(file),
+            _ => named?,
+        };
+        Ok(Self { path: path.into(), old, kind })
+    }
+
+    fn was(&self, other: &Metadata) -> bool {
+        other.is_file() && self.old.as_ref().map(identity) == Some(identity(other))
+    }
+
+    fn looks_like_a_module(&self) -> bool {
+        let mut magic = [0; 4];
+        if !self.is_stream() {
+            let _ = File::open(&self.path).and_then(|mut file| file.read_exact(&mut magic));
+        }
+        magic == *b"\0asm" || self.path.extension().is_some_and(|end| end == "wasm" || end == "wat")
+    }
+
+    pub(crate) fn is_stdout(&self) -> bool {
+        matches!(self.kind, Kind::Stdout)
+    }
+
+    /// Whether a write adds to the earlier ones. Otherwise it replaces them.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.is_stdout() || self.old.as_ref().is_some_and(|old| !old.is_file())
+    }
+
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
+        match (&self.kind, &other.kind) {
+            (Kind::Stdout, Kind::Stdout) => true,
+            (
+                Kind::Named { directory, name, .. },
+                Kind::Named { directory: there, name: other_name, .. },
+            ) => (directory, name) == (there, other_name),
+            _ => other.old.as_ref().is_some_and(|old| self.was(old)),
+        }
+    }
+
+    pub(crate) fn write(&self, contents: &[u8]) -> Result<()> {
+        write_all(&[(self, contents)])
+    }
+
+    /// Does whatever can fail for want of room, and returns the directory of a named file.
+    fn prepare(&self, len: u64) -> io::Result<Option<OwnedFd>> {
+        match &self.kind {
+            Kind::Named { route, name, .. } => {
+                let directory = route.restore()?;
+                if route::is_directory(&directory, name) {
+                    route::move_aside(&directory, name)?;
+                }
+                return Ok(Some(directory));
+            }
+            Kind::Open(file)
+                if identity(&file.metadata()?) != identity(&fs::metadata(&self.path)?) =>
+            {
+                return Err(io::Error::other("it was replaced during the run"));
+            }
+            Kind::Open(file) if !self.is_stream() => {
+                check_file_size(len)?;
+                if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+                    rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, len)
+                {
+                    return Err(error.into());
+                }
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn write_directly(&self, contents: &[u8]) -> io::Result<()> {
+        match &self.kind {
+            Kind::Named { .. } => Ok(()),
+            Kind::Stdout => {
+                match io::stdout().write_all(contents).and_then(|()| io::stdout().flush()) {
+                    // The files are still wanted after `head` has left.
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                    outcome => outcome,
+                }
+            }
+            Kind::Open(file) if self.is_stream() => (&*file).write_all(contents),
+            Kind::Open(file) => {
+                file.write_all_at(contents, 0).and_then(|()| file.set_len(contents.len() as u64))
+            }
+        }
+    }
+
+    /// For when the results cannot be written, which a guest can bring about by filling the disk:
+    /// keeps a file that was put at the path, or changed there, from passing for them.
+    pub(crate) fn disown_changes(&self) {
+        let Kind::Named { route, name, .. } = &self.kind else { return };
+        let version = |it: &Metadata| (identity(it), it.ctime(), it.ctime_nsec());
+        if let Ok(directory) = route.restore()
+            && fs::metadata(&self.path).ok().as_ref().map(version) != self.old.as_ref().map(version)
+        {
+            let _ = route::move_aside(&directory, name)
+                .or_else(|_| rustix::fs::unlinkat(&directory, name, AtFlags::empty()));
+        }
+    }
+}
+
+impl Kind {
+    /// Fails unless a new file can be given the name that the path leads to.
+    fn named(path: &Path) -> io::Result<Self> {
+        let (route, name) = Route::to_file(path)?;
+        if route.leads_to_a_descriptor() {
+            return Err(Errno::BADF.into());
+        }
+        let directory = File::from(route.restore()?);
+        rustix::fs::accessat(&directory, ".", Access::WRITE_OK, AtFlags::empty())?;
+        Ok(Self::Named { route, name, directory: identity(&directory.metadata()?) })
+    }
+}
+
+/// A file that is mounted by itself, as in a container, cannot be renamed over.
+fn can_be_replaced(file: &File) -> io::Result<bool> {
+    let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    let is_mounted = status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+    Ok(file.metadata()?.is_file() && !is_mounted)
+}
+
+/// Writes to several destinations. If one of the files has no room, none is changed.
+pub(crate) fn write_all(outputs: &[(&Destination, &[u8])]) -> Result<()> {
+    let mut directories = Vec::new();
+    for (to, contents) in outputs {
+        let prepared = to.prepare(contents.len() as u64);
+        directories.push(prepared.with_context(|| cannot_write(&to.path))?);
+    }
+    let mut files = Vec::new();
+    for (&(to, contents), directory) in outputs.iter().zip(&directories) {
+        if let (Kind::Named { name, .. }, Some(directory)) = (&to.kind, directory) {
+            let (path, like) = (to.path.clone(), to.old.as_ref());
+            files.push(Replacement { path, directory, name, contents, like });
+        }
+    }
+    if !files.is_empty() {
+        replace_all(&files)?;
+    }
+    outputs.iter().try_for_each(|(to, contents)| {
+        to.write_directly(contents).with_context(|| cannot_write(&to.path))
+    })
+}
+
+/// A name that no guest can foresee.
+fn unique_name(purpose: &str) -> String {
+    format!("thinwall-{purpose}-{:016x}", RandomState::new().hash_one(()))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

@@ -1,0 +1,292 @@
+//! The files that the command writes, against guests, full disks and interrupts.
+
+mod folder;
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use thinwall_tests::{can_run, pure_function};
+
+use self::folder::{Folder, THINWALL};
+
+/// A WASI guest that takes these steps, and traps if one fails. Paths are in its first mount, or
+/// with `/out/` in front, among the outputs of `invoke`.
+fn guest(steps: &str) -> String {
+    let (mut data, mut code, mut next) = (String::new(), String::new(), 1024);
+    let mut text = |text: &str| {
+        data += &format!(r#"(data (i32.const {next}) "{text}")"#);
+        next += 256;
+        format!("(i32.const {}) (i32.const {})", next - 256, text.len())
+    };
+    for step in steps.split(';') {
+        let words = Vec::from_iter(step.split_whitespace());
+        let path = words.get(1).copied().unwrap_or_default();
+        let (root, path) = path
+            .strip_prefix("/out/")
+            .map_or(("(i32.const 3)", path), |path| ("(global.get $out)", path));
+        let (path, other) = (text(path), text(words.get(2).copied().unwrap_or_default()));
+        code += &match words[0] {
+            "rm" => format!("(call $check (call $unlink {root} {path}))"),
+            "mkdir" => format!("(call $check (call $mkdir {root} {path}))"),
+            "mv" => format!("(call $check (call $rename {root} {path} {root} {other}))"),
+            "ln" => format!("(call $check (call $symlink {other} {root} {path}))"),
+            "forge" => format!("(call $check (call $put (call $create {root} {path}) {}))", text("forged")),
+            "fill" => format!(
+                "(local.set $fd (call $create {root} {path}))
+                (loop (br_if 0 (i32.eqz (call $put (local.get $fd) (i32.const 0) (i32.const 4096)))))"
+            ),
+            "ls" => "(call $check (call $list (i32.const 3) (i32.const 32768) (i32.const 4096) (i64.const 0) (i32.const 0)))
+                (call $check (call $put (i32.const 2) (i32.const 32768) (i32.load (i32.const 0))))".into(),
+            "spin" => "(i32.store8 (i32.const 16) (i32.const 10))
+                (call $check (call $put (i32.const 1) (i32.const 16) (i32.const 1))) (loop (br 0))".into(),
+            other => panic!("{other}"),
+        };
+    }
+    let import = |(name, own, params): (&str, &str, &str)| {
+        let params = params.replace('i', " i32").replace('I', " i64");
+        format!(
+            r#"(import "wasi_snapshot_preview1" "{name}" (func ${own} (param{params}) (result i32)))"#
+        )
+    };
+    let imports = [
+        ("path_unlink_file", "unlink", "iii"),
+        ("path_create_directory", "mkdir", "iii"),
+        ("path_rename", "rename", "iiiiii"),
+        ("path_symlink", "symlink", "iiiii"),
+        ("path_open", "open", "iiiiiIIii"),
+        ("fd_write", "write", "iiii"),
+        ("fd_readdir", "list", "iiiIi"),
+    ];
+    format!(
+        r#"(module {} (memory (export "memory") 1) {data}
+        ;; After one mount and `/in`.
+        (global $out i32 (i32.const 5))
+        (func $check (param i32) (if (local.get 0) (then unreachable)))
+        (func $create (param i32 i32 i32) (result i32)
+            (call $check (call $open (local.get 0) (i32.const 1) (local.get 1) (local.get 2)
+                (i32.const 9) (i64.const 64) (i64.const 0) (i32.const 0) (i32.const 0)))
+            (i32.load (i32.const 0)))
+        (func $put (param i32 i32 i32) (result i32)
+            (i32.store (i32.const 8) (local.get 1))
+            (i32.store (i32.const 12) (local.get 2))
+            (call $write (local.get 0) (i32.const 8) (i32.const 1) (i32.const 0)))
+        (func (export "_start") (local $fd i32) {code}))"#,
+        imports.map(import).concat()
+    )
+}
+
+impl Folder {
+    fn at(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        let names = fs::read_dir(self.at(name)).unwrap().map(|it| it.unwrap().file_name());
+        let mut names = Vec::from_iter(names.map(|it| it.into_string().unwrap()));
+        names.sort();
+        names
+    }
+
+    /// Runs a script in a mount namespace of its own, and returns what it says on standard error.
+    fn with_mounts(&self, script: &str) -> Option<String> {
+        let may_mount = self.command("unshare -rm true").status().is_ok_and(|it| it.success());
+        can_run(may_mount, "user namespaces").then(|| {
+            self.write(
+                "script",
+                format!("set -e\nthinwall() {{ '{THINWALL}' \"$@\"; }}\n{script}"),
+            );
+            let run = self.run("unshare -rm sh script");
+            assert_eq!(run.code, Some(0), "{script}\n{}", run.stderr);
+            run.stderr
+        })
+    }
+
+    /// Runs a command that must fail for want of room. `disk` is then a copy of a small disk, which
+    /// had the same files at first and `free` pages to spare.
+    fn on_a_full_disk(&self, free: usize, line: &str) -> Option<()> {
+        let errors = self.with_mounts(&format!(
+            "mv disk before; mkdir disk; mount -t tmpfs -o nr_blocks=$(($(ls before | wc -l) + {free})) none disk
+            cp before/* disk; status=0; {line} >/dev/null || status=$?; test $status = 125
+            cp -r disk after; umount disk; rm -r disk before; mv after disk"
+        ))?;
+        assert!(errors.contains("No space left"), "{line}: {errors}");
+        Some(())
+    }
+
+    /// Returns once the guest has reached its step `spin`.
+    fn start(&self, line: &str) -> Child {
+        let mut command = self.command(line);
+        let mut child =
+            command.env("TMPDIR", self.at("tmp")).stdout(Stdio::piped()).spawn().unwrap();
+        let said = BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new());
+        assert_eq!(said.unwrap(), 1);
+        child
+    }
+}
+
+#[test]
+fn a_guest_cannot_forge_or_redirect_a_report() {
+    let attempts = [
+        "forge logs/p.toml; forge logs/p.json",
+        "rm logs/p.toml; forge logs/p.toml",
+        "rm logs/p.toml; ln logs/p.toml ../../outside/p.toml",
+        "rm logs/p.toml; mkdir logs/p.toml; forge logs/p.toml/inner; mkdir logs/p.json",
+        "mv logs old",
+        "mv logs old; forge logs",
+        "mv logs old; mkdir logs; forge logs/p.toml",
+        "mv logs old; mkdir fake; forge fake/p.toml; ln logs fake",
+        "mv logs old; ln logs ../outside",
+        "rm link; ln link ../outside",
+        "rm link; mkdir link; forge link/p.json",
+    ];
+    for steps in attempts {
+        let folder = Folder::new();
+        fs::create_dir(folder.at("outside")).unwrap();
+        symlink("logs", folder.at("data/link")).unwrap();
+        folder.write("data/logs/p.toml", "earlier");
+        folder.write("g.wat", guest(steps));
+        let run = folder.run(
+            "thinwall run --dir data --write-policy data/logs/p.toml --profile data/link/p.json g.wat",
+        );
+        assert_eq!(run.code, Some(0), "{steps}: {}", run.stderr);
+        assert!(folder.read("data/logs/p.toml").contains("version = 1"), "{steps}");
+        assert!(folder.read("data/link/p.json").contains("wall_ns"), "{steps}");
+        assert!(folder.list("outside").is_empty(), "{steps}");
+    }
+}
+
+#[test]
+fn a_guest_finds_no_draft_in_its_mount() {
+    let folder = Folder::new();
+    folder.write("g.wat", guest("ls"));
+    let line = "thinwall run --dir data/logs --profile data/logs/p.json g.wat";
+    // Each of `.` and `..` has a header of 24 bytes.
+    assert_eq!(folder.command(line).output().unwrap().stderr.len(), 2 * 24 + 3);
+    assert_eq!(folder.list("data/logs"), ["p.json"]);
+}
+
+#[test]
+fn a_guest_cannot_redirect_the_results_of_invoke_or_bench() {
+    let folder = Folder::new();
+    fs::create_dir(folder.at("outside")).unwrap();
+    folder.write("g.wat", guest("forge /out/s/item; mv logs old; ln logs ../outside"));
+    let run = folder.run("thinwall invoke --dir data --output s=data/logs g.wat");
+    assert_eq!(run.code, Some(0), "{}", run.stderr);
+    assert_eq!(folder.list("data/logs"), ["item"]);
+
+    folder.write("g.wat", guest("mv logs older; ln logs ../outside"));
+    let once = "--bounds trap --compiles 1 --warmup 0 --iterations 1 --turn 0s";
+    let run = folder.run(&format!("thinwall bench {once} --dir data --csv data/logs/r.csv g.wat"));
+    assert_eq!(run.code, Some(0), "{}", run.stderr);
+    assert_eq!(folder.list("data/logs"), ["r.csv"]);
+    assert!(folder.list("outside").is_empty());
+}
+
+#[test]
+fn a_full_disk_leaves_every_earlier_file_as_it_was() {
+    let folder = Folder::new();
+    folder.write("echo.wat", pure_function("", "(call $echo)"));
+    folder.write("empty.wat", r#"(module (func (export "_start")))"#);
+    folder.write("a", "new");
+    folder.write("b", vec![b'x'; 200_000]);
+    let names = ["a", "b", "p.html", "p.json"];
+    fs::create_dir(folder.at("disk")).unwrap();
+    names.iter().for_each(|name| folder.write(&format!("disk/{name}"), "earlier"));
+    // In each, the first of two files would fit.
+    for (free, line) in [
+        (0, "thinwall compile tools.wasm -o disk/a"),
+        (1, "thinwall run --profile disk/p.json --profile disk/p.html empty.wat"),
+        (1, "thinwall bench --bounds trap --iterations 1 --csv disk/a --svg disk/b empty.wat"),
+        (1, "thinwall invoke --input s=a --input s=b --output s=disk echo.wat"),
+    ] {
+        let Some(()) = folder.on_a_full_disk(free, line) else { return };
+        assert_eq!(folder.list("disk"), names, "{line}");
+        assert_eq!(
+            names.map(|name| folder.read(&format!("disk/{name}"))),
+            ["earlier"; 4],
+            "{line}"
+        );
+    }
+
+    folder.write("g.wat", guest("forge p.json; fill hog"));
+    folder.on_a_full_disk(1, "thinwall run --dir disk --profile disk/p.json g.wat");
+    assert!(!folder.at("disk/p.json").exists());
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_leaves_the_earlier_file() {
+    let folder = Folder::new();
+    folder.write("data/logs/out", "earlier");
+    let run = folder.run("prlimit --fsize=4096 thinwall compile tools.wasm -o data/logs/out");
+    assert!(run.code == Some(125) && run.stderr.contains("ulimit -f"), "{}", run.stderr);
+    assert_eq!(folder.list("data/logs"), ["out"]);
+    assert_eq!(folder.read("data/logs/out"), "earlier");
+}
+
+#[test]
+fn invoke_takes_back_its_outputs_if_one_cannot_be_put_in_place() {
+    let folder = Folder::new();
+    folder.write("echo.wat", pure_function("", "(call $echo)"));
+    ["a", "b", "c"].iter().for_each(|name| folder.write(name, "new"));
+    ["data/logs/a", "data/logs/c"].iter().for_each(|name| folder.write(name, "earlier"));
+    let Some(errors) = folder.with_mounts(
+        "mount --bind data/greeting.txt data/logs/c
+        ! thinwall invoke --input s=a --input s=b --input s=c --output s=data/logs echo.wat",
+    ) else {
+        return;
+    };
+    assert!(errors.contains("cannot write data/logs/c"), "{errors}");
+    assert_eq!(folder.list("data/logs"), ["a", "c"]);
+    assert_eq!(folder.read("data/logs/a"), "earlier");
+}
+
+#[test]
+fn a_result_follows_the_users_link_keeps_its_mode_and_reaches_any_kind_of_file() {
+    let folder = Folder::new();
+    folder.write("empty.wat", r#"(module (func (export "_start")))"#);
+    folder.write("data/p.toml", "earlier");
+    fs::set_permissions(folder.at("data/p.toml"), Permissions::from_mode(0o660)).unwrap();
+    symlink("data/p.toml", folder.at("link")).unwrap();
+    assert_eq!(folder.run("thinwall run --write-policy link empty.wat").code, Some(0));
+    let policy = folder.read("data/p.toml");
+    assert!(policy.contains("version = 1") && folder.at("link").is_symlink());
+    assert_eq!(folder.at("link").metadata().unwrap().permissions().mode() & 0o777, 0o660);
+
+    let line = "thinwall run --write-policy /dev/stdout empty.wat";
+    assert_eq!(folder.run(line).stdout, policy);
+    let held = tempfile::NamedTempFile::new().unwrap();
+    folder.command(line).stdout(held.reopen().unwrap()).status().unwrap();
+    assert_eq!(std::io::read_to_string(held.as_file()).unwrap(), policy);
+
+    folder.write("mounted", "long ".repeat(1000));
+    let script = "mount --bind mounted data/p.toml; thinwall run --write-policy link empty.wat";
+    if folder.with_mounts(script).is_some() {
+        assert_eq!(folder.read("mounted"), policy);
+    }
+}
+
+#[test]
+fn an_interrupt_leaves_nothing_of_invokes_scratch() {
+    let folder = Folder::new();
+    fs::create_dir(folder.at("tmp")).unwrap();
+    folder.write("g.wat", guest("forge /out/s/item; spin"));
+    let invoke = "thinwall invoke --timeout 4m --dir data --output s=data/logs g.wat";
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let mut child = folder.start(&format!("env --default-signal setsid {invoke}"));
+        assert_eq!(folder.list("tmp").len(), 1);
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
+        assert!(folder.list("tmp").is_empty() && folder.list("data/logs").is_empty());
+    }
+
+    let mut child = folder.start(&format!("nohup setsid {invoke}"));
+    for signal in [Signal::HUP, Signal::TERM] {
+        kill_process(Pid::from_child(&child), signal).unwrap();
+    }
+    assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+}
