@@ -30,7 +30,7 @@ impl Command {
         } else {
             self.grants.needs(streams)
         };
-        Needs { timeout: self.timeout, ..needs }
+        Needs { timeout: self.kernel.time_limits().timeout, ..needs }
     }
 
     /// For a guest that is run to its end, or a call of one.
@@ -38,10 +38,11 @@ impl Command {
         let can_wait_for_others = self.uses_linux()
             || self.grants.has_sockets()
             || self.fds.values().any(|stream| stream.is_descriptor());
+        let needs = self.needs(reader);
         // No timeout interrupts a host function.
-        let ends_by_itself =
-            !self.linking.has_host_functions() && (self.timeout.is_some() || !can_wait_for_others);
-        Needs { ends_by_itself, ..self.needs(reader) }
+        let ends_by_itself = !self.linking.has_host_functions()
+            && (needs.timeout.is_some() || !can_wait_for_others);
+        Needs { ends_by_itself, ..needs }
     }
 
     /// Reports what is wrong with the command, or else waits for the run's turn.
