@@ -1,5 +1,6 @@
 //! Whatever a guest causes is under its clock, our own output included.
 
+#[expect(dead_code, reason = "these tests read no standard output")]
 mod folder;
 
 use std::io;
@@ -68,5 +69,5 @@ fn a_budget_of_cpu_time_is_reported_as_a_limit() {
             );
         }
     }
-    assert!(folder.read("p.json").contains("CPU time"));
+    assert!(folder.read("p.json").contains("guest_ns"));
 }

@@ -1,5 +1,6 @@
 //! What the command says and does before a guest runs.
 
+#[expect(dead_code, reason = "these tests read no output")]
 mod folder;
 
 use std::fs;

@@ -104,7 +104,7 @@ fn a_guest_cannot_escape_by_deleting_timers_and_stopping_or_killing_itself() {
             (memory (export "memory") 1) (data (i32.const 16) "\3c") (global $first (mut i32) (i32.const 0))
             (func $stop (call $kill (global.get $first) (i32.const 19)))
             (func (export "_start") (global.set $first (call $id))
-                (call $delete (i32.const 0)) (call $delete (i32.const 1))
+                (call $delete (i32.const 0)) (call $delete (i32.const 1)) (call $delete (i32.const 2)) (call $delete (i32.const 3))
                 (if (i32.eqz (call $fork)) (then (call $sleep (i32.const 16) (i32.const 0)) return))
                 {main}))"#
         );

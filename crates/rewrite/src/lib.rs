@@ -145,6 +145,7 @@ impl Plan<'_> {
         validate::validate(wasm)?;
         let mut module = Module::parse(wasm)?;
         if let Some(guest) = self.guest {
+            validate::check_exports(wasm)?;
             if module.imports_from(thinwall_abi::MODULE) {
                 passes::flush(&mut module)?;
                 passes::stack(&mut module);

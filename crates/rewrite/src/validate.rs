@@ -70,9 +70,20 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     }
 }
 
+/// For a guest or a layer as its author wrote it. The passes of a strategy come later, and add none.
+pub(crate) fn check_exports(wasm: &[u8]) -> Result<()> {
+    Parser::new(0).parse_all(wasm).try_for_each(|payload| match payload.or_invalid()? {
+        Payload::ExportSection(exports) => {
+            exports.into_iter().try_for_each(|export| check_name(export.or_invalid()?.name))
+        }
+        _ => Ok(()),
+    })
+}
+
 /// Validates a module and lists the module and name of each imported function.
 pub fn function_imports(wasm: &[u8]) -> Result<Vec<(String, String)>> {
     validate(wasm)?;
+    check_exports(wasm)?;
     Ok(Module::parse(wasm)?.imported_functions)
 }
 

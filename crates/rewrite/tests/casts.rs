@@ -127,7 +127,9 @@ fn a_module_is_unchanged_unless_its_table_is_fixed_and_a_call_could_mismatch() {
     ];
     for fields in cases {
         let wat = format!("(module {fields})");
-        let without = rewrite(Rewriter::new().adapt_casts(false), &wat);
-        assert!(rewrite(&Rewriter::new(), &wat) == without, "{wat}");
+        // A signal's handler is called through the table too.
+        let [with, without] =
+            [true, false].map(|it| rewrite(Rewriter::new().signals(false).adapt_casts(it), &wat));
+        assert!(with == without, "{wat}");
     }
 }

@@ -125,5 +125,7 @@ pub(crate) fn passes(input: &mut Unstructured<'_>) -> Result<()> {
 }
 
 pub(crate) fn is_documented(refusal: &str) -> bool {
-    refusal.contains("its use of setjmp") || refusal.contains("reserved for Thinwall")
+    ["its use of setjmp", "reserved for Thinwall", "too long to instantiate"]
+        .iter()
+        .any(|reason| refusal.contains(reason))
 }

@@ -67,6 +67,14 @@ struct Endless {
     types: u32,
 }
 
+impl Endless {
+    fn exports(&self) -> ExportSection {
+        let mut exports = ExportSection::new();
+        exports.export("_start", ExportKind::Func, self.functions.len().try_into().unwrap());
+        exports
+    }
+}
+
 type Reencoded = std::result::Result<(), reencode::Error>;
 
 impl Reencode for Endless {
@@ -89,18 +97,26 @@ impl Reencode for Endless {
             .map(|()| _ = to.function(self.types))
     }
 
+    fn parse_export_section(
+        &mut self,
+        to: &mut ExportSection,
+        _: wasmparser::ExportSectionReader<'_>,
+    ) -> Reencoded {
+        *to = self.exports();
+        Ok(())
+    }
+
     fn intersperse_section_hook(
         &mut self,
         module: &mut wasm_encoder::Module,
         after: Option<wasm_encoder::SectionId>,
         before: Option<wasm_encoder::SectionId>,
     ) -> Reencoded {
-        use wasm_encoder::SectionId::{Code, DataCount, Element};
+        use wasm_encoder::SectionId::{Code, DataCount, Element, Export};
 
         let follows = |section| matches!(section, Some(Element | DataCount | Code));
-        if follows(before) && !follows(after) {
-            let start = self.functions.len().try_into().unwrap();
-            module.section(ExportSection::new().export("_start", ExportKind::Func, start));
+        if follows(before) && !follows(after) && after != Some(Export) {
+            module.section(&self.exports());
         }
         Ok(())
     }

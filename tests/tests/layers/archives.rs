@@ -98,7 +98,8 @@ fn assert_same(guest: &mut Actor, root: &Path, name: &Path) {
 
 #[test]
 fn each_format_shows_the_tree_that_was_packed() {
-    let folder = awkward_tree();
+    let (folder, snapshot) = (awkward_tree(), tempfile::NamedTempFile::new().unwrap());
+    let incremental = format!("--listed-incremental={}", snapshot.path().display());
     let formats: [(&str, &[&str]); 11] = [
         ("tar", &["--format=gnu"]),
         ("tar", &["--format=gnu", "--sparse", "--label=a label"]),
@@ -107,7 +108,7 @@ fn each_format_shows_the_tree_that_was_packed() {
         ("tar", &["--format=pax", "--sparse", "--sparse-version=0.0"]),
         ("tar", &["--format=pax", "--sparse", "--sparse-version=0.1"]),
         ("tar", &["--format=oldgnu", "--sparse"]),
-        ("tar", &["--format=gnu", "--listed-incremental=/dev/null"]),
+        ("tar", &["--format=gnu", &incremental]),
         ("bsdtar", &[]),
         ("bsdtar", &["--format=pax"]),
         ("bsdtar", &["--format=gnutar"]),

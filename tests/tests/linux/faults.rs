@@ -54,7 +54,7 @@ fn a_bulk_operation_on_a_bad_page_traps_and_writes_to_no_file() {
             let _ = if is_copy { guest.copy(file, page, PAGE) } else { guest.fill(page, 1, PAGE) };
             assert!(guest.try_call(Syscall::getpid, &[]).is_err());
         });
-        assert!(exit.unwrap_err().to_string().contains("bulk operation"));
+        assert!(format!("{:#}", exit.unwrap_err()).contains("bulk operation"));
         let mut contents = Vec::new();
         target.read_to_end(&mut contents).unwrap();
         assert_eq!(contents, [7; 4096]);
@@ -73,7 +73,7 @@ fn a_bulk_operation_is_survived_under_a_limit_on_memory() {
             let pieces: Vec<_> = (0..32).map(|_| map()).collect();
             guest.copy(pieces[0] + 1, pieces[16], 256 << 20).unwrap_err();
         });
-        assert!(exit.unwrap_err().to_string().contains("bulk operation"));
+        assert!(format!("{:#}", exit.unwrap_err()).contains("bulk operation"));
     });
 }
 

@@ -73,8 +73,8 @@ fn a_recursion_that_collects_at_every_return_times_out() {
             (global.set $ballast (array.new_default $bytes (i32.const 1048480)))
             (call $descend (i32.const 200000)))"#,
     );
-    let status = command.max_memory(1 << 20).timeout(SOON * 5).status().unwrap();
-    assert!(status.timed_out() && status.usage().hit(Limit::Memory), "{status}");
+    let status = command.max_memory(1 << 20).max_cpu(SOON * 25).status().unwrap();
+    assert!(status.timed_out() && status.usage().hit(Limit::Cpu), "{status}");
 }
 
 /// 2 GiB of memory, of which `run` sets the last byte last.

@@ -268,7 +268,8 @@ fn a_module_beyond_the_limit_is_refused_even_if_it_is_endless() {
     assert!(matches!(runtime.load_bytes("(module )"), Err(Error::TooLarge { limit: 8, .. })));
     assert_eq!(
         runtime.load("/dev/zero").unwrap_err().to_string(),
-        "cannot load /dev/zero: it is larger than the limit of 8 bytes"
+        "cannot load /dev/zero: it is larger than the limit of 8 bytes; \
+         raise that with `RuntimeBuilder::max_module_size` or --max-module-size"
     );
 }
 

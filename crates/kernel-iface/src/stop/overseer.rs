@@ -22,18 +22,22 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Overseer {
     descendants: &'static Descendants,
-    /// One wakes this process at the deadline, should it have been stopped. The other
-    /// ends it, should it be stopped again each time before it can notice.
-    timers: [i32; 2],
+    /// They wake this process at the deadline, should it have been stopped, and end it, should it
+    /// be stopped again each time before it can notice.
+    timers: [i32; 4],
 }
 
 impl Overseer {
     pub(crate) fn new(timeout: Duration) -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         let descendants = fatal::kill_first(Descendants::from_now_on());
+        let overdue = timeout.saturating_add(GRACE);
         let timers = [
             children::signal_after(libc::SIGCONT, timeout, REPEAT)?,
-            children::signal_after(fatal::OVERDUE, timeout.saturating_add(GRACE), Duration::ZERO)?,
+            children::signal_after(fatal::OVERDUE, overdue, Duration::ZERO)?,
+            // A `SIGSTOP` that discards a pending `SIGCONT` also ends that timer's repeats.
+            children::signal_after(libc::SIGCONT, overdue.saturating_add(REPEAT), REPEAT)?,
+            children::signal_after(libc::SIGKILL, overdue.saturating_add(GRACE), Duration::ZERO)?,
         ];
         Ok(Self { descendants, timers })
     }

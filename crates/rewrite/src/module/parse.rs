@@ -92,7 +92,6 @@ impl Module {
             Payload::ExportSection(exports) => {
                 for export in exports {
                     let export = export.or_invalid()?;
-                    check_name(export.name)?;
                     self.shares_table |= export.kind == ExternalKind::Table && export.index == 0;
                     if export.kind == ExternalKind::Global {
                         self.global_names.insert(export.name.into(), export.index);
