@@ -49,7 +49,6 @@ impl Kind {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "a test has one or two")]
 pub(crate) enum Actor {
     Wasi(Guest),
     Linux(Remote, PathBuf),

@@ -33,6 +33,13 @@ fn header(kind: u8, name: &str, target: &str, size: u64) -> Vec<u8> {
     header.as_bytes().to_vec()
 }
 
+fn patched(block: Vec<u8>, at: usize, bytes: &[u8]) -> Vec<u8> {
+    let mut header = tar::Header::from_byte_slice(&block).clone();
+    header.as_mut_bytes()[at..][..bytes.len()].copy_from_slice(bytes);
+    header.set_cksum();
+    header.as_bytes().to_vec()
+}
+
 fn padded(data: impl AsRef<[u8]>) -> Vec<u8> {
     let mut data = data.as_ref().to_vec();
     data.resize(data.len().next_multiple_of(512), 0);
@@ -143,8 +150,15 @@ fn the_other_kinds_of_header_read_as_in_gnu_tar() {
         pax(b'x', &["path=pax wins"]),
         file("short"),
         pax(b'g', &["mtime=5000"]),
+        long("superseded"),
         long("long"),
         file("short"),
+        pax(b'x', &["path=superseded"]),
+        pax(b'x', &["mtime=9"]),
+        file("own name"),
+        // Another version with a prefix, and a blank mode.
+        patched(patched(header(b'0', "n", "", 0), 263, b"  "), 345, b"p/q"),
+        patched(header(b'0', "blank", "", 0), 100, &[0; 8]),
         directory("replaced/"),
         file("replaced"),
         END.into(),

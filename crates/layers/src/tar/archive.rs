@@ -41,6 +41,8 @@ pub(super) fn load(draft: &mut Draft, input: impl Read) -> Result<(), Error> {
         input,
         extended: Extended::default(),
         global: Extended::default(),
+        long_path: None,
+        long_target: None,
         awaits_member: false,
     };
     let (mut last, mut is_first) = (None::<String>, true);
@@ -70,6 +72,9 @@ struct Loader<'a, R> {
     extended: Extended,
     /// What has been said of all later members.
     global: Extended,
+    /// GNU's long names for the next member. A pax record counts for more.
+    long_path: Option<Vec<u8>>,
+    long_target: Option<Vec<u8>>,
     awaits_member: bool,
 }
 
@@ -103,15 +108,11 @@ impl<R: Read> Loader<'_, R> {
         })?;
         let name = || data.split(|byte| *byte == 0).next().unwrap_or_default().to_vec();
         match kind {
-            b'x' | b'X' => self.extended.read(&data)?,
-            b'g' => {
-                self.global = Extended::default();
-                self.global.read(&data)?;
-            }
-            // A pax record counts for more, whichever comes first.
-            b'L' => _ = self.extended.path.get_or_insert_with(name),
-            b'K' => _ = self.extended.target.get_or_insert_with(name),
-            _ => self.extended = Extended::default(),
+            b'x' | b'X' => self.extended = Extended::read(&data)?,
+            b'g' => self.global = Extended::read(&data)?,
+            b'L' => self.long_path = Some(name()),
+            b'K' => self.long_target = Some(name()),
+            _ => (self.extended, self.long_path, self.long_target) = Default::default(),
         }
         self.awaits_member = !b"gV".contains(&kind);
         Ok(true)
@@ -122,13 +123,13 @@ impl<R: Read> Loader<'_, R> {
         let mut extended = mem::take(&mut self.extended);
         self.awaits_member = false;
         let path = extended.sparse.name.take().or(extended.path.take());
-        let path = path.unwrap_or_else(|| header.path_bytes().into_owned());
+        let path = path.or(self.long_path.take()).unwrap_or_else(|| own_path(header));
         let name = quoted(&path);
         let about = |error: Error| error.within(&name);
-        let permissions = header.mode().map_err(damaged).map_err(about)?;
+        let permissions = header.mode().unwrap_or(0o644);
         let modified = extended.modified.or(self.global.modified);
         let modified = modified.unwrap_or_else(|| header.mtime().map_or(0, u64::cast_signed));
-        let target = extended.target.take();
+        let target = extended.target.take().or(self.long_target.take());
         let target = target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
 
         // No data follows a directory, a link or a device, whatever size its header states.
@@ -214,6 +215,18 @@ fn has_more(mut rest: impl Read, limit: u64) -> Result<bool, Error> {
         buffer.copy_within(start..filled, 0);
         filled -= start;
     }
+}
+
+/// With its prefix. The `tar` crate adds that only if the version is 00, and GNU tar for any.
+fn own_path(header: &Header) -> Vec<u8> {
+    const MAGIC: usize = 257;
+
+    let mut header = header.clone();
+    let (magic, version) = header.as_mut_bytes()[MAGIC..][..8].split_at_mut(6);
+    if magic == b"ustar\0" {
+        version.copy_from_slice(b"00");
+    }
+    header.path_bytes().into_owned()
 }
 
 fn is_blank(block: &[u8]) -> bool {

@@ -1,4 +1,4 @@
-//! What the headers before a member's own say of it: GNU's long names, and pax's records.
+//! What a pax header says of the members that follow it.
 
 use super::sparse::Layout;
 use crate::Error;
@@ -13,16 +13,16 @@ pub(super) struct Extended {
 }
 
 impl Extended {
-    /// Takes in the data of a pax header.
-    pub(super) fn read(&mut self, mut records: &[u8]) -> Result<(), Error> {
-        self.sparse = Layout::default();
+    /// From the header's data.
+    pub(super) fn read(mut records: &[u8]) -> Result<Self, Error> {
+        let mut extended = Self::default();
         // Some writers count the padding.
         while records.first().is_some_and(|byte| *byte != 0) {
             take_record(&mut records)
-                .and_then(|(key, value)| self.set(key, value))
+                .and_then(|(key, value)| extended.set(key, value))
                 .ok_or_else(|| Error::new("it is damaged: a pax header has a bad record"))?;
         }
-        Ok(())
+        Ok(extended)
     }
 
     /// Returns `None` if a size or an offset is not a number.
