@@ -152,10 +152,10 @@ fn what_takes_long_in_little_memory_is_refused_too() {
     let modules = [
         module(&globals(50_000), (0, ""), &each(50_000, set)),
         module(&globals(2000), (0, ""), &each(2000, |n| format!("local.get $x if {} end", set(n)))),
-        code(&format!(
-            "loop {} end",
-            "call $make local.tee $x br_if 0 local.get $x call $take ".repeat(40_000)
-        )),
+        code(
+            &("loop ".repeat(900) + &"local.get $x i32.load local.tee $x br_if 0 end ".repeat(900))
+                .repeat(40),
+        ),
         // Even validating this would take a minute.
         code("unreachable array.new_fixed $list 4000000000"),
     ];
@@ -287,4 +287,13 @@ fn a_link_error_names_all_that_host_functions_leave_missing() {
     command.host_fn("env", "f1", |_: &mut thinwall::Host<'_>| Ok(()));
     let Err(Error::Link { reason, .. }) = command.instantiate() else { panic!("it has linked") };
     assert_eq!(reason, "2 unknown imports:\n  `env::f0`\n  `env::f2`");
+}
+
+/// The modules that are known to make Cranelift panic are refused before it sees them.
+#[test]
+fn a_panic_while_loading_is_an_error() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, r#"(module (import "env" "f" (func)))"#).unwrap();
+    let loaded = Runtime::new().unwrap().load_checked(&file, |_, _| panic!("too many"));
+    assert!(loaded.unwrap_err().to_string().ends_with("too many"));
 }

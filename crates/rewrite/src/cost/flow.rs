@@ -73,6 +73,10 @@ impl Flow {
         self.ends[scope.0].unwrap_or(self.here)
     }
 
+    pub(super) fn loop_depth(&self) -> f64 {
+        self.loops.len() as f64
+    }
+
     /// The outermost open loop that starts after this many instructions, and its start.
     pub(super) fn loop_after(&self, instructions: usize) -> Option<(Scope, Position)> {
         let before = self.loops.partition_point(|(_, start)| start.instructions <= instructions);

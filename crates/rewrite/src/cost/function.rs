@@ -36,6 +36,8 @@ const PHI_BY_EDGE: Cost = Cost::new(2300.0, 250.0);
 /// At a loop's head, for each such value and each pair of paths, and for each pair of variables.
 const PHI_BY_BACK_EDGES: Cost = Cost::new(12.0, 0.0);
 const LOOP_VARIABLE_PAIR: Cost = Cost::new(3.0, 0.0);
+/// For each plain instruction and each pair of the loops around it, which it might be hoisted from.
+const HOIST_BY_LOOP_PAIR: Cost = Cost::new(3.0, 0.0);
 /// Alias analysis has a region for each global and each spilled reference. It visits them all
 /// at each instruction, and at each edge again for each that is written.
 const REGION_BY_INSTRUCTION: Cost = Cost::new(8.0, 0.0);
@@ -239,6 +241,7 @@ impl Function {
     /// Adds code of this [weight](instructions::weight).
     pub(super) fn add(&mut self, weight: f64) {
         self.code += WEIGHT * weight;
+        self.analyses += HOIST_BY_LOOP_PAIR * (weight / PLAIN * self.flow.loop_depth().powi(2));
         if weight > TRIVIAL {
             self.operations += 1.0;
         }
