@@ -1,14 +1,50 @@
-//! Holds back the signals that end the command, while it has temporary files to remove.
+//! The signals that end the command. They are held back while it has temporary files to remove.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{process, thread};
 
 use anyhow::Result;
+use rustix::process::getpid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use thinwall::KillHandle;
 use thinwall::memory::signals::action_of;
+
+/// Whether no part of the command has yet taken these signals over.
+static IS_UNHANDLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+
+/// A signal that `nohup` or a shell has set to be ignored stays so.
+fn heeded() -> impl Iterator<Item = i32> {
+    let is_heeded = |signal: &i32| action_of(*signal).sa_sigaction != libc::SIG_IGN;
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_heeded)
+}
+
+/// Linux takes no default action for process 1, as in a container. So there, handlers do.
+pub(crate) fn end_as_init() -> Result<()> {
+    for signal in heeded().filter(|_| getpid().is_init()) {
+        signal_hook::flag::register_conditional_shutdown(
+            signal,
+            128 + signal,
+            IS_UNHANDLED.clone(),
+        )?;
+    }
+    Ok(())
+}
+
+/// To be called once other handlers are in place.
+pub(crate) fn hand_over() {
+    IS_UNHANDLED.store(false, Ordering::SeqCst);
+}
+
+/// Ends the command as the signal's default action would.
+pub(crate) fn die_of(signal: i32) -> ! {
+    if !getpid().is_init() {
+        let _ = emulate_default_handler(signal);
+    }
+    process::exit(128 + signal)
+}
 
 struct State {
     is_watching: bool,
@@ -34,7 +70,7 @@ pub(crate) fn defer<T>(work: impl FnOnce() -> T) -> Result<T> {
     state.is_deferring = false;
     state.guest = None;
     if let Some(signal) = state.pending {
-        emulate_default_handler(signal)?;
+        die_of(signal);
     }
     Ok(outcome)
 }
@@ -49,10 +85,8 @@ pub(crate) fn kill_on_signal(guest: KillHandle) {
 }
 
 fn watch() -> Result<()> {
-    // A signal that `nohup` or a shell has set to be ignored stays so.
-    let is_heeded = |signal: &i32| action_of(*signal).sa_sigaction != libc::SIG_IGN;
-    let mut signals =
-        Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_heeded))?;
+    let mut signals = Signals::new(heeded())?;
+    hand_over();
     thread::Builder::new().spawn(move || {
         for signal in &mut signals {
             let mut state = state();
@@ -60,7 +94,7 @@ fn watch() -> Result<()> {
                 state.pending.get_or_insert(signal);
                 state.guest.iter().for_each(KillHandle::kill);
             } else {
-                let _ = emulate_default_handler(signal);
+                die_of(signal);
             }
         }
     })?;

@@ -37,7 +37,7 @@ enum Cli {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::try_parse() {
+    let outcome = interrupt::end_as_init().and_then(|()| match Cli::try_parse() {
         Ok(Cli::Run(run)) => run.execute(),
         Ok(Cli::Invoke(invoke)) => invoke.execute(),
         Ok(Cli::Compile(compile)) => compile.execute(),
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
             // Not clap's 2, which a script would take for the guest's status.
             Ok(if usage.use_stderr() { CANNOT_START.into() } else { ExitCode::SUCCESS })
         }
-    };
+    });
     outcome.unwrap_or_else(|error| {
         match error.downcast_ref() {
             // The library's message would name a method.

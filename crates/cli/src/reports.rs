@@ -105,6 +105,7 @@ impl Reports {
 pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    crate::interrupt::hand_over();
     let child = command
         .stdin(Stdio::inherit())
         .stdout(Stdio::inherit())

@@ -290,3 +290,58 @@ fn an_interrupt_leaves_nothing_of_invokes_scratch() {
     }
     assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
 }
+
+#[test]
+fn a_guest_cannot_forge_a_report_by_moving_the_working_directory() {
+    let folder = Folder::new();
+    folder.write("g.wat", guest("mv logs old; mkdir logs; forge logs/p.toml"));
+    let mut command = folder.command("thinwall run --dir .. --write-policy p.toml ../../g.wat");
+    assert!(command.current_dir(folder.at("data/logs")).output().unwrap().status.success());
+    assert!(folder.read("data/logs/p.toml").contains("version = 1"));
+}
+
+#[test]
+fn a_directory_that_has_been_closed_is_opened_again() {
+    let folder = Folder::new();
+    folder.write("g.wat", thinwall_tests::shell("echo forged > data/p.json; chmod 555 data"));
+    assert_eq!(folder.run("thinwall run --linux --profile data/p.json g.wat").code, Some(0));
+    assert!(folder.read("data/p.json").contains("wall_ns"));
+    assert_eq!(folder.at("data").metadata().unwrap().permissions().mode() & 0o777, 0o755);
+}
+
+#[test]
+fn a_report_to_standard_output_by_its_path_keeps_what_is_there() {
+    let folder = Folder::new();
+    folder.write("g.wat", guest("ls"));
+    folder.write("log", "earlier\n");
+    let log = fs::File::options().append(true).open(folder.at("log")).unwrap();
+    let mut command = folder.command("thinwall run --dir data --write-policy /dev/stdout g.wat");
+    assert!(command.stdout(log).stderr(Stdio::null()).status().unwrap().success());
+    assert!(folder.read("log").starts_with("earlier\n") && folder.read("log").contains("version"));
+}
+
+#[test]
+fn as_process_1_every_subcommand_ends_on_sigterm() {
+    let folder = Folder::new();
+    let may_unshare = folder.command("unshare -rpf true").status().is_ok_and(|it| it.success());
+    if !can_run(may_unshare, "user namespaces") {
+        return;
+    }
+    fs::create_dir(folder.at("tmp")).unwrap();
+    // It says that it has begun by making a file.
+    folder.write("g.wat", guest("forge begun; spin"));
+    for subcommand in ["run", "run --profile p.json", "invoke", "bench --bounds trap"] {
+        let line = format!("unshare -rpf --kill-child thinwall {subcommand} --dir data g.wat");
+        let mut command = folder.command(&line);
+        let mut child =
+            command.env("TMPDIR", folder.at("tmp")).stdout(Stdio::null()).spawn().unwrap();
+        while fs::remove_file(folder.at("data/begun")).is_err() {
+            assert_eq!(child.try_wait().unwrap(), None, "{line}");
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        let first = fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
+        kill_process(Pid::from_raw(first.trim().parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(128 + 15), "{line}");
+        assert!(folder.list("tmp").is_empty());
+    }
+}

@@ -52,7 +52,7 @@ pub enum Error {
     NoEntryPoint,
 
     /// The machine, the process or the engine lacks something that guests need.
-    #[error("this host cannot run Linux guests: {reason}")]
+    #[error("this host cannot run guests: {reason}")]
     #[non_exhaustive]
     UnsupportedHost {
         /// What it lacks.

@@ -15,7 +15,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Access, AtFlags, FallocateFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{Access, AtFlags, FallocateFlags, Mode, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use thinwall::memory::check_file_size;
 
@@ -37,7 +37,9 @@ enum Kind {
         name: OsString,
         directory: Identity,
     },
-    /// A pipe or a device, or a file whose name cannot be given to another.
+    /// A pipe, a device, or the file behind one of the command's descriptors, as `/dev/stdout` is.
+    Stream(File),
+    /// A file whose name cannot be given to another.
     Open(File),
 }
 
@@ -72,14 +74,18 @@ impl Destination {
 
     fn examine(path: &Path) -> io::Result<Self> {
         let names_a_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let file = match File::options().write(true).open(path) {
+        let route = Route::to_file(path);
+        let is_descriptor = route.as_ref().is_ok_and(|(route, _)| route.leads_to_a_descriptor());
+        let file = match File::options().write(true).append(is_descriptor).open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !names_a_directory => None,
             file => Some(file?),
         };
         let old = file.as_ref().map(File::metadata).transpose()?;
-        let named = Kind::named(path);
+        let is_stream = is_descriptor || old.as_ref().is_some_and(|old| !old.is_file());
+        let named = route.and_then(|(route, name)| Kind::named(route, name, old.as_ref()));
         let kind = match file {
-            Some(file) if named.is_err() || !can_be_replaced(&file)? => Kind::Open(file),
+            Some(file) if is_stream => Kind::Stream(file),
+            Some(file) if named.is_err() || is_mounted(&file) => Kind::Open(file),
             _ => named?,
         };
         Ok(Self { path: path.into(), old, kind })
@@ -103,7 +109,7 @@ impl Destination {
 
     /// Whether a write adds to the earlier ones. Otherwise it replaces them.
     pub(crate) fn is_stream(&self) -> bool {
-        self.is_stdout() || self.old.as_ref().is_some_and(|old| !old.is_file())
+        matches!(self.kind, Kind::Stdout | Kind::Stream(_))
     }
 
     pub(crate) fn collides_with(&self, other: &Self) -> bool {
@@ -131,12 +137,12 @@ impl Destination {
                 }
                 return Ok(Some(directory));
             }
-            Kind::Open(file)
+            Kind::Stream(file) | Kind::Open(file)
                 if identity(&file.metadata()?) != identity(&fs::metadata(&self.path)?) =>
             {
                 return Err(io::Error::other("it was replaced during the run"));
             }
-            Kind::Open(file) if !self.is_stream() => {
+            Kind::Open(file) => {
                 check_file_size(len)?;
                 if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
                     rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, len)
@@ -159,7 +165,7 @@ impl Destination {
                     outcome => outcome,
                 }
             }
-            Kind::Open(file) if self.is_stream() => (&*file).write_all(contents),
+            Kind::Stream(file) => (&*file).write_all(contents),
             Kind::Open(file) => {
                 file.write_all_at(contents, 0).and_then(|()| file.set_len(contents.len() as u64))
             }
@@ -182,22 +188,22 @@ impl Destination {
 
 impl Kind {
     /// Fails unless a new file can be given the name that the path leads to.
-    fn named(path: &Path) -> io::Result<Self> {
-        let (route, name) = Route::to_file(path)?;
-        if route.leads_to_a_descriptor() {
-            return Err(Errno::BADF.into());
-        }
+    fn named(route: Route, name: OsString, old: Option<&Metadata>) -> io::Result<Self> {
         let directory = File::from(route.restore()?);
         rustix::fs::accessat(&directory, ".", Access::WRITE_OK, AtFlags::empty())?;
-        Ok(Self::Named { route, name, directory: identity(&directory.metadata()?) })
+        let (directory, user) = (directory.metadata()?, rustix::process::geteuid().as_raw());
+        let is_sticky = directory.mode() & Mode::SVTX.bits() != 0;
+        if is_sticky && old.is_some_and(|old| ![0, old.uid(), directory.uid()].contains(&user)) {
+            return Err(Errno::PERM.into());
+        }
+        Ok(Self::Named { route, name, directory: identity(&directory) })
     }
 }
 
 /// A file that is mounted by itself, as in a container, cannot be renamed over.
-fn can_be_replaced(file: &File) -> io::Result<bool> {
+fn is_mounted(file: &File) -> bool {
     let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
-    let is_mounted = status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-    Ok(file.metadata()?.is_file() && !is_mounted)
+    status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Writes to several destinations. If one of the files has no room, none is changed.

@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawMode};
 use rustix::io::{Errno, Result};
@@ -19,13 +19,13 @@ use super::unique_name;
 const MAX_LINKS: usize = 40;
 
 enum Step {
-    /// The name can also be `/` or `..`.
+    /// The name can also be `/`, `.` or `..`.
     Directory { name: OsString, mode: RawMode },
     /// The next steps are those of its target.
     Symlink { name: OsString, target: PathBuf },
 }
 
-/// The way from the working directory to another.
+/// The way to a directory: from the root, or else from the working directory.
 pub(crate) struct Route(Vec<Step>);
 
 impl Route {
@@ -40,9 +40,25 @@ impl Route {
         Ok((route, name.ok_or(Errno::NOENT)?))
     }
 
+    /// A guest can rename the working directory too. But not all that is above it need be open to us.
     fn walk(path: &Path, ends_in_a_file: bool) -> io::Result<(Self, Option<OsString>)> {
+        path::absolute(path)
+            .and_then(|absolute| Self::walk_from("/", &absolute, ends_in_a_file))
+            .or_else(|error| match path.is_relative() {
+                true => Self::walk_from(".", path, ends_in_a_file),
+                false => Err(error),
+            })
+    }
+
+    fn walk_from(
+        start: &str,
+        path: &Path,
+        ends_in_a_file: bool,
+    ) -> io::Result<(Self, Option<OsString>)> {
         let mut left: Vec<OsString> = path.iter().rev().map(Into::into).collect();
-        let (mut here, mut steps, mut links) = (enter(CWD, ".".as_ref())?, Vec::new(), 0);
+        let (mut here, mut links) = (enter(CWD, start.as_ref())?, 0);
+        let mut steps =
+            vec![Step::Directory { name: start.into(), mode: fs::fstat(&here)?.st_mode }];
         while let Some(name) = left.pop() {
             match link_target(&here, &name) {
                 Some(_) if links == MAX_LINKS => return Err(Errno::LOOP.into()),
@@ -71,27 +87,33 @@ impl Route {
 
     /// Makes the path lead along the same names as at first, and opens the directory at its end.
     pub(crate) fn restore(&self) -> io::Result<OwnedFd> {
-        let mut here = enter(CWD, ".".as_ref())?;
+        let mut entered: Option<OwnedFd> = None;
         for step in &self.0 {
+            let here = entered.as_ref().map_or(CWD, AsFd::as_fd);
             match step {
                 Step::Directory { name, mode } => {
-                    if !is_directory(&here, name) {
-                        move_aside(&here, name)?;
-                        fs::mkdirat(&here, name, Mode::from_raw_mode(*mode))?;
+                    if !is_directory(here, name) {
+                        move_aside(here, name)?;
+                        fs::mkdirat(here, name, Mode::from_raw_mode(*mode))?;
                     }
-                    here = enter(&here, name)?;
+                    let now = fs::statat(here, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
+                    let reopened = now | mode & Mode::RWXU.bits();
+                    if reopened != now {
+                        fs::chmodat(here, name, Mode::from_raw_mode(reopened), AtFlags::empty())?;
+                    }
+                    entered = Some(enter(here, name)?);
                 }
                 // These differ from thread to thread, and no guest can change them.
-                Step::Symlink { .. } if fs::fstatfs(&here)?.f_type == fs::PROC_SUPER_MAGIC => {}
+                Step::Symlink { .. } if fs::fstatfs(here)?.f_type == fs::PROC_SUPER_MAGIC => {}
                 Step::Symlink { name, target } => {
-                    if link_target(&here, name).as_ref() != Some(target) {
-                        move_aside(&here, name)?;
-                        fs::symlinkat(target, &here, name)?;
+                    if link_target(here, name).as_ref() != Some(target) {
+                        move_aside(here, name)?;
+                        fs::symlinkat(target, here, name)?;
                     }
                 }
             }
         }
-        Ok(here)
+        Ok(entered.expect("a route starts with a directory"))
     }
 }
 
@@ -100,20 +122,20 @@ fn enter(parent: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(parent, name, flags, Mode::empty())
 }
 
-fn link_target(parent: &OwnedFd, name: &OsStr) -> Option<PathBuf> {
+fn link_target(parent: impl AsFd, name: &OsStr) -> Option<PathBuf> {
     let target = fs::readlinkat(parent, name, Vec::new()).ok()?;
     Some(OsString::from_vec(target.into_bytes()).into())
 }
 
-pub(super) fn is_directory(parent: &OwnedFd, name: &OsStr) -> bool {
+pub(super) fn is_directory(parent: impl AsFd, name: &OsStr) -> bool {
     let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
     stat.is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }
 
 /// Frees a name. What has it is kept, since a guest may have moved the user's files there.
-pub(super) fn move_aside(parent: &OwnedFd, name: &OsStr) -> Result<()> {
+pub(super) fn move_aside(parent: impl AsFd, name: &OsStr) -> Result<()> {
     let new = unique_name("moved");
-    match fs::renameat(parent, name, parent, &new) {
+    match fs::renameat(&parent, name, &parent, &new) {
         Ok(()) => crate::report(format_args!(
             "{name:?} was replaced during the run; what took its place is now {new:?}"
         )),

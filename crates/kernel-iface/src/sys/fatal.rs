@@ -15,7 +15,7 @@ use thinwall_memory::signals::action_of;
 
 use super::caught::{Disposition, set_disposition};
 use super::{masks, process};
-use crate::signals::{HARMLESS, LAST, STOPPING, UNCATCHABLE, bit};
+use crate::signals::{HARMLESS, STOPPING, UNCATCHABLE, bit};
 use crate::stop::Descendants;
 
 /// The signal for a timer that ends the process as timed out. No guest can block or catch it.
@@ -49,7 +49,8 @@ pub(crate) fn default_for(signal: c_int) -> Disposition {
 /// the status 128 plus its number. Signals that are handled or ignored stay so.
 pub fn end_on_signals_as_init() {
     if getpid().is_init() {
-        (1..=LAST)
+        // The real-time signals must stay free, to stop guests with.
+        (1..libc::SIGRTMIN())
             .filter(|&signal| is_fatal(signal) && action_of(signal).sa_sigaction == libc::SIG_DFL)
             .for_each(|signal| set_disposition(signal, Disposition::Fatal, 0));
     }
