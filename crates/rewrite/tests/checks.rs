@@ -31,7 +31,7 @@ fn code_that_stays_in_the_module_has_none() {
     let unchecked =
         "loop br 0 end; call $own; return_call $own; call_indirect $functions; call $sync;
         global.get $number; global.set $number; table.get $functions; struct.get $pair 0;
-        array.set $numbers; i32.const 128 memory.copy";
+        array.set $objects; global.set $object; i32.const 128 memory.copy";
     for instruction in unchecked.split(';') {
         assert_eq!(checks(instruction), 0, "{instruction}");
     }
@@ -41,11 +41,10 @@ fn code_that_stays_in_the_module_has_none() {
 fn each_way_into_the_engine_or_the_embedder_has_one() {
     let checked = "call $host; throw $tag; throw_ref; memory.grow; memory.fill; memory.copy;
         i32.const 129 memory.copy; memory.init $data; table.grow $functions; table.fill $functions;
-        table.copy; table.init $elem; elem.drop $elem; table.get $objects; table.set $objects;
-        global.get $object; global.set $object; struct.new $pair; struct.new_default $pair;
-        struct.get $pair 1; struct.set $pair 1; array.new $numbers; array.new_default $numbers;
+        table.copy; table.init $elem; elem.drop $elem; struct.new $pair;
+        struct.new_default $pair; array.new $numbers; array.new_default $numbers;
         array.new_fixed $numbers 1; array.new_data $numbers $data; array.new_elem $objects $any;
-        array.get $objects; array.set $objects; array.fill $numbers; array.copy $numbers $numbers;
+        array.fill $numbers; array.copy $numbers $numbers;
         array.init_data $numbers $data; array.init_elem $objects $any";
     for instruction in checked.split(';') {
         assert_eq!(checks(instruction), 1, "{instruction}");

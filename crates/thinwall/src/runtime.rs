@@ -138,7 +138,7 @@ impl RuntimeBuilder {
     /// Whether a guest can be stopped while it computes, which is the default.
     ///
     /// Turning it off saves a nanosecond after each bulk instruction, each call of a host function
-    /// and each use of the GC heap. A timeout or a kill then takes effect only in a syscall, so a
+    /// and each allocation on the GC heap. A timeout or a kill then takes effect only in a syscall, so a
     /// guest can run for ever.
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.switches.interruptible = enable;
@@ -238,7 +238,8 @@ impl RuntimeBuilder {
             // Precompiled code would then suit only hosts with the same dependencies.
             .wasm_features(WasmFeatures::COMPONENT_MODEL, false)
             .concurrency_support(false)
-            .collector(Collector::DeferredReferenceCounting)
+            // Reference counting can take 30 ms for each MiB that it frees, and keeps cycles.
+            .collector(Collector::Copying)
             .shared_memory(true)
             // For the flag that a guest with signal handlers polls. Guests are validated without it.
             .wasm_custom_page_sizes(true)

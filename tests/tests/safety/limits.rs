@@ -64,14 +64,14 @@ fn a_modules_own_maximum_is_not_the_limit() {
 }
 
 #[test]
-fn tables_count_beyond_their_first_mebibyte() {
+fn tables_count_beyond_their_first_two_mebibytes() {
     let main =
         until_it_fails("(table.grow (ref.null func) (i32.const 8192))") + &print("(table.size)");
     for kind in Kind::ALL {
         let (entries, status) =
             printed(kind.command("(table 0 funcref)", &main).max_memory(4 * MIB));
-        // Of 80 pages, one is the memory's. WASI's own table takes part of another.
-        assert_eq!(entries, [8192 * if kind == Kind::Wasi { 78 } else { 79 }]);
+        // Of 96 pages, one is the memory's. WASI's own table takes part of another.
+        assert_eq!(entries, [8192 * if kind == Kind::Wasi { 94 } else { 95 }]);
         assert_eq!(hits(&status), [Limit::Memory]);
 
         let error =

@@ -15,7 +15,8 @@ use crate::sys::masks::Unblocked;
 
 /// How much of a guest's tables and exception heap does not count. A program whose
 /// `malloc` has failed must still be able to `longjmp` to where it reports that.
-const FREE: u64 = 1 << 20;
+/// The collector uses half of its heap at a time.
+const FREE: u64 = 2 << 20;
 
 /// A guest's limits, and its use of them.
 #[derive(Default)]

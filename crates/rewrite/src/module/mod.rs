@@ -12,7 +12,7 @@ mod renumber;
 mod shape;
 mod typed;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use wasm_encoder::{
@@ -40,15 +40,13 @@ pub(crate) struct Module {
     functions: Vec<u32>,
     bodies: Vec<Vec<u8>>,
     name: Option<String>,
+    /// The element type of each table.
+    tables: Vec<RefType>,
     tags: u32,
 
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
-    /// The element type of each table.
-    pub(crate) tables: Vec<RefType>,
-    /// The type and the index of each field that holds a reference. An array has the one field 0.
-    pub(crate) reference_fields: HashSet<(u32, u32)>,
     /// Whether the first table is imported or exported.
     pub(crate) shares_table: bool,
     pub(crate) globals: Vec<GlobalType>,
@@ -100,16 +98,12 @@ impl Module {
 
     /// Whether there is a first table, and `call_indirect` can use it.
     pub(crate) fn has_function_table(&self) -> bool {
-        self.tables.first().is_some_and(|element| self.is_function(element))
-    }
-
-    pub(crate) fn is_function(&self, reference: &RefType) -> bool {
-        match reference.heap_type() {
+        self.tables.first().is_some_and(|element| match element.heap_type() {
             HeapType::Concrete(ty) => {
                 ty.as_module_index().is_some_and(|ty| self.signature(ty).is_some())
             }
             other => other == HeapType::FUNC,
-        }
+        })
     }
 
     pub(crate) fn signature(&self, ty: u32) -> Option<&FuncType> {

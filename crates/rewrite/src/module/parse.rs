@@ -5,7 +5,7 @@ use wasmparser::{
     ProducersSectionReader, TypeRef,
 };
 
-use super::{Entries, Module, len};
+use super::{Entries, Module};
 use crate::error::{OrInvalid, Result};
 use crate::validate::check_name;
 
@@ -41,7 +41,10 @@ impl Module {
             Payload::TypeSection(groups) => {
                 for group in groups {
                     for ty in group.or_invalid()?.into_types() {
-                        self.read_type(ty.composite_type.inner);
+                        self.types.push(match ty.composite_type.inner {
+                            CompositeInnerType::Func(ty) => Some(ty),
+                            _ => None,
+                        });
                     }
                 }
             }
@@ -101,20 +104,6 @@ impl Module {
             _ => {}
         }
         Ok(())
-    }
-
-    fn read_type(&mut self, ty: CompositeInnerType) {
-        let fields = match &ty {
-            CompositeInnerType::Struct(ty) => &ty.fields[..],
-            CompositeInnerType::Array(ty) => std::slice::from_ref(&ty.0),
-            _ => &[],
-        };
-        for (index, field) in (0..).zip(fields) {
-            if field.element_type.unpack().is_reference_type() {
-                self.reference_fields.insert((len(&self.types), index));
-            }
-        }
-        self.types.push(if let CompositeInnerType::Func(ty) = ty { Some(ty) } else { None });
     }
 
     fn read_names(&mut self, names: NameSectionReader<'_>) -> wasmparser::Result<()> {

@@ -8,7 +8,7 @@
 //! A guest can arrange to be elsewhere nearly always, in the engine's functions or in its
 //! imports. So wherever control comes back from those, it calls that function itself.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use wasm_encoder::{BlockType, ExportKind, InstructionSink, ValType};
 use wasmparser::Operator;
@@ -30,7 +30,6 @@ pub(crate) fn checks(module: &mut Module, needs_check: impl Fn(&str) -> bool) ->
 
     let function = module.defined_functions().end;
     let check = |code: &mut InstructionSink<'_>| _ = code.i32_const(0).call(function);
-    let references = References::of(module);
     let mut constant = None;
     module.edit_code(
         |_| true,
@@ -53,7 +52,7 @@ pub(crate) fn checks(module: &mut Module, needs_check: impl Fn(&str) -> bool) ->
                     code.throw_ref();
                     return Edit::Replace;
                 }
-                _ if calls_engine(operator) || references.are_counted_by(operator) => check(code),
+                _ if calls_engine(operator) => check(code),
                 _ => {}
             }
             Edit::Keep
@@ -140,41 +139,4 @@ fn calls_engine(operator: &Operator<'_>) -> bool {
             | ArrayInitData { .. }
             | ArrayInitElem { .. }
     )
-}
-
-/// The places that hold references. Reading one can start a collection, and writing one can
-/// free any number of objects.
-struct References {
-    globals: Vec<bool>,
-    tables: Vec<bool>,
-    fields: HashSet<(u32, u32)>,
-}
-
-impl References {
-    fn of(module: &Module) -> Self {
-        Self {
-            globals: module.globals.iter().map(|it| it.content_type.is_reference_type()).collect(),
-            tables: module.tables.iter().map(|element| !module.is_function(element)).collect(),
-            fields: module.reference_fields.clone(),
-        }
-    }
-
-    fn are_counted_by(&self, operator: &Operator<'_>) -> bool {
-        use Operator::*;
-
-        match *operator {
-            GlobalGet { global_index } | GlobalSet { global_index } => {
-                self.globals[global_index as usize]
-            }
-            TableGet { table } | TableSet { table } => self.tables[table as usize],
-            StructGet { struct_type_index, field_index }
-            | StructSet { struct_type_index, field_index } => {
-                self.fields.contains(&(struct_type_index, field_index))
-            }
-            ArrayGet { array_type_index } | ArraySet { array_type_index } => {
-                self.fields.contains(&(array_type_index, 0))
-            }
-            _ => false,
-        }
-    }
 }

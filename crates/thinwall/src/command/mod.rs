@@ -195,7 +195,8 @@ impl Command {
     }
 
     /// The most bytes that the guest's tables and its heap for exceptions and GC may have, beyond
-    /// their first MiB. They count against [`max_memory`](Self::max_memory) too.
+    /// their first 2 MiB. They count against [`max_memory`](Self::max_memory) too. That heap grows
+    /// by doubling, and is collected by copying, so objects can fill a quarter to a half of this.
     ///
     /// A guest cannot be stopped while the engine collects that heap, or fills one of its arrays,
     /// which takes up to a millisecond for each MiB. So with a timeout or a budget of CPU time the
@@ -207,7 +208,7 @@ impl Command {
 
     /// The most bytes of memory that the guest may have, in each of its processes. The
     /// default is 4 GiB. Its linear memories count, with every mapping in them, and so do
-    /// its tables and its heap for exceptions and GC, beyond their first MiB.
+    /// its tables and its heap for exceptions and GC, beyond their first 2 MiB.
     ///
     /// Beyond it `memory.grow`, `table.grow` and `mmap` fail, so `malloc` returns null. A Linux
     /// guest's main stack counts for 9 MiB; with less room than that, it keeps
