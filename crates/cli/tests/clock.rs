@@ -3,7 +3,9 @@
 #[expect(dead_code, reason = "these tests read no standard output")]
 mod folder;
 
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use folder::Folder;
@@ -70,4 +72,50 @@ fn a_budget_of_cpu_time_is_reported_as_a_limit() {
         }
     }
     assert!(folder.read("p.json").contains("guest_ns"));
+}
+
+#[test]
+fn a_linux_guest_keeps_to_its_budget_without_descriptors_and_in_children_that_nobody_awaits() {
+    let no_descriptors = "(drop (call $limit (i32.const 7) (i32.const 64))) (loop (br 0))";
+    // `SIGCHLD` is ignored, and each child computes for a while.
+    let workers = "(i32.store (i32.const 256) (i32.const -2))
+        (drop (call $action (i32.const 17) (i32.const 256) (i32.const 0) (i32.const 8)))
+        (loop (if (i32.eqz (call $fork)) (then (local.set 0 (i32.const 100_000_000))
+                (loop (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1))))) return))
+            (drop (call $wait (i32.const -1) (i32.const 0) (i32.const 0) (i32.const 0))) (br 0))";
+    let folder = Folder::new();
+    for main in [no_descriptors, workers] {
+        let module = format!(
+            r#"(module (import "wali" "SYS_setrlimit" (func $limit (param i32 i32) (result i32)))
+            (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32) (result i32)))
+            (import "wali" "SYS_wait4" (func $wait (param i32 i32 i32 i32) (result i32)))
+            (import "wali" "SYS_fork" (func $fork (result i32))) (memory (export "memory") 1)
+            (func (export "_start") (local i32) {main}))"#
+        );
+        folder.write("guest.wat", module);
+        // Without the budget, this signal would end it.
+        let run = folder.run("timeout -s KILL 20 thinwall run --linux --max-cpu 300ms guest.wat");
+        assert_eq!(run.code, Some(124), "{main}");
+    }
+}
+
+#[test]
+fn the_clock_runs_while_a_module_is_compiled_for_execve() {
+    let folder = Folder::new();
+    let divisions = "i32.const 7 i32.div_s ".repeat(90_000);
+    let slow = format!(
+        r#"(module (func (export "_start") i32.const 0 i32.load {divisions} unreachable) (memory 1))"#
+    );
+    folder.write("slow.wasm", wat::parse_str(slow).unwrap());
+    fs::set_permissions(folder.0.path().join("slow.wasm"), Permissions::from_mode(0o755)).unwrap();
+    folder.write(
+        "guest.wat",
+        r#"(module (import "wali" "SYS_execve" (func $execute (param i32 i32 i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 16) "slow.wasm")
+        (func (export "_start") (drop (call $execute (i32.const 16) (i32.const 64) (i32.const 64)))))"#,
+    );
+    let run = folder.run("thinwall run --linux --max-cpu 50ms guest.wat");
+    assert_eq!(run.code, Some(124), "{}", run.stderr);
+    // Had it been compiled to the end, it would be in the cache beside the first.
+    assert_eq!(fs::read_dir(folder.0.path().join("thinwall/code")).unwrap().count(), 1);
 }

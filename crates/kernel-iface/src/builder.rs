@@ -148,10 +148,7 @@ impl KernelBuilder {
         let mut fds = FdMap::new(turn.share(), Arc::clone(&control), Arc::clone(&meter));
         self.pass_descriptors(&fds)?;
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
-        let layers = Stack::start(&self.stack, &fds).map_err(Error::Layer)?;
-        if layers.needs_own_thread() && !self.stack.can_fork {
-            fds.confine();
-        }
+        let layers = Stack::start(&self.stack, &mut fds).map_err(Error::Layer)?;
         let process = Arc::new_cyclic(|this| Process {
             control,
             fds,

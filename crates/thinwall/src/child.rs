@@ -44,7 +44,7 @@ pub(crate) struct Handles {
 
 pub(crate) enum Running {
     Here(Guest<Data>),
-    Apart(Spawned, Turn),
+    Apart(Box<Spawned>, Turn),
 }
 
 impl Running {

@@ -77,11 +77,12 @@ fn dropping_a_future_or_a_child_stops_the_guest_and_leaves_nothing_behind() {
                 assert_eq!(reader.read(&mut [0]).await.unwrap(), 0);
             }
         };
-        on_tokio(round());
+        // The pools then hold as much as one round can need at once, even on a busy machine.
+        on_tokio(async { tokio::join!(round(), round(), round()) });
         // By now the idle workers have gone.
         std::thread::sleep(Duration::from_millis(1500));
         let before = Census::take();
-        on_tokio(round());
+        (0..3).for_each(|_| on_tokio(round()));
         before.assert_restored();
     });
 }

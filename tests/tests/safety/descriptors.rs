@@ -270,6 +270,29 @@ fn children_that_may_never_end_are_not_waited_for_for_ever() {
 }
 
 #[test]
+fn runs_that_wait_for_a_later_one_to_write_a_file_do_not_keep_it_from_starting() {
+    short_of_descriptors(|folder| {
+        let imports = r#"(import "wasi_snapshot_preview1" "path_filestat_get"
+            (func $stat (param i32 i32 i32 i32 i32) (result i32)))"#;
+        let main = "(i32.store8 (i32.const 600) (i32.const 120))
+            (loop (br_if 0 (call $stat (i32.const 3) (i32.const 0) (i32.const 600) (i32.const 1) (i32.const 640))))";
+        // Without a timeout.
+        let program = crate::guests::RUNTIME.load_bytes(Kind::Wasi.module(imports, main)).unwrap();
+        let waiting = program.command().mount(Mount::dir(folder, "/")).clone();
+        let last = with_files(folder, "", "");
+        thread::scope(|scope| {
+            for _ in 0..16 {
+                scope.spawn(|| assert!(waiting.status().unwrap().success()));
+            }
+            thread::sleep(Duration::from_millis(500));
+            let status = last.status();
+            fs::write(folder.path().join("x"), "").unwrap();
+            assert!(status.unwrap().success());
+        });
+    });
+}
+
+#[test]
 fn a_host_function_can_run_a_guest_while_others_wait() {
     short_of_descriptors(|folder| {
         let inner = with_files(folder, "", "(call $honest)");

@@ -6,7 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use thinwall::{Command, Error, Host, Instance, KillHandle, Limit, Stdio};
+use thinwall_tests::alone;
 
 use crate::guests::{Kind, RUNTIME};
 
@@ -170,6 +172,17 @@ fn a_large_transfer_is_never_shortened() {
         output.rewind().and_then(|()| output.read_to_end(&mut written)).unwrap();
         assert!(written == *expected);
     }
+}
+
+#[test]
+fn a_large_write_ends_at_the_limit_on_file_size_without_a_signal() {
+    alone(|| {
+        let main = "(call $exit (i32.shr_u (call $write (i32.const 0) (i32.const 0x200_0000)) (i32.const 20)))";
+        let mut command = Kind::THREAD.command(r#"(memory (export "memory") 800)"#, main);
+        setrlimit(Resource::Fsize, Rlimit { current: Some(16 << 20), maximum: None }).unwrap();
+        let status = command.stdout(tempfile::tempfile().unwrap()).status().unwrap();
+        assert_eq!(status.code(), Some(16), "{status}");
+    });
 }
 
 #[test]

@@ -212,3 +212,50 @@ fn deferred_descriptors_count_against_the_guest() {
         assert!(is_locked(file) && Census::take().descriptors <= before + 40);
     });
 }
+
+const LINUX_FILES: &str = r#"(import "wali" "SYS_open" (func $open (param i32 i32) (result i32)))
+    (import "wali" "SYS_fcntl" (func $fcntl (param i32 i32 i64) (result i32))) (data (i32.const 200) "db")"#;
+
+/// Opens `db` with these flags, does `then` to it, and exits with the errno of opening.
+fn opener(path: &Path, flags: i32, then: &str) -> Command {
+    let main = format!(
+        "(local $fd i32) (local.set $fd (call $open (i32.const 200) (i32.const {flags})))
+        (if (i32.lt_s (local.get $fd) (i32.const 0)) (then (call $exit (i32.sub (i32.const 0) (local.get $fd)))))
+        {then}"
+    );
+    Kind::THREAD.command(LINUX_FILES, &main).current_dir(path.parent().unwrap()).clone()
+}
+
+#[test]
+fn deferred_descriptors_do_not_pile_up_from_run_to_run() {
+    with_locked_file(|path, file| {
+        thinwall_tests::limit_descriptors(256);
+        let folder = path.parent().unwrap();
+        let fcntl = |command| {
+            format!(
+                "(drop (call $fcntl (local.get $fd) (i32.const {command}) (i64.const {O_NONBLOCK})))"
+            )
+        };
+        let mut confined = opener(&path, O_RDWR, &fcntl(F_SETFL));
+        confined.mount(Mount::dir(folder, folder));
+        for _ in 0..50 {
+            assert!(confined.status().unwrap().success());
+        }
+        assert_eq!(copies(file), 2);
+
+        // What one guest could open is no way round another's mounts.
+        let elsewhere = tempfile::tempdir().unwrap();
+        for mount in
+            [Mount::dir(folder, folder).read_only(), Mount::dir(&elsewhere, elsewhere.path())]
+        {
+            assert!(!opener(&path, O_RDWR, "").mount(mount).status().unwrap().success());
+        }
+
+        // Nobody can reuse a duplicate.
+        let duplicating =
+            opener(&path, O_RDONLY, &fcntl(F_DUPFD).replace(&O_NONBLOCK.to_string(), "0"));
+        let statuses = Vec::from_iter((0..200).map(|_| duplicating.status().unwrap()));
+        assert!(statuses[0].success() && statuses[199].usage().hit(Limit::HostDescriptors));
+        assert!(is_locked(file) && copies(file) <= 256 / 8 + 2);
+    });
+}

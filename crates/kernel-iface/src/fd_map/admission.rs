@@ -4,8 +4,8 @@
 //! busy host needs more than its reserve.
 //!
 //! A run can depend on one that comes later, as when the host feeds one child from the next. So a
-//! promise *lapses* when the queue stands still, unless its run is sure to end by itself. That guest
-//! runs on with what is promised to nobody. If there is still no room, and no run is sure to end,
+//! promise *lapses* when the queue stands still, unless its run has a timeout and needs no other. That
+//! guest runs on with what is promised to nobody. If there is still no room, and no run has a timeout,
 //! waiting cannot help, and those that wait are refused.
 //!
 //! An instance needs a turn for each call. To keep calls cheap, it keeps its turn between them
@@ -250,17 +250,17 @@ impl Queue {
 }
 
 impl Run {
+    /// One that is long overdue is held up by a host function.
     fn is_sure_to_end(&self) -> bool {
-        match self.needs.timeout {
-            // One that is long overdue is held up by a host function.
-            Some(timeout) => self.began.elapsed() < timeout.saturating_add(REFUSE_AFTER),
-            None => self.needs.ends_by_itself,
-        }
+        let is_in_time = |it: Duration| self.began.elapsed() < it.saturating_add(REFUSE_AFTER);
+        self.needs.timeout.is_some_and(is_in_time)
     }
 
     fn may_lapse(&self, standstill: Duration) -> bool {
-        !(self.needs.ends_by_itself && self.is_sure_to_end())
-            && (standstill >= LAPSE_AFTER || self.began.elapsed() >= REFUSE_AFTER)
+        match self.needs.ends_by_itself {
+            true => standstill >= REFUSE_AFTER && !self.is_sure_to_end(),
+            false => standstill >= LAPSE_AFTER || self.began.elapsed() >= REFUSE_AFTER,
+        }
     }
 }
 

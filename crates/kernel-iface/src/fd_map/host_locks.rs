@@ -26,13 +26,8 @@ use crate::{lock, procfs};
 const WRITE: i16 = 1;
 const UNLOCK: i16 = 2;
 
-/// The flags of `open` that stay with a description.
-const STATUS: OFlags = OFlags::ACCMODE
-    .union(OFlags::APPEND)
-    .union(OFlags::NONBLOCK)
-    .union(OFlags::SYNC)
-    .union(OFlags::DIRECT)
-    .union(OFlags::NOATIME);
+/// The flags of `open` that stay with a description, and that `F_SETFL` cannot change.
+const FIXED: OFlags = OFlags::ACCMODE.union(OFlags::SYNC);
 
 static DEFERRED: Mutex<Vec<Deferred>> = Mutex::new(Vec::new());
 static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
@@ -42,8 +37,10 @@ static LOCK_LIST: Mutex<Option<File>> = Mutex::new(None);
 
 struct Deferred {
     file: OwnedFd,
-    /// The device and the inode, if no other descriptor shares the description.
-    reusable_for: Option<(u64, u64)>,
+    /// The device and the inode of a regular file.
+    identity: Option<(u64, u64)>,
+    /// Whether no other descriptor shares the description.
+    is_sole: bool,
     charge: Charge,
 }
 
@@ -157,10 +154,10 @@ fn defer(file: OwnedFd, is_sole: bool, charge: Charge) {
             &mut whole_file(UNLOCK),
         );
     }
-    let is_reusable = |stat: &fs::Stat| is_sole && FileType::from_raw_mode(stat.st_mode).is_file();
-    let reusable_for = fs::fstat(&file).ok().filter(is_reusable).map(|it| (it.st_dev, it.st_ino));
+    let stat = fs::fstat(&file).ok().filter(|it| FileType::from_raw_mode(it.st_mode).is_file());
+    let identity = stat.map(|it| (it.st_dev, it.st_ino));
     let mut deferred = lock(&DEFERRED);
-    deferred.push(Deferred { file, reusable_for, charge });
+    deferred.push(Deferred { file, identity, is_sole, charge });
     HAS_DEFERRED.store(true, Relaxed);
 }
 
@@ -188,6 +185,14 @@ pub(super) fn close_unneeded() {
     retain(|file| first_owner(file).is_some_and(|owner| is_locked_by_host(file, owner, &inodes)));
 }
 
+/// Whether so many descriptors of this file are deferred that no more should be made. Guests
+/// come and go, so their own limits do not bound that.
+pub(super) fn has_too_many(located: BorrowedFd<'_>, host_limit: u32) -> bool {
+    let Ok(stat) = fs::fstat(located) else { return false };
+    let is_same = |it: &&Deferred| it.identity == Some((stat.st_dev, stat.st_ino));
+    lock(&DEFERRED).iter().filter(is_same).count() >= host_limit as usize / 8
+}
+
 /// Takes a deferred descriptor that is as good as opening `located` with these flags.
 /// With `only_of`, it has to be one which that guest has closed.
 pub(super) fn reuse(
@@ -198,9 +203,10 @@ pub(super) fn reuse(
     let stat = fs::fstat(located).ok()?;
     let mut deferred = lock(&DEFERRED);
     let index = deferred.iter().position(|it| {
-        it.reusable_for == Some((stat.st_dev, stat.st_ino))
+        it.is_sole
+            && it.identity == Some((stat.st_dev, stat.st_ino))
             && only_of.is_none_or(|share| Arc::ptr_eq(share, &it.charge.0))
-            && fs::fcntl_getfl(&it.file).is_ok_and(|own| own & STATUS == flags & STATUS)
+            && fs::fcntl_getfl(&it.file).is_ok_and(|own| own & FIXED == flags & FIXED)
             // Layers tell files by their paths, and mounts differ in what they allow.
             && procfs::path_of(it.file.as_fd()).is_ok_and(|own| procfs::path_of(located) == Ok(own))
     })?;
@@ -212,6 +218,7 @@ pub(super) fn reuse(
     let path = procfs::host_path(located.as_raw_fd(), b"");
     fs::accessat(fs::CWD, path, access, AtFlags::EACCESS).ok()?;
     let file = &deferred[index].file;
+    fs::fcntl_setfl(file, flags - OFlags::ASYNC).ok()?;
     fs::seek(file, SeekFrom::Start(0)).ok()?;
     if flags.contains(OFlags::TRUNC) {
         fs::ftruncate(file, 0).ok()?;

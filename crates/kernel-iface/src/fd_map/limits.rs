@@ -1,6 +1,7 @@
 //! How a map keeps to its guest's limit on numbers, and to its [`Share`](super::Share).
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,7 +10,11 @@ use thinwall_abi::Errno;
 
 use super::share::{self, Charge};
 use super::{Counted, FdMap, Turn, host_locks};
-use crate::{Limit, lock};
+use crate::{Limit, lock, procfs};
+
+/// Says whether Linux is sure to let a confined guest open a file, given its path without links
+/// and whether it is to be written.
+pub(crate) type MayOpen = Box<dyn Fn(&Path, bool) -> bool + Send + Sync>;
 
 impl FdMap {
     /// To be called when the process's limit has changed.
@@ -43,8 +48,8 @@ impl FdMap {
     }
 
     /// Notes that Linux may refuse this guest files that it lets others open.
-    pub(crate) fn confine(&mut self) {
-        self.is_confined = true;
+    pub(crate) fn confine(&mut self, may_open: MayOpen) {
+        self.confinement = Some(may_open);
         if !self.share.owns_process {
             host_locks::open_lock_list();
         }
@@ -91,7 +96,20 @@ impl FdMap {
 
     /// A descriptor of `located` with these flags, if there is one that
     /// [could not be closed](host_locks).
-    pub(crate) fn reuse(&self, located: BorrowedFd<'_>, flags: OFlags) -> Option<OwnedFd> {
-        host_locks::reuse(located, flags, self.is_confined.then_some(&self.share))
+    pub(crate) fn reuse(
+        &self,
+        located: BorrowedFd<'_>,
+        flags: OFlags,
+    ) -> Result<Option<OwnedFd>, Errno> {
+        let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
+        let may_open = self.confinement.as_ref().is_none_or(|may_open| {
+            procfs::path_of(located).is_ok_and(|path| may_open(&path, writes))
+        });
+        match host_locks::reuse(located, flags, (!may_open).then_some(&self.share)) {
+            None if host_locks::has_too_many(located, self.host_limit()) => {
+                Err(self.refuse(Limit::HostDescriptors))
+            }
+            reused => Ok(reused),
+        }
     }
 }

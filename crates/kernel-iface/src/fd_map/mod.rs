@@ -32,6 +32,7 @@ use attachments::Attached;
 pub(crate) use attachments::Marks;
 use chunks::Chunks;
 pub(crate) use host_locks::Counted;
+pub(crate) use limits::MayOpen;
 pub(crate) use pins::{Held, Pinned, Pins, Unshared, View};
 use rustix::fs::{FileType, fstat};
 pub(crate) use share::Share;
@@ -55,7 +56,7 @@ pub(crate) struct FdMap {
     /// Counts each file that the map owns, and each reservation.
     share: Arc<Share>,
     turn: Mutex<Option<Turn>>,
-    is_confined: bool,
+    confinement: Option<MayOpen>,
     control: Arc<Control>,
     meter: Arc<Meter>,
 }
@@ -167,7 +168,7 @@ impl FdMap {
             has_signalfds: AtomicBool::default(),
             share,
             turn: Mutex::default(),
-            is_confined: false,
+            confinement: None,
             control,
             meter,
         }

@@ -58,7 +58,7 @@ impl Holder {
         let reopen = |access| {
             let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
             let path = procfs::host_path(file.as_raw_fd(), b"");
-            fds.reuse(file, flags).or_else(|| fs::open(path, flags, Mode::empty()).ok())
+            fds.reuse(file, flags).ok()?.or_else(|| fs::open(path, flags, Mode::empty()).ok())
         };
         let read_only = access == OFlags::RDONLY;
         // Opening a device or a FIFO again is not harmless. Where the file cannot

@@ -85,12 +85,9 @@ fn open_or_reuse(
         let flags = how.flags & bits(O_NOFOLLOW) | bits(O_PATH | O_CLOEXEC);
         let located = open(OpenHow { flags, mode: 0, ..how }).ok()?;
         let flags = OFlags::from_bits_retain(open_flags(how.flags).try_into().ok()?);
-        process.fds.reuse(located.as_fd(), flags)
+        process.fds.reuse(located.as_fd(), flags).transpose()
     };
-    match host_locks::has_deferred().then(reuse).flatten() {
-        Some(file) => Ok(file),
-        None => open(for_host(process, how)),
-    }
+    host_locks::has_deferred().then(reuse).flatten().unwrap_or_else(|| open(for_host(process, how)))
 }
 
 pub(super) fn openat(call: &Call<'_>) -> Outcome {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{Counters, Options};
-use crate::fd_map::{FdMap, Marks};
+use crate::fd_map::{FdMap, Marks, MayOpen};
 
 pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send>;
 
@@ -17,11 +17,13 @@ pub struct Setup<'a> {
     pub(super) is_timed: bool,
     pub(super) counters: Vec<Counters>,
     pub(super) hooks: Vec<ThreadHook>,
+    pub(super) may_open: Option<MayOpen>,
 }
 
 impl<'a> Setup<'a> {
     pub(super) fn new(options: &'a Options, fds: &'a FdMap) -> Self {
-        Self { options, fds, is_timed: false, counters: Vec::new(), hooks: Vec::new() }
+        let (counters, hooks) = Default::default();
+        Self { options, fds, is_timed: false, counters, hooks, may_open: None }
     }
 
     /// Whether the guest will have a process of its own, where it can `fork` and `execve`.
@@ -77,6 +79,13 @@ impl<'a> Setup<'a> {
         hook: impl FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send + 'static,
     ) {
         self.hooks.push(Box::new(hook));
+    }
+
+    /// Tells which files the guest can still open after this layer's hook. It can then be given
+    /// a descriptor of one that another guest could not close.
+    #[doc(hidden)]
+    pub fn still_allows(&mut self, may_open: MayOpen) {
+        self.may_open = Some(may_open);
     }
 }
 

@@ -111,12 +111,17 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
-    pub(crate) fn start(options: &Options, fds: &FdMap) -> io::Result<Self> {
+    pub(crate) fn start(options: &Options, fds: &mut FdMap) -> io::Result<Self> {
         let mut setup = Setup::new(options, fds);
         let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
-        let Setup { is_timed, counters, hooks, .. } = setup;
+        let Setup { is_timed, counters, hooks, may_open, .. } = setup;
+        if !hooks.is_empty() && !options.can_fork {
+            // One layer cannot answer for another's hook.
+            let may_open = may_open.filter(|_| hooks.len() == 1);
+            fds.confine(may_open.unwrap_or_else(|| Box::new(|_, _| false)));
+        }
         let (states, hooks) = (LayerStates(entries.into()), hooks.into());
         Ok(Self { wanted, is_timed, states, counters, hooks })
     }

@@ -2,7 +2,8 @@
 //!
 //! Linux has timers on CPU clocks, but none on the sum of several threads or processes. So a
 //! thread reads the guest's clocks whenever it could have used its budget up, had it kept every
-//! core busy since the last look.
+//! core busy since the last look. Processes that are busy are read at every tick, since one that
+//! nobody waits for takes its clock with it.
 
 use std::num::NonZero;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -16,7 +17,11 @@ use super::process_tree::ProcessTree;
 use super::{Clock, Control, Deadline};
 use crate::exit::Ending;
 use crate::limits::Meter;
+use crate::sys::cpu_clock;
 use crate::{Exit, Limit, Usage, lock};
+
+/// The unit in which Linux gives the time of processes.
+const TICK: Duration = Duration::from_millis(10);
 
 /// How long a guest may take.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +66,9 @@ struct Budget {
     control: Arc<Control>,
     meter: Arc<Meter>,
     /// `None` if the control's threads count.
-    processes: Option<ProcessTree>,
+    processes: Option<Mutex<ProcessTree>>,
+    /// Whether the first of those processes is this one.
+    is_inside: bool,
     /// The CPU time at which the guest is stopped.
     end: Duration,
     /// `None` once the watchdog has gone. It is locked throughout a look.
@@ -85,11 +92,14 @@ impl Watchdog {
                     Some(ProcessTree::new(pidfd_open(getpid(), PidfdFlags::empty())?.as_fd())?)
                 }
             };
-            let mut budget = Budget { control, meter, processes, end: cpu, next_look: None.into() };
+            let processes = processes.map(Mutex::new);
+            let is_inside = matches!(clock, CpuClock::Processes(None));
+            let mut budget =
+                Budget { control, meter, processes, is_inside, end: cpu, next_look: None.into() };
             budget.end = budget.cpu_time().saturating_add(cpu);
             let budget = Arc::new(budget);
             let mut next_look = lock(&budget.next_look);
-            *next_look = budget.schedule(cpu)?;
+            *next_look = budget.schedule(cpu, TICK)?;
             drop(next_look);
             io::Result::Ok(budget)
         });
@@ -107,30 +117,42 @@ impl Drop for Watchdog {
 
 impl Budget {
     fn cpu_time(&self) -> Duration {
-        self.processes.map_or_else(|| self.control.cpu_time(), ProcessTree::cpu_time)
+        let Some(processes) = &self.processes else { return self.control.cpu_time() };
+        // A guest in this process can keep procfs from us, by `chroot` or its limit on descriptors.
+        let least = if self.is_inside { cpu_clock::of_process() } else { Duration::ZERO };
+        lock(processes).cpu_time().max(least)
     }
 
-    /// Returns `None` for a time that will never come.
-    fn schedule(self: &Arc<Self>, left: Duration) -> io::Result<Option<Deadline>> {
+    /// Plans the next look, at most `longest` from now. Returns `None` if that will never come.
+    fn schedule(
+        self: &Arc<Self>,
+        left: Duration,
+        longest: Duration,
+    ) -> io::Result<Option<Deadline>> {
         static CORES: LazyLock<u32> = LazyLock::new(|| {
             thread::available_parallelism().map_or(1, NonZero::get).try_into().unwrap_or(u32::MAX)
         });
 
-        // Linux counts the time of processes in hundredths of a second.
-        let shortest = Duration::from_millis(if self.processes.is_some() { 10 } else { 1 });
-        let time = Instant::now().checked_add((left / *CORES).max(shortest));
+        let pause = match self.processes {
+            Some(_) => (left / *CORES).clamp(TICK, longest),
+            None => (left / *CORES).max(Duration::from_millis(1)),
+        };
+        let time = Instant::now().checked_add(pause);
         let budget = Arc::clone(self);
-        time.map(|time| Clock::Budgets.call_at(time, move || budget.look())).transpose()
+        time.map(|time| Clock::Budgets.call_at(time, move || budget.look(left, pause))).transpose()
     }
 
-    fn look(self: Arc<Self>) {
+    /// `was_left` is from the last look, which was `pause` ago.
+    fn look(self: Arc<Self>, was_left: Duration, pause: Duration) {
         let mut next_look = lock(&self.next_look);
         if next_look.is_none() {
             return;
         }
         let left = self.end.saturating_sub(self.cpu_time());
         if !left.is_zero() {
-            *next_look = self.schedule(left).expect("this is the clock's own thread");
+            let is_busy = was_left.saturating_sub(left) >= TICK / 2;
+            let longest = if is_busy { TICK } else { pause.saturating_add(pause / 8) };
+            *next_look = self.schedule(left, longest).expect("this is the clock's own thread");
             return;
         }
         // A guest that has ended may be gone before the ending is recorded.

@@ -1,4 +1,4 @@
-//! Reads the CPU clocks of other threads. One that has gone reads as zero.
+//! Reads CPU clocks. That of a thread which has gone reads as zero.
 
 use std::time::Duration;
 
@@ -14,7 +14,15 @@ pub(super) fn thread_of(clock: libc::clockid_t) -> i32 {
 }
 
 pub(crate) fn of_thread(id: i32) -> Duration {
-    clock_gettime(!id << 3 | OF_THREAD | EXACT).map_or(Duration::ZERO, |time| {
+    read(!id << 3 | OF_THREAD | EXACT)
+}
+
+pub(crate) fn of_process() -> Duration {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn read(clock: libc::clockid_t) -> Duration {
+    clock_gettime(clock).map_or(Duration::ZERO, |time| {
         Duration::from_secs(time.tv_sec.unsigned_abs())
             + Duration::from_nanos(time.tv_nsec.unsigned_abs())
     })

@@ -12,7 +12,8 @@
 use std::os::fd::BorrowedFd;
 use std::{ptr, slice};
 
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, fstat, tell};
+use rustix::process::{Resource, getrlimit};
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
 use super::calls::{self, Iovec, pointer};
@@ -115,19 +116,32 @@ pub(super) unsafe fn in_pieces(
             }
         };
         done += calls::word(moved);
-        if calls::word(moved) < len {
+        if calls::word(moved) < len || is_at_limit(syscall, whole[FD], offset.map(|it| it + done)) {
             break;
         }
     }
     Ok((done as u64).cast_signed())
 }
 
+/// Whether a write has reached `RLIMIT_FSIZE`. Linux cuts one short that crosses the limit, but
+/// raises `SIGXFSZ` for one that starts there.
+fn is_at_limit(syscall: Syscall, fd: usize, offset: Option<usize>) -> bool {
+    use Syscall::{pwrite64, pwritev, pwritev2, write, writev};
+
+    let position = || offset.map(|it| it as u64).or_else(|| tell(borrow(fd)?).ok());
+    matches!(syscall, write | writev | pwrite64 | pwritev | pwritev2)
+        && getrlimit(Resource::Fsize).current.is_some_and(|limit| position() == Some(limit))
+}
+
+fn borrow(fd: usize) -> Option<BorrowedFd<'static>> {
+    // SAFETY: the descriptor is pinned for this call, or is a number that nothing can have.
+    i32::try_from(fd).ok().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
 /// Anything else can be interrupted, and to some the size of a transfer has a meaning.
 fn is_file(fd: usize) -> bool {
-    let Ok(fd @ 0..) = i32::try_from(fd) else { return false };
-    // SAFETY: the descriptor is pinned for this call, or is a number that nothing can have.
-    let kind = fstat(unsafe { BorrowedFd::borrow_raw(fd) }).map(|it| it.st_mode);
-    matches!(kind.map(FileType::from_raw_mode), Ok(FileType::RegularFile | FileType::BlockDevice))
+    let kind = borrow(fd).and_then(|fd| Some(FileType::from_raw_mode(fstat(fd).ok()?.st_mode)));
+    matches!(kind, Some(FileType::RegularFile | FileType::BlockDevice))
 }
 
 /// The `len` bytes of these buffers that follow the first `skipped`.

@@ -37,11 +37,13 @@ const PEEKS: [Syscall; 5] = {
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+#[derive(Clone)]
 pub(crate) struct Confinement {
     areas: Vec<Area>,
     hides_procfs: bool,
 }
 
+#[derive(Clone)]
 struct Area {
     /// Without links.
     path: PathBuf,
@@ -246,6 +248,10 @@ impl Layer for Confinement {
             let rules = files.iter().copied().try_fold(rules, allow_reopening);
             rules.and_then(|rules| Ok(rules.restrict_self()?)).map(drop).map_err(io::Error::other)
         });
+        let mounts = self.clone();
+        setup.still_allows(Box::new(move |path, writes| {
+            mounts.is_writable(path).is_ok_and(|is_writable| is_writable || !writes)
+        }));
         Ok(())
     }
 

@@ -40,8 +40,8 @@ impl Command {
             || self.fds.values().any(|stream| stream.is_descriptor());
         let needs = self.needs(reader);
         // No timeout interrupts a host function.
-        let ends_by_itself = !self.linking.has_host_functions()
-            && (needs.timeout.is_some() || !can_wait_for_others);
+        let ends_by_itself =
+            !self.linking.has_host_functions() && (needs.timeout.is_some() || !can_wait_for_others);
         Needs { ends_by_itself, ..needs }
     }
 

@@ -104,7 +104,7 @@ impl Command {
         process.startup = self.program.startup(began);
         turn.settle(FOR_PROCESS);
         Ok(Child::new(
-            Running::Apart(process, turn),
+            Running::Apart(Box::new(process), turn),
             kernel.layers().clone(),
             request.limits.output,
             pipes,
