@@ -105,7 +105,8 @@ fn precompiled_code_runs_only_when_it_is_allowed() {
     let code = fs::read(folder.0.path().join("tools.bin")).unwrap();
     let mut piped = folder.command("thinwall run --linux --allow-precompiled /dev/stdin");
     let mut piped = piped.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    piped.stdin.take().unwrap().write_all(&code).unwrap();
+    // The command need not read it all.
+    let _ = piped.stdin.take().unwrap().write_all(&code);
     let errors = String::from_utf8(piped.wait_with_output().unwrap().stderr).unwrap();
     assert!(
         errors.contains("/dev/stdin is precompiled, and so has to be a regular file"),
