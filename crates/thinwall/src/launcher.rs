@@ -56,6 +56,10 @@ impl Launcher {
         state: S,
     ) -> Result<(Store<Data>, Instance), Error> {
         let resolved = self.program.resolve::<S>(&self.linking)?;
+        // The guest's clock is not to run while modules of ours are compiled.
+        if let Resolved::Layered(pre) = resolved {
+            pre.compile_for(&kernel).map_err(|error| self.program.cannot_link(error))?;
+        }
         let mut store =
             Store::new(self.program.prepared().module().engine(), Data::new(kernel, state));
         store.limiter(|data| &mut data.tables);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use thinwall::layers::{Fault, Faults, Profile, Profiler};
-use thinwall::{Isolation, Stdio, Syscall};
+use thinwall::{Isolation, Runtime, Stdio, Syscall};
 
 use crate::actors::{KINDS, Kind};
 use crate::guest::{MEMORY, command};
@@ -82,6 +82,20 @@ fn a_run_that_times_out_in_a_call_has_all_its_time_accounted_for() {
             !time.wasi.is_zero() && !startup.compile.is_zero() && !startup.instantiate.is_zero()
         );
     }
+}
+
+#[test]
+fn what_the_first_profile_has_to_compile_does_not_count_towards_a_timeout() {
+    let is_left_out = |_| {
+        let guest = r#"(module (import "wasi_snapshot_preview1" "sched_yield" (func (result i32)))
+            (memory (export "memory") 1) (func (export "_start")))"#;
+        let mut command = Runtime::new().unwrap().load_bytes(guest).unwrap().command();
+        let output = command.layer(Profiler::new()).timeout(60_000 * MILLI).output().unwrap();
+        let Profile { time, startup, .. } = output.profile("empty").unwrap();
+        time.wall < startup.instantiate / 2
+    };
+    // A busy machine can hold up any one run.
+    assert!((0..5).any(is_left_out));
 }
 
 #[test]

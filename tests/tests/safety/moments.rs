@@ -70,8 +70,11 @@ fn stop_often(stop: impl Fn(Duration) -> ExitStatus, inspect: impl Fn()) {
     let before = Census::take();
     (0..stops).for_each(round);
     before.assert_restored();
-    let now = Census::take();
-    assert!(now.resident_kib < before.resident_kib + 8000, "{before:?} became {now:?}");
+    // `cargo xtask cross` says so, and why.
+    if !env::var("THINWALL_EMULATOR_LACKS").is_ok_and(|it| it.contains("resident memory")) {
+        let now = Census::take();
+        assert!(now.resident_kib < before.resident_kib + 8000, "{before:?} became {now:?}");
+    }
 }
 
 fn inspector(kind: Kind, memory: &str) -> impl Fn() + use<> {

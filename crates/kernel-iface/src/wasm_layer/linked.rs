@@ -114,6 +114,12 @@ impl WasmLayer {
 }
 
 impl<T: 'static> LayeredPre<T> {
+    /// Compiles now whatever [`instantiate`](Self::instantiate) would for this kernel.
+    #[doc(hidden)]
+    pub fn compile_for(&self, kernel: &Kernel) -> Result<()> {
+        kernel.process.layers.is_timed.then(|| self.0.layer.watcher()).transpose().map(drop)
+    }
+
     /// Makes instances of the layer, the guest and the accessors, and returns the guest's.
     ///
     /// A [`Kernel`] serves one guest, whose calls into the layer trap if you replace it.
