@@ -76,6 +76,12 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() }
 }
 
+/// What an emulator gets wrong, as `cargo xtask cross` names it: scenarios of the oracle, the starts
+/// of their single lines, and checks within other tests.
+pub static EMULATOR_LACKS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    env::var("THINWALL_EMULATOR_LACKS").unwrap_or_default().lines().map(String::from).collect()
+});
+
 /// Passes on whether a test has `what` it needs. If not, says so, and fails under `CI=true`.
 pub fn can_run(has: bool, what: &str) -> bool {
     if !has {

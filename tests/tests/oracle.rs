@@ -12,7 +12,7 @@ use thinwall::layers::Trace;
 use thinwall::{Call, Command, Errno, Isolation, Layer, Next, Runtime, Stdio};
 use thinwall_abi::{Kind, Syscall};
 use thinwall_test_guests::SCENARIOS;
-use thinwall_tests::can_run;
+use thinwall_tests::{EMULATOR_LACKS, can_run};
 
 const WASM: &[u8] = include_bytes!("../guests/oracle.wasm");
 
@@ -20,11 +20,6 @@ const WASM: &[u8] = include_bytes!("../guests/oracle.wasm");
 const ARGUMENTS: [&str; 3] = ["two words", "", "naïve"];
 /// In order of name, which is how `std::process` passes them.
 const ENVIRONMENT: [(&str, &str); 2] = [("EMPTY", ""), ("ORACLE", "a=b c")];
-
-/// The scenarios, and the starts of single lines, that an emulator gets wrong. `cargo xtask cross` names them.
-static EMULATOR_LACKS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    env::var("THINWALL_EMULATOR_LACKS").unwrap_or_default().lines().map(String::from).collect()
-});
 
 /// Each scenario's transcript on Linux. All are taken before any guest runs,
 /// because a starting child briefly holds a copy of a guest's descriptors.

@@ -7,7 +7,7 @@ use std::{env, thread};
 use proptest::prelude::Rng;
 use proptest::test_runner::TestRunner;
 use thinwall::{Command, Error, ExitStatus};
-use thinwall_tests::{alone, pure_function, seeded};
+use thinwall_tests::{EMULATOR_LACKS, alone, pure_function, seeded};
 
 use crate::guests::{Census, Kind, PATIENCE, RUNTIME};
 
@@ -71,7 +71,7 @@ fn stop_often(stop: impl Fn(Duration) -> ExitStatus, inspect: impl Fn()) {
     (0..stops).for_each(round);
     before.assert_restored();
     // `cargo xtask cross` says so, and why.
-    if !env::var("THINWALL_EMULATOR_LACKS").is_ok_and(|it| it.contains("resident memory")) {
+    if !EMULATOR_LACKS.iter().any(|it| it == "resident memory") {
         let now = Census::take();
         assert!(now.resident_kib < before.resident_kib + 8000, "{before:?} became {now:?}");
     }
