@@ -5,7 +5,6 @@ mod table;
 mod turns;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
 pub use table::{Table, report};
 pub use turns::{Rounds, geometric_mean, median};
 

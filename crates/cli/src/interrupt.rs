@@ -1,7 +1,7 @@
 //! The signals that end the command. They are held back while it has temporary files to remove.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::{process, thread};
 
 use anyhow::Result;
@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use thinwall::KillHandle;
-use thinwall::memory::signals::action_of;
+use thinwall_os::signals::action_of;
 
 /// Whether no part of the command has yet taken these signals over.
 static IS_UNHANDLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
@@ -56,7 +56,7 @@ struct State {
 fn state() -> MutexGuard<'static, State> {
     static STATE: Mutex<State> =
         Mutex::new(State { is_watching: false, is_deferring: false, pending: None, guest: None });
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    thinwall_os::lock(&STATE)
 }
 
 /// Runs `work` to its end. A signal that arrives meanwhile ends the command afterwards.

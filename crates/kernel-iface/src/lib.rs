@@ -78,8 +78,6 @@ mod sys;
 mod waits;
 mod wasm_layer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use builder::KernelBuilder;
 pub use call::{Arg, Buffer, Call, Descriptor, FunctionCall, Lookup, Message, Times, Value};
 pub use error::Error;
@@ -92,13 +90,12 @@ pub use link::{add_imports_to_linker, add_to_linker};
 pub use stop::KillHandle;
 pub use supervise::supervise;
 pub use thinwall_abi::{Errno, Syscall, SyscallSet};
+use thinwall_os::lock;
 pub use wasm_layer::{LayeredPre, WasmLayer};
 
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use thinwall_memory::check_file_size;
-
     pub use crate::fd_map::{Busy, Needs, Turn};
     pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
@@ -110,12 +107,6 @@ pub mod internal {
     pub use crate::supervise::Supervisor;
     pub use crate::sys::fatal::end_on_signals_as_init;
     pub use crate::sys::memory::Exported;
-    pub use crate::sys::per_process::PerProcess;
     pub use crate::sys::preempt::is_stopping;
     pub use crate::sys::process::{die_of, exit};
-}
-
-/// Locks, also after a panic: cleaning up a guest must not panic in turn.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

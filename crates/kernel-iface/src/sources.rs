@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, thread};
 
-use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
-use thinwall_memory::check_file_size;
+use rustix::fs::{Mode, OFlags};
+use thinwall_os::{check_file_size, memfd};
 
 use crate::fd_map::{FdMap, Lent, Turn};
 use crate::sys::masks;
@@ -124,7 +124,7 @@ impl Source {
         Ok(match self {
             Self::Null => Opened::Shared(null(number == 0).map_err(failed)?),
             Self::Inherit => Opened::Shared(standard_stream(number)),
-            Self::Bytes(bytes) => Opened::New(file_with(c"stdin", bytes).map_err(failed)?),
+            Self::Bytes(bytes) => Opened::New(file_with("stdin", bytes).map_err(failed)?),
             Self::Fd(fd) => Opened::Shared(fd.clone()),
             Self::Directory(path) => {
                 let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -159,11 +159,11 @@ impl FdMap {
 }
 
 /// Unlike a pipe, a file in memory needs nobody to keep filling it.
-pub(crate) fn file_with(name: &std::ffi::CStr, bytes: &[u8]) -> io::Result<OwnedFd> {
+pub(crate) fn file_with(name: &str, bytes: &[u8]) -> io::Result<OwnedFd> {
     if check_file_size(bytes.len() as u64).is_err() {
         return pipe_with(bytes.to_vec());
     }
-    let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
+    let mut file = memfd(name)?;
     file.write_all(bytes)?;
     file.rewind()?;
     Ok(file.into())

@@ -3,7 +3,7 @@
 //! The child has only the thread that forked, so no other may be holding one then.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError, RwLock, TryLockError};
+use std::sync::{Mutex, RwLock, TryLockError};
 use std::thread;
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        inside(|| GATE.read(), || f(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        inside(|| GATE.read(), || f(&mut thinwall_os::lock(&self.0)))
     }
 }
 

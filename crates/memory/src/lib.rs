@@ -36,7 +36,6 @@ mod arena;
 mod bounds;
 mod creator;
 mod error;
-mod file_size;
 mod memories;
 mod pool;
 mod prepared;
@@ -47,8 +46,6 @@ mod sys;
 pub use account::{Account, Purpose};
 pub use bounds::Bounds;
 pub use error::Error;
-#[doc(hidden)]
-pub use file_size::{check_file_size, max_file_size};
 pub use memories::{Memories, MemoriesBuilder};
 #[cfg(feature = "compiler")]
 #[doc(hidden)]
@@ -57,5 +54,3 @@ pub use prepared::{Linked, Prepared};
 pub use registry::after_fork;
 #[doc(hidden)]
 pub use registry::{never_moves, take_over};
-#[doc(hidden)]
-pub use sys::signals;

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{io, process};
 
 use crate::sys::{Userfaultfd, pthread_atfork};
@@ -32,7 +32,7 @@ fn registry() -> MutexGuard<'static, Registry> {
         userfaultfds: Vec::new(),
         has_fork_handlers: false,
     });
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    thinwall_os::lock(&REGISTRY)
 }
 
 /// An arena's entry, for as long as this lives.

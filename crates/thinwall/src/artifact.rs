@@ -10,7 +10,7 @@
 
 use std::hash::Hash;
 use std::path::Path;
-use std::sync::{LazyLock, PoisonError};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use crate::error::describe;
@@ -139,8 +139,7 @@ impl Runtime {
                 ))
             })
         };
-        let (prepared, mut known) =
-            (deserialize(guest)?, compiler.helpers.lock().unwrap_or_else(PoisonError::into_inner));
+        let (prepared, mut known) = (deserialize(guest)?, thinwall_os::lock(&compiler.helpers));
         for [wasm, code] in helpers.as_chunks().0 {
             if !known.contains_key(*wasm) {
                 known.insert(wasm.to_vec(), deserialize(code)?);

@@ -84,12 +84,15 @@ pub use program::Program;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Trap};
 pub use stdio::Stdio;
+pub use thinwall_abi as abi;
+pub use thinwall_kernel_iface as kernel;
 pub use thinwall_kernel_iface::{
     Call, Errno, KillHandle, Layer, Limit, Next, Setup, Syscall, SyscallSet, Usage, WasmLayer,
 };
+pub use thinwall_layers as layers;
 pub use thinwall_layers::{Mount, Scratch, Tar};
+pub use thinwall_memory as memory;
 pub use thinwall_memory::Bounds;
-pub use {
-    thinwall_abi as abi, thinwall_kernel_iface as kernel, thinwall_layers as layers,
-    thinwall_memory as memory, thinwall_rewrite as rewrite, thinwall_wasi_layer as wasi, wasmtime,
-};
+pub use thinwall_rewrite as rewrite;
+pub use thinwall_wasi_layer as wasi;
+pub use wasmtime;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use thinwall_rewrite::Rewriter;
@@ -264,7 +264,7 @@ impl RuntimeBuilder {
 impl Compiler {
     /// For a module that needs no passes for guests.
     fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
-        let known = self.helpers.lock().unwrap_or_else(PoisonError::into_inner).get(wasm).cloned();
+        let known = thinwall_os::lock(&self.helpers).get(wasm).cloned();
         known.map_or_else(|| self.compile(&Source::unnamed(wasm), Role::Layer, &|_| Ok(())), Ok)
     }
 }
@@ -380,7 +380,7 @@ impl Runtime {
     }
 
     pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
-        let mut wasi = self.wasi.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut wasi = thinwall_os::lock(&self.wasi);
         if let Some(layer) = &*wasi {
             return Ok(layer.clone());
         }

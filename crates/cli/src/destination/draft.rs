@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
-use thinwall::memory::check_file_size;
+use thinwall_os::check_file_size;
 
 use super::route::is_directory;
 use super::{cannot_write, unique_name};

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, AtFlags, FallocateFlags, Mode, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use thinwall::memory::check_file_size;
+use thinwall_os::check_file_size;
 
 pub(crate) use self::draft::{Replacement, replace_all};
 pub(crate) use self::route::Route;

@@ -101,7 +101,7 @@ pub(super) fn openat(call: &Call<'_>) -> Outcome {
     }
     let slot = process.fds.reserve()?;
     let file = if path == ENVIRONMENT_PATH && how.resolve == 0 {
-        sources::file_with(c"environment", &crate::lock(&process.arguments).environment)
+        sources::file_with("environment", &crate::lock(&process.arguments).environment)
             .map_err(errno)?
     } else {
         open_or_reuse(process, how, |how| match &notes.found[1] {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, io};
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
-use thinwall_memory::{check_file_size, max_file_size};
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use thinwall_os::{check_file_size, max_file_size, memfd};
 
 use crate::sys::words::Words;
 
@@ -35,11 +35,10 @@ impl Counters {
             let size = left.min(most);
             left -= size;
             check_file_size(size)?;
-            let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-            let file = memfd_create("thinwall-counters", flags)?;
-            ftruncate(&file, size)?;
+            let file = memfd("thinwall-counters")?;
+            file.set_len(size)?;
             fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-            Ok(file)
+            Ok(file.into())
         })
     }
 

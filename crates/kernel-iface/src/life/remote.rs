@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::Timespec;
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;
 
@@ -46,7 +45,7 @@ impl Remote {
     ) -> io::Result<(Self, Ties)> {
         let (socket, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let mirror = memfd_create("thinwall-usage", MemfdFlags::CLOEXEC)?;
+        let mirror = OwnedFd::from(thinwall_os::memfd("thinwall-usage")?);
         let ties = Ties { mirror: mirror.try_clone()? };
         if own_group {
             command.process_group(0);

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use thinwall_memory::check_file_size;
+use thinwall_os::check_file_size;
 
 use super::{Limit, Usage};
 

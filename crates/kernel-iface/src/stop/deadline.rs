@@ -6,9 +6,10 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
+use thinwall_os::PerProcess;
+
 use super::Control;
 use crate::exit::Ending;
-use crate::sys::per_process::PerProcess;
 use crate::{Exit, lock, sys};
 
 /// A time, and a number to make it unique.

@@ -13,7 +13,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, ptr};
 
-use thinwall_memory::signals::action_of;
+use thinwall_os::signals::action_of;
 
 use super::{arch, current, fatal, masks, thread};
 use crate::signals::{Info, Set};

@@ -11,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use rustix::process::{Pid, getpid};
-use thinwall_memory::signals::action_of;
+use thinwall_os::signals::action_of;
 
 use super::caught::{Disposition, set_disposition};
 use super::{masks, process};

@@ -20,7 +20,7 @@ use std::slice;
 use std::sync::OnceLock;
 
 use libc::{SIGBUS, SIGSEGV, sigaction, siginfo_t};
-use thinwall_memory::signals::{action_of, chain, set_handler, trap_as_segv};
+use thinwall_os::signals::{action_of, chain, set_handler, trap_as_segv};
 
 use super::{arch, interrupts, thread};
 

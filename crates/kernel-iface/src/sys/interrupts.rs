@@ -12,7 +12,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use thinwall_memory::signals::{action_of, set_handler};
+use thinwall_os::signals::{action_of, set_handler};
 
 use super::{arch, preempt};
 use crate::signals::{Set, bit};

@@ -23,7 +23,6 @@ pub(crate) mod lending;
 pub(crate) mod masks;
 pub(crate) mod memory;
 pub(crate) mod pages;
-pub(crate) mod per_process;
 pub(crate) mod plain;
 pub(crate) mod preempt;
 pub(crate) mod process;

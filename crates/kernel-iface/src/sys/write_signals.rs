@@ -10,7 +10,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use thinwall_memory::signals::{action_of, set_handler};
+use thinwall_os::signals::{action_of, set_handler};
 
 use super::arch;
 

@@ -20,7 +20,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use thinwall_kernel_iface::Counters;
-use thinwall_kernel_iface::internal::check_file_size;
+use thinwall_os::check_file_size;
 
 use self::ledger::Resource;
 

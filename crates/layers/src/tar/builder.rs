@@ -7,9 +7,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use thinwall_kernel_iface::internal::check_file_size;
+use thinwall_os::{check_file_size, memfd};
 
-use super::{Kind, Node, Tar, Tree, archive, new_memfd, quoted, seal};
+use super::{Kind, MEMFD_NAME, Node, Tar, Tree, archive, quoted, seal};
 use crate::Error;
 
 /// What a name counts for besides its bytes, which is about the memory that it takes.
@@ -110,11 +110,12 @@ impl Draft {
 
 impl TarBuilder {
     pub(super) fn new() -> Self {
-        let data = new_memfd().map_err(|error| Error::io("cannot make a file in memory", error));
+        let data =
+            memfd(MEMFD_NAME).map_err(|error| Error::io("cannot make a file in memory", error));
         Self(data.map(|data| Draft {
             tree: Tree::new(),
             max_nodes: IMPLIED,
-            data: data.into(),
+            data,
             data_len: 0,
             size: 0,
             max_size: 1 << 30,

@@ -15,15 +15,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 pub use builder::TarBuilder;
-use rustix::fs::{
-    MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, ftruncate, memfd_create, seek, sendfile,
-};
+use rustix::fs::{SealFlags, SeekFrom, fcntl_add_seals, ftruncate, seek, sendfile};
 use rustix::io::{Errno, retry_on_intr};
-use thinwall_kernel_iface::internal::check_file_size;
+use thinwall_os::{check_file_size, memfd};
 pub(crate) use tree::{Kind, Node, NodeId, ROOT, Tree};
 
 use crate::Error;
 use crate::forking::Lock;
+
+/// What procfs shows for the files of an archive.
+const MEMFD_NAME: &str = "thinwall-tar";
 
 /// How many files that no guest has open keep their memfd.
 const RECENT: usize = 32;
@@ -136,7 +137,9 @@ impl Tar {
         is_stopped: impl Fn() -> bool,
     ) -> rustix::io::Result<OwnedFd> {
         check_file_size(len).map_err(|_| Errno::OVERFLOW)?;
-        let file = new_memfd()?;
+        let file = OwnedFd::from(
+            memfd(MEMFD_NAME).map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?,
+        );
         ftruncate(&file, len)?;
         let (mut offset, end) = (start, start + len);
         while offset < end {
@@ -163,10 +166,6 @@ fn quoted(path: &[u8]) -> String {
     let shown = &path[..path.len().min(300)];
     let rest = if shown.len() < path.len() { "..." } else { "" };
     format!("{:?}{rest}", String::from_utf8_lossy(shown))
-}
-
-fn new_memfd() -> rustix::io::Result<OwnedFd> {
-    memfd_create("thinwall-tar", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
 }
 
 fn seal(file: &OwnedFd) -> rustix::io::Result<()> {

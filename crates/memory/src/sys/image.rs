@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-
-use crate::check_file_size;
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use thinwall_os::{check_file_size, memfd};
 
 pub(crate) struct Image {
     offset: usize,
@@ -39,10 +38,7 @@ impl Image {
         if let Some(file) = self.file.get() {
             return Ok(file);
         }
-        let mut file = File::from(memfd_create(
-            "thinwall-image",
-            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-        )?);
+        let mut file = memfd("thinwall-image")?;
         file.write_all(&self.bytes)?;
         fcntl_add_seals(
             &file,

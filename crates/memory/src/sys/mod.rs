@@ -12,7 +12,6 @@ mod dirty;
 mod image;
 mod region;
 mod sigbus;
-pub mod signals;
 mod userfaultfd;
 mod words;
 

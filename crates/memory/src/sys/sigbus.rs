@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Once, OnceLock};
 
 use libc::{SIGBUS, sigaction, siginfo_t};
+use thinwall_os::signals::{action_of, chain, set_handler, trap_as_segv};
 
 use super::Region;
-use super::signals::{action_of, chain, set_handler, trap_as_segv};
 
 /// A bit for each 4 GiB of a 48-bit address space. A handler can read this, where
 /// it could not take a lock.

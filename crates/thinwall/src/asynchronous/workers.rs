@@ -5,11 +5,11 @@
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use crate::kernel::internal::PerProcess;
+use thinwall_os::PerProcess;
 
 /// How long a thread waits for another job before it ends.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ pub(super) struct Worker(Sender<Work>);
 /// The last is taken first, so that threads which are not needed can end.
 fn idle() -> MutexGuard<'static, Vec<(ThreadId, Worker)>> {
     static IDLE: PerProcess<Mutex<Vec<(ThreadId, Worker)>>> = PerProcess::new();
-    IDLE.get().lock().unwrap_or_else(PoisonError::into_inner)
+    thinwall_os::lock(IDLE.get())
 }
 
 impl Worker {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, fmt};
 
 use wasmtime::{Config, Engine, Module};
@@ -125,13 +125,13 @@ fn wasi_modules() -> Result<&'static [Vec<u8>], Error> {
         config.parallel_compilation(false).cranelift_opt_level(wasmtime::OptLevel::None);
         let (engine, log) = (Engine::new(&config).map_err(describe)?, Arc::clone(&seen));
         let compile = move |wasm: &[u8]| {
-            log.lock().unwrap_or_else(PoisonError::into_inner).push(wasm.to_vec());
+            thinwall_os::lock(&log).push(wasm.to_vec());
             Ok(Prepared::from(&Module::from_binary(&engine, wasm)?))
         };
         WasmLayer::with_compiler(wasi::MODULE_BYTES, compile)
             .and_then(|it| it.compile_helpers())
             .map_err(describe)?;
-        Ok(seen.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        Ok(thinwall_os::lock(&seen).clone())
     });
     MODULES.as_deref().map_err(Error::engine)
 }

@@ -17,9 +17,10 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use sha2::{Digest, Sha256};
+use thinwall_os::check_file_size;
 use wasmtime::Engine;
 
-use crate::memory::{Memories, Prepared, check_file_size};
+use crate::memory::{Memories, Prepared};
 
 /// Beyond this many bytes, the entries that were used longest ago are removed.
 const CAPACITY: u64 = 2 << 30;

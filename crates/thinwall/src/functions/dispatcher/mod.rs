@@ -5,10 +5,11 @@ mod queue;
 
 use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use thinwall_os::lock;
 use tokio::sync::Semaphore;
 
 use self::hot::{Entry, Hot};
@@ -59,10 +60,6 @@ pub struct DispatcherBuilder {
     queue_size: usize,
     hot_functions: usize,
     pub(super) max_composition_size: usize,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn timed_out() -> Error {

@@ -1,4 +1,5 @@
-//! Installing a signal handler in front of another. The kernel interface uses this too.
+//! Installing a signal handler in front of another.
+#![expect(unsafe_code, reason = "installs and calls signal handlers")]
 
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};

@@ -1,8 +1,15 @@
-//! `RLIMIT_FSIZE`, which holds for files in memory too.
+//! Files in memory, and `RLIMIT_FSIZE`, which holds for them too.
 
+use std::fs::File;
 use std::io;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
+
+/// Makes an empty file in memory, which closes on exec and can be sealed.
+pub fn memfd(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
+}
 
 /// The most bytes that this process may put in a file.
 pub fn max_file_size() -> u64 {

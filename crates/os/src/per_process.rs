@@ -6,6 +6,7 @@
 //! # Safety
 //!
 //! A value is never freed once it has been published.
+#![expect(unsafe_code, reason = "leaks a box, and registers a handler for forks")]
 
 use std::marker::PhantomData;
 use std::ptr;

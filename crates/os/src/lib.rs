@@ -1,0 +1,15 @@
+//! The plumbing over Linux that Thinwall's crates share. It knows nothing of guests.
+
+mod files;
+mod per_process;
+pub mod signals;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use files::{check_file_size, max_file_size, memfd};
+pub use per_process::PerProcess;
+
+/// Locks a mutex even if it is poisoned: cleaning up after a panic must not panic in turn.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
