@@ -36,9 +36,9 @@ pub use errno::Errno;
 pub use kind::Kind;
 pub use layout::Layout;
 pub use names::Names;
-pub use syscall::{Group, SyscallSet};
 #[doc(hidden)]
-pub use syscall::{MAX_ARGS, Returns, Source, Support};
+pub use syscall::{ArgSource, MAX_ARGS, Returns, Support};
+pub use syscall::{Group, SyscallSet};
 pub use table::Syscall;
 #[cfg(target_arch = "wasm32")]
 pub use table::{for_guest, guest};

@@ -22,7 +22,7 @@ pub enum Support {
     /// Needs state or code of its own.
     Handled,
     /// A legacy form of another syscall, whose arguments come from these sources.
-    Alias(Syscall, &'static [Source]),
+    Alias(Syscall, &'static [ArgSource]),
     /// A legacy form of another syscall, whose arguments need converting.
     Converted(Syscall),
     /// Always fails, with this error and for this reason.
@@ -32,10 +32,10 @@ pub enum Support {
 /// Where an argument of the target of a [`Support::Alias`] comes from.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Source {
+pub enum ArgSource {
     /// The legacy call's argument at this position.
     Arg(usize),
-    /// As [`Source::Arg`], for a pointer that only the target allows to be null.
+    /// As [`ArgSource::Arg`], for a pointer that only the target allows to be null.
     NonNull(usize),
     /// This value.
     Value(i32),

@@ -7,9 +7,9 @@
 //! Calls that are refused whatever their arguments share a row, `name name .. = Support;`, which
 //! gives them no type.
 
+use crate::ArgSource::{Arg, NonNull, Value};
 use crate::Layout::*;
 use crate::Returns::{NewFd, Permissions, Pointer};
-use crate::Source::{Arg, NonNull, Value};
 use crate::Support::{Alias, Converted, Direct, Handled, OwnProcess, Refused};
 use crate::commands::*;
 use crate::consts::{
@@ -18,7 +18,7 @@ use crate::consts::{
 };
 use crate::names::*;
 use crate::syscall::Row;
-use crate::{Errno, Group, Kind, Source, Support};
+use crate::{ArgSource, Errno, Group, Kind, Support};
 
 macro_rules! syscalls {
     (
@@ -105,8 +105,8 @@ macro_rules! syscalls {
     };
 }
 
-const CWD: Source = Value(AT_FDCWD);
-const ZERO: Source = Value(0);
+const CWD: ArgSource = Value(AT_FDCWD);
+const ZERO: ArgSource = Value(0);
 
 const HOST_MEMORY: Support = Refused(Errno::EPERM, "it would expose the host's memory");
 

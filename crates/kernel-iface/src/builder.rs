@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::fd_map::{FdMap, Lent, Needs, Turn};
+use crate::fd_map::{Admission, FdMap, FdNeeds, SharedFd};
 use crate::kernel::{Arguments, Process};
-use crate::layer::{Options, Stack};
+use crate::layer::{LayerList, LayerStack};
 use crate::life::threads::Threads;
 use crate::limits::{Limits, Meter};
 use crate::mappings::Mappings;
-use crate::stop::{Control, TimeLimits};
+use crate::stop::{StopState, TimeLimits};
 use crate::{Error, Kernel, Layer, sources};
 
 /// Configures a [`Kernel`]. One builder can make any number of them.
@@ -30,7 +30,7 @@ pub struct KernelBuilder {
     directory: Option<PathBuf>,
     time_limits: TimeLimits,
     limits: Limits,
-    stack: Options,
+    stack: LayerList,
 }
 
 impl KernelBuilder {
@@ -135,22 +135,23 @@ impl KernelBuilder {
     /// for other guests to end.
     pub fn build(&self) -> Result<Kernel, Error> {
         let given = u32::try_from(self.fds.len()).unwrap_or(u32::MAX).saturating_add(3);
-        let needs = Needs { given, opens: true, max: self.limits.descriptors, ..Needs::default() };
-        self.build_in(&needs.wait_for_turn(false, || false)?)
+        let needs =
+            FdNeeds { given, opens: true, max: self.limits.descriptors, ..FdNeeds::default() };
+        self.build_in(&needs.admit(false, || false)?)
     }
 
     /// The same for a guest that has waited already.
     #[doc(hidden)]
-    pub fn build_in(&self, turn: &Turn) -> Result<Kernel, Error> {
-        let (control, meter) = (Arc::<Control>::default(), Meter::new(self.limits));
+    pub fn build_in(&self, admission: &Admission) -> Result<Kernel, Error> {
+        let (stop, meter) = (Arc::<StopState>::default(), Meter::new(self.limits));
         let arguments =
             Arguments { args: self.checked_args()?, environment: self.environment_file()? };
-        let mut fds = FdMap::new(turn.share(), Arc::clone(&control), Arc::clone(&meter));
+        let mut fds = FdMap::new(admission.share(), Arc::clone(&stop), Arc::clone(&meter));
         self.pass_descriptors(&fds)?;
         let directory = self.directory.as_deref().map(open_directory).transpose()?;
-        let layers = Stack::start(&self.stack, &mut fds).map_err(Error::Layer)?;
+        let layers = LayerStack::start(&self.stack, &mut fds).map_err(Error::Layer)?;
         let process = Arc::new_cyclic(|this| Process {
-            control,
+            stop,
             fds,
             layers,
             arguments: arguments.into(),
@@ -190,11 +191,11 @@ impl KernelBuilder {
     }
 
     fn pass_descriptors(&self, map: &FdMap) -> Result<(), Error> {
-        let mut fds = BTreeMap::<u16, Lent>::new();
+        let mut fds = BTreeMap::<u16, SharedFd>::new();
         if self.inherit_stdio {
             fds.extend((0..3).map(|number| (number, sources::standard_stream(number))));
         }
-        fds.extend(self.fds.iter().map(|(number, fd)| (*number, Arc::clone(fd) as Lent)));
+        fds.extend(self.fds.iter().map(|(number, fd)| (*number, Arc::clone(fd) as SharedFd)));
         fds.into_iter()
             .try_for_each(|(number, fd)| map.pass(number.into(), fd))
             .map_err(|errno| map.cannot_pass(errno))

@@ -8,11 +8,11 @@ use wasmtime::{AsContextMut, Caller, Extern, FuncType, Linker, Result};
 
 use crate::call::{self, Call, low};
 use crate::handlers::short;
-use crate::kernel::{Process, Task, Thread};
+use crate::kernel::{Process, Task, ThreadKind};
 use crate::signals::delivery;
 use crate::sys::import::{Import, Shape};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
-use crate::sys::plain::Plain;
+use crate::sys::plain::FastPath;
 use crate::{Kernel, handlers, support, sys};
 
 type Args = [i64; MAX_ARGS];
@@ -41,7 +41,7 @@ impl Entered {
     #[inline(always)]
     pub(crate) fn new<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Self> {
         let kernel = get(caller.data_mut());
-        kernel.process.control.check()?;
+        kernel.process.stop.check()?;
         kernel.task.take().map_or_else(|| first_task(caller, get), Ok).map(Self)
     }
 
@@ -50,7 +50,7 @@ impl Entered {
     pub(crate) fn leave<T>(self, caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<()> {
         let kernel = get(caller.data_mut());
         kernel.task = Some(self.0);
-        Ok(kernel.process.control.check()?)
+        Ok(kernel.process.stop.check()?)
     }
 }
 
@@ -91,8 +91,8 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             get(caller.data_mut()).check_token(token)?;
         }
         let mut entered = Entered::new(caller, get)?;
-        let Task { process, linear, thread, scratch } = &mut *entered.0;
-        let thread = if origin == Origin::Guest { *thread } else { Thread::Borrowed };
+        let Task { process, linear, thread, storage } = &mut *entered.0;
+        let thread = if origin == Origin::Guest { *thread } else { ThreadKind::Borrowed };
         if syscall == Syscall::sigaltstack {
             note_stack_pointer(caller, process);
         }
@@ -107,9 +107,9 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
             _ => (GuestMemory::new(&mut stored), None),
         };
         memory.remember();
-        let mut call = Call::new(syscall, raw, (process, thread, scratch), (memory, layer_memory));
-        let (outcome, settled) = (call::dispatch(&mut call), call.settle());
-        let result = to_guest(outcome, process, thread != Thread::Borrowed);
+        let mut call = Call::new(syscall, raw, (process, thread, storage), (memory, layer_memory));
+        let (outcome, settled) = (call::dispatch(&mut call), call.end());
+        let result = to_guest(outcome, process, thread != ThreadKind::Borrowed);
         entered.leave(caller, get).and(settled).map(|()| result)
     }
 }
@@ -118,7 +118,7 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
 struct Undecoded<G, const ROW: usize>(G, Origin);
 
 impl<G, const ROW: usize> Undecoded<G, ROW> {
-    const SYSCALL: Syscall = Plain::<ROW>::SYSCALL;
+    const SYSCALL: Syscall = FastPath::<ROW>::SYSCALL;
 
     /// Whether it can use any memory, and whether a layer's call for its guest can use both.
     const POINTS: (bool, bool) = {
@@ -134,7 +134,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
     };
 
     /// Whether decoding would find no command to look up, and nothing to copy but iovecs.
-    const IS_BARE: bool = !Self::POINTS.1;
+    const COPIES_NOTHING: bool = !Self::POINTS.1;
 
     const HAS_IOVECS: bool = matches!(Self::KINDS[1], Kind::IovecsIn | Kind::IovecsOut);
 
@@ -147,7 +147,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         kinds
     };
 
-    /// Shows the layers a call that [needs little decoding](Self::IS_BARE).
+    /// Shows the layers a call that [needs little decoding](Self::COPIES_NOTHING).
     #[inline(always)]
     fn through_layers<T>(
         caller: &mut Caller<'_, T>,
@@ -160,20 +160,20 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
             kernel if origin == Origin::Layer => &kernel.layer_memory,
             kernel => kernel.task.as_ref().map_or(&Linear::Missing, |task| &task.linear),
         });
-        let Task { process, thread, scratch, .. } = get(data).task.as_deref_mut()?;
-        process.control.check().ok()?;
+        let Task { process, thread, storage, .. } = get(data).task.as_deref_mut()?;
+        process.stop.check().ok()?;
         if process.layers.is_timed {
-            scratch.stopwatch.enter();
+            storage.stopwatch.enter();
         }
-        let thread = if origin == Origin::Guest { *thread } else { Thread::Borrowed };
-        let mut call = Call::new(Self::SYSCALL, raw, (process, thread, scratch), (memory, None));
-        (call.kinds, call.finish) = (Self::KINDS, finish_bare::<ROW>);
+        let thread = if origin == Origin::Guest { *thread } else { ThreadKind::Borrowed };
+        let mut call = Call::new(Self::SYSCALL, raw, (process, thread, storage), (memory, None));
+        (call.kinds, call.finish) = (Self::KINDS, finish_no_copy::<ROW>);
         if const { Self::HAS_IOVECS } {
             call.decode_iovecs()?;
         }
-        let (outcome, settled) = (process.layers.next().run(&mut call), call.settle());
+        let (outcome, settled) = (process.layers.next().run(&mut call), call.end());
         let result = to_guest(outcome, process, origin == Origin::Guest);
-        Some(process.control.check().map_err(Into::into).and(settled).map(|()| result))
+        Some(process.stop.check().map_err(Into::into).and(settled).map(|()| result))
     }
 
     #[inline(always)]
@@ -189,7 +189,7 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
             Origin::Guest => {
                 let process = &*get(store.data_mut()).process;
                 // This also shows that the guest has a thread of its own.
-                (GuestMemory::remembered(&process.control)?, process)
+                (GuestMemory::remembered(&process.stop)?, process)
             }
             Origin::LayerForGuest if both => return None,
             _ if token != get(store.data_mut()).layer_token => return None,
@@ -202,9 +202,9 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
                 (memory, &*get(data).process)
             }
         };
-        let (syscall, control) = (Self::SYSCALL, &*process.control);
+        let (syscall, stop) = (Self::SYSCALL, &*process.stop);
         if process.layers.wants(const { Self::SYSCALL.normalized() }) {
-            return if const { Self::IS_BARE } {
+            return if const { Self::COPIES_NOTHING } {
                 Self::through_layers(caller, get, origin, raw)
             } else {
                 None
@@ -216,10 +216,10 @@ impl<G, const ROW: usize> Undecoded<G, ROW> {
         let outcome = if const { short::applies(Self::SYSCALL) } {
             short::call(syscall, raw, &memory, process)?
         } else {
-            Plain::<ROW>::forward((raw, None), &memory, control, process.fds.unshared()?)?
+            FastPath::<ROW>::forward((raw, None), &memory, stop, process.fds.unshared()?)?
         };
         let result = to_guest(outcome, process, origin == Origin::Guest);
-        Some(control.check().map(|()| result).map_err(Into::into))
+        Some(stop.check().map(|()| result).map_err(Into::into))
     }
 }
 
@@ -236,18 +236,18 @@ impl<T: 'static, G: Get<T>, const ROW: usize> Import<T> for Undecoded<G, ROW> {
 }
 
 /// Takes the short way once the layers have passed a call on, where that still applies.
-fn finish_bare<const ROW: usize>(call: &mut Call<'_>) -> Result<i64, Errno> {
-    let (syscall, process) = (Plain::<ROW>::SYSCALL, call.process);
+fn finish_no_copy<const ROW: usize>(call: &mut Call<'_>) -> Result<i64, Errno> {
+    let (syscall, process) = (FastPath::<ROW>::SYSCALL, call.process);
     let outcome = call.in_kernel(
         #[inline(always)]
         |call| {
-            if call.has_notes || handlers::may_answer(process, syscall, call.i32(0)) {
+            if call.has_overrides || handlers::may_answer(process, syscall, call.i32(0)) {
                 None
-            } else if const { short::applies(Plain::<ROW>::SYSCALL) } {
+            } else if const { short::applies(FastPath::<ROW>::SYSCALL) } {
                 short::call(syscall, call.raw, &call.memory, process)
             } else {
-                let args = (&*call.raw, Some(&call.scratch.buffers[..]));
-                Plain::<ROW>::forward(args, &call.memory, &process.control, process.fds.unshared()?)
+                let args = (&*call.raw, Some(&call.storage.buffers[..]));
+                FastPath::<ROW>::forward(args, &call.memory, &process.stop, process.fds.unshared()?)
             }
         },
     );
@@ -270,12 +270,12 @@ struct Unknown<G>(G);
 
 impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
     fn call(&self, caller: &mut Caller<'_, T>, _: &mut Args, _: i64) -> Result<i64> {
-        (self.0)(caller.data_mut()).process.control.check()?;
+        (self.0)(caller.data_mut()).process.stop.check()?;
         Ok(-i64::from(Errno::ENOSYS.number()))
     }
 }
 
-struct Support<G>(G, &'static support::Import);
+struct Support<G>(G, &'static support::SupportImport);
 
 impl<T: 'static, G: Get<T>> Import<T> for Support<G> {
     fn call(&self, caller: &mut Caller<'_, T>, args: &mut Args, _: i64) -> Result<i64> {
@@ -290,7 +290,7 @@ pub(crate) fn define_support<T: 'static>(
     linker: &mut Linker<T>,
     name: (&str, &str),
     ty: FuncType,
-    import: &'static support::Import,
+    import: &'static support::SupportImport,
     get: impl Get<T>,
 ) -> Result<()> {
     sys::import::define(linker, name, (ty, false), Support(get, import))
@@ -308,7 +308,7 @@ pub(crate) fn define_syscall<T: 'static, G: Get<T>>(
 
     const fn undecoded<T: 'static, G: Get<T>, const ROW: usize>() -> Option<Define<T, G>> {
         if ROW < Syscall::ALL.len()
-            && (Plain::<ROW>::APPLIES || short::applies(Plain::<ROW>::SYSCALL))
+            && (FastPath::<ROW>::APPLIES || short::applies(FastPath::<ROW>::SYSCALL))
         {
             Some(|linker, name, ty, origin, get| {
                 sys::import::define(

@@ -68,12 +68,12 @@ pub(crate) struct ThreadExit;
 
 /// Why a guest must not run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum StopReason {
     Exit(Exit),
     Fatal(Fatal),
 }
 
-impl Ending {
+impl StopReason {
     /// A word that is not zero, so that a signal handler can record an ending
     /// and a syscall can test for one.
     pub(crate) fn to_word(self) -> u32 {
@@ -106,12 +106,12 @@ impl Ending {
     }
 }
 
-impl From<Ending> for wasmtime::Error {
+impl From<StopReason> for wasmtime::Error {
     #[cold]
-    fn from(ending: Ending) -> Self {
-        match ending {
-            Ending::Exit(exit) => Self::new(exit),
-            Ending::Fatal(fatal) => Self::new(fatal),
+    fn from(reason: StopReason) -> Self {
+        match reason {
+            StopReason::Exit(exit) => Self::new(exit),
+            StopReason::Fatal(fatal) => Self::new(fatal),
         }
     }
 }

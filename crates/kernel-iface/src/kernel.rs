@@ -6,15 +6,15 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use crate::call::Scratch;
+use crate::call::CallStorage;
 use crate::fd_map::FdMap;
 use crate::handlers::{Captures, Locks};
-use crate::layer::Stack;
+use crate::layer::LayerStack;
 use crate::life::threads::Threads;
 use crate::life::{Loader, Takeover};
 use crate::limits::Meter;
 use crate::mappings::Mappings;
-use crate::stop::{Control, CpuClock, Overseer, TimeLimits, Watchdog};
+use crate::stop::{CpuClock, StopState, Subreaper, TimeLimits, Watchdog};
 use crate::sys::memory::Linear;
 use crate::{Counters, Error, KernelBuilder, KillHandle, LayerStates, lock, signals};
 
@@ -45,7 +45,7 @@ impl Kernel {
 
     /// A handle with which any thread can kill the guest.
     pub fn kill_handle(&self) -> KillHandle {
-        KillHandle(Arc::clone(&self.process.control))
+        KillHandle(Arc::clone(&self.process.stop))
     }
 
     #[doc(hidden)]
@@ -97,8 +97,8 @@ impl Kernel {
 
     /// For a run that starts now, and has paid for instantiating.
     pub(crate) fn start_watchdog(&self, clock: CpuClock<'_>) -> Result<Watchdog, Error> {
-        let Process { control, meter, .. } = &*self.process;
-        Watchdog::start(self.time_limits.less(meter.usage()), clock, control, meter)
+        let Process { stop, meter, .. } = &*self.process;
+        Watchdog::start(self.time_limits.less(meter.usage()), clock, stop, meter)
             .map_err(Error::resource("keep the guest's time"))
     }
 
@@ -121,10 +121,10 @@ impl fmt::Debug for Kernel {
 
 /// What all of a guest's calls share.
 pub(crate) struct Process {
-    pub(crate) control: Arc<Control>,
+    pub(crate) stop: Arc<StopState>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) fds: FdMap,
-    pub(crate) layers: Stack,
+    pub(crate) layers: LayerStack,
     pub(crate) arguments: Mutex<Arguments>,
     pub(crate) mappings: Mappings,
     pub(crate) locks: Locks,
@@ -143,13 +143,13 @@ pub(crate) struct Process {
 impl Process {
     /// Whether the guest has the process to itself.
     #[inline]
-    pub(crate) fn is_whole(&self) -> bool {
+    pub(crate) fn owns_process(&self) -> bool {
         self.takeover.get().is_some()
     }
 
     /// Set in the process that has to enforce the guest's timeout from inside.
-    pub(crate) fn overseer(&self) -> Option<&Overseer> {
-        self.takeover.get()?.overseer.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
+    pub(crate) fn subreaper(&self) -> Option<&Subreaper> {
+        self.takeover.get()?.subreaper.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
 }
 
@@ -176,14 +176,19 @@ impl Arguments {
 pub(crate) struct Task {
     pub(crate) process: Arc<Process>,
     pub(crate) linear: Linear,
-    pub(crate) thread: Thread,
-    pub(crate) scratch: Scratch,
+    pub(crate) thread: ThreadKind,
+    pub(crate) storage: CallStorage,
 }
 
 impl Task {
-    pub(crate) fn new(process: &Arc<Process>, linear: Linear, thread: Thread) -> Box<Self> {
+    pub(crate) fn new(process: &Arc<Process>, linear: Linear, thread: ThreadKind) -> Box<Self> {
         process.fds.add_user();
-        Box::new(Self { process: Arc::clone(process), linear, thread, scratch: Scratch::default() })
+        Box::new(Self {
+            process: Arc::clone(process),
+            linear,
+            thread,
+            storage: CallStorage::default(),
+        })
     }
 
     /// For a guest on a thread of the embedder's, unless a layer cannot allow that.
@@ -192,21 +197,21 @@ impl Task {
             !process.layers.needs_own_thread(),
             "a layer restricts the guest's thread, so it has to be a Linux guest that `spawn` starts"
         );
-        Ok(Self::new(process, linear, Thread::Borrowed))
+        Ok(Self::new(process, linear, ThreadKind::Borrowed))
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
         // A layer may have panicked.
-        self.scratch.notes.held.release(&self.process.fds);
+        self.storage.overrides.held.release(&self.process.fds);
         self.process.fds.remove_user();
     }
 }
 
 /// How much of its thread a guest may change.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Thread {
+pub(crate) enum ThreadKind {
     /// None: the embedder has called into the guest, or the call is a Wasm layer's.
     Borrowed,
     /// Everything but the working directory and the umask, which the thread

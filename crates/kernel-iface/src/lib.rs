@@ -96,11 +96,11 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::fd_map::{Busy, Needs, Turn};
-    pub use crate::life::{Finish, Loaded, Loader, Remote, Ties, take_over};
+    pub use crate::fd_map::{ActiveCall, Admission, FdNeeds};
+    pub use crate::life::{Finish, Loaded, Loader, ParentLink, Subprocess, take_over};
     pub use crate::limits::{Limits, Meter, Tables};
     pub use crate::link::provides;
-    pub use crate::sources::{Opened, Source};
+    pub use crate::sources::{FdSource, OpenedFd};
     pub use crate::stop::{
         Interruptible, TimeLimits, UnlockedStderr, block_on, fork_guest, write_until_stopped,
     };

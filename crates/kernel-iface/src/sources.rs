@@ -10,13 +10,13 @@ use std::{fmt, thread};
 use rustix::fs::{Mode, OFlags};
 use thinwall_os::{check_file_size, memfd};
 
-use crate::fd_map::{FdMap, Lent, Turn};
+use crate::fd_map::{Admission, FdMap, SharedFd};
 use crate::sys::masks;
 use crate::{Errno, Error, Kernel};
 
 /// What [`Kernel::connect`] gives a guest.
 #[derive(Clone, Default)]
-pub enum Source {
+pub enum FdSource {
     /// `/dev/null`.
     #[default]
     Null,
@@ -33,15 +33,15 @@ pub enum Source {
     Captured,
 }
 
-/// The descriptor of a [`Source`].
-pub enum Opened {
+/// The descriptor of a [`FdSource`].
+pub enum OpenedFd {
     /// Made for one guest.
     New(OwnedFd),
     /// The host's.
-    Shared(Lent),
+    Shared(SharedFd),
 }
 
-impl AsFd for Opened {
+impl AsFd for OpenedFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::New(fd) => fd.as_fd(),
@@ -55,26 +55,26 @@ impl Kernel {
     /// [`KernelBuilder::fd`](crate::KernelBuilder::fd), this makes no duplicate,
     /// so most guests take up none of the host's descriptors.
     #[doc(hidden)]
-    pub fn connect(&mut self, number: u16, source: &Source) -> Result<(), Error> {
+    pub fn connect(&mut self, number: u16, source: &FdSource) -> Result<(), Error> {
         let fds = &self.process.fds;
         let connected = match (source, source.open(number)?) {
-            (_, Opened::New(fd)) => fds.replace(number.into(), fd, false),
-            (Source::Captured, Opened::Shared(fd)) => {
+            (_, OpenedFd::New(fd)) => fds.replace(number.into(), fd, false),
+            (FdSource::Captured, OpenedFd::Shared(fd)) => {
                 self.process.captures.start(number, fd.as_fd());
                 fds.lend(number.into(), fd)
             }
-            (_, Opened::Shared(fd)) => fds.lend(number.into(), fd),
+            (_, OpenedFd::Shared(fd)) => fds.lend(number.into(), fd),
         };
         connected.map_err(|errno| fds.cannot_pass(errno))
     }
 
     /// The same for a Linux guest, which can change the flags of a descriptor.
     #[doc(hidden)]
-    pub fn connect_privately(&mut self, number: u16, source: &Source) -> Result<(), Error> {
+    pub fn connect_privately(&mut self, number: u16, source: &FdSource) -> Result<(), Error> {
         let fds = &self.process.fds;
         let connected = match source.open_privately(number)? {
-            Opened::New(fd) => fds.replace(number.into(), fd, false),
-            Opened::Shared(fd) => fds.pass(number.into(), fd),
+            OpenedFd::New(fd) => fds.replace(number.into(), fd, false),
+            OpenedFd::Shared(fd) => fds.pass(number.into(), fd),
         };
         connected.map_err(|errno| fds.cannot_pass(errno))
     }
@@ -88,8 +88,8 @@ impl Kernel {
 
     /// Has the guest's turn last until the guest has ended, whenever that is waited for.
     #[doc(hidden)]
-    pub fn keep_turn(&self, turn: Turn) {
-        self.process.fds.keep_turn(turn);
+    pub fn keep_admission(&self, admission: Admission) {
+        self.process.fds.keep_admission(admission);
     }
 
     /// Whether captured output has been cut off since this was last called.
@@ -106,38 +106,38 @@ impl Kernel {
     }
 }
 
-impl Source {
+impl FdSource {
     /// Whether [`Kernel::connect`] opens a descriptor for it.
     pub fn takes_descriptor(&self) -> bool {
         matches!(self, Self::Bytes(_) | Self::Directory(_))
     }
 
     /// A descriptor for a Linux guest, whose null is its own.
-    pub fn open_privately(&self, number: u16) -> Result<Opened, Error> {
+    pub fn open_privately(&self, number: u16) -> Result<OpenedFd, Error> {
         match self {
-            Self::Null => Ok(Opened::New(open_null(number == 0).map_err(failed)?.into())),
+            Self::Null => Ok(OpenedFd::New(open_null(number == 0).map_err(failed)?.into())),
             _ => self.open(number),
         }
     }
 
-    fn open(&self, number: u16) -> Result<Opened, Error> {
+    fn open(&self, number: u16) -> Result<OpenedFd, Error> {
         Ok(match self {
-            Self::Null => Opened::Shared(null(number == 0).map_err(failed)?),
-            Self::Inherit => Opened::Shared(standard_stream(number)),
-            Self::Bytes(bytes) => Opened::New(file_with("stdin", bytes).map_err(failed)?),
-            Self::Fd(fd) => Opened::Shared(fd.clone()),
+            Self::Null => OpenedFd::Shared(null(number == 0).map_err(failed)?),
+            Self::Inherit => OpenedFd::Shared(standard_stream(number)),
+            Self::Bytes(bytes) => OpenedFd::New(file_with("stdin", bytes).map_err(failed)?),
+            Self::Fd(fd) => OpenedFd::Shared(fd.clone()),
             Self::Directory(path) => {
                 let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
                 let mount =
                     |error| Error::Mount { path: path.clone(), source: io::Error::from(error) };
-                Opened::New(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
+                OpenedFd::New(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
             }
-            Self::Captured => Opened::Shared(idle_pipe().map_err(failed)?),
+            Self::Captured => OpenedFd::Shared(idle_pipe().map_err(failed)?),
         })
     }
 }
 
-pub(crate) fn standard_stream(number: u16) -> Lent {
+pub(crate) fn standard_stream(number: u16) -> SharedFd {
     match number {
         0 => Arc::new(io::stdin()),
         1 => Arc::new(io::stdout()),
@@ -181,15 +181,18 @@ fn pipe_with(bytes: Vec<u8>) -> io::Result<OwnedFd> {
 }
 
 /// Opens what all guests share, when the first of them needs it.
-fn shared(slot: &OnceLock<Lent>, open: impl FnOnce() -> io::Result<Lent>) -> io::Result<Lent> {
+fn shared(
+    slot: &OnceLock<SharedFd>,
+    open: impl FnOnce() -> io::Result<SharedFd>,
+) -> io::Result<SharedFd> {
     match slot.get() {
         Some(fd) => Ok(Arc::clone(fd)),
         None => open().map(|fd| Arc::clone(slot.get_or_init(|| fd))),
     }
 }
 
-fn null(for_reading: bool) -> io::Result<Lent> {
-    static NULLS: [OnceLock<Lent>; 2] = [const { OnceLock::new() }; 2];
+fn null(for_reading: bool) -> io::Result<SharedFd> {
+    static NULLS: [OnceLock<SharedFd>; 2] = [const { OnceLock::new() }; 2];
     shared(&NULLS[usize::from(for_reading)], || Ok(Arc::new(open_null(for_reading)?)))
 }
 
@@ -198,7 +201,7 @@ fn open_null(for_reading: bool) -> io::Result<File> {
 }
 
 /// A pipe that is always writable, since nothing is ever written to it.
-fn idle_pipe() -> io::Result<Lent> {
+fn idle_pipe() -> io::Result<SharedFd> {
     struct Pipe((io::PipeReader, io::PipeWriter));
 
     impl AsFd for Pipe {
@@ -207,11 +210,11 @@ fn idle_pipe() -> io::Result<Lent> {
         }
     }
 
-    static PIPE: OnceLock<Lent> = OnceLock::new();
+    static PIPE: OnceLock<SharedFd> = OnceLock::new();
     shared(&PIPE, || Ok(Arc::new(Pipe(io::pipe()?))))
 }
 
-impl fmt::Debug for Source {
+impl fmt::Debug for FdSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Null => f.write_str("Null"),

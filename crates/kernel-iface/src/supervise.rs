@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use wasmtime::{AsContextMut, Instance, Store, StoreContextMut};
 
-use crate::life::{Outcome, conclude};
+use crate::life::{Outcome, exit_outcome};
 use crate::limits::Meter;
-use crate::stop::{Control, CpuClock, TimeLimits, Watchdog};
+use crate::stop::{CpuClock, StopState, TimeLimits, Watchdog};
 use crate::sys::masks::Unblocked;
 use crate::sys::preempt::{self, Preemptible};
 use crate::{Error, Kernel, KillHandle, sys};
@@ -34,18 +34,18 @@ pub fn supervise<T: 'static, R>(
 ) -> wasmtime::Result<R> {
     let mut store = store.as_context_mut();
     let supervisor = Supervisor::new(instance, get(store.data_mut()));
-    let is_nested = !supervisor.control.targets().is_empty();
+    let is_nested = !supervisor.stop.targets().is_empty();
     let result = match is_nested {
         true => supervisor.preemptible(store, call),
         false => supervisor.watch(store, supervisor.limits, call)?,
     };
-    supervisor.conclude(result).or_else(|outcome| Err(outcome?.into()))
+    supervisor.exit_outcome(result).or_else(|outcome| Err(outcome?.into()))
 }
 
 /// Gives each call into an instance the stack that the engine counts on, however
 /// small the thread's own is, and the guest's limits on time.
 pub struct Supervisor {
-    control: Arc<Control>,
+    stop: Arc<StopState>,
     meter: Arc<Meter>,
     limits: TimeLimits,
     /// The guest's, and that of the layer which is linked to it.
@@ -63,7 +63,7 @@ impl Supervisor {
     pub fn new(instance: Instance, kernel: &Kernel) -> Self {
         let Kernel { process, time_limits: limits, layer_instance, .. } = kernel;
         Self {
-            control: Arc::clone(&process.control),
+            stop: Arc::clone(&process.stop),
             instances: [Some(instance), *layer_instance],
             is_watched: (limits.are_set() || process.layers.is_timed).into(),
             measures_cpu: true,
@@ -74,7 +74,7 @@ impl Supervisor {
     /// For a guest that has no kernel. Its CPU time is measured only if it has a budget.
     pub fn for_pure(instance: Instance, meter: Arc<Meter>, limits: TimeLimits) -> Self {
         Self {
-            control: Arc::default(),
+            stop: Arc::default(),
             meter,
             limits,
             instances: [Some(instance), None],
@@ -88,7 +88,7 @@ impl Supervisor {
     /// A handle that stops any later call.
     pub fn kill_handle(&self) -> KillHandle {
         self.is_watched.set(true);
-        KillHandle(Arc::clone(&self.control))
+        KillHandle(Arc::clone(&self.stop))
     }
 
     /// Returns what `call` does, or else how the guest ended during it. Its time is
@@ -114,7 +114,7 @@ impl Supervisor {
             })
         };
         let result = sys::stack::run(size, on_stack);
-        Ok(self.conclude(result.map_err(Error::resource("make a stack for the guest"))??))
+        Ok(self.exit_outcome(result.map_err(Error::resource("make a stack for the guest"))??))
     }
 
     fn watch<T, R>(
@@ -124,11 +124,11 @@ impl Supervisor {
         call: impl FnOnce(StoreContextMut<'_, T>) -> wasmtime::Result<R>,
     ) -> Result<wasmtime::Result<R>, Error> {
         sys::init()?;
-        sys::thread::visit(&self.control, || {
-            if let Err(ending) = self.control.check() {
-                return Ok(Err(ending.into()));
+        sys::thread::visit(&self.stop, || {
+            if let Err(reason) = self.stop.check() {
+                return Ok(Err(reason.into()));
             }
-            let _watchdog = Watchdog::start(limits, CpuClock::Threads, &self.control, &self.meter)?;
+            let _watchdog = Watchdog::start(limits, CpuClock::Threads, &self.stop, &self.meter)?;
             Ok(self.preemptible(store, call))
         })
         .map_err(Error::resource::<std::io::Error>("start the thread that keeps time"))
@@ -141,13 +141,13 @@ impl Supervisor {
     ) -> R {
         let find = || self.instances.map(|instance| Preemptible::new(&mut store, instance?));
         let instances = *self.preemptible.get_or_init(find);
-        preempt::with_code(store, &self.control, instances, call)
+        preempt::with_code(store, &self.stop, instances, call)
     }
 
-    fn conclude<R>(&self, result: wasmtime::Result<R>) -> Result<R, Outcome> {
-        match (self.control.check(), result) {
+    fn exit_outcome<R>(&self, result: wasmtime::Result<R>) -> Result<R, Outcome> {
+        match (self.stop.check(), result) {
             (Ok(()), Ok(value)) => Ok(value),
-            (_, result) => Err(conclude(&self.control, result.map(drop))),
+            (_, result) => Err(exit_outcome(&self.stop, result.map(drop))),
         }
     }
 }

@@ -6,7 +6,7 @@ use thinwall_abi::MAX_ARGS;
 use wasmtime::{Result, bail, format_err};
 
 use crate::call::low;
-use crate::exit::Ending;
+use crate::exit::StopReason;
 use crate::handlers::ENVIRONMENT_PATH;
 use crate::kernel::Task;
 use crate::life::threads;
@@ -16,28 +16,28 @@ use crate::{Exit, lock};
 type Args = [i64; MAX_ARGS];
 
 /// An import whose parameters and results are all `i32`.
-pub(crate) struct Import {
+pub(crate) struct SupportImport {
     pub(crate) name: &'static str,
     pub(crate) params: usize,
     pub(crate) results: usize,
     pub(crate) run: fn(&Task, &GuestMemory<'_>, &Args) -> Result<i32>,
 }
 
-pub(crate) static IMPORTS: &[Import] = &[
-    Import { name: "__init", params: 0, results: 1, run: nothing_to_do },
-    Import { name: "__deinit", params: 0, results: 1, run: nothing_to_do },
-    Import { name: "__proc_exit", params: 1, results: 0, run: proc_exit },
-    Import { name: "__cl_get_argc", params: 0, results: 1, run: argc },
-    Import { name: "__cl_get_argv_len", params: 1, results: 1, run: argv_len },
-    Import { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
-    Import { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
-    Import { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
+pub(crate) static IMPORTS: &[SupportImport] = &[
+    SupportImport { name: "__init", params: 0, results: 1, run: nothing_to_do },
+    SupportImport { name: "__deinit", params: 0, results: 1, run: nothing_to_do },
+    SupportImport { name: "__proc_exit", params: 1, results: 0, run: proc_exit },
+    SupportImport { name: "__cl_get_argc", params: 0, results: 1, run: argc },
+    SupportImport { name: "__cl_get_argv_len", params: 1, results: 1, run: argv_len },
+    SupportImport { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
+    SupportImport { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
+    SupportImport { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
     // A pass replaces these. Without it, only a later `longjmp` could tell that they saved nothing.
-    Import { name: "setjmp", params: 1, results: 1, run: nothing_to_do },
-    Import { name: "_setjmp", params: 1, results: 1, run: nothing_to_do },
-    Import { name: "sigsetjmp", params: 2, results: 1, run: nothing_to_do },
-    Import { name: "longjmp", params: 2, results: 0, run: longjmp },
-    Import { name: "_longjmp", params: 2, results: 0, run: longjmp },
+    SupportImport { name: "setjmp", params: 1, results: 1, run: nothing_to_do },
+    SupportImport { name: "_setjmp", params: 1, results: 1, run: nothing_to_do },
+    SupportImport { name: "sigsetjmp", params: 2, results: 1, run: nothing_to_do },
+    SupportImport { name: "longjmp", params: 2, results: 0, run: longjmp },
+    SupportImport { name: "_longjmp", params: 2, results: 0, run: longjmp },
 ];
 
 fn nothing_to_do(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
@@ -45,7 +45,7 @@ fn nothing_to_do(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
 }
 
 fn proc_exit(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    task.process.control.record(Ending::Exit(Exit::with_status(low(args[0]))));
+    task.process.stop.record(StopReason::Exit(Exit::with_status(low(args[0]))));
     Ok(0)
 }
 

@@ -29,7 +29,8 @@ static WAITERS: Mutex<BTreeMap<(usize, u64), Arc<AtomicU32>>> = Mutex::new(BTree
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
 /// Keeps other threads from starting or ending a wait.
-pub(crate) fn hold() -> std::sync::MutexGuard<'static, BTreeMap<(usize, u64), Arc<AtomicU32>>> {
+pub(crate) fn lock_for_fork()
+-> std::sync::MutexGuard<'static, BTreeMap<(usize, u64), Arc<AtomicU32>>> {
     lock(&WAITERS)
 }
 
@@ -120,12 +121,12 @@ impl Word<'_> {
             waiters.insert(key, Arc::clone(&signal));
         }
 
-        let (control, deadline) = (&self.process.control, deadline(nanos));
+        let (stop, deadline) = (&self.process.stop, deadline(nanos));
         // No handler can run in this instruction, so a signal for one is better sent elsewhere.
         let deflects = self.process.signals().deflect_handled();
         while signal.load(Ordering::Acquire) == 0
-            && control.check().is_ok()
-            && sys::calls::park_until_ended(control, &signal, deadline) != Err(Errno::ETIMEDOUT)
+            && stop.check().is_ok()
+            && sys::calls::park_until_ended(stop, &signal, deadline) != Err(Errno::ETIMEDOUT)
         {
         }
         if deflects {

@@ -17,7 +17,7 @@ use thinwall_kernel_iface::Counters;
 use thinwall_kernel_iface::internal::Interruptible;
 
 use crate::forking::Lock;
-use crate::mount::{Confinement, Namespace, Source};
+use crate::mount::{Backing, Confinement, Namespace};
 use crate::scratch::{Ledger, Quota, Space};
 use crate::tar::Tree;
 use crate::trace::{self, Sink};
@@ -99,9 +99,9 @@ impl Parcel {
     /// A tar and a scratch are shared, and not copied.
     pub fn add_mount(&mut self, mount: &Mount) -> io::Result<()> {
         let (files, fd) = match &mount.source {
-            Source::Directory(path) => (Files::Directory(path.into()), None),
-            Source::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
-            Source::Scratch(it) => (
+            Backing::Directory(path) => (Files::Directory(path.into()), None),
+            Backing::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
+            Backing::Scratch(it) => (
                 Files::Scratch(it.path.clone().into(), it.ledger.limits),
                 it.ledger.words.files().next(),
             ),
@@ -165,11 +165,11 @@ pub fn unpack(
     };
     let source = |files| {
         io::Result::Ok(match files {
-            Files::Directory(path) => Source::Directory(path.into()),
-            Files::Tar(tree) => Source::Tar(Tar::new(tree, next_file()?)),
+            Files::Directory(path) => Backing::Directory(path.into()),
+            Files::Tar(tree) => Backing::Tar(Tar::new(tree, next_file()?)),
             Files::Scratch(path, limits) => {
                 let ledger = Ledger::join(Counters::in_files(Ledger::WORDS, &next_file)?, limits)?;
-                Source::Scratch(Space::open(path.into(), ledger)?)
+                Backing::Scratch(Space::open(path.into(), ledger)?)
             }
         })
     };

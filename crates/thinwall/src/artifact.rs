@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use crate::error::describe;
 use crate::program::Interface;
 use crate::rewrite::Rewriter;
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Error, Program, Runtime, RuntimeBuilder};
 
 pub(crate) const MAGIC: &[u8] = b"\0thinwall precompiled\n";
@@ -82,7 +82,7 @@ impl Runtime {
     /// change your program. The checks here catch mistakes, and no forgery.
     pub unsafe fn load_precompiled(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
         let start = Instant::now();
-        let source = Source::read_precompiled(path.as_ref())?;
+        let source = ModuleSource::read_precompiled(path.as_ref())?;
         // SAFETY: the caller vouches for the file.
         unsafe { self.load_artifact(&source, start.elapsed()) }
     }
@@ -94,7 +94,7 @@ impl Runtime {
     /// As for [`load_precompiled`](Self::load_precompiled).
     pub unsafe fn load_precompiled_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
         // SAFETY: the caller vouches for the bytes.
-        unsafe { self.load_artifact(&Source::unnamed(bytes.as_ref()), Duration::ZERO) }
+        unsafe { self.load_artifact(&ModuleSource::unnamed(bytes.as_ref()), Duration::ZERO) }
     }
 
     /// # Safety
@@ -102,7 +102,7 @@ impl Runtime {
     /// As for [`load_precompiled`](Self::load_precompiled).
     pub(crate) unsafe fn load_artifact(
         &self,
-        source: &Source<'_>,
+        source: &ModuleSource<'_>,
         load: Duration,
     ) -> Result<Program, Error> {
         let (start, compiler) = (Instant::now(), self.compiler());

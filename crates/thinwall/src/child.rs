@@ -5,8 +5,8 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 
 use crate::capture::{self, Capture};
-use crate::host::Data;
-use crate::kernel::internal::Turn;
+use crate::host::StoreData;
+use crate::kernel::internal::Admission;
 use crate::kernel::{Guest, LayerStates, Signaller};
 use crate::layers::{Profile, Profiler};
 use crate::process::Spawned;
@@ -43,15 +43,15 @@ pub(crate) struct Handles {
 }
 
 pub(crate) enum Running {
-    Here(Guest<Data>),
-    Apart(Box<Spawned>, Turn),
+    InProcess(Guest<StoreData>),
+    Subprocess(Box<Spawned>, Admission),
 }
 
 impl Running {
     fn is_finished(&self) -> bool {
         match self {
-            Self::Here(guest) => guest.is_finished(),
-            Self::Apart(process, _) => process.remote.is_finished(),
+            Self::InProcess(guest) => guest.is_finished(),
+            Self::Subprocess(process, _) => process.remote.is_finished(),
         }
     }
 }
@@ -59,8 +59,8 @@ impl Running {
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Here(guest) => guest.fmt(f),
-            Self::Apart(process, _) => {
+            Self::InProcess(guest) => guest.fmt(f),
+            Self::Subprocess(process, _) => {
                 f.debug_tuple("Process").field(&process.remote.id()).finish()
             }
         }
@@ -98,8 +98,8 @@ impl Child {
         let (stdin, stdout, stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let (kill, signaller) = match &guest {
-            Running::Here(guest) => (guest.kill_handle(), guest.signaller()),
-            Running::Apart(process, _) => {
+            Running::InProcess(guest) => (guest.kill_handle(), guest.signaller()),
+            Running::Subprocess(process, _) => {
                 (process.remote.kill_handle(), process.remote.signaller())
             }
         };
@@ -133,7 +133,7 @@ impl Child {
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Apart(process, _)) => Some(process.remote.id()),
+            Some(Running::Subprocess(process, _)) => Some(process.remote.id()),
             _ => None,
         }
     }
@@ -164,11 +164,11 @@ impl Child {
     pub(crate) fn join(&mut self) -> Waited {
         self.stdin = None;
         match self.guest.take() {
-            Some(Running::Here(guest)) => {
+            Some(Running::InProcess(guest)) => {
                 let (outcome, store) = guest.join();
                 self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
             }
-            Some(Running::Apart(process, _turn)) => self.status = Some(process.wait()),
+            Some(Running::Subprocess(process, _admission)) => self.status = Some(process.wait()),
             None => {}
         }
         self.status.clone().expect("a layer panicked in this guest")

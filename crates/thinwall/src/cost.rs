@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::Error;
 use crate::rewrite::Estimate;
-use crate::source::Source;
+use crate::source::ModuleSource;
 
 /// The default limit, which costs are percentages of.
 pub(crate) const DEFAULT_LIMIT: u64 = 100;
@@ -18,7 +18,7 @@ const MEMORY: [u64; 2] = [1000 * MEGABYTE; 2];
 
 /// What one module may take.
 pub(crate) struct Budget<'a> {
-    source: &'a Source<'a>,
+    source: &'a ModuleSource<'a>,
     /// At the default limit.
     time: u64,
     memory: u64,
@@ -29,7 +29,7 @@ impl<'a> Budget<'a> {
     /// Returns the budget and the binary module, which is within it. Validating takes time and
     /// memory too, so this comes first.
     pub(crate) fn admit(
-        source: &'a Source<'a>,
+        source: &'a ModuleSource<'a>,
         limit: u64,
     ) -> Result<(Self, Cow<'a, [u8]>), Error> {
         let wasm = source.binary()?;

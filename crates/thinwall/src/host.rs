@@ -13,7 +13,7 @@ use crate::kernel::Kernel;
 use crate::kernel::internal::{Exported, Tables};
 
 /// The data of a guest's store.
-pub struct Data {
+pub struct StoreData {
     pub(crate) kernel: Kernel,
     pub(crate) state: Box<dyn Any + Send>,
     /// The state of the functions that have none.
@@ -25,7 +25,7 @@ pub struct Data {
     pub(crate) executor: Option<tokio::runtime::Handle>,
 }
 
-impl Data {
+impl StoreData {
     pub(crate) fn new(kernel: Kernel, state: impl Any + Send) -> Self {
         Self {
             tables: Tables::new(Arc::clone(kernel.meter())),
@@ -74,21 +74,21 @@ fn outside(address: u32, len: usize) -> wasmtime::Error {
 ///
 /// The errors here say what the guest got wrong. Return one, and the guest traps.
 pub struct Host<'a, S = ()> {
-    pub(crate) caller: Caller<'a, Data>,
+    pub(crate) caller: Caller<'a, StoreData>,
     state: PhantomData<fn() -> S>,
 }
 
 impl<S: 'static> Host<'_, S> {
     /// The state that was given to [`instantiate_with`](crate::Command::instantiate_with).
     pub fn state(&mut self) -> &mut S {
-        let Data { state, nothing, .. } = self.caller.data_mut();
+        let StoreData { state, nothing, .. } = self.caller.data_mut();
         let state: &mut dyn Any = if is_unit::<S>() { nothing } else { &mut **state };
         state.downcast_mut().expect("the type was checked before the guest started")
     }
 
     /// Copies bytes out of the guest's memory.
     pub fn read(&mut self, address: u32, len: u32) -> Result<Vec<u8>> {
-        Data::read(&mut self.caller, address, len)
+        StoreData::read(&mut self.caller, address, len)
     }
 
     /// As [`read`](Self::read), for text in UTF-8.
@@ -100,7 +100,7 @@ impl<S: 'static> Host<'_, S> {
 
     /// Copies bytes into the guest's memory.
     pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<()> {
-        Data::write(&mut self.caller, address, bytes)
+        StoreData::write(&mut self.caller, address, bytes)
     }
 }
 
@@ -124,7 +124,12 @@ impl<F: Define<S, Params, R>, S, Params, R> HostFn<S, Params, R> for F {}
 /// Seals [`HostFn`].
 pub trait Define<S, Params, R>: Send + Sync + 'static {
     /// Puts the function in a linker.
-    fn define(self: Arc<Self>, linker: &mut Linker<Data>, module: &str, name: &str) -> Result<()>;
+    fn define(
+        self: Arc<Self>,
+        linker: &mut Linker<StoreData>,
+        module: &str,
+        name: &str,
+    ) -> Result<()>;
 }
 
 thread_local! {
@@ -137,16 +142,16 @@ pub(crate) fn is_running() -> bool {
 }
 
 /// Sets [`is_running`] until it is dropped.
-pub(crate) struct Running(bool);
+pub(crate) struct InHostFn(bool);
 
-impl Running {
+impl InHostFn {
     #[inline]
     pub(crate) fn set(is_running: bool) -> Self {
         Self(IS_RUNNING.replace(is_running))
     }
 }
 
-impl Drop for Running {
+impl Drop for InHostFn {
     #[inline]
     fn drop(&mut self) {
         IS_RUNNING.set(self.0);
@@ -159,9 +164,9 @@ macro_rules! define_for {
         where
             F: Fn(&mut Host<'_, S>, $($ty),*) -> Result<R> + Send + Sync + 'static,
         {
-            fn define(self: Arc<Self>, to: &mut Linker<Data>, module: &str, name: &str) -> Result<()> {
-                let call = move |caller: Caller<'_, Data>, $($param: $ty),*| {
-                    let _running = Running::set(true);
+            fn define(self: Arc<Self>, to: &mut Linker<StoreData>, module: &str, name: &str) -> Result<()> {
+                let call = move |caller: Caller<'_, StoreData>, $($param: $ty),*| {
+                    let _running = InHostFn::set(true);
                     self(&mut Host { caller, state: PhantomData }, $($param),*)
                 };
                 to.func_wrap(module, name, call).map(drop)
@@ -186,12 +191,12 @@ pub(crate) use for_each_arity;
 
 for_each_arity!(define_for);
 
-type Erased = dyn Fn(&mut Linker<Data>, &str, &str) -> Result<()> + Send + Sync;
+type Erased = dyn Fn(&mut Linker<StoreData>, &str, &str) -> Result<()> + Send + Sync;
 
 /// A host function under its name.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "tokio"), expect(unreachable_pub, reason = "`AsyncHostFn` names it"))]
-pub struct Import {
+pub struct HostImport {
     module: String,
     name: String,
     /// The type of its state, unless that is `()`.
@@ -200,7 +205,7 @@ pub struct Import {
     pub(crate) is_async: bool,
 }
 
-impl Import {
+impl HostImport {
     pub(crate) fn new<S: 'static, P, R>(module: &str, name: &str, f: impl HostFn<S, P, R>) -> Self {
         let f = Arc::new(f);
         Self {
@@ -218,7 +223,7 @@ impl Import {
         self.module == module && self.name == name
     }
 
-    pub(crate) fn define(&self, linker: &mut Linker<Data>) -> Result<()> {
+    pub(crate) fn define(&self, linker: &mut Linker<StoreData>) -> Result<()> {
         (self.define)(linker, &self.module, &self.name)
     }
 
@@ -234,7 +239,7 @@ impl Import {
     }
 }
 
-impl fmt::Debug for Import {
+impl fmt::Debug for HostImport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.module, self.name)
     }

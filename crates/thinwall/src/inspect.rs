@@ -6,7 +6,7 @@ use std::path::Path;
 use thinwall_abi::{IMPORT_PREFIX, MODULE};
 
 use crate::cost::{Budget, DEFAULT_LIMIT};
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Error, RuntimeBuilder, Syscall, SyscallSet};
 
 /// The functions that a module imports, found without compiling it.
@@ -21,7 +21,10 @@ pub struct Inspection {
 impl RuntimeBuilder {
     /// As [`Inspection::of_file`], under these limits on a module's size and cost.
     pub fn inspect(&self, path: impl AsRef<Path>) -> Result<Inspection, Error> {
-        Inspection::of(&Source::read(path.as_ref(), self.sizes.module)?, self.sizes.compile_cost)
+        Inspection::of(
+            &ModuleSource::read(path.as_ref(), self.sizes.module)?,
+            self.sizes.compile_cost,
+        )
     }
 }
 
@@ -33,10 +36,10 @@ impl Inspection {
 
     /// The same from memory.
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::of(&Source::unnamed(bytes.as_ref()), DEFAULT_LIMIT)
+        Self::of(&ModuleSource::unnamed(bytes.as_ref()), DEFAULT_LIMIT)
     }
 
-    fn of(source: &Source<'_>, max_cost: u64) -> Result<Self, Error> {
+    fn of(source: &ModuleSource<'_>, max_cost: u64) -> Result<Self, Error> {
         let (_, wasm) = Budget::admit(source, max_cost)?;
         let imports =
             thinwall_rewrite::function_imports(&wasm).map_err(|error| source.invalid(error))?;

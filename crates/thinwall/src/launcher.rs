@@ -8,13 +8,13 @@ use std::time::Duration;
 use wasmtime::{Instance, Linker, Store};
 
 use crate::error::describe;
-use crate::host::Data;
+use crate::host::StoreData;
 use crate::kernel::Kernel;
 use crate::kernel::internal::{Exported, Loaded, Loader};
 use crate::memory::Linked;
 use crate::program::{Interface, Linking, Resolved};
 use crate::rewrite::reserved;
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Error, Limit, Program};
 
 pub(crate) struct Launcher {
@@ -23,7 +23,7 @@ pub(crate) struct Launcher {
     #[cfg(feature = "tokio")]
     executor: Option<tokio::runtime::Handle>,
     /// A program with threads, linked to this run's memory.
-    threaded: OnceLock<Linked<Data>>,
+    threaded: OnceLock<Linked<StoreData>>,
 }
 
 impl Launcher {
@@ -42,7 +42,7 @@ impl Launcher {
         self,
         kernel: Kernel,
         state: S,
-    ) -> Result<(Store<Data>, Instance), Error> {
+    ) -> Result<(Store<StoreData>, Instance), Error> {
         let (mut store, instance) = self.make(kernel, state)?;
         if let Interface::Linux = self.program.interface() {
             store.data_mut().kernel.set_loader(Arc::new(self));
@@ -54,14 +54,14 @@ impl Launcher {
         &self,
         kernel: Kernel,
         state: S,
-    ) -> Result<(Store<Data>, Instance), Error> {
+    ) -> Result<(Store<StoreData>, Instance), Error> {
         let resolved = self.program.resolve::<S>(&self.linking)?;
         // The guest's clock is not to run while modules of ours are compiled.
         if let Resolved::Layered(pre) = resolved {
             pre.compile_for(&kernel).map_err(|error| self.program.cannot_link(error))?;
         }
         let mut store =
-            Store::new(self.program.prepared().module().engine(), Data::new(kernel, state));
+            Store::new(self.program.prepared().module().engine(), StoreData::new(kernel, state));
         store.limiter(|data| &mut data.tables);
         #[cfg(feature = "tokio")]
         store.data_mut().executor.clone_from(&self.executor);
@@ -84,10 +84,10 @@ impl Launcher {
     /// Only a memory that a module defines comes from the strategy's creator.
     fn with_memory(
         &self,
-        linker: &Linker<Data>,
+        linker: &Linker<StoreData>,
         definer: &Linked<()>,
-        store: &mut Store<Data>,
-    ) -> Result<&Linked<Data>, Error> {
+        store: &mut Store<StoreData>,
+    ) -> Result<&Linked<StoreData>, Error> {
         if let Some(linked) = self.threaded.get() {
             return Ok(linked);
         }
@@ -112,7 +112,7 @@ impl Launcher {
         Ok(self.threaded.get_or_init(|| linked))
     }
 
-    fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<Data>) -> Error {
+    fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<StoreData>) -> Error {
         if store.data().usage().hit(Limit::Memory) {
             error = error.context("it starts with more memory than it may have");
         } else if store.data().usage().hit(Limit::GcHeap) {
@@ -125,12 +125,12 @@ impl Launcher {
 impl Loader for Launcher {
     fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<Loaded> {
         let (store, instance) = self.make(kernel, ())?;
-        Ok(Loaded::new(store, instance, Data::kernel)?)
+        Ok(Loaded::new(store, instance, StoreData::kernel)?)
     }
 
     fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>> {
         let runtime = self.program.runtime();
-        let source = Source::read_from(path, wasm, runtime.max_module_size())?;
+        let source = ModuleSource::read_from(path, wasm, runtime.max_module_size())?;
         let program = runtime.load_source(&source, Duration::ZERO, &|_| Ok(()))?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;

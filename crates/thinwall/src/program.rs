@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use wasmtime::{ExternType, ImportType, Linker};
 
 use crate::error::describe;
-use crate::host::{Data, Import};
+use crate::host::{HostImport, StoreData};
 use crate::kernel::{self, LayeredPre, Startup, WasmLayer};
 use crate::memory::{Linked, Prepared};
 use crate::rewrite::reserved;
@@ -84,25 +84,25 @@ fn imports_of(prepared: &Prepared) -> Vec<(&str, &str)> {
 /// A program's imports, which are resolved when it first runs.
 #[derive(Clone, Default)]
 pub(crate) struct Linking {
-    imports: Vec<Import>,
+    imports: Vec<HostImport>,
     /// These may have an API of their own.
     layers: Vec<WasmLayer>,
     resolved: Arc<OnceLock<Resolved>>,
 }
 
 pub(crate) enum Resolved {
-    Direct(Linked<Data>),
-    Layered(LayeredPre<Data>),
+    Direct(Linked<StoreData>),
+    Layered(LayeredPre<StoreData>),
     /// The linker has all but the memory, which each run gets from the other module.
     Threaded {
-        linker: Linker<Data>,
+        linker: Linker<StoreData>,
         memory: Linked<()>,
     },
 }
 
 impl Linking {
     /// Adds a host function, in place of any with the same name.
-    pub(crate) fn add(&mut self, module: &str, name: &str, import: Import) {
+    pub(crate) fn add(&mut self, module: &str, name: &str, import: HostImport) {
         self.imports.retain(|other| !other.is_named(module, name));
         self.imports.push(import);
         self.resolved = Arc::default();
@@ -216,7 +216,7 @@ impl Program {
         &self,
         linking: &'a Linking,
     ) -> Result<&'a Resolved, Error> {
-        let states = linking.imports.iter().try_for_each(Import::check_state::<S>);
+        let states = linking.imports.iter().try_for_each(HostImport::check_state::<S>);
         states.map_err(|error| self.cannot_link(error))?;
         if let Some(resolved) = linking.resolved.get() {
             return Ok(resolved);
@@ -231,12 +231,12 @@ impl Program {
         let Inner { prepared, interface, .. } = &*self.0;
         let mut linker = Linker::new(prepared.module().engine());
         if !matches!(interface, Interface::Wasi(_)) {
-            kernel::add_imports_to_linker(&mut linker, prepared.module(), Data::kernel)?;
+            kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;
         }
         linker.allow_shadowing(true);
         // The layer nearest to the guest has the last word, after host functions.
         let mut layers = linking.layers.iter().rev();
-        layers.try_for_each(|layer| layer.add_to_linker(&mut linker, Data::kernel))?;
+        layers.try_for_each(|layer| layer.add_to_linker(&mut linker, StoreData::kernel))?;
         linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
         let is_memory = |import: &ImportType<'_>| {
             (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
@@ -249,7 +249,7 @@ impl Program {
                 Resolved::Threaded { linker, memory }
             }
             (Interface::Wasi(layer), _) => {
-                Resolved::Layered(layer.link(&linker, prepared, Data::kernel)?)
+                Resolved::Layered(layer.link(&linker, prepared, StoreData::kernel)?)
             }
             _ => Resolved::Direct(prepared.link(&linker)?),
         })

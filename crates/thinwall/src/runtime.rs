@@ -13,7 +13,7 @@ use crate::cost::{Budget, DEFAULT_LIMIT};
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::program::Interface;
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Bounds, Error, Program};
 
 /// Compiles and loads programs. Make one and share it; clones are cheap.
@@ -265,7 +265,10 @@ impl Compiler {
     /// For a module that needs no passes for guests.
     fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
         let known = thinwall_os::lock(&self.helpers).get(wasm).cloned();
-        known.map_or_else(|| self.compile(&Source::unnamed(wasm), Role::Layer, &|_| Ok(())), Ok)
+        known.map_or_else(
+            || self.compile(&ModuleSource::unnamed(wasm), Role::Layer, &|_| Ok(())),
+            Ok,
+        )
     }
 }
 
@@ -312,27 +315,29 @@ impl Runtime {
 
     fn load_file(&self, path: &Path, check: &CheckImports<'_>) -> Result<Program, Error> {
         let start = Instant::now();
-        let source = Source::read(path, self.max_module_size())?;
+        let source = ModuleSource::read(path, self.max_module_size())?;
         self.load_source(&source, start.elapsed(), check)
     }
 
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
-        let source = Source::unnamed(bytes.as_ref()).within(self.max_module_size())?;
+        let source = ModuleSource::unnamed(bytes.as_ref()).within(self.max_module_size())?;
         self.load_source(&source, Duration::ZERO, &|_| Ok(()))
     }
 
     /// Loads a layer from a file, in binary or as text, for [`Command::layer`](crate::Command::layer).
     pub fn load_layer(&self, path: impl AsRef<Path>) -> Result<WasmLayer, Error> {
-        self.load_layer_source(&Source::read(path.as_ref(), self.max_module_size())?)
+        self.load_layer_source(&ModuleSource::read(path.as_ref(), self.max_module_size())?)
     }
 
     /// Loads a layer from memory, in binary or as text.
     pub fn load_layer_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<WasmLayer, Error> {
-        self.load_layer_source(&Source::unnamed(bytes.as_ref()).within(self.max_module_size())?)
+        self.load_layer_source(
+            &ModuleSource::unnamed(bytes.as_ref()).within(self.max_module_size())?,
+        )
     }
 
-    fn load_layer_source(&self, source: &Source<'_>) -> Result<WasmLayer, Error> {
+    fn load_layer_source(&self, source: &ModuleSource<'_>) -> Result<WasmLayer, Error> {
         source.catching(|| {
             let (_, wasm) = Budget::admit(source, self.compiler.options.sizes.compile_cost)?;
             let layer = WasmLayer::with_compiler(&wasm, self.layer_compiler());
@@ -359,7 +364,7 @@ impl Runtime {
     /// `load` is how long reading the source took.
     pub(crate) fn load_source(
         &self,
-        source: &Source<'_>,
+        source: &ModuleSource<'_>,
         load: Duration,
         check: &CheckImports<'_>,
     ) -> Result<Program, Error> {
@@ -394,7 +399,7 @@ impl Runtime {
 impl Compiler {
     fn compile(
         &self,
-        source: &Source<'_>,
+        source: &ModuleSource<'_>,
         _: Role,
         _: &CheckImports<'_>,
     ) -> Result<Prepared, Error> {

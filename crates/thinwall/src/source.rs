@@ -12,12 +12,12 @@ use crate::artifact::MAGIC;
 use crate::error::describe;
 use crate::{Error, text};
 
-pub(crate) struct Source<'a> {
+pub(crate) struct ModuleSource<'a> {
     pub(crate) name: &'a OsStr,
     pub(crate) bytes: Cow<'a, [u8]>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> ModuleSource<'a> {
     pub(crate) fn read(path: &'a Path, limit: u64) -> Result<Self, Error> {
         Self::read_from(path, open(path)?, limit)
     }

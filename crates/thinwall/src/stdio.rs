@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::kernel::internal::Source;
+use crate::kernel::internal::FdSource;
 
 /// What one of a guest's standard streams is connected to.
 ///
@@ -16,7 +16,7 @@ use crate::kernel::internal::Source;
 #[derive(Clone)]
 pub struct Stdio(
     /// `None` is a pipe.
-    Option<Source>,
+    Option<FdSource>,
 );
 
 /// Who gets the output of a [piped](Stdio::piped) stream.
@@ -30,12 +30,12 @@ pub(crate) enum Reader {
 impl Stdio {
     /// `/dev/null`.
     pub fn null() -> Self {
-        Self(Some(Source::Null))
+        Self(Some(FdSource::Null))
     }
 
     /// The same stream of the host.
     pub fn inherit() -> Self {
-        Self(Some(Source::Inherit))
+        Self(Some(FdSource::Inherit))
     }
 
     /// A pipe, whose other end is in the [`Child`](crate::Child). Where there is
@@ -47,11 +47,11 @@ impl Stdio {
     /// Standard input with these contents. Each run gets them from the start,
     /// as if from a file.
     pub fn bytes(bytes: impl Into<Vec<u8>>) -> Self {
-        Self(Some(Source::Bytes(Arc::new(bytes.into()))))
+        Self(Some(FdSource::Bytes(Arc::new(bytes.into()))))
     }
 
     pub(crate) fn is_descriptor(&self) -> bool {
-        matches!(self.0, Some(Source::Fd(_)))
+        matches!(self.0, Some(FdSource::Fd(_)))
     }
 
     /// How many descriptors are opened to make this a WASI guest's stream `number`.
@@ -68,25 +68,25 @@ impl Stdio {
         &self,
         number: u16,
         reader: Reader,
-    ) -> io::Result<(Source, Option<OwnedFd>)> {
+    ) -> io::Result<(FdSource, Option<OwnedFd>)> {
         let has_child = reader == Reader::Child;
         match (&self.0, number) {
-            (Some(Source::Bytes(_)), 1..) => {
+            (Some(FdSource::Bytes(_)), 1..) => {
                 let reason = "`Stdio::bytes` is only for standard input";
                 Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
             }
-            (None | Some(Source::Inherit), 3..) => {
+            (None | Some(FdSource::Inherit), 3..) => {
                 let reason = "only a standard stream can be piped or inherited";
                 Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
             }
             (Some(source), _) => Ok((source.clone(), None)),
-            (None, 1..) if reader == Reader::Nobody => Ok((Source::Null, None)),
-            (None, 1..) if reader == Reader::Memory => Ok((Source::Captured, None)),
+            (None, 1..) if reader == Reader::Nobody => Ok((FdSource::Null, None)),
+            (None, 1..) if reader == Reader::Memory => Ok((FdSource::Captured, None)),
             (None, _) => {
                 let (reader, writer) = io::pipe()?;
                 let (reader, writer) = (OwnedFd::from(reader), OwnedFd::from(writer));
                 let (guest, host) = if number == 0 { (reader, writer) } else { (writer, reader) };
-                Ok((Source::Fd(Arc::new(guest)), has_child.then_some(host)))
+                Ok((FdSource::Fd(Arc::new(guest)), has_child.then_some(host)))
             }
         }
     }
@@ -94,7 +94,7 @@ impl Stdio {
 
 impl From<OwnedFd> for Stdio {
     fn from(fd: OwnedFd) -> Self {
-        Self(Some(Source::Fd(Arc::new(fd))))
+        Self(Some(FdSource::Fd(Arc::new(fd))))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use thinwall_kernel_iface::internal::Source;
+use thinwall_kernel_iface::internal::FdSource;
 use thinwall_kernel_iface::{Kernel, KernelBuilder, KillHandle, Layer, LayerStates, Limit};
 
 use crate::{Error, Grants};
@@ -23,7 +23,7 @@ pub struct Context(pub(crate) Kernel);
 pub struct ContextBuilder {
     kernel: KernelBuilder,
     grants: Grants,
-    streams: [Source; 3],
+    streams: [FdSource; 3],
 }
 
 impl Context {
@@ -91,38 +91,38 @@ impl ContextBuilder {
 
     /// Gives the guest all three of the host's standard streams.
     pub fn inherit_stdio(&mut self) -> &mut Self {
-        self.streams.fill(Source::Inherit);
+        self.streams.fill(FdSource::Inherit);
         self
     }
 
     /// Sets standard input. The builder keeps the descriptor open, and its contexts share it.
     pub fn stdin(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
-        self.stream(0, Source::Fd(Arc::new(fd.into())))
+        self.stream(0, FdSource::Fd(Arc::new(fd.into())))
     }
 
     /// Gives each guest these bytes as standard input, as if from a file.
     pub fn stdin_bytes(&mut self, bytes: impl Into<Vec<u8>>) -> &mut Self {
-        self.stream(0, Source::Bytes(Arc::new(bytes.into())))
+        self.stream(0, FdSource::Bytes(Arc::new(bytes.into())))
     }
 
     /// Sets standard output, as for [`stdin`](Self::stdin).
     pub fn stdout(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
-        self.stream(1, Source::Fd(Arc::new(fd.into())))
+        self.stream(1, FdSource::Fd(Arc::new(fd.into())))
     }
 
     /// Sets standard error, as for [`stdin`](Self::stdin).
     pub fn stderr(&mut self, fd: impl Into<OwnedFd>) -> &mut Self {
-        self.stream(2, Source::Fd(Arc::new(fd.into())))
+        self.stream(2, FdSource::Fd(Arc::new(fd.into())))
     }
 
     /// Keeps standard output in memory, for [`Context::take_stdout`].
     pub fn capture_stdout(&mut self) -> &mut Self {
-        self.stream(1, Source::Captured)
+        self.stream(1, FdSource::Captured)
     }
 
     /// Keeps standard error in memory, for [`Context::take_stderr`].
     pub fn capture_stderr(&mut self) -> &mut Self {
-        self.stream(2, Source::Captured)
+        self.stream(2, FdSource::Captured)
     }
 
     /// How many bytes each capture may hold before you take them. The default is 64 MiB.
@@ -145,7 +145,7 @@ impl ContextBuilder {
         self
     }
 
-    fn stream(&mut self, number: usize, source: Source) -> &mut Self {
+    fn stream(&mut self, number: usize, source: FdSource) -> &mut Self {
         self.streams[number] = source;
         self
     }
@@ -199,8 +199,8 @@ impl ContextBuilder {
     /// for other guests to end.
     pub fn build(&self) -> Result<Context, Error> {
         let streams = self.streams.iter().map(|it| u32::from(it.takes_descriptor())).sum();
-        let turn = self.grants.needs(streams).wait_for_turn(false, || false)?;
-        let mut kernel = self.kernel.build_in(&turn)?;
+        let admission = self.grants.needs(streams).admit(false, || false)?;
+        let mut kernel = self.kernel.build_in(&admission)?;
         (0..).zip(&self.streams).try_for_each(|(number, source)| kernel.connect(number, source))?;
         self.grants.apply(&mut kernel)?;
         Ok(Context(kernel))

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use thinwall_kernel_iface::internal::{Needs, Source};
+use thinwall_kernel_iface::internal::{FdNeeds, FdSource};
 use thinwall_kernel_iface::{Error, Kernel};
 
 /// How many descriptors the module opens for itself: an epoll set, and the directories of a rename.
@@ -27,14 +27,14 @@ pub struct Grants {
     pub max_descriptors: Option<u32>,
     /// Whether the guest may make sockets.
     pub makes_sockets: bool,
-    listeners: Vec<Source>,
+    listeners: Vec<FdSource>,
     preopens: Vec<Preopen>,
 }
 
 #[derive(Clone, Debug)]
 struct Preopen {
     /// `None` if a layer gives the guest the descriptor.
-    directory: Option<Source>,
+    directory: Option<FdSource>,
     name: OsString,
     read_only: bool,
 }
@@ -42,7 +42,7 @@ struct Preopen {
 impl Grants {
     /// Adds a directory.
     pub fn preopen(&mut self, host: Option<&Path>, guest: &OsStr, read_only: bool) {
-        let directory = host.map(|host| Source::Directory(host.to_owned()));
+        let directory = host.map(|host| FdSource::Directory(host.to_owned()));
         self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
     }
 
@@ -50,7 +50,7 @@ impl Grants {
     pub fn listen(&mut self, listener: TcpListener) {
         // Guests share it, so the module does their waiting. On a socket, this cannot fail.
         let _ = listener.set_nonblocking(true);
-        self.listeners.push(Source::Fd(Arc::new(listener.into())));
+        self.listeners.push(FdSource::Fd(Arc::new(listener.into())));
         self.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
     }
 
@@ -60,10 +60,10 @@ impl Grants {
     }
 
     /// The descriptors that a guest with these grants needs, given how many its streams take.
-    pub fn needs(&self, streams: u32) -> Needs {
+    pub fn needs(&self, streams: u32) -> FdNeeds {
         let opens = self.has_sockets() || !self.preopens.is_empty();
         let given = streams + self.preopen_count() + if opens { MODULES_OWN } else { 0 };
-        Needs { given, opens, max: self.max_descriptors, ..Needs::default() }
+        FdNeeds { given, opens, max: self.max_descriptors, ..FdNeeds::default() }
     }
 
     /// Whether the guest can make or accept connections.

@@ -110,21 +110,21 @@ impl<'a> Arg<'a> {
     /// The decoded value.
     pub fn value(self) -> Value<'a> {
         let Self { call, index } = self;
-        let scratch = &*call.scratch;
+        let storage = &*call.storage;
         match (self.kind(), call.copies[index]) {
             (_, Copied::Null) => Value::Null,
             (_, Copied::Failed(_)) => Value::Unreadable,
-            (kind, Copied::Bytes(span)) => match (kind, &scratch.bytes[span.range()]) {
+            (kind, Copied::Bytes(span)) => match (kind, &storage.bytes[span.range()]) {
                 (Kind::Path, [path @ .., _nul]) => Value::Path(OsStr::from_bytes(path).as_ref()),
                 (Kind::Text, [text @ .., _nul]) => Value::Bytes(text),
                 (_, bytes) => Value::Bytes(bytes),
             },
             (Kind::MessageIn | Kind::MessageOut, Copied::Buffers) => Value::Message(Message {
-                name: &scratch.bytes[scratch.header.name_copy.range()],
-                buffers: &scratch.buffers,
-                control: &scratch.bytes[scratch.header.control_copy.range()],
+                name: &storage.bytes[storage.header.name_copy.range()],
+                buffers: &storage.buffers,
+                control: &storage.bytes[storage.header.control_copy.range()],
             }),
-            (_, Copied::Buffers) => Value::Buffers(&scratch.buffers),
+            (_, Copied::Buffers) => Value::Buffers(&storage.buffers),
             (kind, Copied::Nothing) => self.in_place(kind),
         }
     }

@@ -31,7 +31,7 @@ pub(super) fn transfer(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno
         call.decode(single);
         let outcome = next.run(call);
         if call.process.layers.is_timed {
-            call.scratch.stopwatch.enter();
+            call.storage.stopwatch.enter();
         }
         outcome
     };
@@ -59,7 +59,7 @@ pub(super) fn transfer(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno
             Ok(len) => len,
         };
         done += 1;
-        let offered: i64 = call.scratch.buffers.iter().map(|data| i64::from(data.len())).sum();
+        let offered: i64 = call.storage.buffers.iter().map(|data| i64::from(data.len())).sum();
         // As on Linux, the time is looked at only between messages.
         if sending && len < offered || time_left() == Some(Duration::ZERO) {
             break;

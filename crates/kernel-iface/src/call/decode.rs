@@ -25,7 +25,7 @@ impl Call<'_> {
     /// Makes this a call of `syscall` with the arguments in `self.raw`.
     pub(super) fn decode(&mut self, syscall: Syscall) {
         self.syscall = syscall;
-        self.scratch.bytes.clear();
+        self.storage.bytes.clear();
         let mut selected: &[Kind] = &[];
         for (index, mut kind) in syscall.kinds().iter().enumerate().take(MAX_ARGS) {
             if let Kind::ByCommand | Kind::WideByCommand = kind {
@@ -52,7 +52,7 @@ impl Call<'_> {
     /// All of [`decode`](Self::decode) for a call such as `readv`, unless its iovecs are bad.
     #[inline(always)]
     pub(crate) fn decode_iovecs(&mut self) -> Option<()> {
-        self.scratch.bytes.clear();
+        self.storage.bytes.clear();
         self.copies[1] = self.copy_iovecs(self.u32(1), self.u32(2), Errno::EINVAL).ok()?;
         Some(())
     }
@@ -102,7 +102,7 @@ impl Call<'_> {
 
     /// Copies at most `limit` bytes and a NUL, and pads them to `least`.
     fn copy_string(&mut self, address: u32, limit: usize, least: usize) -> Result<Copied, Errno> {
-        let bytes = &mut self.scratch.bytes;
+        let bytes = &mut self.storage.bytes;
         let start = bytes.len();
         self.layer_memory.as_ref().unwrap_or(&self.memory).append_string(address, limit, bytes)?;
         bytes.resize(bytes.len().max(start + least), 0);
@@ -111,12 +111,12 @@ impl Call<'_> {
 
     #[inline]
     pub(super) fn copy_bytes(&mut self, address: u32, len: usize) -> Result<Span, Errno> {
-        let start = self.scratch.bytes.len();
+        let start = self.storage.bytes.len();
         let memory = self.layer_memory.as_ref().unwrap_or(&self.memory);
         match (address, len) {
             (_, 0) => {}
             (0, _) => return Err(Errno::EFAULT),
-            _ => memory.append(address, len, &mut self.scratch.bytes)?,
+            _ => memory.append(address, len, &mut self.storage.bytes)?,
         }
         Ok(Span { start, len })
     }
@@ -126,16 +126,16 @@ impl Call<'_> {
         if count > MAX_IOVECS {
             return Err(too_many);
         }
-        let span = Span { start: self.scratch.bytes.len(), len: count as usize * iovec::SIZE };
+        let span = Span { start: self.storage.bytes.len(), len: count as usize * iovec::SIZE };
         match address {
             _ if count == 0 => {}
             // The guest of a layer has no null pointer, unless the layer says so.
             0 if self.layer_memory.is_none() => return Err(Errno::EFAULT),
-            _ => self.memory.append(address, span.len, &mut self.scratch.bytes)?,
+            _ => self.memory.append(address, span.len, &mut self.storage.bytes)?,
         }
-        let iovecs = self.scratch.bytes[span.range()].as_chunks::<{ iovec::SIZE }>().0;
-        self.scratch.buffers.clear();
-        self.scratch.buffers.extend(
+        let iovecs = self.storage.bytes[span.range()].as_chunks::<{ iovec::SIZE }>().0;
+        self.storage.buffers.clear();
+        self.storage.buffers.extend(
             iovecs.iter().map(|iov| Buffer::new(iov.u32_at(iovec::BASE), iov.u32_at(iovec::LEN))),
         );
         Ok(Copied::Buffers)
@@ -166,7 +166,7 @@ impl Call<'_> {
             header.control_copy =
                 self.copy_bytes(header.control.address(), control_len as usize)?;
         }
-        self.scratch.header = header;
+        self.storage.header = header;
         Ok(Copied::Buffers)
     }
 
@@ -179,7 +179,7 @@ impl Call<'_> {
                 let written = match self.u32(index) {
                     0 => Ok(()),
                     address => {
-                        self.callers_memory().write(address, &self.scratch.bytes[span.range()])
+                        self.callers_memory().write(address, &self.storage.bytes[span.range()])
                     }
                 };
                 // Linux allows a timeout in memory that cannot be written.

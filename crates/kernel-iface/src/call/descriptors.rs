@@ -9,7 +9,7 @@ use std::sync::Arc;
 use thinwall_abi::{Errno, Syscall};
 
 use super::Call;
-use crate::fd_map::{Marks, Pinned};
+use crate::fd_map::{FileMarks, Pinned};
 use crate::procfs;
 
 /// The host's file behind one of a guest's descriptors, kept open.
@@ -59,7 +59,7 @@ impl<'a> Call<'a> {
         let fds = &self.process.fds;
         match self.syscall {
             Syscall::fork => Err(Errno::EBADF),
-            _ => self.notes().held.hold(fds, number).map(Descriptor),
+            _ => self.overrides().held.hold(fds, number).map(Descriptor),
         }
     }
 
@@ -95,7 +95,7 @@ impl<'a> Call<'a> {
         let fds = &self.process.fds;
         match fds.reserve().and_then(|slot| Ok((slot, fds.charge()?))) {
             Ok((mut slot, charge)) => {
-                slot.set_marks(Marks::with(vec![Arc::new(charge), value]));
+                slot.set_marks(FileMarks::with(vec![Arc::new(charge), value]));
                 Ok(slot.install(file, close_on_exec))
             }
             Err(errno) => {

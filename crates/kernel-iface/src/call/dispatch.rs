@@ -1,7 +1,7 @@
 //! Takes a call through the layers, in its modern form.
 
 use thinwall_abi::consts::{AT_FDCWD, F_GETFD};
-use thinwall_abi::{Errno, Layout, MAX_ARGS, Source, Support, Syscall};
+use thinwall_abi::{ArgSource, Errno, Layout, MAX_ARGS, Support, Syscall};
 
 use super::{Call, Copied, batch};
 use crate::fields::{self, Fields};
@@ -15,7 +15,7 @@ const MICROS_PER_SECOND: i64 = 1_000_000;
 pub(crate) fn dispatch(call: &mut Call<'_>) -> Result<i64, Errno> {
     let layers = &call.process.layers;
     if layers.is_timed {
-        call.scratch.stopwatch.enter();
+        call.storage.stopwatch.enter();
     }
     let pending = decode_normalized(call);
     let result = match pending {
@@ -90,9 +90,9 @@ fn decode_normalized(call: &mut Call<'_>) -> Pending {
             let legacy = *call.raw;
             for (raw, source) in call.raw.iter_mut().zip(sources) {
                 *raw = match *source {
-                    Source::NonNull(index) if legacy[index] == 0 => -1,
-                    Source::Arg(index) | Source::NonNull(index) => legacy[index],
-                    Source::Value(value) => value.into(),
+                    ArgSource::NonNull(index) if legacy[index] == 0 => -1,
+                    ArgSource::Arg(index) | ArgSource::NonNull(index) => legacy[index],
+                    ArgSource::Value(value) => value.into(),
                     _ => 0,
                 };
             }
@@ -123,7 +123,7 @@ fn move_entry_types(call: &mut Call<'_>, address: u32, len: i64) -> Result<(), E
     const LEN: usize = 16;
     const TYPE: usize = 18;
 
-    let bytes = &mut call.scratch.bytes;
+    let bytes = &mut call.storage.bytes;
     let start = bytes.len();
     call.memory.append(address, usize::try_from(len).map_err(|_| Errno::EIO)?, bytes)?;
     let mut rest = &mut bytes[start..];
@@ -216,9 +216,9 @@ fn read_how(call: &mut Call<'_>) -> Result<[i32; 3], Errno> {
         4097.. => return Err(Errno::E2BIG),
         size => size,
     };
-    call.scratch.bytes.clear();
+    call.storage.bytes.clear();
     let span = call.copy_bytes(call.u32(2), size)?;
-    let (how, newer) = call.scratch.bytes[span.range()].split_at(known);
+    let (how, newer) = call.storage.bytes[span.range()].split_at(known);
     if newer.iter().any(|byte| *byte != 0) {
         return Err(Errno::E2BIG);
     }

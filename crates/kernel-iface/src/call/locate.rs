@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Syscall};
 
-use super::{Arg, Call, Found, Value, low};
+use super::{Arg, Call, Located, Value, low};
 use crate::handlers::{ENVIRONMENT_PATH, Resolver};
 use crate::procfs;
 
@@ -65,7 +65,7 @@ impl Call<'_> {
         let index = self.path_position(name)?;
         let lookup = self.lookup(index).ok_or(Errno::EFAULT)?;
         let found = match (lookup.path, lookup.directory) {
-            _ if self.scratch.notes.found[index].is_some() => None,
+            _ if self.storage.overrides.located[index].is_some() => None,
             (None, Some(number)) => return self.descriptor(number)?.path(),
             (Some(path), _) if path.as_os_str().as_bytes() == ENVIRONMENT_PATH.to_bytes() => {
                 return Ok(path.to_owned());
@@ -76,9 +76,9 @@ impl Call<'_> {
             }
             _ => Some(self.find(lookup)),
         };
-        let slot = &mut self.notes().found[index];
+        let slot = &mut self.overrides().located[index];
         let found = found.or_else(|| slot.take()).ok_or(Errno::EINVAL)?;
-        let Found { file, rest } = slot.insert(found).as_ref().map_err(|errno| *errno)?;
+        let Located { file, rest } = slot.insert(found).as_ref().map_err(|errno| *errno)?;
         let last = Path::new(OsStr::from_bytes(rest)).file_name();
         procfs::path_of(file.as_fd())
             .map(|path| last.into_iter().fold(path, |it, name| it.join(name)))
@@ -92,7 +92,7 @@ impl Call<'_> {
     pub fn redirect(&mut self, name: &str, file: OwnedFd) -> Result<(), Errno> {
         let index = self.path_position(name)?;
         self.lookup(index).filter(|lookup| lookup.follows).ok_or(Errno::EINVAL)?;
-        self.notes().found[index] = Some(Ok(Found { file, rest: Vec::new() }));
+        self.overrides().located[index] = Some(Ok(Located { file, rest: Vec::new() }));
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Call<'_> {
     /// for it. Its error becomes the call's; a file that was created or truncated stays so.
     #[doc(hidden)]
     pub fn check_opened(&mut self, check: fn(BorrowedFd<'_>) -> Result<(), Errno>) {
-        self.notes().vets.push(check);
+        self.overrides().open_checks.push(check);
     }
 
     fn path_position(&self, name: &str) -> Result<usize, Errno> {
@@ -141,7 +141,7 @@ impl Call<'_> {
         Some(Lookup { name: arg.name(), directory, path, follows, changes_name })
     }
 
-    fn find(&self, lookup: Lookup<'_>) -> Result<Found, Errno> {
+    fn find(&self, lookup: Lookup<'_>) -> Result<Located, Errno> {
         let (start, resolve) = (lookup.directory.unwrap_or(AT_FDCWD), self.resolve_flags());
         let pin = |path: &[u8]| {
             let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
@@ -166,7 +166,7 @@ impl Call<'_> {
                 match pin(&path) {
                     // The link of a descriptor that the guest lacks would be one of the host's.
                     Err(Errno::ENOENT) if !is_dots && !names_descriptor(&path[..end]) => {}
-                    pinned => return pinned.map(|file| Found { file, rest: rest.into() }),
+                    pinned => return pinned.map(|file| Located { file, rest: rest.into() }),
                 }
             }
             let file = pin(if parent.is_empty() { b"." } else { parent })?;
@@ -177,7 +177,7 @@ impl Call<'_> {
                 Some(Ok(target)) => [parent, target.as_bytes()].concat(),
                 // Only this call can be told to follow no link that appears meanwhile.
                 Some(Err(_)) if self.syscall != Syscall::openat => return Err(Errno::ENOENT),
-                _ => return Ok(Found { file, rest: [b"/", name].concat() }),
+                _ => return Ok(Located { file, rest: [b"/", name].concat() }),
             };
         }
         Err(Errno::ELOOP)

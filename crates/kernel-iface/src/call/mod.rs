@@ -20,16 +20,16 @@ pub use argument::{Arg, Buffer, Message, Value};
 pub use descriptors::Descriptor;
 pub(crate) use dispatch::{dispatch, dispatch_from, finish_decoded};
 pub use locate::Lookup;
-pub(crate) use notes::{Found, Notes};
+pub(crate) use notes::{CallOverrides, Located};
 use thinwall_abi::consts::AT_FDCWD;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 pub use timing::{FunctionCall, Times};
 pub(crate) use timing::{Stopwatch, calibrate};
 
 use crate::Exit;
-use crate::exit::Ending;
+use crate::exit::StopReason;
 use crate::fd_map::Pinned;
-use crate::kernel::{Process, Thread};
+use crate::kernel::{Process, ThreadKind};
 use crate::sys::calls::Iovec;
 use crate::sys::memory::GuestMemory;
 use crate::wasm_layer::Hosted;
@@ -50,15 +50,15 @@ pub struct Call<'a> {
     pub(crate) refusal: Option<Errno>,
     /// Whether any argument has to be written back.
     pub(crate) updates: bool,
-    pub(crate) scratch: &'a mut Scratch,
+    pub(crate) storage: &'a mut CallStorage,
     pub(crate) memory: GuestMemory<'a>,
     /// Set for a Wasm layer's call on its guest's data. Paths and structs are then
     /// copied from here, and not from `memory`.
     pub(crate) layer_memory: Option<GuestMemory<'a>>,
     pub(crate) process: &'a Process,
-    pub(crate) thread: Thread,
-    /// Whether anything may have been put in [`Scratch::notes`].
-    pub(crate) has_notes: bool,
+    pub(crate) thread: ThreadKind,
+    /// Whether anything may have been put in [`CallStorage::overrides`].
+    pub(crate) has_overrides: bool,
     /// Carries the call out once it has come through the layers.
     pub(crate) finish: Finish,
 }
@@ -72,12 +72,12 @@ pub(crate) enum Copied {
     Nothing,
     Null,
     Bytes(Span),
-    /// See [`Scratch::buffers`], and for a message [`Scratch::header`].
+    /// See [`CallStorage::buffers`], and for a message [`CallStorage::header`].
     Buffers,
     Failed(Errno),
 }
 
-/// A part of [`Scratch::bytes`].
+/// A part of [`CallStorage::bytes`].
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Span {
     start: usize,
@@ -116,7 +116,7 @@ pub(crate) struct Header {
 /// A thread's working space, which grows to what its calls need and then saves
 /// them from allocating.
 #[derive(Default)]
-pub(crate) struct Scratch {
+pub(crate) struct CallStorage {
     pub(crate) bytes: Vec<u8>,
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) header: Header,
@@ -125,7 +125,7 @@ pub(crate) struct Scratch {
     pub(crate) pins: Vec<u32>,
     pub(crate) polls: Vec<libc::pollfd>,
     pub(crate) ancillary: Vec<u8>,
-    pub(crate) notes: Notes,
+    pub(crate) overrides: CallOverrides,
     pub(crate) stopwatch: Stopwatch,
     /// This thread's instances of Wasm layers.
     pub(crate) instances: Vec<Hosted>,
@@ -187,7 +187,7 @@ impl Call<'_> {
         }
         self.raw[index] = value;
         if let Kind::DirFd = self.kinds[index] {
-            self.scratch.notes.found[index + 1] = None;
+            self.storage.overrides.located[index + 1] = None;
         }
         Ok(())
     }
@@ -203,7 +203,7 @@ impl Call<'_> {
             return Err(Errno::EINVAL);
         }
         self.supply(index, &[path, b"\0"].concat());
-        self.scratch.notes.found[index] = None;
+        self.storage.overrides.located[index] = None;
         Ok(())
     }
 
@@ -239,10 +239,10 @@ impl Call<'_> {
             return self.set_struct("addr", address);
         }
         let has_name = matches!(self.copies[1], Copied::Buffers)
-            && !self.scratch.header.name_copy.range().is_empty();
+            && !self.storage.header.name_copy.range().is_empty();
         let len = u32::try_from(address.len()).ok().filter(|_| has_name).ok_or(Errno::EINVAL)?;
         let span = self.keep(address);
-        let header = &mut self.scratch.header;
+        let header = &mut self.storage.header;
         (header.name, header.name_copy) = (Buffer::new(header.name.address(), len), span);
         Ok(())
     }
@@ -270,8 +270,8 @@ impl Call<'_> {
     /// How the guest ended, if it has. It will not see this call's result then.
     #[inline]
     pub fn exit(&self) -> Option<Exit> {
-        match self.process.control.check() {
-            Err(Ending::Exit(exit)) => Some(exit),
+        match self.process.stop.check() {
+            Err(StopReason::Exit(exit)) => Some(exit),
             _ => None,
         }
     }
@@ -284,7 +284,7 @@ impl<'a> Call<'a> {
     pub(crate) fn new(
         syscall: Syscall,
         raw: &'a mut [i64; MAX_ARGS],
-        (process, thread, scratch): (&'a Process, Thread, &'a mut Scratch),
+        (process, thread, storage): (&'a Process, ThreadKind, &'a mut CallStorage),
         (memory, layer_memory): (GuestMemory<'a>, Option<GuestMemory<'a>>),
     ) -> Self {
         Self {
@@ -294,12 +294,12 @@ impl<'a> Call<'a> {
             copies: [Copied::Nothing; MAX_ARGS],
             refusal: None,
             updates: false,
-            scratch,
+            storage,
             memory,
             layer_memory,
             process,
             thread,
-            has_notes: false,
+            has_overrides: false,
             finish: finish_decoded,
         }
     }
@@ -307,7 +307,7 @@ impl<'a> Call<'a> {
     /// The file of the descriptor at this position.
     #[inline]
     pub(crate) fn pin(&self, index: usize) -> Result<Pinned<'a>, Errno> {
-        self.process.fds.view(&self.scratch.notes.held).pin(self.i32(index))
+        self.process.fds.view(&self.storage.overrides.held).pin(self.i32(index))
     }
 
     /// The descriptor that the path at this position is relative to.
@@ -340,7 +340,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub(crate) fn optional(&self, index: usize) -> Result<Option<&[u8]>, Errno> {
         match self.copies[index] {
-            Copied::Bytes(span) => Ok(Some(&self.scratch.bytes[span.range()])),
+            Copied::Bytes(span) => Ok(Some(&self.storage.bytes[span.range()])),
             Copied::Failed(errno) => Err(errno),
             _ => Ok(None),
         }
@@ -359,7 +359,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub(crate) fn updated(&mut self, index: usize) -> &mut [u8] {
         match self.copies[index] {
-            Copied::Bytes(span) => &mut self.scratch.bytes[span.range()],
+            Copied::Bytes(span) => &mut self.storage.bytes[span.range()],
             _ => &mut [],
         }
     }
@@ -404,8 +404,8 @@ impl<'a> Call<'a> {
     }
 
     fn keep(&mut self, bytes: &[u8]) -> Span {
-        let span = Span { start: self.scratch.bytes.len(), len: bytes.len() };
-        self.scratch.bytes.extend_from_slice(bytes);
+        let span = Span { start: self.storage.bytes.len(), len: bytes.len() };
+        self.storage.bytes.extend_from_slice(bytes);
         span
     }
 }

@@ -5,17 +5,17 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use thinwall_abi::{Errno, MAX_ARGS};
 
 use super::Call;
-use crate::fd_map::{FdMap, Held};
+use crate::fd_map::{FdMap, HeldFds};
 
-pub(crate) type Vet = fn(BorrowedFd<'_>) -> Result<(), Errno>;
+pub(crate) type OpenCheck = fn(BorrowedFd<'_>) -> Result<(), Errno>;
 
 #[derive(Default)]
-pub(crate) struct Notes {
-    pub(crate) held: Held,
+pub(crate) struct CallOverrides {
+    pub(crate) held: HeldFds,
     /// By position, where a path was found to lead.
-    pub(crate) found: [Option<Result<Found, Errno>>; MAX_ARGS],
+    pub(crate) located: [Option<Result<Located, Errno>>; MAX_ARGS],
     /// Checks on a file that is being opened.
-    pub(crate) vets: Vec<Vet>,
+    pub(crate) open_checks: Vec<OpenCheck>,
     pub(crate) forbids_native: bool,
     /// What the call's buffers have been shortened to.
     pub(crate) shortened: Option<u64>,
@@ -24,31 +24,31 @@ pub(crate) struct Notes {
 }
 
 /// A file, or a name in a directory.
-pub(crate) struct Found {
+pub(crate) struct Located {
     pub(crate) file: OwnedFd,
     /// Empty, or a slash and what follows it.
     pub(crate) rest: Vec<u8>,
 }
 
-impl Notes {
+impl CallOverrides {
     #[cold]
     pub(crate) fn clear(&mut self, fds: &FdMap) -> wasmtime::Result<()> {
         self.held.release(fds);
-        self.vets.clear();
-        (self.found, self.forbids_native, self.shortened) = Default::default();
+        self.open_checks.clear();
+        (self.located, self.forbids_native, self.shortened) = Default::default();
         self.unwinding.take().map_or(Ok(()), Err)
     }
 }
 
 impl Call<'_> {
-    pub(crate) fn notes(&mut self) -> &mut Notes {
-        self.has_notes = true;
-        &mut self.scratch.notes
+    pub(crate) fn overrides(&mut self) -> &mut CallOverrides {
+        self.has_overrides = true;
+        &mut self.storage.overrides
     }
 
     /// The last thing to do with a call. Fails if the guest has to be unwound.
     #[inline(always)]
-    pub(crate) fn settle(&mut self) -> wasmtime::Result<()> {
-        if self.has_notes { self.scratch.notes.clear(&self.process.fds) } else { Ok(()) }
+    pub(crate) fn end(&mut self) -> wasmtime::Result<()> {
+        if self.has_overrides { self.storage.overrides.clear(&self.process.fds) } else { Ok(()) }
     }
 }

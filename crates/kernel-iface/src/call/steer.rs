@@ -8,7 +8,7 @@ use thinwall_abi::{Errno, Syscall};
 
 use super::{Buffer, Call, Copied};
 use crate::Exit;
-use crate::exit::Ending;
+use crate::exit::StopReason;
 use crate::sys::calls;
 
 /// Where a transfer's length is.
@@ -39,7 +39,7 @@ impl Call<'_> {
     pub fn transfer_len(&self) -> Option<u64> {
         Some(match self.length()? {
             Length::At(index) => self.u32(index).into(),
-            Length::OfBuffers => self.scratch.buffers.iter().map(|it| u64::from(it.len())).sum(),
+            Length::OfBuffers => self.storage.buffers.iter().map(|it| u64::from(it.len())).sum(),
         })
     }
 
@@ -54,10 +54,10 @@ impl Call<'_> {
         match self.length() {
             Some(Length::At(index)) => self.raw[index] = take(self.u32(index)).into(),
             Some(Length::OfBuffers) => {
-                for buffer in &mut self.scratch.buffers {
+                for buffer in &mut self.storage.buffers {
                     *buffer = Buffer::new(buffer.address(), take(buffer.len()));
                 }
-                self.notes().shortened = Some(len - left);
+                self.overrides().shortened = Some(len - left);
             }
             None => {}
         }
@@ -72,9 +72,9 @@ impl Call<'_> {
         let end = Timespec::try_from(time).ok();
         let end = end.and_then(|time| clock_gettime(ClockId::Monotonic).checked_add(time));
         let end = end.map(|end| libc::timespec { tv_sec: end.tv_sec, tv_nsec: end.tv_nsec });
-        let control = &self.process.control;
-        while calls::park_until_ended(control, &AtomicU32::new(0), end) != Err(Errno::ETIMEDOUT) {
-            control.check().map_err(|_| Errno::EINTR)?;
+        let stop = &self.process.stop;
+        while calls::park_until_ended(stop, &AtomicU32::new(0), end) != Err(Errno::ETIMEDOUT) {
+            stop.check().map_err(|_| Errno::EINTR)?;
         }
         Ok(())
     }
@@ -83,13 +83,13 @@ impl Call<'_> {
     /// Return from the layer afterwards; the guest will not see with what.
     pub fn kill(&self, signal: i32) {
         let signal = signal.clamp(1, crate::signals::LAST);
-        self.process.control.record(Ending::Exit(Exit::Signal(signal)));
+        self.process.stop.record(StopReason::Exit(Exit::Signal(signal)));
     }
 
     /// Whether this `execve` may start a native program, which would be free of all layers.
     /// If not, it fails with `ELIBEXEC` instead. Returns what was allowed before.
     #[doc(hidden)]
     pub fn allow_native(&mut self, allow: bool) -> bool {
-        !std::mem::replace(&mut self.notes().forbids_native, !allow)
+        !std::mem::replace(&mut self.overrides().forbids_native, !allow)
     }
 }

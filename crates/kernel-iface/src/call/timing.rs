@@ -99,7 +99,7 @@ impl Call<'_> {
         let start = self.process.layers.is_timed.then(|| CLOCK.raw());
         let result = finish(self);
         if let Some(start) = start {
-            self.scratch.stopwatch.in_kernel += CLOCK.raw().saturating_sub(start);
+            self.storage.stopwatch.in_kernel += CLOCK.raw().saturating_sub(start);
         }
         result
     }
@@ -111,7 +111,7 @@ impl Call<'_> {
         if !self.process.layers.is_timed {
             return Times::default();
         }
-        let watch = &mut self.scratch.stopwatch;
+        let watch = &mut self.storage.stopwatch;
         watch.left = CLOCK.raw();
         Times {
             before: between(0, watch.before),
@@ -123,6 +123,6 @@ impl Call<'_> {
     /// The function of WASI that is making this call, if the run is
     /// [timed](crate::Setup::time_calls).
     pub fn function(&self) -> Option<FunctionCall<'_>> {
-        self.scratch.stopwatch.describe(self.scratch.stopwatch.function?, None)
+        self.storage.stopwatch.describe(self.storage.stopwatch.function?, None)
     }
 }

@@ -20,7 +20,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::host_locks;
-use super::share::{self, Charge, Pool, Share};
+use super::share::{self, Charge, FdPool, FdShare};
 use crate::{Error, Kernel};
 
 /// How long the queue stands still before promises lapse.
@@ -37,14 +37,14 @@ const RETRY: Duration = Duration::from_millis(100);
 /// Whether any run is waiting, for those that do not take the pool's lock.
 static HAS_QUEUE: AtomicBool = AtomicBool::new(false);
 
-/// The values of [`Turn::state`]. A call that has `RESUMED` a turn has not read the clock.
+/// The values of [`Admission::state`]. A call that has `RESUMED` a turn has not read the clock.
 const BUSY: u8 = 0;
 const IDLE: u8 = 1;
 const RESUMED: u8 = 2;
 
 /// What is known, before a guest starts, of the descriptors that it will need.
 #[derive(Clone, Copy, Default)]
-pub struct Needs {
+pub struct FdNeeds {
     /// How many are opened on its behalf, such as for its streams and mounts.
     pub given: u32,
     /// Whether it has the means to open more.
@@ -60,9 +60,9 @@ pub struct Needs {
 }
 
 /// A run's admission. Dropping it ends the promise to its share, and lets the next run start.
-pub struct Turn {
-    needs: Needs,
-    share: Arc<Share>,
+pub struct Admission {
+    needs: FdNeeds,
+    share: Arc<FdShare>,
     /// How many descriptors it is to be promised.
     promise: u32,
     state: Arc<AtomicU8>,
@@ -70,7 +70,7 @@ pub struct Turn {
 }
 
 /// A call of an instance. Dropping it leaves the turn idle.
-pub struct Busy<'a>(&'a Turn);
+pub struct ActiveCall<'a>(&'a Admission);
 
 /// The runs that have their turn, and those that wait for it.
 pub(super) struct Queue {
@@ -81,8 +81,8 @@ pub(super) struct Queue {
 }
 
 struct Run {
-    needs: Needs,
-    share: Arc<Share>,
+    needs: FdNeeds,
+    share: Arc<FdShare>,
     state: Arc<AtomicU8>,
     began: Instant,
 }
@@ -93,13 +93,13 @@ enum Verdict {
     Refuse,
 }
 
-impl Needs {
+impl FdNeeds {
     /// Waits for the run's turn. One that `is_nested` holds up another guest, and so goes first.
-    pub fn wait_for_turn(
+    pub fn admit(
         self,
         is_nested: bool,
         is_cancelled: impl Fn() -> bool,
-    ) -> Result<Turn, Error> {
+    ) -> Result<Admission, Error> {
         let host_limit = share::host_limit();
         let default = share::default_share(host_limit);
         let limit = match self.max {
@@ -109,22 +109,22 @@ impl Needs {
             Some(max) => max.saturating_mul(2).saturating_add(self.given),
             None => default + self.given,
         };
-        let turn = Turn {
+        let admission = Admission {
             needs: self,
-            share: Share::new(limit, host_limit, self.owns_process),
+            share: FdShare::new(limit, host_limit, self.owns_process),
             promise: limit.min(self.given + if self.opens { default } else { 0 }),
             state: Arc::default(),
             held: Vec::new(),
         };
-        match turn.promise == 0 || turn.wait(is_nested, is_cancelled) {
-            true => Ok(turn),
+        match admission.promise == 0 || admission.wait(is_nested, is_cancelled) {
+            true => Ok(admission),
             false => Err(Error::Descriptors { limit: host_limit }),
         }
     }
 }
 
-impl Turn {
-    pub(crate) fn share(&self) -> Arc<Share> {
+impl Admission {
+    pub(crate) fn share(&self) -> Arc<FdShare> {
         Arc::clone(&self.share)
     }
 
@@ -134,7 +134,7 @@ impl Turn {
             self.share.force();
             Charge(Arc::clone(&self.share))
         }));
-        Pool::lock().set_promise(&self.share, count);
+        FdPool::lock().set_promise(&self.share, count);
     }
 
     /// Returns the turn if a guest that lives on will need it for its calls.
@@ -145,19 +145,19 @@ impl Turn {
     /// Begins a call into `guest`, which waits if the turn has gone to another run. If waiting
     /// cannot help, the call goes ahead without a promise: it may well open nothing.
     #[inline]
-    pub fn resume(&self, guest: &Kernel, is_nested: bool) -> Busy<'_> {
+    pub fn resume(&self, guest: &Kernel, is_nested: bool) -> ActiveCall<'_> {
         self.state.store(RESUMED, Relaxed);
         if !self.share.has_promise() {
             self.end();
-            self.wait(is_nested, || guest.process.control.check().is_err());
+            self.wait(is_nested, || guest.process.stop.check().is_err());
         }
-        Busy(self)
+        ActiveCall(self)
     }
 
     /// Returns whether the run has been admitted.
     fn wait(&self, is_nested: bool, is_cancelled: impl Fn() -> bool) -> bool {
         host_locks::close_unlocked();
-        let (me, mut pool) = (thread::current(), Pool::lock());
+        let (me, mut pool) = (thread::current(), FdPool::lock());
         match is_nested {
             true => pool.queue.waiting.push_front(me.clone()),
             false => pool.queue.waiting.push_back(me.clone()),
@@ -179,7 +179,7 @@ impl Turn {
                 thread::park_timeout(RETRY);
             }
             let is_cancelled = is_cancelled();
-            pool = Pool::lock();
+            pool = FdPool::lock();
             if is_cancelled {
                 break false;
             }
@@ -197,7 +197,7 @@ impl Turn {
     }
 
     fn end(&self) {
-        let mut pool = Pool::lock();
+        let mut pool = FdPool::lock();
         pool.set_promise(&self.share, 0);
         let Queue { running, last_change, .. } = &mut pool.queue;
         if let Some(index) = running.iter().position(|run| Arc::ptr_eq(&run.share, &self.share)) {
@@ -208,7 +208,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Admission {
     fn drop(&mut self) {
         self.held.clear();
         if self.promise > 0 {
@@ -217,7 +217,7 @@ impl Drop for Turn {
     }
 }
 
-impl Drop for Busy<'_> {
+impl Drop for ActiveCall<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.state.store(IDLE, Relaxed);
@@ -264,14 +264,14 @@ impl Run {
     }
 }
 
-impl Pool {
+impl FdPool {
     /// What becomes of the first in the queue.
-    fn judge(&mut self, turn: &Turn, is_nested: bool) -> Verdict {
-        let host_limit = turn.share.host_limit.load(Relaxed);
-        let wanted = turn.promise.saturating_sub(turn.share.open());
+    fn judge(&mut self, admission: &Admission, is_nested: bool) -> Verdict {
+        let host_limit = admission.share.host_limit.load(Relaxed);
+        let wanted = admission.promise.saturating_sub(admission.share.open());
         // As long as waiting can help, another eighth is left for the guests without a promise.
         let fits = |pool: &mut Self| {
-            (is_nested || pool.promised + turn.promise <= host_limit / 2)
+            (is_nested || pool.promised + admission.promise <= host_limit / 2)
                 && pool.has_free(wanted + host_limit / 8, host_limit)
         };
         if fits(self) {

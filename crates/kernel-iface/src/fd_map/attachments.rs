@@ -4,19 +4,19 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Allocator, FdMap, File, Pinned, Reserved, Slot, Tag};
+use super::{Allocator, FdEntry, FdMap, File, Pinned, Reserved, Tag};
 use crate::lock;
 
 pub(crate) type Attached = Arc<dyn Any + Send + Sync>;
 
 /// What a duplicate inherits from its original.
 #[derive(Default)]
-pub(crate) struct Marks {
+pub(crate) struct FileMarks {
     pub(super) tag: Tag,
     pub(super) values: Vec<Attached>,
 }
 
-impl Marks {
+impl FileMarks {
     pub(crate) fn with(values: Vec<Attached>) -> Self {
         Self { tag: Tag::None, values }
     }
@@ -43,7 +43,7 @@ impl FdMap {
     /// Takes no lock and no pin, so the answer can be out of date at once.
     #[inline]
     pub(crate) fn has_attachments(&self, fd: i32) -> bool {
-        let slot = self.slot(fd).ok().and_then(|word| Slot::decode(word.load(Acquire)));
+        let slot = self.slot(fd).ok().and_then(|word| FdEntry::decode(word.load(Acquire)));
         let file = slot.and_then(|slot| self.files.get(slot.file as usize));
         file.is_some_and(|file| file.has_attachments.load(Acquire))
     }
@@ -66,8 +66,8 @@ impl Pinned<'_> {
         self.file().is_sole.store(false, Release);
     }
 
-    pub(crate) fn marks(&self) -> Marks {
-        Marks { tag: self.tag(), values: self.with_attached(<[_]>::to_vec) }
+    pub(crate) fn marks(&self) -> FileMarks {
+        FileMarks { tag: self.tag(), values: self.with_attached(<[_]>::to_vec) }
     }
 
     pub(crate) fn attach(&self, value: Attached) {
@@ -81,7 +81,7 @@ impl Pinned<'_> {
 }
 
 impl Reserved<'_> {
-    pub(crate) fn set_marks(&mut self, Marks { tag, values }: Marks) {
+    pub(crate) fn set_marks(&mut self, FileMarks { tag, values }: FileMarks) {
         self.set_tag(tag);
         if !values.is_empty() {
             let file = self.map.files.get_or_create(self.file as usize);

@@ -3,24 +3,24 @@
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::share::Pool;
-use super::{Allocator, FdMap, Slot};
+use super::share::FdPool;
+use super::{Allocator, FdEntry, FdMap};
 use crate::lock;
 
 /// Keeps other threads from changing the map.
-pub(crate) struct Frozen<'a> {
+pub(crate) struct ForkGuard<'a> {
     map: &'a FdMap,
     allocator: MutexGuard<'a, Allocator>,
-    pool: Option<MutexGuard<'a, Pool>>,
+    pool: Option<MutexGuard<'a, FdPool>>,
 }
 
 impl FdMap {
-    pub(crate) fn hold(&self) -> Frozen<'_> {
-        Frozen { map: self, allocator: lock(&self.allocator), pool: Some(Pool::lock()) }
+    pub(crate) fn lock_for_fork(&self) -> ForkGuard<'_> {
+        ForkGuard { map: self, allocator: lock(&self.allocator), pool: Some(FdPool::lock()) }
     }
 }
 
-impl Frozen<'_> {
+impl ForkGuard<'_> {
     /// Lets go of what the other threads had pinned or reserved. The caller must have neither.
     pub(crate) fn after_fork(&mut self) {
         let Self { map, allocator, pool } = self;
@@ -30,7 +30,7 @@ impl Frozen<'_> {
         }
         let mut is_open = vec![false; allocator.files_made as usize];
         for number in allocator.numbers().collect::<Vec<_>>() {
-            match map.slot(number).ok().and_then(|word| Slot::decode(word.load(Relaxed))) {
+            match map.slot(number).ok().and_then(|word| FdEntry::decode(word.load(Relaxed))) {
                 Some(slot) => is_open[slot.file as usize] = true,
                 None => {
                     allocator.set_taken(number.cast_unsigned(), false);

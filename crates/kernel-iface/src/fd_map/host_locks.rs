@@ -18,8 +18,8 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{self, Access, AtFlags, FileType, FlockOperation, OFlags, SeekFrom};
 use thinwall_abi::Errno;
 
-use super::share::{Charge, Share};
-use crate::stop::Control;
+use super::share::{Charge, FdShare};
+use crate::stop::StopState;
 use crate::sys::calls::{self, LockCommand};
 use crate::{lock, procfs};
 
@@ -49,12 +49,12 @@ struct Deferred {
 pub(crate) struct Counted {
     file: Option<OwnedFd>,
     is_sole: bool,
-    share: Arc<Share>,
+    share: Arc<FdShare>,
 }
 
 impl Counted {
     /// `share` must have counted `file` already.
-    pub(super) fn new(file: OwnedFd, is_sole: bool, share: Arc<Share>) -> Self {
+    pub(super) fn new(file: OwnedFd, is_sole: bool, share: Arc<FdShare>) -> Self {
         Self { file: Some(file), is_sole, share }
     }
 }
@@ -68,7 +68,7 @@ impl AsFd for Counted {
 impl Drop for Counted {
     fn drop(&mut self) {
         let file = self.file.take().expect("only dropping takes it");
-        let _ = close(&Control::default(), file, self.is_sole, &self.share);
+        let _ = close(&StopState::default(), file, self.is_sole, &self.share);
     }
 }
 
@@ -76,10 +76,10 @@ impl Drop for Counted {
 /// `is_sole` if no other descriptor, in any process, has the same description.
 #[inline(always)]
 pub(super) fn close(
-    control: &Control,
+    stop: &StopState,
     file: OwnedFd,
     is_sole: bool,
-    share: &Arc<Share>,
+    share: &Arc<FdShare>,
 ) -> Result<(), Errno> {
     if !share.owns_process
         && let Some(owner) = first_owner(file.as_fd())
@@ -88,7 +88,7 @@ pub(super) fn close(
         defer(file, is_sole, Charge(Arc::clone(share)));
         return Ok(());
     }
-    let closed = calls::close(control, file);
+    let closed = calls::close(stop, file);
     share.give_back();
     closed
 }
@@ -101,7 +101,7 @@ fn whole_file(l_type: i16) -> libc::flock {
 #[inline]
 fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
     let mut found = whole_file(WRITE);
-    calls::lock(&Control::default(), file, LockCommand::Test, &mut found).ok()?;
+    calls::lock(&StopState::default(), file, LockCommand::Test, &mut found).ok()?;
     (found.l_type != UNLOCK).then_some(found.l_pid)
 }
 
@@ -148,7 +148,7 @@ fn defer(file: OwnedFd, is_sole: bool, charge: Charge) {
         // The guest's own locks go, as they would with the description.
         let _ = fs::flock(&file, FlockOperation::Unlock);
         let _ = calls::lock(
-            &Control::default(),
+            &StopState::default(),
             file.as_fd(),
             LockCommand::Try,
             &mut whole_file(UNLOCK),
@@ -198,7 +198,7 @@ pub(super) fn has_too_many(located: BorrowedFd<'_>, host_limit: u32) -> bool {
 pub(super) fn reuse(
     located: BorrowedFd<'_>,
     flags: OFlags,
-    only_of: Option<&Arc<Share>>,
+    only_of: Option<&Arc<FdShare>>,
 ) -> Option<OwnedFd> {
     let stat = fs::fstat(located).ok()?;
     let mut deferred = lock(&DEFERRED);

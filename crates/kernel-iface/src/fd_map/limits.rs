@@ -1,4 +1,4 @@
-//! How a map keeps to its guest's limit on numbers, and to its [`Share`](super::Share).
+//! How a map keeps to its guest's limit on numbers, and to its [`FdShare`](super::FdShare).
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use thinwall_abi::Errno;
 
 use super::share::{self, Charge};
-use super::{Counted, FdMap, Turn, host_locks};
+use super::{Admission, Counted, FdMap, host_locks};
 use crate::{Limit, lock, procfs};
 
 /// Says whether Linux is sure to let a confined guest open a file, given its path without links
@@ -43,8 +43,8 @@ impl FdMap {
     }
 
     /// Has the turn last until the guest's descriptors are [all closed](Self::close_all).
-    pub(crate) fn keep_turn(&self, turn: Turn) {
-        *lock(&self.turn) = Some(turn);
+    pub(crate) fn keep_admission(&self, admission: Admission) {
+        *lock(&self.admission) = Some(admission);
     }
 
     /// Notes that Linux may refuse this guest files that it lets others open.
@@ -91,7 +91,7 @@ impl FdMap {
     /// Closes a descriptor that the guest has caused to be opened, and is not to have.
     pub(crate) fn discard(&self, file: OwnedFd, is_sole: bool) {
         self.share.force();
-        let _ = host_locks::close(&self.control, file, is_sole, &self.share);
+        let _ = host_locks::close(&self.stop, file, is_sole, &self.share);
     }
 
     /// A descriptor of `located` with these flags, if there is one that

@@ -27,25 +27,25 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-pub use admission::{Busy, Needs, Turn};
+pub use admission::{ActiveCall, Admission, FdNeeds};
 use attachments::Attached;
-pub(crate) use attachments::Marks;
+pub(crate) use attachments::FileMarks;
 use chunks::Chunks;
 pub(crate) use host_locks::Counted;
 pub(crate) use limits::MayOpen;
-pub(crate) use pins::{Held, Pinned, Pins, Unshared, View};
+pub(crate) use pins::{FdView, HeldFds, Pinned, Pins, Unshared};
 use rustix::fs::{FileType, fstat};
-pub(crate) use share::Share;
+pub(crate) use share::FdShare;
 pub(crate) use tags::Tag;
 use thinwall_abi::Errno;
 
 use crate::call::low;
 use crate::limits::Meter;
-use crate::stop::Control;
+use crate::stop::StopState;
 use crate::{Limit, lock, sys};
 
 pub(crate) struct FdMap {
-    /// By the guest's number: 0, or an encoded [`Slot`].
+    /// By the guest's number: 0, or an encoded [`FdEntry`].
     slots: Chunks<AtomicU64>,
     /// Entries are reused but never freed, so a stale index is safe to read.
     files: Chunks<File>,
@@ -54,10 +54,10 @@ pub(crate) struct FdMap {
     allocator: Mutex<Allocator>,
     has_signalfds: AtomicBool,
     /// Counts each file that the map owns, and each reservation.
-    share: Arc<Share>,
-    turn: Mutex<Option<Turn>>,
+    share: Arc<FdShare>,
+    admission: Mutex<Option<Admission>>,
     confinement: Option<MayOpen>,
-    control: Arc<Control>,
+    stop: Arc<StopState>,
     meter: Arc<Meter>,
 }
 
@@ -74,7 +74,7 @@ struct File {
 }
 
 /// A descriptor that the map uses and does not own.
-pub(crate) type Lent = Arc<dyn AsFd + Send + Sync>;
+pub(crate) type SharedFd = Arc<dyn AsFd + Send + Sync>;
 
 #[derive(Default)]
 struct Allocator {
@@ -83,12 +83,12 @@ struct Allocator {
     spare_files: Vec<u32>,
     files_made: u32,
     /// By index into `files`.
-    lent: Vec<(u32, Lent)>,
+    lent: Vec<(u32, SharedFd)>,
     attached: BTreeMap<u32, Vec<Attached>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Slot {
+struct FdEntry {
     /// An index into `files`.
     file: u32,
     host: RawFd,
@@ -97,7 +97,7 @@ struct Slot {
     close_on_exec: bool,
 }
 
-impl Slot {
+impl FdEntry {
     fn encode(self) -> u64 {
         let high = (self.file + 1) << 1 | u32::from(self.close_on_exec);
         u64::from(high) << 32 | u64::from(self.host.cast_unsigned())
@@ -145,7 +145,7 @@ impl Allocator {
         self.spare_files.push(index);
         self.detach(index, file);
         match self.lent.iter().position(|(own, _)| *own == index) {
-            Some(position) => Retired::Lent(self.lent.swap_remove(position).1),
+            Some(position) => Retired::SharedFd(self.lent.swap_remove(position).1),
             None => Retired::Owned(Released(file.host.load(Relaxed)), file.is_sole.load(Relaxed)),
         }
     }
@@ -159,7 +159,7 @@ impl Allocator {
 }
 
 impl FdMap {
-    pub(crate) fn new(share: Arc<Share>, control: Arc<Control>, meter: Arc<Meter>) -> Self {
+    pub(crate) fn new(share: Arc<FdShare>, stop: Arc<StopState>, meter: Arc<Meter>) -> Self {
         Self {
             slots: Chunks::default(),
             files: Chunks::default(),
@@ -167,9 +167,9 @@ impl FdMap {
             allocator: Mutex::default(),
             has_signalfds: AtomicBool::default(),
             share,
-            turn: Mutex::default(),
+            admission: Mutex::default(),
             confinement: None,
-            control,
+            stop,
             meter,
         }
     }
@@ -204,13 +204,13 @@ impl FdMap {
     pub(crate) fn pin(&self, fd: i32) -> Result<Pinned<'_>, Errno> {
         let slot = self.slot(fd)?;
         loop {
-            let index = Slot::decode(slot.load(Acquire)).ok_or(Errno::EBADF)?.file;
+            let index = FdEntry::decode(slot.load(Acquire)).ok_or(Errno::EBADF)?.file;
             let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
             let add = |count: u32| (count > 0).then(|| count + 1);
             if file.references.fetch_update(Acquire, Relaxed, add).is_ok() {
                 let pinned = Pinned { map: self, index, host: file.host.load(Relaxed) };
                 // The entry may have gone to another descriptor in the meantime.
-                if Slot::decode(slot.load(Acquire)).is_some_and(|now| now.file == index) {
+                if FdEntry::decode(slot.load(Acquire)).is_some_and(|now| now.file == index) {
                     return Ok(pinned);
                 }
             }
@@ -236,9 +236,9 @@ impl FdMap {
     fn finish(&self, retired: Retired) -> Result<(), Errno> {
         match retired {
             Retired::Owned(host, is_sole) => {
-                host_locks::close(&self.control, sys::calls::own(host), is_sole, &self.share)
+                host_locks::close(&self.stop, sys::calls::own(host), is_sole, &self.share)
             }
-            Retired::Lent(host) => {
+            Retired::SharedFd(host) => {
                 drop(host);
                 Ok(())
             }
@@ -266,7 +266,7 @@ impl FdMap {
 
     /// The caller must have the number to itself, by a reservation or by the lock.
     #[inline]
-    fn publish(&self, number: u32, slot: Slot, tag: Tag, is_sole: bool) {
+    fn publish(&self, number: u32, slot: FdEntry, tag: Tag, is_sole: bool) {
         let entry = self.files.get_or_create(slot.file as usize);
         entry.host.store(slot.host, Relaxed);
         entry.tag.store(tag.encode(), Relaxed);
@@ -277,7 +277,7 @@ impl FdMap {
 
     /// Gives `host` this very number, and closes what had it.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
-        self.replace_with(fd, close_on_exec, || Ok((host, Marks::default())))
+        self.replace_with(fd, close_on_exec, || Ok((host, FileMarks::default())))
     }
 
     /// The same with a descriptor that is made only if the guest may have it.
@@ -285,18 +285,18 @@ impl FdMap {
         &self,
         fd: i32,
         close_on_exec: bool,
-        open: impl FnOnce() -> Result<(OwnedFd, Marks), Errno>,
+        open: impl FnOnce() -> Result<(OwnedFd, FileMarks), Errno>,
     ) -> Result<(), Errno> {
         self.take()?;
-        let (host, Marks { tag, values }) = open().inspect_err(|_| self.share.give_back())?;
+        let (host, FileMarks { tag, values }) = open().inspect_err(|_| self.share.give_back())?;
         self.share.note(host.as_fd());
         let mut host = Some(host);
         let outcome = self.put(fd, tag, |allocator, file| {
             allocator.attach(file, self.files.get_or_create(file as usize), values);
-            Slot { file, host: host.take().map_or(-1, OwnedFd::into_raw_fd), close_on_exec }
+            FdEntry { file, host: host.take().map_or(-1, OwnedFd::into_raw_fd), close_on_exec }
         });
         if let Some(refused) = host {
-            let _ = host_locks::close(&self.control, refused, false, &self.share);
+            let _ = host_locks::close(&self.stop, refused, false, &self.share);
         }
         outcome
     }
@@ -304,21 +304,21 @@ impl FdMap {
     /// Gives a Linux guest one of the host's files. It gets a duplicate, so that it can make a
     /// socket linger, and tell two streams apart in epoll. A regular file has no need of
     /// that, and its duplicate could not be closed while the host has locked it.
-    pub(crate) fn pass(&self, fd: i32, host: Lent) -> Result<(), Errno> {
+    pub(crate) fn pass(&self, fd: i32, host: SharedFd) -> Result<(), Errno> {
         let is_regular =
             || fstat(&host).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
         if !self.share.owns_process && is_regular() {
             return self.lend(fd, host);
         }
         self.replace_with(fd, false, || {
-            Ok((host.as_fd().try_clone_to_owned().map_err(sys::errno)?, Marks::default()))
+            Ok((host.as_fd().try_clone_to_owned().map_err(sys::errno)?, FileMarks::default()))
         })
     }
 
     /// As [`replace`](Self::replace), but closing the number only lets go of `host`.
-    pub(crate) fn lend(&self, fd: i32, host: Lent) -> Result<(), Errno> {
+    pub(crate) fn lend(&self, fd: i32, host: SharedFd) -> Result<(), Errno> {
         self.put(fd, Tag::None, |allocator, file| {
-            let slot = Slot { file, host: host.as_fd().as_raw_fd(), close_on_exec: false };
+            let slot = FdEntry { file, host: host.as_fd().as_raw_fd(), close_on_exec: false };
             allocator.lent.push((file, host));
             slot
         })
@@ -328,14 +328,14 @@ impl FdMap {
         &self,
         fd: i32,
         tag: Tag,
-        slot: impl FnOnce(&mut Allocator, u32) -> Slot,
+        slot: impl FnOnce(&mut Allocator, u32) -> FdEntry,
     ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
         if number >= self.host_limit() {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);
-        let before = self.slot(fd).ok().and_then(|word| Slot::decode(word.load(Acquire)));
+        let before = self.slot(fd).ok().and_then(|word| FdEntry::decode(word.load(Acquire)));
         if allocator.set_taken(number, true) && before.is_none() {
             // Reserved by a call that has not returned yet.
             return Err(Errno::EBUSY);
@@ -360,7 +360,7 @@ impl FdMap {
     fn remove(&self, fd: i32) -> Result<Option<Retired>, Errno> {
         let (mut allocator, word) = (lock(&self.allocator), self.slot(fd)?);
         // Only the flag to close on exec can change without the lock.
-        let slot = Slot::decode(word.load(Acquire)).ok_or(Errno::EBADF)?;
+        let slot = FdEntry::decode(word.load(Acquire)).ok_or(Errno::EBADF)?;
         word.store(0, Release);
         allocator.set_taken(fd.cast_unsigned(), false);
         Ok(self.unreference(slot.file).map(|file| allocator.retire(slot.file, file)))
@@ -377,15 +377,16 @@ impl FdMap {
         if !self.share.owns_process {
             host_locks::close_unlocked();
         }
-        *lock(&self.turn) = None;
+        *lock(&self.admission) = None;
     }
 
     pub(crate) fn close_on_exec(&self, fd: i32) -> Result<bool, Errno> {
-        Ok(Slot::decode(self.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.close_on_exec)
+        Ok(FdEntry::decode(self.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.close_on_exec)
     }
 
     pub(crate) fn set_close_on_exec(&self, fd: i32, close_on_exec: bool) -> Result<(), Errno> {
-        let update = |word| Slot::decode(word).map(|slot| Slot { close_on_exec, ..slot }.encode());
+        let update =
+            |word| FdEntry::decode(word).map(|slot| FdEntry { close_on_exec, ..slot }.encode());
         self.slot(fd)?.fetch_update(Relaxed, Relaxed, update).map(drop).map_err(|_| Errno::EBADF)
     }
 }
@@ -393,7 +394,7 @@ impl FdMap {
 impl Drop for FdMap {
     fn drop(&mut self) {
         // No deadline is left to interrupt a socket that lingers, so none may.
-        self.control.record(crate::exit::Ending::Exit(crate::Exit::Code(0)));
+        self.stop.record(crate::exit::StopReason::Exit(crate::Exit::Code(0)));
         self.close_all();
     }
 }
@@ -402,7 +403,7 @@ impl Drop for FdMap {
 enum Retired {
     /// With [`File::is_sole`].
     Owned(Released, bool),
-    Lent(Lent),
+    SharedFd(SharedFd),
 }
 
 /// A descriptor of the host that the map owned, and that nothing refers to.
@@ -439,7 +440,7 @@ impl Reserved<'_> {
     fn publish(self, host: OwnedFd, close_on_exec: bool, is_sole: bool) -> i32 {
         let this = mem::ManuallyDrop::new(self);
         this.map.share.note(host.as_fd());
-        let slot = Slot { file: this.file, host: host.into_raw_fd(), close_on_exec };
+        let slot = FdEntry { file: this.file, host: host.into_raw_fd(), close_on_exec };
         this.map.publish(this.number, slot, this.tag, is_sole);
         this.number()
     }

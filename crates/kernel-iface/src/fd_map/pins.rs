@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use thinwall_abi::Errno;
 
-use super::{FdMap, Slot};
+use super::{FdEntry, FdMap};
 use crate::sys;
 
 /// Translates a bad descriptor into one that Linux finds bad. Linux then decides
@@ -24,7 +24,7 @@ pub(crate) struct Unshared<'a>(pub(super) &'a FdMap);
 impl Unshared<'_> {
     #[inline]
     fn get(self, fd: i32) -> Result<RawFd, Errno> {
-        Ok(Slot::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
+        Ok(FdEntry::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
     }
 
     #[inline]
@@ -62,13 +62,13 @@ impl Drop for Pinned<'_> {
 /// Any number of pins, in a list that is reused from call to call. The holder
 /// must close no descriptor meanwhile.
 pub(crate) struct Pins<'a> {
-    view: View<'a, 'a>,
+    view: FdView<'a, 'a>,
     pinned: &'a mut Vec<u32>,
 }
 
 impl<'a> Pins<'a> {
     #[inline]
-    pub(crate) fn new(view: View<'a, 'a>, pinned: &'a mut Vec<u32>) -> Self {
+    pub(crate) fn new(view: FdView<'a, 'a>, pinned: &'a mut Vec<u32>) -> Self {
         Self { view, pinned }
     }
 
@@ -99,9 +99,9 @@ impl Drop for Pins<'_> {
 
 /// The files that layers have looked at in one call, each with the guest's number for it.
 #[derive(Default)]
-pub(crate) struct Held(Vec<(i32, u32)>);
+pub(crate) struct HeldFds(Vec<(i32, u32)>);
 
-impl Held {
+impl HeldFds {
     /// Ties the number to its present file until [`release`](Self::release).
     pub(crate) fn hold<'a>(&mut self, map: &'a FdMap, fd: i32) -> Result<Pinned<'a>, Errno> {
         let pinned = map.view(self).pin(fd)?;
@@ -116,15 +116,15 @@ impl Held {
     }
 }
 
-/// The map as one call sees it: a number that is [`Held`] leads where it did, whatever
+/// The map as one call sees it: a number that is [`HeldFds`] leads where it did, whatever
 /// another thread has done to it since.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a, 'h> {
+pub(crate) struct FdView<'a, 'h> {
     map: &'a FdMap,
     held: &'h [(i32, u32)],
 }
 
-impl<'a> View<'a, '_> {
+impl<'a> FdView<'a, '_> {
     #[inline]
     pub(crate) fn pin(self, fd: i32) -> Result<Pinned<'a>, Errno> {
         match self.held.iter().find(|(number, _)| *number == fd) {
@@ -136,14 +136,14 @@ impl<'a> View<'a, '_> {
 
 impl FdMap {
     #[inline]
-    pub(crate) fn view<'h>(&self, held: &'h Held) -> View<'_, 'h> {
-        View { map: self, held: &held.0 }
+    pub(crate) fn view<'h>(&self, held: &'h HeldFds) -> FdView<'_, 'h> {
+        FdView { map: self, held: &held.0 }
     }
 
     /// For a call that no layer has seen.
     #[inline]
-    pub(crate) fn as_it_is(&self) -> View<'_, 'static> {
-        View { map: self, held: &[] }
+    pub(crate) fn plain_view(&self) -> FdView<'_, 'static> {
+        FdView { map: self, held: &[] }
     }
 
     /// The file must be pinned already.

@@ -1,7 +1,7 @@
 //! Counts the descriptors that guests hold, so that they leave enough for each other and the host.
 //!
-//! All guests draw on one [`Pool`]: the process's `RLIMIT_NOFILE`, less an eighth that is the
-//! host's reserve. Each guest has a [`Share`] of it. While a run has its [`Turn`](super::Turn),
+//! All guests draw on one [`FdPool`]: the process's `RLIMIT_NOFILE`, less an eighth that is the
+//! host's reserve. Each guest has a [`FdShare`] of it. While a run has its [`Admission`](super::Admission),
 //! part of the pool is promised to that share. Beyond a promise, a guest takes only what is
 //! promised to nobody.
 //!
@@ -19,11 +19,11 @@ use super::admission::Queue;
 use super::chunks;
 use crate::{Limit, lock};
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { open: 0, promised: 0, unused: 0, is_crowded: false, queue: Queue::new() });
+static POOL: Mutex<FdPool> =
+    Mutex::new(FdPool { open: 0, promised: 0, unused: 0, is_crowded: false, queue: Queue::new() });
 
 /// The sums over all shares.
-pub(super) struct Pool {
+pub(super) struct FdPool {
     open: u32,
     pub(super) promised: u32,
     /// Promised, and not open.
@@ -35,7 +35,7 @@ pub(super) struct Pool {
 }
 
 /// The descriptors that count against one guest.
-pub(crate) struct Share {
+pub(crate) struct FdShare {
     /// How many it may hold.
     pub(super) limit: u32,
     /// Whether there is no host beside the guest, and no other guest.
@@ -48,7 +48,7 @@ pub(crate) struct Share {
 }
 
 /// One descriptor's place in a share, until this is dropped.
-pub(crate) struct Charge(pub(super) Arc<Share>);
+pub(crate) struct Charge(pub(super) Arc<FdShare>);
 
 /// The process's `RLIMIT_NOFILE`, as far as a map has room for it.
 pub(super) fn host_limit() -> u32 {
@@ -73,7 +73,7 @@ fn lowest_free() -> u32 {
     eventfd(0, EventfdFlags::CLOEXEC).map_or(u32::MAX, |fd| fd.as_raw_fd().cast_unsigned())
 }
 
-impl Pool {
+impl FdPool {
     pub(super) fn lock() -> MutexGuard<'static, Self> {
         lock(&POOL)
     }
@@ -90,11 +90,11 @@ impl Pool {
         self.is_crowded |= used.saturating_add(self.unused) >= host_limit / 4 * 3;
     }
 
-    pub(super) fn set_promise(&mut self, share: &Share, promise: u32) {
+    pub(super) fn set_promise(&mut self, share: &FdShare, promise: u32) {
         self.update(share, share.open.load(Relaxed), promise);
     }
 
-    fn update(&mut self, share: &Share, open: u32, promise: u32) {
+    fn update(&mut self, share: &FdShare, open: u32, promise: u32) {
         let (was_open, was_promised) = (share.open.load(Relaxed), share.promise.load(Relaxed));
         self.open = self.open - was_open + open;
         self.promised = self.promised - was_promised + promise;
@@ -105,7 +105,7 @@ impl Pool {
     }
 }
 
-impl Share {
+impl FdShare {
     pub(super) fn new(limit: u32, host_limit: u32, owns_process: bool) -> Arc<Self> {
         let (host_limit, (open, promise)) = (host_limit.into(), Default::default());
         Arc::new(Self { limit, owns_process, host_limit, open, promise })
@@ -122,7 +122,7 @@ impl Share {
 
     /// Counts a descriptor that is about to be made, or returns the limit that forbids it.
     pub(super) fn take(&self) -> Result<(), Limit> {
-        let (mut pool, host_limit) = (Pool::lock(), self.host_limit.load(Relaxed));
+        let (mut pool, host_limit) = (FdPool::lock(), self.host_limit.load(Relaxed));
         let (open, promise) = (self.open.load(Relaxed), self.promise.load(Relaxed));
         if open >= self.limit {
             return Err(Limit::Descriptors);
@@ -138,12 +138,12 @@ impl Share {
 
     /// Counts a descriptor that exists already.
     pub(super) fn force(&self) {
-        let mut pool = Pool::lock();
+        let mut pool = FdPool::lock();
         pool.update(self, self.open.load(Relaxed) + 1, self.promise.load(Relaxed));
     }
 
     pub(super) fn give_back(&self) {
-        let mut pool = Pool::lock();
+        let mut pool = FdPool::lock();
         pool.update(self, self.open.load(Relaxed) - 1, self.promise.load(Relaxed));
     }
 
@@ -153,7 +153,7 @@ impl Share {
         let (number, host_limit) = (new.as_raw_fd().cast_unsigned(), self.host_limit.load(Relaxed));
         // No more than half of the table is ever promised.
         if number >= host_limit / 4 {
-            Pool::lock().note_use(number, host_limit);
+            FdPool::lock().note_use(number, host_limit);
         }
     }
 }

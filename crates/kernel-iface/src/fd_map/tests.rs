@@ -7,7 +7,7 @@ use super::*;
 fn map(limit: u32) -> FdMap {
     let meter =
         Meter::new(crate::limits::Limits { descriptors: Some(limit), ..Default::default() });
-    FdMap::new(Share::new(u32::MAX, share::host_limit(), false), Arc::default(), meter)
+    FdMap::new(FdShare::new(u32::MAX, share::host_limit(), false), Arc::default(), meter)
 }
 
 fn null() -> OwnedFd {

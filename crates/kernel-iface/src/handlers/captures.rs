@@ -10,7 +10,7 @@ use std::sync::{Mutex, OnceLock};
 
 use thinwall_abi::{Errno, Syscall};
 
-use super::Outcome;
+use super::SyscallResult;
 use crate::call::Copied;
 use crate::{Buffer, Call, Limit, lock};
 
@@ -60,14 +60,14 @@ impl Captures {
 }
 
 /// Returns `None` if the number has gone to another file.
-pub(super) fn write(call: &Call<'_>) -> Option<Outcome> {
+pub(super) fn write(call: &Call<'_>) -> Option<SyscallResult> {
     let (process, fd) = (call.process, call.i32(0));
     let capture = process.captures.get(fd)?.get()?;
     if process.fds.pin(fd).ok()?.raw() != capture.stand_in {
         return None;
     }
     let buffers = match call.copies[1] {
-        Copied::Buffers => &call.scratch.buffers[..],
+        Copied::Buffers => &call.storage.buffers[..],
         Copied::Failed(errno) => return Some(Err(errno)),
         _ => &[Buffer::new(call.u32(1), call.u32(2))],
     };

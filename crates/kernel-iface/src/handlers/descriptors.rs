@@ -8,9 +8,9 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
-use super::{Outcome, Step, locks};
+use super::{Step, SyscallResult, locks};
 use crate::call::low;
-use crate::fd_map::{Marks, Pinned};
+use crate::fd_map::{FileMarks, Pinned};
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::{calls, errno, open_flags};
@@ -23,12 +23,12 @@ pub(super) fn usable_flags(fd: BorrowedFd<'_>) -> Result<OFlags, Errno> {
 }
 
 #[inline(always)]
-pub(super) fn close(process: &Process, fd: i32) -> Outcome {
+pub(super) fn close(process: &Process, fd: i32) -> SyscallResult {
     process.locks.release_file_of(process, fd);
     process.fds.close(fd).map(|()| 0)
 }
 
-pub(super) fn close_range(call: &Call<'_>) -> Outcome {
+pub(super) fn close_range(call: &Call<'_>) -> SyscallResult {
     let (process, first, last, flags) = (call.process, call.u32(0), call.u32(1), call.i32(2));
     // A guest's threads cannot have maps of their own.
     let unshare = if process.fds.unshared().is_some() { CLOSE_RANGE_UNSHARE } else { 0 };
@@ -46,7 +46,7 @@ pub(super) fn close_range(call: &Call<'_>) -> Outcome {
     Ok(0)
 }
 
-pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
+pub(super) fn memfd_create(call: &Call<'_>) -> SyscallResult {
     let flags = MemfdFlags::from_bits_retain(call.u32(1)) | MemfdFlags::CLOEXEC;
     let file = fs::memfd_create(call.c_str(0)?, flags).map_err(errno)?;
     let slot = call.process.fds.reserve()?;
@@ -55,12 +55,12 @@ pub(super) fn memfd_create(call: &Call<'_>) -> Outcome {
 
 /// A descriptor of the host's own for each of the guest's: epoll tells two
 /// registrations apart by that number.
-fn duplicate(original: &Pinned<'_>) -> Result<(OwnedFd, Marks), Errno> {
+fn duplicate(original: &Pinned<'_>) -> Result<(OwnedFd, FileMarks), Errno> {
     original.set_shared();
     Ok((fcntl_dupfd_cloexec(original, 3).map_err(errno)?, original.marks()))
 }
 
-pub(super) fn dup3(call: &Call<'_>) -> Outcome {
+pub(super) fn dup3(call: &Call<'_>) -> SyscallResult {
     let (new, flags) = (call.i32(1), call.i32(2));
     if flags & !O_CLOEXEC != 0 || call.i32(0) == new {
         return Err(Errno::EINVAL);
@@ -73,7 +73,7 @@ pub(super) fn dup3(call: &Call<'_>) -> Outcome {
     process.fds.replace_with(new, flags != 0, open).map(|()| new.into())
 }
 
-pub(super) fn pipe2(call: &Call<'_>) -> Outcome {
+pub(super) fn pipe2(call: &Call<'_>) -> SyscallResult {
     let bits = low(open_flags(call.u32(1).into()).cast_signed()).cast_unsigned();
     let flags = PipeFlags::from_bits_retain(bits) | PipeFlags::CLOEXEC;
     install_pair(call, 0, pipe_with(flags).map_err(errno)?, call.i32(1))
@@ -85,7 +85,7 @@ pub(super) fn install_pair(
     pointer: usize,
     (first, second): (OwnedFd, OwnedFd),
     flags: i32,
-) -> Outcome {
+) -> SyscallResult {
     let fds = &call.process.fds;
     let slots = [fds.reserve()?, fds.reserve()?];
     call.output(pointer, slots.each_ref().map(|slot| slot.number().to_le_bytes()).as_flattened())?;
@@ -110,7 +110,7 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Result<Step, Errno> {
         }
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
         F_SETFD => fds.set_close_on_exec(fd, arg & FD_CLOEXEC != 0).map(|()| 0),
-        _ if call.process.is_whole() => return Ok(Step::Forward),
+        _ if call.process.owns_process() => return Ok(Step::Forward),
         // On a terminal, this alone would have SIGIO sent to the host.
         F_SETFL if arg & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
         F_GETLK | F_SETLK | F_SETLKW => locks::fcntl(call),
@@ -130,8 +130,7 @@ pub(super) fn ioctl(call: &mut Call<'_>) -> Result<Step, Errno> {
             let socket = call.pin(0)?;
             let list = call.required(2)?;
             let buffer = Buffer::new(list.u32_at(4), list.u32_at(0));
-            let len =
-                calls::list_interfaces(&process.control, socket.as_fd(), &call.memory, buffer)?;
+            let len = calls::list_interfaces(&process.stop, socket.as_fd(), &call.memory, buffer)?;
             call.updated(2).put(0, len.to_le_bytes());
             Ok(0)
         }

@@ -11,11 +11,11 @@ use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
 use thinwall_abi::Errno;
 use thinwall_abi::consts::AT_FDCWD;
 
-use super::{Outcome, Resolver};
-use crate::exit::{Ending, Fatal};
+use super::{Resolver, SyscallResult};
+use crate::exit::{Fatal, StopReason};
 use crate::kernel::{Arguments, Process};
 use crate::life::finishing_if_stopped;
-use crate::stop::Overseer;
+use crate::stop::Subreaper;
 use crate::sys::{children, current, errno, process as real};
 use crate::{Call, lock, procfs};
 
@@ -26,13 +26,13 @@ const MAX_TOTAL: usize = 6 << 20;
 const HEAD: u64 = 256;
 const MAX_SCRIPTS: usize = 4;
 
-pub(super) fn execve(call: &Call<'_>) -> Outcome {
+pub(super) fn execve(call: &Call<'_>) -> SyscallResult {
     let process = call.process;
-    if current::member(&process.control).is_none() || !process.is_whole() {
+    if current::thread_index(&process.stop).is_none() || !process.owns_process() {
         return Err(Errno::ENOSYS);
     }
     let (path, mut room) = (call.c_str(0)?, MAX_TOTAL);
-    let mut file = match &call.scratch.notes.found[0] {
+    let mut file = match &call.storage.overrides.located[0] {
         Some(Ok(found)) => open(&found.file, path)?,
         Some(Err(errno)) => return Err(*errno),
         None => open(&Resolver::of(call).pin(AT_FDCWD, path, 0)?, path)?,
@@ -69,7 +69,7 @@ pub(super) fn execve(call: &Call<'_>) -> Outcome {
             .collect();
         file = open(&Resolver::of(call).pin(AT_FDCWD, &name, 0)?, &name)?;
     }
-    if call.scratch.notes.forbids_native {
+    if call.storage.overrides.forbids_native {
         return Err(Errno::ELIBEXEC);
     }
     Err(native(process, path, &args, &environment))
@@ -121,20 +121,25 @@ fn parse_interpreter(head: &[u8]) -> Option<Vec<CString>> {
 fn become_alone(process: &Process) -> Result<bool, Errno> {
     if process.threads.is_alone() {
         return Ok(false);
-    } else if !process.control.record(Ending::Fatal(Fatal::Replaced)) {
+    } else if !process.stop.record(StopReason::Fatal(Fatal::Replaced)) {
         return Err(Errno::EINTR);
     }
-    process.threads.wait_until_alone(&process.control);
-    process.control.resume();
-    current::calm();
-    process.control.check().map(|()| true).map_err(|_| Errno::EINTR)
+    process.threads.wait_until_alone(&process.stop);
+    process.stop.resume();
+    current::clear_interrupt();
+    process.stop.check().map(|()| true).map_err(|_| Errno::EINTR)
 }
 
 /// The old program is unwound when the call returns, and the new one takes its place.
-fn wasm(process: &Process, name: &CStr, module: &mut dyn Read, arguments: Arguments) -> Outcome {
+fn wasm(
+    process: &Process,
+    name: &CStr,
+    module: &mut dyn Read,
+    arguments: Arguments,
+) -> SyscallResult {
     let loader = lock(&process.threads.loader).clone().ok_or(Errno::ENOEXEC)?;
     let next = {
-        let _gate = lock(&process.threads.gate);
+        let _fork_lock = lock(&process.threads.fork_lock);
         // The compiler's threads inherit this mask.
         let mut signals = process.signals();
         signals.hold_real();
@@ -149,7 +154,7 @@ fn wasm(process: &Process, name: &CStr, module: &mut dyn Read, arguments: Argume
     super::timers::delete_real(process);
     *lock(&process.arguments) = arguments;
     *lock(&process.next_program) = Some(next);
-    process.control.record(Ending::Fatal(Fatal::Replaced));
+    process.stop.record(StopReason::Fatal(Fatal::Replaced));
     Ok(0)
 }
 
@@ -163,25 +168,25 @@ fn native(process: &Process, path: &CStr, args: &[CString], environment: &[CStri
     let mut displaced = Vec::new();
     let error = loop {
         let error = match arrange(process, &mut displaced) {
-            Ok(()) if process.overseer().is_some() => {
-                match children::execute(&process.control, path, args, environment) {
+            Ok(()) if process.subreaper().is_some() => {
+                match children::execute(&process.stop, path, args, environment) {
                     Ok(child) => {
                         restore(&mut displaced);
-                        Overseer::stand_in_for(child, process);
+                        Subreaper::stand_in_for(child, process);
                         return Errno::EINTR;
                     }
                     Err(errno) => errno,
                 }
             }
-            Ok(()) => real::execve(&process.control, path, args, environment),
+            Ok(()) => real::execve(&process.stop, path, args, environment),
             Err(errno) => errno,
         };
         restore(&mut displaced);
-        if !had_threads || error != Errno::EINTR || process.control.check().is_err() {
+        if !had_threads || error != Errno::EINTR || process.stop.check().is_err() {
             break error;
         }
         // It is too late for a handler to run.
-        current::calm();
+        current::clear_interrupt();
     };
     if had_threads {
         // As when Linux fails beyond the point of no return.
@@ -213,7 +218,7 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
     let copy = |host: RawFd| {
         let mut lowest = 3;
         loop {
-            let copy = real::copy_of(host, lowest)?;
+            let copy = real::dupfd_cloexec(host, lowest)?;
             match numbers.binary_search(&copy.as_raw_fd()) {
                 Ok(_) => lowest = copy.as_raw_fd() + 1,
                 Err(_) => return Ok(copy),
@@ -226,7 +231,7 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
             Err(Errno::EBADF) => None,
             copied => Some(copied?),
         };
-        real::put(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
+        real::dup3(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
         displaced.push((number, before));
     }
     Ok(())
@@ -235,7 +240,7 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
 fn restore(displaced: &mut Vec<Displaced>) {
     for (number, before) in displaced.drain(..) {
         match before {
-            Some(before) => _ = real::put(number, before.as_fd(), false),
+            Some(before) => _ = real::dup3(number, before.as_fd(), false),
             None => real::close(number),
         }
     }

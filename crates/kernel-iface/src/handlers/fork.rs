@@ -2,21 +2,21 @@
 
 use thinwall_abi::{Errno, Syscall};
 
-use super::{Outcome, Step};
+use super::{Step, SyscallResult};
 use crate::sys::{self, current};
 use crate::{Call, lock, waits};
 
-pub(super) fn fork(call: &Call<'_>) -> Outcome {
+pub(super) fn fork(call: &Call<'_>) -> SyscallResult {
     let process = call.process;
-    let member = current::member(&process.control).filter(|_| process.is_whole());
-    let member = member.ok_or(Errno::ENOSYS)?;
+    let thread_index = current::thread_index(&process.stop).filter(|_| process.owns_process());
+    let thread_index = thread_index.ok_or(Errno::ENOSYS)?;
 
     // The child has only this thread, so no other may be holding a lock that it needs.
-    let _gate = lock(&process.threads.gate);
+    let _fork_lock = lock(&process.threads.fork_lock);
     let mut signals = process.signals();
-    let mut roll = process.threads.roll();
-    let (_mappings, mut waiters) = (process.mappings.hold(), waits::hold());
-    let (mut fds, mut targets) = (process.fds.hold(), process.control.targets());
+    let mut list = process.threads.list();
+    let (_mappings, mut waiters) = (process.mappings.lock_for_fork(), waits::lock_for_fork());
+    let (mut fds, mut targets) = (process.fds.lock_for_fork(), process.stop.targets());
     let _brief = (lock(&process.threads.loader), lock(&process.arguments));
     signals.hold_real();
     if let Some(child) = sys::process::fork()? {
@@ -24,10 +24,10 @@ pub(super) fn fork(call: &Call<'_>) -> Outcome {
     }
 
     process.is_fork.store(true, std::sync::atomic::Ordering::Relaxed);
-    targets.retain(|target| target.member == member);
+    targets.retain(|target| target.thread_index == thread_index);
     targets.iter_mut().for_each(|target| target.thread = sys::thread::id());
     signals.after_fork();
-    roll.after_fork();
+    list.after_fork();
     waiters.clear();
     fds.after_fork();
     Ok(0)
@@ -49,7 +49,7 @@ pub(super) fn wait(call: &Call<'_>) -> Result<Step, Errno> {
     };
     match is_valid {
         false => Err(Errno::EINVAL),
-        true if call.process.is_whole() => Ok(Step::Forward),
+        true if call.process.owns_process() => Ok(Step::Forward),
         // The host's children are hidden.
         true => Err(Errno::ECHILD),
     }

@@ -3,10 +3,10 @@
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Layout};
 
-use super::{Outcome, Step, memory};
+use super::{Step, SyscallResult, memory};
 use crate::Call;
 use crate::fields::Fields;
-use crate::kernel::Thread;
+use crate::kernel::ThreadKind;
 use crate::mappings::Placement;
 use crate::sys::forward::forward;
 use crate::sys::pages::{Detached, PAGE, READ_WRITE};
@@ -20,7 +20,7 @@ pub(super) fn semtimedop(call: &Call<'_>) -> Result<Step, Errno> {
         call.required(1).unwrap_or_default().chunks_exact(Layout::Sembuf.size() as usize);
     let undoes = operations.any(|operation| i32::from(operation.i16_at(SEM_FLAGS)) & SEM_UNDO != 0);
     // The adjustments would be the host's, and not undone when the guest ends.
-    if undoes && call.thread != Thread::Own {
+    if undoes && call.thread != ThreadKind::Own {
         return Err(Errno::EPERM);
     }
     Ok(Step::Forward)
@@ -50,7 +50,7 @@ pub(super) fn semctl(call: &Call<'_>) -> Result<Step, Errno> {
     outcome.map(Step::Done)
 }
 
-pub(super) fn shmat(call: &mut Call<'_>) -> Outcome {
+pub(super) fn shmat(call: &mut Call<'_>) -> SyscallResult {
     let (address, flags) = (u64::from(call.u32(1)), call.i32(2));
     let has = |flag| flags & flag != 0;
     let placement = match address / PAGE * PAGE {
@@ -70,12 +70,12 @@ pub(super) fn shmat(call: &mut Call<'_>) -> Outcome {
         .map_err(|errno| if errno == Errno::EEXIST { Errno::EINVAL } else { errno })
 }
 
-pub(super) fn shmdt(call: &mut Call<'_>) -> Outcome {
+pub(super) fn shmdt(call: &mut Call<'_>) -> SyscallResult {
     let address = call.u32(0).into();
     memory::edit(call, |space| space.detach_segment(address)).map(|()| 0)
 }
 
 /// The descriptor of a queue closes on exec whatever the flags say.
-pub(super) fn mq_open(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mq_open(call: &mut Call<'_>) -> SyscallResult {
     call.with_arg(1, call.i32(1) | O_CLOEXEC, forward)
 }

@@ -17,12 +17,12 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
 
-use super::Outcome;
+use super::SyscallResult;
 use super::descriptors::usable_flags;
 use crate::fd_map::{Counted, FdMap};
 use crate::fields::Fields;
 use crate::kernel::Process;
-use crate::stop::Control;
+use crate::stop::StopState;
 use crate::sys::calls::{self, LockCommand};
 use crate::sys::errno;
 use crate::{Call, lock, procfs};
@@ -97,7 +97,7 @@ impl Holder {
     fn release(self) {
         let mut everything = request(UNLOCK, 0, 0);
         let fd = self.description.as_fd();
-        let _ = calls::lock(&Control::default(), fd, LockCommand::Try, &mut everything);
+        let _ = calls::lock(&StopState::default(), fd, LockCommand::Try, &mut everything);
     }
 }
 
@@ -139,7 +139,7 @@ impl Locks {
             let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
             let mut again = request(READ, *range.start(), len);
             calls::lock(
-                &Control::default(),
+                &StopState::default(),
                 holder.description.as_fd(),
                 LockCommand::Try,
                 &mut again,
@@ -155,7 +155,7 @@ impl Locks {
 }
 
 /// `F_GETLK`, `F_SETLK` and `F_SETLKW`.
-pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
+pub(super) fn fcntl(call: &mut Call<'_>) -> SyscallResult {
     let process = call.process;
     let file = call.pin(0)?;
     let flags = usable_flags(file.as_fd())?;
@@ -183,7 +183,7 @@ pub(super) fn fcntl(call: &mut Call<'_>) -> Outcome {
     loop {
         let description =
             process.locks.description(process, (file.as_fd(), &stat, access), for_writing)?;
-        calls::lock(&process.control, description.as_fd(), command, &mut range)?;
+        calls::lock(&process.stop, description.as_fd(), command, &mut range)?;
         if command == LockCommand::Test {
             break;
         }

@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind};
 
-use super::Outcome;
+use super::SyscallResult;
 use crate::Call;
-use crate::exit::{Ending, Fatal};
-use crate::kernel::Thread;
+use crate::exit::{Fatal, StopReason};
+use crate::kernel::ThreadKind;
 use crate::mappings::{ADDRESS_LIMIT, Destination, Placement, Space};
 use crate::sys::forward::forward;
 use crate::sys::pages::{Detached, PAGE, READ_WRITE};
@@ -40,14 +40,14 @@ pub(super) fn edit<R>(
     f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
 ) -> Result<R, Errno> {
     // Only `spawn` recovers faults on these pages, and undoes the mappings afterwards.
-    if call.thread == Thread::Borrowed {
-        call.process.control.record(Ending::Fatal(Fatal::NotSpawned));
+    if call.thread == ThreadKind::Borrowed {
+        call.process.stop.record(StopReason::Fatal(Fatal::NotSpawned));
         return Err(Errno::ENOSYS);
     }
     call.process.mappings.edit(&mut call.memory, f)
 }
 
-pub(super) fn mmap(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mmap(call: &mut Call<'_>) -> SyscallResult {
     let len = length(call, 1);
     let (protection, flags, offset) = (call.i32(2), call.i32(3), call.raw[5]);
     if !offset.cast_unsigned().is_multiple_of(PAGE) {
@@ -84,7 +84,7 @@ pub(super) fn mmap(call: &mut Call<'_>) -> Outcome {
         .map(u64::cast_signed)
 }
 
-pub(super) fn munmap(call: &mut Call<'_>) -> Outcome {
+pub(super) fn munmap(call: &mut Call<'_>) -> SyscallResult {
     let range = range(call)?;
     if range.is_empty() || range.end > ADDRESS_LIMIT {
         return Err(Errno::EINVAL);
@@ -92,7 +92,7 @@ pub(super) fn munmap(call: &mut Call<'_>) -> Outcome {
     edit(call, |space| space.unmap(range)).map(|()| 0)
 }
 
-pub(super) fn mremap(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mremap(call: &mut Call<'_>) -> SyscallResult {
     let (old, len, flags) = (range(call)?, length(call, 2), call.i32(3));
     let keep_old = flags & MREMAP_DONTUNMAP != 0;
     if old.is_empty() || len == 0 || keep_old && len != old.end - old.start {
@@ -114,7 +114,7 @@ pub(super) fn mremap(call: &mut Call<'_>) -> Outcome {
     edit(call, |space| space.remap(old, len, destination)).map(u64::cast_signed)
 }
 
-pub(super) fn mprotect(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mprotect(call: &mut Call<'_>) -> SyscallResult {
     let (range, protection) = (range(call)?, call.i32(2));
     if range.is_empty() {
         return Ok(0);
@@ -128,7 +128,7 @@ pub(super) fn mprotect(call: &mut Call<'_>) -> Outcome {
     edit(call, |space| space.protect(range, protection & READ_WRITE)).map(|()| 0)
 }
 
-pub(super) fn msync(call: &mut Call<'_>) -> Outcome {
+pub(super) fn msync(call: &mut Call<'_>) -> SyscallResult {
     let (range, flags) = (range(call)?, call.i32(2));
     if !matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC) {
         return Err(Errno::EINVAL);
@@ -136,7 +136,7 @@ pub(super) fn msync(call: &mut Call<'_>) -> Outcome {
     edit(call, |space| space.for_mapped(range, false, |pages| pages.sync(flags))).map(|()| 0)
 }
 
-pub(super) fn madvise(call: &mut Call<'_>) -> Outcome {
+pub(super) fn madvise(call: &mut Call<'_>) -> SyscallResult {
     let Kind::Command(known) = call.kinds[2] else { return Err(Errno::EINVAL) };
     let (range, advice) = (range(call)?, known.find(call.i32(2)).ok_or(Errno::EINVAL)?);
     if range.end > ADDRESS_LIMIT {
@@ -150,7 +150,7 @@ pub(super) fn madvise(call: &mut Call<'_>) -> Outcome {
         .map(|()| 0)
 }
 
-pub(super) fn mincore(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mincore(call: &mut Call<'_>) -> SyscallResult {
     let (range, mut resident) = (range(call)?, Vec::new());
     edit(call, |space| space.for_mapped(range, false, |pages| pages.residence(&mut resident)))?;
     if resident.is_empty() { Ok(0) } else { call.output(2, &resident).map(|()| 0) }
@@ -162,7 +162,7 @@ fn touched(call: &Call<'_>) -> Range<u64> {
     start / PAGE * PAGE..(start + u64::from(call.u32(1))).next_multiple_of(PAGE)
 }
 
-pub(super) fn mlock2(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mlock2(call: &mut Call<'_>) -> SyscallResult {
     let (range, flags) = (touched(call), call.u32(2));
     if call.i32(2) & !MLOCK_ONFAULT != 0 {
         return Err(Errno::EINVAL);
@@ -170,16 +170,16 @@ pub(super) fn mlock2(call: &mut Call<'_>) -> Outcome {
     edit(call, |space| space.lock(range, flags)).map(|()| 0)
 }
 
-pub(super) fn munlock(call: &mut Call<'_>) -> Outcome {
+pub(super) fn munlock(call: &mut Call<'_>) -> SyscallResult {
     let range = touched(call);
     edit(call, |space| space.for_mapped(range, true, |pages| pages.unlock())).map(|()| 0)
 }
 
-pub(super) fn munlockall(call: &mut Call<'_>) -> Outcome {
+pub(super) fn munlockall(call: &mut Call<'_>) -> SyscallResult {
     edit(call, |space| space.unlock_all()).map(|()| 0)
 }
 
-pub(super) fn membarrier(call: &mut Call<'_>) -> Outcome {
+pub(super) fn membarrier(call: &mut Call<'_>) -> SyscallResult {
     // A query returns a bit for each command. Any other call returns 0.
     forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
 }

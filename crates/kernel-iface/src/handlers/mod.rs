@@ -24,7 +24,7 @@ mod timers;
 pub(crate) use captures::Captures;
 pub(crate) use locks::Locks;
 pub(crate) use open::{ENVIRONMENT_PATH, Resolver};
-use paths::Target;
+use paths::ActsOn;
 use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
@@ -33,7 +33,7 @@ use crate::kernel::Process;
 use crate::sys::forward::forward;
 
 /// What a handler returns.
-type Outcome = Result<i64, Errno>;
+type SyscallResult = Result<i64, Errno>;
 
 /// What a handler returns if all that may be left is to forward the call. Doing
 /// that in [`execute`] keeps the handler's frame from spanning the syscall.
@@ -44,7 +44,7 @@ enum Step {
 
 /// Carries out a call that has come through the layers.
 #[inline(always)]
-pub(crate) fn execute(call: &mut Call<'_>) -> Outcome {
+pub(crate) fn execute(call: &mut Call<'_>) -> SyscallResult {
     let step = match (call.refusal, call.syscall.support()) {
         _ if may_answer(call.process, call.syscall, call.i32(0)) => answer(call),
         (None, Support::Direct) => Ok(Step::Forward),
@@ -84,20 +84,20 @@ fn refuse(call: &Call<'_>, errno: Errno) -> Result<Step, Errno> {
 }
 
 fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
-    let is_whole = call.process.is_whole();
-    if let Some(errno) = call.refusal.filter(|errno| !(is_whole && *errno == Errno::EPERM)) {
+    let owns_process = call.process.owns_process();
+    if let Some(errno) = call.refusal.filter(|errno| !(owns_process && *errno == Errno::EPERM)) {
         return refuse(call, errno);
     }
     let outcome = match call.syscall {
         Syscall::openat => open::openat(call),
         Syscall::faccessat2 => return paths::faccessat2(call),
-        Syscall::truncate | Syscall::fchmodat => paths::change(call, Target::File),
+        Syscall::truncate | Syscall::fchmodat => paths::change(call, ActsOn::File),
         Syscall::mkdirat | Syscall::unlinkat | Syscall::renameat2 | Syscall::symlinkat => {
-            paths::change(call, Target::Name)
+            paths::change(call, ActsOn::Name)
         }
         Syscall::fchownat => paths::change_attributes(call, 4),
         Syscall::utimensat => paths::change_attributes(call, 3),
-        Syscall::setxattr | Syscall::removexattr => paths::change(call, Target::File),
+        Syscall::setxattr | Syscall::removexattr => paths::change(call, ActsOn::File),
         Syscall::lsetxattr | Syscall::lremovexattr => paths::change_last(call, 0, false),
         Syscall::mknodat => paths::mknodat(call),
         Syscall::inotify_add_watch => paths::inotify_add_watch(call),
@@ -122,7 +122,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::clock_getres => return time::clock_getres(call),
         Syscall::gettimeofday => return time::gettimeofday(call),
         Syscall::time => time::time(call),
-        Syscall::times if !is_whole => time::times(call),
+        Syscall::times if !owns_process => time::times(call),
         Syscall::clock_adjtime => return time::clock_adjtime(call),
 
         Syscall::socketpair => sockets::socketpair(call),
@@ -163,7 +163,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Syscall::capget => scheduling::capget(call),
         Syscall::personality => scheduling::personality(call),
 
-        Syscall::getrusage | Syscall::times if is_whole => return Ok(Step::Forward),
+        Syscall::getrusage | Syscall::times if owns_process => return Ok(Step::Forward),
         Syscall::getrusage => return process::getrusage(call),
         Syscall::prlimit64 => process::prlimit64(call),
         Syscall::prctl => return process::prctl(call),
@@ -200,7 +200,7 @@ fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
 
         other => match other.support() {
             Support::Direct => return Ok(Step::Forward),
-            Support::OwnProcess if is_whole => return Ok(Step::Forward),
+            Support::OwnProcess if owns_process => return Ok(Step::Forward),
             Support::OwnProcess => Err(Errno::EPERM),
             Support::Refused(errno, _) => Err(errno),
             _ => Err(Errno::ENOSYS),

@@ -10,11 +10,11 @@ use rustix::fs::OFlags;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
-use super::Outcome;
-use crate::call::Found;
-use crate::fd_map::{Tag, View, host_locks};
+use super::SyscallResult;
+use crate::call::Located;
+use crate::fd_map::{FdView, Tag, host_locks};
 use crate::kernel::Process;
-use crate::stop::Control;
+use crate::stop::StopState;
 use crate::sys::calls::{self, OpenHow};
 use crate::sys::{errno, open_flags};
 use crate::{Call, procfs, sources};
@@ -67,7 +67,7 @@ fn how_of(call: &Call<'_>) -> OpenHow {
 #[inline]
 fn for_host(process: &Process, how: OpenHow) -> OpenHow {
     let added =
-        if has(how, O_PATH) || process.is_whole() { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
+        if has(how, O_PATH) || process.owns_process() { O_CLOEXEC } else { O_CLOEXEC | O_NOCTTY };
     OpenHow { flags: how.flags | bits(added), ..how }
 }
 
@@ -90,11 +90,11 @@ fn open_or_reuse(
     host_locks::has_deferred().then(reuse).flatten().unwrap_or_else(|| open(for_host(process, how)))
 }
 
-pub(super) fn openat(call: &Call<'_>) -> Outcome {
+pub(super) fn openat(call: &Call<'_>) -> SyscallResult {
     let (process, dirfd, path, how) = (call.process, call.i32(0), call.c_str(1)?, how_of(call));
-    let (resolver, notes) = (Resolver::of(call), &call.scratch.notes);
-    if notes.found[1].is_none()
-        && notes.vets.is_empty()
+    let (resolver, overrides) = (Resolver::of(call), &call.storage.overrides);
+    if overrides.located[1].is_none()
+        && overrides.open_checks.is_empty()
         && let Some(outcome) = on_one_mount(process, resolver.fds, dirfd, path, how)
     {
         return outcome;
@@ -104,7 +104,7 @@ pub(super) fn openat(call: &Call<'_>) -> Outcome {
         sources::file_with("environment", &crate::lock(&process.arguments).environment)
             .map_err(errno)?
     } else {
-        open_or_reuse(process, how, |how| match &notes.found[1] {
+        open_or_reuse(process, how, |how| match &overrides.located[1] {
             Some(found) => resolver.reopen(found.as_ref().map_err(|it| *it)?, how),
             None => resolver.open(dirfd, path, how),
         })?
@@ -112,7 +112,9 @@ pub(super) fn openat(call: &Call<'_>) -> Outcome {
     // With these flags, the file is not one that memory can be read through.
     let is_harmless = has(how, O_PATH) || has(how, O_DIRECTORY) || has(how, O_CREAT | O_EXCL);
     let checked = if is_harmless { Ok(()) } else { procfs::check_opened(file.as_fd()) };
-    match checked.and_then(|()| notes.vets.iter().try_for_each(|vet| vet(file.as_fd()))) {
+    match checked
+        .and_then(|()| overrides.open_checks.iter().try_for_each(|check| check(file.as_fd())))
+    {
         Ok(()) => Ok(slot.install_opened(file, has(how, O_CLOEXEC)).into()),
         Err(errno) => {
             process.fds.discard(file, true);
@@ -126,11 +128,11 @@ pub(super) fn openat(call: &Call<'_>) -> Outcome {
 #[inline(always)]
 pub(super) fn on_one_mount(
     process: &Process,
-    fds: View<'_, '_>,
+    fds: FdView<'_, '_>,
     dirfd: i32,
     path: &CStr,
     how: OpenHow,
-) -> Option<Outcome> {
+) -> Option<SyscallResult> {
     if how.resolve & libc::RESOLVE_NO_XDEV == 0 || path.to_bytes().starts_with(b"/") {
         return None;
     }
@@ -143,25 +145,21 @@ pub(super) fn on_one_mount(
         Err(errno) => return Some(Err(errno)),
     };
     slot.set_tag(Tag::Ordinary);
-    let file = open_or_reuse(process, how, |how| {
-        calls::openat2(&process.control, start.raw(), path, &how)
-    });
+    let file =
+        open_or_reuse(process, how, |how| calls::openat2(&process.stop, start.raw(), path, &how));
     Some(file.map(|file| slot.install_opened(file, has(how, O_CLOEXEC)).into()))
 }
 
 /// Opens the paths of one call, which may lead through the guest's own descriptors.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolver<'a> {
-    control: &'a Control,
-    fds: View<'a, 'a>,
+    stop: &'a StopState,
+    fds: FdView<'a, 'a>,
 }
 
 impl<'a> Resolver<'a> {
     pub(crate) fn of(call: &'a Call<'_>) -> Self {
-        Self {
-            control: &call.process.control,
-            fds: call.process.fds.view(&call.scratch.notes.held),
-        }
+        Self { stop: &call.process.stop, fds: call.process.fds.view(&call.storage.overrides.held) }
     }
 
     /// Gets hold of the file that a path leads to, without opening it for any use.
@@ -188,7 +186,7 @@ impl<'a> Resolver<'a> {
 
     fn open_spelling(self, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
         let guarded = OpenHow { resolve: how.resolve | libc::RESOLVE_NO_MAGICLINKS, ..how };
-        let open = |dirfd, path: &CStr, how| calls::openat2(self.control, dirfd, path, how);
+        let open = |dirfd, path: &CStr, how| calls::openat2(self.stop, dirfd, path, how);
 
         let own = procfs::own_descriptor(path.to_bytes_with_nul()).filter(|_| how.resolve == 0);
         if let Some((fd, rest)) = own {
@@ -210,7 +208,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Opens what a layer has located, and nothing that a link has put in its place since.
-    fn reopen(self, Found { file, rest }: &Found, how: OpenHow) -> Result<OwnedFd, Errno> {
+    fn reopen(self, Located { file, rest }: &Located, how: OpenHow) -> Result<OwnedFd, Errno> {
         let (directory, path, resolve) = match rest.strip_prefix(b"/") {
             None | Some([]) => (AT_FDCWD, procfs::host_path(file.as_raw_fd(), rest), 0),
             Some(name) => {
@@ -218,6 +216,6 @@ impl<'a> Resolver<'a> {
                 (file.as_raw_fd(), name, how.resolve | libc::RESOLVE_NO_SYMLINKS)
             }
         };
-        calls::openat2(self.control, directory, &path, &OpenHow { resolve, ..how })
+        calls::openat2(self.stop, directory, &path, &OpenHow { resolve, ..how })
     }
 }

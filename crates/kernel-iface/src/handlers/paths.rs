@@ -9,8 +9,8 @@ use std::os::fd::AsRawFd;
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Syscall};
 
-use super::{ENVIRONMENT_PATH, Outcome, Resolver, Step};
-use crate::kernel::Thread;
+use super::{ENVIRONMENT_PATH, Resolver, Step, SyscallResult};
+use crate::kernel::ThreadKind;
 use crate::sys::forward::{Changes, forward, forward_with};
 use crate::{Call, procfs};
 
@@ -24,7 +24,7 @@ pub(super) fn faccessat2(call: &Call<'_>) -> Result<Step, Errno> {
 
 /// What a call acts on: the file that a path leads to, or the path's last name.
 #[derive(Clone, Copy)]
-pub(super) enum Target {
+pub(super) enum ActsOn {
     File,
     Name,
 }
@@ -34,12 +34,13 @@ pub(super) enum Target {
 ///
 /// Such calls take no flags for resolving. So the file, or the directory that
 /// holds the name, is opened here, and Linux gets a path through that descriptor.
-pub(super) fn change(call: &mut Call<'_>, first: Target) -> Outcome {
+pub(super) fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
     let (mut opened, mut paths, mut failure) = (Vec::new(), Vec::new(), None);
     let indices = (0..call.kinds.len()).filter(|index| matches!(call.kinds[*index], Kind::Path));
-    for (index, target) in indices.zip([first, Target::Name]) {
+    for (index, target) in indices.zip([first, ActsOn::Name]) {
         // What a layer has located is not looked up again.
-        let path = call.c_str(index).ok().filter(|_| call.scratch.notes.found[index].is_none());
+        let path =
+            call.c_str(index).ok().filter(|_| call.storage.overrides.located[index].is_none());
         let Some((start, rest)) = path.and_then(|path| split(path, target)) else { continue };
         match Resolver::of(call).pin(call.directory_of(index), &start, 0) {
             Ok(fd) if procfs::is_mounted() => {
@@ -63,20 +64,20 @@ pub(super) fn change(call: &mut Call<'_>, first: Target) -> Outcome {
 
 /// The part of a path to open, and what follows it; `None` if no link can be
 /// followed on the way to the target.
-fn split(path: &CStr, target: Target) -> Option<(CString, &[u8])> {
+fn split(path: &CStr, target: ActsOn) -> Option<(CString, &[u8])> {
     let bytes = path.to_bytes();
     let end = match target {
         // Linux refuses such a path as a whole.
         _ if bytes.len() >= libc::PATH_MAX as usize => return None,
         // A last slash makes Linux follow the descriptor's link whatever the flags say.
-        Target::File => bytes.strip_suffix(b"/").unwrap_or(bytes).len(),
-        Target::Name
+        ActsOn::File => bytes.strip_suffix(b"/").unwrap_or(bytes).len(),
+        ActsOn::Name
             if procfs::own_descriptor(path.to_bytes_with_nul())
                 .is_some_and(|(_, rest)| rest.is_empty()) =>
         {
             return None;
         }
-        Target::Name => {
+        ActsOn::Name => {
             let last = bytes.iter().rposition(|byte| *byte != b'/')?;
             bytes[..last].iter().rposition(|byte| *byte == b'/')?
         }
@@ -88,30 +89,30 @@ fn split(path: &CStr, target: Target) -> Option<(CString, &[u8])> {
 }
 
 /// `fchownat` and `utimensat`, which have their flags at this position.
-pub(super) fn change_attributes(call: &mut Call<'_>, flags: usize) -> Outcome {
+pub(super) fn change_attributes(call: &mut Call<'_>, flags: usize) -> SyscallResult {
     change_last(call, 1, call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0)
 }
 
 /// A call whose one path is at `index`, and that may or may not follow a last link.
-pub(super) fn change_last(call: &mut Call<'_>, index: usize, follows: bool) -> Outcome {
-    change(call, if follows || ends_in_slash(call, index) { Target::File } else { Target::Name })
+pub(super) fn change_last(call: &mut Call<'_>, index: usize, follows: bool) -> SyscallResult {
+    change(call, if follows || ends_in_slash(call, index) { ActsOn::File } else { ActsOn::Name })
 }
 
-pub(super) fn mknodat(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mknodat(call: &mut Call<'_>) -> SyscallResult {
     match call.i32(2) & S_IFMT {
         // A disk holds the host's files and its swapped memory.
         S_IFCHR | S_IFBLK => Err(Errno::EPERM),
-        _ => change(call, Target::Name),
+        _ => change(call, ActsOn::Name),
     }
 }
 
 /// A watch changes nothing, but it would report the names in a directory of the host's.
-pub(super) fn inotify_add_watch(call: &mut Call<'_>) -> Outcome {
+pub(super) fn inotify_add_watch(call: &mut Call<'_>) -> SyscallResult {
     change_last(call, 1, call.i32(2) & IN_DONT_FOLLOW == 0)
 }
 
-pub(super) fn linkat(call: &mut Call<'_>) -> Outcome {
-    change(call, if call.i32(4) & AT_SYMLINK_FOLLOW == 0 { Target::Name } else { Target::File })
+pub(super) fn linkat(call: &mut Call<'_>) -> SyscallResult {
+    change(call, if call.i32(4) & AT_SYMLINK_FOLLOW == 0 { ActsOn::Name } else { ActsOn::File })
 }
 
 /// Linux then follows a last link whatever the flags say.
@@ -120,10 +121,10 @@ fn ends_in_slash(call: &Call<'_>, index: usize) -> bool {
 }
 
 /// `chdir`, `fchdir` and `umask`.
-pub(super) fn change_own_directory(call: &mut Call<'_>) -> Outcome {
+pub(super) fn change_own_directory(call: &mut Call<'_>) -> SyscallResult {
     match (call.thread, call.syscall) {
-        (Thread::Own, Syscall::chdir) => change(call, Target::File),
-        (Thread::Own, _) => forward(call),
+        (ThreadKind::Own, Syscall::chdir) => change(call, ActsOn::File),
+        (ThreadKind::Own, _) => forward(call),
         _ => Err(Errno::EPERM),
     }
 }

@@ -4,8 +4,8 @@ use libc::{pollfd, timespec};
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Layout};
 
-use super::{Outcome, Step, signals};
-use crate::call::{Call, Copied, Scratch};
+use super::{Step, SyscallResult, signals};
+use crate::call::{Call, CallStorage, Copied};
 use crate::fd_map::Pins;
 use crate::fields::{self, Fields};
 use crate::sys::calls;
@@ -56,7 +56,7 @@ pub(super) fn for_linux(entry: &[u8; POLLFD], translate: impl FnOnce(i32) -> i32
     pollfd { fd, events: entry.i16_at(4), revents: 0 }
 }
 
-pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
+pub(super) fn ppoll(call: &mut Call<'_>) -> SyscallResult {
     let mut left = timeout(call, 2)?;
     apply_mask(call, 3)?;
     call.required(0)?;
@@ -64,12 +64,12 @@ pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
         return Err(Errno::EFAULT);
     };
 
-    let Scratch { bytes, pins, polls, notes, .. } = &mut *call.scratch;
+    let CallStorage { bytes, pins, polls, overrides, .. } = &mut *call.storage;
     let entries = bytes[span.range()].as_chunks_mut::<POLLFD>().0;
-    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
+    let mut pins = Pins::new(process.fds.view(&overrides.held), pins);
     polls.clear();
     polls.extend(entries.iter().map(|entry| for_linux(entry, |fd| pins.for_linux(fd))));
-    let outcome = calls::ppoll(&process.control, polls, left.as_mut());
+    let outcome = calls::ppoll(&process.stop, polls, left.as_mut());
     for (entry, poll) in entries.iter_mut().zip(&*polls) {
         entry.put(REVENTS, poll.revents.to_le_bytes());
     }
@@ -79,7 +79,7 @@ pub(super) fn ppoll(call: &mut Call<'_>) -> Outcome {
 }
 
 /// Done with `ppoll`, because the host's numbers may not fit in an `fd_set`.
-pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
+pub(super) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
     let mask = call.optional(5)?.map(|mask| (mask.u32_at(0), mask.u64_at(8)));
     let mut left = timeout(call, 4)?;
     if let Some((address @ 1.., size)) = mask {
@@ -99,7 +99,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
     let count = count.min(sets.iter().map(|set| set.len() * 8).max().unwrap_or(0));
 
     let process = call.process;
-    let Scratch { bytes, pins, polls, notes, .. } = &mut *call.scratch;
+    let CallStorage { bytes, pins, polls, overrides, .. } = &mut *call.storage;
     // The sets that hold a descriptor, by their position.
     let members = |bytes: &[u8], fd: usize| {
         sets.each_ref()
@@ -110,7 +110,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
         SELECT_EVENTS.map(|(asked, also)| events & asked != 0 && revents & (asked | also) != 0)
     };
 
-    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
+    let mut pins = Pins::new(process.fds.view(&overrides.held), pins);
     polls.clear();
     for (guest_fd, member) in (0..).zip((0..count).map(|fd| members(bytes, fd))) {
         let asked = SELECT_EVENTS.iter().zip(member).filter(|(_, member)| *member);
@@ -122,7 +122,7 @@ pub(super) fn pselect6(call: &mut Call<'_>) -> Outcome {
     }
 
     let outcome = loop {
-        let outcome = calls::ppoll(&process.control, polls, left.as_mut());
+        let outcome = calls::ppoll(&process.stop, polls, left.as_mut());
         if !matches!(outcome, Ok(1..)) || polls.iter().any(|poll| ready_in(poll).contains(&true)) {
             break outcome;
         }

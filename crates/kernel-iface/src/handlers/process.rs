@@ -3,11 +3,11 @@
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Layout, Syscall};
 
-use super::paths::{self, Target};
-use super::{Outcome, Step};
-use crate::exit::{Ending, ThreadExit};
+use super::paths::{self, ActsOn};
+use super::{Step, SyscallResult};
+use crate::exit::{StopReason, ThreadExit};
 use crate::fields::Fields;
-use crate::kernel::Thread;
+use crate::kernel::ThreadKind;
 use crate::sys::forward::forward;
 use crate::{Call, Exit};
 
@@ -29,9 +29,9 @@ pub(super) fn getrusage(call: &mut Call<'_>) -> Result<Step, Errno> {
     }
 }
 
-pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
+pub(super) fn prlimit64(call: &mut Call<'_>) -> SyscallResult {
     let sets = call.optional(2)?.is_some();
-    if sets && !call.process.is_whole() {
+    if sets && !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
     // The limit can be set although the old one cannot be reported.
@@ -53,55 +53,55 @@ pub(super) fn prlimit64(call: &mut Call<'_>) -> Outcome {
     outcome
 }
 
-pub(super) fn chroot(call: &mut Call<'_>) -> Outcome {
-    if !call.process.is_whole() {
+pub(super) fn chroot(call: &mut Call<'_>) -> SyscallResult {
+    if !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
-    paths::change(call, Target::File).inspect(|_| crate::procfs::look_again())
+    paths::change(call, ActsOn::File).inspect(|_| crate::procfs::look_again())
 }
 
 /// Otherwise Linux would fill in the gigabytes that are only reserved.
-pub(super) fn mlockall(call: &mut Call<'_>) -> Outcome {
+pub(super) fn mlockall(call: &mut Call<'_>) -> SyscallResult {
     match call.i32(0) {
-        _ if !call.process.is_whole() => Err(Errno::EPERM),
+        _ if !call.process.owns_process() => Err(Errno::EPERM),
         flags => call.with_first(flags | libc::MCL_ONFAULT, forward),
     }
 }
 
 pub(super) fn prctl(call: &Call<'_>) -> Result<Step, Errno> {
     match (call.i32(0), call.thread) {
-        (PR_SET_NAME | PR_SET_TIMERSLACK | PR_SET_NO_NEW_PRIVS, Thread::Borrowed) => {
+        (PR_SET_NAME | PR_SET_TIMERSLACK | PR_SET_NO_NEW_PRIVS, ThreadKind::Borrowed) => {
             Err(Errno::EPERM)
         }
         _ => Ok(Step::Forward),
     }
 }
 
-pub(super) fn sched_setscheduler(call: &mut Call<'_>) -> Outcome {
+pub(super) fn sched_setscheduler(call: &mut Call<'_>) -> SyscallResult {
     let target = call.i32(0);
     if target < 0 {
         return Err(Errno::EINVAL);
     }
     let is_own =
-        [0, process_id(), thread_id()].contains(&target) && call.thread != Thread::Borrowed;
+        [0, process_id(), thread_id()].contains(&target) && call.thread != ThreadKind::Borrowed;
     // A real-time guest could keep the thread that stops it from running.
     let is_real_time = matches!(call.i32(1) & !libc::SCHED_RESET_ON_FORK, SCHED_FIFO | SCHED_RR);
     if is_own && !is_real_time { call.with_first(0, forward) } else { Err(Errno::EPERM) }
 }
 
-pub(super) fn set_robust_list(call: &Call<'_>) -> Outcome {
+pub(super) fn set_robust_list(call: &Call<'_>) -> SyscallResult {
     // Three `long`s. The host's libc has its own list on this thread.
     if call.u32(1) == 24 { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
-pub(super) fn exit(call: &mut Call<'_>) -> Outcome {
+pub(super) fn exit(call: &mut Call<'_>) -> SyscallResult {
     let (process, status) = (call.process, call.i32(0));
-    if call.syscall == Syscall::exit && call.thread != Thread::Borrowed {
-        if !process.threads.exit(&process.control, status) {
-            call.notes().unwinding = Some(ThreadExit.into());
+    if call.syscall == Syscall::exit && call.thread != ThreadKind::Borrowed {
+        if !process.threads.exit(&process.stop, status) {
+            call.overrides().unwinding = Some(ThreadExit.into());
         }
     } else {
-        process.control.record(Ending::Exit(Exit::with_status(status)));
+        process.stop.record(StopReason::Exit(Exit::with_status(status)));
     }
     Ok(0)
 }

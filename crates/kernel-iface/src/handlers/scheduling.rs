@@ -6,11 +6,11 @@
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Syscall};
 
-use super::Outcome;
+use super::SyscallResult;
 use super::process::{process_id, thread_id};
 use crate::Call;
 use crate::fields::Fields;
-use crate::kernel::Thread;
+use crate::kernel::ThreadKind;
 use crate::sys::attributes::{self, MAX_SCHED_ATTR};
 use crate::sys::forward::forward;
 
@@ -24,17 +24,18 @@ fn for_linux(id: i32) -> i32 {
 }
 
 fn check_own(call: &Call<'_>, id: i32) -> Result<(), Errno> {
-    let is_own = [0, process_id(), thread_id()].contains(&id) && call.thread != Thread::Borrowed;
+    let is_own =
+        [0, process_id(), thread_id()].contains(&id) && call.thread != ThreadKind::Borrowed;
     if is_own { Ok(()) } else { Err(Errno::EPERM) }
 }
 
 /// A call that reads an attribute of the thread in its first argument.
-pub(super) fn get(call: &mut Call<'_>) -> Outcome {
+pub(super) fn get(call: &mut Call<'_>) -> SyscallResult {
     call.with_first(for_linux(call.i32(0)), forward)
 }
 
 /// `sched_setaffinity` and `sched_setparam`.
-pub(super) fn set(call: &mut Call<'_>) -> Outcome {
+pub(super) fn set(call: &mut Call<'_>) -> SyscallResult {
     match call.i32(0) {
         ..0 if call.syscall == Syscall::sched_setparam => Err(Errno::EINVAL),
         ..0 => Err(Errno::ESRCH),
@@ -42,7 +43,7 @@ pub(super) fn set(call: &mut Call<'_>) -> Outcome {
     }
 }
 
-pub(super) fn sched_setattr(call: &Call<'_>) -> Outcome {
+pub(super) fn sched_setattr(call: &Call<'_>) -> SyscallResult {
     if call.i32(0) < 0 || call.i32(2) != 0 {
         return Err(Errno::EINVAL);
     }
@@ -63,13 +64,13 @@ pub(super) fn sched_setattr(call: &Call<'_>) -> Outcome {
 }
 
 /// `getpriority` and `ioprio_get`. `thread` is the first argument that selects one thread.
-pub(super) fn get_priority(call: &mut Call<'_>, thread: i32) -> Outcome {
+pub(super) fn get_priority(call: &mut Call<'_>, thread: i32) -> SyscallResult {
     let who = if call.i32(0) == thread { for_linux(call.i32(1)) } else { call.i32(1) };
     call.with_arg(1, who, forward)
 }
 
 /// `setpriority` and `ioprio_set`. The two values after `thread` select a process group and a user.
-pub(super) fn set_priority(call: &mut Call<'_>, thread: i32) -> Outcome {
+pub(super) fn set_priority(call: &mut Call<'_>, thread: i32) -> SyscallResult {
     match call.i32(0).wrapping_sub(thread) {
         0 => check_own(call, call.i32(1))?,
         1 | 2 => return Err(Errno::EPERM),
@@ -78,14 +79,14 @@ pub(super) fn set_priority(call: &mut Call<'_>, thread: i32) -> Outcome {
     call.with_arg(1, 0, forward)
 }
 
-pub(super) fn ioprio_set(call: &mut Call<'_>) -> Outcome {
+pub(super) fn ioprio_set(call: &mut Call<'_>) -> SyscallResult {
     match call.u32(2) >> IO_CLASS_SHIFT & 7 {
         IO_CLASS_REAL_TIME => Err(Errno::EPERM),
         _ => set_priority(call, IOPRIO_WHO_PROCESS),
     }
 }
 
-pub(super) fn capget(call: &Call<'_>) -> Outcome {
+pub(super) fn capget(call: &Call<'_>) -> SyscallResult {
     const VERSIONS: [u32; 3] = [0x1998_0330, 0x2007_1026, 0x2008_0522];
 
     let header = call.required(0)?;
@@ -104,6 +105,6 @@ pub(super) fn capget(call: &Call<'_>) -> Outcome {
     }
 }
 
-pub(super) fn personality(call: &mut Call<'_>) -> Outcome {
+pub(super) fn personality(call: &mut Call<'_>) -> SyscallResult {
     if call.u32(0) == u32::MAX { forward(call) } else { Err(Errno::EPERM) }
 }

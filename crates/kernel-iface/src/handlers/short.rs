@@ -7,13 +7,13 @@ use libc::{pollfd, timespec};
 use thinwall_abi::consts::FIONREAD;
 use thinwall_abi::{Layout, MAX_ARGS, Syscall};
 
-use super::{Outcome, descriptors, open, poll, time};
+use super::{SyscallResult, descriptors, open, poll, time};
 use crate::call::low;
 use crate::fields::{self, Fields};
 use crate::kernel::Process;
 use crate::sys::calls::{self, OpenHow};
 use crate::sys::memory::{GuestMemory, ShortPath};
-use crate::sys::plain::Plain;
+use crate::sys::plain::FastPath;
 
 type Args = [i64; MAX_ARGS];
 
@@ -31,7 +31,7 @@ pub(crate) fn call(
     raw: &Args,
     memory: &GuestMemory<'_>,
     process: &Process,
-) -> Option<Outcome> {
+) -> Option<SyscallResult> {
     match syscall {
         Syscall::clock_gettime => {
             time::clock_gettime(process, memory, low(raw[0]), word(raw[1])).ok().map(Ok)
@@ -39,10 +39,10 @@ pub(crate) fn call(
         Syscall::close => Some(descriptors::close(process, low(raw[0]))),
         Syscall::ioctl if low(raw[1]) == FIONREAD => {
             let fds = process.fds.unshared()?;
-            Plain::<{ Syscall::ioctl as usize }>::forward(
+            FastPath::<{ Syscall::ioctl as usize }>::forward(
                 (raw, None),
                 memory,
-                &process.control,
+                &process.stop,
                 fds,
             )
         }
@@ -64,18 +64,18 @@ fn read(memory: &GuestMemory<'_>, pointer: i64, into: &mut [u8]) -> Option<()> {
 }
 
 #[inline(always)]
-fn openat2(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<Outcome> {
+fn openat2(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<SyscallResult> {
     let (mut how, mut room) = ([0; Layout::OpenHow.size() as usize], ShortPath::new());
     if word(raw[3]) != Layout::OpenHow.size() {
         return None;
     }
     read(memory, raw[2], &mut how)?;
     let path = memory.short_path(word(raw[1]), &mut room)?;
-    open::on_one_mount(process, process.fds.as_it_is(), low(raw[0]), path, OpenHow::parse(&how))
+    open::on_one_mount(process, process.fds.plain_view(), low(raw[0]), path, OpenHow::parse(&how))
 }
 
 #[inline(always)]
-fn ppoll(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<Outcome> {
+fn ppoll(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<SyscallResult> {
     let (fds, mut entries) = (process.fds.unshared()?, [[0; poll::POLLFD]; POLLED]);
     let entries = entries.get_mut(..word(raw[1]) as usize).filter(|_| word(raw[3]) == 0)?;
     read(memory, raw[0], entries.as_flattened_mut())?;
@@ -91,7 +91,7 @@ fn ppoll(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<Outc
     for (poll, entry) in polls.iter_mut().zip(&*entries) {
         *poll = poll::for_linux(entry, |fd| fds.for_linux(fd));
     }
-    let outcome = calls::ppoll(&process.control, &mut polls[..entries.len()], left.as_mut());
+    let outcome = calls::ppoll(&process.stop, &mut polls[..entries.len()], left.as_mut());
     for (entry, poll) in entries.iter_mut().zip(polls) {
         entry.put(poll::REVENTS, poll.revents.to_le_bytes());
     }

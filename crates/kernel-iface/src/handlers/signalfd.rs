@@ -7,11 +7,11 @@ use thinwall_abi::consts::{O_CLOEXEC, O_NONBLOCK};
 use thinwall_abi::{Errno, Syscall};
 
 use super::descriptors::usable_flags;
-use super::{Outcome, signals};
+use super::{SyscallResult, signals};
 use crate::call::Copied;
 use crate::fd_map::Tag;
 use crate::fields::Fields;
-use crate::signals::{Info, UNCATCHABLE, watchers};
+use crate::signals::{SigInfo, UNCATCHABLE, watchers};
 use crate::sys::forward::{Changes, forward_with};
 use crate::sys::{errno, masks};
 use crate::{Buffer, Call};
@@ -19,10 +19,10 @@ use crate::{Buffer, Call};
 /// A `struct signalfd_siginfo`.
 type Record = [u8; 128];
 
-pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
+pub(super) fn signalfd4(call: &mut Call<'_>) -> SyscallResult {
     let mask = signals::set_at(call, 1, 2)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE;
     let (process, fd, flags) = (call.process, call.i32(0), call.i32(3));
-    if process.is_whole() {
+    if process.owns_process() {
         let real = (mask & !masks::reserved()).to_le_bytes();
         let changes = Changes { inputs: &[(1, &real)], new_fd: (fd == -1).then_some(3) };
         return forward_with(call, &changes).map(|new| if fd == -1 { new } else { fd.into() });
@@ -45,14 +45,14 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> Outcome {
 }
 
 /// Answers a read or a write, if it is one of a signalfd.
-pub(super) fn transfer(call: &Call<'_>) -> Option<Outcome> {
+pub(super) fn transfer(call: &Call<'_>) -> Option<SyscallResult> {
     let file = call.pin(0).ok()?;
     let Tag::Signals(id) = file.tag() else { return None };
     let waits = !usable_flags(file.as_fd()).ok()?.contains(OFlags::NONBLOCK);
     let buffers = match (call.syscall, call.copies[1]) {
         (Syscall::write | Syscall::writev, _) => return Some(Err(Errno::EINVAL)),
         (_, Copied::Failed(errno)) => return Some(Err(errno)),
-        (_, Copied::Buffers) => &call.scratch.buffers[..],
+        (_, Copied::Buffers) => &call.storage.buffers[..],
         _ => &[Buffer::new(call.u32(1), call.u32(2))],
     };
     // A record is not split between buffers.
@@ -78,16 +78,16 @@ pub(super) fn transfer(call: &Call<'_>) -> Option<Outcome> {
     Some(outcome)
 }
 
-fn record(info: &Info) -> Record {
+fn record(info: &SigInfo) -> Record {
     let mut record = [0; _];
     record.put(0, info.0.array_at::<12>(0));
     let source = if info.code() == libc::SI_TIMER { [24, 32] } else { [12, 16] };
-    for (to, from) in source.into_iter().zip(Info::SOURCE) {
+    for (to, from) in source.into_iter().zip(SigInfo::SOURCE) {
         record.put(to, info.0.array_at::<4>(from));
     }
     // `ssi_int` and `ssi_ptr`.
     for to in [44, 48] {
-        record.put(to, info.0.array_at::<4>(Info::VALUE));
+        record.put(to, info.0.array_at::<4>(SigInfo::VALUE));
     }
     record
 }

@@ -4,11 +4,11 @@ use thinwall_abi::layout::stack;
 use thinwall_abi::{Errno, Layout, Syscall};
 
 use super::process::process_id;
-use super::{Outcome, Step, poll};
+use super::{Step, SyscallResult, poll};
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::signals::{
-    Action, Info, LAST, Recipient, Set, Stack, UNCATCHABLE, bit, delivery, watchers,
+    AltStack, LAST, Recipient, SigAction, SigInfo, SigSet, UNCATCHABLE, bit, delivery, watchers,
 };
 use crate::sys::current::{self, Restart};
 use crate::sys::forward::{Changes, forward_with};
@@ -16,7 +16,7 @@ use crate::sys::{calls, masks};
 use crate::{Call, waits};
 
 /// The set at `index`, given the position of its size.
-pub(super) fn set_at(call: &Call<'_>, index: usize, size: usize) -> Result<Option<Set>, Errno> {
+pub(super) fn set_at(call: &Call<'_>, index: usize, size: usize) -> Result<Option<SigSet>, Errno> {
     check_size(call, size)?;
     Ok(call.optional(index)?.map(|set| set.u64_at(0)))
 }
@@ -25,7 +25,7 @@ fn check_size(call: &Call<'_>, index: usize) -> Result<(), Errno> {
     if call.u32(index) == Layout::Sigset.size() { Ok(()) } else { Err(Errno::EINVAL) }
 }
 
-pub(super) fn rt_sigaction(call: &Call<'_>) -> Outcome {
+pub(super) fn rt_sigaction(call: &Call<'_>) -> SyscallResult {
     check_size(call, 3)?;
     let (signal, new) = (call.i32(0), call.optional(1)?);
     if !(1..=LAST).contains(&signal) || new.is_some() && bit(signal) & UNCATCHABLE != 0 {
@@ -34,12 +34,12 @@ pub(super) fn rt_sigaction(call: &Call<'_>) -> Outcome {
     let mut signals = call.process.signals();
     let old = signals.action(signal);
     if let Some(new) = new {
-        signals.set_action(signal, Action(new.array_at(0)));
+        signals.set_action(signal, SigAction(new.array_at(0)));
     }
     call.optional_output(2, &old.0).map(|()| 0)
 }
 
-pub(super) fn rt_sigprocmask(call: &Call<'_>) -> Outcome {
+pub(super) fn rt_sigprocmask(call: &Call<'_>) -> SyscallResult {
     let (set, mut signals) = (set_at(call, 1, 3)?, call.process.signals());
     let old = signals.blocked();
     if let Some(set) = set {
@@ -54,14 +54,14 @@ pub(super) fn rt_sigprocmask(call: &Call<'_>) -> Outcome {
 }
 
 /// For a call that waits with another mask in place, until [`end_wait`].
-pub(super) fn wait_with_mask(process: &Process, mask: Set) -> Result<(), Errno> {
+pub(super) fn wait_with_mask(process: &Process, mask: SigSet) -> Result<(), Errno> {
     process.signals().wait_with(mask);
-    process.control.check().map_err(|_| Errno::EINTR)
+    process.stop.check().map_err(|_| Errno::EINTR)
 }
 
 /// Puts the thread's own mask back, unless a handler is to run with the other first.
 #[inline(always)]
-pub(super) fn end_wait(call: &Call<'_>, outcome: Outcome) {
+pub(super) fn end_wait(call: &Call<'_>, outcome: SyscallResult) {
     use Syscall::*;
 
     let mask = match call.syscall {
@@ -71,20 +71,21 @@ pub(super) fn end_wait(call: &Call<'_>, outcome: Outcome) {
         pselect6 => 5,
         _ => return,
     };
-    let goes_on = outcome == Err(Errno::EINTR) && call.thread != crate::kernel::Thread::Borrowed;
+    let goes_on =
+        outcome == Err(Errno::EINTR) && call.thread != crate::kernel::ThreadKind::Borrowed;
     if !goes_on && matches!(call.optional(mask), Ok(Some(_))) {
         call.process.signals().end_wait();
     }
 }
 
-pub(super) fn rt_sigsuspend(call: &Call<'_>) -> Outcome {
+pub(super) fn rt_sigsuspend(call: &Call<'_>) -> SyscallResult {
     wait_with_mask(call.process, set_at(call, 0, 1)?.ok_or(Errno::EFAULT)?)?;
-    calls::ppoll(&call.process.control, &mut [], None)
+    calls::ppoll(&call.process.stop, &mut [], None)
 }
 
-pub(super) fn rt_sigpending(call: &Call<'_>) -> Outcome {
+pub(super) fn rt_sigpending(call: &Call<'_>) -> SyscallResult {
     let mut signals = call.process.signals();
-    let real = if call.process.is_whole() { masks::pending() } else { 0 };
+    let real = if call.process.owns_process() { masks::pending() } else { 0 };
     let pending = ((signals.pending() | real) & signals.blocked()).to_le_bytes();
     match pending.get(..call.u32(1) as usize).ok_or(Errno::EINVAL)? {
         [] => Ok(0),
@@ -92,10 +93,10 @@ pub(super) fn rt_sigpending(call: &Call<'_>) -> Outcome {
     }
 }
 
-pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> Outcome {
+pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> SyscallResult {
     let (process, set) = (call.process, set_at(call, 0, 3)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE);
     let timeout = call.optional(2)?.map(poll::parse_timeout).transpose()?;
-    let info = if process.is_whole() {
+    let info = if process.owns_process() {
         let Some(info) = process.signals().take(set) else {
             let real = (set & !masks::reserved()).to_le_bytes();
             return forward_with(call, &Changes { inputs: &[(0, &real)], new_fd: None });
@@ -116,7 +117,7 @@ pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> Outcome {
     call.optional_output(1, &info.whole()).map(|()| info.signal().into())
 }
 
-pub(super) fn sigaltstack(call: &Call<'_>) -> Outcome {
+pub(super) fn sigaltstack(call: &Call<'_>) -> SyscallResult {
     const MINSIGSTKSZ: u32 = 2048;
     const SS_AUTODISARM: i32 = i32::MIN;
 
@@ -141,7 +142,7 @@ pub(super) fn sigaltstack(call: &Call<'_>) -> Outcome {
                 return Err(Errno::ENOMEM);
             }
             0 | libc::SS_ONSTACK => {
-                let mut stack: Stack = new.array_at(0);
+                let mut stack: AltStack = new.array_at(0);
                 stack.put(stack::FLAGS, (flags & SS_AUTODISARM).to_le_bytes());
                 Some(stack)
             }
@@ -158,27 +159,27 @@ pub(super) fn send(call: &Call<'_>) -> Result<Step, Errno> {
         Syscall::tkill => (own_id, Some(first), 1),
         Syscall::tgkill | Syscall::rt_tgsigqueueinfo => (first, Some(second), 2),
         // Of its process group, a guest that shares its process can reach only itself.
-        Syscall::kill if first == 0 && !call.process.is_whole() => (own_id, None, 1),
+        Syscall::kill if first == 0 && !call.process.owns_process() => (own_id, None, 1),
         _ => (first, None, 1),
     };
     let signal = call.i32(at);
     let is_real = !(1..=LAST).contains(&signal) || bit(signal) & masks::reserved() == 0;
     // No handler could do this afterwards.
-    if let Some(overseer) = call.process.overseer()
+    if let Some(subreaper) = call.process.subreaper()
         && signal == libc::SIGKILL
         && (process == own_id || call.syscall == Syscall::kill && first == 0)
         && thread.is_none_or(|id| call.process.signals().find_thread(id).is_some())
     {
-        overseer.kill_descendants();
+        subreaper.kill_descendants();
     }
-    if call.process.is_whole() && (is_real || process != own_id) {
+    if call.process.owns_process() && (is_real || process != own_id) {
         return Ok(Step::Forward);
     }
 
     let mut info =
-        Info::from_here(signal, if thread.is_some() { libc::SI_TKILL } else { libc::SI_USER });
+        SigInfo::from_here(signal, if thread.is_some() { libc::SI_TKILL } else { libc::SI_USER });
     if let Syscall::rt_sigqueueinfo | Syscall::rt_tgsigqueueinfo = call.syscall {
-        info = Info(call.required(at + 1)?.array_at(0));
+        info = SigInfo(call.required(at + 1)?.array_at(0));
         info.0.put(0, signal.to_le_bytes());
     }
     if thread.is_some_and(|thread| thread <= 0 || process <= 0) || !(0..=LAST).contains(&signal) {

@@ -8,14 +8,14 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
 use thinwall_abi::layout::msghdr;
 
-use super::{Outcome, descriptors};
+use super::{SyscallResult, descriptors};
 use crate::ancillary;
-use crate::call::{Call, Copied, Scratch};
+use crate::call::{Call, CallStorage, Copied};
 use crate::fd_map::Pins;
 use crate::sys::calls::Parts;
 use crate::sys::errno;
 
-pub(super) fn socketpair(call: &Call<'_>) -> Outcome {
+pub(super) fn socketpair(call: &Call<'_>) -> SyscallResult {
     let family = u16::try_from(call.i32(0)).map_err(|_| Errno::EAFNOSUPPORT)?;
     let pair = net::socketpair(
         AddressFamily::from_raw(family),
@@ -34,35 +34,36 @@ fn check_message(call: &Call<'_>) -> Result<(), Errno> {
     }
 }
 
-pub(super) fn sendmsg(call: &mut Call<'_>) -> Outcome {
+pub(super) fn sendmsg(call: &mut Call<'_>) -> SyscallResult {
     let (process, flags) = (call.process, call.i32(2));
     let socket = call.pin(0)?;
     check_message(call)?;
 
-    let Scratch { bytes, buffers, header, iovecs, pins, ancillary, notes, .. } = &mut *call.scratch;
-    let mut pins = Pins::new(process.fds.view(&notes.held), pins);
+    let CallStorage { bytes, buffers, header, iovecs, pins, ancillary, overrides, .. } =
+        &mut *call.storage;
+    let mut pins = Pins::new(process.fds.view(&overrides.held), pins);
     ancillary.clear();
     ancillary.extend_from_slice(&bytes[header.control_copy.range()]);
     ancillary::prepare(ancillary, |fd| {
-        process.fds.view(&notes.held).pin(fd)?.set_shared();
+        process.fds.view(&overrides.held).pin(fd)?.set_shared();
         pins.get(fd)
     })?;
-    let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
+    let parts = Parts { stop: &process.stop, memory: &call.memory, buffers, iovecs };
     parts.send(socket.as_fd(), flags, &bytes[header.name_copy.range()], ancillary)
 }
 
-pub(super) fn recvmsg(call: &mut Call<'_>) -> Outcome {
+pub(super) fn recvmsg(call: &mut Call<'_>) -> SyscallResult {
     let (process, address, flags) = (call.process, call.u32(1), call.i32(2));
     let socket = call.pin(0)?;
     check_message(call)?;
 
-    let Scratch { buffers, header, iovecs, ancillary, .. } = &mut *call.scratch;
+    let CallStorage { buffers, header, iovecs, ancillary, .. } = &mut *call.storage;
     let memory = call.layer_memory.as_ref().unwrap_or(&call.memory);
     ancillary.clear();
     if header.control.address() != 0 {
         ancillary.resize(header.control.len() as usize, 0);
     }
-    let parts = Parts { control: &process.control, memory: &call.memory, buffers, iovecs };
+    let parts = Parts { stop: &process.stop, memory: &call.memory, buffers, iovecs };
     let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
 
     let mut slots: Vec<_> = received.fds.iter().map_while(|_| process.fds.reserve().ok()).collect();

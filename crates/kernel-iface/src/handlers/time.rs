@@ -3,7 +3,7 @@
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
-use super::{Outcome, Step};
+use super::{Step, SyscallResult};
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::forward::forward;
@@ -16,7 +16,7 @@ use crate::{Call, fields};
 fn clock(process: &Process, id: i32) -> Result<i32, Errno> {
     match id {
         // The host's time is not the guest's.
-        CLOCK_PROCESS_CPUTIME_ID if !process.is_whole() => Ok(CLOCK_THREAD_CPUTIME_ID),
+        CLOCK_PROCESS_CPUTIME_ID if !process.owns_process() => Ok(CLOCK_THREAD_CPUTIME_ID),
         // Such an id holds the number of one of the host's descriptors.
         ..0 if id & 7 == 3 => Err(Errno::EINVAL),
         _ => Ok(id),
@@ -29,7 +29,7 @@ pub(super) fn clock_gettime(
     memory: &GuestMemory<'_>,
     id: i32,
     address: u32,
-) -> Outcome {
+) -> SyscallResult {
     let now = calls::clock_gettime(clock(process, id)?)?;
     if address == 0 {
         return Err(Errno::EFAULT);
@@ -50,13 +50,13 @@ pub(super) fn gettimeofday(call: &Call<'_>) -> Result<Step, Errno> {
     call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| Step::Done(0))
 }
 
-pub(super) fn time(call: &Call<'_>) -> Outcome {
+pub(super) fn time(call: &Call<'_>) -> SyscallResult {
     let now = calls::clock_gettime(CLOCK_REALTIME_COARSE)?.tv_sec;
     call.optional_output(0, &now.to_le_bytes()).map(|()| now)
 }
 
-pub(super) fn times(call: &mut Call<'_>) -> Outcome {
-    if call.process.is_whole() {
+pub(super) fn times(call: &mut Call<'_>) -> SyscallResult {
+    if call.process.owns_process() {
         return forward(call);
     }
     // The guest has no children, whose times would follow.

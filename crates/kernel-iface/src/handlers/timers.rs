@@ -5,12 +5,12 @@ use std::time::Duration;
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Syscall};
 
-use super::{Outcome, Step};
+use super::{Step, SyscallResult};
 use crate::Call;
 use crate::fields::{self, Fields};
 use crate::kernel::Process;
 use crate::signals::timers::{ALARM, Setting};
-use crate::signals::{Info, LAST, Recipient, bit};
+use crate::signals::{LAST, Recipient, SigInfo, bit};
 use crate::sys::forward::{Changes, forward_with};
 use crate::sys::{calls, masks};
 
@@ -21,13 +21,13 @@ const NANOS: u32 = 1;
 pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     let outcome = match call.syscall {
         Syscall::alarm => alarm(call),
-        Syscall::timer_create if call.process.is_whole() => real_timer_create(call),
+        Syscall::timer_create if call.process.owns_process() => real_timer_create(call),
         Syscall::timer_settime | Syscall::timer_delete
-            if is_overseers(call.process, call.i32(0)) =>
+            if is_subreapers(call.process, call.i32(0)) =>
         {
             Err(Errno::EINVAL)
         }
-        _ if call.process.is_whole() => return Ok(Step::Forward),
+        _ if call.process.owns_process() => return Ok(Step::Forward),
         Syscall::getitimer | Syscall::setitimer => itimer(call),
         Syscall::timer_create => timer_create(call),
         _ if call.i32(0) < 0 => Err(Errno::EINVAL),
@@ -44,8 +44,8 @@ pub(super) fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     outcome.map(Step::Done)
 }
 
-fn is_overseers(process: &Process, timer: i32) -> bool {
-    process.overseer().is_some_and(|overseer| overseer.has_timer(timer))
+fn is_subreapers(process: &Process, timer: i32) -> bool {
+    process.subreaper().is_some_and(|subreaper| subreaper.has_timer(timer))
 }
 
 fn decode(pair: &[u8], unit: u32) -> Result<Setting, Errno> {
@@ -66,8 +66,8 @@ fn encode(setting: Setting, unit: u32) -> [u8; 32] {
     pair
 }
 
-fn alarm(call: &Call<'_>) -> Outcome {
-    if call.process.is_whole() {
+fn alarm(call: &Call<'_>) -> SyscallResult {
+    if call.process.owns_process() {
         return Ok(calls::alarm(call.u32(0)).into());
     }
     let setting = Setting { value: Duration::from_secs(call.u32(0).into()), ..Setting::default() };
@@ -77,7 +77,7 @@ fn alarm(call: &Call<'_>) -> Outcome {
     Ok(seconds.min(u32::MAX.into()).cast_signed())
 }
 
-fn itimer(call: &Call<'_>) -> Outcome {
+fn itimer(call: &Call<'_>) -> SyscallResult {
     let new = match call.syscall {
         Syscall::getitimer => None,
         _ => Some(call.optional(1)?.map_or(Ok(Setting::default()), |new| decode(new, MICROS))?),
@@ -106,7 +106,7 @@ fn event(call: &Call<'_>) -> Result<Option<Event>, Errno> {
     let Some(bytes) = call.optional(1)? else { return Ok(None) };
     let [value, signal, notify, thread] = [0, 4, 8, 12].map(|offset| bytes.i32_at(offset));
     let is_valid = (1..=LAST).contains(&signal)
-        && !(call.process.is_whole() && bit(signal) & masks::reserved() != 0);
+        && !(call.process.owns_process() && bit(signal) & masks::reserved() != 0);
     match notify {
         libc::SIGEV_NONE => {}
         libc::SIGEV_SIGNAL | libc::SIGEV_THREAD | libc::SIGEV_THREAD_ID if is_valid => {}
@@ -115,7 +115,7 @@ fn event(call: &Call<'_>) -> Result<Option<Event>, Errno> {
     Ok(Some(Event { value, signal, notify, thread }))
 }
 
-fn real_timer_create(call: &mut Call<'_>) -> Outcome {
+fn real_timer_create(call: &mut Call<'_>) -> SyscallResult {
     let Some(Event { value, signal, notify, thread }) = event(call)? else {
         return forward_with(call, &Changes::default());
     };
@@ -126,7 +126,7 @@ fn real_timer_create(call: &mut Call<'_>) -> Outcome {
     forward_with(call, &Changes { inputs: &[(1, &host)], new_fd: None })
 }
 
-fn timer_create(call: &Call<'_>) -> Outcome {
+fn timer_create(call: &Call<'_>) -> SyscallResult {
     let (clock, event, mut signals) = (call.i32(0), event(call)?, call.process.signals());
     if !matches!(clock, CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI) {
         return Err(Errno::EINVAL);
@@ -140,14 +140,14 @@ fn timer_create(call: &Call<'_>) -> Outcome {
     };
     let id = signals.create_timer(clock, |id| {
         let (signal, value) = event.map_or((SIGALRM, id), |event| (event.signal, event.value));
-        let mut info = Info::new(signal, libc::SI_TIMER, [id, 0]);
-        info.0.put(Info::VALUE, value.to_le_bytes());
+        let mut info = SigInfo::new(signal, libc::SI_TIMER, [id, 0]);
+        info.0.put(SigInfo::VALUE, value.to_le_bytes());
         Some((to?, info))
     })?;
     call.output(2, &id.to_le_bytes()).inspect_err(|_| _ = signals.delete_timer(id)).map(|()| 0)
 }
 
-fn timer_settime(call: &Call<'_>) -> Outcome {
+fn timer_settime(call: &Call<'_>) -> SyscallResult {
     let (id, mut new) = (call.i32(0), decode(call.optional(2)?.ok_or(Errno::EINVAL)?, NANOS)?);
     let mut signals = call.process.signals();
     if call.i32(1) & TIMER_ABSTIME != 0 && !new.value.is_zero() {
@@ -164,6 +164,6 @@ pub(super) fn delete_real(process: &Process) {
     let list = std::fs::read_to_string("/proc/self/timers").unwrap_or_default();
     list.lines()
         .filter_map(|line| line.strip_prefix("ID: ")?.parse().ok())
-        .filter(|id| !is_overseers(process, *id))
+        .filter(|id| !is_subreapers(process, *id))
         .for_each(calls::timer_delete);
 }

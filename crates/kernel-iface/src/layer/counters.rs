@@ -9,7 +9,7 @@ use std::{fmt, io};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use thinwall_os::{check_file_size, max_file_size, memfd};
 
-use crate::sys::words::Words;
+use crate::sys::words::AtomicWords;
 
 /// A slice of atomic numbers that several processes can share. Clones share it too, and
 /// the default is empty.
@@ -20,7 +20,7 @@ pub struct Counters(Option<Arc<Inner>>);
 
 enum Inner {
     Heap(Box<[AtomicU64]>),
-    Mapped(Words, Vec<OwnedFd>),
+    Mapped(AtomicWords, Vec<OwnedFd>),
 }
 
 impl Counters {
@@ -46,7 +46,7 @@ impl Counters {
     pub(super) fn private(len: usize) -> io::Result<Self> {
         Ok(Self(Some(Arc::new(match len {
             ..=4096 => Inner::Heap((0..len).map(|_| AtomicU64::new(0)).collect()),
-            _ => Inner::Mapped(Words::zeroes(len)?, Vec::new()),
+            _ => Inner::Mapped(AtomicWords::zeroes(len)?, Vec::new()),
         }))))
     }
 
@@ -56,7 +56,7 @@ impl Counters {
         len: usize,
         next_file: impl FnMut() -> io::Result<OwnedFd>,
     ) -> io::Result<Self> {
-        let (words, files) = Words::shared(len, next_file)?;
+        let (words, files) = AtomicWords::shared(len, next_file)?;
         Ok(Self(Some(Arc::new(Inner::Mapped(words, files)))))
     }
 

@@ -8,9 +8,9 @@ use std::{fmt, io};
 
 pub use counters::Counters;
 pub use setup::Setup;
-use stack::Entry;
 pub use stack::LayerStates;
-pub(crate) use stack::{Options, Stack};
+use stack::StackEntry;
+pub(crate) use stack::{LayerList, LayerStack};
 use thinwall_abi::{Errno, SyscallSet};
 
 use crate::{Call, FunctionCall};
@@ -86,7 +86,7 @@ pub trait Layer: Send + Sync + 'static {
 
 /// The rest of the way to Linux: the later layers, and then the syscall itself.
 #[derive(Clone, Copy)]
-pub struct Next<'a>(&'a [Entry]);
+pub struct Next<'a>(&'a [StackEntry]);
 
 impl Next<'_> {
     /// Passes the call on, and returns its result.
@@ -95,7 +95,7 @@ impl Next<'_> {
         let mut rest = self.0;
         while let Some(entry) = rest.split_off_first() {
             if entry.wants.contains(call.syscall) {
-                return entry.running.call(call, Next(rest));
+                return entry.started.call(call, Next(rest));
             }
         }
         (call.finish)(call)

@@ -5,14 +5,14 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use super::{Counters, Options};
-use crate::fd_map::{FdMap, Marks, MayOpen};
+use super::{Counters, LayerList};
+use crate::fd_map::{FdMap, FileMarks, MayOpen};
 
 pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send>;
 
 /// A run that is about to start; see [`Layer::start`](crate::Layer::start).
 pub struct Setup<'a> {
-    options: &'a Options,
+    options: &'a LayerList,
     fds: &'a FdMap,
     pub(super) is_timed: bool,
     pub(super) counters: Vec<Counters>,
@@ -21,7 +21,7 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub(super) fn new(options: &'a Options, fds: &'a FdMap) -> Self {
+    pub(super) fn new(options: &'a LayerList, fds: &'a FdMap) -> Self {
         let (counters, hooks) = Default::default();
         Self { options, fds, is_timed: false, counters, hooks, may_open: None }
     }
@@ -63,8 +63,9 @@ impl<'a> Setup<'a> {
         file: OwnedFd,
         value: Arc<dyn Any + Send + Sync>,
     ) -> io::Result<()> {
-        let installed =
-            self.fds.replace_with(number.into(), false, || Ok((file, Marks::with(vec![value]))));
+        let installed = self
+            .fds
+            .replace_with(number.into(), false, || Ok((file, FileMarks::with(vec![value]))));
         installed.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
     }
 

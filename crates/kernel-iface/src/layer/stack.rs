@@ -13,26 +13,26 @@ use crate::fd_map::FdMap;
 use crate::{Call, Error, FunctionCall, lock};
 
 /// A layer without its type.
-pub(crate) trait Start: Send + Sync {
-    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<Entry>;
+pub(crate) trait StartLayer: Send + Sync {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry>;
 }
 
-impl<L: Layer> Start for L {
-    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<Entry> {
+impl<L: Layer> StartLayer for L {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry> {
         let mut state = L::State::default();
         self.start(&mut state, setup)?;
         let wants = self.syscalls().iter().map(Syscall::normalized).collect();
-        Ok(Entry { wants, running: Box::new(WithState { layer: self, state }) })
+        Ok(StackEntry { wants, started: Box::new(WithState { layer: self, state }) })
     }
 }
 
 /// A layer in one run.
-pub(crate) struct Entry {
+pub(crate) struct StackEntry {
     pub(super) wants: SyscallSet,
-    pub(super) running: Box<dyn Running>,
+    pub(super) started: Box<dyn StartedLayer>,
 }
 
-pub(super) trait Running: Any + Send + Sync {
+pub(super) trait StartedLayer: Any + Send + Sync {
     fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
 
     fn returned(&self, function: FunctionCall<'_>);
@@ -45,7 +45,7 @@ struct WithState<L: Layer> {
     state: L::State,
 }
 
-impl<L: Layer> Running for WithState<L> {
+impl<L: Layer> StartedLayer for WithState<L> {
     fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
         self.layer.call(&self.state, call, next)
     }
@@ -61,7 +61,7 @@ impl<L: Layer> Running for WithState<L> {
 
 /// The [`Layer::State`] of each layer in one run.
 #[derive(Clone)]
-pub struct LayerStates(Arc<[Entry]>);
+pub struct LayerStates(Arc<[StackEntry]>);
 
 impl LayerStates {
     /// The state of the first layer of type `L`.
@@ -72,15 +72,15 @@ impl LayerStates {
     /// The state of each layer of type `L`, in order.
     pub fn all<L: Layer>(&self) -> impl Iterator<Item = &L::State> {
         self.0.iter().filter_map(|entry| {
-            let running: &dyn Any = &*entry.running;
-            Some(&running.downcast_ref::<WithState<L>>()?.state)
+            let started: &dyn Any = &*entry.started;
+            Some(&started.downcast_ref::<WithState<L>>()?.state)
         })
     }
 
     /// The layers themselves, in order.
     #[doc(hidden)]
     pub fn definitions(&self) -> impl Iterator<Item = &dyn Any> {
-        self.0.iter().map(|entry| entry.running.layer())
+        self.0.iter().map(|entry| entry.started.layer())
     }
 }
 
@@ -90,16 +90,16 @@ impl fmt::Debug for LayerStates {
     }
 }
 
-/// What a [`Stack`] is made from.
+/// What a [`LayerStack`] is made from.
 #[derive(Clone, Default)]
-pub(crate) struct Options {
-    pub(crate) layers: Vec<Arc<dyn Start>>,
+pub(crate) struct LayerList {
+    pub(crate) layers: Vec<Arc<dyn StartLayer>>,
     pub(crate) can_fork: bool,
     /// The files of the counters that the same layers have made in the host's process.
     pub(crate) counters: Vec<Arc<OwnedFd>>,
 }
 
-pub(crate) struct Stack {
+pub(crate) struct LayerStack {
     /// What any layer wants.
     wanted: SyscallSet,
     pub(crate) is_timed: bool,
@@ -110,8 +110,8 @@ pub(crate) struct Stack {
     hooks: Mutex<Vec<ThreadHook>>,
 }
 
-impl Stack {
-    pub(crate) fn start(options: &Options, fds: &mut FdMap) -> io::Result<Self> {
+impl LayerStack {
+    pub(crate) fn start(options: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
         let mut setup = Setup::new(options, fds);
         let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
@@ -143,12 +143,12 @@ impl Stack {
 
     /// The way from the first layer of type `L` that `is_it`.
     pub(crate) fn after<L: Layer>(&self, is_it: impl Fn(&L) -> bool) -> Option<Next<'_>> {
-        let matches = |entry: &Entry| entry.running.layer().downcast_ref().is_some_and(&is_it);
+        let matches = |entry: &StackEntry| entry.started.layer().downcast_ref().is_some_and(&is_it);
         self.states.0.iter().position(matches).map(|at| Next(&self.states.0[at + 1..]))
     }
 
     pub(crate) fn returned(&self, function: FunctionCall<'_>) {
-        self.states.0.iter().for_each(|entry| entry.running.returned(function));
+        self.states.0.iter().for_each(|entry| entry.started.returned(function));
     }
 
     /// Whether the guest must make no call before [`enter_thread`](Self::enter_thread).

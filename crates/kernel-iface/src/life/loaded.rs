@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 use thinwall_rewrite::reserved;
 use wasmtime::{AsContextMut, Global, Instance, Store, StoreContextMut, TypedFunc, Val};
 
-use crate::kernel::{Process, Task, Thread};
-use crate::sys::current::Member;
+use crate::kernel::{Process, Task, ThreadKind};
+use crate::sys::current::ThreadIndex;
 use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::sys::preempt::{self, Preemptible};
 use crate::{Error, Kernel, Limit, sys};
@@ -25,20 +25,20 @@ pub trait Loader: Send + Sync {
 
 /// Where a thread starts.
 #[derive(Clone, Copy)]
-pub(crate) enum Entry {
-    Main(Member),
-    Thread { member: Member, slot: i32, arg: i32 },
+pub(crate) enum EntryPoint {
+    Main(ThreadIndex),
+    Thread { thread_index: ThreadIndex, slot: i32, arg: i32 },
 }
 
-impl Entry {
-    pub(super) fn member(self) -> Member {
-        let (Self::Main(member) | Self::Thread { member, .. }) = self;
-        member
+impl EntryPoint {
+    pub(super) fn thread_index(self) -> ThreadIndex {
+        let (Self::Main(thread_index) | Self::Thread { thread_index, .. }) = self;
+        thread_index
     }
 }
 
 /// An instance with its store, whatever the type of that.
-pub struct Loaded(pub(super) Box<dyn Body>);
+pub struct Loaded(pub(super) Box<dyn GuestInstance>);
 
 impl Loaded {
     /// Fails if this is no program, or if its engine cannot run one safely.
@@ -47,25 +47,25 @@ impl Loaded {
         instance: Instance,
         get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
     ) -> Result<Self, Error> {
-        Ok(Self(Box::new(Life::new(store, instance, get)?)))
+        Ok(Self(Box::new(StoreInstance::new(store, instance, get)?)))
     }
 }
 
-pub(super) trait Body: Send {
+pub(super) trait GuestInstance: Send {
     fn kernel(&mut self) -> &mut Kernel;
 
     /// Must precede [`run`](Self::run), on a thread that the guest is using already, if there is one.
-    fn prepare(&mut self, thread: Thread);
+    fn prepare(&mut self, thread: ThreadKind);
 
     fn stack_size(&self) -> usize;
 
-    fn run(&mut self, entry: Entry) -> wasmtime::Result<()>;
+    fn run(&mut self, entry: EntryPoint) -> wasmtime::Result<()>;
 
     /// Removes the guest's mappings, once no thread uses them.
     fn release_memory(&mut self);
 }
 
-pub(super) struct Life<T: 'static, G> {
+pub(super) struct StoreInstance<T: 'static, G> {
     pub(super) store: Store<T>,
     get: G,
     instance: Instance,
@@ -76,7 +76,7 @@ pub(super) struct Life<T: 'static, G> {
     sealed: u64,
 }
 
-impl<T, G: Fn(&mut T) -> &mut Kernel> Life<T, G> {
+impl<T, G: Fn(&mut T) -> &mut Kernel> StoreInstance<T, G> {
     pub(super) fn new(mut store: Store<T>, instance: Instance, get: G) -> Result<Self, Error> {
         sys::init()?;
         let start =
@@ -88,16 +88,16 @@ impl<T, G: Fn(&mut T) -> &mut Kernel> Life<T, G> {
     }
 }
 
-impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
+impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> GuestInstance for StoreInstance<T, G> {
     fn kernel(&mut self) -> &mut Kernel {
         (self.get)(self.store.data_mut())
     }
 
-    fn prepare(&mut self, thread: Thread) {
+    fn prepare(&mut self, thread: ThreadKind) {
         let earlier = self.kernel().task.take();
-        let stopwatch = earlier.map(|mut task| std::mem::take(&mut task.scratch.stopwatch));
+        let stopwatch = earlier.map(|mut task| std::mem::take(&mut task.storage.stopwatch));
         let mut task = Task::new(&self.process, self.linear.clone(), thread);
-        task.scratch.stopwatch = stopwatch.unwrap_or_default();
+        task.storage.stopwatch = stopwatch.unwrap_or_default();
         self.kernel().task = Some(task);
     }
 
@@ -105,10 +105,10 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
         sys::stack::size(self.store.engine())
     }
 
-    fn run(&mut self, entry: Entry) -> wasmtime::Result<()> {
+    fn run(&mut self, entry: EntryPoint) -> wasmtime::Result<()> {
         let instances = [Some(self.instance), self.kernel().layer_instance];
         let Self { store, instance, start, process, linear, sealed, .. } = self;
-        if let Entry::Main(_) = entry {
+        if let EntryPoint::Main(_) = entry {
             process.mappings.seal(*sealed);
             let has_threads = instance.get_export(&mut *store, reserved::THREAD).is_some();
             process.threads.are_possible.store(has_threads, Ordering::Relaxed);
@@ -117,17 +117,17 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
         let has_polls = instance.get_export(&mut *store, reserved::DELIVER).is_some();
         let is_rust = instance.get_export(&mut *store, reserved::RUST_SIG_IGN).is_some();
         let (who, memory) =
-            ((&*process.control, entry.member()), (&*linear, process.mappings.extent()));
+            ((&*process.stop, entry.thread_index()), (&*linear, process.mappings.extent()));
         let instances = instances.map(|instance| Preemptible::new(&mut *store, instance?));
         let run = |mut store: StoreContextMut<'_, T>| {
-            process.control.check()?;
+            process.stop.check()?;
             process.signals().start(has_polls, is_rust);
             // In a threaded program this initialises the memory only once.
             if let Some(start) = instance.get_func(&mut store, reserved::START) {
                 start.call(&mut store, &[], &mut [])?;
             }
             match entry {
-                Entry::Main(_) => {
+                EntryPoint::Main(_) => {
                     let stack = replace_stack(store.as_context_mut(), *instance, process, linear)?;
                     let result = start.call(&mut store, ());
                     if stack.is_some_and(|stack| stack.has_overflowed(store)) {
@@ -135,14 +135,14 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send> Body for Life<T, G> {
                     }
                     result
                 }
-                Entry::Thread { slot, arg, .. } => {
+                EntryPoint::Thread { slot, arg, .. } => {
                     let thread = instance.get_typed_func(&mut store, reserved::THREAD)?;
                     thread.call(store, (slot, sys::thread::id(), arg))
                 }
             }
         };
         sys::thread::run(store.as_context_mut(), who, memory, flag, |store| {
-            preempt::with_code(store, &process.control, instances, run)
+            preempt::with_code(store, &process.stop, instances, run)
         })
     }
 
@@ -162,7 +162,7 @@ fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
                 .into(),
         });
     }
-    let Linear::Plain(memory) = linear else { return Ok(0) };
+    let Linear::Unshared(memory) = linear else { return Ok(0) };
     let ty = memory.ty(store);
     let largest = ty.maximum().map_or(1 << 32, |pages| pages.saturating_mul(ty.page_size()));
     let may_move = engine.get_memory_may_move() && engine.get_memory_reservation() < largest;

@@ -12,19 +12,19 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 
 pub use embedded::instantiate_with_threads;
-pub(crate) use loaded::Entry;
+pub(crate) use loaded::EntryPoint;
 pub use loaded::{Loaded, Loader};
-pub use remote::{Remote, Ties};
+pub use remote::{ParentLink, Subprocess};
 pub use signaller::Signaller;
 pub use spawn::{Guest, spawn};
 pub use takeover::{Finish, take_over};
-pub(crate) use takeover::{Takeover, carry_on, finishing_if_stopped};
+pub(crate) use takeover::{Takeover, exec_loop, finishing_if_stopped};
 use wasmtime::WasmBacktrace;
 
-use self::loaded::Body;
-use crate::exit::{Ending, Fatal, ThreadExit};
+use self::loaded::GuestInstance;
+use crate::exit::{Fatal, StopReason, ThreadExit};
 use crate::kernel::Process;
-use crate::stop::Control;
+use crate::stop::StopState;
 use crate::{Exit, lock};
 
 /// An error is a trap.
@@ -37,11 +37,11 @@ pub(crate) enum Failure {
 }
 
 /// How a guest ended, given what the call into it returned.
-pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outcome {
+pub(crate) fn exit_outcome(stop: &StopState, result: wasmtime::Result<()>) -> Outcome {
     // A guest that was stopped has trapped as if its stack were full; the word has the real cause.
-    match (control.check(), result) {
-        (Err(Ending::Exit(exit)), _) => Ok(exit),
-        (Err(Ending::Fatal(fatal)), Err(trap)) if !trap.is::<Fatal>() => {
+    match (stop.check(), result) {
+        (Err(StopReason::Exit(exit)), _) => Ok(exit),
+        (Err(StopReason::Fatal(fatal)), Err(trap)) if !trap.is::<Fatal>() => {
             let error = wasmtime::Error::new(fatal);
             Err(match trap.downcast::<WasmBacktrace>() {
                 Ok(backtrace) => error.context(backtrace),
@@ -54,17 +54,17 @@ pub(crate) fn conclude(control: &Control, result: wasmtime::Result<()>) -> Outco
 }
 
 /// Runs one thread's code. Unless only that thread has ended, the others are then stopped.
-fn live(process: &Process, body: &mut dyn Body, entry: Entry) {
-    let control = &process.control;
-    let run = AssertUnwindSafe(|| process.meter.on_cpu(|| body.run(entry)));
+fn run_thread(process: &Process, instance: &mut dyn GuestInstance, entry: EntryPoint) {
+    let stop = &process.stop;
+    let run = AssertUnwindSafe(|| process.meter.on_cpu(|| instance.run(entry)));
     let failure = match panic::catch_unwind(run) {
         Ok(Err(error)) if error.is::<ThreadExit>() => return,
-        Ok(Ok(())) if matches!(entry, Entry::Thread { .. }) => {
-            process.threads.exit(control, 0);
+        Ok(Ok(())) if matches!(entry, EntryPoint::Thread { .. }) => {
+            process.threads.exit(stop, 0);
             return;
         }
-        Ok(result) => match conclude(control, result) {
-            Ok(exit) => return stop_others(process, Ending::Exit(exit)),
+        Ok(result) => match exit_outcome(stop, result) {
+            Ok(exit) => return stop_others(process, StopReason::Exit(exit)),
             Err(trap)
                 if matches!(trap.downcast_ref(), Some(Fatal::OtherThread | Fatal::Replaced)) =>
             {
@@ -75,16 +75,16 @@ fn live(process: &Process, body: &mut dyn Body, entry: Entry) {
         Err(panic) => Failure::Panic(panic),
     };
     lock(&process.threads.failure).get_or_insert(failure);
-    stop_others(process, Ending::Fatal(Fatal::OtherThread));
+    stop_others(process, StopReason::Fatal(Fatal::OtherThread));
 }
 
-fn stop_others(process: &Process, ending: Ending) {
-    process.control.record(ending);
-    if process.is_whole() {
+fn stop_others(process: &Process, reason: StopReason) {
+    process.stop.record(reason);
+    if process.owns_process() {
         // This thread is about to end the process, or to replace its program.
-        process.control.interrupt_others();
+        process.stop.interrupt_others();
     } else if !process.threads.is_alone() {
-        process.control.stop(ending);
+        process.stop.enforce(reason);
     }
 }
 
@@ -93,6 +93,6 @@ fn outcome(process: &Process) -> std::thread::Result<Outcome> {
     match lock(&process.threads.failure).take() {
         Some(Failure::Trap(trap)) => Ok(Err(trap)),
         Some(Failure::Panic(panic)) => Err(panic),
-        None => Ok(conclude(&process.control, Ok(()))),
+        None => Ok(exit_outcome(&process.stop, Ok(()))),
     }
 }

@@ -12,22 +12,22 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;
 
 use super::Signaller;
-use crate::exit::Ending;
-use crate::limits::{Meter, Mirror};
-use crate::stop::{Control, CpuClock, Family, TimeLimits, Watchdog};
+use crate::exit::StopReason;
+use crate::limits::{Meter, SharedUsage};
+use crate::stop::{CpuClock, ProcessTree, StopState, TimeLimits, Watchdog};
 use crate::{Exit, KillHandle, Usage};
 
 /// What the new process has to be given, for [`take_over`](super::take_over).
-pub struct Ties {
+pub struct ParentLink {
     /// The guest's usage is written here.
-    pub mirror: OwnedFd,
+    pub shared_usage: OwnedFd,
 }
 
 /// A guest's processes. Dropping this kills them, and waits until they have gone.
-pub struct Remote {
-    control: Arc<Control>,
+pub struct Subprocess {
+    stop: Arc<StopState>,
     id: Pid,
-    mirror: Mirror,
+    shared_usage: SharedUsage,
     started: Instant,
     watchdog: Option<Watchdog>,
     /// Has the limits that the host enforces from outside.
@@ -35,37 +35,40 @@ pub struct Remote {
     is_reaped: bool,
 }
 
-impl Remote {
+impl Subprocess {
     /// The command must call [`fork_guest`](crate::stop::fork_guest) with the socket that `send`
     /// is given. With `own_group`, the guest leads a new process group.
     pub fn spawn(
         mut command: Command,
         own_group: bool,
         send: impl FnOnce(OwnedFd) -> io::Result<()>,
-    ) -> io::Result<(Self, Ties)> {
+    ) -> io::Result<(Self, ParentLink)> {
         let (socket, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let mirror = OwnedFd::from(thinwall_os::memfd("thinwall-usage")?);
-        let ties = Ties { mirror: mirror.try_clone()? };
+        let shared_usage = OwnedFd::from(thinwall_os::memfd("thinwall-usage")?);
+        let link = ParentLink { shared_usage: shared_usage.try_clone()? };
         if own_group {
             command.process_group(0);
         }
         let mut subreaper = command.spawn()?;
         // Its copies of the new process's descriptors would hide that process's death.
         drop(command);
-        let (family, id) = send(theirs)
-            .and_then(|()| Family::new(Pid::from_child(&subreaper), socket))
+        let (tree, id) = send(theirs)
+            .and_then(|()| ProcessTree::new(Pid::from_child(&subreaper), socket))
             .inspect_err(|_| _ = subreaper.kill().and_then(|()| subreaper.wait()))?;
-        let (control, mirror) = (Arc::new(Control::of_family(family)), mirror.into());
+        let (stop, shared_usage) = (Arc::new(StopState::of_tree(tree)), shared_usage.into());
         let (started, meter) = (Instant::now(), Arc::default());
-        Ok((Self { control, id, mirror, started, watchdog: None, meter, is_reaped: false }, ties))
+        Ok((
+            Self { stop, id, shared_usage, started, watchdog: None, meter, is_reaped: false },
+            link,
+        ))
     }
 
     /// To be called once the guest runs.
     pub fn start_clock(&mut self, limits: TimeLimits) -> io::Result<()> {
         self.started = Instant::now();
-        let clock = CpuClock::Processes(Some(self.family().subreaper()));
-        self.watchdog = Some(Watchdog::start(limits, clock, &self.control, &self.meter)?);
+        let clock = CpuClock::Processes(Some(self.tree().subreaper()));
+        self.watchdog = Some(Watchdog::start(limits, clock, &self.stop, &self.meter)?);
         Ok(())
     }
 
@@ -76,31 +79,31 @@ impl Remote {
 
     /// A handle with which any thread can kill the guest.
     pub fn kill_handle(&self) -> KillHandle {
-        KillHandle(Arc::clone(&self.control))
+        KillHandle(Arc::clone(&self.stop))
     }
 
     /// It signals the first process alone.
     pub fn signaller(&self) -> Signaller {
-        Signaller::apart(&self.control)
+        Signaller::subprocess(&self.stop)
     }
 
-    fn family(&self) -> &Family {
-        self.control.family().expect("`spawn` has given it one")
+    fn tree(&self) -> &ProcessTree {
+        self.stop.tree().expect("`spawn` has given it one")
     }
 
     /// Whether the first process has ended.
     pub fn is_finished(&self) -> bool {
-        self.family().first_ends(Some(&Timespec::default()))
+        self.tree().first_ends(Some(&Timespec::default()))
     }
 
     /// Waits for the first process, and then kills what is left of the guest.
     pub fn wait(mut self) -> (io::Result<Exit>, Usage) {
-        self.family().first_ends(None);
+        self.tree().first_ends(None);
         self.watchdog = None;
         self.is_reaped = true;
-        let killed = self.family().kill();
-        let report = self.family().wait();
-        let mut usage = self.mirror.usage();
+        let killed = self.tree().kill();
+        let report = self.tree().wait();
+        let mut usage = self.shared_usage.usage();
         self.meter.usage().limits_hit().for_each(|limit| usage.add_hit(limit));
         let exit = report.map(|report| {
             if usage.wall_time.is_zero() {
@@ -108,7 +111,7 @@ impl Remote {
                 usage.wall_time = until_killed.saturating_sub(report.dead_for);
             }
             usage.cpu_time = report.cpu_time;
-            let timed_out = self.control.check() == Err(Ending::Exit(Exit::TimedOut));
+            let timed_out = self.stop.check() == Err(StopReason::Exit(Exit::TimedOut));
             match report.status.signal() {
                 Some(libc::SIGKILL) if timed_out => Exit::TimedOut,
                 Some(signal) => Exit::Signal(signal),
@@ -119,11 +122,11 @@ impl Remote {
     }
 }
 
-impl Drop for Remote {
+impl Drop for Subprocess {
     fn drop(&mut self) {
         if !self.is_reaped {
-            self.family().kill();
-            let _ = self.family().wait();
+            self.tree().kill();
+            let _ = self.tree().wait();
         }
     }
 }

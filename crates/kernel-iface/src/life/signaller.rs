@@ -6,8 +6,8 @@ use std::{fmt, io};
 use thinwall_abi::Errno;
 
 use crate::kernel::Process;
-use crate::signals::{Info, LAST, Recipient};
-use crate::stop::Control;
+use crate::signals::{LAST, Recipient, SigInfo};
+use crate::stop::StopState;
 
 /// Signals one guest, wherever it runs.
 #[derive(Clone)]
@@ -15,8 +15,8 @@ pub struct Signaller(Place);
 
 #[derive(Clone)]
 enum Place {
-    Here(Weak<Process>),
-    Apart(Arc<Control>),
+    InProcess(Weak<Process>),
+    Subprocess(Arc<StopState>),
 }
 
 impl fmt::Debug for Signaller {
@@ -26,23 +26,23 @@ impl fmt::Debug for Signaller {
 }
 
 impl Signaller {
-    pub(super) fn here(process: &Arc<Process>) -> Self {
-        Self(Place::Here(Arc::downgrade(process)))
+    pub(super) fn in_process(process: &Arc<Process>) -> Self {
+        Self(Place::InProcess(Arc::downgrade(process)))
     }
 
-    pub(super) fn apart(control: &Arc<Control>) -> Self {
-        Self(Place::Apart(Arc::clone(control)))
+    pub(super) fn subprocess(stop: &Arc<StopState>) -> Self {
+        Self(Place::Subprocess(Arc::clone(stop)))
     }
 
     /// As [`Guest::signal`](crate::Guest::signal).
     pub fn send(&self, signal: i32) -> io::Result<()> {
         let sent = match &self.0 {
             _ if !(1..=LAST).contains(&signal) => Err(Errno::EINVAL),
-            Place::Apart(control) => control.family().map_or(Ok(()), |it| it.signal(signal)),
-            Place::Here(process) => match process.upgrade() {
+            Place::Subprocess(stop) => stop.tree().map_or(Ok(()), |it| it.signal(signal)),
+            Place::InProcess(process) => match process.upgrade() {
                 Some(process) if process.signals().would_stop(signal) => Err(Errno::ENOSYS),
                 Some(process) => {
-                    let info = Info::from_here(signal, libc::SI_USER);
+                    let info = SigInfo::from_here(signal, libc::SI_USER);
                     process.signals().send(Recipient::Process, info)
                 }
                 None => Ok(()),

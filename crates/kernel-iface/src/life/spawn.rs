@@ -8,11 +8,11 @@ use std::{fmt, io, panic};
 
 use wasmtime::{Instance, Store};
 
-use super::loaded::{Body, Life};
-use super::{Entry, Outcome, Signaller};
-use crate::exit::Ending;
-use crate::kernel::{Process, Thread};
-use crate::stop::{Clock, CpuClock, REPEAT, Watchdog};
+use super::loaded::{GuestInstance, StoreInstance};
+use super::{EntryPoint, Outcome, Signaller};
+use crate::exit::StopReason;
+use crate::kernel::{Process, ThreadKind};
+use crate::stop::{CpuClock, REPEAT, TimerThread, Watchdog};
 use crate::{Error, Exit, Kernel, KillHandle, sys};
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
@@ -31,12 +31,13 @@ pub fn spawn<T: Send + 'static>(
     instance: Instance,
     get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
 ) -> Result<Guest<T>, Error> {
-    let mut life = Life::new(store, instance, get)?;
-    let started = [Clock::Timeouts, Clock::Timers].into_iter().try_for_each(Clock::start);
+    let mut guest_instance = StoreInstance::new(store, instance, get)?;
+    let started =
+        [TimerThread::Timeouts, TimerThread::Timers].into_iter().try_for_each(TimerThread::start);
     started.map_err(Error::resource("start the thread that keeps time"))?;
-    let (stack_size, kernel) = (life.stack_size(), life.kernel());
+    let (stack_size, kernel) = (guest_instance.stack_size(), guest_instance.kernel());
     let (process, kill_handle) = (Arc::clone(&kernel.process), kernel.kill_handle());
-    let (signaller, start) = (Signaller::here(&process), Instant::now());
+    let (signaller, start) = (Signaller::in_process(&process), Instant::now());
     let directory = kernel.directory.take();
     let watchdog = kernel.start_watchdog(CpuClock::Threads)?;
 
@@ -48,23 +49,23 @@ pub fn spawn<T: Send + 'static>(
         let isolated = isolate(directory)
             .map_err(Error::resource("give the guest a working directory of its own"))
             .and_then(|thread| process.layers.enter_thread(&process.fds).map(|()| thread));
-        let thread = *isolated.as_ref().unwrap_or(&Thread::OwnWithSharedDirectory);
+        let thread = *isolated.as_ref().unwrap_or(&ThreadKind::OwnWithSharedDirectory);
         if isolated.is_err() {
-            process.control.record(Ending::Exit(Exit::Code(0)));
+            process.stop.record(StopReason::Exit(Exit::Code(0)));
         }
         if let Some(report) = report {
             let _ = report.send(isolated);
         }
 
-        life.prepare(thread);
-        super::live(&process, &mut life, Entry::Main(0));
+        guest_instance.prepare(thread);
+        super::run_thread(&process, &mut guest_instance, EntryPoint::Main(0));
         process.signals().remove_thread(0);
-        process.threads.wait_until_alone(&process.control);
+        process.threads.wait_until_alone(&process.stop);
         process.threads.join_all();
         let outcome = super::outcome(&process);
-        end(&process, &mut life, watchdog);
+        end(&process, &mut guest_instance, watchdog);
         process.meter.add_wall_time(start);
-        outcome.map(|outcome| (outcome, life.store))
+        outcome.map(|outcome| (outcome, guest_instance.store))
     };
     let thread = thread::Builder::new()
         .name("thinwall-guest".into())
@@ -78,28 +79,29 @@ pub fn spawn<T: Send + 'static>(
     Ok(Guest { thread, kill_handle, signaller })
 }
 
-fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<Thread> {
+fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<ThreadKind> {
     match (sys::thread::unshare_attributes(), directory) {
-        (Ok(()), Some(directory)) => rustix::process::fchdir(directory).map(|()| Thread::Own),
-        (Ok(()), None) => Ok(Thread::Own),
+        (Ok(()), Some(directory)) => rustix::process::fchdir(directory).map(|()| ThreadKind::Own),
+        (Ok(()), None) => Ok(ThreadKind::Own),
         (Err(error), Some(_)) => Err(error),
-        (Err(_), None) => Ok(Thread::OwnWithSharedDirectory),
+        (Err(_), None) => Ok(ThreadKind::OwnWithSharedDirectory),
     }
 }
 
 /// Does what Linux does for a process that exits.
-fn end(process: &Process, body: &mut dyn Body, _until_now: Watchdog) {
+fn end(process: &Process, instance: &mut dyn GuestInstance, _until_now: Watchdog) {
     // As on Linux, the guest's own sockets no longer linger. One that it left in flight
     // would, so a close that takes long is interrupted as if the guest was being killed.
-    process.control.record(Ending::Exit(Exit::Code(0)));
-    let kill_handle = KillHandle(Arc::clone(&process.control));
-    let _interrupter = Clock::Timers.call_at(Instant::now() + REPEAT, move || kill_handle.kill());
+    process.stop.record(StopReason::Exit(Exit::Code(0)));
+    let kill_handle = KillHandle(Arc::clone(&process.stop));
+    let _interrupter =
+        TimerThread::Timers.call_at(Instant::now() + REPEAT, move || kill_handle.kill());
     process.signals().end();
-    body.release_memory();
+    instance.release_memory();
     *crate::lock(&process.threads.loader) = None;
     process.locks.release_all();
     process.fds.close_all();
-    process.control.remove_target(0);
+    process.stop.remove_target(0);
 }
 
 /// A guest that [`spawn`] has started. Dropping this leaves it running.

@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use thinwall_memory::{Account, Purpose};
 use wasmtime::{ResourceLimiter, Result};
 
-use super::{Limit, Limits, Mirror, Startup, Usage};
+use super::{Limit, Limits, SharedUsage, Startup, Usage};
 use crate::stop::TimeLimits;
 use crate::sys::masks::Unblocked;
 
@@ -28,7 +28,7 @@ pub struct Meter {
     hits: AtomicU8,
     wall_nanos: AtomicU64,
     cpu_nanos: AtomicU64,
-    mirror: OnceLock<Mirror>,
+    shared_usage: OnceLock<SharedUsage>,
     startup: OnceLock<Startup>,
 }
 
@@ -62,20 +62,20 @@ impl Meter {
     #[cold]
     pub(crate) fn hit(&self, limit: Limit) {
         if self.hits.fetch_or(limit.bit(), Relaxed) & limit.bit() == 0
-            && let Some(mirror) = self.mirror.get()
+            && let Some(shared_usage) = self.shared_usage.get()
         {
-            mirror.hit(limit);
+            shared_usage.hit(limit);
         }
     }
 
     /// Reports to another process from now on.
-    pub(crate) fn mirror_to(&self, mirror: Mirror) {
-        mirror.raise_peak(self.peak.load(Relaxed));
-        self.mirror.get_or_init(|| mirror);
+    pub(crate) fn share_usage(&self, shared_usage: SharedUsage) {
+        shared_usage.raise_peak(self.peak.load(Relaxed));
+        self.shared_usage.get_or_init(|| shared_usage);
     }
 
-    pub(crate) fn mirror(&self) -> Option<&Mirror> {
-        self.mirror.get()
+    pub(crate) fn shared_usage(&self) -> Option<&SharedUsage> {
+        self.shared_usage.get()
     }
 
     fn counted(&self) -> u64 {
@@ -147,9 +147,9 @@ impl Account for Meter {
             return false;
         }
         if self.peak.fetch_max(counted, Relaxed) < counted
-            && let Some(mirror) = self.mirror.get()
+            && let Some(shared_usage) = self.shared_usage.get()
         {
-            mirror.raise_peak(counted);
+            shared_usage.raise_peak(counted);
         }
         true
     }

@@ -16,15 +16,15 @@ const PEAK: u64 = 0;
 const WALL_NANOS: u64 = 8;
 const HITS: u64 = 16;
 
-pub(crate) struct Mirror(File);
+pub(crate) struct SharedUsage(File);
 
-impl From<OwnedFd> for Mirror {
+impl From<OwnedFd> for SharedUsage {
     fn from(file: OwnedFd) -> Self {
         Self(file.into())
     }
 }
 
-impl Mirror {
+impl SharedUsage {
     /// What has not been written is 0.
     fn get(&self, offset: u64) -> u64 {
         let mut bytes = [0; _];

@@ -7,7 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use meter::{Meter, Tables};
-pub(crate) use mirror::Mirror;
+pub(crate) use mirror::SharedUsage;
 
 /// The limits of one guest.
 #[derive(Clone, Copy, Debug)]

@@ -39,7 +39,7 @@ const STACK_GUARD: u64 = 1 << 20;
 const STACK_SIZES: RangeInclusive<u64> = 64 << 10..=8 << 20;
 
 /// A stack, which ends at `top`.
-pub(crate) struct Stack {
+pub(crate) struct MainStack {
     pub(crate) guard: Range<u64>,
     pub(crate) top: u64,
 }
@@ -96,7 +96,7 @@ impl Mappings {
     }
 
     /// Keeps other threads from changing the mappings.
-    pub(crate) fn hold(&self) -> impl Sized {
+    pub(crate) fn lock_for_fork(&self) -> impl Sized {
         lock(&self.table)
     }
 
@@ -126,7 +126,7 @@ impl Mappings {
 
     /// Maps the largest stack that fits with a guard below it, and leaves half of what the limit
     /// still allows.
-    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>) -> Option<Stack> {
+    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>) -> Option<MainStack> {
         let sizes = std::iter::successors(Some(*STACK_SIZES.end()), |size| Some(size / 2));
         sizes.take_while(|size| STACK_SIZES.contains(size)).find_map(|size| {
             let gap = size.min(STACK_GUARD);
@@ -135,7 +135,7 @@ impl Mappings {
             }
             let mapped = self.edit(memory, |space| {
                 let start = space.map(Placement::Near(0), gap + size, PROT_NONE, None)?;
-                let stack = Stack { guard: start..start + gap, top: start + gap + size };
+                let stack = MainStack { guard: start..start + gap, top: start + gap + size };
                 space.protect(stack.guard.end..stack.top, READ_WRITE).map(|()| stack)
             });
             mapped.ok()

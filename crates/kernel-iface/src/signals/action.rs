@@ -4,24 +4,24 @@ use thinwall_abi::Layout;
 use thinwall_abi::consts::*;
 use thinwall_abi::layout::sigaction::{self, SIG_DFL, SIG_IGN};
 
-use super::{Set, bit};
+use super::{SigSet, bit};
 use crate::fields::Fields;
 use crate::sys::caught::{self, Disposition};
 use crate::sys::{fatal, masks};
 
 pub(crate) const LAST: i32 = 64;
-pub(crate) const UNCATCHABLE: Set = bit(SIGKILL) | bit(SIGSTOP);
-pub(crate) const STOPPING: Set = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
-pub(crate) const HARMLESS: Set = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
+pub(crate) const UNCATCHABLE: SigSet = bit(SIGKILL) | bit(SIGSTOP);
+pub(crate) const STOPPING: SigSet = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+pub(crate) const HARMLESS: SigSet = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
 
 /// `SIG_IGN` in Rust's `libc`, whose standard library sets it for `SIGPIPE` before `main`.
 const RUST_SIG_IGN: i32 = 1;
 
 /// The argument of `rt_sigaction`.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Action(pub(crate) [u8; Layout::Sigaction.size() as usize]);
+pub(crate) struct SigAction(pub(crate) [u8; Layout::Sigaction.size() as usize]);
 
-impl Action {
+impl SigAction {
     pub(super) fn handler(&self) -> i32 {
         self.0.i32_at(sigaction::HANDLER)
     }
@@ -30,7 +30,7 @@ impl Action {
         self.0.i32_at(sigaction::FLAGS) & flag != 0
     }
 
-    pub(super) fn mask(&self) -> Set {
+    pub(super) fn mask(&self) -> SigSet {
         self.0.u64_at(sigaction::MASK)
     }
 
@@ -51,9 +51,9 @@ impl Action {
 #[derive(Default)]
 pub(crate) struct Actions {
     /// Only those that the guest has set.
-    list: Vec<(i32, Action)>,
-    handled: Set,
-    ignored: Set,
+    list: Vec<(i32, SigAction)>,
+    handled: SigSet,
+    ignored: SigSet,
     /// Whether Linux is told, because the process is the guest's.
     is_real: bool,
 }
@@ -67,14 +67,14 @@ impl Actions {
         {
             // Rust ignores SIGPIPE for itself, and restores it for a program that it executes.
             if signal != SIGPIPE && caught::is_ignored(signal) {
-                self.set(signal, Action::default().with_handler(SIG_IGN));
+                self.set(signal, SigAction::default().with_handler(SIG_IGN));
             } else {
                 caught::set_disposition(signal, fatal::default_for(signal), 0);
             }
         }
     }
 
-    pub(crate) fn get(&self, signal: i32) -> Action {
+    pub(crate) fn get(&self, signal: i32) -> SigAction {
         self.list
             .iter()
             .find(|(own, _)| *own == signal)
@@ -82,7 +82,7 @@ impl Actions {
             .unwrap_or_default()
     }
 
-    pub(super) fn set(&mut self, signal: i32, mut action: Action) {
+    pub(super) fn set(&mut self, signal: i32, mut action: SigAction) {
         let mask = action.mask() & !UNCATCHABLE;
         action.0.put(sigaction::MASK, mask.to_le_bytes());
         self.list.retain(|(own, _)| *own != signal);
@@ -108,21 +108,21 @@ impl Actions {
     pub(super) fn forget_handlers(&mut self) {
         for (signal, action) in self.list.clone() {
             let handler = if action.handler() == SIG_IGN { SIG_IGN } else { SIG_DFL };
-            self.set(signal, Action::default().with_handler(handler));
+            self.set(signal, SigAction::default().with_handler(handler));
         }
     }
 
-    pub(super) fn handled(&self) -> Set {
+    pub(super) fn handled(&self) -> SigSet {
         self.handled
     }
 
     /// Those that are ignored, also by default.
-    pub(super) fn ignored(&self) -> Set {
+    pub(super) fn ignored(&self) -> SigSet {
         self.ignored | HARMLESS & !self.handled
     }
 
     /// Those whose default action, to stop or to kill, stands.
-    pub(crate) fn by_default(&self) -> Set {
+    pub(crate) fn by_default(&self) -> SigSet {
         !(self.handled | self.ignored())
     }
 }

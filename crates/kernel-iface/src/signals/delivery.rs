@@ -10,9 +10,9 @@ use thinwall_abi::layout::stack;
 use thinwall_rewrite::reserved::{MODULE, RESTART, SIGNAL_BEGIN, SIGNAL_END};
 use wasmtime::{AsContextMut, Caller, Linker, Result};
 
-use super::{Set, Signals, Stack, bit};
+use super::{AltStack, SigSet, Signals, bit};
 use crate::entry::{Entered, Get};
-use crate::exit::Ending;
+use crate::exit::StopReason;
 use crate::fields::Fields;
 use crate::kernel::Process;
 use crate::sys::current::{self, Restart};
@@ -32,7 +32,7 @@ const CONTEXT_MASK: u32 = 280;
 
 /// How many parameters the handler has, or 0 for no handler; then the handler and
 /// its arguments, the stack pointer for it, and the mask to restore.
-type Begun = (i32, i32, i32, u32, u32, u32, Set);
+type Begun = (i32, i32, i32, u32, u32, u32, SigSet);
 
 pub(crate) fn define<T: 'static>(
     linker: &mut Linker<T>,
@@ -64,16 +64,16 @@ fn with_memory<T, R>(
     entered.leave(caller, get).map(|()| result)
 }
 
-pub(crate) fn is_on(stack: &Stack, pointer: u32) -> bool {
+pub(crate) fn is_on(stack: &AltStack, pointer: u32) -> bool {
     // A full stack's pointer is at its base, and an empty one's at its end.
     pointer.wrapping_sub(stack.u32_at(stack::SP)) <= stack.u32_at(stack::LEN)
 }
 
 fn begin(process: &Process, memory: &GuestMemory<'_>, pointer: u32) -> Begun {
-    if current::member(&process.control).is_none() {
+    if current::thread_index(&process.stop).is_none() {
         return Begun::default();
     }
-    current::calm();
+    current::clear_interrupt();
     let mut signals = process.signals();
     let due = signals.state.actions.handled() & !signals.blocked();
     let Some(info) = signals.take(due) else {
@@ -107,18 +107,18 @@ fn begin(process: &Process, memory: &GuestMemory<'_>, pointer: u32) -> Begun {
     frame.put(0, info.whole());
     frame.put((INFO + CONTEXT_MASK) as usize, restored.to_le_bytes());
     if memory.write(start, &frame).is_err() {
-        process.control.record(Ending::Exit(Exit::Signal(libc::SIGSEGV)));
+        process.stop.record(StopReason::Exit(Exit::Signal(libc::SIGSEGV)));
     }
     (3, action.handler(), signal, start, start.wrapping_add(INFO), start, restored)
 }
 
-fn end(process: &Process, memory: &GuestMemory<'_>, context: u32, mask: Set) {
+fn end(process: &Process, memory: &GuestMemory<'_>, context: u32, mask: SigSet) {
     let mut mask = mask.to_le_bytes();
     // As on Linux, a handler can change the mask that is restored.
     if context != 0 && memory.read(context.wrapping_add(CONTEXT_MASK), &mut mask).is_err() {
-        process.control.record(Ending::Exit(Exit::Signal(libc::SIGSEGV)));
+        process.stop.record(StopReason::Exit(Exit::Signal(libc::SIGSEGV)));
     }
-    process.signals().block_exactly(Set::from_le_bytes(mask));
+    process.signals().block_exactly(SigSet::from_le_bytes(mask));
 }
 
 /// What the guest gets from a syscall that has failed: the error, or [`RESTART`].
@@ -134,11 +134,11 @@ pub(crate) fn after_failure(process: &Process, errno: Errno) -> i64 {
     };
     // Where the guest shares its process, the real signal is blocked, and so still pending.
     if let Some(signal) =
-        raised.filter(|signal| !process.is_whole() && sys::masks::take_pending(*signal))
+        raised.filter(|signal| !process.owns_process() && sys::masks::take_pending(*signal))
     {
         let mut signals = process.signals();
         let own = signals.own_thread();
-        let _ = signals.send(own, super::Info::from_here(signal, libc::SI_USER));
+        let _ = signals.send(own, super::SigInfo::from_here(signal, libc::SI_USER));
     }
     -i64::from(errno.number())
 }
@@ -150,7 +150,7 @@ fn restarts(process: &Process) -> bool {
         return false;
     };
     // The polls after this call must run, if only to let the next one start.
-    current::attend();
+    current::set_interrupt();
     match signals.claim() {
         // Another thread has had the signal ignored meanwhile.
         None => {

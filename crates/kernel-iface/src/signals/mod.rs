@@ -16,26 +16,26 @@ use std::mem;
 use std::sync::MutexGuard;
 
 use action::Actions;
-pub(crate) use action::{Action, HARMLESS, LAST, STOPPING, UNCATCHABLE};
-pub(crate) use queue::Info;
+pub(crate) use action::{HARMLESS, LAST, STOPPING, SigAction, UNCATCHABLE};
+pub(crate) use queue::SigInfo;
 use queue::{CAPACITY, Queue};
 use thinwall_abi::{Errno, Layout};
 
 use self::timers::Timers;
 use self::watchers::Watchers;
-use crate::exit::{Ending, Fatal};
+use crate::exit::{Fatal, StopReason};
 use crate::kernel::Process;
-use crate::sys::current::{self, Member};
+use crate::sys::current::{self, ThreadIndex};
 use crate::sys::{caught, masks, thread};
 use crate::{Exit, lock};
 
 /// A set of signals.
-pub(crate) type Set = u64;
+pub(crate) type SigSet = u64;
 
 /// A `stack_t`.
-pub(crate) type Stack = [u8; Layout::Stack.size() as usize];
+pub(crate) type AltStack = [u8; Layout::Stack.size() as usize];
 
-pub(crate) const fn bit(signal: i32) -> Set {
+pub(crate) const fn bit(signal: i32) -> SigSet {
     1 << (signal - 1)
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct State {
     /// For whichever thread takes it first.
     pending: Queue,
     /// Never empty once it has been locked.
-    threads: Vec<OfThread>,
+    threads: Vec<ThreadSignals>,
     /// Whether the guest's code has the polls that run handlers.
     has_polls: bool,
     /// Whether the guest spells `SIG_IGN` as Rust does.
@@ -55,22 +55,22 @@ pub(crate) struct State {
 }
 
 #[derive(Default)]
-pub(crate) struct OfThread {
-    member: Member,
+pub(crate) struct ThreadSignals {
+    thread_index: ThreadIndex,
     /// 0 until the thread has been started.
     id: i32,
-    blocked: Set,
+    blocked: SigSet,
     /// The mask to go back to, during a call such as `ppoll` that has its own.
-    saved: Option<Set>,
+    saved: Option<SigSet>,
     /// The real mask, if that is known.
-    mirrored: Option<Set>,
+    mirrored: Option<SigSet>,
     /// What the thread waits to take by itself.
-    awaited: Set,
+    awaited: SigSet,
     /// The process's pending signals for which this thread has been interrupted. No other takes
     /// them, since the interrupted call would then start again with its whole timeout.
-    assigned: Set,
+    assigned: SigSet,
     pending: Queue,
-    pub(crate) alternate_stack: Option<Stack>,
+    pub(crate) alternate_stack: Option<AltStack>,
     /// The shadow stack's pointer at the last `sigaltstack`.
     pub(crate) stack_pointer: u32,
 }
@@ -80,25 +80,25 @@ pub(crate) struct Signals<'a> {
     process: &'a Process,
     state: MutexGuard<'a, State>,
     /// The guest's thread that has locked it, if one has.
-    caller: Option<Member>,
+    caller: Option<ThreadIndex>,
 }
 
 /// Where a signal is sent.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Recipient {
     Process,
-    Thread(Member),
+    Thread(ThreadIndex),
 }
 
 impl Process {
     pub(crate) fn signals(&self) -> Signals<'_> {
-        let (mut state, caller) = (lock(&self.signal_state), current::member(&self.control));
+        let (mut state, caller) = (lock(&self.signal_state), current::thread_index(&self.stop));
         if state.threads.is_empty() {
-            state.threads.push(OfThread::default());
+            state.threads.push(ThreadSignals::default());
         }
         let mut signals = Signals { process: self, state, caller };
         if caller.is_some()
-            && self.is_whole()
+            && self.owns_process()
             && let Some(info) = caught::take()
         {
             signals.own().mirrored = None;
@@ -109,28 +109,32 @@ impl Process {
 }
 
 impl Signals<'_> {
-    fn position(&self, member: Option<Member>) -> usize {
-        self.state.threads.iter().position(|thread| Some(thread.member) == member).unwrap_or(0)
+    fn position(&self, thread_index: Option<ThreadIndex>) -> usize {
+        self.state
+            .threads
+            .iter()
+            .position(|thread| Some(thread.thread_index) == thread_index)
+            .unwrap_or(0)
     }
 
     /// The caller's thread. A call that the embedder makes counts as the first thread's.
-    pub(crate) fn own(&mut self) -> &mut OfThread {
+    pub(crate) fn own(&mut self) -> &mut ThreadSignals {
         let position = self.position(self.caller);
         &mut self.state.threads[position]
     }
 
     pub(crate) fn own_thread(&mut self) -> Recipient {
-        Recipient::Thread(self.own().member)
+        Recipient::Thread(self.own().thread_index)
     }
 
     /// The guest's thread that Linux knows by this id.
     pub(crate) fn find_thread(&mut self, id: i32) -> Option<Recipient> {
         let known = self.state.threads.iter().find(|thread| thread.id == id);
-        let known = known.map(|thread| Recipient::Thread(thread.member));
+        let known = known.map(|thread| Recipient::Thread(thread.thread_index));
         known.or_else(|| (id == thread::id()).then(|| self.own_thread()))
     }
 
-    pub(crate) fn action(&self, signal: i32) -> Action {
+    pub(crate) fn action(&self, signal: i32) -> SigAction {
         let action = self.state.actions.get(signal);
         if self.state.is_rust { action.spelled_for_rust() } else { action }
     }
@@ -139,23 +143,23 @@ impl Signals<'_> {
         bit(signal) & STOPPING & self.state.actions.by_default() != 0
     }
 
-    pub(crate) fn set_action(&mut self, signal: i32, action: Action) {
+    pub(crate) fn set_action(&mut self, signal: i32, action: SigAction) {
         let State { actions, pending, threads, is_rust, .. } = &mut *self.state;
         actions.set(signal, if *is_rust { action.read_from_rust() } else { action });
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
         queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
     }
 
-    pub(crate) fn blocked(&mut self) -> Set {
+    pub(crate) fn blocked(&mut self) -> SigSet {
         self.own().blocked
     }
 
-    pub(crate) fn block_exactly(&mut self, set: Set) {
+    pub(crate) fn block_exactly(&mut self, set: SigSet) {
         self.own().blocked = set & !UNCATCHABLE;
     }
 
     /// Blocks exactly these until [`end_wait`](Self::end_wait), or until a handler has run.
-    pub(crate) fn wait_with(&mut self, set: Set) {
+    pub(crate) fn wait_with(&mut self, set: SigSet) {
         let own = self.own();
         own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
     }
@@ -177,22 +181,22 @@ impl Signals<'_> {
     }
 
     /// What waits for the caller, here and not in Linux.
-    pub(crate) fn pending(&mut self) -> Set {
+    pub(crate) fn pending(&mut self) -> SigSet {
         self.own().pending.set() | self.state.pending.set()
     }
 
-    pub(crate) fn send(&mut self, to: Recipient, info: Info) -> Result<(), Errno> {
-        let (signal, member) =
+    pub(crate) fn send(&mut self, to: Recipient, info: SigInfo) -> Result<(), Errno> {
+        let (signal, thread_index) =
             (bit(info.signal()), if let Recipient::Thread(to) = to { Some(to) } else { None });
-        let position = self.position(member);
+        let position = self.position(thread_index);
         let State { actions, pending, threads, watchers, .. } = &mut *self.state;
         let has_room = threads.iter().fold(pending.len(), |n, it| n + it.pending.len()) < CAPACITY;
         let thread = &mut threads[position];
         // A blocked signal waits even if it is ignored, since that may yet change.
         let is_dropped = signal & actions.ignored() & !(thread.blocked | thread.awaited) != 0;
-        match member {
+        match thread_index {
             _ if is_dropped => {}
-            Some(member) if member != thread.member => return Err(Errno::ESRCH),
+            Some(thread_index) if thread_index != thread.thread_index => return Err(Errno::ESRCH),
             Some(_) => thread.pending.push(info, has_room)?,
             None => pending.push(info, has_room)?,
         }
@@ -201,14 +205,14 @@ impl Signals<'_> {
     }
 
     /// Takes one of these for the caller, whether or not it is blocked.
-    pub(crate) fn take(&mut self, wanted: Set) -> Option<Info> {
+    pub(crate) fn take(&mut self, wanted: SigSet) -> Option<SigInfo> {
         let info = self.own().pending.take(wanted).or_else(|| self.take_shared(wanted))?;
         self.state.timers.taken(&info);
         Some(info)
     }
 
     /// Takes one of these from the process's queue, unless it is assigned to another thread.
-    fn take_shared(&mut self, wanted: Set) -> Option<Info> {
+    fn take_shared(&mut self, wanted: SigSet) -> Option<SigInfo> {
         let assigned = self.state.threads.iter().fold(0, |all, thread| all | thread.assigned);
         let open = !assigned | self.own().assigned;
         self.state.pending.take(wanted & open)
@@ -225,7 +229,7 @@ impl Signals<'_> {
 
     /// Carries out the default actions, and gets a thread's attention for each handler.
     fn review(&mut self) {
-        let (control, first) = (&self.process.control, self.position(self.caller));
+        let (stop, first) = (&self.process.stop, self.position(self.caller));
         let State { actions, pending, threads, has_polls, .. } = &mut *self.state;
         let mut unclaimed = threads.iter().fold(pending.set(), |left, it| left & !it.assigned);
         // A signal that a thread sends its own process is handled before the call returns.
@@ -240,13 +244,13 @@ impl Signals<'_> {
             thread.pending.discard(void);
             pending.discard(void);
             thread.assigned &= !void;
-            let lowest = |set: Set| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
+            let lowest = |set: SigSet| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
             if let Some(signal) = lowest(due & actions.by_default() & !void) {
-                control.stop(Ending::Exit(Exit::Signal(signal)));
+                stop.enforce(StopReason::Exit(Exit::Signal(signal)));
             } else if let Some(signal) = lowest(due & actions.handled()) {
                 match has_polls {
-                    true => control.poke(thread.member),
-                    false => control.stop(Ending::Fatal(Fatal::SignalHandler(signal))),
+                    true => stop.notify(thread.thread_index),
+                    false => stop.enforce(StopReason::Fatal(Fatal::SignalHandler(signal))),
                 }
             }
         }
@@ -256,7 +260,7 @@ impl Signals<'_> {
 /// What threads and processes do to the signals.
 impl Signals<'_> {
     /// The process is the guest's from now on.
-    pub(crate) fn inherit(&mut self, blocked: Set) {
+    pub(crate) fn inherit(&mut self, blocked: SigSet) {
         self.state.actions.inherit();
         self.block_exactly(blocked);
     }
@@ -269,18 +273,24 @@ impl Signals<'_> {
     }
 
     /// Until its C library has set up its stack, a new thread must take no signal.
-    pub(crate) fn add_thread(&mut self, member: Member) {
-        self.state.threads.push(OfThread { member, blocked: !UNCATCHABLE, ..OfThread::default() });
+    pub(crate) fn add_thread(&mut self, thread_index: ThreadIndex) {
+        self.state.threads.push(ThreadSignals {
+            thread_index,
+            blocked: !UNCATCHABLE,
+            ..ThreadSignals::default()
+        });
     }
 
-    pub(crate) fn name_thread(&mut self, member: Member, id: i32) {
+    pub(crate) fn name_thread(&mut self, thread_index: ThreadIndex, id: i32) {
         let threads = self.state.threads.iter_mut();
-        threads.filter(|thread| thread.member == member).for_each(|thread| thread.id = id);
+        threads
+            .filter(|thread| thread.thread_index == thread_index)
+            .for_each(|thread| thread.id = id);
     }
 
-    pub(crate) fn remove_thread(&mut self, member: Member) {
+    pub(crate) fn remove_thread(&mut self, thread_index: ThreadIndex) {
         if self.state.threads.len() > 1 {
-            self.state.threads.retain(|thread| thread.member != member);
+            self.state.threads.retain(|thread| thread.thread_index != thread_index);
             // One of them may wait for a signal that was assigned to this thread.
             self.state.watchers.wake_sleepers();
         }
@@ -295,7 +305,8 @@ impl Signals<'_> {
     /// The caller is the only thread of a new process, with nothing pending.
     pub(crate) fn after_fork(&mut self) {
         let own = mem::take(self.own());
-        self.state.threads = vec![OfThread { id: thread::id(), pending: Queue::default(), ..own }];
+        self.state.threads =
+            vec![ThreadSignals { id: thread::id(), pending: Queue::default(), ..own }];
         self.state.pending = Queue::default();
         caught::take();
     }
@@ -322,7 +333,7 @@ impl Drop for Signals<'_> {
         let all = || threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set());
         watchers.update(all);
 
-        if self.caller.is_some() && self.process.is_whole() {
+        if self.caller.is_some() && self.process.owns_process() {
             let own = self.own();
             if own.mirrored.replace(own.blocked) != Some(own.blocked) {
                 masks::set(own.blocked);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use thinwall_abi::Errno;
 
-use super::{Set, bit};
+use super::{SigSet, bit};
 use crate::fields::Fields;
 
 const FIRST_REAL_TIME: i32 = 32;
@@ -14,9 +14,9 @@ pub(super) const CAPACITY: usize = 1 << 14;
 
 /// The part of a `siginfo_t` that is ever used. Guest and host lay it out alike.
 #[derive(Clone, Copy)]
-pub(crate) struct Info(pub(crate) [u8; 48]);
+pub(crate) struct SigInfo(pub(crate) [u8; 48]);
 
-impl Info {
+impl SigInfo {
     pub(crate) const CODE: usize = 8;
     /// The sender's process and user, or a timer's id and overruns.
     pub(crate) const SOURCE: [usize; 2] = [16, 20];
@@ -57,12 +57,12 @@ impl Info {
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    infos: VecDeque<Info>,
-    set: Set,
+    infos: VecDeque<SigInfo>,
+    set: SigSet,
 }
 
 impl Queue {
-    pub(crate) fn set(&self) -> Set {
+    pub(crate) fn set(&self) -> SigSet {
         self.set
     }
 
@@ -71,7 +71,7 @@ impl Queue {
     }
 
     /// Only a real-time signal can be pending more than once, and only with room for it.
-    pub(super) fn push(&mut self, info: Info, has_room: bool) -> Result<(), Errno> {
+    pub(super) fn push(&mut self, info: SigInfo, has_room: bool) -> Result<(), Errno> {
         let is_pending = self.set & bit(info.signal()) != 0;
         if is_pending && info.signal() < FIRST_REAL_TIME {
             return Ok(());
@@ -84,11 +84,11 @@ impl Queue {
     }
 
     /// The lowest of `wanted`, in the order of arrival.
-    pub(super) fn peek(&self, wanted: Set) -> Option<i32> {
+    pub(super) fn peek(&self, wanted: SigSet) -> Option<i32> {
         (self.set & wanted != 0).then(|| (self.set & wanted).trailing_zeros().cast_signed() + 1)
     }
 
-    pub(super) fn take(&mut self, wanted: Set) -> Option<Info> {
+    pub(super) fn take(&mut self, wanted: SigSet) -> Option<SigInfo> {
         let signal = self.peek(wanted)?;
         let info = self.infos.remove(self.infos.iter().position(|info| info.signal() == signal)?);
         if !self.infos.iter().any(|info| info.signal() == signal) {
@@ -97,14 +97,14 @@ impl Queue {
         info
     }
 
-    pub(super) fn discard(&mut self, unwanted: Set) {
+    pub(super) fn discard(&mut self, unwanted: SigSet) {
         if self.set & unwanted != 0 {
             self.infos.retain(|info| bit(info.signal()) & unwanted == 0);
             self.set &= !unwanted;
         }
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Info> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut SigInfo> {
         self.infos.iter_mut()
     }
 }

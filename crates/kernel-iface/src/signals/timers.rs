@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use thinwall_abi::Errno;
 
-use super::{Info, Recipient, Signals, State};
+use super::{Recipient, SigInfo, Signals, State};
 use crate::fields::Fields;
-use crate::stop::{Clock, Deadline};
+use crate::stop::{Deadline, TimerThread};
 
 /// The id of the timer of `alarm` and `setitimer`.
 pub(crate) const ALARM: i32 = -1;
@@ -30,7 +30,7 @@ pub(super) struct Timers {
 struct Timer {
     clock: i32,
     /// `None` for a timer that only counts down.
-    event: Option<(Recipient, Info)>,
+    event: Option<(Recipient, SigInfo)>,
     interval: Duration,
     armed: Option<(Instant, Deadline)>,
     /// That of the signal which was taken last.
@@ -45,21 +45,21 @@ pub(crate) struct Setting {
 }
 
 /// The timer that sent a signal, if one did.
-fn sender(info: &Info) -> Option<i32> {
-    (info.code() == libc::SI_TIMER).then(|| info.0.i32_at(Info::SOURCE[0]))
+fn sender(info: &SigInfo) -> Option<i32> {
+    (info.code() == libc::SI_TIMER).then(|| info.0.i32_at(SigInfo::SOURCE[0]))
 }
 
 impl Timers {
-    pub(super) fn taken(&mut self, info: &Info) {
+    pub(super) fn taken(&mut self, info: &SigInfo) {
         if let Some(timer) = sender(info).and_then(|id| self.by_id.get_mut(&id)) {
-            timer.overruns = info.0.i32_at(Info::SOURCE[1]);
+            timer.overruns = info.0.i32_at(SigInfo::SOURCE[1]);
         }
     }
 
     fn get(&mut self, id: i32) -> Result<&mut Timer, Errno> {
         if id == ALARM {
             let event =
-                Some((Recipient::Process, Info::new(libc::SIGALRM, libc::SI_KERNEL, [0; 2])));
+                Some((Recipient::Process, SigInfo::new(libc::SIGALRM, libc::SI_KERNEL, [0; 2])));
             self.by_id.entry(id).or_insert_with(|| Timer::new(libc::CLOCK_MONOTONIC, event));
         }
         self.by_id.get_mut(&id).ok_or(Errno::EINVAL)
@@ -67,7 +67,7 @@ impl Timers {
 }
 
 impl Timer {
-    fn new(clock: i32, event: Option<(Recipient, Info)>) -> Self {
+    fn new(clock: i32, event: Option<(Recipient, SigInfo)>) -> Self {
         Self { clock, event, interval: Duration::ZERO, armed: None, overruns: 0 }
     }
 }
@@ -77,7 +77,7 @@ impl Signals<'_> {
     pub(crate) fn create_timer(
         &mut self,
         clock: i32,
-        event: impl FnOnce(i32) -> Option<(Recipient, Info)>,
+        event: impl FnOnce(i32) -> Option<(Recipient, SigInfo)>,
     ) -> Result<i32, Errno> {
         let Timers { by_id, next_id } = &mut self.state.timers;
         let id = *next_id;
@@ -122,7 +122,7 @@ impl Signals<'_> {
     fn arm(&mut self, id: i32, due: Instant, wake: Instant) -> Result<(), Errno> {
         let process = self.process.this.clone();
         let expire = move || _ = process.upgrade().map(|process| process.signals().expire(id, due));
-        let deadline = Clock::Timers.call_at(wake, expire).map_err(|_| Errno::EAGAIN)?;
+        let deadline = TimerThread::Timers.call_at(wake, expire).map_err(|_| Errno::EAGAIN)?;
         self.state.timers.get(id).map(|timer| timer.armed = Some((due, deadline)))
     }
 
@@ -141,7 +141,7 @@ impl Signals<'_> {
         let ((to, mut info), missed) = (event?, i32::try_from(missed).unwrap_or(i32::MAX));
         let State { pending, threads, .. } = &mut *self.state;
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
-        let overruns = Info::SOURCE[1];
+        let overruns = SigInfo::SOURCE[1];
         if let Some(earlier) =
             queues.flat_map(|queue| queue.iter_mut()).find(|it| sender(it) == Some(id))
         {

@@ -12,7 +12,7 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::thread::futex;
 use thinwall_abi::Errno;
 
-use super::{Info, Set, Signals};
+use super::{SigInfo, SigSet, Signals};
 use crate::fd_map::Tag;
 use crate::kernel::Process;
 use crate::sys::current::{self, Restart};
@@ -31,7 +31,7 @@ pub(super) struct Watchers {
 
 struct Descriptor {
     id: u32,
-    mask: Set,
+    mask: SigSet,
     event: OwnedFd,
     is_readable: bool,
 }
@@ -45,7 +45,7 @@ impl Watchers {
     }
 
     #[inline]
-    pub(super) fn update(&mut self, pending: impl Fn() -> Set) {
+    pub(super) fn update(&mut self, pending: impl Fn() -> SigSet) {
         for Descriptor { mask, event, is_readable, .. } in &mut self.descriptors {
             let was_readable = std::mem::replace(is_readable, pending() & *mask != 0);
             let _ = match (was_readable, *is_readable) {
@@ -75,13 +75,13 @@ impl Signals<'_> {
         Ok((fd, id))
     }
 
-    pub(crate) fn watch(&mut self, id: u32, mask: Set) {
+    pub(crate) fn watch(&mut self, id: u32, mask: SigSet) {
         let descriptors = self.state.watchers.descriptors.iter_mut();
         descriptors.filter(|descriptor| descriptor.id == id).for_each(|found| found.mask = mask);
         self.state.watchers.wake_sleepers();
     }
 
-    pub(crate) fn watched_by(&self, id: u32) -> Set {
+    pub(crate) fn watched_by(&self, id: u32) -> SigSet {
         let descriptors = &self.state.watchers.descriptors;
         descriptors.iter().find(|descriptor| descriptor.id == id).map_or(0, |found| found.mask)
     }
@@ -90,9 +90,9 @@ impl Signals<'_> {
 /// Takes one of the signals that `wanted` names, waiting until a time on the monotonic clock.
 pub(crate) fn wait(
     process: &Process,
-    wanted: impl Fn(&Signals<'_>) -> Set,
+    wanted: impl Fn(&Signals<'_>) -> SigSet,
     deadline: Option<libc::timespec>,
-) -> Result<Info, Errno> {
+) -> Result<SigInfo, Errno> {
     let (futex, mut waited) = (Arc::new(AtomicU32::new(0)), Ok(()));
     loop {
         let mut signals = process.signals();
@@ -112,6 +112,6 @@ pub(crate) fn wait(
         futex.store(0, Ordering::Relaxed);
         signals.state.watchers.sleepers.push(Arc::clone(&futex));
         drop(signals);
-        waited = calls::park(&process.control, &futex, deadline);
+        waited = calls::park(&process.stop, &futex, deadline);
     }
 }

@@ -8,28 +8,28 @@ use std::{io, ptr, thread};
 
 use thinwall_os::PerProcess;
 
-use super::Control;
-use crate::exit::Ending;
+use super::StopState;
+use crate::exit::StopReason;
 use crate::{Exit, lock, sys};
 
 /// A time, and a number to make it unique.
 type Key = (Instant, u64);
 
 enum Job {
-    TimeOut(Arc<Control>),
+    TimeOut(Arc<StopState>),
     Call(Box<dyn FnOnce() + Send>),
 }
 
 /// Which thread keeps the time.
 #[derive(Clone, Copy)]
-pub(crate) enum Clock {
+pub(crate) enum TimerThread {
     Timeouts,
     Budgets,
     Timers,
 }
 
 #[derive(Default)]
-struct Keeper {
+struct TimerQueue {
     schedule: Mutex<Schedule>,
     earlier: Condvar,
 }
@@ -44,10 +44,10 @@ struct Schedule {
     next_look: Option<Instant>,
 }
 
-impl Clock {
-    fn keeper(self) -> &'static Keeper {
-        static KEEPERS: PerProcess<[Keeper; 3]> = PerProcess::new();
-        &KEEPERS.get()[self as usize]
+impl TimerThread {
+    fn queue(self) -> &'static TimerQueue {
+        static QUEUES: PerProcess<[TimerQueue; 3]> = PerProcess::new();
+        &QUEUES.get()[self as usize]
     }
 
     /// Starts its thread, which is otherwise left to its first job. Call this on a thread of the
@@ -57,26 +57,26 @@ impl Clock {
     }
 
     fn schedule(self) -> io::Result<MutexGuard<'static, Schedule>> {
-        let keeper = self.keeper();
-        let mut schedule = lock(&keeper.schedule);
+        let queue = self.queue();
+        let mut schedule = lock(&queue.schedule);
         if !schedule.has_thread {
             let name = ["thinwall-timer", "thinwall-budget", "thinwall-alarm"][self as usize];
-            thread::Builder::new().name(name.into()).spawn(|| keeper.keep_time())?;
+            thread::Builder::new().name(name.into()).spawn(|| queue.keep_time())?;
             schedule.has_thread = true;
         }
         Ok(schedule)
     }
 
     fn add(self, time: Instant, job: Job) -> io::Result<Deadline> {
-        let (keeper, mut schedule) = (self.keeper(), self.schedule()?);
+        let (queue, mut schedule) = (self.queue(), self.schedule()?);
         schedule.jobs_made += 1;
         let key = (time, schedule.jobs_made);
         if schedule.next_look.is_none_or(|look| time < look) {
             schedule.next_look = Some(time);
-            keeper.earlier.notify_one();
+            queue.earlier.notify_one();
         }
         schedule.pending.insert(key, job);
-        Ok(Deadline { clock: self, keeper, key })
+        Ok(Deadline { clock: self, queue, key })
     }
 
     /// `call` holds up this clock's other jobs, and may have started when the result is dropped.
@@ -91,29 +91,29 @@ impl Clock {
 
 /// Something that happens at a set time, unless this is dropped first.
 pub(crate) struct Deadline {
-    clock: Clock,
-    keeper: &'static Keeper,
+    clock: TimerThread,
+    queue: &'static TimerQueue,
     key: Key,
 }
 
 impl Deadline {
     /// Stops a guest. Returns `None` for a time that will never come.
-    pub(super) fn after(timeout: Duration, control: &Arc<Control>) -> io::Result<Option<Self>> {
+    pub(super) fn after(timeout: Duration, stop: &Arc<StopState>) -> io::Result<Option<Self>> {
         let time = Instant::now().checked_add(timeout);
-        time.map(|time| Clock::Timeouts.add(time, Job::TimeOut(Arc::clone(control)))).transpose()
+        time.map(|time| TimerThread::Timeouts.add(time, Job::TimeOut(Arc::clone(stop)))).transpose()
     }
 }
 
 impl Drop for Deadline {
     fn drop(&mut self) {
         // A forked child leaves its parent's schedule alone, which may be locked for ever.
-        if ptr::eq(self.keeper, self.clock.keeper()) {
-            lock(&self.keeper.schedule).pending.remove(&self.key);
+        if ptr::eq(self.queue, self.clock.queue()) {
+            lock(&self.queue.schedule).pending.remove(&self.key);
         }
     }
 }
 
-impl Keeper {
+impl TimerQueue {
     fn keep_time(&self) {
         sys::masks::block_host_signals();
         let mut schedule = lock(&self.schedule);
@@ -130,11 +130,11 @@ impl Keeper {
                 continue;
             };
             match due.remove() {
-                Job::TimeOut(control) => {
+                Job::TimeOut(stop) => {
                     // Whoever has dropped the deadline knows from then on whether it has passed.
-                    control.end(Ending::Exit(Exit::TimedOut));
+                    stop.end(StopReason::Exit(Exit::TimedOut));
                     drop(schedule);
-                    control.stop(Ending::Exit(Exit::TimedOut));
+                    stop.enforce(StopReason::Exit(Exit::TimedOut));
                 }
                 Job::Call(call) => {
                     drop(schedule);

@@ -16,7 +16,7 @@ use thinwall_abi::Errno;
 use super::subreaper::{self, Report};
 use crate::sys::{errno, process as real};
 
-pub(crate) struct Family {
+pub(crate) struct ProcessTree {
     /// A pidfd for the guest's first process.
     first: OwnedFd,
     /// A pidfd for the [`subreaper`], which is that process's parent and the host's child.
@@ -25,7 +25,7 @@ pub(crate) struct Family {
     killed: OnceLock<Instant>,
 }
 
-impl Family {
+impl ProcessTree {
     /// Waits until the subreaper has forked the guest's first process, and also returns its id.
     pub(crate) fn new(subreaper: Pid, socket: OwnedFd) -> io::Result<(Self, Pid)> {
         let id = subreaper::receive_guest_id(&socket)?;

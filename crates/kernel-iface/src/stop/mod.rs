@@ -19,20 +19,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-pub(crate) use deadline::{Clock, Deadline};
+pub(crate) use deadline::{Deadline, TimerThread};
 pub(crate) use descendants::Descendants;
-pub(crate) use family::Family;
+pub(crate) use family::ProcessTree;
 pub use future::block_on;
 pub use output::{Interruptible, UnlockedStderr, write_until_stopped};
-pub(crate) use overseer::Overseer;
+pub(crate) use overseer::Subreaper;
 pub use subreaper::fork_guest;
 pub use watchdog::TimeLimits;
 pub(crate) use watchdog::{CpuClock, Watchdog};
 
-use crate::exit::{Ending, Exit, Fatal};
+use crate::exit::{Exit, Fatal, StopReason};
 use crate::lock;
-use crate::sys::current::{self, Member};
-use crate::sys::thread::Target;
+use crate::sys::current::{self, ThreadIndex};
+use crate::sys::thread::StopTarget;
 use crate::sys::{self, cpu_clock};
 
 /// The longest that a stopped guest's thread goes without a signal. One may not be enough: it can
@@ -41,23 +41,23 @@ pub(crate) const REPEAT: Duration = Duration::from_millis(5);
 const FIRST_REPEAT: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
-pub(crate) struct Control {
-    /// Zero, or an [`Ending`].
+pub(crate) struct StopState {
+    /// Zero, or an [`StopReason`].
     word: AtomicU32,
     /// Whether the guest is to end at once, and not just when its host call returns.
     is_stopping: AtomicBool,
     /// Whether its threads are being signalled until they have gone.
     is_repeating: AtomicBool,
-    targets: Mutex<Vec<Target>>,
+    targets: Mutex<Vec<StopTarget>>,
     /// The nanoseconds of CPU time of threads that have exited. It changes with `targets` locked.
     cpu_of_exited: AtomicU64,
     /// For a guest that runs in other processes.
-    family: Option<Family>,
+    tree: Option<ProcessTree>,
 }
 
-impl Control {
-    pub(crate) fn of_family(family: Family) -> Self {
-        Self { family: Some(family), ..Self::default() }
+impl StopState {
+    pub(crate) fn of_tree(tree: ProcessTree) -> Self {
+        Self { tree: Some(tree), ..Self::default() }
     }
 
     #[inline]
@@ -66,23 +66,23 @@ impl Control {
     }
 
     #[inline]
-    pub(crate) fn check(&self) -> Result<(), Ending> {
+    pub(crate) fn check(&self) -> Result<(), StopReason> {
         match self.word.load(Ordering::Relaxed) {
             0 => Ok(()),
             word => {
                 std::hint::cold_path();
-                Ending::from_word(word).map_or(Ok(()), Err)
+                StopReason::from_word(word).map_or(Ok(()), Err)
             }
         }
     }
 
     /// Ends the guest when its current host call returns. Only the first ending
     /// counts, and returns true. Async-signal-safe.
-    pub(crate) fn record(&self, ending: Ending) -> bool {
+    pub(crate) fn record(&self, reason: StopReason) -> bool {
         let first =
-            self.word.compare_exchange(0, ending.to_word(), Ordering::SeqCst, Ordering::SeqCst);
-        if current::member(self).is_some() {
-            current::attend();
+            self.word.compare_exchange(0, reason.to_word(), Ordering::SeqCst, Ordering::SeqCst);
+        if current::thread_index(self).is_some() {
+            current::set_interrupt();
         }
         first.is_ok()
     }
@@ -94,23 +94,23 @@ impl Control {
     }
 
     fn supersede_exec(&self, word: u32) {
-        let replaced = Ending::Fatal(Fatal::Replaced).to_word();
+        let replaced = StopReason::Fatal(Fatal::Replaced).to_word();
         let _ = self.word.compare_exchange(replaced, word, Ordering::SeqCst, Ordering::SeqCst);
     }
 
     /// As [`record`](Self::record), but an exit is not lost to an `execve` that is under way.
-    fn end(&self, ending: Ending) {
-        if let Ending::Exit(_) = ending {
-            self.supersede_exec(ending.to_word());
+    fn end(&self, reason: StopReason) {
+        if let StopReason::Exit(_) = reason {
+            self.supersede_exec(reason.to_word());
         }
-        self.record(ending);
+        self.record(reason);
     }
 
     /// Ends the guest from any thread, whatever it is doing.
-    pub(crate) fn stop(self: &Arc<Self>, ending: Ending) {
-        self.end(ending);
-        if let Some(family) = &self.family {
-            family.kill();
+    pub(crate) fn enforce(self: &Arc<Self>, reason: StopReason) {
+        self.end(reason);
+        if let Some(tree) = &self.tree {
+            tree.kill();
         }
         self.is_stopping.store(true, Ordering::SeqCst);
         if !self.is_repeating.swap(true, Ordering::SeqCst) {
@@ -123,19 +123,19 @@ impl Control {
         if targets.is_empty() {
             return self.is_repeating.store(false, Ordering::SeqCst);
         }
-        targets.iter().for_each(Target::interrupt);
+        targets.iter().for_each(StopTarget::interrupt);
         drop(targets);
         let again = move || self.interrupt_until_gone((pause + pause / 16).min(REPEAT));
         // The clock lacks its thread only if a kill comes first and none can be had. The one
         // signal then has to do.
-        mem::forget(Clock::Timeouts.call_at(Instant::now() + pause, again));
+        mem::forget(TimerThread::Timeouts.call_at(Instant::now() + pause, again));
     }
 
     /// Signals the guest's other threads once, after an ending has been recorded.
     pub(crate) fn interrupt_others(&self) {
         let own = sys::thread::id();
         self.is_stopping.store(true, Ordering::SeqCst);
-        self.targets().iter().filter(|target| target.thread != own).for_each(Target::interrupt);
+        self.targets().iter().filter(|target| target.thread != own).for_each(StopTarget::interrupt);
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
@@ -143,33 +143,35 @@ impl Control {
     }
 
     /// Has one thread look at its signals.
-    pub(crate) fn poke(&self, member: Member) {
-        if current::member(self) == Some(member) {
-            current::attend();
-        } else if let Some(target) = self.targets().iter().find(|target| target.member == member) {
-            target.poke();
+    pub(crate) fn notify(&self, thread_index: ThreadIndex) {
+        if current::thread_index(self) == Some(thread_index) {
+            current::set_interrupt();
+        } else if let Some(target) =
+            self.targets().iter().find(|target| target.thread_index == thread_index)
+        {
+            target.notify();
         }
     }
 
-    pub(crate) fn targets(&self) -> MutexGuard<'_, Vec<Target>> {
+    pub(crate) fn targets(&self) -> MutexGuard<'_, Vec<StopTarget>> {
         lock(&self.targets)
     }
 
     /// Whoever sets a target must call [`check`](Self::check) afterwards, for a
     /// stop that came before.
-    pub(crate) fn set_target(&self, target: Target) {
+    pub(crate) fn set_target(&self, target: StopTarget) {
         let mut targets = self.targets();
-        targets.retain(|other| other.member != target.member);
+        targets.retain(|other| other.thread_index != target.thread_index);
         targets.push(target);
     }
 
-    pub(crate) fn remove_target(&self, member: Member) {
-        self.targets().retain(|target| target.member != member);
+    pub(crate) fn remove_target(&self, thread_index: ThreadIndex) {
+        self.targets().retain(|target| target.thread_index != thread_index);
     }
 
     /// The same for a thread that was started for the guest, and that exits.
-    pub(crate) fn retire_target(&self, member: Member) {
-        for target in self.targets().extract_if(.., |target| target.member == member) {
+    pub(crate) fn retire_target(&self, thread_index: ThreadIndex) {
+        for target in self.targets().extract_if(.., |target| target.thread_index == thread_index) {
             let nanos = cpu_clock::of_thread(target.thread).as_nanos().try_into();
             self.cpu_of_exited.fetch_add(nanos.unwrap_or(0), Ordering::Relaxed);
         }
@@ -182,14 +184,14 @@ impl Control {
         running.sum::<Duration>() + Duration::from_nanos(self.cpu_of_exited.load(Ordering::Relaxed))
     }
 
-    pub(crate) fn family(&self) -> Option<&Family> {
-        self.family.as_ref()
+    pub(crate) fn tree(&self) -> Option<&ProcessTree> {
+        self.tree.as_ref()
     }
 }
 
 /// Kills one guest, from any thread.
 #[derive(Clone)]
-pub struct KillHandle(pub(crate) Arc<Control>);
+pub struct KillHandle(pub(crate) Arc<StopState>);
 
 impl KillHandle {
     /// Ends the guest as `SIGKILL` would, unless it has ended already.
@@ -198,7 +200,7 @@ impl KillHandle {
     /// interruptible runs on until it calls the host. So does one whose export you call
     /// outside [`supervise`](crate::supervise), and a blocked call of its is not interrupted.
     pub fn kill(&self) {
-        self.0.stop(Ending::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL)));
+        self.0.enforce(StopReason::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL)));
     }
 }
 

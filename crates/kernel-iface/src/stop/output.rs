@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Control, Deadline, KillHandle};
+use super::{Deadline, KillHandle, StopState};
 use crate::Error;
 use crate::sys::{self, preempt};
 
@@ -37,7 +37,7 @@ impl Write for UnlockedStderr {
 
 /// Lets a thread that is no guest's be stopped as one that is.
 #[derive(Clone)]
-pub struct Interruptible(Arc<Control>);
+pub struct Interruptible(Arc<StopState>);
 
 impl Interruptible {
     /// Fails where no guest could run.

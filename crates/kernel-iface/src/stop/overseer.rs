@@ -11,7 +11,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::{Descendants, REPEAT};
 use crate::Exit;
-use crate::exit::Ending;
+use crate::exit::StopReason;
 use crate::kernel::Process;
 use crate::signals::{STOPPING, bit};
 use crate::sys::caught::{Disposition, set_disposition};
@@ -20,14 +20,14 @@ use crate::sys::{children, fatal, masks};
 /// How long after its deadline a process that is still there is ended by a signal.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Overseer {
+pub(crate) struct Subreaper {
     descendants: &'static Descendants,
     /// They wake this process at the deadline, should it have been stopped, and end it, should it
     /// be stopped again each time before it can notice.
     timers: [i32; 4],
 }
 
-impl Overseer {
+impl Subreaper {
     pub(crate) fn new(timeout: Duration) -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         let descendants = fatal::kill_first(Descendants::from_now_on());
@@ -63,7 +63,7 @@ impl Overseer {
         for (number, _) in process.fds.list().into_iter().filter(|(number, _)| *number != 2) {
             let _ = process.fds.close(number);
         }
-        while process.control.check().is_ok() {
+        while process.stop.check().is_ok() {
             let exit = match process::wait(WaitOptions::NOHANG) {
                 Ok(Some((ended, status))) if ended == child => {
                     let status = std::process::ExitStatus::from_raw(status.as_raw());
@@ -73,7 +73,7 @@ impl Overseer {
                 // It ended while the guest still had `SIGCHLD` ignored.
                 Err(_) => Exit::Code(0),
                 Ok(None) => {
-                    if let Some(signal) = children::await_signal(&process.control, awaited)
+                    if let Some(signal) = children::await_signal(&process.stop, awaited)
                         && signal.number != libc::SIGCHLD
                         && !(signal.is_from_linux && bit(signal.number) & FROM_TERMINAL != 0)
                     {
@@ -82,7 +82,7 @@ impl Overseer {
                     continue;
                 }
             };
-            process.control.record(Ending::Exit(exit));
+            process.stop.record(StopReason::Exit(exit));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{fs, io};
 
-pub(crate) struct ProcessTree {
+pub(crate) struct TreeClock {
     /// The first process's id in procfs, which may be that of another PID namespace than ours.
     root: u32,
     /// Each process that was there at the last look.
@@ -23,7 +23,7 @@ struct Stat {
     children: u64,
 }
 
-impl ProcessTree {
+impl TreeClock {
     pub(crate) fn new(pidfd: BorrowedFd<'_>) -> io::Result<Self> {
         let find = || {
             fs::metadata("/proc/thread-self/children").ok()?;

@@ -17,8 +17,8 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, Signal};
 
-use super::{Control, Descendants};
-use crate::signals::Set;
+use super::{Descendants, StopState};
+use crate::signals::SigSet;
 use crate::sys::caught::{Disposition, set_disposition};
 use crate::sys::{children, masks, process as real};
 
@@ -68,7 +68,7 @@ fn receive<const N: usize>(socket: &OwnedFd) -> io::Result<[i64; N]> {
 
 /// Makes this process the subreaper, and returns only in its child, which is for the guest.
 ///
-/// The process must have one thread. `socket` comes from [`Remote::spawn`](crate::life::Remote::spawn).
+/// The process must have one thread. `socket` comes from [`Subprocess::spawn`](crate::life::Subprocess::spawn).
 pub fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     set_disposition(libc::SIGCHLD, Disposition::Default, 0);
@@ -94,7 +94,7 @@ pub fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     // Killing a group is atomic, and so stops processes that multiply faster than they are found.
     let _ = process::kill_process_group(guest, Signal::KILL);
     let _ = process::kill_process(guest, Signal::KILL);
-    let status = children::reap(guest);
+    let status = children::wait4(guest);
     Descendants::all().kill();
     if let Ok(status) = status {
         let _ = Report { status, cpu_time: children::total_cpu_time(), dead_for }.send(&socket);
@@ -113,10 +113,10 @@ fn watch(guest: Pid, socket: &OwnedFd) -> Option<Instant> {
                 died = Some(Instant::now());
                 set_disposition(libc::SIGCHLD, Disposition::Default, libc::SA_NOCLDWAIT);
             }
-            Some(orphan) => _ = children::reap(orphan),
+            Some(orphan) => _ = children::wait4(orphan),
             None => {
                 // A signal that the guest sends its parent is meant for the host.
-                if let Some(signal) = children::await_signal(&Control::default(), Set::MAX)
+                if let Some(signal) = children::await_signal(&StopState::default(), SigSet::MAX)
                     && signal.sender == Some(guest)
                     && let Some(host) = host.filter(|host| process::getppid() == Some(*host))
                 {

@@ -13,9 +13,9 @@ use std::{io, thread};
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
-use super::process_tree::ProcessTree;
-use super::{Clock, Control, Deadline};
-use crate::exit::Ending;
+use super::process_tree::TreeClock;
+use super::{Deadline, StopState, TimerThread};
+use crate::exit::StopReason;
 use crate::limits::Meter;
 use crate::sys::cpu_clock;
 use crate::{Exit, Limit, Usage, lock};
@@ -63,10 +63,10 @@ pub(crate) struct Watchdog {
 }
 
 struct Budget {
-    control: Arc<Control>,
+    stop: Arc<StopState>,
     meter: Arc<Meter>,
     /// `None` if the control's threads count.
-    processes: Option<Mutex<ProcessTree>>,
+    processes: Option<Mutex<TreeClock>>,
     /// Whether the first of those processes is this one.
     is_inside: bool,
     /// The CPU time at which the guest is stopped.
@@ -79,23 +79,23 @@ impl Watchdog {
     pub(crate) fn start(
         limits: TimeLimits,
         clock: CpuClock<'_>,
-        control: &Arc<Control>,
+        stop: &Arc<StopState>,
         meter: &Arc<Meter>,
     ) -> io::Result<Self> {
-        let timeout = limits.timeout.map_or(Ok(None), |it| Deadline::after(it, control))?;
+        let timeout = limits.timeout.map_or(Ok(None), |it| Deadline::after(it, stop))?;
         let budget = limits.cpu.map(|cpu| {
-            let (control, meter) = (Arc::clone(control), Arc::clone(meter));
+            let (stop, meter) = (Arc::clone(stop), Arc::clone(meter));
             let processes = match clock {
                 CpuClock::Threads => None,
-                CpuClock::Processes(Some(first)) => Some(ProcessTree::new(first)?),
+                CpuClock::Processes(Some(first)) => Some(TreeClock::new(first)?),
                 CpuClock::Processes(None) => {
-                    Some(ProcessTree::new(pidfd_open(getpid(), PidfdFlags::empty())?.as_fd())?)
+                    Some(TreeClock::new(pidfd_open(getpid(), PidfdFlags::empty())?.as_fd())?)
                 }
             };
             let processes = processes.map(Mutex::new);
             let is_inside = matches!(clock, CpuClock::Processes(None));
             let mut budget =
-                Budget { control, meter, processes, is_inside, end: cpu, next_look: None.into() };
+                Budget { stop, meter, processes, is_inside, end: cpu, next_look: None.into() };
             budget.end = budget.cpu_time().saturating_add(cpu);
             let budget = Arc::new(budget);
             let mut next_look = lock(&budget.next_look);
@@ -117,7 +117,7 @@ impl Drop for Watchdog {
 
 impl Budget {
     fn cpu_time(&self) -> Duration {
-        let Some(processes) = &self.processes else { return self.control.cpu_time() };
+        let Some(processes) = &self.processes else { return self.stop.cpu_time() };
         // A guest in this process can keep procfs from us, by `chroot` or its limit on descriptors.
         let least = if self.is_inside { cpu_clock::of_process() } else { Duration::ZERO };
         lock(processes).cpu_time().max(least)
@@ -139,7 +139,8 @@ impl Budget {
         };
         let time = Instant::now().checked_add(pause);
         let budget = Arc::clone(self);
-        time.map(|time| Clock::Budgets.call_at(time, move || budget.look(left, pause))).transpose()
+        time.map(|time| TimerThread::Budgets.call_at(time, move || budget.look(left, pause)))
+            .transpose()
     }
 
     /// `was_left` is from the last look, which was `pause` ago.
@@ -156,9 +157,9 @@ impl Budget {
             return;
         }
         // A guest that has ended may be gone before the ending is recorded.
-        if self.control.check().is_ok() {
+        if self.stop.check().is_ok() {
             self.meter.hit(Limit::Cpu);
         }
-        self.control.stop(Ending::Exit(Exit::TimedOut));
+        self.stop.enforce(StopReason::Exit(Exit::TimedOut));
     }
 }

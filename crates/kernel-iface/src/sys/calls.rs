@@ -20,7 +20,7 @@ use super::memory::GuestMemory;
 use super::{arch, errno};
 use crate::call::Buffer;
 use crate::fields::Fields;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// Makes a syscall that stopping the guest interrupts or prevents.
 ///
@@ -29,12 +29,12 @@ use crate::stop::Control;
 /// The arguments must be valid for the syscall.
 #[inline(always)]
 pub(super) unsafe fn interruptible(
-    control: &Control,
+    stop: &StopState,
     number: usize,
     args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
     // SAFETY: the caller vouches for the arguments.
-    match unsafe { arch::syscall(number, &args, current::stop_word(control)) } {
+    match unsafe { arch::syscall(number, &args, current::stop_word(stop)) } {
         result @ 0.. => Ok(result),
         result => failure(result),
     }
@@ -46,13 +46,13 @@ pub(super) unsafe fn interruptible(
 ///
 /// The arguments must be valid for the syscall, and it must do no harm to make it again.
 pub(super) unsafe fn until_ended(
-    control: &Control,
+    stop: &StopState,
     number: usize,
     args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
-    while control.check().is_ok() {
+    while stop.check().is_ok() {
         // SAFETY: the caller vouches for the arguments.
-        match unsafe { arch::syscall(number, &args, control.word()) } {
+        match unsafe { arch::syscall(number, &args, stop.word()) } {
             arch::NOT_STARTED | arch::ABANDONED => {}
             result if Errno::from_result(result) == Err(Errno::EINTR) => {}
             result => return Errno::from_result(result),
@@ -112,10 +112,10 @@ pub(crate) fn own(fd: crate::fd_map::Released) -> OwnedFd {
 ///
 /// A lingering socket does not hold up a guest that is being stopped.
 #[inline(always)]
-pub(crate) fn close(control: &Control, fd: OwnedFd) -> Result<(), Errno> {
+pub(crate) fn close(stop: &StopState, fd: OwnedFd) -> Result<(), Errno> {
     let (fd, number) = (fd.into_raw_fd(), word(libc::SYS_close));
     // SAFETY: the descriptor is ours. Linux never restarts this call.
-    match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], control.word()) } {
+    match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], stop.word()) } {
         arch::NOT_STARTED => {
             // SAFETY: the descriptor is still open, and ours.
             close_without_lingering(unsafe { OwnedFd::from_raw_fd(fd) });
@@ -150,7 +150,7 @@ impl OpenHow {
 
 #[inline(always)]
 pub(crate) fn openat2(
-    control: &Control,
+    stop: &StopState,
     dirfd: RawFd,
     path: &CStr,
     how: &OpenHow,
@@ -158,7 +158,7 @@ pub(crate) fn openat2(
     let how = OpenHow { flags: arch::open_flags(how.flags), ..*how };
     let args = [word(dirfd), pointer(path), pointer(&how), size_of::<OpenHow>(), 0, 0];
     // SAFETY: see the module's comment. The result is a new descriptor.
-    unsafe { interruptible(control, word(libc::SYS_openat2), args).map(|fd| created(fd)) }
+    unsafe { interruptible(stop, word(libc::SYS_openat2), args).map(|fd| created(fd)) }
 }
 
 /// The commands of `fcntl` for open file description locks.
@@ -171,44 +171,44 @@ pub(crate) enum LockCommand {
 }
 
 pub(crate) fn lock(
-    control: &Control,
+    stop: &StopState,
     fd: BorrowedFd<'_>,
     command: LockCommand,
     lock: &mut libc::flock,
 ) -> Result<(), Errno> {
     let args = [word(fd.as_raw_fd()), word(command as i32), optional(Some(lock)), 0, 0, 0];
     // SAFETY: see the module's comment.
-    unsafe { interruptible(control, word(libc::SYS_fcntl), args) }.map(drop)
+    unsafe { interruptible(stop, word(libc::SYS_fcntl), args) }.map(drop)
 }
 
 /// Leaves the time that remains in `timeout`.
 #[inline(always)]
 pub(crate) fn ppoll(
-    control: &Control,
+    stop: &StopState,
     fds: &mut [libc::pollfd],
     timeout: Option<&mut libc::timespec>,
 ) -> Result<i64, Errno> {
     let args = [pointer(fds.as_mut_ptr()), fds.len(), optional(timeout), 0, 0, 0];
     // SAFETY: see the module's comment.
-    unsafe { interruptible(control, word(libc::SYS_ppoll), args) }
+    unsafe { interruptible(stop, word(libc::SYS_ppoll), args) }
 }
 
 /// Waits while `futex` is 0, until a time on the monotonic clock.
 pub(crate) fn park(
-    control: &Control,
+    stop: &StopState,
     futex: &AtomicU32,
     deadline: Option<libc::timespec>,
 ) -> Result<(), Errno> {
-    park_unless(current::stop_word(control), futex, deadline)
+    park_unless(current::stop_word(stop), futex, deadline)
 }
 
 /// As [`park`], but a signal for the guest is left to wait.
 pub(crate) fn park_until_ended(
-    control: &Control,
+    stop: &StopState,
     futex: &AtomicU32,
     deadline: Option<libc::timespec>,
 ) -> Result<(), Errno> {
-    park_unless(control.word(), futex, deadline).inspect_err(|_| _ = current::take_restart())
+    park_unless(stop.word(), futex, deadline).inspect_err(|_| _ = current::take_restart())
 }
 
 fn park_unless(
@@ -249,7 +249,7 @@ pub(crate) fn clock_gettime(clock: i32) -> Result<libc::timespec, Errno> {
 
 /// `SIOCGIFCONF`, into the guest's buffer if it has one. Returns the length.
 pub(crate) fn list_interfaces(
-    control: &Control,
+    stop: &StopState,
     socket: BorrowedFd<'_>,
     memory: &GuestMemory<'_>,
     buffer: Buffer,
@@ -269,7 +269,7 @@ pub(crate) fn list_interfaces(
     let request = word(thinwall_abi::consts::SIOCGIFCONF);
     let args = [word(socket.as_raw_fd()), request, optional(Some(&mut list)), 0, 0, 0];
     // SAFETY: see the module's comment.
-    unsafe { interruptible(control, word(libc::SYS_ioctl), args)? };
+    unsafe { interruptible(stop, word(libc::SYS_ioctl), args)? };
     Ok(list.len)
 }
 
@@ -297,7 +297,7 @@ pub(super) fn translate(
 
 /// The parts of a `struct msghdr`: data in the guest's memory, the rest in ours.
 pub(crate) struct Parts<'a> {
-    pub(crate) control: &'a Control,
+    pub(crate) stop: &'a StopState,
     pub(crate) memory: &'a GuestMemory<'a>,
     pub(crate) buffers: &'a [Buffer],
     pub(crate) iovecs: &'a mut Vec<Iovec>,
@@ -339,7 +339,7 @@ impl Parts<'_> {
         header.msg_controllen = ancillary.len();
         let args = [word(socket.as_raw_fd()), optional(Some(&mut header)), word(flags), 0, 0, 0];
         // SAFETY: see the module's comment.
-        Ok((unsafe { interruptible(self.control, word(number), args)? }, header))
+        Ok((unsafe { interruptible(self.stop, word(number), args)? }, header))
     }
 
     pub(crate) fn send(

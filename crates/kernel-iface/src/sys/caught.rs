@@ -16,10 +16,10 @@ use std::{mem, ptr};
 use thinwall_os::signals::action_of;
 
 use super::{arch, current, fatal, masks, thread};
-use crate::signals::{Info, Set};
+use crate::signals::{SigInfo, SigSet};
 
 thread_local! {
-    static CAUGHT: Cell<Info> = const { Cell::new(Info([0; _])) };
+    static CAUGHT: Cell<SigInfo> = const { Cell::new(SigInfo([0; _])) };
     /// The handler writes `CAUGHT` only while this is false, and the thread reads
     /// it only while this is true.
     static IS_FULL: AtomicBool = const { AtomicBool::new(false) };
@@ -49,7 +49,7 @@ pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_
             | libc::SA_ONSTACK
             | libc::SA_RESTART
             | flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT);
-        (&raw mut action.sa_mask).cast::<Set>().write(!masks::reserved());
+        (&raw mut action.sa_mask).cast::<SigSet>().write(!masks::reserved());
         libc::sigaction(signal, &action, ptr::null_mut());
     }
 }
@@ -59,7 +59,7 @@ pub(crate) fn is_ignored(signal: c_int) -> bool {
 }
 
 /// The signal that has been caught on this thread, whose real mask is then full.
-pub(crate) fn take() -> Option<Info> {
+pub(crate) fn take() -> Option<SigInfo> {
     IS_FULL.with(|is_full| {
         let info = is_full.load(Ordering::SeqCst).then(|| CAUGHT.get())?;
         is_full.store(false, Ordering::SeqCst);
@@ -72,15 +72,15 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
     unsafe {
         let (context, errno) =
             (&mut *context.cast::<libc::ucontext_t>(), *libc::__errno_location());
-        (&raw mut context.uc_sigmask).cast::<Set>().write(!masks::reserved());
-        if !current::attend() {
+        (&raw mut context.uc_sigmask).cast::<SigSet>().write(!masks::reserved());
+        if !current::set_interrupt() {
             // This thread is not the guest's, and will not be chosen again.
             libc::kill(libc::getpid(), signal);
         } else if IS_FULL.with(|is_full| is_full.load(Ordering::SeqCst)) {
             // The thread has set its mask since the last one. Linux keeps this one meanwhile.
             libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), thread::id(), signal, info);
         } else {
-            CAUGHT.set(Info(info.cast::<[u8; _]>().read()));
+            CAUGHT.set(SigInfo(info.cast::<[u8; _]>().read()));
             IS_FULL.with(|is_full| is_full.store(true, Ordering::SeqCst));
         }
         arch::interrupt(context);

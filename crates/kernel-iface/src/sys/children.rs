@@ -23,15 +23,15 @@ use thinwall_abi::Errno;
 use super::calls::{pointer, word};
 use super::current::{self, Restart};
 use super::{arch, errno, masks, process};
-use crate::signals::Set;
-use crate::stop::Control;
+use crate::signals::SigSet;
+use crate::stop::StopState;
 
 fn checked(result: impl Into<i64>) -> io::Result<()> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Waits for a child.
-pub(crate) fn reap(child: Pid) -> io::Result<ExitStatus> {
+pub(crate) fn wait4(child: Pid) -> io::Result<ExitStatus> {
     let reaped = retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()))?;
     Ok(ExitStatus::from_raw(reaped.map_or(0, |(_, status)| status.as_raw())))
 }
@@ -93,13 +93,13 @@ pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> 
 /// Executes a program in a child, which does not outlive this thread. If that works,
 /// every signal is blocked here from before the program started.
 pub(crate) fn execute(
-    control: &Control,
+    stop: &StopState,
     path: &CStr,
     args: &[CString],
     env: &[CString],
 ) -> Result<Pid, Errno> {
     let mask = masks::block_host_signals();
-    let child = if current::stop_word(control).load(Ordering::SeqCst) == 0 {
+    let child = if current::stop_word(stop).load(Ordering::SeqCst) == 0 {
         execute_with(mask, path, args, env)
     } else {
         // As for any syscall, a handler that is due runs first.
@@ -109,7 +109,12 @@ pub(crate) fn execute(
     child.inspect_err(|_| _ = masks::set(mask))
 }
 
-fn execute_with(mask: Set, path: &CStr, args: &[CString], env: &[CString]) -> Result<Pid, Errno> {
+fn execute_with(
+    mask: SigSet,
+    path: &CStr,
+    args: &[CString],
+    env: &[CString],
+) -> Result<Pid, Errno> {
     let (args, env, parent) = (process::array(args), process::array(env), getpid());
     let (mut reader, writer) = io::pipe().map_err(errno)?;
     let Some(child) = process::fork()?.and_then(Pid::from_raw) else {
@@ -128,7 +133,7 @@ fn execute_with(mask: Set, path: &CStr, args: &[CString], env: &[CString]) -> Re
     if reader.read_exact(&mut number).is_err() {
         return Ok(child);
     }
-    let _ = reap(child);
+    let _ = wait4(child);
     Err(Errno::new(i32::from_le_bytes(number)).unwrap_or(Errno::EIO))
 }
 
@@ -141,12 +146,12 @@ pub(crate) struct Received {
 }
 
 /// Takes one of these blocked signals, unless the guest is stopped first.
-pub(crate) fn await_signal(control: &Control, wanted: Set) -> Option<Received> {
+pub(crate) fn await_signal(stop: &StopState, wanted: SigSet) -> Option<Received> {
     // SAFETY: zeroes are a valid `siginfo_t`. See also the module's comment.
     unsafe {
         let mut info = mem::zeroed::<libc::siginfo_t>();
-        let args = [pointer(&wanted), pointer(&raw mut info), 0, size_of::<Set>(), 0, 0];
-        let taken = arch::syscall(word(libc::SYS_rt_sigtimedwait), &args, control.word());
+        let args = [pointer(&wanted), pointer(&raw mut info), 0, size_of::<SigSet>(), 0, 0];
+        let taken = arch::syscall(word(libc::SYS_rt_sigtimedwait), &args, stop.word());
         let is_sent = matches!(info.si_code, libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL);
         (taken > 0).then(|| Received {
             number: info.si_signo,

@@ -14,10 +14,10 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// Tells a guest's threads apart. Its first has 0.
-pub(crate) type Member = u32;
+pub(crate) type ThreadIndex = u32;
 
 /// What may become of a syscall that has failed with `EINTR`.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,20 +29,20 @@ pub(crate) enum Restart {
     Never,
 }
 
-struct Current {
-    control: Cell<*const Control>,
-    member: Cell<Member>,
-    attention: AtomicU32,
+struct CurrentThread {
+    stop: Cell<*const StopState>,
+    thread_index: Cell<ThreadIndex>,
+    interrupt: AtomicU32,
     flag: Cell<*const AtomicU32>,
     restart: Cell<Option<Restart>>,
 }
 
 thread_local! {
-    static CURRENT: Current = const {
-        Current {
-            control: Cell::new(ptr::null()),
-            member: Cell::new(0),
-            attention: AtomicU32::new(0),
+    static CURRENT: CurrentThread = const {
+        CurrentThread {
+            stop: Cell::new(ptr::null()),
+            thread_index: Cell::new(0),
+            interrupt: AtomicU32::new(0),
             flag: Cell::new(ptr::null()),
             restart: Cell::new(None),
         }
@@ -51,22 +51,22 @@ thread_local! {
 
 /// The words that get a thread's attention: before a syscall, and in its polls.
 #[derive(Clone, Copy)]
-pub(super) struct Words([*const AtomicU32; 2]);
+pub(super) struct InterruptWords([*const AtomicU32; 2]);
 
 // SAFETY: the words are atomic.
-unsafe impl Send for Words {}
+unsafe impl Send for InterruptWords {}
 
-impl Words {
+impl InterruptWords {
     pub(super) const NONE: Self = Self([ptr::null(); 2]);
 
     /// Returns whether the thread's attention was asked for already.
     pub(super) fn set(self, value: u32) -> bool {
         // SAFETY: see the module's comment.
-        let [attention, flag] = self.0.map(|word| unsafe { word.as_ref() });
+        let [interrupt, flag] = self.0.map(|word| unsafe { word.as_ref() });
         // The flag goes up last and down first. A thread that finds it up, and lowers
         // both, then never keeps the one without the other.
         let lowered = flag.filter(|_| value == 0).map(|flag| flag.store(0, SeqCst));
-        let was_set = attention.is_some_and(|word| word.swap(value, SeqCst) != 0);
+        let was_set = interrupt.is_some_and(|word| word.swap(value, SeqCst) != 0);
         if let (Some(flag), None) = (flag, lowered) {
             flag.store(value, SeqCst);
         }
@@ -74,48 +74,52 @@ impl Words {
     }
 }
 
-fn words(current: &Current) -> Words {
-    Words([&raw const current.attention, current.flag.get()])
+fn words(current: &CurrentThread) -> InterruptWords {
+    InterruptWords([&raw const current.interrupt, current.flag.get()])
 }
 
 /// # Safety
 ///
 /// `flag` must be null or stay valid until [`leave`].
-pub(super) unsafe fn enter(control: &Control, member: Member, flag: *const AtomicU32) -> Words {
+pub(super) unsafe fn enter(
+    stop: &StopState,
+    thread_index: ThreadIndex,
+    flag: *const AtomicU32,
+) -> InterruptWords {
     CURRENT.with(|current| {
-        current.attention.store(0, Relaxed);
-        current.member.set(member);
+        current.interrupt.store(0, Relaxed);
+        current.thread_index.set(thread_index);
         current.flag.set(flag);
-        current.control.set(control);
+        current.stop.set(stop);
         words(current)
     })
 }
 
 pub(super) fn leave() {
     CURRENT.with(|current| {
-        current.control.set(ptr::null());
+        current.stop.set(ptr::null());
         current.flag.set(ptr::null());
     });
 }
 
 /// Which of the guest's threads this is, if it is one that was started for it.
 #[inline]
-pub(crate) fn member(control: &Control) -> Option<Member> {
-    CURRENT.with(|current| ptr::eq(current.control.get(), control).then(|| current.member.get()))
+pub(crate) fn thread_index(stop: &StopState) -> Option<ThreadIndex> {
+    CURRENT.with(|current| ptr::eq(current.stop.get(), stop).then(|| current.thread_index.get()))
 }
 
 /// The word that keeps a syscall of this guest from starting.
 #[inline(always)]
-pub(super) fn stop_word(control: &Control) -> &AtomicU32 {
-    let own = CURRENT.with(|current| (current.control.get(), &raw const current.attention));
+pub(super) fn stop_word(stop: &StopState) -> &AtomicU32 {
+    let own = CURRENT.with(|current| (current.stop.get(), &raw const current.interrupt));
     // SAFETY: the word lives as long as the thread, which does not lend it to another.
-    if ptr::eq(own.0, control) { unsafe { &*own.1 } } else { control.word() }
+    if ptr::eq(own.0, stop) { unsafe { &*own.1 } } else { stop.word() }
 }
 
 /// Gets the attention of the guest's thread that runs here. Returns whether one does.
-pub(crate) fn attend() -> bool {
+pub(crate) fn set_interrupt() -> bool {
     CURRENT.with(|current| {
-        let is_running = !current.control.get().is_null();
+        let is_running = !current.stop.get().is_null();
         if is_running {
             words(current).set(1);
         }
@@ -124,7 +128,7 @@ pub(crate) fn attend() -> bool {
 }
 
 /// Lets this thread go on. Look for what needs its attention *afterwards*.
-pub(crate) fn calm() {
+pub(crate) fn clear_interrupt() {
     CURRENT.with(|current| words(current).set(0));
     fence(SeqCst);
 }

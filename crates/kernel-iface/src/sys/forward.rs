@@ -23,7 +23,7 @@ use super::{arch, transfer};
 use crate::call::{Call, Copied, low};
 use crate::fd_map::Pins;
 use crate::procfs;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// What Linux answers with `ENOSYS`.
 const NO_NUMBER: u16 = u16::MAX;
@@ -63,7 +63,7 @@ const fn number_of(name: &str) -> u16 {
 /// The arguments must be valid for the syscall on x86-64.
 #[inline(always)]
 pub(super) unsafe fn enter(
-    control: &Control,
+    stop: &StopState,
     syscall: Syscall,
     args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
@@ -71,13 +71,13 @@ pub(super) unsafe fn enter(
     // SAFETY: the caller's promise, which translating keeps for this architecture.
     unsafe {
         if transfer::is_large(syscall, &args) {
-            return transfer::in_pieces(control, syscall, number, args);
+            return transfer::in_pieces(stop, syscall, number, args);
         }
         arch::translated(
             syscall,
             args,
             #[inline(always)]
-            |args| calls::interruptible(control, number, args),
+            |args| calls::interruptible(stop, number, args),
         )
     }
 }
@@ -98,10 +98,10 @@ pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
         return forward_with(call, &Changes { new_fd: Some(flags), inputs: &[] });
     }
     let mut args = [0; MAX_ARGS];
-    let (control, syscall) = (&call.process.control, call.syscall);
+    let (stop, syscall) = (&call.process.stop, call.syscall);
     let _pins = translate(call, &[], &mut args)?;
     // SAFETY: see the module's comment.
-    unsafe { enter(control, syscall, args) }
+    unsafe { enter(stop, syscall, args) }
 }
 
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
@@ -110,12 +110,12 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
     let _pins = translate(call, changes.inputs, &mut args)?;
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
-        return unsafe { enter(&process.control, syscall, args) };
+        return unsafe { enter(&process.stop, syscall, args) };
     };
     let (slot, close_on_exec) = (process.fds.reserve()?, args[flags] & word(O_CLOEXEC) != 0);
     args[flags] |= word(O_CLOEXEC);
     // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
-    let fd = unsafe { calls::created(enter(&process.control, syscall, args)?) };
+    let fd = unsafe { calls::created(enter(&process.stop, syscall, args)?) };
     Ok(slot.install(fd, close_on_exec).into())
 }
 
@@ -157,10 +157,10 @@ fn translate<'a>(
     inputs: &'a [(usize, &'a [u8])],
     args: &mut [usize; MAX_ARGS],
 ) -> Result<Pins<'a>, Errno> {
-    let Call { syscall, kinds, raw, copies, memory, process, scratch, .. } = call;
+    let Call { syscall, kinds, raw, copies, memory, process, storage, .. } = call;
     let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-    let mut pins = Pins::new(process.fds.view(&scratch.notes.held), &mut scratch.pins);
-    let bytes = scratch.bytes.as_mut_ptr();
+    let mut pins = Pins::new(process.fds.view(&storage.overrides.held), &mut storage.pins);
+    let bytes = storage.bytes.as_mut_ptr();
     let input = |index| inputs.iter().find(|(at, _)| *at == index);
     // The copy of an argument, or else the pointer to pass in its place.
     let copy = |index: usize| match (input(index), copies[index]) {
@@ -197,7 +197,7 @@ fn translate<'a>(
                     let text = unsafe { std::slice::from_raw_parts(start, len) };
                     assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
                     let is_guests = matches!(kind, Kind::Path) && input(index).is_none();
-                    let through = match &scratch.notes.found[index] {
+                    let through = match &storage.overrides.located[index] {
                         _ if !is_guests => None,
                         Some(Ok(found)) => Some((found.file.as_raw_fd(), &found.rest[..])),
                         Some(Err(errno)) => return Err(*errno),
@@ -207,16 +207,16 @@ fn translate<'a>(
                     match through {
                         None => start.expose_provenance(),
                         Some((fd, rest)) => {
-                            scratch.respelled[index] = procfs::host_path(fd, rest);
-                            scratch.respelled[index].as_ptr().expose_provenance()
+                            storage.respelled[index] = procfs::host_path(fd, rest);
+                            storage.respelled[index].as_ptr().expose_provenance()
                         }
                     }
                 }
                 Err(pointer) => pointer,
             },
             Kind::IovecsIn | Kind::IovecsOut => match copies[index] {
-                Copied::Buffers if scratch.buffers.len() as u64 >= size(index + 1) => {
-                    calls::translate(memory, &scratch.buffers, &mut scratch.iovecs)
+                Copied::Buffers if storage.buffers.len() as u64 >= size(index + 1) => {
+                    calls::translate(memory, &storage.buffers, &mut storage.iovecs)
                 }
                 _ => FAULTING,
             },

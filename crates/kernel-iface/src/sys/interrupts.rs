@@ -15,11 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use thinwall_os::signals::{action_of, set_handler};
 
 use super::{arch, preempt};
-use crate::signals::{Set, bit};
+use crate::signals::{SigSet, bit};
 
 struct Signals {
     stop: c_int,
-    poke: c_int,
+    notify: c_int,
 }
 
 static SIGNALS: OnceLock<Signals> = OnceLock::new();
@@ -33,22 +33,22 @@ pub(super) fn install() -> Result<(), &'static str> {
     let mut free = (libc::SIGRTMIN()..libc::SIGRTMAX() - 3)
         .rev()
         .filter(|&signal| action_of(signal).sa_sigaction == libc::SIG_DFL);
-    let (stop, poke) =
+    let (stop, notify) =
         free.next().zip(free.next()).ok_or("two real-time signals must be free, to stop guests")?;
     // SAFETY: see the module's comment.
     unsafe {
         set_handler(stop, on_stop, 0);
-        set_handler(poke, on_poke, libc::SA_RESTART);
+        set_handler(notify, on_notify, libc::SA_RESTART);
     }
-    SIGNALS.get_or_init(|| Signals { stop, poke });
+    SIGNALS.get_or_init(|| Signals { stop, notify });
     Ok(())
 }
 
-pub(super) fn both() -> Set {
-    SIGNALS.get().map_or(0, |signals| bit(signals.stop) | bit(signals.poke))
+pub(super) fn both() -> SigSet {
+    SIGNALS.get().map_or(0, |signals| bit(signals.stop) | bit(signals.notify))
 }
 
-unsafe extern "C" fn on_poke(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+unsafe extern "C" fn on_notify(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: Linux passed a valid context.
     unsafe { arch::interrupt(&mut *context.cast()) }
 }
@@ -64,8 +64,8 @@ pub(super) unsafe extern "C" fn on_stop(_: c_int, _: *mut libc::siginfo_t, conte
     }
 }
 
-pub(super) fn poke(thread: libc::pid_t) {
-    SIGNALS.get().inspect(|signals| _ = send(thread, signals.poke));
+pub(super) fn notify(thread: libc::pid_t) {
+    SIGNALS.get().inspect(|signals| _ = send(thread, signals.notify));
 }
 
 pub(super) fn stop(thread: libc::pid_t) {

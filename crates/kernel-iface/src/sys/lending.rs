@@ -12,42 +12,42 @@ use wasmtime::{Caller, Store};
 use crate::{Call, Next};
 
 #[derive(Default)]
-pub(crate) struct Slot(Option<NonNull<()>>);
+pub(crate) struct CallCell(Option<NonNull<()>>);
 
 // SAFETY: it is empty except while `lend` has the store borrowed on one thread.
-unsafe impl Send for Slot {}
+unsafe impl Send for CallCell {}
 
-struct Lent<'a, 'c> {
+struct LentCall<'a, 'c> {
     call: &'a mut Call<'c>,
     next: Next<'a>,
 }
 
-pub(crate) fn lend<T: AsMut<Slot>, R>(
+pub(crate) fn lend<T: AsMut<CallCell>, R>(
     store: &mut Store<T>,
     (call, next): (&mut Call<'_>, Next<'_>),
     f: impl FnOnce(&mut Store<T>) -> R,
 ) -> R {
-    struct Reclaim<'a, T: AsMut<Slot> + 'static>(&'a mut Store<T>);
+    struct Reclaim<'a, T: AsMut<CallCell> + 'static>(&'a mut Store<T>);
 
-    impl<T: AsMut<Slot>> Drop for Reclaim<'_, T> {
+    impl<T: AsMut<CallCell>> Drop for Reclaim<'_, T> {
         fn drop(&mut self) {
             self.0.data_mut().as_mut().0 = None;
         }
     }
 
-    let mut lent = Lent { call, next };
+    let mut lent = LentCall { call, next };
     store.data_mut().as_mut().0 = Some(NonNull::from(&mut lent).cast());
     f(Reclaim(store).0)
 }
 
 /// Returns `None` if nothing is lent.
-pub(crate) fn borrow<T: AsMut<Slot>, R>(
+pub(crate) fn borrow<T: AsMut<CallCell>, R>(
     caller: &mut Caller<'_, T>,
     f: impl FnOnce(&mut Caller<'_, T>, &mut Call<'_>, Next<'_>) -> R,
 ) -> Option<R> {
     let pointer = caller.data_mut().as_mut().0.take()?;
     // SAFETY: see the module's comment.
-    let Lent { call, next } = unsafe { pointer.cast::<Lent<'_, '_>>().as_mut() };
+    let LentCall { call, next } = unsafe { pointer.cast::<LentCall<'_, '_>>().as_mut() };
     let result = f(caller, call, *next);
     caller.data_mut().as_mut().0 = Some(pointer);
     Some(result)

@@ -10,17 +10,17 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use super::interrupts;
-use crate::signals::{Set, bit};
+use crate::signals::{SigSet, bit};
 
 /// The signals by which a guest traps, or is interrupted. Linux kills a process that faults
 /// with one of the former blocked.
-fn for_guests() -> Set {
+fn for_guests() -> SigSet {
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
-    faults.into_iter().map(bit).sum::<Set>() | interrupts::both()
+    faults.into_iter().map(bit).sum::<SigSet>() | interrupts::both()
 }
 
 /// The signals that the host needs on every thread: those, and its C library's.
-pub(crate) fn reserved() -> Set {
+pub(crate) fn reserved() -> SigSet {
     for_guests() | bit(32) | bit(33)
 }
 
@@ -31,7 +31,7 @@ thread_local! {
 
 /// Lets a guest run on a thread of the embedder's, whatever signals that has blocked. They are
 /// blocked again when this is dropped.
-pub(crate) struct Unblocked(Set);
+pub(crate) struct Unblocked(SigSet);
 
 impl Unblocked {
     pub(crate) fn new() -> Self {
@@ -57,28 +57,28 @@ impl Drop for Unblocked {
 }
 
 /// Returns the mask before.
-pub(super) fn change(how: c_int, set: Set) -> Set {
-    let mut before: Set = 0;
+pub(super) fn change(how: c_int, set: SigSet) -> SigSet {
+    let mut before: SigSet = 0;
     // SAFETY: see the module's comment.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &set, &mut before, size_of::<Set>()) };
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &set, &mut before, size_of::<SigSet>()) };
     before
 }
 
 /// Blocks exactly these, but for the reserved ones, and returns the mask before.
-pub(crate) fn set(blocked: Set) -> Set {
+pub(crate) fn set(blocked: SigSet) -> SigSet {
     change(libc::SIG_SETMASK, blocked & !reserved())
 }
 
 /// Blocks the host's signals on a thread of our own, so that none is handled
 /// there, and so that a SIGPIPE that a guest earns cannot kill the host.
-pub(crate) fn block_host_signals() -> Set {
-    set(Set::MAX)
+pub(crate) fn block_host_signals() -> SigSet {
+    set(SigSet::MAX)
 }
 
-pub(crate) fn pending() -> Set {
-    let mut set: Set = 0;
+pub(crate) fn pending() -> SigSet {
+    let mut set: SigSet = 0;
     // SAFETY: see the module's comment.
-    unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut set, size_of::<Set>()) };
+    unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut set, size_of::<SigSet>()) };
     set
 }
 
@@ -88,6 +88,6 @@ pub(crate) fn take_pending(signal: c_int) -> bool {
     let info = ptr::null_mut::<c_void>();
     // SAFETY: see the module's comment.
     let taken =
-        unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &set, info, &now, size_of::<Set>()) };
+        unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &set, info, &now, size_of::<SigSet>()) };
     taken == signal.into()
 }

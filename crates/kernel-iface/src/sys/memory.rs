@@ -18,7 +18,7 @@ use wasmtime::{AsContextMut, Extern, Memory, SharedMemory, StoreContextMut};
 
 use super::arch;
 use super::pages::{PAGE, Pages};
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// A pointer into the kernel's half of the address space, which Linux refuses.
 ///
@@ -29,7 +29,7 @@ pub(super) const FAULTING: usize = usize::MAX << 32;
 /// A guest's linear memory, as Wasmtime names it.
 #[derive(Clone)]
 pub(crate) enum Linear {
-    Plain(Memory),
+    Unshared(Memory),
     Shared(SharedMemory),
     /// The guest exports none, so every pointer is bad.
     Missing,
@@ -38,7 +38,7 @@ pub(crate) enum Linear {
 impl From<Option<Extern>> for Linear {
     fn from(export: Option<Extern>) -> Self {
         match export {
-            Some(Extern::Memory(memory)) => Self::Plain(memory),
+            Some(Extern::Memory(memory)) => Self::Unshared(memory),
             Some(Extern::SharedMemory(memory)) => Self::Shared(memory),
             _ => Self::Missing,
         }
@@ -51,7 +51,7 @@ impl Linear {
     fn extent<T>(&self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
         match self {
             // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
-            Self::Plain(memory) => {
+            Self::Unshared(memory) => {
                 let data = memory.data_mut(store);
                 (data.as_mut_ptr(), data.len())
             }
@@ -111,7 +111,7 @@ impl<T> Owner for Stored<'_, T> {
 
     fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
         let page = match self.linear {
-            Linear::Plain(memory) => memory.page_size(&self.store),
+            Linear::Unshared(memory) => memory.page_size(&self.store),
             Linear::Shared(memory) => memory.page_size(),
             Linear::Missing => return None,
         };
@@ -121,7 +121,7 @@ impl<T> Owner for Stored<'_, T> {
         }
         let pages = bytes.div_ceil(page);
         let before = match self.linear {
-            Linear::Plain(memory) => memory.grow(&mut self.store, pages).ok()?,
+            Linear::Unshared(memory) => memory.grow(&mut self.store, pages).ok()?,
             Linear::Shared(memory) => memory.grow(pages).ok()?,
             Linear::Missing => return None,
         };
@@ -132,7 +132,7 @@ impl<T> Owner for Stored<'_, T> {
 /// Where the memory of the guest on this thread lies.
 #[derive(Clone, Copy)]
 pub(super) struct Remembered {
-    control: *const Control,
+    stop: *const StopState,
     base: *mut u8,
     size: usize,
 }
@@ -142,15 +142,15 @@ thread_local! {
 }
 
 impl Remembered {
-    const NOTHING: Self = Self { control: ptr::null(), base: ptr::null_mut(), size: 0 };
+    const NOTHING: Self = Self { stop: ptr::null(), base: ptr::null_mut(), size: 0 };
 
     /// Returns the memory's base.
     ///
     /// # Safety
     ///
     /// The memory must stay alive and in place until [`clear`](Self::clear).
-    pub(super) unsafe fn set(control: &Control, memory: &GuestMemory<'_>) -> *mut u8 {
-        REMEMBERED.set(Self { control, base: memory.base, size: memory.size });
+    pub(super) unsafe fn set(stop: &StopState, memory: &GuestMemory<'_>) -> *mut u8 {
+        REMEMBERED.set(Self { stop, base: memory.base, size: memory.size });
         memory.base
     }
 
@@ -206,23 +206,23 @@ impl<'a> GuestMemory<'a> {
         linear: impl FnOnce(&mut T) -> &Linear,
     ) -> (Self, &'a mut T) {
         let (base, size) = match linear(store.data_mut()) {
-            Linear::Plain(memory) => Linear::Plain(*memory).extent(store),
+            Linear::Unshared(memory) => Linear::Unshared(*memory).extent(store),
             Linear::Shared(memory) => shared_extent(memory),
             Linear::Missing => Linear::Missing.extent(store),
         };
         (Self { base, size, owner: None }, store.data_mut())
     }
 
-    /// The memory of the guest that runs on this thread, if `control` is that
+    /// The memory of the guest that runs on this thread, if `stop` is that
     /// guest's. It cannot grow, and may lack what was added since [`remember`].
     ///
     /// This saves asking Wasmtime, which takes nine dependent loads.
     ///
     /// [`remember`]: Self::remember
     #[inline(always)]
-    pub(crate) fn remembered(control: &'a Control) -> Option<Self> {
-        let Remembered { control: owner, base, size } = REMEMBERED.get();
-        ptr::eq(owner, control).then_some(Self { base, size, owner: None })
+    pub(crate) fn remembered(stop: &'a StopState) -> Option<Self> {
+        let Remembered { stop: owner, base, size } = REMEMBERED.get();
+        ptr::eq(owner, stop).then_some(Self { base, size, owner: None })
     }
 
     /// Brings [`remembered`](Self::remembered) up to date.

@@ -19,15 +19,15 @@ use super::memory::{GuestMemory, ShortPath};
 use crate::call::{Buffer, low};
 use crate::fd_map::Unshared;
 use crate::fields::Fields;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// The most iovecs that are translated on the stack. libc's streams use two.
 const IOVECS: usize = 8;
 
 /// The row at this index of the table.
-pub(crate) struct Plain<const ROW: usize>;
+pub(crate) struct FastPath<const ROW: usize>;
 
-impl<const ROW: usize> Plain<ROW> {
+impl<const ROW: usize> FastPath<ROW> {
     pub(crate) const SYSCALL: Syscall = Syscall::ALL[ROW % Syscall::ALL.len()];
     const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
 
@@ -47,7 +47,7 @@ impl<const ROW: usize> Plain<ROW> {
     pub(crate) fn forward(
         (raw, copied): (&[i64; MAX_ARGS], Option<&[Buffer]>),
         memory: &GuestMemory<'_>,
-        control: &Control,
+        stop: &StopState,
         fds: Unshared<'_>,
     ) -> Option<Result<i64, Errno>> {
         let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
@@ -63,7 +63,7 @@ impl<const ROW: usize> Plain<ROW> {
             call.arg(const { Self::kind(5) }, 5)?,
         ];
         // SAFETY: see the module's comment.
-        Some(unsafe { enter(control, Self::SYSCALL, args) })
+        Some(unsafe { enter(stop, Self::SYSCALL, args) })
     }
 }
 

@@ -27,7 +27,7 @@ use wasmtime::{AsContextMut, Func, Instance, StoreContextMut};
 use wasmtime_environ::{HostPtr, PtrSize};
 
 use super::arch;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// The stack limit of a store that runs no code.
 const IDLE: usize = usize::MAX;
@@ -82,7 +82,7 @@ struct Code {
 
 /// A stretch of a thread's work that is done for one guest.
 struct Scope<'a> {
-    control: &'a Control,
+    stop: &'a StopState,
     code: &'a [Option<Code>],
     outer: *const Scope<'static>,
 }
@@ -94,20 +94,20 @@ thread_local! {
 /// Calls `f`, in which the stop signal ends any code of these instances once their guest has ended.
 pub(crate) fn with_code<T, R, const N: usize>(
     mut store: StoreContextMut<'_, T>,
-    control: &Control,
+    stop: &StopState,
     instances: [Option<Preemptible>; N],
     f: impl FnOnce(StoreContextMut<'_, T>) -> R,
 ) -> R {
     let code = instances.map(|instance| instance?.code(&mut store));
-    enter(control, &code, || f(store))
+    enter(stop, &code, || f(store))
 }
 
 /// Calls `f`, which runs no code of the guest's, but may ask whether that [`is_stopping`].
-pub(crate) fn without_code<R>(control: &Control, f: impl FnOnce() -> R) -> R {
-    enter(control, &[], f)
+pub(crate) fn without_code<R>(stop: &StopState, f: impl FnOnce() -> R) -> R {
+    enter(stop, &[], f)
 }
 
-fn enter<R>(control: &Control, code: &[Option<Code>], f: impl FnOnce() -> R) -> R {
+fn enter<R>(stop: &StopState, code: &[Option<Code>], f: impl FnOnce() -> R) -> R {
     struct Leave(*const Scope<'static>);
 
     impl Drop for Leave {
@@ -116,7 +116,7 @@ fn enter<R>(control: &Control, code: &[Option<Code>], f: impl FnOnce() -> R) -> 
         }
     }
 
-    let scope = Scope { control, code, outer: INNERMOST.get() };
+    let scope = Scope { stop, code, outer: INNERMOST.get() };
     let _leave = Leave(scope.outer);
     set_innermost((&raw const scope).cast());
     f()
@@ -141,12 +141,12 @@ fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'a>> {
 /// Whether the guest that this thread works for is being stopped. If so, a syscall that blocks
 /// fails with `EINTR`, and must not be made again.
 pub fn is_stopping() -> bool {
-    scopes().next().is_some_and(|scope| scope.control.is_stopping())
+    scopes().next().is_some_and(|scope| scope.stop.is_stopping())
 }
 
 /// Has each guest on this thread that has ended trap at its next check.
 pub(super) fn raise_stack_limits() {
-    let ended = scopes().filter(|scope| scope.control.check().is_err());
+    let ended = scopes().filter(|scope| scope.stop.check().is_err());
     for code in ended.flat_map(|scope| scope.code.iter().flatten()) {
         let limit = field(code.store, HostPtr.vm_store_context().stack_limit());
         // SAFETY: see the module's comment. Wasmtime puts `IDLE` back when its call returns.
@@ -167,7 +167,7 @@ pub(super) unsafe fn preempt(context: &mut libc::ucontext_t) {
     raise_stack_limits();
     // SAFETY: it points into the context.
     let (pc, fp) = (unsafe { arch::program_counter(context).read() }, arch::frame_pointer(context));
-    for scope in scopes().filter(|scope| scope.control.check().is_err()) {
+    for scope in scopes().filter(|scope| scope.stop.check().is_err()) {
         if let Some(code) = scope.code_at(pc)
             && let Some(entry) = scope.entry_frame(code, pc, fp)
         {

@@ -17,7 +17,7 @@ use super::calls::{interruptible, pointer, word};
 use super::caught::{Disposition, set_disposition};
 use super::{errno, masks};
 use crate::signals::bit;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// Returns the child's id, or `None` in the child. The caller must hold every lock
 /// that the child will need.
@@ -35,11 +35,11 @@ pub(super) fn array(strings: &[CString]) -> Vec<*const c_char> {
 }
 
 /// Returns only if it fails.
-pub(crate) fn execve(control: &Control, path: &CStr, args: &[CString], env: &[CString]) -> Errno {
+pub(crate) fn execve(stop: &StopState, path: &CStr, args: &[CString], env: &[CString]) -> Errno {
     let (args, env) = (array(args), array(env));
     let call = [pointer(path), pointer(args.as_ptr()), pointer(env.as_ptr()), 0, 0, 0];
     // SAFETY: the arrays end in null, and point to strings that outlive the call.
-    unsafe { interruptible(control, word(libc::SYS_execve), call) }.err().unwrap_or(Errno::EIO)
+    unsafe { interruptible(stop, word(libc::SYS_execve), call) }.err().unwrap_or(Errno::EIO)
 }
 
 /// Runs no destructor, and nothing that the embedder has registered.
@@ -76,12 +76,12 @@ pub(crate) fn inheritable_descriptors() -> Vec<RawFd> {
 }
 
 /// A copy of a descriptor, with a number from `lowest` on, that closes on exec.
-pub(crate) fn copy_of(number: RawFd, lowest: RawFd) -> Result<OwnedFd, Errno> {
+pub(crate) fn dupfd_cloexec(number: RawFd, lowest: RawFd) -> Result<OwnedFd, Errno> {
     fcntl_dupfd_cloexec(borrow(number), lowest).map_err(errno)
 }
 
 /// Makes `number` refer to `file`, whatever it referred to before.
-pub(crate) fn put(number: RawFd, file: BorrowedFd<'_>, is_inheritable: bool) -> Result<(), Errno> {
+pub(crate) fn dup3(number: RawFd, file: BorrowedFd<'_>, is_inheritable: bool) -> Result<(), Errno> {
     let flags = if is_inheritable { 0 } else { libc::O_CLOEXEC };
     // SAFETY: see the module's comment.
     match unsafe { libc::dup3(file.as_raw_fd(), number, flags) } {

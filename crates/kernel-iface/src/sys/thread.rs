@@ -3,7 +3,7 @@
 //!
 //! # Safety
 //!
-//! A [`Target`] and the thread-local [`Running`] point into a guest's memories.
+//! A [`StopTarget`] and the thread-local [`FaultRecovery`] point into a guest's memories.
 //! They do so only during [`run`], which borrows the store that owns those.
 
 use std::cell::Cell;
@@ -15,14 +15,14 @@ use std::thread::JoinHandle;
 use rustix::thread::UnshareFlags;
 use wasmtime::{AsContextMut, Memory, StoreContextMut};
 
-use super::current::{self, Member, Words};
+use super::current::{self, InterruptWords, ThreadIndex};
 use super::masks::{self, Unblocked};
 use super::memory::{GuestMemory, Linear, Remembered, Stored};
 use super::pages::{Pages, READ_WRITE};
 use super::{cpu_clock, interrupts, preempt};
-use crate::exit::{Ending, Fatal};
+use crate::exit::{Fatal, StopReason};
 use crate::mappings::Extent;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// Gives this thread a working directory, a umask and semaphore adjustments of its own,
 /// which the threads that it starts then share.
@@ -54,13 +54,13 @@ unsafe fn id_in_libc(thread: libc::pthread_t) -> Option<i32> {
 }
 
 /// A running thread of a guest, as another thread sees it.
-pub(crate) struct Target {
-    pub(crate) member: Member,
+pub(crate) struct StopTarget {
+    pub(crate) thread_index: ThreadIndex,
     pub(crate) thread: libc::pid_t,
-    words: Words,
+    words: InterruptWords,
 }
 
-impl Target {
+impl StopTarget {
     /// For a thread that is to end.
     pub(crate) fn interrupt(&self) {
         self.words.set(1);
@@ -68,9 +68,9 @@ impl Target {
     }
 
     /// Gets the thread's attention, unless it is about to look anyway.
-    pub(crate) fn poke(&self) {
+    pub(crate) fn notify(&self) {
         if !self.words.set(1) {
-            interrupts::poke(self.thread);
+            interrupts::notify(self.thread);
         }
     }
 }
@@ -87,8 +87,8 @@ fn flag_in<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> *const 
 }
 
 /// A running guest, as a fault handler on its own thread sees it.
-pub(super) struct Running<'a> {
-    control: &'a Control,
+pub(super) struct FaultRecovery<'a> {
+    stop: &'a StopState,
     base: *mut u8,
     extent: &'a Extent,
     /// What [`discard`](Self::discard) has opened, oldest first.
@@ -96,18 +96,18 @@ pub(super) struct Running<'a> {
 }
 
 thread_local! {
-    static RUNNING: Cell<*const Running<'static>> = const { Cell::new(ptr::null()) };
+    static RECOVERY: Cell<*const FaultRecovery<'static>> = const { Cell::new(ptr::null()) };
 }
 
 /// Calls `f` if `address` is in the mappings of the guest on this thread.
-pub(super) fn with_guest_at(address: usize, f: impl FnOnce(&Running<'_>) -> bool) -> bool {
+pub(super) fn with_guest_at(address: usize, f: impl FnOnce(&FaultRecovery<'_>) -> bool) -> bool {
     // SAFETY: the pointer is set only while its target is alive, in `run`.
-    unsafe { RUNNING.get().as_ref() }.is_some_and(|guest| {
+    unsafe { RECOVERY.get().as_ref() }.is_some_and(|guest| {
         address.wrapping_sub(guest.base.addr()) < guest.extent.end() && f(guest)
     })
 }
 
-impl Running<'_> {
+impl FaultRecovery<'_> {
     /// Stops the guest, and lets the host code that faulted at `address` finish.
     ///
     /// The guest's mappings go, so what that code still writes reaches no file.
@@ -116,7 +116,7 @@ impl Running<'_> {
     pub(super) fn discard(&self, address: usize) -> bool {
         const WINDOW: usize = 256 << 10;
 
-        self.control.record(Ending::Fatal(Fatal::MemoryFault));
+        self.stop.record(StopReason::Fatal(Fatal::MemoryFault));
         preempt::raise_stack_limits();
         let (sealed, end) = (self.extent.sealed(), self.extent.end());
         // SAFETY: an extent never exceeds the memory, which cannot move during `run`.
@@ -147,38 +147,42 @@ impl Running<'_> {
 /// stays a target of the control afterwards, until that is removed.
 pub(crate) fn run<T, R>(
     mut store: StoreContextMut<'_, T>,
-    (control, member): (&Control, Member),
+    (stop, thread_index): (&StopState, ThreadIndex),
     (linear, extent): (&Linear, &Extent),
     flag: Option<Memory>,
     f: impl FnOnce(StoreContextMut<'_, T>) -> R,
 ) -> R {
-    struct Leave<'a>(&'a Control, Member);
+    struct Leave<'a>(&'a StopState, ThreadIndex);
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
-            RUNNING.set(ptr::null());
+            RECOVERY.set(ptr::null());
             Remembered::clear();
-            self.0.set_target(Target { member: self.1, thread: id(), words: Words::NONE });
+            self.0.set_target(StopTarget {
+                thread_index: self.1,
+                thread: id(),
+                words: InterruptWords::NONE,
+            });
             current::leave();
         }
     }
 
-    let _leave = Leave(control, member);
+    let _leave = Leave(stop, thread_index);
     // SAFETY: the store keeps the flag alive, and `_leave` clears this.
-    let words = unsafe { current::enter(control, member, flag_in(&store, flag)) };
+    let words = unsafe { current::enter(stop, thread_index, flag_in(&store, flag)) };
     let mut stored = Stored { store: store.as_context_mut(), linear };
     // SAFETY: the store keeps the memory alive, and `_leave` clears this.
-    let base = unsafe { Remembered::set(control, &GuestMemory::new(&mut stored)) };
-    let running = Running { control, base, extent, windows: Cell::default() };
-    RUNNING.set((&raw const running).cast());
-    control.set_target(Target { member, thread: id(), words });
+    let base = unsafe { Remembered::set(stop, &GuestMemory::new(&mut stored)) };
+    let recovery = FaultRecovery { stop, base, extent, windows: Cell::default() };
+    RECOVERY.set((&raw const recovery).cast());
+    stop.set_target(StopTarget { thread_index, thread: id(), words });
     f(store)
 }
 
-/// Calls `f` with this thread, which is the embedder's, as a target of `control`. The thread is
+/// Calls `f` with this thread, which is the embedder's, as a target of `stop`. The thread is
 /// left as it was.
-pub(crate) fn visit<R>(control: &Control, f: impl FnOnce() -> R) -> R {
-    struct Leave<'a>(&'a Control);
+pub(crate) fn visit<R>(stop: &StopState, f: impl FnOnce() -> R) -> R {
+    struct Leave<'a>(&'a StopState);
 
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
@@ -192,7 +196,7 @@ pub(crate) fn visit<R>(control: &Control, f: impl FnOnce() -> R) -> R {
     }
 
     let _unblocked = Unblocked::new();
-    let _leave = Leave(control);
-    control.set_target(Target { member: 0, thread: id(), words: Words::NONE });
+    let _leave = Leave(stop);
+    stop.set_target(StopTarget { thread_index: 0, thread: id(), words: InterruptWords::NONE });
     f()
 }

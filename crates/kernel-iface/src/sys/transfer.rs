@@ -18,7 +18,7 @@ use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
 use super::calls::{self, Iovec, pointer};
 use super::memory::FAULTING;
-use crate::stop::Control;
+use crate::stop::StopState;
 
 /// About 10 ms of work. It is a multiple of any alignment that `O_DIRECT` asks for.
 pub(super) const PIECE: usize = 8 << 20;
@@ -77,7 +77,7 @@ pub(super) unsafe fn is_large(syscall: Syscall, args: &Args) -> bool {
 /// See the module's comment.
 #[cold]
 pub(super) unsafe fn in_pieces(
-    control: &Control,
+    stop: &StopState,
     syscall: Syscall,
     number: usize,
     whole: Args,
@@ -96,7 +96,7 @@ pub(super) unsafe fn in_pieces(
         || offset.is_some_and(|offset| offset.saturating_add(total) > isize::MAX.cast_unsigned());
     if is_refused || !is_file(whole[FD]) {
         // SAFETY: the caller's promise.
-        return unsafe { calls::interruptible(control, number, whole) };
+        return unsafe { calls::interruptible(stop, number, whole) };
     }
 
     let (total, mut done) = (total.min(MAX_RW_COUNT), 0);
@@ -111,8 +111,8 @@ pub(super) unsafe fn in_pieces(
         // SAFETY: see the module's comment. Once it has begun, a signal's handler has to wait.
         let moved = unsafe {
             match done {
-                0 => calls::interruptible(control, number, args)?,
-                _ => calls::until_ended(control, number, args).unwrap_or(0),
+                0 => calls::interruptible(stop, number, args)?,
+                _ => calls::until_ended(stop, number, args).unwrap_or(0),
             }
         };
         done += calls::word(moved);

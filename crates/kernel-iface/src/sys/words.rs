@@ -14,17 +14,17 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-pub(crate) struct Words {
+pub(crate) struct AtomicWords {
     start: *mut AtomicU64,
     len: usize,
 }
 
 // SAFETY: it owns the mapping, as a `Box<[AtomicU64]>` would.
-unsafe impl Send for Words {}
+unsafe impl Send for AtomicWords {}
 // SAFETY: the same.
-unsafe impl Sync for Words {}
+unsafe impl Sync for AtomicWords {}
 
-impl Words {
+impl AtomicWords {
     /// Makes private zeroes.
     pub(crate) fn zeroes(len: usize) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<AtomicU64>()).ok_or(io::ErrorKind::InvalidInput)?;
@@ -64,7 +64,7 @@ impl Words {
     }
 }
 
-impl Drop for Words {
+impl Drop for AtomicWords {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and no borrow of it is left.
         let _ = unsafe { munmap(self.start.cast(), size_of_val(self.get()).max(1)) };

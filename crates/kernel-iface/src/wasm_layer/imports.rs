@@ -28,7 +28,7 @@ pub(super) fn linker<T: 'static>(
         },
     )?;
     linker.func_wrap("layer", "check_stop", move |mut caller: Caller<'_, T>, _token: i64| {
-        Ok(get(caller.data_mut()).process.control.check()?)
+        Ok(get(caller.data_mut()).process.stop.check()?)
     })?;
     linker.func_wrap("layer", "out_of_descriptors", move |mut caller: Caller<'_, T>, _: i64| {
         get(caller.data_mut()).process.meter.hit(Limit::Descriptors);

@@ -149,7 +149,7 @@ impl<T: 'static> LayeredPre<T> {
         let task = kernel.task.insert(Task::borrowing(&kernel.process, Linear::Missing)?);
         let (account, mut watched) = (kernel.process.meter.account(), None);
         if kernel.process.layers.is_timed {
-            task.scratch.stopwatch.names = layer.names();
+            task.storage.stopwatch.names = layer.names();
             let all =
                 layer.0.exports.iter().map(|it| export(&mut store, outer, &it.index)).collect();
             watched = Some(layer.watch(store.as_context_mut(), hooks, all)?);

@@ -17,12 +17,12 @@ pub(super) fn hooks<T: 'static>(layer: &WasmLayer, get: impl Get<T>) -> Result<L
     let mut linker = Linker::new(layer.0.prepared.module().engine());
     linker.func_wrap("", "enter", move |mut caller: Caller<'_, T>, index: u32| {
         if let Some(task) = &mut get(caller.data_mut()).task {
-            task.scratch.stopwatch.enter_function(index as usize);
+            task.storage.stopwatch.enter_function(index as usize);
         }
     })?;
     linker.func_wrap("", "leave", move |mut caller: Caller<'_, T>, result: i64| {
         if let Some(task) = &mut get(caller.data_mut()).task
-            && let Some(function) = task.scratch.stopwatch.leave_function(result.try_into().ok())
+            && let Some(function) = task.storage.stopwatch.leave_function(result.try_into().ok())
         {
             task.process.layers.returned(function);
         }

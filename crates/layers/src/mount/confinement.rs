@@ -18,7 +18,7 @@ use rustix::fs::{self, FileType, Mode, OFlags, PROC_SUPER_MAGIC};
 use thinwall_abi::consts::{AF_UNIX, O_ACCMODE, O_PATH, O_RDONLY, O_TRUNC};
 use thinwall_kernel_iface::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
-use super::{Mount, Source};
+use super::{Backing, Mount};
 use crate::Error;
 use crate::error::errno;
 use crate::policy::{takes_abstract_name, unix_address};
@@ -64,7 +64,7 @@ impl Area {
             .map_err(unusable)?;
         let mut rights = AccessFs::from_all(LEVEL) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
         match mount.source {
-            Source::Directory(_)
+            Backing::Directory(_)
                 if Path::new(&mount.guest).canonicalize().ok().as_ref() != Some(&path) =>
             {
                 return Err(Error::new(format_args!(
@@ -75,7 +75,7 @@ impl Area {
             }
             _ if mount.read_only => rights = AccessFs::from_read(LEVEL),
             // `bind` would make a name that is not counted.
-            Source::Scratch(_) => rights.remove(AccessFs::MakeSock),
+            Backing::Scratch(_) => rights.remove(AccessFs::MakeSock),
             _ => {}
         }
         Ok(Self { path, rights })

@@ -22,13 +22,13 @@ use crate::{Error, Scratch, Tar};
 /// A WASI guest has no others. Neither has a Linux guest, once it has any mount.
 #[derive(Clone)]
 pub struct Mount {
-    pub(crate) source: Source,
+    pub(crate) source: Backing,
     pub(crate) guest: OsString,
     pub(crate) read_only: bool,
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum Backing {
     Directory(PathBuf),
     Tar(Tar),
     Scratch(Arc<Space>),
@@ -40,18 +40,18 @@ impl Mount {
     ///
     /// A Linux guest can know it only by the host's name.
     pub fn dir(host: impl AsRef<Path>, guest: impl AsRef<OsStr>) -> Self {
-        let source = Source::Directory(host.as_ref().into());
+        let source = Backing::Directory(host.as_ref().into());
         Self { source, guest: guest.as_ref().into(), read_only: false }
     }
 
     /// A read-only file system in memory.
     pub fn tar(tar: &Tar, guest: impl AsRef<OsStr>) -> Self {
-        Self { source: Source::Tar(tar.clone()), guest: guest.as_ref().into(), read_only: true }
+        Self { source: Backing::Tar(tar.clone()), guest: guest.as_ref().into(), read_only: true }
     }
 
     /// A directory of limited size. Once `scratch` has been dropped, no guest starts with this.
     pub fn scratch(scratch: &Scratch, guest: impl AsRef<OsStr>) -> Self {
-        let source = Source::Scratch(Arc::clone(&scratch.0));
+        let source = Backing::Scratch(Arc::clone(&scratch.0));
         Self { source, guest: guest.as_ref().into(), read_only: false }
     }
 
@@ -64,9 +64,9 @@ impl Mount {
 
     fn host_path(&self) -> Option<&Path> {
         match &self.source {
-            Source::Directory(path) => Some(path),
-            Source::Scratch(space) => Some(&space.path),
-            Source::Tar(_) => None,
+            Backing::Directory(path) => Some(path),
+            Backing::Scratch(space) => Some(&space.path),
+            Backing::Tar(_) => None,
         }
     }
 
@@ -78,7 +78,7 @@ impl Mount {
     /// Whether it needs [`mount_for_wasi`].
     #[doc(hidden)]
     pub fn needs_layer(&self) -> bool {
-        !matches!(self.source, Source::Directory(_))
+        !matches!(self.source, Backing::Directory(_))
     }
 }
 
@@ -126,7 +126,7 @@ pub fn mount_for_linux(
 
 fn add_quota(kernel: &mut KernelBuilder, mounts: &[Mount]) -> io::Result<()> {
     let spaces = mounts.iter().filter_map(|mount| match &mount.source {
-        Source::Scratch(space) => Some(Arc::clone(space)),
+        Backing::Scratch(space) => Some(Arc::clone(space)),
         _ => None,
     });
     let spaces: Vec<_> = spaces.collect();

@@ -1,9 +1,8 @@
 //! The layer that puts tar and scratch mounts among a guest's files.
 
-use std::env;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use thinwall_abi::Kind;
 use thinwall_abi::consts::{AF_UNIX, RESOLVE_BENEATH, RESOLVE_IN_ROOT};
@@ -11,7 +10,7 @@ use thinwall_kernel_iface::{Call, Errno, Layer, Lookup, Next, Setup, Syscall, Sy
 
 use super::answers::{self, Opened, Served};
 use super::table::{End, Place, Rules, Table, Target, normalize};
-use super::{Mount, Source};
+use super::{Backing, Mount};
 use crate::Error;
 use crate::error::errno;
 use crate::forking::{self, Lock};
@@ -43,7 +42,7 @@ impl Namespace {
     pub(super) fn for_wasi(mounts: &[Mount], first: u16) -> Option<Self> {
         let tars =
             (first..=u16::MAX).zip(mounts).filter_map(|(number, mount)| match &mount.source {
-                Source::Tar(tar) => {
+                Backing::Tar(tar) => {
                     Some((number, (format!("/{number}").into_bytes(), Target::Tar(tar.clone()))))
                 }
                 _ => None,
@@ -69,9 +68,9 @@ impl Namespace {
                     ))
                     .into());
                 }
-                Source::Directory(_) => (&here, Target::Host),
-                Source::Tar(tar) => (&start, Target::Tar(tar.clone())),
-                Source::Scratch(space) => (&start, Target::Moved(space.path.clone())),
+                Backing::Directory(_) => (&here, Target::Host),
+                Backing::Tar(tar) => (&start, Target::Tar(tar.clone())),
+                Backing::Scratch(space) => (&start, Target::Moved(space.path.clone())),
             };
             table.0.push((normalize(&base.join(&mount.guest)), target));
         }

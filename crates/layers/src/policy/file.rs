@@ -68,9 +68,9 @@ struct NetworkTable {
     unchecked_sockets: bool,
 }
 
-struct Source<'a>(&'a str);
+struct PolicyText<'a>(&'a str);
 
-impl Source<'_> {
+impl PolicyText<'_> {
     fn line(&self, offset: usize) -> usize {
         1 + self.0.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
@@ -182,7 +182,7 @@ impl Policy {
     /// # Ok::<(), thinwall_layers::Error>(())
     /// ```
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let source = Source(text);
+        let source = PolicyText(text);
         source.check_version()?;
         let document: Document = source.parse()?;
         let mut policy = Self::new(match document.default {

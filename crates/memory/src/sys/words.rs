@@ -21,7 +21,7 @@ const WORDS: usize = 1 << 18;
 
 /// A cache line to itself: a guest loads its word in every loop.
 #[repr(C, align(64))]
-struct Slot {
+struct CacheLine {
     word: AtomicU32,
     is_taken: AtomicBool,
 }
@@ -35,7 +35,7 @@ thread_local! {
 pub(crate) struct Word(Home);
 
 enum Home {
-    Shared(&'static [Slot], usize),
+    Shared(&'static [CacheLine], usize),
     /// Unlike a `Box`, an `Arc` can be moved while pointers into it are in use.
     Heap(Arc<AtomicU32>),
 }
@@ -49,7 +49,7 @@ impl Word {
             return Ok(Self(Home::Heap(Arc::default())));
         }
         let (slots, recent) = (slots(span)?, RECENT.get());
-        let take = |slot: &Slot| {
+        let take = |slot: &CacheLine| {
             !slot.is_taken.load(Ordering::Relaxed) && !slot.is_taken.swap(true, Ordering::Acquire)
         };
         let index = (recent..WORDS).chain(0..recent).find(|index| take(&slots[*index]));
@@ -76,8 +76,8 @@ impl Drop for Word {
     }
 }
 
-fn slots(span: usize) -> io::Result<&'static [Slot]> {
-    const BYTES: usize = WORDS * size_of::<Slot>();
+fn slots(span: usize) -> io::Result<&'static [CacheLine]> {
+    const BYTES: usize = WORDS * size_of::<CacheLine>();
     static REGION: OnceLock<Region> = OnceLock::new();
 
     let region = match REGION.get() {

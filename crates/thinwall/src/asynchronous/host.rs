@@ -4,7 +4,7 @@ use tokio::runtime::Handle;
 use wasmtime::{Result, WasmRet, WasmTy};
 
 use crate::Host;
-use crate::host::Import;
+use crate::host::HostImport;
 use crate::kernel::internal::block_on;
 
 /// A function for [`Command::host_fn_async`](crate::Command::host_fn_async): a
@@ -16,7 +16,7 @@ impl<F: IntoImport<S, Params, R>, S, Params, R> AsyncHostFn<S, Params, R> for F 
 /// Seals [`AsyncHostFn`].
 pub trait IntoImport<S, Params, R>: Send + Sync + 'static {
     /// A function that blocks the guest's thread until the future is ready.
-    fn into_import(self, module: &str, name: &str) -> Import;
+    fn into_import(self, module: &str, name: &str) -> HostImport;
 }
 
 macro_rules! import_for {
@@ -25,8 +25,8 @@ macro_rules! import_for {
         where
             F: AsyncFn(&mut Host<'_, S>, $($ty),*) -> Result<R> + Send + Sync + 'static,
         {
-            fn into_import(self, module: &str, name: &str) -> Import {
-                Import::new(module, name, move |host: &mut Host<'_, S>, $($param: $ty),*| {
+            fn into_import(self, module: &str, name: &str) -> HostImport {
+                HostImport::new(module, name, move |host: &mut Host<'_, S>, $($param: $ty),*| {
                     let data = host.caller.data();
                     let guest = data.kernel.kill_handle();
                     let executor = Handle::try_current().ok().or_else(|| data.executor.clone());

@@ -22,11 +22,11 @@ pub(super) struct WorkerPermit {
 /// The result of some work.
 pub(crate) struct Job<R> {
     result: oneshot::Receiver<thread::Result<R>>,
-    leash: Arc<Leash>,
+    kill_on_drop: Arc<KillOnDrop>,
 }
 
 #[derive(Default)]
-struct Leash(Mutex<Held>);
+struct KillOnDrop(Mutex<Held>);
 
 #[derive(Default)]
 enum Held {
@@ -64,14 +64,14 @@ impl<R: Send + 'static> Job<R> {
     pub(crate) fn new(
         work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
     ) -> (Self, impl FnOnce() + Send + 'static) {
-        let ((report, result), leash) = (oneshot::channel(), Arc::<Leash>::default());
+        let ((report, result), kill_on_drop) = (oneshot::channel(), Arc::<KillOnDrop>::default());
         let (job, executor) =
-            (Self { result, leash: Arc::clone(&leash) }, Handle::try_current().ok());
+            (Self { result, kill_on_drop: Arc::clone(&kill_on_drop) }, Handle::try_current().ok());
         let is_nested = host::is_running();
         let run = move || {
-            let _running = host::Running::set(is_nested);
+            let _running = host::InHostFn::set(is_nested);
             let _entered = executor.as_ref().map(Handle::enter);
-            let work = || work(Caller::Async(&*leash));
+            let work = || work(Caller::Async(&*kill_on_drop));
             let _ = report.send(panic::catch_unwind(AssertUnwindSafe(work)));
         };
         (job, run)
@@ -79,18 +79,18 @@ impl<R: Send + 'static> Job<R> {
 
     /// For a guest that exists already.
     pub(super) fn attach(self, guest: KillHandle) -> Self {
-        self.leash.attach(guest);
+        self.kill_on_drop.attach(guest);
         self
     }
 }
 
-impl Leash {
+impl KillOnDrop {
     fn held(&self) -> MutexGuard<'_, Held> {
         thinwall_os::lock(&self.0)
     }
 }
 
-impl Waiter for Leash {
+impl Waiter for KillOnDrop {
     fn has_gone(&self) -> bool {
         matches!(*self.held(), Held::Dropped)
     }
@@ -109,7 +109,7 @@ impl<R> Future for Job<R> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
         let result = ready!(Pin::new(&mut self.result).poll(context));
         // An instance lives on.
-        *self.leash.held() = Held::Nothing;
+        *self.kill_on_drop.held() = Held::Nothing;
         let result = result.expect("a worker reports even a panic");
         Poll::Ready(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))
     }
@@ -117,7 +117,7 @@ impl<R> Future for Job<R> {
 
 impl<R> Drop for Job<R> {
     fn drop(&mut self) {
-        if let Held::Guest(guest) = mem::replace(&mut *self.leash.held(), Held::Dropped) {
+        if let Held::Guest(guest) = mem::replace(&mut *self.kill_on_drop.held(), Held::Dropped) {
             guest.kill();
         }
     }

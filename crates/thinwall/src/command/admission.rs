@@ -1,7 +1,7 @@
 //! How many of the host's descriptors a run needs, and the wait for them.
 
 use super::{Caller, Command};
-use crate::kernel::internal::{Needs, Turn};
+use crate::kernel::internal::{Admission, FdNeeds};
 use crate::stdio::Reader;
 use crate::{Error, host};
 
@@ -17,24 +17,24 @@ pub(super) const FOR_PROCESS: u32 = 8;
 
 impl Command {
     /// For a child, which lives for as long as the host likes.
-    pub(super) fn needs(&self, reader: Reader) -> Needs {
+    pub(super) fn needs(&self, reader: Reader) -> FdNeeds {
         let count = |len: usize| u32::from(u16::try_from(len).unwrap_or(u16::MAX));
         let streams = self.fds.iter().map(|(number, it)| it.descriptors(*number, reader)).sum();
         let passed = 3 + count(self.fds.len());
         let needs = if self.has_own_process() {
             let given = TO_START_PROCESS + passed + count(self.mounts.len());
-            Needs { given, ..Needs::default() }
+            FdNeeds { given, ..FdNeeds::default() }
         } else if self.uses_linux() {
             let max = self.grants.max_descriptors;
-            Needs { given: FOR_THREAD + passed, opens: true, max, ..Needs::default() }
+            FdNeeds { given: FOR_THREAD + passed, opens: true, max, ..FdNeeds::default() }
         } else {
             self.grants.needs(streams)
         };
-        Needs { timeout: self.kernel.time_limits().timeout, ..needs }
+        FdNeeds { timeout: self.kernel.time_limits().timeout, ..needs }
     }
 
     /// For a guest that is run to its end, or a call of one.
-    pub(crate) fn needs_of_run(&self, reader: Reader) -> Needs {
+    pub(crate) fn needs_of_run(&self, reader: Reader) -> FdNeeds {
         let can_wait_for_others = self.uses_linux()
             || self.grants.has_sockets()
             || self.fds.values().any(|stream| stream.is_descriptor());
@@ -42,15 +42,16 @@ impl Command {
         // No timeout interrupts a host function.
         let ends_by_itself =
             !self.linking.has_host_functions() && (needs.timeout.is_some() || !can_wait_for_others);
-        Needs { ends_by_itself, ..needs }
+        FdNeeds { ends_by_itself, ..needs }
     }
 
     /// Reports what is wrong with the command, or else waits for the run's turn.
-    pub(crate) fn wait_for_turn(&self, needs: Needs, caller: Caller<'_>) -> Result<Turn, Error> {
+    pub(crate) fn admit(&self, needs: FdNeeds, caller: Caller<'_>) -> Result<Admission, Error> {
         self.check_caller(caller)?;
         self.check_grants()?;
-        needs.wait_for_turn(host::is_running(), || caller.has_gone()).map_err(|error| {
-            Error::Descriptors { program: self.program.name(), reason: error.to_string() }
+        needs.admit(host::is_running(), || caller.has_gone()).map_err(|error| Error::Descriptors {
+            program: self.program.name(),
+            reason: error.to_string(),
         })
     }
 }

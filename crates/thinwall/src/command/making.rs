@@ -9,8 +9,8 @@ use wasmtime::Store;
 use super::admission::FOR_PROCESS;
 use super::{Caller, Command, Isolation};
 use crate::child::Running;
-use crate::host::Data;
-use crate::kernel::internal::{Loaded, Needs, Source, Turn};
+use crate::host::StoreData;
+use crate::kernel::internal::{Admission, FdNeeds, FdSource, Loaded};
 use crate::kernel::{self, Kernel, KernelBuilder};
 use crate::launcher::Launcher;
 use crate::layers::internal::{mount_for_linux, mount_for_wasi};
@@ -24,7 +24,7 @@ type Pipes = [Option<OwnedFd>; 3];
 
 /// An instance none of whose code has run.
 pub(super) struct Made {
-    pub(super) store: Store<Data>,
+    pub(super) store: Store<StoreData>,
     pub(super) guest: wasmtime::Instance,
     pub(super) pipes: Pipes,
 }
@@ -38,13 +38,13 @@ pub(super) struct Defaults<'a> {
 impl Command {
     pub(super) fn make<S: Send + 'static>(
         &self,
-        turn: &Turn,
+        admission: &Admission,
         defaults: &Defaults<'_>,
         reader: Reader,
         state: S,
     ) -> Result<Made, Error> {
         let (began, mut kernel, mut pipes) =
-            (Instant::now(), self.build_kernel(turn)?, Pipes::default());
+            (Instant::now(), self.build_kernel(admission)?, Pipes::default());
         let cannot_start = |source| self.program.cannot_start(source);
         self.for_each_fd(defaults, reader, &mut pipes, |number, source| {
             let connect =
@@ -62,20 +62,21 @@ impl Command {
 
     /// For a guest that is to take this process over.
     pub(crate) fn load(&self, default: &Stdio) -> Result<Loaded, Error> {
-        let needs = Needs { owns_process: true, ..Needs::default() };
-        let turn = self.wait_for_turn(needs, Caller::Blocking)?;
+        let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
+        let admission = self.admit(needs, Caller::Blocking)?;
         let defaults = Defaults { input: default, output: default };
-        let Made { store, guest, .. } = self.make(&turn, &defaults, Reader::Nobody, ())?;
-        Loaded::new(store, guest, Data::kernel).map_err(|source| self.program.cannot_start(source))
+        let Made { store, guest, .. } = self.make(&admission, &defaults, Reader::Nobody, ())?;
+        Loaded::new(store, guest, StoreData::kernel)
+            .map_err(|source| self.program.cannot_start(source))
     }
 
     pub(super) fn spawn_process(
         &self,
-        mut turn: Turn,
+        mut admission: Admission,
         defaults: &Defaults<'_>,
     ) -> Result<Child, Error> {
         // This finds what is wrong with the command, as it would there, and has the layers' states.
-        let (began, kernel) = (Instant::now(), self.build_kernel(&turn)?);
+        let (began, kernel) = (Instant::now(), self.build_kernel(&admission)?);
         self.program.check_is_command()?;
         let luggage = Luggage::pack(&self.program, &kernel, &self.mounts)?;
         let Some(luggage) = luggage.filter(|_| !self.linking.has_host_functions()) else {
@@ -102,20 +103,20 @@ impl Command {
         let mut process =
             Spawned::new(&self.program, &request, (&fds, luggage), self.kernel.time_limits())?;
         process.startup = self.program.startup(began);
-        turn.settle(FOR_PROCESS);
+        admission.settle(FOR_PROCESS);
         Ok(Child::new(
-            Running::Apart(Box::new(process), turn),
+            Running::Subprocess(Box::new(process), admission),
             kernel.layers().clone(),
             request.limits.output,
             pipes,
         ))
     }
 
-    fn build_kernel(&self, turn: &Turn) -> Result<Kernel, Error> {
+    fn build_kernel(&self, admission: &Admission) -> Result<Kernel, Error> {
         let needs_layers = self.network.is_some() || self.mounts.iter().any(Mount::needs_layer);
         let built = match self.uses_linux() || needs_layers {
-            true => self.complete_builder().and_then(|builder| builder.build_in(turn)),
-            false => self.kernel.build_in(turn),
+            true => self.complete_builder().and_then(|builder| builder.build_in(admission)),
+            false => self.kernel.build_in(admission),
         };
         built.map_err(|source| self.program.cannot_start(source))
     }
@@ -144,7 +145,7 @@ impl Command {
         defaults: &Defaults<'_>,
         reader: Reader,
         pipes: &mut Pipes,
-        mut connect: impl FnMut(u16, &Source) -> Result<(), Error>,
+        mut connect: impl FnMut(u16, &FdSource) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let standard = (0..).zip([defaults.input, defaults.output, defaults.output]);
         let standard =

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use self::running::Caller;
 #[cfg(feature = "tokio")]
 pub(crate) use self::running::Waiter;
-use crate::host::Import;
+use crate::host::HostImport;
 use crate::kernel::KernelBuilder;
 use crate::layers::internal::Preopen;
 use crate::layers::{Endpoints, Policy};
@@ -322,7 +322,7 @@ impl Command {
         name: &str,
         function: impl HostFn<S, Params, R>,
     ) -> &mut Self {
-        self.linking.add(module, name, Import::new(module, name, function));
+        self.linking.add(module, name, HostImport::new(module, name, function));
         self
     }
 }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use super::making::{Defaults, Made};
 use super::{Command, Isolation};
 use crate::child::Running;
-use crate::host::Data;
+use crate::host::StoreData;
 use crate::instance::Core;
-use crate::kernel::internal::{self, Needs, Turn};
+use crate::kernel::internal::{self, Admission, FdNeeds};
 use crate::kernel::{self, Exit};
 use crate::stdio::Reader;
 use crate::{Child, Error, ExitStatus, Instance, KillHandle, Output, Stdio, process};
@@ -85,10 +85,10 @@ impl Command {
             internal::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
             self.linux = self.linux.filter(|_| self.uses_linux());
-            let needs = Needs { owns_process: true, ..Needs::default() };
+            let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
             let output = self
-                .wait_for_turn(needs, Caller::Blocking)
-                .and_then(|turn| self.run_in(turn, Reader::Nobody, Caller::Blocking));
+                .admit(needs, Caller::Blocking)
+                .and_then(|admission| self.run_in(admission, Reader::Nobody, Caller::Blocking));
             return output
                 .map_or_else(|error| error, |it| process::finish(&name, &it.status, timeout));
         }
@@ -127,9 +127,9 @@ impl Command {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
         }
-        let turn = self.wait_for_turn(self.needs_of_run(Reader::Memory), caller)?;
-        let mut core = self.make_core(&turn, Reader::Memory, state, caller)?;
-        core.turn = turn.for_calls();
+        let admission = self.admit(self.needs_of_run(Reader::Memory), caller)?;
+        let mut core = self.make_core(&admission, Reader::Memory, state, caller)?;
+        core.admission = admission.for_calls();
         match core.start("_initialize", false) {
             Ok(()) => Ok(Instance::new(core)),
             Err(Error::Ended(status)) => Err(Error::ended(take_output(core, status))),
@@ -138,34 +138,39 @@ impl Command {
     }
 
     pub(crate) fn spawn_for(&self, caller: Caller<'_>) -> Result<Child, Error> {
-        let turn = self.wait_for_turn(self.needs(Reader::Child), caller)?;
-        self.start(turn, &Stdio::null(), caller)
+        let admission = self.admit(self.needs(Reader::Child), caller)?;
+        self.start(admission, &Stdio::null(), caller)
     }
 
     /// `reader` is `Memory` or `Nobody`.
     pub(crate) fn run(&self, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
-        self.run_in(self.wait_for_turn(self.needs_of_run(reader), caller)?, reader, caller)
+        self.run_in(self.admit(self.needs_of_run(reader), caller)?, reader, caller)
     }
 
-    fn run_in(&self, turn: Turn, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
+    fn run_in(
+        &self,
+        admission: Admission,
+        reader: Reader,
+        caller: Caller<'_>,
+    ) -> Result<Output, Error> {
         if !self.uses_linux() {
-            return self.run_here(&turn, reader, caller);
+            return self.run_here(&admission, reader, caller);
         }
         let captures = reader == Reader::Memory;
         let output = if captures { Stdio::piped() } else { Stdio::null() };
         // Reading the pipes keeps the guest from blocking on a full one.
-        self.start(turn, &output, caller)?
+        self.start(admission, &output, caller)?
             .wait_capturing(captures.then(|| self.kernel.get_limits().output))
     }
 
     /// Runs any but a Linux guest, on this thread.
     pub(crate) fn run_here(
         &self,
-        turn: &Turn,
+        admission: &Admission,
         reader: Reader,
         caller: Caller<'_>,
     ) -> Result<Output, Error> {
-        let mut core = self.make_core(turn, reader, (), caller)?;
+        let mut core = self.make_core(admission, reader, (), caller)?;
         self.program.check_is_command()?;
         let status = match core.start("_start", true) {
             Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
@@ -177,13 +182,13 @@ impl Command {
 
     fn make_core<S: Send + 'static>(
         &self,
-        turn: &Turn,
+        admission: &Admission,
         reader: Reader,
         state: S,
         caller: Caller<'_>,
     ) -> Result<Core, Error> {
         let defaults = Defaults { input: &Stdio::null(), output: &Stdio::piped() };
-        let Made { store, guest, .. } = self.make(turn, &defaults, reader, state)?;
+        let Made { store, guest, .. } = self.make(admission, &defaults, reader, state)?;
         let core = Core::new(self.program.clone(), self.linking.check_may_block(), store, guest);
         caller.hand_over(|| core.supervisor.kill_handle());
         Ok(core)
@@ -198,23 +203,28 @@ impl Command {
         }
     }
 
-    fn start(&self, turn: Turn, output: &Stdio, caller: Caller<'_>) -> Result<Child, Error> {
+    fn start(
+        &self,
+        admission: Admission,
+        output: &Stdio,
+        caller: Caller<'_>,
+    ) -> Result<Child, Error> {
         let defaults = Defaults { input: &Stdio::null(), output };
         let child = match self.has_own_process() {
-            true => self.spawn_process(turn, &defaults)?,
-            false => self.spawn_thread(turn, &defaults)?,
+            true => self.spawn_process(admission, &defaults)?,
+            false => self.spawn_thread(admission, &defaults)?,
         };
         caller.hand_over(|| child.kill_handle());
         Ok(child)
     }
 
-    fn spawn_thread(&self, turn: Turn, defaults: &Defaults<'_>) -> Result<Child, Error> {
-        let Made { store, guest, pipes } = self.make(&turn, defaults, Reader::Child, ())?;
-        store.data().kernel.keep_turn(turn);
+    fn spawn_thread(&self, admission: Admission, defaults: &Defaults<'_>) -> Result<Child, Error> {
+        let Made { store, guest, pipes } = self.make(&admission, defaults, Reader::Child, ())?;
+        store.data().kernel.keep_admission(admission);
         let layers = store.data().kernel.layers().clone();
-        let guest = kernel::spawn(store, guest, Data::kernel)
+        let guest = kernel::spawn(store, guest, StoreData::kernel)
             .map_err(|it| self.program.cannot_start(it))?;
-        Ok(Child::new(Running::Here(guest), layers, self.kernel.get_limits().output, pipes))
+        Ok(Child::new(Running::InProcess(guest), layers, self.kernel.get_limits().output, pipes))
     }
 
     pub(super) fn has_own_process(&self) -> bool {

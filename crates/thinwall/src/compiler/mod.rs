@@ -1,18 +1,18 @@
 //! From a module's bytes to native code.
 
-mod ahead;
+mod aot;
 mod cache;
 
 use std::thread;
 
-pub use ahead::{Cpu, Target};
+pub use aot::{Cpu, Target};
 use cache::Entry;
 use wasmtime::Engine;
 
 use crate::cost::{Budget, DEFAULT_LIMIT};
 use crate::memory::{Prepared, Rewritten};
 use crate::runtime::{CheckImports, Compiler, Role};
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Error, rewrite};
 
 impl Compiler {
@@ -23,7 +23,7 @@ impl Compiler {
     /// `check` is called only if the module is not in the cache.
     pub(crate) fn compile(
         &self,
-        source: &Source<'_>,
+        source: &ModuleSource<'_>,
         role: Role,
         check: &CheckImports<'_>,
     ) -> Result<Prepared, Error> {
@@ -48,7 +48,7 @@ impl Compiler {
     /// Applies the passes, and has `cranelift` make code of the result, within the budget.
     fn generate<R: Send>(
         &self,
-        source: &Source<'_>,
+        source: &ModuleSource<'_>,
         role: Role,
         check: &CheckImports<'_>,
         cranelift: impl FnOnce(Rewritten<'_>, &Engine) -> wasmtime::Result<R> + Send,

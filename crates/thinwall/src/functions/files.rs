@@ -53,7 +53,7 @@ pub(super) fn invoke(
     needs.given +=
         u32::try_from(DESCRIPTORS + files.take(KEPT_BY_TAR).count()).expect("it is small");
     needs.opens = true;
-    let turn = command.wait_for_turn(needs, caller)?;
+    let admission = command.admit(needs, caller)?;
     // The command gets the mounts, so it has to go before the turn does.
     let mut command = command;
 
@@ -69,7 +69,7 @@ pub(super) fn invoke(
     for input in streams.filter(|item| item.name() == "stdin") {
         command.stdin(Stdio::bytes(input.data()));
     }
-    let output = command.run_here(&turn, reader, caller)?;
+    let output = command.run_here(&admission, reader, caller)?;
     if output.status.code() != Some(0) {
         return Err(Error::ended(output));
     }

@@ -6,16 +6,16 @@ use std::fmt;
 use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
 
 use crate::error::describe;
-use crate::host::{self, Data};
+use crate::host::{self, StoreData};
 use crate::kernel::LayerStates;
-use crate::kernel::internal::{Supervisor, Turn};
+use crate::kernel::internal::{Admission, Supervisor};
 use crate::rewrite::START_EXPORT;
 use crate::{Error, ExitStatus, Program, Usage};
 
 /// An instance, whatever the type of its state.
 pub(crate) struct Core {
     pub(super) program: Program,
-    pub(super) store: Store<Data>,
+    pub(super) store: Store<StoreData>,
     guest: wasmtime::Instance,
     pub(crate) supervisor: Supervisor,
     /// The exports that have been called, each as a `TypedFunc` of its last type.
@@ -23,7 +23,7 @@ pub(crate) struct Core {
     pub(super) ended: Option<ExitStatus>,
     pub(crate) layers: LayerStates,
     /// For the calls of an instance that can open descriptors.
-    pub(crate) turn: Option<Turn>,
+    pub(crate) admission: Option<Admission>,
     /// Why only async calls are allowed, if that is so.
     may_block: Result<(), String>,
 }
@@ -32,7 +32,7 @@ impl Core {
     pub(crate) fn new(
         program: Program,
         may_block: Result<(), String>,
-        store: Store<Data>,
+        store: Store<StoreData>,
         guest: wasmtime::Instance,
     ) -> Self {
         let supervisor = Supervisor::new(guest, &store.data().kernel);
@@ -45,16 +45,16 @@ impl Core {
             typed,
             ended: None,
             layers,
-            turn: None,
+            admission: None,
             may_block,
         }
     }
 
-    pub(crate) fn data(&self) -> &Data {
+    pub(crate) fn data(&self) -> &StoreData {
         self.store.data()
     }
 
-    pub(crate) fn data_mut(&mut self) -> &mut Data {
+    pub(crate) fn data_mut(&mut self) -> &mut StoreData {
         self.store.data_mut()
     }
 
@@ -98,12 +98,12 @@ impl Core {
             let address = alloc.call(&mut store, len)?;
             if address == 0 && len > 0 {
                 return Ok(Err(no_room()));
-            } else if let Err(error) = Data::write(&mut store, address, request) {
+            } else if let Err(error) = StoreData::write(&mut store, address, request) {
                 return Ok(Err(error));
             }
             let packed = function.call(&mut store, (address, len))?.to_le_bytes();
             let [reply_len, reply] = [0, 1].map(|at| u32::from_le_bytes(packed.as_chunks().0[at]));
-            let bytes = Data::read(&mut store, reply, reply_len);
+            let bytes = StoreData::read(&mut store, reply, reply_len);
             if let Some(dealloc) = dealloc {
                 dealloc.call(&mut store, (address, len))?;
                 if bytes.is_ok() && reply != address {
@@ -149,7 +149,7 @@ impl Core {
     fn run<R>(
         &mut self,
         is_whole_run: bool,
-        call: impl FnOnce(StoreContextMut<'_, Data>) -> wasmtime::Result<R>,
+        call: impl FnOnce(StoreContextMut<'_, StoreData>) -> wasmtime::Result<R>,
     ) -> Result<R, Error> {
         /// Ends the guest if a panic unwinds through it.
         struct Unwinding<'a>(&'a mut Option<ExitStatus>);
@@ -162,7 +162,8 @@ impl Core {
         }
 
         let kernel = &self.store.data().kernel;
-        let busy = self.turn.as_ref().map(|turn| turn.resume(kernel, host::is_running()));
+        let busy =
+            self.admission.as_ref().map(|admission| admission.resume(kernel, host::is_running()));
         let unwinding = Unwinding(&mut self.ended);
         let outcome = self.supervisor.run(&mut self.store, is_whole_run, call);
         std::mem::forget(unwinding);

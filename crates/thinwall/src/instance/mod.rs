@@ -10,8 +10,8 @@ use wasmtime::{WasmParams, WasmResults};
 
 pub(crate) use self::calls::Core;
 use self::calls::failed;
-pub(crate) use self::slot::Slot;
-use crate::host::Data;
+pub(crate) use self::slot::CoreCell;
+use crate::host::StoreData;
 use crate::kernel::LayerStates;
 use crate::{Error, KillHandle, Usage};
 
@@ -33,7 +33,7 @@ use crate::{Error, KillHandle, Usage};
 /// # Ok::<(), thinwall::Error>(())
 /// ```
 pub struct Instance<S = ()> {
-    pub(crate) core: Slot,
+    pub(crate) core: CoreCell,
     /// These two are needed while the core may be away.
     #[cfg(feature = "tokio")]
     pub(crate) runtime: crate::Runtime,
@@ -49,7 +49,7 @@ impl<S: Send + 'static> Instance<S> {
             runtime: core.program.runtime().clone(),
             #[cfg(feature = "tokio")]
             kill: core.data().kernel.kill_handle(),
-            core: Slot::new(core),
+            core: CoreCell::new(core),
             state: PhantomData,
         }
     }
@@ -108,13 +108,13 @@ impl<S: Send + 'static> Instance<S> {
 
     /// Copies bytes out of the guest's memory, also after the guest has ended.
     pub fn read(&mut self, address: u32, len: u32) -> Result<Vec<u8>, Error> {
-        Data::read(&mut self.core.get_mut().store, address, len)
+        StoreData::read(&mut self.core.get_mut().store, address, len)
             .map_err(|error| failed("memory", error))
     }
 
     /// Copies bytes into the guest's memory.
     pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<(), Error> {
-        Data::write(&mut self.core.get_mut().store, address, bytes)
+        StoreData::write(&mut self.core.get_mut().store, address, bytes)
             .map_err(|error| failed("memory", error))
     }
 

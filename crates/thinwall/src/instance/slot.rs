@@ -8,12 +8,12 @@ use super::Core;
 /// If a call's future is dropped, the instance is away until its guest has stopped.
 /// Whoever needs it next waits for that.
 #[derive(Default)]
-pub(crate) struct Slot {
+pub(crate) struct CoreCell {
     here: OnceCell<Box<Core>>,
     away: Option<Receiver<Box<Core>>>,
 }
 
-impl Slot {
+impl CoreCell {
     pub(super) fn new(core: Core) -> Self {
         Self { here: Box::new(core).into(), away: None }
     }
@@ -42,9 +42,9 @@ mod lending {
     use std::panic::{self, AssertUnwindSafe};
     use std::sync::mpsc;
 
-    use super::{Core, Slot};
+    use super::{Core, CoreCell};
 
-    impl Slot {
+    impl CoreCell {
         /// Returns a job that runs `f` and gives the instance back. It must be run.
         pub(crate) fn lend<R, F: FnOnce(&mut Core) -> R>(
             &mut self,

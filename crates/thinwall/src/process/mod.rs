@@ -23,7 +23,7 @@ use rustix::termios::tcgetpgrp;
 use self::channel::{Channel, Report};
 use crate::child::Waited;
 use crate::kernel::Startup;
-use crate::kernel::internal::{self, Opened, Remote, TimeLimits};
+use crate::kernel::internal::{self, OpenedFd, Subprocess, TimeLimits};
 use crate::layers::internal::Relays;
 use crate::{Error, ExitStatus, Program};
 
@@ -44,7 +44,7 @@ pub(crate) fn finish(program: &str, status: &ExitStatus, timeout: Option<Duratio
 
 /// The parent's side.
 pub(crate) struct Spawned {
-    pub(crate) remote: Remote,
+    pub(crate) remote: Subprocess,
     channel: Channel,
     pub(crate) startup: Startup,
     /// Dropped last, once the guest has gone.
@@ -56,7 +56,7 @@ impl Spawned {
     pub(crate) fn new(
         program: &Program,
         request: &Request,
-        (fds, Luggage { parcel, files, relays }): (&BTreeMap<u16, Opened>, Luggage),
+        (fds, Luggage { parcel, files, relays }): (&BTreeMap<u16, OpenedFd>, Luggage),
         limits: TimeLimits,
     ) -> Result<Self, Error> {
         if !start::is_in_main_program() {
@@ -78,15 +78,15 @@ impl Spawned {
             command.stdin(theirs).stdout(process::Stdio::null());
             // From another group, it could not read the terminal or get its signals.
             let is_in_foreground = fds.get(&0).is_some_and(|it| tcgetpgrp(it) == Ok(getpgrp()));
-            let (mut remote, ties) =
-                Remote::spawn(command, !is_in_foreground, |it| channel.send_fd(it.as_fd()))
+            let (mut remote, link) =
+                Subprocess::spawn(command, !is_in_foreground, |it| channel.send_fd(it.as_fd()))
                     .map_err(|error| match channel.receive(false) {
                         Some(Report::Failed(reason)) => io::Error::other(reason),
                         _ => error,
                     })?;
             channel.send_bytes(&request.encode())?;
             channel.send_bytes(code)?;
-            channel.send_fd(ties.mirror.as_fd())?;
+            channel.send_fd(link.shared_usage.as_fd())?;
             fds.values().try_for_each(|fd| channel.send_fd(fd.as_fd()))?;
             channel.send_bytes(&parcel)?;
             files.iter().try_for_each(|fd| channel.send_fd(fd.as_fd()))?;

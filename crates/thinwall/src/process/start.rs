@@ -15,8 +15,8 @@ use std::{env, io, mem, ptr};
 use super::channel::{Channel, Report};
 use super::{Luggage, Request};
 use crate::error::describe;
-use crate::kernel::internal::{self, Ties};
-use crate::source::Source;
+use crate::kernel::internal::{self, ParentLink};
+use crate::source::ModuleSource;
 use crate::{ExitStatus, Isolation, Program, artifact};
 
 /// The variable that marks such a process. Its standard input is then the channel.
@@ -68,13 +68,13 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     // SAFETY: the host has compiled or loaded this, for these options. See also the module's comment.
     let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
     let code = channel.receive_bytes()?;
-    let ties = Ties { mirror: channel.receive_fd()? };
+    let link = ParentLink { shared_usage: channel.receive_fd()? };
 
     let (name, args) = request.args.split_first().ok_or_else(damaged)?;
     let program = match code.starts_with(artifact::MAGIC) {
         // SAFETY: as above.
         true => unsafe {
-            runtime.load_artifact(&Source { name, bytes: code.into() }, Duration::ZERO)
+            runtime.load_artifact(&ModuleSource { name, bytes: code.into() }, Duration::ZERO)
         },
         false => Program::new(&runtime, name, load(&{ code })?, (Duration::ZERO, Instant::now())),
     };
@@ -102,5 +102,5 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
         }
         super::finish(&name, &status, None);
     };
-    Err(internal::take_over(loaded, Some(ties), Box::new(finish)).into())
+    Err(internal::take_over(loaded, Some(link), Box::new(finish)).into())
 }

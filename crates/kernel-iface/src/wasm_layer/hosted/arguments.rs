@@ -6,7 +6,7 @@ use thinwall_abi::layout::msghdr;
 use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS};
 use wasmtime::{AsContextMut, Result, Store, format_err};
 
-use super::Data;
+use super::LayerData;
 use crate::Call;
 use crate::call::{Copied, low};
 use crate::fields::Fields;
@@ -24,7 +24,7 @@ pub(super) struct Area {
     staged: Vec<u8>,
 }
 
-fn with_memory<R>(store: &mut Store<Data>, f: impl FnOnce(&mut GuestMemory<'_>) -> R) -> R {
+fn with_memory<R>(store: &mut Store<LayerData>, f: impl FnOnce(&mut GuestMemory<'_>) -> R) -> R {
     let linear = store.data().memory.clone();
     f(&mut GuestMemory::new(&mut Stored { store: store.as_context_mut(), linear: &linear }))
 }
@@ -33,7 +33,7 @@ impl Area {
     /// Returns the arguments for the layer.
     pub(super) fn fill(
         &mut self,
-        store: &mut Store<Data>,
+        store: &mut Store<LayerData>,
         call: &Call<'_>,
     ) -> Result<[i64; MAX_ARGS]> {
         let full = || format_err!("a Wasm layer's memory has no room for a call's arguments");
@@ -59,7 +59,7 @@ impl Area {
             (kind, Copied::Buffers) => self.message(call, matches!(kind, Kind::MessageIn)).into(),
             (Kind::In(Layout::SigsetRef), Copied::Bytes(span)) => {
                 let (mut outer, mut set) =
-                    (call.scratch.bytes[span.range()].array_at::<16>(0), [0; 8]);
+                    (call.storage.bytes[span.range()].array_at::<16>(0), [0; 8]);
                 if let address @ 1.. = outer.u32_at(0) {
                     let read = call.callers_memory().read(address, &mut set);
                     outer.put(0, read.map_or(UNREADABLE, |()| self.push(&set, 8)).to_le_bytes());
@@ -67,7 +67,7 @@ impl Area {
                 self.push(&outer, outer.len()).into()
             }
             (_, Copied::Bytes(span)) => {
-                self.push(&call.scratch.bytes[span.range()], span.len()).into()
+                self.push(&call.storage.bytes[span.range()], span.len()).into()
             }
         })
     }
@@ -81,27 +81,27 @@ impl Area {
     }
 
     fn message(&mut self, call: &Call<'_>, is_sent: bool) -> u32 {
-        let (scratch, mut header) = (&*call.scratch, [0; msghdr::SIZE]);
-        let own = &scratch.header;
+        let (storage, mut header) = (&*call.storage, [0; msghdr::SIZE]);
+        let own = &storage.header;
         let parts = [
             (msghdr::NAME, own.name, own.name_copy),
             (msghdr::CONTROL, own.control, own.control_copy),
         ];
         for (field, place, copy) in parts.into_iter().filter(|(_, place, _)| place.address() != 0) {
-            let bytes = if is_sent { &scratch.bytes[copy.range()] } else { &[] };
+            let bytes = if is_sent { &storage.bytes[copy.range()] } else { &[] };
             header.put(field, self.push(bytes, place.len() as usize).to_le_bytes());
             header.put(field + 4, place.len().to_le_bytes());
         }
         header.put(msghdr::IOV, own.iovecs.to_le_bytes());
         header
-            .put(msghdr::IOV_LEN, u32::try_from(scratch.buffers.len()).unwrap_or(0).to_le_bytes());
+            .put(msghdr::IOV_LEN, u32::try_from(storage.buffers.len()).unwrap_or(0).to_le_bytes());
         self.push(&header, header.len())
     }
 
     /// Gives the call what the layer has left in the structs that it updates.
     pub(super) fn report(
         &mut self,
-        store: &mut Store<Data>,
+        store: &mut Store<LayerData>,
         call: &mut Call<'_>,
         raw: &[i64; MAX_ARGS],
         result: i64,
@@ -138,7 +138,7 @@ impl Area {
         call: &Call<'_>,
     ) -> Result<(), Errno> {
         let (to, own, mut header) =
-            (call.callers_memory(), &call.scratch.header, [0; msghdr::SIZE]);
+            (call.callers_memory(), &call.storage.header, [0; msghdr::SIZE]);
         from.read(at, &mut header)?;
         let report = |field: usize| {
             let offset = u32::try_from(field).expect("the struct is small");

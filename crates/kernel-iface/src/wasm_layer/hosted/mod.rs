@@ -21,11 +21,11 @@ use wasmtime::{
 
 use self::arguments::Area;
 use super::{Export, WasmLayer};
-use crate::call::{Copied, Scratch, low};
+use crate::call::{CallStorage, Copied, low};
 use crate::entry::{Entered, Get};
 use crate::kernel::Task;
 use crate::sys::import::Shape;
-use crate::sys::lending::{self, Slot};
+use crate::sys::lending::{self, CallCell};
 use crate::sys::memory::{GuestMemory, Linear, Stored};
 use crate::sys::preempt::{self, Preemptible};
 use crate::sys::stack;
@@ -33,7 +33,7 @@ use crate::{Call, Kernel, Layer, Next, Setup, lock};
 
 /// A layer that has been checked and linked for this use.
 pub(super) struct Plan {
-    linked: Linked<Data>,
+    linked: Linked<LayerData>,
     /// By syscall, the index of the export that answers it.
     answers: Vec<Option<usize>>,
 }
@@ -41,22 +41,22 @@ pub(super) struct Plan {
 /// One thread's instance of a layer.
 pub(crate) struct Hosted {
     layer: WasmLayer,
-    store: Store<Data>,
+    store: Store<LayerData>,
     preemptible: Option<Preemptible>,
     /// As the layer lists its exports.
     functions: Vec<Func>,
     area: Area,
 }
 
-struct Data {
-    slot: Slot,
+struct LayerData {
+    slot: CallCell,
     memory: Linear,
     /// For the layer's own calls. It is taken out for the length of each.
-    scratch: Option<Box<Scratch>>,
+    storage: Option<Box<CallStorage>>,
 }
 
-impl AsMut<Slot> for Data {
-    fn as_mut(&mut self) -> &mut Slot {
+impl AsMut<CallCell> for LayerData {
+    fn as_mut(&mut self) -> &mut CallCell {
         &mut self.slot
     }
 }
@@ -133,15 +133,15 @@ impl WasmLayer {
     }
 
     fn instantiate(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<Hosted> {
-        let gate = lock(&call.process.threads.gate);
-        let data = Data { slot: Slot::default(), memory: Linear::Missing, scratch: None };
+        let fork_lock = lock(&call.process.threads.fork_lock);
+        let data = LayerData { slot: CallCell::default(), memory: Linear::Missing, storage: None };
         let mut store = Store::new(self.0.prepared.module().engine(), data);
         let instance = self.plan()?.linked.instantiate(&mut store)?;
         let mut export = |index| instance.get_module_export(&mut store, index);
         let functions = self.0.exports.iter().filter_map(|it| export(&it.index)?.into_func());
         let (functions, memory) = (functions.collect(), export(&self.0.memory));
         store.data_mut().memory = memory.into();
-        drop(gate);
+        drop(fork_lock);
 
         let starts = [reserved::START, "_initialize"].map(|it| instance.get_func(&mut store, it));
         let (layer, preemptible) = (self.clone(), Preemptible::new(&mut store, instance));
@@ -159,13 +159,13 @@ impl WasmLayer {
         next: Next<'_>,
         f: impl FnOnce(&mut Hosted, &mut Call<'_>) -> Result<R>,
     ) -> Result<R> {
-        let instances = &mut call.scratch.instances;
+        let instances = &mut call.storage.instances;
         let mut hosted = match instances.iter().position(|it| Arc::ptr_eq(&it.layer.0, &self.0)) {
             Some(position) => instances.swap_remove(position),
             None => self.instantiate(call, next).context("cannot instantiate a Wasm layer")?,
         };
         let result = f(&mut hosted, call)?;
-        call.scratch.instances.push(hosted);
+        call.storage.instances.push(hosted);
         Ok(result)
     }
 
@@ -178,18 +178,18 @@ impl WasmLayer {
         (args, results): (&[Val], &mut [Val]),
     ) -> Result<()> {
         let mut entered = Entered::new(caller, get)?;
-        let Task { process, linear, thread, scratch } = &mut *entered.0;
+        let Task { process, linear, thread, storage } = &mut *entered.0;
         let mut stored = Stored { store: caller.as_context_mut(), linear };
         let (memories, raw) = ((GuestMemory::new(&mut stored), None), &mut [0; MAX_ARGS]);
         // The layer reaches the guest through a call. Any without arguments will do.
-        let mut call = Call::new(Syscall::sched_yield, raw, (process, *thread, scratch), memories);
+        let mut call = Call::new(Syscall::sched_yield, raw, (process, *thread, storage), memories);
         let served = match process.layers.after(|it: &Self| Arc::ptr_eq(&it.0, &self.0)) {
             Some(next) => self.with_instance(&mut call, next, |hosted, call| {
                 hosted.call(hosted.functions[export], (call, next), args, results)
             }),
             None => Err(format_err!("the guest has called a Wasm layer that its kernel lacks")),
         };
-        let settled = call.settle();
+        let settled = call.end();
         entered.leave(caller, get).and(served).and(settled)
     }
 }
@@ -203,10 +203,10 @@ impl Hosted {
         args: &[Val],
         results: &mut [Val],
     ) -> Result<()> {
-        let (control, instances) = (&*call.process.control, [self.preemptible]);
+        let (stop, instances) = (&*call.process.stop, [self.preemptible]);
         stack::run(stack::size(self.store.engine()), || {
             lending::lend(&mut self.store, (call, next), |store| {
-                preempt::with_code(store.as_context_mut(), control, instances, |store| {
+                preempt::with_code(store.as_context_mut(), stop, instances, |store| {
                     function.call(store, args, results)
                 })
             })
@@ -253,7 +253,7 @@ impl Layer for WasmLayer {
         match self.with_instance(call, next, |hosted, call| hosted.answer(export, call, next)) {
             Ok(result) => Errno::from_result(result),
             Err(trap) => {
-                call.notes().unwinding = Some(trap);
+                call.overrides().unwinding = Some(trap);
                 Err(Errno::EINTR)
             }
         }

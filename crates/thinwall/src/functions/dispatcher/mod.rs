@@ -1,6 +1,6 @@
 //! Serves many functions to async callers.
 
-mod hot;
+mod lru;
 mod queue;
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use std::{fmt, thread};
 use thinwall_os::lock;
 use tokio::sync::Semaphore;
 
-use self::hot::{Entry, Hot};
+use self::lru::{Entry, Lru};
 use self::queue::Queue;
 use super::{Composition, Function, Set};
 use crate::asynchronous::Job;
@@ -40,7 +40,7 @@ pub struct Dispatcher(Arc<Inner>);
 
 struct Inner {
     registry: Mutex<HashMap<String, Registered>>,
-    hot: Arc<Hot>,
+    lru: Arc<Lru>,
     queue: Queue,
     /// One for each call that may be running or waiting.
     room: Arc<Semaphore>,
@@ -105,7 +105,7 @@ impl DispatcherBuilder {
         let room = self.workers.saturating_add(self.queue_size).min(Semaphore::MAX_PERMITS);
         Ok(Dispatcher(Arc::new(Inner {
             registry: Mutex::default(),
-            hot: Arc::new(Hot::new(self.hot_functions)),
+            lru: Arc::new(Lru::new(self.hot_functions)),
             queue: Queue::start(self.workers).map_err(Error::thread)?,
             room: Arc::new(Semaphore::new(room)),
             options: self.clone(),
@@ -165,7 +165,7 @@ impl Dispatcher {
             None => lock(&self.0.registry).remove(&name),
         };
         if let Some(Registered::Function(entry)) = &old {
-            self.0.hot.remove(entry);
+            self.0.lru.remove(entry);
         }
         old.is_some()
     }
@@ -175,7 +175,7 @@ impl Dispatcher {
     ///
     /// # Errors
     ///
-    /// [`Error::Busy`] at once if the queue is full, [`Error::Unregistered`], and those of
+    /// [`Error::ActiveCall`] at once if the queue is full, [`Error::Unregistered`], and those of
     /// [`Function::invoke`]. A timeout is an [`Error::Ended`], wherever it strikes.
     ///
     /// # Panics
@@ -191,7 +191,10 @@ impl Dispatcher {
         let (this, name, inputs) = (self.clone(), name.to_owned(), inputs.into());
         let deadline = Instant::now().checked_add(timeout);
         let admitted = self.find(&name).and_then(|found| {
-            Ok((found, Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::Busy)?))
+            Ok((
+                found,
+                Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::ActiveCall)?,
+            ))
         });
         async move {
             let (found, _permit) = admitted?;
@@ -241,9 +244,9 @@ impl Dispatcher {
         inputs: Vec<Set>,
         deadline: Option<Instant>,
     ) -> Result<Vec<Set>, Error> {
-        let hot = Arc::clone(&self.0.hot);
+        let lru = Arc::clone(&self.0.lru);
         let (job, work) = Job::new(move |caller| {
-            let function = hot.get(&entry)?;
+            let function = lru.get(&entry)?;
             // The guest keeps its own time, in case nobody polls the future.
             match deadline.map(|time| time.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => Err(timed_out()),

@@ -10,7 +10,7 @@ use wasmtime::{Config, Engine, Module};
 use crate::error::describe;
 use crate::memory::Prepared;
 use crate::runtime::Role;
-use crate::source::Source;
+use crate::source::ModuleSource;
 use crate::{Bounds, Error, RuntimeBuilder, WasmLayer, artifact, rewrite, wasi};
 
 /// The machines that precompiled code is for. The default is any with this one's architecture.
@@ -151,7 +151,7 @@ impl RuntimeBuilder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn precompile(&self, target: &Target, path: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
-        self.precompile_source(target, &Source::read(path.as_ref(), self.sizes.module)?)
+        self.precompile_source(target, &ModuleSource::read(path.as_ref(), self.sizes.module)?)
     }
 
     /// The same from memory.
@@ -160,14 +160,21 @@ impl RuntimeBuilder {
         target: &Target,
         bytes: impl AsRef<[u8]>,
     ) -> Result<Vec<u8>, Error> {
-        self.precompile_source(target, &Source::unnamed(bytes.as_ref()).within(self.sizes.module)?)
+        self.precompile_source(
+            target,
+            &ModuleSource::unnamed(bytes.as_ref()).within(self.sizes.module)?,
+        )
     }
 
-    fn precompile_source(&self, target: &Target, source: &Source<'_>) -> Result<Vec<u8>, Error> {
+    fn precompile_source(
+        &self,
+        target: &Target,
+        source: &ModuleSource<'_>,
+    ) -> Result<Vec<u8>, Error> {
         source.catching(|| self.assemble(target, source))
     }
 
-    fn assemble(&self, target: &Target, source: &Source<'_>) -> Result<Vec<u8>, Error> {
+    fn assemble(&self, target: &Target, source: &ModuleSource<'_>) -> Result<Vec<u8>, Error> {
         let label = artifact::label(self, target.architecture()?);
         let about = [("target", target.triple.clone()), ("cpu", target.cpu.to_string())];
         let label: String =
@@ -177,7 +184,7 @@ impl RuntimeBuilder {
         // The code is the same, and this machine need not allow a userfaultfd.
         options.bounds(if self.bounds == Bounds::Uffd { Bounds::Mprotect } else { self.bounds });
         let compiler = options.compiler(|config| target.configure(config))?;
-        let precompile = |source: &Source<'_>, role| {
+        let precompile = |source: &ModuleSource<'_>, role| {
             compiler.generate(source, role, &|_| Ok(()), |module, engine| module.precompile(engine))
         };
 
@@ -191,7 +198,7 @@ impl RuntimeBuilder {
             ),
         };
         for helper in helpers {
-            let code = precompile(&Source::unnamed(&helper), Role::Layer)?;
+            let code = precompile(&ModuleSource::unnamed(&helper), Role::Layer)?;
             sections.extend([helper, code]);
         }
         Ok(artifact::assemble(sections))

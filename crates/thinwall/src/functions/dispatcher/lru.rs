@@ -18,7 +18,7 @@ pub(super) struct Entry {
     last_use: AtomicU64,
 }
 
-pub(super) struct Hot {
+pub(super) struct Lru {
     entries: Mutex<Vec<Arc<Entry>>>,
     capacity: usize,
     uses: AtomicU64,
@@ -30,7 +30,7 @@ impl Entry {
     }
 }
 
-impl Hot {
+impl Lru {
     pub(super) fn new(capacity: usize) -> Self {
         Self { entries: Mutex::default(), capacity, uses: AtomicU64::default() }
     }
