@@ -116,7 +116,6 @@ impl Kind {
 
     /// Whether the host copies what this argument points to before Linux sees it.
     #[inline]
-    #[doc(hidden)]
     pub const fn is_copied(self) -> bool {
         self.is_updated()
             || matches!(
@@ -135,7 +134,6 @@ impl Kind {
 
     /// Whether the call both reads and writes what this argument points to.
     #[inline]
-    #[doc(hidden)]
     pub const fn is_updated(self) -> bool {
         matches!(self, Self::InOut(_) | Self::PollFds | Self::FdSet)
     }

@@ -3,8 +3,9 @@
 //!
 //! One table describes every [`Syscall`]: its parameters, the [`Kind`] of
 //! each, and how far it is supported. Thinwall's imports, pointer checks,
-//! traces and documentation all derive from that table, and so do the bindings
-//! in the `guest` module, which exists when this crate is built for `wasm32`.
+//! traces and documentation all derive from that table, and so do the typed [`args`] of
+//! each call, and the bindings in the `guest` module, which exists when this crate is built for
+//! `wasm32`.
 //!
 //! ```
 //! use thinwall_abi::{Kind, Syscall};
@@ -22,6 +23,7 @@
 //! returns an `i64`: its result, or a negated [`Errno`].
 #![no_std]
 
+pub mod args;
 mod commands;
 pub mod consts;
 mod errno;
@@ -36,9 +38,7 @@ pub use errno::Errno;
 pub use kind::Kind;
 pub use layout::Layout;
 pub use names::Names;
-#[doc(hidden)]
-pub use syscall::{ArgSource, MAX_ARGS, Returns, Support};
-pub use syscall::{Group, SyscallSet};
+pub use syscall::{ArgSource, Group, MAX_ARGS, Returns, Support, SyscallSet};
 pub use table::Syscall;
 #[cfg(target_arch = "wasm32")]
 pub use table::{for_guest, guest};

@@ -130,7 +130,6 @@ impl Syscall {
     }
 
     /// Whether the table describes the parameters, as it does for every supported call.
-    #[doc(hidden)]
     pub const fn is_typed(self) -> bool {
         self.row().is_typed
     }
@@ -148,14 +147,12 @@ impl Syscall {
 
     /// What a successful call returns.
     #[inline]
-    #[doc(hidden)]
     pub const fn returns(self) -> Returns {
         self.row().returns
     }
 
     /// How the syscall is carried out.
     #[inline]
-    #[doc(hidden)]
     pub const fn support(self) -> Support {
         self.row().support
     }

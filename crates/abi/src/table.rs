@@ -11,6 +11,7 @@ use crate::ArgSource::{Arg, NonNull, Value};
 use crate::Layout::*;
 use crate::Returns::{NewFd, Permissions, Pointer};
 use crate::Support::{Alias, Converted, Direct, Handled, OwnProcess, Refused};
+use crate::args::Visitor;
 use crate::commands::*;
 use crate::consts::{
     AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_MONOTONIC, CLOCK_REALTIME, F_DUPFD, O_CREAT,
@@ -24,7 +25,7 @@ macro_rules! syscalls {
     (
         $(
             $(#[doc = $caveat:literal])*
-            $name:ident($($param:ident: $kind:ident $(($detail:expr))?),*)
+            $name:ident($($param:ident: $kind:ident $(($detail:ident))?),*)
                 $(-> $returns:ident $(($flags:literal))?)? $(in $group:ident)? = $support:expr;
         )*
         [$($($untyped:ident)+ = $verdict:expr;)*]
@@ -71,6 +72,23 @@ macro_rules! syscalls {
             pub(crate) const fn row(self) -> &'static Row {
                 &ROWS[self as usize]
             }
+
+            /// Calls `visitor` with this syscall's struct in [`args`](crate::args). Returns `None`
+            /// if the syscall [has no type](Self::is_typed).
+            pub fn visit<V: Visitor>(self, visitor: V) -> Option<V::Output> {
+                match self {
+                    $(Self::$name => Some(visitor.visit::<views::$name>()),)*
+                    _ => None,
+                }
+            }
+        }
+
+        #[expect(non_camel_case_types, reason = "the names are Linux's")]
+        pub(crate) mod views {
+            use crate::args::{Args, Buffers, ByCommand, Copied, Field, InPlace, RawArgs, view};
+            use crate::{Syscall, layout};
+
+            $(view!($name($($param: $kind $($detail)?),*));)*
         }
 
         /// The raw imports, for guests written in Rust.
