@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use anyhow::{Result, bail};
 use thinwall_abi::{Commands, Kind, Support, Syscall};
+use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
-use crate::workspace::Workspace;
 
 const INTRO: &str = "\
 # Syscalls

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use xtask::process::CommandExt;
+use xtask::server::{ANY_PORT, Server};
+use xtask::workspace::{self, Workspace};
 
-use crate::process::CommandExt;
-use crate::server::{ANY_PORT, Server};
 use crate::test::EVERYTHING;
-use crate::workspace::{self, Workspace};
 
 /// A request with its body, and the status and the end of the response.
 type Exchange = ((&'static str, &'static str), (u16, &'static str));

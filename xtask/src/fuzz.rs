@@ -8,9 +8,8 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::process::CommandExt;
-use crate::workspace::Workspace;
+use xtask::process::CommandExt;
+use xtask::workspace::Workspace;
 
 /// Each with the files of the repository that it starts from.
 const TARGETS: [(&str, &[&str]); 8] = [

@@ -13,11 +13,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use xtask::process::CommandExt;
+use xtask::workspace::{self, Package, Workspace};
 
 use crate::generated::Mode;
-use crate::process::CommandExt;
 use crate::toolchain::{GUEST_TARGET, Toolchain};
-use crate::workspace::{self, Package, Workspace};
 
 pub(crate) fn run(workspace: &Workspace, mode: Mode) -> Result<()> {
     let guests: Vec<_> = workspace

@@ -9,23 +9,19 @@ mod examples;
 mod fuzz;
 mod generated;
 mod guests;
-mod packages;
-mod process;
 mod release;
-mod server;
 mod soak;
 mod test;
 mod toolchain;
-mod workspace;
 mod wrk;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
-use crate::workspace::Workspace;
 
 /// Thinwall's chores.
 #[derive(Parser)]
@@ -56,31 +52,24 @@ enum Task {
 }
 
 impl Task {
-    fn run(self) -> Result<()> {
-        let workspace = Workspace::load()?;
+    fn run(self, workspace: &Workspace) -> Result<()> {
         match self {
-            Self::Test(options) => test::run(&workspace, &options),
-            Self::Cross(options) => cross::run(&workspace, &options),
-            Self::Release => release::run(&workspace),
-            Self::Soak(options) => soak::run(&workspace, &options),
-            Self::Fuzz(options) => fuzz::run(&workspace, &options),
-            Self::Guests(mode) => guests::run(&workspace, mode),
-            Self::Docs(mode) => docs::run(&workspace, mode),
-            Self::BenchReport(options) => bench_report::run(&workspace, &options),
-            Self::Conformance(options) => conformance::run(&workspace, &options),
-            Self::Ebpf(options) => ebpf::run(&workspace, &options),
-            Self::Wrk(options) => wrk::run(&workspace, &options),
+            Self::Test(options) => test::run(workspace, &options),
+            Self::Cross(options) => cross::run(workspace, &options),
+            Self::Release => release::run(workspace),
+            Self::Soak(options) => soak::run(workspace, &options),
+            Self::Fuzz(options) => fuzz::run(workspace, &options),
+            Self::Guests(mode) => guests::run(workspace, mode),
+            Self::Docs(mode) => docs::run(workspace, mode),
+            Self::BenchReport(options) => bench_report::run(workspace, &options),
+            Self::Conformance(options) => conformance::run(workspace, &options),
+            Self::Ebpf(options) => ebpf::run(workspace, &options),
+            Self::Wrk(options) => wrk::run(workspace, &options),
         }
     }
 }
 
 fn main() -> ExitCode {
-    match Task::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // Not `{:?}`: a backtrace of xtask would bury the failure that it reports.
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let task = Task::parse();
+    xtask::run(|workspace| task.run(workspace))
 }

@@ -8,7 +8,7 @@ use crate::process::CommandExt;
 
 /// Each is a program and its Debian package. Returns whether all are there, after installing
 /// those that were not, if this is root.
-pub(crate) fn provide(programs: &[(&str, &str)]) -> bool {
+pub fn provide(programs: &[(&str, &str)]) -> bool {
     let missing = || {
         let absent = programs
             .iter()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 /// The error of a job that lacks a tool, as opposed to one that ran and found a fault.
 #[derive(Debug)]
-pub(crate) struct Unavailable(pub(crate) String);
+pub struct Unavailable(pub String);
 
 impl fmt::Display for Unavailable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -18,7 +18,8 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
-pub(crate) trait CommandExt {
+/// Ways to run a [`Command`] whose errors name it.
+pub trait CommandExt {
     /// Runs the command with its output shown, and fails if it does.
     fn run(&mut self) -> Result<()>;
 

@@ -5,9 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-
-use crate::process::CommandExt;
-use crate::workspace::{Package, Workspace};
+use xtask::process::CommandExt;
+use xtask::workspace::{Package, Workspace};
 
 const GUEST: &str = "tests/guests/hello.wat";
 

@@ -9,10 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 /// Asks for a free port of loopback.
-pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
+pub const ANY_PORT: &str = "127.0.0.1:0";
 
-pub(crate) struct Server {
-    pub(crate) address: SocketAddr,
+/// A running server, which is killed when dropped.
+pub struct Server {
+    /// Where it listens.
+    pub address: SocketAddr,
     _process: Killed,
 }
 
@@ -25,7 +27,8 @@ impl Drop for Killed {
 }
 
 impl Server {
-    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+    /// Starts the command, and waits until it listens.
+    pub fn start(command: &mut Command) -> Result<Self> {
         let mut process = Killed(command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?);
         let (mut stderr, mut line) =
             (BufReader::new(process.0.stderr.take().context("no pipe")?), String::new());
@@ -37,12 +40,13 @@ impl Server {
         Ok(Self { address: address.trim_end().parse()?, _process: process })
     }
 
-    pub(crate) fn url(&self) -> String {
+    /// The URL of its root.
+    pub fn url(&self) -> String {
         format!("http://{}/", self.address)
     }
 
     /// Sends a request such as `GET /`. The response must have this status, and end with this text.
-    pub(crate) fn expect(
+    pub fn expect(
         &self,
         (request, body): (&str, &str),
         (status, ending): (u16, &str),

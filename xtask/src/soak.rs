@@ -1,10 +1,10 @@
 //! `cargo xtask soak`: the tests for leaks and for stops, at their full length.
 
 use anyhow::Result;
+use xtask::process::CommandExt;
+use xtask::workspace::Workspace;
 
-use crate::process::CommandExt;
 use crate::test::EVERYTHING;
-use crate::workspace::Workspace;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

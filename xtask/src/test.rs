@@ -9,12 +9,13 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use xtask::packages;
+use xtask::process::{CommandExt, Unavailable};
+use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
-use crate::process::{CommandExt, Unavailable};
 use crate::toolchain::rustup;
-use crate::workspace::Workspace;
-use crate::{cross, docs, examples, guests, packages};
+use crate::{cross, docs, examples, guests};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
-
-use crate::process::{CommandExt, Unavailable};
+use xtask::process::{CommandExt, Unavailable};
 
 const VERSION: &str = "1.96.0";
 pub(crate) const GUEST_TARGET: &str = "wasm32-unknown-unknown";

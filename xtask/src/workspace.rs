@@ -9,22 +9,32 @@ use jzon::JsonValue;
 
 use crate::process::CommandExt;
 
-pub(crate) struct Workspace {
-    pub(crate) root: PathBuf,
-    pub(crate) target: PathBuf,
-    pub(crate) packages: Vec<Package>,
+/// The workspace, as `cargo metadata` describes it.
+pub struct Workspace {
+    /// The folder of the top manifest.
+    pub root: PathBuf,
+    /// Cargo's target directory.
+    pub target: PathBuf,
+    /// The members.
+    pub packages: Vec<Package>,
 }
 
-pub(crate) struct Package {
-    pub(crate) name: String,
-    pub(crate) version: String,
-    pub(crate) is_published: bool,
-    pub(crate) features: Vec<String>,
-    pub(crate) dir: PathBuf,
+/// A member of the workspace.
+pub struct Package {
+    /// The name in its manifest.
+    pub name: String,
+    /// The version in its manifest.
+    pub version: String,
+    /// Whether it goes to crates.io.
+    pub is_published: bool,
+    /// The names of its features, `default` included.
+    pub features: Vec<String>,
+    /// The folder of its manifest.
+    pub dir: PathBuf,
     /// The file name under `[package.metadata.guest]`, if the package is a guest.
-    pub(crate) guest_output: Option<String>,
+    pub guest_output: Option<String>,
     /// The arguments for a guest's linker, from the same section.
-    pub(crate) link_args: Vec<String>,
+    pub link_args: Vec<String>,
 }
 
 impl Workspace {
@@ -39,14 +49,14 @@ impl Workspace {
     }
 
     /// The user's own Cargo, at the root of the workspace.
-    pub(crate) fn cargo(&self, args: &[&str]) -> Command {
+    pub fn cargo(&self, args: &[&str]) -> Command {
         let mut cargo = cargo();
         cargo.current_dir(&self.root).args(args);
         cargo
     }
 
     /// Builds one of the workspace's binaries in release mode.
-    pub(crate) fn release_binary(&self, name: &str) -> Result<PathBuf> {
+    pub fn release_binary(&self, name: &str) -> Result<PathBuf> {
         // Selecting one package would change Wasmtime's features, and build it again.
         let mut cargo =
             self.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
@@ -80,10 +90,7 @@ impl Package {
 /// Runs a Cargo command that builds, and returns the files of the targets that `wanted` accepts.
 ///
 /// Asking Cargo spares us guessing where the user's configuration puts them.
-pub(crate) fn build(
-    cargo: &mut Command,
-    wanted: impl Fn(&JsonValue) -> bool,
-) -> Result<Vec<PathBuf>> {
+pub fn build(cargo: &mut Command, wanted: impl Fn(&JsonValue) -> bool) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for line in cargo.arg("--message-format=json-render-diagnostics").read()?.lines() {
         let message = jzon::parse(line)?;

@@ -5,11 +5,10 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::packages;
-use crate::process::CommandExt;
-use crate::server::{ANY_PORT, Server};
-use crate::workspace::Workspace;
+use xtask::packages;
+use xtask::process::CommandExt;
+use xtask::server::{ANY_PORT, Server};
+use xtask::workspace::Workspace;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -11,11 +11,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use xtask::workspace::Workspace;
 
 use self::charts::Chart;
 use self::table::Table;
 use crate::generated::Mode;
-use crate::workspace::Workspace;
 
 struct Section {
     name: &'static str,

@@ -20,9 +20,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
+use xtask::workspace::Workspace;
 
 use self::runtimes::{Peer, Thinwall};
-use crate::workspace::Workspace;
 
 /// The names of the bounds-check strategies.
 const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use xtask::workspace::{self, Workspace};
 
 use super::running::run_within;
 use super::{Report, existing};
-use crate::workspace::{self, Workspace};
 
 /// Compiling the module can take minutes.
 const PATIENCE: Duration = Duration::from_secs(1200);

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use tempfile::TempDir;
+use xtask::workspace::Workspace;
 
 use super::existing;
-use crate::workspace::Workspace;
 
 /// The binary under test.
 pub(super) struct Thinwall {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use xtask::workspace::{self, Workspace};
 
 use super::running::run;
 use super::{BOUNDS, Report, existing};
-use crate::workspace::{self, Workspace};
 
 /// The scripts to run: a folder of the checkout, and how their names start.
 const SCRIPTS: [(&str, &[&str]); 2] = [

@@ -3,11 +3,11 @@
 use std::env;
 
 use anyhow::Result;
+use xtask::process::CommandExt;
+use xtask::workspace::Workspace;
 
 use super::{TARGET, has_standard_library};
-use crate::process::CommandExt;
 use crate::toolchain::Toolchain;
-use crate::workspace::Workspace;
 
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
     let mut cargo;

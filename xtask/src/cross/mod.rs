@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use xtask::packages;
+use xtask::process::CommandExt;
+use xtask::workspace::{self, Workspace};
 
 pub(crate) use self::check::check;
-use crate::packages;
-use crate::process::CommandExt;
 use crate::test::EVERYTHING;
 use crate::toolchain::{has_target, rustup};
-use crate::workspace::{self, Workspace};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const COMPILER: &str = "aarch64-linux-gnu-gcc";

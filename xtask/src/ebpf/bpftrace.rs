@@ -8,8 +8,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use jzon::JsonValue;
-
-use crate::process::CommandExt;
+use xtask::process::CommandExt;
 
 pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
 

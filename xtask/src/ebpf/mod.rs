@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use xtask::workspace::Workspace;
 
 use self::bpftrace::Bpftrace;
 use self::guest::Guest;
@@ -30,7 +31,6 @@ use self::probes::Probes;
 use self::subject::Subject;
 use self::syscall_names::SyscallNames;
 use self::view::View;
-use crate::workspace::Workspace;
 
 /// The peer has no cache, so Thinwall has to compile too.
 const THINWALL_RUN: &[&str] = &["run", "--no-cache"];

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use xtask::process::{CommandExt, Unavailable};
 
 use super::bpftrace::{Bpftrace, TRACEFS};
-use crate::process::{CommandExt, Unavailable};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;

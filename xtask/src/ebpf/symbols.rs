@@ -6,8 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-
-use crate::process::CommandExt;
+use xtask::process::CommandExt;
 
 pub(super) type Address = u64;
 

@@ -5,8 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use thinwall_abi::Syscall;
-
-use crate::process::CommandExt;
+use xtask::process::CommandExt;
 
 pub(super) struct SyscallNames(BTreeMap<i64, String>);
 

@@ -11,12 +11,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use xtask::process::CommandExt;
+use xtask::server::{ANY_PORT, Server};
 
 use self::verdicts::{Verdict, Verdicts};
 use super::running::{run, run_within};
 use super::{Peer, Report, Thinwall, existing, folders};
-use crate::process::CommandExt;
-use crate::server::{ANY_PORT, Server};
 
 const PACKAGES: [&str; 5] = ["os", "syscall", "time", "io/fs", "path/filepath"];
 /// The limit that `go test` sets for a package.

@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use xtask::process::CommandExt;
 
 use crate::conformance::running::{Running, run};
 use crate::conformance::{Report, Thinwall};
-use crate::process::CommandExt;
 
 const SIGPIPE: i32 = 13;
 

@@ -8,9 +8,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use xtask::process::CommandExt;
 
 use crate::conformance::running::Running;
-use crate::process::CommandExt;
 
 const CLIENTS: u32 = 16;
 const ROUNDS: u32 = 200;

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
+use xtask::process::CommandExt;
 
 use crate::conformance::Thinwall;
-use crate::process::CommandExt;
 
 const IMPORT: &[u8; 16] = b"SYS_rt_sigaction";
 const REFUSED: &[u8; 16] = b"SYS_rt_sigreturn";

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
+use xtask::packages;
+use xtask::process::CommandExt;
 
 use crate::conformance::running::{Running, run};
 use crate::conformance::{BOUNDS, Report, Thinwall};
-use crate::packages;
-use crate::process::CommandExt;
 
 const DATABASE: &str = "test.db";
 /// Stops at the first error, and ignores the user's ~/.sqliterc.
