@@ -1,8 +1,8 @@
 //! The repository's chores, run as `cargo xtask <COMMAND>`.
 
 mod bench_report;
-mod conformance;
 mod cross;
+mod delegate;
 mod docs;
 mod ebpf;
 mod examples;
@@ -44,7 +44,7 @@ enum Task {
     /// Put the saved benchmark results into docs/performance.md, as tables and charts
     BenchReport(bench_report::Options),
     /// Run other projects' prebuilt programs on the `thinwall` binary
-    Conformance(conformance::Options),
+    Conformance(delegate::Args),
     /// Profile a guest from outside with bpftrace, on Thinwall and on wasmtime-wasi
     Ebpf(ebpf::Options),
     /// Load the example server with wrk, beside the same source built natively
@@ -62,7 +62,7 @@ impl Task {
             Self::Guests(mode) => guests::run(workspace, mode),
             Self::Docs(mode) => docs::run(workspace, mode),
             Self::BenchReport(options) => bench_report::run(workspace, &options),
-            Self::Conformance(options) => conformance::run(workspace, &options),
+            Self::Conformance(_) => delegate::run("thinwall-conformance"),
             Self::Ebpf(options) => ebpf::run(workspace, &options),
             Self::Wrk(options) => wrk::run(workspace, &options),
         }

@@ -101,7 +101,8 @@ pub fn build(cargo: &mut Command, wanted: impl Fn(&JsonValue) -> bool) -> Result
     Ok(files)
 }
 
-fn cargo() -> Command {
+/// The user's own Cargo, in the current directory.
+pub fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
 

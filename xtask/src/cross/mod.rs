@@ -23,6 +23,10 @@ const COMPILER: &str = "aarch64-linux-gnu-gcc";
 const QEMU: &str = "qemu-execve-aarch64";
 const QEMU_VERSION: &str = "10.2.2";
 
+/// The packages whose tests do not run under the emulator.
+const HOST_ONLY: &[&str] =
+    &["thinwall-benches", "thinwall-conformance", "thinwall-examples", "thinwall-fuzz", "xtask"];
+
 /// Each reason is followed by indented lines: parts of the names of tests, scenarios of the
 /// oracle, or the starts of lines in its transcripts.
 const SKIPPED: &str = include_str!("skipped.txt");
@@ -80,7 +84,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let skipped: Vec<_> = SKIPPED.lines().filter_map(|line| line.strip_prefix("    ")).collect();
     let mut cargo = workspace.cargo(&["test", "--target", TARGET, "--tests", "--no-fail-fast"]);
     cargo.args(EVERYTHING);
-    for package in ["xtask", "thinwall-benches", "thinwall-examples", "thinwall-fuzz"] {
+    for package in HOST_ONLY {
         cargo.args(["--exclude", package]);
     }
     cargo.arg("--").args(&options.filter).args(skipped.iter().map(|name| format!("--skip={name}")));

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::conformance::running::run;
+use crate::running::run;
 
 const NOBODY: u32 = 65534;
 

@@ -16,9 +16,11 @@ mod yosys;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use clap::Parser;
 use tempfile::TempDir;
 use xtask::workspace::Workspace;
 
@@ -27,8 +29,10 @@ use self::runtimes::{Peer, Thinwall};
 /// The names of the bounds-check strategies.
 const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];
 
-#[derive(clap::Args)]
-pub(crate) struct Options {
+/// Run other projects' prebuilt programs on the `thinwall` binary
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask conformance")]
+struct Options {
     #[command(flatten)]
     suites: Suites,
     /// Run programs on this binary, instead of building one in release mode
@@ -67,7 +71,12 @@ struct Suites {
     dandelion: Option<PathBuf>,
 }
 
-pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+fn main() -> ExitCode {
+    let options = Options::parse();
+    xtask::run(|workspace| run(workspace, &options))
+}
+
+fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     // A wrong path should be reported before a build that takes minutes.
     let wali = options.suites.wali.as_deref().map(wali::Suite::open).transpose()?;
     let spec = options.suites.spec.as_deref().map(spec::Suite::open).transpose()?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use xtask::process::CommandExt;
 
-use crate::conformance::Thinwall;
+use crate::Thinwall;
 
 const IMPORT: &[u8; 16] = b"SYS_rt_sigaction";
 const REFUSED: &[u8; 16] = b"SYS_rt_sigreturn";

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use xtask::process::CommandExt;
 
-use crate::conformance::running::Running;
+use crate::running::Running;
 
 const CLIENTS: u32 = 16;
 const ROUNDS: u32 = 200;

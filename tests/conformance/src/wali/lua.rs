@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use xtask::process::CommandExt;
 
-use crate::conformance::running::{Running, run};
-use crate::conformance::{Report, Thinwall};
+use crate::running::{Running, run};
+use crate::{Report, Thinwall};
 
 const SIGPIPE: i32 = 13;
 

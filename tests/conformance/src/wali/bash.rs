@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::conformance::running::run;
+use crate::running::run;
 
 /// The status with which the script ends.
 const STATUS: i32 = 42;

@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use xtask::packages;
 use xtask::process::CommandExt;
 
-use crate::conformance::running::{Running, run};
-use crate::conformance::{BOUNDS, Report, Thinwall};
+use crate::running::{Running, run};
+use crate::{BOUNDS, Report, Thinwall};
 
 const DATABASE: &str = "test.db";
 /// Stops at the first error, and ignores the user's ~/.sqliterc.
