@@ -4,7 +4,6 @@ mod bench_report;
 mod cross;
 mod delegate;
 mod docs;
-mod ebpf;
 mod examples;
 mod fuzz;
 mod generated;
@@ -46,7 +45,7 @@ enum Task {
     /// Run other projects' prebuilt programs on the `thinwall` binary
     Conformance(delegate::Args),
     /// Profile a guest from outside with bpftrace, on Thinwall and on wasmtime-wasi
-    Ebpf(ebpf::Options),
+    Ebpf(delegate::Args),
     /// Load the example server with wrk, beside the same source built natively
     Wrk(wrk::Options),
 }
@@ -63,7 +62,7 @@ impl Task {
             Self::Docs(mode) => docs::run(workspace, mode),
             Self::BenchReport(options) => bench_report::run(workspace, &options),
             Self::Conformance(_) => delegate::run("thinwall-conformance"),
-            Self::Ebpf(options) => ebpf::run(workspace, &options),
+            Self::Ebpf(_) => delegate::run("thinwall-ebpf"),
             Self::Wrk(options) => wrk::run(workspace, &options),
         }
     }

@@ -24,8 +24,14 @@ const QEMU: &str = "qemu-execve-aarch64";
 const QEMU_VERSION: &str = "10.2.2";
 
 /// The packages whose tests do not run under the emulator.
-const HOST_ONLY: &[&str] =
-    &["thinwall-benches", "thinwall-conformance", "thinwall-examples", "thinwall-fuzz", "xtask"];
+const HOST_ONLY: &[&str] = &[
+    "thinwall-benches",
+    "thinwall-conformance",
+    "thinwall-ebpf",
+    "thinwall-examples",
+    "thinwall-fuzz",
+    "xtask",
+];
 
 /// Each reason is followed by indented lines: parts of the names of tests, scenarios of the
 /// oracle, or the starts of lines in its transcripts.

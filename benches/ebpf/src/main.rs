@@ -20,9 +20,10 @@ mod view;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use clap::Parser;
 use xtask::workspace::Workspace;
 
 use self::bpftrace::Bpftrace;
@@ -35,8 +36,10 @@ use self::view::View;
 /// The peer has no cache, so Thinwall has to compile too.
 const THINWALL_RUN: &[&str] = &["run", "--no-cache"];
 
-#[derive(clap::Args)]
-pub(crate) struct Options {
+/// Profile a guest from outside with bpftrace, on Thinwall and on wasmtime-wasi
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask ebpf")]
+struct Options {
     /// Instead, check that `thinwall run --profile`, strace and eBPF count the same syscalls
     #[arg(long)]
     check: bool,
@@ -57,7 +60,12 @@ pub(crate) struct Options {
     file_and_args: Vec<OsString>,
 }
 
-pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+fn main() -> ExitCode {
+    let options = Options::parse();
+    xtask::run(|workspace| run(workspace, &options))
+}
+
+fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     // What is missing should be reported before a build that takes minutes.
     let bpftrace = needs::find(options.check)?;
     let guest = Guest::new(options)?;
