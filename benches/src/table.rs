@@ -40,15 +40,10 @@ impl Table {
         }
     }
 
-    fn to_csv(&self) -> String {
-        let field = |cell: &String| {
-            if cell.contains([',', '"']) {
-                format!("\"{}\"", cell.replace('"', "\"\""))
-            } else {
-                cell.clone()
-            }
-        };
-        self.lines().map(|line| Vec::from_iter(line.iter().map(field)).join(",") + "\n").collect()
+    fn save(&self, dir: &Path) -> csv::Result<()> {
+        let mut writer = csv::Writer::from_path(dir.join(format!("{}.csv", self.name)))?;
+        self.lines().try_for_each(|line| writer.write_record(line))?;
+        Ok(writer.flush()?)
     }
 }
 
@@ -71,7 +66,7 @@ pub fn report(tables: &[Table], complete: bool, target_tmpdir: &str) {
     }
     fs::create_dir_all(&dir).unwrap();
     for table in tables {
-        fs::write(dir.join(format!("{}.csv", table.name)), table.to_csv()).unwrap();
+        table.save(&dir).unwrap();
     }
     println!("\nSaved in {}.", dir.display());
 }

@@ -25,6 +25,9 @@ struct Load {
     wrk: &'static [&'static str],
 }
 
+const HEADER: [&str; 6] =
+    ["Load", "Native, requests/s", "Guest, requests/s", "Ratio", "Lowest", "Highest"];
+
 const LOADS: [Load; 4] = [
     Load { name: "800 connections", connections: 800, idle: 0, wrk: &[] },
     Load {
@@ -59,8 +62,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let servers = [Server::start(&mut on_first_core(&native))?, Server::start(&mut guest)?];
     servers.iter().try_for_each(|server| server.expect(("GET /", ""), (200, &page)))?;
 
-    let mut csv =
-        String::from("Load,\"Native, requests/s\",\"Guest, requests/s\",Ratio,Lowest,Highest\n");
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(HEADER)?;
     for load in LOADS {
         let mut rounds = Vec::new();
         for round in 0..usize::from(options.rounds) {
@@ -76,12 +79,12 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
             figures
         });
         let (middle, last) = (rounds.len() / 2, rounds.len() - 1);
-        let rates = format!("{:.0},{:.0}", native[middle], guest[middle]);
-        csv += &format!(
-            "\"{}\",{rates},{:.2},{:.2},{:.2}\n",
-            load.name, ratios[middle], ratios[0], ratios[last]
-        );
+        let rates = [native[middle], guest[middle]].map(|rate| format!("{rate:.0}"));
+        let ratios = [middle, 0, last].map(|index| format!("{:.2}", ratios[index]));
+        csv.write_field(load.name)?;
+        csv.write_record(rates.iter().chain(&ratios))?;
     }
+    let csv = String::from_utf8(csv.into_inner()?)?;
     print!("{csv}");
     let results = workspace.target.join("bench-results");
     Ok(fs::create_dir_all(&results).and_then(|()| fs::write(results.join("server.csv"), csv))?)

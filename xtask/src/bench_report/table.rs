@@ -1,7 +1,5 @@
 //! A table that a benchmark has saved.
 
-use std::mem;
-
 use anyhow::{Context, Result, ensure};
 
 /// The cells are finished text: the benchmark has chosen the units and the precision.
@@ -11,16 +9,15 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Reads CSV in which no field spans lines.
+    /// Reads CSV with a header and at least one row.
     pub(super) fn parse(csv: &str) -> Result<Self> {
-        let mut lines = csv.lines().map(fields);
-        let header = lines.next().context("it is empty")??;
-        let rows = lines.collect::<Result<Vec<_>>>()?;
+        // The reader would accept a file that ends inside a quoted field.
+        ensure!(csv.matches('"').count().is_multiple_of(2), "a quotation is not closed");
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(csv.as_bytes());
+        let mut records = reader.deserialize();
+        let header = records.next().context("it is empty")??;
+        let rows = records.collect::<Result<Vec<_>, _>>()?;
         ensure!(!rows.is_empty(), "it has no rows");
-        for (line, row) in (2..).zip(&rows) {
-            let (found, wanted) = (row.len(), header.len());
-            ensure!(found == wanted, "line {line} has {found} fields, and the header has {wanted}");
-        }
         Ok(Self { header, rows })
     }
 
@@ -41,22 +38,6 @@ impl Table {
         let rows: String = self.rows.iter().map(line).collect();
         format!("{}|{}\n{rows}", line(&self.header), String::from_iter(rule))
     }
-}
-
-fn fields(line: &str) -> Result<Vec<String>> {
-    let (mut fields, mut field, mut quoted) = (Vec::new(), String::new(), false);
-    let mut chars = line.chars().peekable();
-    while let Some(next) = chars.next() {
-        match next {
-            '"' if quoted && chars.next_if_eq(&'"').is_some() => field.push('"'),
-            '"' => quoted = !quoted,
-            ',' if !quoted => fields.push(mem::take(&mut field)),
-            other => field.push(other),
-        }
-    }
-    ensure!(!quoted, "a quotation is not closed in: {line}");
-    fields.push(field);
-    Ok(fields)
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ impl<'a> Results<'a> {
         let previous = self.rows.last();
         let lines = table::lines(previous, &row);
         let header = if previous.is_none() { csv::HEADER } else { "" };
-        let record = [header.as_bytes(), &csv::record(self.options, &row)].concat();
+        let record = [header.as_bytes(), &csv::record(self.options, &row)?].concat();
         self.rows.push(row);
         self.records.extend(&record);
 

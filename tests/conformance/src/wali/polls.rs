@@ -55,10 +55,10 @@ fn ratio(thinwall: &Thinwall, module: &Path, args: [&str; 2]) -> Result<f64> {
         let mut bench = thinwall.subcommand("bench");
         bench.args("--linux --bounds=mprotect --csv=- --compiles=1 --iterations=7".split(' '));
         let csv = bench.arg(file).arg("--").args(args).read()?;
-        // From the right, since a file's name may hold a comma.
-        let mut rows = csv.lines().map(|line| line.rsplit(','));
-        let mut columns = rows.next().into_iter().flatten().zip(rows.next().into_iter().flatten());
-        Ok(columns.find(|(name, _)| *name == "run_q1_s").context("no time")?.1.parse()?)
+        let mut reader = csv::Reader::from_reader(csv.as_bytes());
+        let column = reader.headers()?.iter().position(|name| name == "run_q1_s");
+        let row = reader.records().next().context("no row")??;
+        Ok(row[column.context("no time")?].parse()?)
     };
     let ratios = (0..ROUNDS).map(|_| Ok(seconds(module)? / seconds(without.path())?));
     let mut ratios = ratios.collect::<Result<Vec<_>>>()?;
