@@ -15,7 +15,7 @@ const CAP_BPF: u64 = 1 << 39;
 
 /// Reports everything that is missing at once.
 pub(super) fn find(needs_strace: bool) -> Result<Bpftrace> {
-    let mut tools = vec![("bpftrace", "bpftrace"), ("nm", "binutils"), ("setpriv", "util-linux")];
+    let mut tools = vec![("bpftrace", "bpftrace"), ("setpriv", "util-linux")];
     tools.extend(needs_strace.then_some(("strace", "strace")));
     let mut missing: Vec<_> = tools
         .into_iter()

@@ -139,20 +139,22 @@ mod tests {
 
     #[test]
     fn a_missing_symbol_is_named() {
-        let symbols = Symbols::parse("10 08 T thinwall::source::Source::read\n", |_, _| None);
+        let symbols = Symbols::new([(0x10, "thinwall::source::Source::read", &[][..])]);
         let error = find(&symbols, THINWALL).err().expect("three are missing");
         assert!(error.to_string().contains("Compiler>::compile`"), "{error}");
     }
 
     #[test]
     fn a_trampoline_is_named_after_the_nearest_wasi_function() {
-        let listing = format!(
-            "10 05 t {CALLED_BY_WASM}\n20 05 t wasmtime_wasi::runtime::in_tokio\n\
-             30 05 t wasmtime_wasi::p1::wasi_snapshot_preview1::fd_pwrite::{{{{closure}}}}\n\
-             40 05 t wasmtime_wasi::p1::WasiP1Ctx::fd_write_impl\n50 05 t other\n"
-        );
+        let functions = [
+            (0x10, CALLED_BY_WASM),
+            (0x20, "wasmtime_wasi::runtime::in_tokio"),
+            (0x30, "wasmtime_wasi::p1::wasi_snapshot_preview1::fd_pwrite::{{closure}}"),
+            (0x40, "wasmtime_wasi::p1::WasiP1Ctx::fd_write_impl"),
+            (0x50, "other"),
+        ];
         // Each calls the next.
-        let symbols = Symbols::parse(&listing, |_, _| Some(b"\xe8\x0b\0\0\0"));
+        let symbols = Symbols::new(functions.map(|(at, name)| (at, name, &b"\xe8\x0b\0\0\0"[..])));
         let nearest = [0x10, 0x40, 0x50].map(|at| nearest_wasi_function(&symbols, at));
         assert_eq!(nearest, [Some("fd_pwrite"), Some("fd_write"), None]);
         assert!(wasi_functions(&symbols).is_err(), "45 functions are missing");

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::process::CommandExt;
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use rustc_demangle::demangle;
 
 pub(super) type Address = u64;
 
@@ -23,25 +24,29 @@ struct Function {
 
 impl Symbols {
     pub(super) fn read(binary: &Path) -> Result<Self> {
-        let elf = fs::read(binary)?;
-        let shift = code_shift(&elf).context("it is not a 64-bit ELF program")?;
-        let mut nm = Command::new("nm");
-        let listing =
-            nm.args(["--demangle", "--print-size", "--defined-only"]).arg(binary).read()?;
-        Ok(Self::parse(&listing, |address, size| {
-            elf.get(usize::try_from(address.checked_sub(shift)?).ok()?..)?.get(..size)
-        }))
+        let bytes = fs::read(binary)?;
+        let elf: ElfFile64<'_> =
+            ElfFile64::parse(&*bytes).context("it is not a 64-bit ELF program")?;
+        let functions = elf.symbols().filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
+        let mut functions = Vec::from_iter(functions);
+        // The order of the names that share an address must not depend on the linker.
+        functions.sort_by_cached_key(|it| it.name().ok());
+        Ok(Self::new(functions.iter().filter_map(|symbol| {
+            let section = elf.section_by_index(symbol.section_index()?).ok()?;
+            let code = section.data_range(symbol.address(), symbol.size()).ok()??;
+            Some((symbol.address(), format!("{:#}", demangle(symbol.name().ok()?)), code))
+        })))
     }
 
-    pub(super) fn parse<'a>(
-        listing: &str,
-        code_at: impl Fn(Address, usize) -> Option<&'a [u8]>,
+    /// Takes the address, the demangled name and the code of each function.
+    pub(super) fn new<'a>(
+        symbols: impl IntoIterator<Item = (Address, impl Into<String>, &'a [u8])>,
     ) -> Self {
         let mut functions = BTreeMap::<_, Function>::new();
-        for (address, size, name) in listing.lines().filter_map(parse_function) {
+        for (address, name, code) in symbols {
             let function = functions.entry(address).or_default();
-            function.names.push(name.to_owned());
-            function.code = code_at(address, size).unwrap_or_default().to_vec();
+            function.names.push(name.into());
+            function.code = code.to_vec();
         }
         Self { functions }
     }
@@ -75,41 +80,35 @@ impl Symbols {
     }
 }
 
-fn parse_function(line: &str) -> Option<(Address, usize, &str)> {
-    let [address, size, "t" | "T", name] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    Some((Address::from_str_radix(address, 16).ok()?, usize::from_str_radix(size, 16).ok()?, name))
-}
-
-/// By how much the addresses of code exceed its offsets in the file.
-fn code_shift(elf: &[u8]) -> Option<u64> {
-    const PT_LOAD: u32 = 1;
-    const PF_X: u32 = 1;
-
-    fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-        bytes.get(offset..)?.first_chunk().copied()
-    }
-
-    elf.starts_with(b"\x7fELF\x02").then_some(())?;
-    let e_phoff = usize::try_from(u64::from_le_bytes(field(elf, 32)?)).ok()?;
-    let e_phnum = u16::from_le_bytes(field(elf, 56)?);
-    elf.get(e_phoff..)?.chunks(56).take(e_phnum.into()).find_map(|header| {
-        let [p_type, p_flags] = [field(header, 0)?, field(header, 4)?].map(u32::from_le_bytes);
-        let [p_offset, p_vaddr] = [field(header, 8)?, field(header, 16)?].map(u64::from_le_bytes);
-        p_vaddr.checked_sub(p_offset).filter(|_| p_type == PT_LOAD && p_flags & PF_X != 0)
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::env;
+    use std::hint::black_box;
+
     use super::*;
 
     #[test]
+    fn a_binary_gives_its_functions_and_not_its_data() -> Result<()> {
+        static DATA: u8 = 1;
+        black_box(&DATA);
+
+        let symbols = Symbols::read(&env::current_exe()?)?;
+        let test = concat!(module_path!(), "::a_binary_gives_its_functions_and_not_its_data");
+        let function = symbols.copies_of(test).next().context("this test is missing")?;
+        assert!(!symbols.functions[&function].code.is_empty());
+        assert_eq!(symbols.copies_of(&format!("{test}::DATA")).count(), 0);
+        Ok(())
+    }
+
+    #[test]
     fn copies_are_found_by_their_whole_name() {
-        let listing = "10 08 t <A as B>::f\n20 08 T <A as B>::f\n20 08 t alias\n\
-                       30 08 t <A as B>::f::{{closure}}\n40 08 d <A as B>::f\n50 t unsized\n";
-        let symbols = Symbols::parse(listing, |_, _| None);
+        let functions = [
+            (0x10, "<A as B>::f"),
+            (0x20, "<A as B>::f"),
+            (0x20, "alias"),
+            (0x30, "<A as B>::f::{{closure}}"),
+        ];
+        let symbols = Symbols::new(functions.map(|(at, name)| (at, name, &[][..])));
         assert_eq!(Vec::from_iter(symbols.copies_of("<A as B>::f")), [0x10, 0x20]);
         assert_eq!(Vec::from_iter(symbols.copies_of("alias")), [0x20]);
     }
@@ -118,8 +117,12 @@ mod tests {
     fn a_call_counts_only_if_it_leads_to_the_start_of_a_function() {
         // A call back to 0x10, a call to 0x31, and a jump to 0x40.
         let code = b"\xe8\xeb\xff\xff\xff\xe8\x07\0\0\0\xe9\x11\0\0\0";
-        let listing = "10 08 t a\n20 0f t b\n30 08 t c\n40 08 t d\n";
-        let symbols = Symbols::parse(listing, |at, _| (at == 0x20).then_some(&code[..]));
+        let symbols = Symbols::new([
+            (0x10, "a", &[][..]),
+            (0x20, "b", code),
+            (0x30, "c", &[]),
+            (0x40, "d", &[]),
+        ]);
         assert_eq!(symbols.callees(0x20), [0x10, 0x40].into());
     }
 }
