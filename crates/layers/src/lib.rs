@@ -9,6 +9,10 @@
 //! | Give a guest files | A [`Mount`] of a directory, a [`Tar`] or a [`Scratch`] |
 //!
 //! Each implements `Layer`, and so is also an example for a layer of your own.
+//!
+//! # Features
+//!
+//! - `html` (default): `Profile::to_html`, a profile as a page with charts.
 
 mod calls;
 mod error;

@@ -37,6 +37,7 @@
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
 //!   only [`Runtime::load_precompiled`] works.
 //! - `cross`: precompiling for the other architecture.
+//! - `html` (default): `Profile::to_html`, a profile as a page with charts.
 //! - `tokio`: the methods that end in `_async`, and `functions::Dispatcher`.
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
 //!

@@ -3,6 +3,7 @@
 
 mod findings;
 mod histogram;
+#[cfg(feature = "html")]
 mod page;
 mod report;
 
