@@ -245,7 +245,8 @@ macro_rules! view {
     };
 }
 
-pub(crate) use {field_type, view};
+pub(crate) use field_type;
+pub(crate) use view;
 
 #[cfg(test)]
 mod tests {

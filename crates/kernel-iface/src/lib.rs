@@ -53,60 +53,46 @@
 //! - for `SIGPIPE` and `SIGXFSZ`, if they would kill the process. They still do,
 //!   unless it is a guest's write that raises them.
 
-mod ancillary;
+mod atomics;
 mod builder;
-mod call;
-mod entry;
-mod error;
-mod exit;
-mod fd_map;
-mod fields;
-mod handlers;
+mod errors;
+mod import;
+mod instance;
 mod kernel;
-mod layer;
-mod life;
 mod limits;
 mod link;
-mod mappings;
-mod procfs;
+mod memory;
+mod preempt;
 mod signals;
-mod sources;
-mod stop;
+mod spawn;
 mod supervise;
 mod support;
-mod sys;
-mod waits;
+mod syscalls;
+mod threads;
 mod wasm_layer;
 
 pub use builder::KernelBuilder;
-pub use call::{Arg, Buffer, Call, Descriptor, FunctionCall, Lookup, Message, Times, Value};
-pub use error::Error;
-pub use exit::Exit;
 pub use kernel::Kernel;
-pub use layer::{Counters, Layer, LayerStates, Next, Setup};
-pub use life::{Guest, Signaller, instantiate_with_threads, spawn};
-pub use limits::{Limit, Startup, Usage};
 pub use link::{add_imports_to_linker, add_to_linker};
-pub use stop::KillHandle;
+pub use spawn::{Guest, spawn};
 pub use supervise::supervise;
-pub use thinwall_abi::{Errno, Syscall, SyscallSet};
-use thinwall_os::lock;
+pub use thinwall_kernel::run::Signaller;
+pub use thinwall_kernel::{
+    Arg, Buffer, Call, Counters, Descriptor, Errno, Error, Exit, FunctionCall, KillHandle, Layer,
+    LayerStates, Limit, Lookup, Message, Next, Setup, Startup, Syscall, SyscallSet, Times, Usage,
+    Value,
+};
+pub use threads::instantiate_with_threads;
 pub use wasm_layer::{LayeredPre, WasmLayer};
 
-/// What Thinwall's other crates build on. It can change in any release.
+/// What the crate `thinwall` builds its runtime from. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::fd_map::{ActiveCall, Admission, FdNeeds};
-    pub use crate::life::{Finish, Loaded, Loader, ParentLink, Subprocess, take_over};
-    pub use crate::limits::{Limits, Meter, Tables};
+    pub use crate::errors::unwind_error;
+    pub use crate::instance::StoreInstance;
+    pub use crate::limits::{TableLimiter, account};
     pub use crate::link::provides;
-    pub use crate::sources::{FdSource, OpenedFd};
-    pub use crate::stop::{
-        Interruptible, TimeLimits, UnlockedStderr, block_on, fork_guest, write_until_stopped,
-    };
-    pub use crate::supervise::Supervisor;
-    pub use crate::sys::fatal::end_on_signals_as_init;
-    pub use crate::sys::memory::Exported;
-    pub use crate::sys::preempt::is_stopping;
-    pub use crate::sys::process::{die_of, exit};
+    pub use crate::memory::ExportedMemory;
+    pub use crate::supervise::SupervisedCalls;
+    pub use crate::threads::{StoreLoader, set_loader};
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use thinwall_abi::{IMPORT_PREFIX, Kind, MODULE, Syscall};
+use thinwall_kernel::run;
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, FuncType, Linker, Module, Result, ValType};
 
-use crate::entry::{self, Get, Origin};
-use crate::signals::delivery;
-use crate::{Kernel, support, sys, waits};
+use crate::import::Declaration;
+use crate::kernel::{Get, Kernel};
+use crate::syscalls::Origin;
+use crate::{atomics, signals, support, syscalls};
 
 /// Defines every import that has a known type, at that type.
 ///
@@ -24,7 +26,7 @@ pub fn add_to_linker<T: 'static>(
     linker: &mut Linker<T>,
     get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
 ) -> Result<()> {
-    sys::init()?;
+    run::init()?;
     let engine = linker.engine().clone();
     let param = |kind: &Kind| if kind.is_wide() { ValType::I64 } else { ValType::I32 };
     for &syscall in Syscall::ALL {
@@ -42,16 +44,16 @@ pub fn add_to_linker<T: 'static>(
             get,
         )?;
     }
-    waits::NAMES
+    atomics::NAMES
         .iter()
-        .chain(&delivery::NAMES)
+        .chain(&signals::NAMES)
         .try_for_each(|name| define_reserved(linker, name, get))
 }
 
 /// An import that a pass has added.
 fn define_reserved<T: 'static>(linker: &mut Linker<T>, name: &str, get: impl Get<T>) -> Result<()> {
-    waits::define(linker, name, get)?;
-    delivery::define(linker, name, get)
+    atomics::define(linker, name, get)?;
+    signals::define(linker, name, get)
 }
 
 /// Defines what `module` imports of this interface, at the types that it declares.
@@ -65,7 +67,7 @@ pub fn add_imports_to_linker<T: 'static>(
     module: &Module,
     get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
 ) -> Result<()> {
-    sys::init()?;
+    run::init()?;
     let mut seen = BTreeSet::new();
     for import in module.imports().filter(|import| seen.insert((import.module(), import.name()))) {
         match (import.module(), import.ty()) {
@@ -90,13 +92,13 @@ fn define<T: 'static>(
     ty: FuncType,
     get: impl Get<T>,
 ) -> Result<()> {
-    let import = (MODULE, name);
+    let import = Declaration { module: MODULE, name, ty, has_token: false };
     match name.strip_prefix(IMPORT_PREFIX) {
         Some(name) => {
-            entry::define_syscall(linker, import, ty, Syscall::from_name(name), Origin::Guest, get)
+            syscalls::define(linker, import, Syscall::from_name(name), Origin::Guest, get)
         }
         None => match support::IMPORTS.iter().find(|import| import.name == name) {
-            Some(support) => entry::define_support(linker, import, ty, support, get),
+            Some(support) => import.define(linker, support::Support(get, support)),
             None => Ok(()),
         },
     }

@@ -2,25 +2,21 @@
 
 use std::ffi::CString;
 
-use thinwall_abi::MAX_ARGS;
-use wasmtime::{Result, bail, format_err};
+use thinwall_abi::args::{RawArgs, low};
+use thinwall_kernel::dispatch::Router;
+use thinwall_kernel::mm::GuestMemory;
+use thinwall_kernel::run;
+use wasmtime::{Caller, Result, bail, format_err};
 
-use crate::call::low;
-use crate::exit::StopReason;
-use crate::handlers::ENVIRONMENT_PATH;
-use crate::kernel::Task;
-use crate::life::threads;
-use crate::sys::memory::GuestMemory;
-use crate::{Exit, lock};
-
-type Args = [i64; MAX_ARGS];
+use crate::import::Import;
+use crate::kernel::{Get, with_memory};
 
 /// An import whose parameters and results are all `i32`.
 pub(crate) struct SupportImport {
     pub(crate) name: &'static str,
     pub(crate) params: usize,
     pub(crate) results: usize,
-    pub(crate) run: fn(&Task, &GuestMemory<'_>, &Args) -> Result<i32>,
+    pub(crate) run: fn(&Router, &GuestMemory<'_>, &RawArgs) -> Result<i32>,
 }
 
 pub(crate) static IMPORTS: &[SupportImport] = &[
@@ -40,27 +36,37 @@ pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "_longjmp", params: 2, results: 0, run: longjmp },
 ];
 
-fn nothing_to_do(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+/// The body of a [`SupportImport`].
+pub(crate) struct Support<G>(pub(crate) G, pub(crate) &'static SupportImport);
+
+impl<T: 'static, G: Get<T>> Import<T> for Support<G> {
+    fn call(&self, caller: &mut Caller<'_, T>, args: &mut RawArgs, _: i64) -> Result<i64> {
+        with_memory(caller, self.0, |router, memory| (self.1.run)(router, &memory, args))
+            .map(i64::from)
+    }
+}
+
+fn nothing_to_do(_: &Router, _: &GuestMemory<'_>, _: &RawArgs) -> Result<i32> {
     Ok(0)
 }
 
-fn proc_exit(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    task.process.stop.record(StopReason::Exit(Exit::with_status(low(args[0]))));
+fn proc_exit(router: &Router, _: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    router.process().exit(low(args[0]));
     Ok(0)
 }
 
-fn argc(task: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
-    Ok(lock(&task.process.arguments).args.len().try_into()?)
+fn argc(router: &Router, _: &GuestMemory<'_>, _: &RawArgs) -> Result<i32> {
+    Ok(router.process().with_args(<[_]>::len).try_into()?)
 }
 
 // The imports below cannot report an error, so a bad argument is a trap.
 
-fn argument(task: &Task, index: i64) -> Result<CString> {
+fn argument(router: &Router, index: i64) -> Result<CString> {
     let index = low(index).cast_unsigned();
-    let args = &lock(&task.process.arguments).args;
-    let count = args.len();
-    let missing = || format_err!("the guest asked for argument {index} of {count}");
-    args.get(index as usize).cloned().ok_or_else(missing)
+    router.process().with_args(|args| {
+        let missing = || format_err!("the guest asked for argument {index} of {}", args.len());
+        args.get(index as usize).cloned().ok_or_else(missing)
+    })
 }
 
 fn write(memory: &GuestMemory<'_>, address: i64, bytes: &[u8]) -> Result<()> {
@@ -69,31 +75,29 @@ fn write(memory: &GuestMemory<'_>, address: i64, bytes: &[u8]) -> Result<()> {
     memory.write(address, bytes).map_err(bad)
 }
 
-fn argv_len(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    Ok(argument(task, args[0])?.count_bytes().try_into()?)
+fn argv_len(router: &Router, _: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    Ok(argument(router, args[0])?.count_bytes().try_into()?)
 }
 
-fn copy_argv(task: &Task, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    write(memory, args[0], argument(task, args[1])?.as_bytes_with_nul()).map(|()| 0)
+fn copy_argv(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    write(memory, args[0], argument(router, args[1])?.as_bytes_with_nul()).map(|()| 0)
 }
 
-fn environment_file(task: &Task, memory: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    if lock(&task.process.arguments).environment.is_empty() {
-        return Ok(0);
-    }
-    let path = ENVIRONMENT_PATH.to_bytes_with_nul();
+fn environment_file(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    let Some(path) = router.process().environment_path() else { return Ok(0) };
+    let path = path.to_bytes_with_nul();
     if (low(args[1]).cast_unsigned() as usize) < path.len() {
         bail!("the guest's buffer is too small for the path of its environment");
     }
     write(memory, args[0], path).map(|()| 1)
 }
 
-fn thread_spawn(task: &Task, _: &GuestMemory<'_>, args: &Args) -> Result<i32> {
-    let started = threads::spawn(&task.process, task.thread, low(args[0]), low(args[1]));
+fn thread_spawn(router: &Router, _: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    let started = run::spawn_thread(router, low(args[0]), low(args[1]));
     Ok(started.unwrap_or_else(|errno| -errno.number()))
 }
 
-fn longjmp(_: &Task, _: &GuestMemory<'_>, _: &Args) -> Result<i32> {
+fn longjmp(_: &Router, _: &GuestMemory<'_>, _: &RawArgs) -> Result<i32> {
     bail!(
         "the guest called longjmp on a buffer whose function has returned, or that setjmp never set"
     )

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use thinwall_abi::{Group, Syscall, SyscallSet};
+use thinwall_kernel::abi::{Group, Syscall, SyscallSet};
 
 use crate::Error;
 
@@ -129,7 +129,7 @@ impl<const N: usize> From<[Syscall; N]> for Calls {
 
 #[cfg(test)]
 mod tests {
-    use thinwall_abi::Kind;
+    use thinwall_kernel::abi::Kind;
 
     use super::*;
 

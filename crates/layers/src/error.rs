@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fmt, io};
 
-use thinwall_kernel_iface::Errno;
+use thinwall_kernel::Errno;
 
 /// Why a policy, an archive, a profile or a piece of text cannot be used.
 ///

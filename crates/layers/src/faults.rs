@@ -10,7 +10,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::net::SocketType;
 use rustix::net::sockopt::socket_type;
 use serde::{Deserialize, Serialize};
-use thinwall_kernel_iface::{
+use thinwall_kernel::{
     Call, Counters, Descriptor, Errno, Layer, Next, Setup, Syscall, SyscallSet, Value,
 };
 
@@ -21,7 +21,7 @@ use crate::{Calls, Error};
 /// Injects errors, short transfers and delays, to test how a guest copes.
 ///
 /// ```
-/// use thinwall_kernel_iface::Errno;
+/// use thinwall_kernel::Errno;
 /// use thinwall_layers::{Fault, Faults};
 ///
 /// let faults = Faults::seeded(7)

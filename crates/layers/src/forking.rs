@@ -7,8 +7,8 @@ use std::sync::{Mutex, RwLock, TryLockError};
 use std::thread;
 use std::time::Duration;
 
-use thinwall_kernel_iface::internal::is_stopping;
-use thinwall_kernel_iface::{Call, Errno, Next, Syscall};
+use thinwall_kernel::stop::is_stopping;
+use thinwall_kernel::{Call, Errno, Next, Syscall};
 
 /// Shared by whoever holds a [`Lock`], and taken alone for a fork.
 static GATE: RwLock<()> = RwLock::new(());
@@ -60,7 +60,7 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        inside(|| GATE.read(), || f(&mut thinwall_os::lock(&self.0)))
+        inside(|| GATE.read(), || f(&mut thinwall_kernel::os::lock(&self.0)))
     }
 }
 

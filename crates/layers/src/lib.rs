@@ -1,4 +1,4 @@
-//! Ready-made [layers](thinwall_kernel_iface::Layer).
+//! Ready-made [layers](thinwall_kernel::Layer).
 //!
 //! | To | Use |
 //! |---|---|

@@ -13,12 +13,12 @@ use std::thread::{self, JoinHandle};
 use rustix::io::retry_on_intr;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
-use thinwall_kernel_iface::Counters;
-use thinwall_kernel_iface::internal::Interruptible;
+use thinwall_kernel::Counters;
+use thinwall_kernel::stop::Interruptible;
 
 use crate::forking::Lock;
-use crate::mount::{Backing, Confinement, Namespace};
-use crate::scratch::{Ledger, Quota, Space};
+use crate::mount::Backing;
+use crate::scratch::{Ledger, Space};
 use crate::tar::Tree;
 use crate::trace::{self, Sink};
 use crate::{Faults, Mount, Policy, Profiler, Recorder, Tar, Trace, faults, policy};
@@ -84,8 +84,7 @@ impl Parcel {
         } else if layer.is::<Recorder>() {
             Item::Recorder
         } else {
-            // The mounts bring these along.
-            return Ok(layer.is::<Namespace>() || layer.is::<Confinement>() || layer.is::<Quota>());
+            return Ok(false);
         };
         self.items.push(item);
         Ok(true)

@@ -4,9 +4,10 @@ use std::fmt;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 
+use thinwall_kernel::fd::Admission;
+
 use crate::capture::{self, Capture};
 use crate::host::StoreData;
-use crate::kernel::internal::Admission;
 use crate::kernel::{Guest, LayerStates, Signaller};
 use crate::layers::{Profile, Profiler};
 use crate::process::Spawned;

@@ -10,7 +10,7 @@ use wasmtime::{AsContextMut, Caller, Linker, Result, WasmRet, WasmTy, ensure, fo
 
 use crate::Usage;
 use crate::kernel::Kernel;
-use crate::kernel::internal::{Exported, Tables};
+use crate::kernel::internal::{ExportedMemory, TableLimiter};
 
 /// The data of a guest's store.
 pub struct StoreData {
@@ -18,8 +18,8 @@ pub struct StoreData {
     pub(crate) state: Box<dyn Any + Send>,
     /// The state of the functions that have none.
     nothing: (),
-    pub(crate) memory: Exported,
-    pub(crate) tables: Tables,
+    pub(crate) memory: ExportedMemory,
+    pub(crate) tables: TableLimiter,
     /// For async host functions, on threads that have not entered it.
     #[cfg(feature = "tokio")]
     pub(crate) executor: Option<tokio::runtime::Handle>,
@@ -28,18 +28,18 @@ pub struct StoreData {
 impl StoreData {
     pub(crate) fn new(kernel: Kernel, state: impl Any + Send) -> Self {
         Self {
-            tables: Tables::new(Arc::clone(kernel.meter())),
+            tables: TableLimiter::new(Arc::clone(kernel.process().meter())),
             kernel,
             state: Box::new(state),
             nothing: (),
-            memory: Exported::new(None),
+            memory: ExportedMemory::new(None),
             #[cfg(feature = "tokio")]
             executor: None,
         }
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.kernel.meter().usage()
+        self.kernel.process().meter().usage()
     }
 
     pub(crate) fn kernel(&mut self) -> &mut Kernel {

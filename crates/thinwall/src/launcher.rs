@@ -10,7 +10,7 @@ use wasmtime::{Instance, Linker, Store};
 use crate::error::describe;
 use crate::host::StoreData;
 use crate::kernel::Kernel;
-use crate::kernel::internal::{Exported, Loaded, Loader};
+use crate::kernel::internal::{ExportedMemory, StoreLoader, account, set_loader};
 use crate::memory::Linked;
 use crate::program::{Interface, Linking, Resolved};
 use crate::rewrite::reserved;
@@ -43,9 +43,9 @@ impl Launcher {
         kernel: Kernel,
         state: S,
     ) -> Result<(Store<StoreData>, Instance), Error> {
-        let (mut store, instance) = self.make(kernel, state)?;
+        let (store, instance) = self.make(kernel, state, true)?;
         if let Interface::Linux = self.program.interface() {
-            store.data_mut().kernel.set_loader(Arc::new(self));
+            set_loader(&store.data().kernel, Arc::new(self), StoreData::kernel);
         }
         Ok((store, instance))
     }
@@ -54,6 +54,7 @@ impl Launcher {
         &self,
         kernel: Kernel,
         state: S,
+        is_first: bool,
     ) -> Result<(Store<StoreData>, Instance), Error> {
         let resolved = self.program.resolve::<S>(&self.linking)?;
         // The guest's clock is not to run while modules of ours are compiled.
@@ -65,19 +66,18 @@ impl Launcher {
         store.limiter(|data| &mut data.tables);
         #[cfg(feature = "tokio")]
         store.data_mut().executor.clone_from(&self.executor);
-        let kernel = &store.data().kernel;
-        let (meter, limits) = (Arc::clone(kernel.meter()), kernel.time_limits());
-        let instance = meter.instantiating(limits, || {
+        let meter = Arc::clone(store.data().kernel.process().meter());
+        let instance = meter.instantiating(is_first, || {
             Ok::<_, Error>(match resolved {
-                Resolved::Direct(pre) => pre.instantiate_for(meter.account(), &mut store),
+                Resolved::Direct(pre) => pre.instantiate_for(account(&meter), &mut store),
                 Resolved::Layered(pre) => pre.instantiate(&mut store),
                 Resolved::Threaded { linker, memory } => self
                     .with_memory(linker, memory, &mut store)?
-                    .instantiate_for(meter.account(), &mut store),
+                    .instantiate_for(account(&meter), &mut store),
             })
         })?;
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
-        store.data_mut().memory = Exported::new(instance.get_export(&mut store, "memory"));
+        store.data_mut().memory = ExportedMemory::new(instance.get_export(&mut store, "memory"));
         Ok((store, instance))
     }
 
@@ -95,7 +95,7 @@ impl Launcher {
         // then panic on a stray access.
         let mut elsewhere = Store::new(store.engine(), ());
         let definer =
-            definer.instantiate_for(store.data().kernel.meter().account(), &mut elsewhere);
+            definer.instantiate_for(account(store.data().kernel.process().meter()), &mut elsewhere);
         let memory = definer
             .map_err(|error| self.cannot_instantiate(error, store))?
             .get_export(&mut elsewhere, "memory");
@@ -122,13 +122,16 @@ impl Launcher {
     }
 }
 
-impl Loader for Launcher {
-    fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<Loaded> {
-        let (store, instance) = self.make(kernel, ())?;
-        Ok(Loaded::new(store, instance, StoreData::kernel)?)
+impl StoreLoader<StoreData> for Launcher {
+    fn instantiate(&self, kernel: Kernel) -> wasmtime::Result<(Store<StoreData>, Instance)> {
+        Ok(self.make(kernel, (), false)?)
     }
 
-    fn load(&self, path: &Path, wasm: &mut dyn Read) -> wasmtime::Result<Arc<dyn Loader>> {
+    fn load(
+        &self,
+        path: &Path,
+        wasm: &mut dyn Read,
+    ) -> wasmtime::Result<Arc<dyn StoreLoader<StoreData>>> {
         let runtime = self.program.runtime();
         let source = ModuleSource::read_from(path, wasm, runtime.max_module_size())?;
         let program = runtime.load_source(&source, Duration::ZERO, &|_| Ok(()))?;

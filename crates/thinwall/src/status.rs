@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use thinwall_kernel::stop::{Interruptible, UnlockedStderr, write_until_stopped};
 use wasmtime::{FrameInfo, WasmBacktrace};
 
 use crate::error::describe;
 use crate::kernel::Exit;
-use crate::kernel::internal::{Interruptible, UnlockedStderr, write_until_stopped};
 use crate::{Limit, Usage};
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.

@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::kernel::internal::FdSource;
+use thinwall_kernel::fd::FdSource;
 
 /// What one of a guest's standard streams is connected to.
 ///

@@ -7,8 +7,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use thinwall_kernel_iface::internal::FdSource;
-use thinwall_kernel_iface::{Kernel, KernelBuilder, KillHandle, Layer, LayerStates, Limit};
+use thinwall_kernel::LayerList;
+use thinwall_kernel::fd::FdSource;
+use thinwall_kernel::process::Settings;
+use thinwall_kernel_iface::{Kernel, KillHandle, Layer, LayerStates, Limit};
 
 use crate::{Error, Grants};
 
@@ -21,7 +23,8 @@ pub struct Context(pub(crate) Kernel);
 /// Configures a [`Context`]. One builder can make any number of them.
 #[derive(Clone, Debug, Default)]
 pub struct ContextBuilder {
-    kernel: KernelBuilder,
+    settings: Settings,
+    layers: LayerList,
     grants: Grants,
     streams: [FdSource; 3],
 }
@@ -35,12 +38,12 @@ impl Context {
     /// What has been [captured](ContextBuilder::capture_stdout) of standard output
     /// since this was last called.
     pub fn take_stdout(&mut self) -> Vec<u8> {
-        self.0.take_captured(1)
+        self.0.process().take_captured(1)
     }
 
     /// The same for standard error.
     pub fn take_stderr(&mut self) -> Vec<u8> {
-        self.0.take_captured(2)
+        self.0.process().take_captured(2)
     }
 
     /// A handle with which any thread can kill the guest. A blocked call is interrupted
@@ -52,7 +55,7 @@ impl Context {
     /// Whether the guest has run into its limit on descriptors or on captured output.
     /// The other limits are your store's.
     pub fn hit(&self, limit: Limit) -> bool {
-        self.0.meter().usage().hit(limit)
+        self.0.process().meter().usage().hit(limit)
     }
 
     /// What the layers have recorded, and go on to record.
@@ -69,7 +72,7 @@ impl ContextBuilder {
 
     /// Adds arguments.
     pub fn args(&mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
-        self.grants.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self.settings.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -84,7 +87,7 @@ impl ContextBuilder {
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> &mut Self {
         for (name, value) in variables {
-            self.grants.environment.insert(name.as_ref().into(), value.as_ref().into());
+            self.settings.environment.insert(name.as_ref().into(), value.as_ref().into());
         }
         self
     }
@@ -128,20 +131,20 @@ impl ContextBuilder {
     /// How many bytes each capture may hold before you take them. The default is 64 MiB.
     /// Beyond it, writes fail with `EPIPE`.
     pub fn max_output(&mut self, bytes: usize) -> &mut Self {
-        self.kernel.limits().output = bytes;
+        self.settings.limits.output = bytes;
         self
     }
 
     /// Stops the guest this long after [`WasiPre::supervise`](crate::WasiPre::supervise)
     /// starts a call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.kernel.timeout(timeout);
+        self.settings.limits.time.timeout = Some(timeout);
         self
     }
 
     /// The same once it has used this much CPU time in that call.
     pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
-        self.kernel.max_cpu(budget);
+        self.settings.limits.time.cpu = Some(budget);
         self
     }
 
@@ -170,7 +173,7 @@ impl ContextBuilder {
     /// Gives the guest a listening socket, which is made non-blocking on the host. Listeners
     /// get the descriptors from 3 on, before any directory, and `LISTEN_FDS` counts them.
     pub fn listener(&mut self, listener: TcpListener) -> &mut Self {
-        self.grants.listen(listener);
+        self.grants.listen(listener, &mut self.settings);
         self
     }
 
@@ -185,13 +188,13 @@ impl ContextBuilder {
     /// preopens. It can then use all of the process's but the host's reserve. By default it may
     /// open 1/256 of `ulimit -n`, at least 32 and at most 1,024.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
-        self.grants.max_descriptors = Some(limit);
+        self.settings.limits.descriptors = Some(limit);
         self
     }
 
     /// Adds a layer, which sees the syscalls that WASI calls turn into.
     pub fn layer(&mut self, layer: impl Layer) -> &mut Self {
-        self.kernel.layer(layer);
+        self.layers.push(layer);
         self
     }
 
@@ -199,10 +202,11 @@ impl ContextBuilder {
     /// for other guests to end.
     pub fn build(&self) -> Result<Context, Error> {
         let streams = self.streams.iter().map(|it| u32::from(it.takes_descriptor())).sum();
-        let admission = self.grants.needs(streams).admit(false, || false)?;
-        let mut kernel = self.kernel.build_in(&admission)?;
-        (0..).zip(&self.streams).try_for_each(|(number, source)| kernel.connect(number, source))?;
-        self.grants.apply(&mut kernel)?;
+        let admission = self.grants.needs(&self.settings, streams).admit(false, || false)?;
+        let kernel = self.grants.kernel(&self.settings, &self.layers, &admission)?;
+        (0..)
+            .zip(&self.streams)
+            .try_for_each(|(number, source)| kernel.process().connect(number, source))?;
         Ok(Context(kernel))
     }
 }

@@ -2,29 +2,24 @@
 //!
 //! The format of the settings is described in `module/src/settings.rs`.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::net::TcpListener;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use thinwall_kernel_iface::internal::{FdNeeds, FdSource};
+use thinwall_kernel::fd::{Admission, FdNeeds, FdSource};
+use thinwall_kernel::limits::Limits;
+use thinwall_kernel::process::Settings;
+use thinwall_kernel::{LayerList, run};
 use thinwall_kernel_iface::{Error, Kernel};
 
 /// How many descriptors the module opens for itself: an epoll set, and the directories of a rename.
 const MODULES_OWN: u32 = 3;
 
 /// Shared with `thinwall`'s `Command`, which makes its kernels itself.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Grants {
-    /// The first is the program's name.
-    pub args: Vec<OsString>,
-    /// By name.
-    pub environment: BTreeMap<OsString, OsString>,
-    /// This counts the streams and the preopens.
-    pub max_descriptors: Option<u32>,
     /// Whether the guest may make sockets.
     pub makes_sockets: bool,
     listeners: Vec<FdSource>,
@@ -47,11 +42,11 @@ impl Grants {
     }
 
     /// Adds a listening socket.
-    pub fn listen(&mut self, listener: TcpListener) {
+    pub fn listen(&mut self, listener: TcpListener, settings: &mut Settings) {
         // Guests share it, so the module does their waiting. On a socket, this cannot fail.
         let _ = listener.set_nonblocking(true);
         self.listeners.push(FdSource::Fd(Arc::new(listener.into())));
-        self.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
+        settings.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
     }
 
     /// The descriptor of the first directory.
@@ -60,10 +55,10 @@ impl Grants {
     }
 
     /// The descriptors that a guest with these grants needs, given how many its streams take.
-    pub fn needs(&self, streams: u32) -> FdNeeds {
+    pub fn needs(&self, settings: &Settings, streams: u32) -> FdNeeds {
         let opens = self.has_sockets() || !self.preopens.is_empty();
         let given = streams + self.preopen_count() + if opens { MODULES_OWN } else { 0 };
-        FdNeeds { given, opens, max: self.max_descriptors, ..FdNeeds::default() }
+        FdNeeds { given, opens, max: settings.limits.descriptors, ..FdNeeds::default() }
     }
 
     /// Whether the guest can make or accept connections.
@@ -75,36 +70,53 @@ impl Grants {
         u16::try_from(self.preopens.len()).unwrap_or(u16::MAX).into()
     }
 
-    /// Makes the listeners and then the directories descriptors 3 and up, and sets the
-    /// layer's settings.
-    pub fn apply(&self, kernel: &mut Kernel) -> Result<(), Error> {
-        let mut settings = Vec::with_capacity(256);
+    /// Makes the kernel of a guest that has these grants, and no streams yet.
+    pub fn kernel(
+        &self,
+        settings: &Settings,
+        layers: &LayerList,
+        admission: &Admission,
+    ) -> Result<Kernel, Error> {
+        // The module keeps the arguments and variables, and counts the guest's descriptors.
+        let for_kernel = Settings {
+            directory: settings.directory.clone(),
+            limits: Limits { descriptors: None, ..settings.limits },
+            ..Settings::default()
+        };
+        let (process, layers) = run::create(&for_kernel, layers, admission, [])?;
+        let mut kernel = Kernel::new(process, layers);
+        self.apply(settings, &mut kernel).map(|()| kernel)
+    }
+
+    /// Gives the module its settings, and the guest its listeners and directories.
+    fn apply(&self, settings: &Settings, kernel: &mut Kernel) -> Result<(), Error> {
+        let mut encoded = Vec::with_capacity(256);
         let first_preopen = u32::from(self.first_preopen());
-        let limit = self.max_descriptors.unwrap_or_else(|| {
-            kernel.default_share().saturating_add(first_preopen + self.preopen_count())
+        let limit = settings.limits.descriptors.unwrap_or_else(|| {
+            kernel.process().default_share().saturating_add(first_preopen + self.preopen_count())
         });
         let numbers = [limit, first_preopen - 3, self.makes_sockets.into()];
-        settings.extend(numbers.map(u32::to_le_bytes).as_flattened());
-        list(&mut settings, &self.args, |arg| {
+        encoded.extend(numbers.map(u32::to_le_bytes).as_flattened());
+        list(&mut encoded, &settings.args, |arg| {
             let parts = [arg.as_bytes()];
             check(parts, true, || Error::InvalidArgument(arg.clone()))
         })?;
-        list(&mut settings, &self.environment, |(name, value)| {
+        list(&mut encoded, &settings.environment, |(name, value)| {
             let is_name = !name.is_empty() && !name.as_bytes().contains(&b'=');
             let parts = [name.as_bytes(), b"=", value.as_bytes()];
             check(parts, is_name, || Error::InvalidEnvironment(name.clone()))
         })?;
-        list(&mut settings, &self.preopens, |Preopen { name, read_only, .. }| {
+        list(&mut encoded, &self.preopens, |Preopen { name, read_only, .. }| {
             let parts = [if *read_only { b"r" } else { b"w" }, name.as_bytes()];
             check(parts, !name.is_empty(), || Error::InvalidMountPoint(name.clone()))
         })?;
-        kernel.set_layer_settings(settings);
+        kernel.set_layer_settings(encoded);
 
         let directories = self.preopens.iter().map(|preopen| preopen.directory.as_ref());
         (3..=u16::MAX)
             .zip(self.listeners.iter().map(Some).chain(directories))
             .filter_map(|(number, source)| Some((number, source?)))
-            .try_for_each(|(number, source)| kernel.connect(number, source))
+            .try_for_each(|(number, source)| kernel.process().connect(number, source))
     }
 }
 
@@ -134,18 +146,4 @@ fn list<'a, I: IntoIterator, const N: usize>(
         [count, settings.len() - header - 8].map(|n| u32::try_from(n).unwrap_or(u32::MAX));
     settings[header..][..8].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
     Ok(())
-}
-
-impl fmt::Debug for Grants {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The values of variables may be secrets.
-        f.debug_struct("Grants")
-            .field("args", &self.args)
-            .field("environment", &self.environment.keys())
-            .field("listeners", &self.listeners)
-            .field("makes_sockets", &self.makes_sockets)
-            .field("preopens", &self.preopens)
-            .field("max_descriptors", &self.max_descriptors)
-            .finish()
-    }
 }

@@ -1,10 +1,10 @@
 //! A layer's accessors as host functions, for where no module can import both memories.
 
 use thinwall_abi::Errno;
+use thinwall_kernel::mm::GuestMemory;
+use thinwall_kernel::stop;
 use thinwall_rewrite::reserved::ACCESSORS;
 use wasmtime::{Caller, Linker, Result, Trap};
-
-use crate::sys::memory::GuestMemory;
 
 /// Takes the guest's memory and the layer's.
 pub(super) type Access<'a> = &'a dyn Fn(&GuestMemory<'_>, &GuestMemory<'_>) -> Result<u64>;
@@ -60,7 +60,7 @@ fn copy(
     to.identity(at.into(), len.into()).and(from.identity(start.into(), len.into()))?;
     let mut piece = [0; PIECE as usize];
     (0..len).step_by(piece.len()).try_for_each(|done| {
-        if crate::sys::preempt::is_stopping() {
+        if stop::is_stopping() {
             return Err(Errno::EINTR);
         }
         let piece = &mut piece[..(len - done).min(PIECE) as usize];

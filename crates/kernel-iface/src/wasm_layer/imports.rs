@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use thinwall_abi::{GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
-use wasmtime::error::Context;
-use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, format_err};
+use thinwall_kernel::Limit;
+use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, ensure, format_err};
 
-use super::accessors::{self, Access};
-use crate::entry::{self, Get, Origin};
-use crate::sys::memory::{GuestMemory, Linear};
-use crate::{Kernel, Limit};
+use super::accessors;
+use crate::import::Declaration;
+use crate::kernel::Get;
+use crate::memory::Linear;
+use crate::syscalls::Origin;
+use crate::wasm_layer::accessors::Access;
+use crate::{errors, memory, syscalls};
 
 /// `no_accessors` is the error of an accessor that is called without a guest's memory.
 /// Usually a module takes over from these accessors.
@@ -28,17 +31,17 @@ pub(super) fn linker<T: 'static>(
         },
     )?;
     linker.func_wrap("layer", "check_stop", move |mut caller: Caller<'_, T>, _token: i64| {
-        Ok(get(caller.data_mut()).process.stop.check()?)
+        errors::check(get(caller.data_mut()).process.stop())
     })?;
     linker.func_wrap("layer", "out_of_descriptors", move |mut caller: Caller<'_, T>, _: i64| {
-        get(caller.data_mut()).process.meter.hit(Limit::Descriptors);
+        get(caller.data_mut()).process.meter().hit(Limit::Descriptors);
     })?;
     accessors::define(&mut linker, move |caller: &mut Caller<'_, T>, access: Access<'_>| {
-        let Kernel { task, layer_memory, .. } = get(caller.data_mut());
-        let guest = task.as_ref().map(|task| task.linear.clone());
-        let guest = guest.filter(|it| !matches!(it, Linear::Missing)).context(no_accessors)?;
-        let (own, mut store) = (layer_memory.clone(), caller.as_context_mut());
-        let [guest, own] = GuestMemory::pair(&mut store, [&guest, &own]);
+        let kernel = get(caller.data_mut());
+        let (guest, own) = (kernel.guest_memory().clone(), kernel.linked.memory.clone());
+        ensure!(!matches!(guest, Linear::Missing), "{no_accessors}");
+        let mut store = caller.as_context_mut();
+        let [guest, own] = memory::pair(&mut store, [&guest, &own]);
         access(&guest, &own)
     })?;
     let mut seen = BTreeSet::new();
@@ -52,7 +55,8 @@ pub(super) fn linker<T: 'static>(
             _ => continue,
         };
         if let Some(syscall) = name.1.strip_prefix(IMPORT_PREFIX).map(Syscall::from_name) {
-            entry::define_syscall(&mut linker, name, ty, syscall, origin, get)?;
+            let import = Declaration { module: name.0, name: name.1, ty, has_token: true };
+            syscalls::define(&mut linker, import, syscall, origin, get)?;
         }
     }
     Ok(linker)
@@ -65,11 +69,11 @@ fn settings<T>(
     token: i64,
 ) -> Result<u32> {
     get(caller.data_mut()).check_token(token)?;
-    let settings = Arc::clone(&get(caller.data_mut()).layer_settings);
+    let settings = Arc::clone(&get(caller.data_mut()).linked.settings);
     let len = u32::try_from(settings.len())?;
     if len <= capacity {
         let mut store = caller.as_context_mut();
-        let (memory, _) = GuestMemory::find(&mut store, |data| &get(data).layer_memory);
+        let (memory, _) = memory::in_data(&mut store, |data| &get(data).linked.memory);
         let bad = |_| format_err!("the layer's buffer for its settings cannot be written");
         memory.write(buffer, &settings).map_err(bad)?;
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use thinwall_kernel::run;
 use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
@@ -13,10 +14,11 @@ use wasmtime::{
     StoreContextMut, bail, ensure,
 };
 
-use super::{Export, WasmLayer, imports, watcher};
-use crate::kernel::Task;
-use crate::sys::memory::Linear;
-use crate::{Kernel, sys, waits};
+use super::{imports, watcher};
+use crate::kernel::Kernel;
+use crate::memory::Linear;
+use crate::wasm_layer::{Export, WasmLayer};
+use crate::{atomics, limits};
 
 const NO_MEMORY: &str = "the guest passed a pointer, but exports no memory named `memory`";
 const TOO_EARLY: &str = "the guest's start section made a call that needs its memory, which is \
@@ -58,13 +60,13 @@ impl WasmLayer {
         guest: impl Into<Prepared>,
         get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
     ) -> Result<LayeredPre<T>> {
-        sys::init()?;
+        run::init()?;
         let (layer, guest) = (&self.0.prepared, guest.into());
         let module = guest.module();
         let mut linker = guest.complete(linker)?.into_owned();
         linker.allow_shadowing(true);
         if module.imports().any(|import| import.module() == reserved::MODULE) {
-            waits::NAMES.iter().try_for_each(|name| waits::define(&mut linker, name, get))?;
+            atomics::NAMES.iter().try_for_each(|name| atomics::define(&mut linker, name, get))?;
         }
 
         // The layer's functions exist only in a store. With stand-ins for them,
@@ -117,7 +119,7 @@ impl<T: 'static> LayeredPre<T> {
     /// Compiles now whatever [`instantiate`](Self::instantiate) would for this kernel.
     #[doc(hidden)]
     pub fn compile_for(&self, kernel: &Kernel) -> Result<()> {
-        kernel.process.layers.is_timed.then(|| self.0.layer.watcher()).transpose().map(drop)
+        kernel.layers.is_timed().then(|| self.0.layer.watcher()).transpose().map(drop)
     }
 
     /// Makes instances of the layer, the guest and the accessors, and returns the guest's.
@@ -129,7 +131,7 @@ impl<T: 'static> LayeredPre<T> {
         let Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get } = &*self.0;
         let mut store = store.as_context_mut();
         ensure!(
-            matches!(get(store.data_mut()).layer_memory, Linear::Missing),
+            matches!(get(store.data_mut()).linked.memory, Linear::Missing),
             "this context already has a guest; use a new store, with a new context"
         );
         let export = |store: &mut _, instance: Instance, export: &ModuleExport| -> Extern {
@@ -143,13 +145,13 @@ impl<T: 'static> LayeredPre<T> {
         let global = export(&mut store, outer, &layer.0.token).into_global();
         global.expect("the pass exports a global").set(&mut store, token.into())?;
         let kernel = get(store.data_mut());
-        kernel.layer_token = token;
-        kernel.layer_instance = Some(outer);
-        kernel.layer_memory = Some(own_memory.clone()).into();
-        let task = kernel.task.insert(Task::borrowing(&kernel.process, Linear::Missing)?);
-        let (account, mut watched) = (kernel.process.meter.account(), None);
-        if kernel.process.layers.is_timed {
-            task.storage.stopwatch.names = layer.names();
+        kernel.linked.token = token;
+        kernel.linked.instance = Some(outer);
+        kernel.linked.memory = Some(own_memory.clone()).into();
+        let attached = kernel.attached.insert(kernel.attach_borrowing(Linear::Missing)?);
+        let (account, mut watched) = (limits::account(kernel.process.meter()), None);
+        if kernel.layers.is_timed() {
+            attached.router.set_function_names(layer.names());
             let all =
                 layer.0.exports.iter().map(|it| export(&mut store, outer, &it.index)).collect();
             watched = Some(layer.watch(store.as_context_mut(), hooks, all)?);
@@ -181,8 +183,8 @@ impl<T: 'static> LayeredPre<T> {
                     &[memory.clone(), own_memory, table],
                 )?;
             }
-            if let Some(task) = &mut get(store.data_mut()).task {
-                task.linear = Some(memory).into();
+            if let Some(attached) = &mut get(store.data_mut()).attached {
+                attached.memory = Some(memory).into();
             }
         }
         Ok(instance)

@@ -9,7 +9,6 @@ mod watcher;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use hosted::Hosted;
 pub use linked::LayeredPre;
 use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};

@@ -9,22 +9,20 @@ use thinwall_memory::Prepared;
 use thinwall_rewrite::layer;
 use wasmtime::{Caller, Extern, Instance, Linker, Result, StoreContextMut, ValType};
 
-use super::WasmLayer;
-use crate::entry::Get;
+use crate::kernel::Get;
+use crate::wasm_layer::WasmLayer;
 
 /// The host's side.
 pub(super) fn hooks<T: 'static>(layer: &WasmLayer, get: impl Get<T>) -> Result<Linker<T>> {
     let mut linker = Linker::new(layer.0.prepared.module().engine());
     linker.func_wrap("", "enter", move |mut caller: Caller<'_, T>, index: u32| {
-        if let Some(task) = &mut get(caller.data_mut()).task {
-            task.storage.stopwatch.enter_function(index as usize);
+        if let Some(attached) = &mut get(caller.data_mut()).attached {
+            attached.router.enter_function(index as usize);
         }
     })?;
     linker.func_wrap("", "leave", move |mut caller: Caller<'_, T>, result: i64| {
-        if let Some(task) = &mut get(caller.data_mut()).task
-            && let Some(function) = task.storage.stopwatch.leave_function(result.try_into().ok())
-        {
-            task.process.layers.returned(function);
+        if let Some(attached) = &mut get(caller.data_mut()).attached {
+            attached.router.leave_function(result.try_into().ok());
         }
     })?;
     Ok(linker)

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::process::{getegid, geteuid};
-use thinwall_abi::Layout;
-use thinwall_abi::consts::*;
-use thinwall_kernel_iface::{Call, Errno, Next, Syscall, Value};
+use thinwall_kernel::abi::Layout;
+use thinwall_kernel::abi::consts::*;
+use thinwall_kernel::{Call, Errno, Next, Syscall, Value};
 
 use super::table::Place;
 use crate::Tar;

@@ -15,8 +15,8 @@ use landlock::{
     RulesetAttr, RulesetCreated, RulesetCreatedAttr,
 };
 use rustix::fs::{self, FileType, Mode, OFlags, PROC_SUPER_MAGIC};
-use thinwall_abi::consts::{AF_UNIX, O_ACCMODE, O_PATH, O_RDONLY, O_TRUNC};
-use thinwall_kernel_iface::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet};
+use thinwall_kernel::abi::consts::{AF_UNIX, O_ACCMODE, O_PATH, O_RDONLY, O_TRUNC};
+use thinwall_kernel::{Call, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
 use super::{Backing, Mount};
 use crate::Error;

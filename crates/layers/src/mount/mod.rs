@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use thinwall_kernel_iface::KernelBuilder;
+use thinwall_kernel::LayerList;
 
 pub(crate) use self::confinement::Confinement;
 pub(crate) use self::namespace::Namespace;
@@ -103,35 +103,37 @@ pub struct Preopen<'a> {
 }
 
 /// Adds the layers for a WASI guest whose preopens, from the descriptor `first` on, are these mounts.
-pub fn mount_for_wasi(kernel: &mut KernelBuilder, mounts: &[Mount], first: u16) -> io::Result<()> {
+pub fn mount_for_wasi(layers: &mut LayerList, mounts: &[Mount], first: u16) -> io::Result<()> {
     if let Some(namespace) = Namespace::for_wasi(mounts, first) {
-        kernel.layer(namespace);
+        layers.push(namespace);
     }
-    add_quota(kernel, mounts)
+    add_quota(layers, mounts)
 }
 
 /// Adds the layers for a Linux guest, and starts it in `directory`, which may be in a mount.
 pub fn mount_for_linux(
-    kernel: &mut KernelBuilder,
+    layers: &mut LayerList,
     mounts: &[Mount],
-    directory: Option<&Path>,
+    directory: &mut Option<OsString>,
 ) -> io::Result<()> {
     let confinement = Confinement::new(mounts)?;
     if mounts.iter().any(Mount::needs_layer) {
-        let (namespace, real) = Namespace::for_linux(mounts, directory)?;
-        kernel.layer(namespace).current_dir(real);
+        let (namespace, real) = Namespace::for_linux(mounts, directory.as_ref().map(Path::new))?;
+        layers.push(namespace);
+        *directory = Some(real.into());
     }
-    add_quota(kernel.layer(confinement), mounts)
+    layers.push(confinement);
+    add_quota(layers, mounts)
 }
 
-fn add_quota(kernel: &mut KernelBuilder, mounts: &[Mount]) -> io::Result<()> {
+fn add_quota(layers: &mut LayerList, mounts: &[Mount]) -> io::Result<()> {
     let spaces = mounts.iter().filter_map(|mount| match &mount.source {
         Backing::Scratch(space) => Some(Arc::clone(space)),
         _ => None,
     });
     let spaces: Vec<_> = spaces.collect();
     if !spaces.is_empty() {
-        kernel.layer(Quota(spaces));
+        layers.push(Quota(spaces));
     }
     let needs = |error| Error::io("these mounts need procfs at /proc", error);
     Ok(rustix::fs::access("/proc/thread-self/fd", rustix::fs::Access::EXISTS).map_err(needs)?)

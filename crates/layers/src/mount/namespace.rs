@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use thinwall_abi::Kind;
-use thinwall_abi::consts::{AF_UNIX, RESOLVE_BENEATH, RESOLVE_IN_ROOT};
-use thinwall_kernel_iface::{Call, Errno, Layer, Lookup, Next, Setup, Syscall, SyscallSet, Value};
+use thinwall_kernel::abi::Kind;
+use thinwall_kernel::abi::consts::{AF_UNIX, RESOLVE_BENEATH, RESOLVE_IN_ROOT};
+use thinwall_kernel::{Call, Errno, Layer, Lookup, Next, Setup, Syscall, SyscallSet, Value};
 
 use super::answers::{self, Opened, Served};
 use super::table::{End, Place, Rules, Table, Target, normalize};

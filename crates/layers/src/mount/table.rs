@@ -7,10 +7,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use thinwall_abi::consts::{
+use thinwall_kernel::Errno;
+use thinwall_kernel::abi::consts::{
     RESOLVE_BENEATH, RESOLVE_IN_ROOT, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV,
 };
-use thinwall_kernel_iface::Errno;
 
 use crate::tar::{Kind, NodeId, ROOT};
 use crate::{Error, Tar};

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
-use thinwall_kernel_iface::{Errno, Syscall};
+use thinwall_kernel::{Errno, Syscall};
 use toml::Spanned;
 
 use super::endpoints::Range;

@@ -12,8 +12,8 @@ pub use endpoints::Endpoints;
 pub(crate) use network::{takes_abstract_name, unix_address};
 pub use recorder::{Recorded, Recorder};
 use serde::{Deserialize, Serialize};
-use thinwall_abi::consts::SIGSYS;
-use thinwall_kernel_iface::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
+use thinwall_kernel::abi::consts::SIGSYS;
+use thinwall_kernel::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
 use self::network::Network;
 use crate::{Calls, Error, Trace, forking};
@@ -21,7 +21,7 @@ use crate::{Calls, Error, Trace, forking};
 /// Allows or refuses calls by name and by group, and network traffic by address and port.
 ///
 /// ```
-/// use thinwall_kernel_iface::Errno;
+/// use thinwall_kernel::Errno;
 /// use thinwall_layers::Policy;
 ///
 /// let client = Policy::deny_all()

@@ -8,8 +8,8 @@ use landlock::{
 };
 use rustix::net::{SocketAddrAny, SocketAddrUnix, getsockname};
 use serde::{Deserialize, Serialize};
-use thinwall_abi::consts::*;
-use thinwall_kernel_iface::{Call, Errno, Setup, Syscall, Value};
+use thinwall_kernel::abi::consts::*;
+use thinwall_kernel::{Call, Errno, Setup, Syscall, Value};
 
 use super::endpoints::Range;
 

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use thinwall_kernel_iface::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
+use thinwall_kernel::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
 use super::network::{self, Intent, intent, is_unchecked};
 use super::{Endpoints, Policy, execute};

@@ -15,9 +15,7 @@ use std::time::Duration;
 
 pub use findings::Finding;
 pub use report::{Breakdown, Profile, StartupTimes, Statistics};
-use thinwall_kernel_iface::{
-    Call, Counters, Errno, FunctionCall, Layer, Next, Setup, Syscall, Usage,
-};
+use thinwall_kernel::{Call, Counters, Errno, FunctionCall, Layer, Next, Setup, Syscall, Usage};
 
 use self::histogram::BUCKETS;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use thinwall_kernel_iface::Startup;
+use thinwall_kernel::Startup;
 
 use super::Finding;
 use crate::Error;
@@ -26,7 +26,7 @@ pub struct Profile {
     pub time: Breakdown,
     /// Each function of WASI that was called.
     pub wasi: BTreeMap<String, Statistics>,
-    /// Each syscall that was made, under the name of its [modern form](thinwall_abi::Syscall::normalized).
+    /// Each syscall that was made, under the name of its [modern form](thinwall_kernel::abi::Syscall::normalized).
     pub syscalls: BTreeMap<String, Statistics>,
     /// What looks wasteful, the costliest first.
     pub findings: Vec<Finding>,
@@ -66,7 +66,7 @@ pub struct Breakdown {
     /// Decoding calls, and in layers.
     #[serde(rename = "interface_ns", with = "nanos")]
     pub interface: Duration,
-    /// [Carrying calls out](thinwall_kernel_iface::Times::kernel).
+    /// [Carrying calls out](thinwall_kernel::Times::kernel).
     #[serde(rename = "kernel_ns", with = "nanos")]
     pub kernel: Duration,
 }

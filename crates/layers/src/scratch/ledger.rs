@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use rustix::io::retry_on_intr;
-use thinwall_kernel_iface::Counters;
+use thinwall_kernel::Counters;
 
 #[derive(Clone, Copy)]
 pub(super) enum Resource {

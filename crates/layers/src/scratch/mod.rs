@@ -19,8 +19,8 @@ use rustix::fs::{
     FallocateFlags, FileType, Mode, OFlags, ResolveFlags, fallocate, fstat, mkdirat, openat2,
 };
 use rustix::io::Errno;
-use thinwall_kernel_iface::Counters;
-use thinwall_os::check_file_size;
+use thinwall_kernel::Counters;
+use thinwall_kernel::os::check_file_size;
 
 use self::ledger::Resource;
 

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, ftruncate, tell};
-use thinwall_abi::consts::*;
-use thinwall_kernel_iface::{
-    Call, Descriptor, Errno, Layer, Next, Setup, Syscall, SyscallSet, Value,
-};
+use thinwall_kernel::abi::consts::*;
+use thinwall_kernel::{Call, Descriptor, Errno, Layer, Next, Setup, Syscall, SyscallSet, Value};
 
 use super::Space;
 use super::ledger::{Grant, Resource};

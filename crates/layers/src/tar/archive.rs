@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::mem;
 
 use tar::Header;
-use thinwall_abi::consts::{S_IFBLK, S_IFCHR, S_IFIFO};
+use thinwall_kernel::abi::consts::{S_IFBLK, S_IFCHR, S_IFIFO};
 
 use super::builder::Draft;
 use super::pax::Extended;

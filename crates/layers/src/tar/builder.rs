@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use thinwall_os::{check_file_size, memfd};
+use thinwall_kernel::os::{check_file_size, memfd};
 
 use super::{Kind, MEMFD_NAME, Node, Tar, Tree, archive, quoted, seal};
 use crate::Error;

@@ -17,7 +17,7 @@ use std::sync::{Arc, Weak};
 pub use builder::TarBuilder;
 use rustix::fs::{SealFlags, SeekFrom, fcntl_add_seals, ftruncate, seek, sendfile};
 use rustix::io::{Errno, retry_on_intr};
-use thinwall_os::{check_file_size, memfd};
+use thinwall_kernel::os::{check_file_size, memfd};
 pub(crate) use tree::{Kind, Node, NodeId, ROOT, Tree};
 
 use crate::Error;

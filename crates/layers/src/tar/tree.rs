@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
-use thinwall_abi::consts::{S_IFDIR, S_IFLNK, S_IFREG};
+use thinwall_kernel::abi::consts::{S_IFDIR, S_IFLNK, S_IFREG};
 
 pub(crate) type NodeId = usize;
 

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use thinwall_abi::consts::{AT_FDCWD, O_CREAT, O_TMPFILE};
-use thinwall_abi::{Kind, Layout};
-use thinwall_kernel_iface::{Arg, Buffer, Call, Errno, Message, Syscall, Value};
+use thinwall_kernel::abi::consts::{AT_FDCWD, O_CREAT, O_TMPFILE};
+use thinwall_kernel::abi::{Kind, Layout};
+use thinwall_kernel::{Arg, Buffer, Call, Errno, Message, Syscall, Value};
 
 use super::structs;
 

@@ -11,9 +11,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 pub(crate) use sink::{Record, Sink};
-use thinwall_abi::Returns;
-use thinwall_kernel_iface::internal::UnlockedStderr;
-use thinwall_kernel_iface::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet};
+use thinwall_kernel::abi::Returns;
+use thinwall_kernel::stop::UnlockedStderr;
+use thinwall_kernel::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet};
 
 use crate::Calls;
 use crate::calls::Chosen;
@@ -148,7 +148,7 @@ fn record(
         .collect();
     args.extend(
         call.resolve_flags()
-            .map(|flags| thinwall_abi::Names::RESOLVE_FLAGS.flags(flags).to_string()),
+            .map(|flags| thinwall_kernel::abi::Names::RESOLVE_FLAGS.flags(flags).to_string()),
     );
     if !call.syscall().is_typed() {
         args.push("...".into());

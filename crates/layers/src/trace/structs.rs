@@ -2,9 +2,9 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use thinwall_abi::consts::{AF_INET, AF_INET6, AF_UNIX};
-use thinwall_abi::layout::sigaction;
-use thinwall_abi::{Layout, Names};
+use thinwall_kernel::abi::consts::{AF_INET, AF_INET6, AF_UNIX};
+use thinwall_kernel::abi::layout::sigaction;
+use thinwall_kernel::abi::{Layout, Names};
 
 use super::format::{excerpt, list, quote};
 

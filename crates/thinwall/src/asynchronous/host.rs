@@ -1,11 +1,12 @@
 //! Async functions of the embedder's that a guest imports.
 
+use thinwall_kernel::stop::block_on;
 use tokio::runtime::Handle;
 use wasmtime::{Result, WasmRet, WasmTy};
 
 use crate::Host;
 use crate::host::HostImport;
-use crate::kernel::internal::block_on;
+use crate::kernel::internal::unwind_error;
 
 /// A function for [`Command::host_fn_async`](crate::Command::host_fn_async): a
 /// [`HostFn`](crate::HostFn) that is an `AsyncFn`. Its future need not be `Send`.
@@ -31,7 +32,7 @@ macro_rules! import_for {
                     let guest = data.kernel.kill_handle();
                     let executor = Handle::try_current().ok().or_else(|| data.executor.clone());
                     let _entered = executor.as_ref().map(Handle::enter);
-                    block_on(&guest, self(host, $($param),*))
+                    block_on(&guest, self(host, $($param),*)).map_err(unwind_error)?
                 })
             }
         }

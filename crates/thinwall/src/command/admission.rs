@@ -1,7 +1,8 @@
 //! How many of the host's descriptors a run needs, and the wait for them.
 
+use thinwall_kernel::fd::{Admission, FdNeeds};
+
 use super::{Caller, Command};
-use crate::kernel::internal::{Admission, FdNeeds};
 use crate::stdio::Reader;
 use crate::{Error, host};
 
@@ -25,12 +26,12 @@ impl Command {
             let given = TO_START_PROCESS + passed + count(self.mounts.len());
             FdNeeds { given, ..FdNeeds::default() }
         } else if self.uses_linux() {
-            let max = self.grants.max_descriptors;
+            let max = self.settings.limits.descriptors;
             FdNeeds { given: FOR_THREAD + passed, opens: true, max, ..FdNeeds::default() }
         } else {
-            self.grants.needs(streams)
+            self.grants.needs(&self.settings, streams)
         };
-        FdNeeds { timeout: self.kernel.time_limits().timeout, ..needs }
+        FdNeeds { timeout: self.settings.limits.time.timeout, ..needs }
     }
 
     /// For a guest that is run to its end, or a call of one.

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
+use thinwall_kernel::fd::{Admission, FdNeeds, FdSource};
+use thinwall_kernel::process::Process;
+use thinwall_kernel::{LayerList, run};
 use wasmtime::Store;
 
 use super::admission::FOR_PROCESS;
 use super::{Caller, Command, Isolation};
 use crate::child::Running;
 use crate::host::StoreData;
-use crate::kernel::internal::{Admission, FdNeeds, FdSource, Loaded};
-use crate::kernel::{self, Kernel, KernelBuilder};
+use crate::kernel::internal::StoreInstance;
+use crate::kernel::{self, Kernel};
 use crate::launcher::Launcher;
 use crate::layers::internal::{mount_for_linux, mount_for_wasi};
 use crate::process::{Luggage, Request, Spawned};
@@ -43,30 +46,33 @@ impl Command {
         reader: Reader,
         state: S,
     ) -> Result<Made, Error> {
-        let (began, mut kernel, mut pipes) =
-            (Instant::now(), self.build_kernel(admission)?, Pipes::default());
+        let (began, kernel, mut pipes) = (
+            Instant::now(),
+            self.build_kernel(admission).map_err(|it| self.program.cannot_start(it))?,
+            Pipes::default(),
+        );
         let cannot_start = |source| self.program.cannot_start(source);
         self.for_each_fd(defaults, reader, &mut pipes, |number, source| {
             let connect =
-                if self.uses_linux() { Kernel::connect_privately } else { Kernel::connect };
-            connect(&mut kernel, number, source).map_err(cannot_start)
+                if self.uses_linux() { Process::connect_privately } else { Process::connect };
+            connect(kernel.process(), number, source).map_err(cannot_start)
         })?;
-        if !self.uses_linux() {
-            self.grants.apply(&mut kernel).map_err(cannot_start)?;
-        }
         let launcher = Launcher::new(self.program.clone(), self.linking.clone());
         let (store, guest) = launcher.first(kernel, state)?;
-        store.data().kernel.meter().set_startup(self.program.startup(began));
+        store.data().kernel.process().meter().set_startup(self.program.startup(began));
         Ok(Made { store, guest, pipes })
     }
 
     /// For a guest that is to take this process over.
-    pub(crate) fn load(&self, default: &Stdio) -> Result<Loaded, Error> {
+    pub(crate) fn load(
+        &self,
+        default: &Stdio,
+    ) -> Result<StoreInstance<StoreData, fn(&mut StoreData) -> &mut Kernel>, Error> {
         let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
         let admission = self.admit(needs, Caller::Blocking)?;
         let defaults = Defaults { input: default, output: default };
         let Made { store, guest, .. } = self.make(&admission, &defaults, Reader::Nobody, ())?;
-        Loaded::new(store, guest, StoreData::kernel)
+        StoreInstance::new(store, guest, StoreData::kernel as _)
             .map_err(|source| self.program.cannot_start(source))
     }
 
@@ -76,9 +82,13 @@ impl Command {
         defaults: &Defaults<'_>,
     ) -> Result<Child, Error> {
         // This finds what is wrong with the command, as it would there, and has the layers' states.
-        let (began, kernel) = (Instant::now(), self.build_kernel(&admission)?);
+        let (began, kernel) = (
+            Instant::now(),
+            self.build_kernel(&admission).map_err(|it| self.program.cannot_start(it))?,
+        );
         self.program.check_is_command()?;
-        let luggage = Luggage::pack(&self.program, &kernel, &self.mounts)?;
+        let luggage =
+            Luggage::pack(&self.program, &self.layers_above_mounts(), &kernel, &self.mounts)?;
         let Some(luggage) = luggage.filter(|_| !self.linking.has_host_functions()) else {
             return Err(self.unsupported(
                 "your own layers and host functions cannot go to another process; \
@@ -93,15 +103,15 @@ impl Command {
         })?;
         let request = Request {
             runtime: self.program.runtime().compiler().options.clone(),
-            args: self.grants.args.clone(),
-            environment: self.grants.environment.clone(),
-            directory: self.directory.clone(),
-            limits: self.kernel.get_limits(),
+            args: self.settings.args.clone(),
+            environment: self.settings.environment.clone(),
+            directory: self.settings.directory.clone().map(Into::into),
+            limits: self.settings.limits,
             numbers: fds.keys().copied().collect(),
-            counters: kernel.counter_files().count(),
+            counters: kernel.layers().counter_files().count(),
         };
         let mut process =
-            Spawned::new(&self.program, &request, (&fds, luggage), self.kernel.time_limits())?;
+            Spawned::new(&self.program, &request, (&fds, luggage), self.settings.limits.time)?;
         process.startup = self.program.startup(began);
         admission.settle(FOR_PROCESS);
         Ok(Child::new(
@@ -112,32 +122,30 @@ impl Command {
         ))
     }
 
-    fn build_kernel(&self, admission: &Admission) -> Result<Kernel, Error> {
-        let needs_layers = self.network.is_some() || self.mounts.iter().any(Mount::needs_layer);
-        let built = match self.uses_linux() || needs_layers {
-            true => self.complete_builder().and_then(|builder| builder.build_in(admission)),
-            false => self.kernel.build_in(admission),
-        };
-        built.map_err(|source| self.program.cannot_start(source))
+    /// The command's own layers, and beneath them the one for its addresses.
+    fn layers_above_mounts(&self) -> LayerList {
+        let mut layers = self.layers.clone();
+        self.network.iter().for_each(|policy| layers.push(policy.clone()));
+        layers
     }
 
-    fn complete_builder(&self) -> Result<KernelBuilder, kernel::Error> {
-        let mut builder = self.kernel.clone();
-        if let Some(policy) = &self.network {
-            builder.layer(policy.clone());
-        }
-        if self.uses_linux() {
-            for (name, value) in &self.grants.environment {
-                builder.env(name, value);
+    fn build_kernel(&self, admission: &Admission) -> Result<Kernel, kernel::Error> {
+        let mut layers = self.layers_above_mounts();
+        if !self.uses_linux() {
+            if self.mounts.iter().any(Mount::needs_layer) {
+                mount_for_wasi(&mut layers, &self.mounts, self.grants.first_preopen())
+                    .map_err(kernel::Error::Layer)?;
             }
-            builder.args(&self.grants.args).can_fork(self.has_own_process());
+            return self.grants.kernel(&self.settings, &layers, admission);
         }
-        let mounted = match self.uses_linux() {
-            _ if self.mounts.is_empty() => Ok(()),
-            true => mount_for_linux(&mut builder, &self.mounts, self.directory.as_deref()),
-            false => mount_for_wasi(&mut builder, &self.mounts, self.grants.first_preopen()),
-        };
-        mounted.map(|()| builder).map_err(kernel::Error::Layer)
+        let mut settings = self.settings.clone();
+        layers.set_can_fork(self.has_own_process());
+        if !self.mounts.is_empty() {
+            mount_for_linux(&mut layers, &self.mounts, &mut settings.directory)
+                .map_err(kernel::Error::Layer)?;
+        }
+        run::create(&settings, &layers, admission, [])
+            .map(|(process, layers)| Kernel::new(process, layers))
     }
 
     fn for_each_fd(
@@ -173,7 +181,7 @@ impl Command {
                      call `Command::linux` only if `Program::uses_linux`",
                 ))
             }
-            Interface::Wasi(_) if self.directory.is_some() => Err(self.unsupported(
+            Interface::Wasi(_) if self.settings.directory.is_some() => Err(self.unsupported(
                 "a WASI guest has no working directory; mount the directory as \".\" or \"/\"",
             )),
             Interface::Wasi(_) if self.fds.range(3..).next().is_some() => Err(self.unsupported(

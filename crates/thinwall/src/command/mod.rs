@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
+
+use thinwall_kernel::LayerList;
+use thinwall_kernel::process::Settings;
 
 pub(crate) use self::running::Caller;
 #[cfg(feature = "tokio")]
 pub(crate) use self::running::Waiter;
 use crate::host::HostImport;
-use crate::kernel::KernelBuilder;
 use crate::layers::internal::Preopen;
 use crate::layers::{Endpoints, Policy};
 use crate::program::Linking;
@@ -53,15 +55,14 @@ pub enum Isolation {
 pub struct Command {
     pub(crate) program: Program,
     pub(crate) linking: Linking,
-    /// Has the layers, and what the fields below repeat for another process.
-    pub(crate) kernel: KernelBuilder,
+    pub(crate) settings: Settings,
+    pub(crate) layers: LayerList,
     mounts: Vec<Mount>,
     /// What [`net`](Self::net) has allowed.
     network: Option<Policy>,
-    directory: Option<PathBuf>,
     /// If it has been set.
     pub(crate) max_memory: Option<u64>,
-    /// Has the arguments and variables of any guest.
+    /// What a WASI guest gets besides.
     grants: Grants,
     /// The defaults of the first three depend on how the command is run.
     fds: BTreeMap<u16, Stdio>,
@@ -73,16 +74,16 @@ impl Command {
         let mut command = Self {
             program,
             linking,
-            kernel: KernelBuilder::default(),
+            settings: Settings::default(),
+            layers: LayerList::default(),
             mounts: Vec::new(),
             network: None,
-            directory: None,
             max_memory: None,
             grants: Grants::default(),
             fds: BTreeMap::new(),
             linux: None,
         };
-        command.arg(name).kernel.limits().memory = Some(4 << 30);
+        command.arg(name).settings.limits.memory = Some(4 << 30);
         command
     }
 
@@ -104,7 +105,7 @@ impl Command {
 
     /// Adds an argument, after the program's name.
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
-        self.grants.args.push(arg.as_ref().into());
+        self.settings.args.push(arg.as_ref().into());
         self
     }
 
@@ -118,7 +119,7 @@ impl Command {
 
     /// Sets an environment variable. For a Linux guest, the value cannot have a newline.
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        self.grants.environment.insert(name.as_ref().into(), value.as_ref().into());
+        self.settings.environment.insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
@@ -135,8 +136,7 @@ impl Command {
 
     /// Sets a Linux guest's working directory, which may be in a mount. The default is the host's.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
-        self.kernel.current_dir(&directory);
-        self.directory = Some(directory.as_ref().into());
+        self.settings.directory = Some(directory.as_ref().into());
         self
     }
 
@@ -165,7 +165,7 @@ impl Command {
     /// How many threads a Linux guest may have at once, in each of its processes.
     /// The default is 1,024. Beyond it, `pthread_create` fails with `EAGAIN`.
     pub fn max_threads(&mut self, limit: u32) -> &mut Self {
-        self.kernel.limits().threads = limit;
+        self.settings.limits.threads = limit;
         self
     }
 
@@ -173,7 +173,7 @@ impl Command {
     /// That ends all its threads and its children, and it cannot mask or catch it.
     /// An [`Instance`](crate::Instance) has this long for each call. By default there is none.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.kernel.timeout(timeout);
+        self.settings.limits.time.timeout = Some(timeout);
         self.bound_collections()
     }
 
@@ -185,12 +185,12 @@ impl Command {
     /// Its status then says that it has [timed out](crate::ExitStatus::timed_out), and has hit
     /// [`Limit::Cpu`](crate::Limit::Cpu).
     pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
-        self.kernel.max_cpu(budget);
+        self.settings.limits.time.cpu = Some(budget);
         self.bound_collections()
     }
 
     fn bound_collections(&mut self) -> &mut Self {
-        self.kernel.limits().gc_heap.get_or_insert(64 << 20);
+        self.settings.limits.gc_heap.get_or_insert(64 << 20);
         self
     }
 
@@ -202,7 +202,7 @@ impl Command {
     /// which takes up to a millisecond for each MiB. So with a timeout or a budget of CPU time the
     /// default is 64 MiB. Without, there is none.
     pub fn max_gc_heap(&mut self, bytes: u64) -> &mut Self {
-        self.kernel.limits().gc_heap = Some(bytes);
+        self.settings.limits.gc_heap = Some(bytes);
         self
     }
 
@@ -214,7 +214,7 @@ impl Command {
     /// guest's main stack counts for 9 MiB; with less room than that, it keeps
     /// the small stack that it was linked with.
     pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
-        self.kernel.limits().memory = Some(bytes);
+        self.settings.limits.memory = Some(bytes);
         self.max_memory = Some(bytes);
         self
     }
@@ -226,7 +226,7 @@ impl Command {
     /// call of an [`Instance`](crate::Instance) is an error. For that, only what you have not
     /// taken yet counts. Output that you read from a [`Child`](crate::Child) has no limit.
     pub fn max_output(&mut self, bytes: usize) -> &mut Self {
-        self.kernel.limits().output = bytes;
+        self.settings.limits.output = bytes;
         self
     }
 
@@ -236,7 +236,7 @@ impl Command {
         if let Some(module) = (&layer as &dyn Any).downcast_ref::<WasmLayer>() {
             self.linking.add_layer(module.clone());
         }
-        self.kernel.layer(layer);
+        self.layers.push(layer);
         self
     }
 
@@ -260,7 +260,7 @@ impl Command {
     /// [more descriptors](Self::max_descriptors) than the default.
     pub fn listener(&mut self, listener: TcpListener) -> &mut Self {
         if !self.uses_linux() {
-            self.grants.listen(listener);
+            self.grants.listen(listener, &mut self.settings);
             return self;
         }
         let number =
@@ -286,8 +286,7 @@ impl Command {
     /// and at most 1,024. With this it can use all of `ulimit -n` but what is promised to other
     /// runs, and an eighth that is kept for you.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
-        self.grants.max_descriptors = Some(limit);
-        self.kernel.limits().descriptors = self.uses_linux().then_some(limit);
+        self.settings.limits.descriptors = Some(limit);
         self
     }
 

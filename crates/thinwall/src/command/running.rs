@@ -2,12 +2,14 @@
 
 use std::io::{self, Write};
 
+use thinwall_kernel::fd::{Admission, FdNeeds};
+use thinwall_kernel::run;
+
 use super::making::{Defaults, Made};
 use super::{Command, Isolation};
 use crate::child::Running;
 use crate::host::StoreData;
 use crate::instance::Core;
-use crate::kernel::internal::{self, Admission, FdNeeds};
 use crate::kernel::{self, Exit};
 use crate::stdio::Reader;
 use crate::{Child, Error, ExitStatus, Instance, KillHandle, Output, Stdio, process};
@@ -80,9 +82,9 @@ impl Command {
     /// timeout, the guest's children are killed when it ends.
     pub fn exec(mut self) -> Error {
         let (name, _) = (self.program.name(), io::stdout().flush());
-        let timeout = self.kernel.time_limits().timeout;
+        let timeout = self.settings.limits.time.timeout;
         if !self.has_own_process() {
-            internal::end_on_signals_as_init();
+            run::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
             self.linux = self.linux.filter(|_| self.uses_linux());
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
@@ -101,7 +103,7 @@ impl Command {
         };
         loaded.map_or_else(
             |error| error,
-            |loaded| program.cannot_start(internal::take_over(loaded, None, Box::new(finish))),
+            |loaded| program.cannot_start(loaded.take_over(None, finish)),
         )
     }
 
@@ -160,7 +162,7 @@ impl Command {
         let output = if captures { Stdio::piped() } else { Stdio::null() };
         // Reading the pipes keeps the guest from blocking on a full one.
         self.start(admission, &output, caller)?
-            .wait_capturing(captures.then(|| self.kernel.get_limits().output))
+            .wait_capturing(captures.then(|| self.settings.limits.output))
     }
 
     /// Runs any but a Linux guest, on this thread.
@@ -220,11 +222,11 @@ impl Command {
 
     fn spawn_thread(&self, admission: Admission, defaults: &Defaults<'_>) -> Result<Child, Error> {
         let Made { store, guest, pipes } = self.make(&admission, defaults, Reader::Child, ())?;
-        store.data().kernel.keep_admission(admission);
+        store.data().kernel.process().keep_admission(admission);
         let layers = store.data().kernel.layers().clone();
         let guest = kernel::spawn(store, guest, StoreData::kernel)
             .map_err(|it| self.program.cannot_start(it))?;
-        Ok(Child::new(Running::InProcess(guest), layers, self.kernel.get_limits().output, pipes))
+        Ok(Child::new(Running::InProcess(guest), layers, self.settings.limits.output, pipes))
     }
 
     pub(super) fn has_own_process(&self) -> bool {
@@ -233,6 +235,7 @@ impl Command {
 }
 
 fn take_output(mut core: Core, status: ExitStatus) -> Output {
-    let [stdout, stderr] = [1, 2].map(|number| core.data_mut().kernel.take_captured(number));
+    let [stdout, stderr] =
+        [1, 2].map(|number| core.data_mut().kernel.process().take_captured(number));
     Output { status, stdout, stderr, layers: core.layers }
 }

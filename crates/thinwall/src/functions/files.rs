@@ -44,7 +44,7 @@ pub(super) fn invoke(
     caller: Caller<'_>,
 ) -> Result<Vec<Set>, Error> {
     check_names(&command, inputs.iter().map(|set| &set.name))?;
-    let (program, limit) = (command.program.clone(), command.kernel.get_limits().output);
+    let (program, limit) = (command.program.clone(), command.settings.limits.output);
     let unready = |error| program.cannot_start(crate::kernel::Error::Layer(error));
     timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
     let reader =

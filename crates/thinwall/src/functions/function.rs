@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use thinwall_kernel::limits::TimeLimits;
+
 use super::pure::Pure;
 use super::{Set, files};
 use crate::command::Caller;
-use crate::kernel::internal::TimeLimits;
 use crate::program::Interface;
 use crate::{Command, Error, KillHandle};
 
@@ -87,7 +88,7 @@ impl Function {
         caller: Caller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let Inner { command, outputs, pure } = &*self.0;
-        let limits = command.kernel.time_limits();
+        let limits = command.settings.limits.time;
         let timeout = limits.timeout.into_iter().chain(limit).min();
         match pure {
             Some(pure) => {

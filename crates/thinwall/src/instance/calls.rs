@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use thinwall_kernel::fd::Admission;
 use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
 
 use crate::error::describe;
 use crate::host::{self, StoreData};
 use crate::kernel::LayerStates;
-use crate::kernel::internal::{Admission, Supervisor};
+use crate::kernel::internal::SupervisedCalls;
 use crate::rewrite::START_EXPORT;
 use crate::{Error, ExitStatus, Program, Usage};
 
@@ -17,7 +18,7 @@ pub(crate) struct Core {
     pub(super) program: Program,
     pub(super) store: Store<StoreData>,
     guest: wasmtime::Instance,
-    pub(crate) supervisor: Supervisor,
+    pub(crate) supervisor: SupervisedCalls,
     /// The exports that have been called, each as a `TypedFunc` of its last type.
     typed: HashMap<Box<str>, Box<dyn std::any::Any + Send>>,
     pub(super) ended: Option<ExitStatus>,
@@ -35,7 +36,7 @@ impl Core {
         store: Store<StoreData>,
         guest: wasmtime::Instance,
     ) -> Self {
-        let supervisor = Supervisor::new(guest, &store.data().kernel);
+        let supervisor = SupervisedCalls::new(guest, &store.data().kernel);
         let (layers, typed) = (store.data().kernel.layers().clone(), HashMap::new());
         Self {
             program,
@@ -162,14 +163,16 @@ impl Core {
         }
 
         let kernel = &self.store.data().kernel;
-        let busy =
-            self.admission.as_ref().map(|admission| admission.resume(kernel, host::is_running()));
+        let busy = self
+            .admission
+            .as_ref()
+            .map(|admission| admission.resume(kernel.process().stop(), host::is_running()));
         let unwinding = Unwinding(&mut self.ended);
         let outcome = self.supervisor.run(&mut self.store, is_whole_run, call);
         std::mem::forget(unwinding);
         drop(busy);
         match outcome.map_err(|source| self.program.cannot_start(source))? {
-            Ok(_) if !is_whole_run && self.data().kernel.take_output_cut() => {
+            Ok(_) if !is_whole_run && self.data().kernel.process().take_output_cut() => {
                 Err(Error::OutputLimit)
             }
             Ok(value) => Ok(value),

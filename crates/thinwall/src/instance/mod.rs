@@ -136,12 +136,12 @@ impl<S: Send + 'static> Instance<S> {
     /// What the guest has written to standard output since this was last called,
     /// if that is captured.
     pub fn take_stdout(&mut self) -> Vec<u8> {
-        self.core.get_mut().data_mut().kernel.take_captured(1)
+        self.core.get_mut().data_mut().kernel.process().take_captured(1)
     }
 
     /// The same for standard error.
     pub fn take_stderr(&mut self) -> Vec<u8> {
-        self.core.get_mut().data_mut().kernel.take_captured(2)
+        self.core.get_mut().data_mut().kernel.process().take_captured(2)
     }
 
     /// What the guest's layers have recorded so far.

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use thinwall_kernel::LayerList;
+
 use super::channel::Channel;
 use crate::kernel::Kernel;
 use crate::layers::internal::{Parcel, Relays, Unpacked, unpack};
@@ -20,12 +22,13 @@ impl Luggage {
     /// Returns `None` if a layer cannot go along.
     pub(crate) fn pack(
         program: &Program,
+        layers: &LayerList,
         kernel: &Kernel,
         mounts: &[Mount],
     ) -> Result<Option<Self>, Error> {
         let (failed, mut parcel) =
             (|source| Error::Spawn { program: program.name(), source }, Parcel::default());
-        for layer in kernel.layers().definitions() {
+        for layer in layers.iter() {
             if let Some(module) = layer.downcast_ref::<WasmLayer>() {
                 let code = program.runtime().compiler().serialize(module.prepared())?;
                 parcel.add_wasm_layer(code);
@@ -36,7 +39,7 @@ impl Luggage {
         let finish = || {
             mounts.iter().try_for_each(|mount| parcel.add_mount(mount))?;
             let (bytes, own, relays) = parcel.seal()?;
-            let counters = kernel.counter_files().map(|file| file.try_clone_to_owned());
+            let counters = kernel.layers().counter_files().map(|file| file.try_clone_to_owned());
             let mut files = counters.collect::<io::Result<Vec<_>>>()?;
             files.extend(own);
             Ok(Some(Self { parcel: bytes, files, relays }))
@@ -53,7 +56,7 @@ impl Luggage {
     ) -> wasmtime::Result<()> {
         let parcel = channel.receive_bytes()?;
         for _ in 0..counters {
-            command.kernel.inherit_counters(channel.receive_fd()?);
+            command.layers.inherit_counters(channel.receive_fd()?);
         }
         for item in unpack(&parcel, || channel.receive_fd())? {
             match item {

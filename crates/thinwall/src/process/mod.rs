@@ -19,11 +19,14 @@ pub(crate) use luggage::Luggage;
 pub(crate) use request::Request;
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
+use thinwall_kernel::fd::OpenedFd;
+use thinwall_kernel::limits::TimeLimits;
+use thinwall_kernel::run;
+use thinwall_kernel::run::Subprocess;
 
 use self::channel::{Channel, Report};
 use crate::child::Waited;
 use crate::kernel::Startup;
-use crate::kernel::internal::{self, OpenedFd, Subprocess, TimeLimits};
 use crate::layers::internal::Relays;
 use crate::{Error, ExitStatus, Program};
 
@@ -34,9 +37,9 @@ const TRAPPED: i32 = 134;
 /// have seen of a native program.
 pub(crate) fn finish(program: &str, status: &ExitStatus, timeout: Option<Duration>) -> ! {
     if let Some(signal) = status.signal() {
-        internal::die_of(signal);
+        run::die_of(signal);
     }
-    internal::exit(status.code().unwrap_or_else(|| {
+    run::exit(status.code().unwrap_or_else(|| {
         status.report(program, timeout);
         if status.timed_out() { TIMED_OUT } else { TRAPPED }
     }))
@@ -104,8 +107,7 @@ impl Spawned {
     }
 
     pub(crate) fn wait(self) -> Waited {
-        let (exit, mut usage) = self.remote.wait();
-        usage.set_startup(self.startup);
+        let (exit, usage) = self.remote.wait(self.startup);
         match (self.channel.receive(false), exit) {
             (Some(Report::Trapped(trap)), _) => Ok(ExitStatus::trapped(trap, usage)),
             (Some(Report::Failed(reason)), _) => Err(reason),

@@ -7,8 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use thinwall_kernel::limits::Limits;
+
 use crate::RuntimeBuilder;
-use crate::kernel::internal::Limits;
 
 #[derive(Default)]
 pub(crate) struct Request {

@@ -12,10 +12,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io, mem, ptr};
 
+use thinwall_kernel::run;
+use thinwall_kernel::run::ParentLink;
+
 use super::channel::{Channel, Report};
 use super::{Luggage, Request};
 use crate::error::describe;
-use crate::kernel::internal::{self, ParentLink};
 use crate::source::ModuleSource;
 use crate::{ExitStatus, Isolation, Program, artifact};
 
@@ -50,13 +52,13 @@ extern "C" fn start() {
     }
     let open_channel = || io::stdin().as_fd().try_clone_to_owned().map(Channel);
     // The parent must be left with no copy of the channel, whose end tells of the guest's death.
-    let forked = open_channel().and_then(|it| it.receive_fd()).and_then(internal::fork_guest);
+    let forked = open_channel().and_then(|it| it.receive_fd()).and_then(run::fork_guest);
     if let Ok(channel) = open_channel().map(Arc::new) {
         let Err(error) = forked.map_err(Into::into).and_then(|()| serve(&channel));
         channel.send(&Report::Failed(describe(error)));
     }
     // The host's `main` must not run in what it has started for a guest.
-    internal::exit(CANNOT_START);
+    run::exit(CANNOT_START);
 }
 
 /// Returns only why the guest could not be started.
@@ -80,7 +82,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     };
     let mut command = program?.command();
     command.linux(Isolation::Process).args(args).envs(&request.environment);
-    *command.kernel.limits() = request.limits;
+    command.settings.limits = request.limits;
     if let Some(directory) = &request.directory {
         command.current_dir(directory);
     }
@@ -98,9 +100,9 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
         let status = ExitStatus::new(outcome, usage);
         if let Some(trap) = status.trap().filter(|_| !is_fork) {
             channel.send(&Report::Trapped(trap.clone()));
-            internal::exit(super::TRAPPED);
+            run::exit(super::TRAPPED);
         }
         super::finish(&name, &status, None);
     };
-    Err(internal::take_over(loaded, Some(link), Box::new(finish)).into())
+    Err(loaded.take_over(Some(link), finish).into())
 }

@@ -4,32 +4,32 @@
 //! into other instances. So it runs in a store of its own, one for each thread, and reaches
 //! the call at hand through host functions.
 
-mod arguments;
 mod imports;
+mod lending;
 
 use std::io;
 use std::sync::Arc;
 
-use thinwall_abi::{Errno, IMPORT_PREFIX, MAX_ARGS, MODULE, Syscall, SyscallSet};
+use thinwall_abi::args::low;
+use thinwall_abi::{Errno, IMPORT_PREFIX, Kind, MAX_ARGS, MODULE, Syscall, SyscallSet};
+use thinwall_kernel::dispatch::{HostedCall, StagingArea};
+use thinwall_kernel::mm::GuestMemory;
+use thinwall_kernel::{Call, Layer, Next, Setup, run};
 use thinwall_memory::Linked;
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
     AsContextMut, Caller, Func, FuncType, Linker, Result, Store, Val, ValType, bail, ensure,
-    format_err,
 };
 
-use self::arguments::Area;
-use super::{Export, WasmLayer};
-use crate::call::{CallStorage, Copied, low};
-use crate::entry::{Entered, Get};
-use crate::kernel::Task;
-use crate::sys::import::Shape;
-use crate::sys::lending::{self, CallCell};
-use crate::sys::memory::{GuestMemory, Linear, Stored};
-use crate::sys::preempt::{self, Preemptible};
-use crate::sys::stack;
-use crate::{Call, Kernel, Layer, Next, Setup, lock};
+use crate::errors::unwind_error;
+use crate::import::Shape;
+use crate::kernel::{Get, Kernel, with_memory};
+use crate::memory::{Linear, StoreMemory};
+use crate::preempt::Preemptible;
+use crate::wasm_layer::hosted::lending::CallCell;
+use crate::wasm_layer::{Export, WasmLayer};
+use crate::{errors, preempt};
 
 /// A layer that has been checked and linked for this use.
 pub(super) struct Plan {
@@ -39,20 +39,18 @@ pub(super) struct Plan {
 }
 
 /// One thread's instance of a layer.
-pub(crate) struct Hosted {
+struct Hosted {
     layer: WasmLayer,
     store: Store<LayerData>,
     preemptible: Option<Preemptible>,
     /// As the layer lists its exports.
     functions: Vec<Func>,
-    area: Area,
+    area: StagingArea,
 }
 
 struct LayerData {
     slot: CallCell,
     memory: Linear,
-    /// For the layer's own calls. It is taken out for the length of each.
-    storage: Option<Box<CallStorage>>,
 }
 
 impl AsMut<CallCell> for LayerData {
@@ -107,7 +105,7 @@ impl WasmLayer {
         for (index, Export { module, name, ty, .. }) in own {
             let layer = self.clone();
             linker.func_new(module, name, ty.clone(), move |mut caller, args, results| {
-                layer.serve(&mut caller, get, index, (args, results))
+                layer.serve(&mut caller, get, index, args, results)
             })?;
         }
         Ok(())
@@ -132,41 +130,45 @@ impl WasmLayer {
         Ok(self.0.plan.get_or_init(|| Plan { linked, answers }))
     }
 
-    fn instantiate(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<Hosted> {
-        let fork_lock = lock(&call.process.threads.fork_lock);
-        let data = LayerData { slot: CallCell::default(), memory: Linear::Missing, storage: None };
-        let mut store = Store::new(self.0.prepared.module().engine(), data);
-        let instance = self.plan()?.linked.instantiate(&mut store)?;
+    fn instantiate(&self, call: &mut HostedCall<'_, '_>) -> Result<Box<Hosted>> {
+        let (mut store, instance) = call.process().without_forks(|| {
+            let data = LayerData { slot: CallCell::default(), memory: Linear::Missing };
+            let mut store = Store::new(self.0.prepared.module().engine(), data);
+            self.plan()?.linked.instantiate(&mut store).map(|instance| (store, instance))
+        })?;
         let mut export = |index| instance.get_module_export(&mut store, index);
         let functions = self.0.exports.iter().filter_map(|it| export(&it.index)?.into_func());
         let (functions, memory) = (functions.collect(), export(&self.0.memory));
         store.data_mut().memory = memory.into();
-        drop(fork_lock);
 
         let starts = [reserved::START, "_initialize"].map(|it| instance.get_func(&mut store, it));
-        let (layer, preemptible) = (self.clone(), Preemptible::new(&mut store, instance));
-        let mut hosted = Hosted { layer, store, preemptible, functions, area: Area::default() };
+        let preemptible = Preemptible::new(&mut store, instance);
+        let area = StagingArea::default();
+        let mut hosted =
+            Box::new(Hosted { layer: self.clone(), store, preemptible, functions, area });
         for start in starts.into_iter().flatten() {
-            hosted.call(start, (call, next), &[], &mut [])?;
+            hosted.call(start, call, &[], &mut [])?;
         }
         Ok(hosted)
     }
 
-    /// An instance that fails is not used again.
+    /// Calls `f` with this thread's instance of the layer. One that fails is not used again.
     fn with_instance<R>(
         &self,
-        call: &mut Call<'_>,
-        next: Next<'_>,
-        f: impl FnOnce(&mut Hosted, &mut Call<'_>) -> Result<R>,
+        call: &mut HostedCall<'_, '_>,
+        f: impl FnOnce(&mut Hosted, &mut HostedCall<'_, '_>) -> Result<R>,
     ) -> Result<R> {
-        let instances = &mut call.storage.instances;
-        let mut hosted = match instances.iter().position(|it| Arc::ptr_eq(&it.layer.0, &self.0)) {
-            Some(position) => instances.swap_remove(position),
-            None => self.instantiate(call, next).context("cannot instantiate a Wasm layer")?,
+        let mut hosted = match call.take_instance(|it: &Hosted| self.is(&it.layer)) {
+            Some(hosted) => hosted,
+            None => self.instantiate(call).context("cannot instantiate a Wasm layer")?,
         };
         let result = f(&mut hosted, call)?;
-        call.storage.instances.push(hosted);
+        call.keep_instance(hosted);
         Ok(result)
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Answers a guest's call of the layer's own API.
@@ -175,22 +177,21 @@ impl WasmLayer {
         caller: &mut Caller<'_, T>,
         get: impl Get<T>,
         export: usize,
-        (args, results): (&[Val], &mut [Val]),
+        args: &[Val],
+        results: &mut [Val],
     ) -> Result<()> {
-        let mut entered = Entered::new(caller, get)?;
-        let Task { process, linear, thread, storage } = &mut *entered.0;
-        let mut stored = Stored { store: caller.as_context_mut(), linear };
-        let (memories, raw) = ((GuestMemory::new(&mut stored), None), &mut [0; MAX_ARGS]);
-        // The layer reaches the guest through a call. Any without arguments will do.
-        let mut call = Call::new(Syscall::sched_yield, raw, (process, *thread, storage), memories);
-        let served = match process.layers.after(|it: &Self| Arc::ptr_eq(&it.0, &self.0)) {
-            Some(next) => self.with_instance(&mut call, next, |hosted, call| {
-                hosted.call(hosted.functions[export], (call, next), args, results)
-            }),
-            None => Err(format_err!("the guest has called a Wasm layer that its kernel lacks")),
+        let serve = |mut call: HostedCall<'_, '_>| {
+            let served = self.with_instance(&mut call, |hosted, call| {
+                hosted.call(hosted.functions[export], call, args, results)
+            });
+            served.map_err(errors::boxed)
         };
-        let settled = call.end();
-        entered.leave(caller, get).and(served).and(settled)
+        with_memory(caller, get, |router, memory| {
+            let served = router.serve_in_layer(memory, |layer| self.is(layer), serve);
+            served
+                .context("the guest has called a Wasm layer that its kernel lacks")?
+                .map_err(unwind_error)
+        })
     }
 }
 
@@ -199,13 +200,14 @@ impl Hosted {
     fn call(
         &mut self,
         function: Func,
-        (call, next): (&mut Call<'_>, Next<'_>),
+        call: &mut HostedCall<'_, '_>,
         args: &[Val],
         results: &mut [Val],
     ) -> Result<()> {
-        let (stop, instances) = (&*call.process.stop, [self.preemptible]);
-        stack::run(stack::size(self.store.engine()), || {
-            lending::lend(&mut self.store, (call, next), |store| {
+        let stop = call.process().stop();
+        let instances = [self.preemptible, None];
+        run::on_stack(self.store.engine().get_max_wasm_stack(), || {
+            lending::lend(&mut self.store, call, |store| {
                 preempt::with_code(store.as_context_mut(), stop, instances, |store| {
                     function.call(store, args, results)
                 })
@@ -214,16 +216,29 @@ impl Hosted {
         .context("cannot make a stack for a Wasm layer")?
     }
 
-    fn answer(&mut self, export: usize, call: &mut Call<'_>, next: Next<'_>) -> Result<i64> {
-        let raw = self.area.fill(&mut self.store, call)?;
-        let (kinds, mut result) = (call.syscall.kinds(), [Val::I64(0)]);
+    fn with_area<R>(&mut self, f: impl FnOnce(&mut StagingArea, &mut GuestMemory<'_>) -> R) -> R {
+        let linear = self.store.data().memory.clone();
+        let mut memory = StoreMemory { store: self.store.as_context_mut(), linear: &linear };
+        f(&mut self.area, &mut GuestMemory::new(&mut memory))
+    }
+
+    /// Has an export answer a syscall with these parameters.
+    fn answer(
+        &mut self,
+        export: usize,
+        kinds: &[Kind],
+        call: &mut HostedCall<'_, '_>,
+    ) -> Result<i64> {
+        let raw = self.with_area(|area, memory| area.fill(memory, call));
+        let raw = raw.context("a Wasm layer's memory has no room for a call's arguments")?;
         let args: [Val; MAX_ARGS] = std::array::from_fn(|index| match kinds.get(index) {
             Some(kind) if kind.is_wide() => Val::I64(raw[index]),
             _ => Val::I32(low(raw[index])),
         });
-        self.call(self.functions[export], (call, next), &args[..kinds.len()], &mut result)?;
+        let mut result = [Val::I64(0)];
+        self.call(self.functions[export], call, &args[..kinds.len()], &mut result)?;
         let [Val::I64(result)] = result else { bail!("the export's type has changed") };
-        Ok(match self.area.report(&mut self.store, call, &raw, result) {
+        Ok(match self.with_area(|area, memory| area.report(memory, call, &raw, result)) {
             Ok(()) => result,
             Err(errno) => -i64::from(errno.number()),
         })
@@ -242,18 +257,18 @@ impl Layer for WasmLayer {
     }
 
     fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-        let export = self.0.plan.get().and_then(|plan| plan.answers[call.syscall as usize]);
-        // It is bound to fail, and the layer could not pass it on to fail in the same way.
-        let is_malformed = call.refusal.is_some_and(|errno| errno != Errno::EPERM)
-            || call
-                .copies
-                .iter()
-                .any(|it| matches!(it, Copied::Failed(why) if *why != Errno::EFAULT));
-        let Some(export) = export.filter(|_| !is_malformed) else { return next.run(call) };
-        match self.with_instance(call, next, |hosted, call| hosted.answer(export, call, next)) {
+        let syscall = call.syscall();
+        let export = self.0.plan.get().and_then(|plan| plan.answers[syscall as usize]);
+        let mut hosted_call = HostedCall::new(call, next);
+        let Some(export) = export.filter(|_| !hosted_call.is_malformed()) else {
+            return next.run(call);
+        };
+        match self
+            .with_instance(&mut hosted_call, |it, call| it.answer(export, syscall.kinds(), call))
+        {
             Ok(result) => Errno::from_result(result),
             Err(trap) => {
-                call.overrides().unwinding = Some(trap);
+                hosted_call.trap(errors::boxed(trap));
                 Err(Errno::EINTR)
             }
         }

@@ -4,13 +4,14 @@ mod abi;
 
 use std::sync::Arc;
 
+use thinwall_kernel::limits::{Limits, Meter, TimeLimits};
 use wasmtime::{Extern, ExternType, Linker, ModuleExport, Store, StoreContextMut};
 
 use super::Set;
 use crate::command::Caller;
 use crate::error::describe;
 use crate::kernel::Exit;
-use crate::kernel::internal::{Limits, Meter, Supervisor, Tables, TimeLimits};
+use crate::kernel::internal::{SupervisedCalls, TableLimiter, account};
 use crate::memory::Linked;
 use crate::rewrite::reserved;
 use crate::{Command, Error, ExitStatus, imports};
@@ -22,7 +23,7 @@ const DEFAULT_MEMORY: u64 = 128 << 20;
 const MAX_PAGES: u64 = (1 << 16) - 1;
 
 pub(super) struct Pure {
-    linked: Linked<Tables>,
+    linked: Linked<TableLimiter>,
     memory: ModuleExport,
     system_data: ModuleExport,
     /// The start function if there is one, and `_start`.
@@ -83,15 +84,18 @@ impl Pure {
         caller: Caller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let program = &command.program;
-        let meter = Meter::new(Limits { memory: Some(self.spare.end as u64), ..Limits::default() });
+        let meter = Meter::new(Limits {
+            time: time_limits,
+            memory: Some(self.spare.end as u64),
+            ..Limits::default()
+        });
         let mut store =
-            Store::new(program.prepared().module().engine(), Tables::new(Arc::clone(&meter)));
+            Store::new(program.prepared().module().engine(), TableLimiter::new(Arc::clone(&meter)));
         store.limiter(|tables| tables);
-        let (account, grown) = (Arc::clone(&meter) as _, (&self.memory, self.spare.end));
+        let (account, grown) =
+            (account(&meter).expect("the memory has a limit"), (&self.memory, self.spare.end));
         let (instance, memory) = meter
-            .instantiating(time_limits, || {
-                self.linked.instantiate_grown(account, grown, &mut store)
-            })
+            .instantiating(true, || self.linked.instantiate_grown(account, grown, &mut store))
             .map_err(|error| Error::Instantiate {
                 program: program.name(),
                 reason: describe(error),
@@ -111,9 +115,9 @@ impl Pure {
             outputs,
         )
         .map_err(|why| command.unsupported(&why))?;
-        let supervisor = Supervisor::for_pure(instance, Arc::clone(&meter), time_limits);
+        let supervisor = SupervisedCalls::for_pure(instance, Arc::clone(&meter));
         caller.hand_over(|| supervisor.kill_handle());
-        let run = |mut store: StoreContextMut<'_, Tables>| {
+        let run = |mut store: StoreContextMut<'_, TableLimiter>| {
             // A start function may initialise the data that holds the struct.
             start
                 .iter()
@@ -129,7 +133,7 @@ impl Pure {
 
         match call.exit_code(memory.data(&store)) {
             0 => call
-                .outputs(memory.data(&store), outputs, command.kernel.get_limits().output)
+                .outputs(memory.data(&store), outputs, command.settings.limits.output)
                 .map_err(|reason| Error::Outputs { program: program.name(), reason }),
             code => Err(ended(Ok(Exit::Code(code)))),
         }

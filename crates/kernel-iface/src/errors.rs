@@ -1,0 +1,59 @@
+//! Converts between Wasmtime's errors and the kernel's.
+
+use std::fmt;
+
+use thinwall_kernel::StopReason;
+use thinwall_kernel::backend::{EngineError, Failure, Unwind};
+use thinwall_kernel::stop::StopState;
+use wasmtime::{WasmBacktrace, format_err};
+/// Unwinds a thread that has exited by itself.
+#[derive(Debug)]
+struct ThreadExit;
+
+impl fmt::Display for ThreadExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the guest's thread has exited")
+    }
+}
+
+/// The error with which an import unwinds the guest.
+#[cold]
+pub fn unwind_error(unwind: impl Into<Unwind>) -> wasmtime::Error {
+    match unwind.into() {
+        Unwind::Stopped(StopReason::Exit(exit)) => wasmtime::Error::new(exit),
+        Unwind::Stopped(StopReason::Fatal(fatal)) => wasmtime::Error::new(fatal),
+        Unwind::ThreadExit => wasmtime::Error::msg(ThreadExit),
+        Unwind::Engine(error) => unbox(error),
+    }
+}
+
+/// Fails if the guest has ended, which unwinds it.
+#[inline(always)]
+pub(crate) fn check(stop: &StopState) -> wasmtime::Result<()> {
+    stop.check().map_err(unwind_error)
+}
+
+/// What an error that has come out of the guest's code is to the kernel.
+pub(crate) fn unwound(error: wasmtime::Error) -> Unwind {
+    if error.is::<ThreadExit>() { Unwind::ThreadExit } else { Unwind::Engine(boxed(error)) }
+}
+
+/// The trap that has ended a guest.
+pub(crate) fn trap(failure: Failure) -> wasmtime::Error {
+    match failure {
+        Failure::Fatal(fatal, error) => {
+            let backtrace = error.and_then(|error| unbox(error).downcast::<WasmBacktrace>().ok());
+            backtrace.into_iter().fold(wasmtime::Error::new(fatal), wasmtime::Error::context)
+        }
+        Failure::Engine(error) => unbox(error),
+        Failure::Panic(_) => format_err!("a layer or a host function has panicked"),
+    }
+}
+
+pub(crate) fn boxed(error: wasmtime::Error) -> EngineError {
+    Box::new(error)
+}
+
+fn unbox(error: EngineError) -> wasmtime::Error {
+    *error.downcast().expect("the kernel gives back the errors that it got")
+}

@@ -1,0 +1,142 @@
+//! Wasmtime's memories, as the kernel sees them.
+#![expect(unsafe_code, reason = "vouches for where a memory lies")]
+
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use thinwall_abi::Errno;
+use thinwall_kernel::backend;
+use thinwall_kernel::mm::GuestMemory;
+use wasmtime::{AsContextMut, Extern, Memory, SharedMemory, StoreContextMut};
+/// A guest's linear memory, as Wasmtime names it.
+#[derive(Clone, Default)]
+pub(crate) enum Linear {
+    Unshared(Memory),
+    Shared(SharedMemory),
+    /// The guest exports none, so every pointer is bad.
+    #[default]
+    Missing,
+}
+
+impl From<Option<Extern>> for Linear {
+    fn from(export: Option<Extern>) -> Self {
+        match export {
+            Some(Extern::Memory(memory)) => Self::Unshared(memory),
+            Some(Extern::SharedMemory(memory)) => Self::Shared(memory),
+            _ => Self::Missing,
+        }
+    }
+}
+
+impl Linear {
+    /// Where it lies and how large it is.
+    #[inline(always)]
+    pub(crate) fn extent<T>(&self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
+        match self {
+            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+            Self::Unshared(memory) => {
+                let data = memory.data_mut(store);
+                (data.as_mut_ptr(), data.len())
+            }
+            Self::Shared(memory) => shared_extent(memory),
+            Self::Missing => (NonNull::dangling().as_ptr(), 0),
+        }
+    }
+}
+
+#[inline(always)]
+fn shared_extent(memory: &SharedMemory) -> (*mut u8, usize) {
+    let data = memory.data();
+    (data.as_ptr().cast_mut().cast(), data.len())
+}
+
+/// A memory together with the store that keeps it alive.
+pub(crate) struct StoreMemory<'a, T: 'static> {
+    pub(crate) store: StoreContextMut<'a, T>,
+    pub(crate) linear: &'a Linear,
+}
+
+// SAFETY: Wasmtime moves or frees a memory only through its store, which this borrows.
+unsafe impl<T> backend::Memory for StoreMemory<'_, T> {
+    #[inline(always)]
+    fn extent(&mut self) -> (*mut u8, usize) {
+        self.linear.extent(&mut self.store)
+    }
+
+    fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
+        let page = match self.linear {
+            Linear::Unshared(memory) => memory.page_size(&self.store),
+            Linear::Shared(memory) => memory.page_size(),
+            Linear::Missing => return None,
+        };
+        // With smaller pages, the memory may not be made of whole host pages.
+        if page < 4096 {
+            return None;
+        }
+        let pages = bytes.div_ceil(page);
+        let before = match self.linear {
+            Linear::Unshared(memory) => memory.grow(&mut self.store, pages).ok()?,
+            Linear::Shared(memory) => memory.grow(pages).ok()?,
+            Linear::Missing => return None,
+        };
+        Some(before * page..(before + pages) * page)
+    }
+
+    unsafe fn take_over(&mut self, offsets: Range<usize>) -> io::Result<()> {
+        // SAFETY: the range lies in the linear memory, and Linux refuses part of a page.
+        unsafe { thinwall_memory::take_over(self.extent().0, offsets) }
+    }
+}
+
+/// Two memories of one store. Neither can grow.
+#[inline(always)]
+pub(crate) fn pair<'a, T>(
+    store: &'a mut StoreContextMut<'_, T>,
+    memories: [&'a Linear; 2],
+) -> [GuestMemory<'a>; 2] {
+    let extents = [memories[0].extent(store), memories[1].extent(store)];
+    // SAFETY: the result borrows the store and both handles.
+    unsafe { [GuestMemory::from_extent(extents[0]), GuestMemory::from_extent(extents[1])] }
+}
+
+/// The memory that a store's data names, and that data. It cannot grow.
+///
+/// A shared memory must be one that an instance in this store uses.
+#[inline(always)]
+pub(crate) fn in_data<'a, T>(
+    store: &'a mut StoreContextMut<'_, T>,
+    linear: impl FnOnce(&mut T) -> &Linear,
+) -> (GuestMemory<'a>, &'a mut T) {
+    let extent = match linear(store.data_mut()) {
+        Linear::Unshared(memory) => Linear::Unshared(*memory).extent(store),
+        Linear::Shared(memory) => shared_extent(memory),
+        Linear::Missing => Linear::Missing.extent(store),
+    };
+    // SAFETY: the result borrows the store, and its data cannot grow a memory without it.
+    (unsafe { GuestMemory::from_extent(extent) }, store.data_mut())
+}
+
+/// A guest's export `memory`, plain or shared, for the embedder to copy from and to.
+#[derive(Clone)]
+pub struct ExportedMemory(Linear);
+
+impl ExportedMemory {
+    /// Without a memory, every range is bad.
+    pub fn new(export: Option<Extern>) -> Self {
+        Self(export.into())
+    }
+
+    /// Checks the range before it allocates anything.
+    pub fn read(&self, mut store: impl AsContextMut, at: u32, len: u32) -> Result<Vec<u8>, Errno> {
+        let mut stored = StoreMemory { store: store.as_context_mut(), linear: &self.0 };
+        let mut bytes = Vec::new();
+        GuestMemory::new(&mut stored).append(at, len as usize, &mut bytes).map(|()| bytes)
+    }
+
+    /// Writes nothing if the range is outside the memory.
+    pub fn write(&self, mut store: impl AsContextMut, at: u32, bytes: &[u8]) -> Result<(), Errno> {
+        let mut stored = StoreMemory { store: store.as_context_mut(), linear: &self.0 };
+        GuestMemory::new(&mut stored).write(at, bytes)
+    }
+}

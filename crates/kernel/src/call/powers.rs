@@ -1,0 +1,96 @@
+//! The other things that a layer can do to a call: shorten it, delay it, or end its guest.
+
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
+use thinwall_abi::{Errno, Syscall};
+
+use crate::call::{ArgCopy, Call};
+use crate::exit::{Exit, StopReason};
+use crate::sys;
+use crate::sys::Buffer;
+
+/// Where a transfer's length is.
+enum Length {
+    At(usize),
+    OfBuffers,
+}
+
+impl Call<'_> {
+    #[inline]
+    fn length(&self) -> Option<Length> {
+        use Syscall::*;
+
+        Some(match self.syscall {
+            getrandom => Length::At(1),
+            read | write | pread64 | pwrite64 | sendto | recvfrom | tee => Length::At(2),
+            sendfile => Length::At(3),
+            splice | copy_file_range => Length::At(4),
+            readv | writev | preadv | pwritev | preadv2 | pwritev2 | sendmsg | recvmsg => {
+                matches!(self.copies[1], ArgCopy::Buffers).then_some(Length::OfBuffers)?
+            }
+            _ => return None,
+        })
+    }
+
+    /// For any kind of read, write or copy, how many bytes it asks to transfer.
+    #[inline]
+    pub fn transfer_len(&self) -> Option<u64> {
+        Some(match self.length()? {
+            Length::At(index) => self.u32(index).into(),
+            Length::OfBuffers => self.storage.buffers.iter().map(|it| u64::from(it.len())).sum(),
+        })
+    }
+
+    /// Makes such a call transfer at most this many bytes. It does nothing to another.
+    pub fn shorten(&mut self, len: u64) {
+        let mut left = len;
+        let mut take = |wanted: u32| {
+            let taken = wanted.min(left.try_into().unwrap_or(u32::MAX));
+            left -= u64::from(taken);
+            taken
+        };
+        match self.length() {
+            Some(Length::At(index)) => self.raw[index] = take(self.u32(index)).into(),
+            Some(Length::OfBuffers) => {
+                for buffer in &mut self.storage.buffers {
+                    *buffer = Buffer::new(buffer.address(), take(buffer.len()));
+                }
+                self.overrides().shortened = Some(len - left);
+            }
+            None => {}
+        }
+    }
+
+    /// Blocks the guest's thread. Unlike any other wait of a layer's, a timeout or a kill ends it.
+    ///
+    /// # Errors
+    ///
+    /// `EINTR` if the guest has ended.
+    pub fn sleep(&self, time: Duration) -> Result<(), Errno> {
+        let end = Timespec::try_from(time).ok();
+        let end = end.and_then(|time| clock_gettime(ClockId::Monotonic).checked_add(time));
+        let end = end.map(|end| libc::timespec { tv_sec: end.tv_sec, tv_nsec: end.tv_nsec });
+        let stop = &self.process.stop;
+        while sys::futex_wait_until_stopped(stop, &AtomicU32::new(0), end) != Err(Errno::ETIMEDOUT)
+        {
+            stop.check().map_err(|_| Errno::EINTR)?;
+        }
+        Ok(())
+    }
+
+    /// Ends this process of the guest's as if by a signal, from 1 to 64, that it cannot handle.
+    /// Return from the layer afterwards; the guest will not see with what.
+    pub fn kill(&self, signal: i32) {
+        let signal = signal.clamp(1, crate::sys::signals::LAST);
+        self.process.stop.record(StopReason::Exit(Exit::Signal(signal)));
+    }
+
+    /// Whether this `execve` may start a native program, which would be free of all layers.
+    /// If not, it fails with `ELIBEXEC` instead. Returns what was allowed before.
+    #[doc(hidden)]
+    pub fn allow_native(&mut self, allow: bool) -> bool {
+        !std::mem::replace(&mut self.overrides().forbids_native, !allow)
+    }
+}

@@ -1,0 +1,132 @@
+//! Every route from a call of an import to Linux.
+
+mod batch;
+mod decoded;
+mod fast_handlers;
+mod fast_path;
+mod hosted;
+mod legacy;
+mod no_copy;
+
+use std::sync::Arc;
+
+use thinwall_abi::args::RawArgs;
+use thinwall_abi::{Errno, Syscall};
+
+pub use self::fast_path::FastPath;
+pub use self::hosted::{HostedCall, StagingArea};
+pub use self::no_copy::NoCopy;
+use crate::backend::{ThreadKind, Unwind};
+pub use crate::call::CallOrigin;
+use crate::call::{Call, CallStorage, LastStep, SyscallResult};
+use crate::layer::LayerStack;
+use crate::process::{Process, Task};
+use crate::signal::delivery;
+pub use crate::syscalls::atomic_wait::AtomicWord;
+
+/// Takes the calls of one instance to Linux. An engine keeps one with each instance.
+pub struct Router {
+    pub(crate) task: Task,
+    layers: LayerStack,
+    storage: CallStorage,
+}
+
+impl Router {
+    /// For an instance on a thread of this kind. If the guest is running already, call this on
+    /// one of its threads.
+    pub fn new(process: &Arc<Process>, layers: &LayerStack, thread: ThreadKind) -> Self {
+        let mut storage = CallStorage::default();
+        storage.stopwatch.is_on = layers.is_timed;
+        Self { task: Task::new(process, thread), layers: layers.clone(), storage }
+    }
+
+    /// Notes that the instance moves to a thread of this kind.
+    pub fn set_thread(&mut self, thread: ThreadKind) {
+        self.task.thread = thread;
+    }
+
+    /// The instance's process.
+    #[inline]
+    pub fn process(&self) -> &Process {
+        &self.task.process
+    }
+
+    /// Carries out any call, and returns what its import does.
+    #[inline(always)]
+    pub fn dispatch(
+        &mut self,
+        syscall: Syscall,
+        raw: &mut RawArgs,
+        origin: CallOrigin<'_>,
+    ) -> Result<i64, Unwind> {
+        self.route(
+            syscall,
+            raw,
+            origin,
+            decoded::last_step,
+            #[inline(always)]
+            |call, layers| decoded::run(call, layers),
+        )
+    }
+
+    /// Makes a [`Call`] that is not decoded yet, and has `take` take it along its route.
+    #[inline(always)]
+    fn route(
+        &mut self,
+        syscall: Syscall,
+        raw: &mut RawArgs,
+        origin: CallOrigin<'_>,
+        last_step: LastStep,
+        take: impl FnOnce(&mut Call<'_>, &LayerStack) -> SyscallResult,
+    ) -> Result<i64, Unwind> {
+        let Self { task: Task { process, thread }, layers, storage } = self;
+        // A linked layer must not change the thread, even on its guest's behalf.
+        let thread = if let CallOrigin::Guest(_) = origin { *thread } else { ThreadKind::Borrowed };
+        storage.stopwatch.enter();
+        let mut call = Call::new(syscall, raw, process, thread, storage, origin, last_step);
+        call.memory.remember();
+        let result = take(&mut call, layers);
+        let ended = call.end();
+        let result = import_result(result, process, thread != ThreadKind::Borrowed);
+        ended.map(|()| result)
+    }
+
+    /// Names the functions of a linked layer, for a run that is timed.
+    pub fn set_function_names(&mut self, names: Arc<[Box<str>]>) {
+        self.storage.stopwatch.names = names;
+    }
+
+    /// Notes that the guest calls the function with this index among those names.
+    #[inline]
+    pub fn enter_function(&mut self, index: usize) {
+        self.storage.stopwatch.enter_function(index);
+    }
+
+    /// Tells the layers that the function has returned.
+    #[inline]
+    pub fn leave_function(&mut self, result: Option<i32>) {
+        if let Some(function) = self.storage.stopwatch.leave_function(result) {
+            self.layers.returned(function);
+        }
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        // A layer may have panicked.
+        self.storage.overrides.held.release(&self.task.process.fds);
+    }
+}
+
+/// What an import returns for a syscall's result. `has_signals` says that the call is the guest's
+/// own, on a thread that was started for it.
+#[inline(always)]
+fn import_result(result: SyscallResult, process: &Process, has_signals: bool) -> i64 {
+    match result {
+        Ok(result) => result,
+        Err(errno @ (Errno::EINTR | Errno::EPIPE | Errno::EFBIG)) if has_signals => {
+            delivery::after_failure(&process.signals, errno)
+        }
+        Err(errno) => -i64::from(errno.number()),
+    }
+}

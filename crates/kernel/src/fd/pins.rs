@@ -1,0 +1,168 @@
+//! The ways in which a call keeps the host's descriptors open while it uses them.
+
+use std::mem;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::{OFlags, fcntl_getfl};
+use thinwall_abi::Errno;
+
+use crate::fd::{FdEntry, FdMap};
+use crate::sys::errno;
+
+/// Translates a bad descriptor into one that Linux finds bad. Linux then decides
+/// whether that is an error, and whether another comes first.
+#[cold]
+fn bad(fd: i32) -> RawFd {
+    // To some calls, -1 means "none". No descriptor can have the largest number.
+    if fd == -1 { -1 } else { RawFd::MAX }
+}
+
+/// Looks descriptors up without pinning them.
+#[derive(Clone, Copy)]
+pub(crate) struct Unshared<'a>(pub(super) &'a FdMap);
+
+impl Unshared<'_> {
+    #[inline]
+    fn get(self, fd: i32) -> Result<RawFd, Errno> {
+        Ok(FdEntry::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
+    }
+
+    #[inline]
+    pub(crate) fn for_linux(self, fd: i32) -> RawFd {
+        self.get(fd).unwrap_or_else(|_| bad(fd))
+    }
+}
+
+/// A descriptor of the host, kept open.
+pub(crate) struct Pinned<'a> {
+    pub(super) map: &'a FdMap,
+    pub(super) index: u32,
+    pub(super) host: RawFd,
+}
+
+impl Pinned<'_> {
+    pub(crate) fn raw(&self) -> RawFd {
+        self.host
+    }
+
+    /// The file's status flags. One that was opened with `O_PATH` is bad for most purposes.
+    pub(crate) fn usable_flags(&self) -> Result<OFlags, Errno> {
+        let flags = fcntl_getfl(self).map_err(errno)?;
+        if flags.contains(OFlags::PATH) { Err(Errno::EBADF) } else { Ok(flags) }
+    }
+}
+
+impl AsFd for Pinned<'_> {
+    #[expect(unsafe_code, reason = "the map keeps its descriptors as numbers")]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the map does not close a descriptor while it is pinned.
+        unsafe { BorrowedFd::borrow_raw(self.host) }
+    }
+}
+
+impl Drop for Pinned<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let _ = self.map.release(self.index);
+    }
+}
+
+/// Any number of pins, in a list that is reused from call to call. The holder
+/// must close no descriptor meanwhile.
+pub(crate) struct Pins<'a> {
+    view: FdView<'a, 'a>,
+    pinned: &'a mut Vec<u32>,
+}
+
+impl<'a> Pins<'a> {
+    #[inline]
+    pub(crate) fn new(view: FdView<'a, 'a>, pinned: &'a mut Vec<u32>) -> Self {
+        Self { view, pinned }
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
+        if let Some(fds) = self.view.map.unshared().filter(|_| self.view.held.is_empty()) {
+            return fds.get(fd);
+        }
+        let pinned = mem::ManuallyDrop::new(self.view.pin(fd)?);
+        self.pinned.push(pinned.index);
+        Ok(pinned.host)
+    }
+
+    #[inline]
+    pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
+        self.get(fd).unwrap_or_else(|_| bad(fd))
+    }
+}
+
+impl Drop for Pins<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some(index) = self.pinned.pop() {
+            let _ = self.view.map.release(index);
+        }
+    }
+}
+
+/// The files that layers have looked at in one call, each with the guest's number for it.
+#[derive(Default)]
+pub(crate) struct HeldFds(Vec<(i32, u32)>);
+
+impl HeldFds {
+    /// Ties the number to its present file until [`release`](Self::release).
+    pub(crate) fn hold<'a>(&mut self, map: &'a FdMap, fd: i32) -> Result<Pinned<'a>, Errno> {
+        let pinned = map.view(self).pin(fd)?;
+        if self.0.iter().all(|(number, _)| *number != fd) {
+            self.0.push((fd, mem::ManuallyDrop::new(map.pin_again(pinned.index)?).index));
+        }
+        Ok(pinned)
+    }
+
+    pub(crate) fn release(&mut self, map: &FdMap) {
+        self.0.drain(..).for_each(|(_, index)| _ = map.release(index));
+    }
+}
+
+/// The map as one call sees it: a number that is [`HeldFds`] leads where it did, whatever
+/// another thread has done to it since.
+#[derive(Clone, Copy)]
+pub(crate) struct FdView<'a, 'h> {
+    map: &'a FdMap,
+    held: &'h [(i32, u32)],
+}
+
+impl<'a> FdView<'a, '_> {
+    pub(crate) fn map(self) -> &'a FdMap {
+        self.map
+    }
+
+    #[inline]
+    pub(crate) fn pin(self, fd: i32) -> Result<Pinned<'a>, Errno> {
+        match self.held.iter().find(|(number, _)| *number == fd) {
+            Some(&(_, index)) => self.map.pin_again(index),
+            None => self.map.pin(fd),
+        }
+    }
+}
+
+impl FdMap {
+    #[inline]
+    pub(crate) fn view<'h>(&self, held: &'h HeldFds) -> FdView<'_, 'h> {
+        FdView { map: self, held: &held.0 }
+    }
+
+    /// For a call that no layer has seen.
+    #[inline]
+    pub(crate) fn plain_view(&self) -> FdView<'_, 'static> {
+        FdView { map: self, held: &[] }
+    }
+
+    /// The file must be pinned already.
+    fn pin_again(&self, index: u32) -> Result<Pinned<'_>, Errno> {
+        let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
+        file.references.fetch_add(1, Relaxed);
+        Ok(Pinned { map: self, index, host: file.host.load(Relaxed) })
+    }
+}

@@ -1,0 +1,166 @@
+//! Counts the descriptors that guests hold, so that they leave enough for each other and the host.
+//!
+//! All guests draw on one [`FdPool`]: the process's `RLIMIT_NOFILE`, less an eighth that is the
+//! host's reserve. Each guest has a [`FdShare`] of it. While a run has its [`Admission`](super::Admission),
+//! part of the pool is promised to that share. Beyond a promise, a guest takes only what is
+//! promised to nobody.
+//!
+//! One lock guards all counts, as one guards Linux's own table. No other is taken while it is held.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Resource, getrlimit};
+use thinwall_os::lock;
+
+use crate::fd::admission::Queue;
+use crate::fd::chunks;
+use crate::limits::Limit;
+
+static POOL: Mutex<FdPool> =
+    Mutex::new(FdPool { open: 0, promised: 0, unused: 0, is_crowded: false, queue: Queue::new() });
+
+/// The sums over all shares.
+pub(super) struct FdPool {
+    open: u32,
+    pub(super) promised: u32,
+    /// Promised, and not open.
+    unused: u32,
+    /// Set once the table is nearly full. The host's own descriptors are not counted here, so
+    /// from then on Linux is asked before each new one.
+    is_crowded: bool,
+    pub(super) queue: Queue,
+}
+
+/// The descriptors that count against one guest.
+pub(crate) struct FdShare {
+    /// How many it may hold.
+    pub(super) limit: u32,
+    /// Whether there is no host beside the guest, and no other guest.
+    pub(super) owns_process: bool,
+    /// The process's limit.
+    pub(super) host_limit: AtomicU32,
+    /// These two change only under the pool's lock.
+    open: AtomicU32,
+    promise: AtomicU32,
+}
+
+/// One descriptor's place in a share, until this is dropped.
+pub(crate) struct Charge(pub(super) Arc<FdShare>);
+
+/// The process's `RLIMIT_NOFILE`, as far as a map has room for it.
+pub(super) fn host_limit() -> u32 {
+    // Files that are closed but still pinned need entries too.
+    let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
+    limit.map_or(most, |limit| most.min(limit))
+}
+
+/// How many descriptors a guest may open if nothing else has been set.
+pub(super) fn default_share(host_limit: u32) -> u32 {
+    (host_limit / 256).clamp(32, 1024).min(host_limit / 4)
+}
+
+/// Where the host's reserve begins.
+fn ceiling(host_limit: u32) -> u32 {
+    host_limit - host_limit / 8
+}
+
+/// Linux hands out the lowest free number, so at least this many descriptors are open.
+fn lowest_free() -> u32 {
+    eventfd(0, EventfdFlags::CLOEXEC).map_or(u32::MAX, |fd| fd.as_raw_fd().cast_unsigned())
+}
+
+impl FdPool {
+    pub(super) fn lock() -> MutexGuard<'static, Self> {
+        lock(&POOL)
+    }
+
+    /// Whether this many are neither open, nor promised, nor in the host's reserve.
+    pub(super) fn has_free(&mut self, count: u32, host_limit: u32) -> bool {
+        let (used, ceiling) = (self.open.max(lowest_free()), ceiling(host_limit));
+        self.is_crowded &= self.open > 0;
+        self.note_use(used, host_limit);
+        used.saturating_add(self.unused).saturating_add(count) <= ceiling
+    }
+
+    fn note_use(&mut self, used: u32, host_limit: u32) {
+        self.is_crowded |= used.saturating_add(self.unused) >= host_limit / 4 * 3;
+    }
+
+    pub(super) fn set_promise(&mut self, share: &FdShare, promise: u32) {
+        self.update(share, share.open.load(Relaxed), promise);
+    }
+
+    fn update(&mut self, share: &FdShare, open: u32, promise: u32) {
+        let (was_open, was_promised) = (share.open.load(Relaxed), share.promise.load(Relaxed));
+        self.open = self.open - was_open + open;
+        self.promised = self.promised - was_promised + promise;
+        self.unused =
+            self.unused - was_promised.saturating_sub(was_open) + promise.saturating_sub(open);
+        share.open.store(open, Relaxed);
+        share.promise.store(promise, Relaxed);
+    }
+}
+
+impl FdShare {
+    pub(super) fn new(limit: u32, host_limit: u32, owns_process: bool) -> Arc<Self> {
+        let (host_limit, (open, promise)) = (host_limit.into(), Default::default());
+        Arc::new(Self { limit, owns_process, host_limit, open, promise })
+    }
+
+    pub(super) fn open(&self) -> u32 {
+        self.open.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn has_promise(&self) -> bool {
+        self.promise.load(Relaxed) > 0
+    }
+
+    /// Counts a descriptor that is about to be made, or returns the limit that forbids it.
+    pub(super) fn take(&self) -> Result<(), Limit> {
+        let (mut pool, host_limit) = (FdPool::lock(), self.host_limit.load(Relaxed));
+        let (open, promise) = (self.open.load(Relaxed), self.promise.load(Relaxed));
+        if open >= self.limit {
+            return Err(Limit::Descriptors);
+        }
+        let used = if pool.is_crowded { pool.open.max(lowest_free()) } else { pool.open };
+        let kept_for_others = if open < promise { 0 } else { pool.unused };
+        if used.saturating_add(kept_for_others) >= ceiling(host_limit) {
+            return Err(Limit::HostDescriptors);
+        }
+        pool.update(self, open + 1, promise);
+        Ok(())
+    }
+
+    /// Counts a descriptor that exists already.
+    pub(super) fn force(&self) {
+        let mut pool = FdPool::lock();
+        pool.update(self, self.open.load(Relaxed) + 1, self.promise.load(Relaxed));
+    }
+
+    pub(super) fn give_back(&self) {
+        let mut pool = FdPool::lock();
+        pool.update(self, self.open.load(Relaxed) - 1, self.promise.load(Relaxed));
+    }
+
+    /// Learns from the number of a new descriptor how full the table is.
+    #[inline]
+    pub(super) fn note(&self, new: BorrowedFd<'_>) {
+        let (number, host_limit) = (new.as_raw_fd().cast_unsigned(), self.host_limit.load(Relaxed));
+        // No more than half of the table is ever promised.
+        if number >= host_limit / 4 {
+            FdPool::lock().note_use(number, host_limit);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.give_back();
+    }
+}

@@ -1,0 +1,64 @@
+//! What is known about a file besides its descriptor.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::fd::{FdMap, Pinned, Reserved};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Tag {
+    #[default]
+    None,
+    /// It is on a mount where nothing exposes memory.
+    Ordinary,
+    /// It stands for the signalfd with this id, which has 31 bits.
+    Signals(u32),
+}
+
+impl Tag {
+    #[inline]
+    pub(super) fn encode(self) -> u32 {
+        match self {
+            Self::None => 0,
+            Self::Ordinary => 1,
+            Self::Signals(id) => id + 2,
+        }
+    }
+}
+
+impl Pinned<'_> {
+    #[inline]
+    pub(crate) fn tag(&self) -> Tag {
+        match self.map.files.get_or_create(self.index as usize).tag.load(Relaxed) {
+            0 => Tag::None,
+            1 => Tag::Ordinary,
+            word => Tag::Signals(word - 2),
+        }
+    }
+
+    pub(crate) fn set_tag(&self, tag: Tag) {
+        self.map.files.get_or_create(self.index as usize).tag.store(tag.encode(), Relaxed);
+    }
+}
+
+impl Reserved<'_> {
+    #[inline]
+    pub(crate) fn set_tag(&mut self, tag: Tag) {
+        if let Tag::Signals(_) = tag {
+            self.map.has_signalfds.store(true, Relaxed);
+        }
+        self.tag = tag;
+    }
+}
+
+impl FdMap {
+    /// Whether the guest has ever had a file with [`Tag::Signals`].
+    #[inline(always)]
+    pub(crate) fn has_signalfds(&self) -> bool {
+        self.has_signalfds.load(Relaxed)
+    }
+
+    pub(crate) fn find(&self, tag: Tag) -> Option<Pinned<'_>> {
+        let mut pins = self.list().into_iter().filter_map(|(number, _)| self.pin(number).ok());
+        pins.find(|pinned| pinned.tag() == tag)
+    }
+}

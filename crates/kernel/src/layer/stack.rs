@@ -1,0 +1,221 @@
+//! The layers of one run, with their states.
+
+use std::any::Any;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io, mem};
+
+use thinwall_abi::{Errno, Syscall, SyscallSet};
+use thinwall_os::lock;
+
+use crate::call::{Call, FunctionCall};
+use crate::error::Error;
+use crate::fd::FdMap;
+use crate::layer::setup::ThreadHook;
+use crate::layer::{Counters, Layer, Next, Setup};
+
+/// A layer without its type.
+trait StartLayer: Any + Send + Sync {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry>;
+}
+
+impl<L: Layer> StartLayer for L {
+    fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry> {
+        let mut state = L::State::default();
+        self.start(&mut state, setup)?;
+        let wants = self.syscalls().iter().map(Syscall::normalized).collect();
+        Ok(StackEntry { wants, started: Box::new(WithState { layer: self, state }) })
+    }
+}
+
+/// A layer in one run.
+pub(crate) struct StackEntry {
+    pub(super) wants: SyscallSet,
+    pub(super) started: Box<dyn StartedLayer>,
+}
+
+pub(super) trait StartedLayer: Any + Send + Sync {
+    fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
+
+    fn returned(&self, function: FunctionCall<'_>);
+
+    fn layer(&self) -> &dyn Any;
+}
+
+struct WithState<L: Layer> {
+    layer: Arc<L>,
+    state: L::State,
+}
+
+impl<L: Layer> StartedLayer for WithState<L> {
+    fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
+        self.layer.call(&self.state, call, next)
+    }
+
+    fn returned(&self, function: FunctionCall<'_>) {
+        self.layer.returned(&self.state, function);
+    }
+
+    fn layer(&self) -> &dyn Any {
+        &*self.layer
+    }
+}
+
+/// The [`Layer::State`] of each layer in one run.
+#[derive(Clone)]
+pub struct LayerStates(Arc<Started>);
+
+impl LayerStates {
+    /// The state of the first layer of type `L`.
+    pub fn get<L: Layer>(&self) -> Option<&L::State> {
+        self.all::<L>().next()
+    }
+
+    /// The files of the layers' counters, for [`LayerList::inherit_counters`].
+    pub fn counter_files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.0.counters.iter().flat_map(Counters::files)
+    }
+
+    /// The state of each layer of type `L`, in order.
+    pub fn all<L: Layer>(&self) -> impl Iterator<Item = &L::State> {
+        self.0.entries.iter().filter_map(|entry| {
+            let started: &dyn Any = &*entry.started;
+            Some(&started.downcast_ref::<WithState<L>>()?.state)
+        })
+    }
+}
+
+impl fmt::Debug for LayerStates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayerStates").field("layers", &self.0.entries.len()).finish()
+    }
+}
+
+/// The layers of a run that has not started, from the guest's side to Linux's.
+#[derive(Clone, Default)]
+pub struct LayerList {
+    layers: Vec<Arc<dyn StartLayer>>,
+    pub(super) can_fork: bool,
+    /// The files of the counters that the same layers have made in the host's process.
+    pub(super) counters: Vec<Arc<OwnedFd>>,
+}
+
+impl LayerList {
+    /// Adds a layer, between those added before and Linux.
+    pub fn push(&mut self, layer: impl Layer) {
+        self.layers.push(Arc::new(layer));
+    }
+
+    /// The layers, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &dyn Any> {
+        self.layers.iter().map(|layer| &**layer as &dyn Any)
+    }
+
+    /// Tells the layers whether the guest will have a process of its own.
+    pub fn set_can_fork(&mut self, can_fork: bool) {
+        self.can_fork = can_fork;
+    }
+
+    /// Has the layers share the next of the [counters](LayerStates::counter_files) that the same
+    /// layers have made in another process.
+    pub fn inherit_counters(&mut self, file: OwnedFd) {
+        self.counters.push(Arc::new(file));
+    }
+}
+
+impl fmt::Debug for LayerList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayerList").field("len", &self.layers.len()).finish()
+    }
+}
+
+/// The layers of a run that has started. Clones share their states.
+#[derive(Clone)]
+pub struct LayerStack {
+    /// What any layer wants.
+    wanted: SyscallSet,
+    pub(crate) is_timed: bool,
+    states: LayerStates,
+}
+
+/// What the clones of a [`LayerStack`] share.
+struct Started {
+    entries: Vec<StackEntry>,
+    /// Those that other processes can share.
+    counters: Vec<Counters>,
+    /// Until the guest has a thread of its own.
+    hooks: Mutex<Vec<ThreadHook>>,
+}
+
+impl LayerStack {
+    pub(crate) fn start(options: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
+        let mut setup = Setup::new(options, fds);
+        let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
+        let entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
+        let Setup { is_timed, counters, hooks, may_open, .. } = setup;
+        if !hooks.is_empty() && !options.can_fork {
+            // One layer cannot answer for another's hook.
+            let may_open = may_open.filter(|_| hooks.len() == 1);
+            fds.confine(may_open.unwrap_or_else(|| Box::new(|_, _| false)));
+        }
+        let states = LayerStates(Arc::new(Started { entries, counters, hooks: hooks.into() }));
+        Ok(Self { wanted, is_timed, states })
+    }
+
+    /// What the layers have recorded, and go on to record.
+    pub fn states(&self) -> &LayerStates {
+        &self.states
+    }
+
+    /// Whether a layer has asked for the run's calls to be [timed](Setup::time_calls).
+    pub fn is_timed(&self) -> bool {
+        self.is_timed
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.states.0.entries.is_empty()
+    }
+
+    /// Whether any layer wants this syscall, which must not be a legacy one.
+    #[inline]
+    pub fn wants(&self, syscall: Syscall) -> bool {
+        self.wanted.contains(syscall)
+    }
+
+    /// The whole way to Linux.
+    #[inline]
+    pub(crate) fn next(&self) -> Next<'_> {
+        Next(&self.states.0.entries)
+    }
+
+    /// The way from the first layer of type `L` that `is_it`.
+    pub(crate) fn after<L: Layer>(&self, is_it: impl Fn(&L) -> bool) -> Option<Next<'_>> {
+        let matches = |entry: &StackEntry| entry.started.layer().downcast_ref().is_some_and(&is_it);
+        self.states
+            .0
+            .entries
+            .iter()
+            .position(matches)
+            .map(|at| Next(&self.states.0.entries[at + 1..]))
+    }
+
+    pub(crate) fn returned(&self, function: FunctionCall<'_>) {
+        self.states.0.entries.iter().for_each(|entry| entry.started.returned(function));
+    }
+
+    /// Whether a layer [restricts the guest's thread](Setup::on_own_thread), and the guest has
+    /// none of its own yet. It must then make no call.
+    pub fn needs_own_thread(&self) -> bool {
+        !self.is_empty() && !lock(&self.states.0.hooks).is_empty()
+    }
+
+    /// To be called on the first thread that is the guest's own.
+    pub(crate) fn enter_thread(&self, fds: &FdMap) -> Result<(), Error> {
+        let hooks = mem::take(&mut *lock(&self.states.0.hooks));
+        hooks.into_iter().try_for_each(|hook| {
+            let pins: Vec<_> = fds.list().iter().filter_map(|(fd, _)| fds.pin(*fd).ok()).collect();
+            hook(&pins.iter().map(AsFd::as_fd).collect::<Vec<_>>()).map_err(Error::Layer)
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Counts what one guest uses. It takes no lock, so a forked child can go on with it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::limits::{Limit, Limits, SharedUsage, Startup, Usage};
+use crate::sys::signals::masks::Unblocked;
+
+/// How much of a guest's tables and exception heap does not count. A program whose
+/// `malloc` has failed must still be able to `longjmp` to where it reports that.
+/// The collector uses half of its heap at a time.
+const FREE: u64 = 2 << 20;
+
+/// What a guest takes memory for.
+#[derive(Clone, Copy, Debug)]
+pub enum MemoryKind {
+    /// A linear memory.
+    Linear,
+    /// A table, or the heap for exceptions and GC.
+    References,
+}
+
+/// A guest's limits, and its use of them.
+#[derive(Default)]
+pub struct Meter {
+    pub(crate) limits: Limits,
+    /// Bytes, by [`MemoryKind`].
+    charged: [AtomicU64; 2],
+    peak: AtomicU64,
+    hits: AtomicU8,
+    wall_nanos: AtomicU64,
+    cpu_nanos: AtomicU64,
+    shared_usage: OnceLock<SharedUsage>,
+    startup: OnceLock<Startup>,
+}
+
+impl Meter {
+    /// With nothing used yet.
+    pub fn new(limits: Limits) -> Arc<Self> {
+        Arc::new(Self { limits, ..Self::default() })
+    }
+
+    /// The limits that it was made with.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// What the guest has used so far.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            wall_time: Duration::from_nanos(self.wall_nanos.load(Relaxed)),
+            cpu_time: Duration::from_nanos(self.cpu_nanos.load(Relaxed)),
+            peak_memory: self.peak.load(Relaxed),
+            hits: self.hits.load(Relaxed),
+            startup: self.startup.get().copied().unwrap_or_default(),
+        }
+    }
+
+    /// To be called once the guest has an instance.
+    pub fn set_startup(&self, startup: Startup) {
+        self.startup.get_or_init(|| startup);
+    }
+
+    /// Notes that the guest has been refused something for this limit.
+    #[cold]
+    pub fn hit(&self, limit: Limit) {
+        if self.hits.fetch_or(limit.bit(), Relaxed) & limit.bit() == 0
+            && let Some(shared_usage) = self.shared_usage.get()
+        {
+            shared_usage.hit(limit);
+        }
+    }
+
+    /// Reports to another process from now on.
+    pub(crate) fn share_usage(&self, shared_usage: SharedUsage) {
+        shared_usage.raise_peak(self.peak.load(Relaxed));
+        self.shared_usage.get_or_init(|| shared_usage);
+    }
+
+    pub(crate) fn shared_usage(&self) -> Option<&SharedUsage> {
+        self.shared_usage.get()
+    }
+
+    fn counted(&self) -> u64 {
+        let [linear, references] = self.charged.each_ref().map(|bytes| bytes.load(Relaxed));
+        linear.saturating_add(references.saturating_sub(FREE))
+    }
+
+    /// Lets the host ask for what the guest can do without, and not count as a hit.
+    pub(crate) fn has_room(&self, bytes: u64) -> bool {
+        self.counted().saturating_add(bytes) <= self.limit()
+    }
+
+    /// For `execve`. The instances of threads that a `fork` left behind are never dropped.
+    pub(crate) fn forget_memory(&self) {
+        self.charged.iter().for_each(|bytes| bytes.store(0, Relaxed));
+    }
+
+    /// Calls `instantiate`, which can trap. If it makes the guest's first instance, its time
+    /// counts against any limits on time. A later one's is part of the run.
+    pub fn instantiating<R>(&self, is_first: bool, instantiate: impl FnOnce() -> R) -> R {
+        let _unblocked = Unblocked::new();
+        let limits = self.limits.time;
+        match is_first && limits.are_set() {
+            true => self.timed(limits.cpu.is_some(), instantiate),
+            false => instantiate(),
+        }
+    }
+
+    /// Counts the time that `f` takes, and its CPU time too if that is worth two syscalls.
+    pub(crate) fn timed<R>(&self, measures_cpu: bool, f: impl FnOnce() -> R) -> R {
+        let (start, result) = (Instant::now(), if measures_cpu { self.on_cpu(f) } else { f() });
+        self.add_wall_time(start);
+        result
+    }
+
+    pub(crate) fn add_wall_time(&self, since: Instant) {
+        add(&self.wall_nanos, since.elapsed());
+    }
+
+    /// Counts the CPU time that `f` takes on this thread.
+    pub(crate) fn on_cpu<R>(&self, f: impl FnOnce() -> R) -> R {
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let (before, result) = (now(), f());
+        add(&self.cpu_nanos, now().saturating_sub(before));
+        result
+    }
+}
+
+fn add(nanos: &AtomicU64, time: Duration) {
+    nanos.fetch_add(time.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+}
+
+/// The account of a guest's memory.
+impl Meter {
+    fn limit(&self) -> u64 {
+        self.limits.memory.unwrap_or(u64::MAX)
+    }
+
+    /// Counts memory against the limits. Returns false, and counts nothing, if it would exceed one.
+    pub fn charge(&self, kind: MemoryKind, bytes: u64) -> bool {
+        let add = |charged: u64| charged.checked_add(bytes);
+        let is_added = self.charged[kind as usize].fetch_update(Relaxed, Relaxed, add).is_ok();
+        let counted = self.counted();
+        let references = self.charged[MemoryKind::References as usize].load(Relaxed);
+        let exceeded = match self.limits.gc_heap {
+            _ if !is_added || counted > self.limit() => Some(Limit::Memory),
+            Some(limit) if references.saturating_sub(FREE) > limit => Some(Limit::GcHeap),
+            _ => None,
+        };
+        if let Some(limit) = exceeded {
+            self.refund(kind, if is_added { bytes } else { 0 });
+            self.hit(limit);
+            return false;
+        }
+        if self.peak.fetch_max(counted, Relaxed) < counted
+            && let Some(shared_usage) = self.shared_usage.get()
+        {
+            shared_usage.raise_peak(counted);
+        }
+        true
+    }
+
+    /// Takes back a [charge](Self::charge).
+    pub fn refund(&self, kind: MemoryKind, bytes: u64) {
+        let subtract = |charged: u64| Some(charged.saturating_sub(bytes));
+        let _ = self.charged[kind as usize].fetch_update(Relaxed, Relaxed, subtract);
+    }
+}

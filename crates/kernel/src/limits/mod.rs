@@ -1,0 +1,123 @@
+//! What a guest may use, and what it has used.
+
+mod meter;
+mod shared_usage;
+mod usage;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use meter::{MemoryKind, Meter};
+use serde::{Deserialize, Serialize};
+pub(crate) use shared_usage::SharedUsage;
+pub use usage::{Startup, Usage};
+
+/// The limits of one guest. The code that enforces one reports a refusal with [`Meter::hit`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// How long it may take.
+    pub time: TimeLimits,
+    /// Bytes of memory. The engine enforces it, with [`Meter::charge`].
+    pub memory: Option<u64>,
+    /// For tables and the heap for exceptions and GC, which count against `memory` too.
+    pub gc_heap: Option<u64>,
+    /// Besides the host's own. A Wasm layer counts its guest's descriptors itself.
+    pub descriptors: Option<u32>,
+    /// In each of its processes.
+    pub threads: u32,
+    /// For each captured stream.
+    pub output: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            time: TimeLimits::default(),
+            memory: None,
+            gc_heap: None,
+            descriptors: None,
+            threads: 1024,
+            output: 64 << 20,
+        }
+    }
+}
+
+/// How long a guest may take.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TimeLimits {
+    /// By the clock on the wall.
+    pub timeout: Option<Duration>,
+    /// In CPU time.
+    pub cpu: Option<Duration>,
+}
+
+impl TimeLimits {
+    /// Whether either is set.
+    pub fn are_set(self) -> bool {
+        self.timeout.is_some() || self.cpu.is_some()
+    }
+
+    /// What is left of them for a guest that has used this much.
+    pub(crate) fn less(self, used: Usage) -> Self {
+        Self {
+            timeout: self.timeout.map(|timeout| timeout.saturating_sub(used.wall_time)),
+            cpu: self.cpu.map(|cpu| cpu.saturating_sub(used.cpu_time)),
+        }
+    }
+}
+
+/// Something of which a guest can have only so much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// `memory.grow`, `table.grow` or `mmap` has failed, or an allocation on the
+    /// heap for exceptions and GC.
+    Memory,
+    /// The guest has trapped with a stack overflow.
+    Stack,
+    /// A call has failed with `EMFILE`.
+    Descriptors,
+    /// That was not for its own limit, but because the process was short of descriptors.
+    HostDescriptors,
+    /// Starting a thread has failed with `EAGAIN`.
+    Threads,
+    /// Captured output has been cut off.
+    Output,
+    /// The guest has been stopped, because it has used up its CPU time.
+    Cpu,
+    /// `table.grow` has failed, or an allocation on the heap for exceptions and GC, at the
+    /// limit on those alone.
+    GcHeap,
+}
+
+impl Limit {
+    const ALL: [Self; 8] = [
+        Self::Memory,
+        Self::Stack,
+        Self::Descriptors,
+        Self::HostDescriptors,
+        Self::Threads,
+        Self::Output,
+        Self::Cpu,
+        Self::GcHeap,
+    ];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Memory => "memory",
+            Self::Stack => "stack",
+            Self::Descriptors => "descriptors",
+            Self::HostDescriptors => "the host's `ulimit -n`",
+            Self::Threads => "threads",
+            Self::Output => "output",
+            Self::Cpu => "CPU time",
+            Self::GcHeap => "the GC heap",
+        })
+    }
+}

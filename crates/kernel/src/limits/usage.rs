@@ -1,0 +1,83 @@
+//! What a guest has used.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::limits::Limit;
+/// What a guest has used, and which limits it has run into.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub(crate) wall_time: Duration,
+    pub(crate) cpu_time: Duration,
+    pub(crate) startup: Startup,
+    pub(super) peak_memory: u64,
+    pub(super) hits: u8,
+}
+
+/// How long it took to get a guest running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Startup {
+    /// Reading its module. Every run of a program reports the same.
+    pub load: Duration,
+    /// Rewriting and compiling that, or taking it from the cache, and likewise WASI's
+    /// module for the first guest that needs it. Every run reports the same.
+    pub compile: Duration,
+    /// Setting up its layers and descriptors, linking it and making its instance, and
+    /// starting its process if it has one.
+    pub instantiate: Duration,
+}
+
+impl Usage {
+    /// How long it has run. Instantiating counts if it has a timeout or a budget of CPU time.
+    pub fn wall_time(&self) -> Duration {
+        self.wall_time
+    }
+
+    /// The CPU time of all its threads, with their syscalls and host functions.
+    ///
+    /// For a guest in its own process this is that process's time, with that of
+    /// its descendants. For a pure function it is not measured.
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_time
+    }
+
+    /// What came before that.
+    pub fn startup(&self) -> Startup {
+        self.startup
+    }
+
+    /// The most bytes that have counted against its limit on memory, in any one of
+    /// its processes. Pages count whether or not it has touched them.
+    pub fn peak_memory(&self) -> u64 {
+        self.peak_memory
+    }
+
+    /// Whether it has been refused something for this limit. It may have coped with that.
+    pub fn hit(&self, limit: Limit) -> bool {
+        self.hits & limit.bit() != 0
+    }
+
+    /// Each limit that it has [hit](Self::hit).
+    pub fn limits_hit(&self) -> impl Iterator<Item = Limit> + use<> {
+        let usage = *self;
+        Limit::ALL.into_iter().filter(move |limit| usage.hit(*limit))
+    }
+
+    /// Notes that the guest has hit a limit which its host enforces.
+    pub fn add_hit(&mut self, limit: Limit) {
+        self.hits |= limit.bit();
+    }
+}
+
+impl fmt::Debug for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Usage")
+            .field("wall_time", &self.wall_time)
+            .field("cpu_time", &self.cpu_time)
+            .field("startup", &self.startup)
+            .field("peak_memory", &self.peak_memory)
+            .field("limits_hit", &self.limits_hit().collect::<Vec<_>>())
+            .finish()
+    }
+}

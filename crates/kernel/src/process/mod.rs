@@ -1,0 +1,187 @@
+//! [`Process`] and `Task`, which own a guest's state.
+//!
+//! | Type | One for each | Holds |
+//! |---|---|---|
+//! | [`Process`] | guest, and each child that it forks | What all its threads share |
+//! | `Task` | Wasm instance, and so each thread | That instance's hold on the process |
+//! | [`Router`](crate::dispatch::Router) | task | The task, the layers, and room for its calls |
+//! | [`StopState`] | process | Why it has ended, and the threads to interrupt |
+//! | [`ThreadKind`] | task | Whether the thread is the guest's or the embedder's |
+//! | [`ThreadIndex`](crate::backend::ThreadIndex) | thread | The number by which signals and stops find it |
+
+mod settings;
+mod streams;
+mod takeover;
+mod threads;
+
+use std::ffi::{CStr, CString};
+use std::fmt;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustix::fs::{Mode, OFlags};
+use thinwall_os::lock;
+
+pub(crate) use self::settings::Arguments;
+pub use self::settings::Settings;
+pub use self::takeover::Finish;
+pub(crate) use self::takeover::Takeover;
+use self::threads::Threads;
+use crate::backend::{Loader, ThreadKind};
+use crate::error::Error;
+use crate::exit::{Exit, StopReason};
+use crate::fd::{Admission, Captures, FdMap};
+use crate::fs::{ENVIRONMENT_PATH, Locks};
+use crate::limits::Meter;
+use crate::mm::{GuestMemory, MainStack, Mappings};
+pub use crate::signal::delivery::{HandlerCall, RESTART};
+use crate::signal::{SignalState, Signals, delivery};
+use crate::stop::StopState;
+
+/// What Linux would keep for a process, and all of a guest's threads share.
+pub struct Process {
+    pub(crate) stop: Arc<StopState>,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) fds: FdMap,
+    pub(crate) captures: Captures,
+    pub(crate) locks: Locks,
+    pub(crate) mappings: Mappings,
+    pub(crate) signals: Arc<SignalState>,
+    pub(crate) threads: Threads,
+    pub(crate) arguments: Mutex<Arguments>,
+    /// The working directory, until the first thread has entered it.
+    pub(crate) directory: Mutex<Option<OwnedFd>>,
+    /// What `execve` has loaded, while the old program unwinds.
+    pub(crate) next_program: Mutex<Option<Arc<dyn Loader>>>,
+    /// Set once the guest has the host's process to itself.
+    pub(crate) takeover: OnceLock<Takeover>,
+    /// Whether this is a child that the guest has forked.
+    pub(crate) is_fork: AtomicBool,
+}
+
+impl Process {
+    /// A process with no descriptors yet.
+    pub(crate) fn new(settings: &Settings, admission: &Admission) -> Result<Self, Error> {
+        let stop = Arc::<StopState>::default();
+        let meter = Meter::new(settings.limits);
+        let arguments = Arguments::new(settings)?;
+        let directory = settings.directory.as_ref().map(Path::new).map(open_directory);
+        Ok(Self {
+            fds: FdMap::new(admission.share(), Arc::clone(&stop), Arc::clone(&meter)),
+            captures: Captures::default(),
+            locks: Locks::default(),
+            mappings: Mappings::new(Arc::clone(&meter)),
+            signals: SignalState::new(Arc::clone(&stop)),
+            threads: Threads::new(settings.limits.threads),
+            arguments: arguments.into(),
+            directory: directory.transpose()?.into(),
+            next_program: Mutex::default(),
+            takeover: OnceLock::new(),
+            is_fork: AtomicBool::new(false),
+            stop,
+            meter,
+        })
+    }
+
+    /// Whether the guest has ended.
+    #[inline]
+    pub fn stop(&self) -> &Arc<StopState> {
+        &self.stop
+    }
+
+    /// Its limits, and its use of them.
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
+    }
+
+    /// Lets the guest start threads and execute Wasm programs.
+    pub fn set_loader(&self, loader: Arc<dyn Loader>) {
+        *lock(&self.threads.loader) = Some(loader);
+    }
+
+    /// Calls `f`, which makes or drops an instance, while no thread can `fork`.
+    pub fn without_forks<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _fork_lock = lock(&self.threads.fork_lock);
+        f()
+    }
+
+    /// Ends the guest when the current import returns, as `exit_group` does.
+    pub fn exit(&self, status: i32) {
+        self.stop.record(StopReason::Exit(Exit::with_status(status)));
+    }
+
+    /// Calls `f` with the program's arguments.
+    pub fn with_args<R>(&self, f: impl FnOnce(&[CString]) -> R) -> R {
+        f(&lock(&self.arguments).args)
+    }
+
+    /// The path from which the guest can read its environment, unless that is empty.
+    pub fn environment_path(&self) -> Option<&'static CStr> {
+        (!lock(&self.arguments).environment.is_empty()).then_some(ENVIRONMENT_PATH)
+    }
+
+    /// Maps a stack for the first thread, if the memory has room for one.
+    pub fn map_main_stack(&self, memory: &mut GuestMemory<'_>) -> Option<MainStack> {
+        self.mappings.map_stack(memory)
+    }
+
+    /// Removes the guest's mappings from its memory, once no thread uses them.
+    pub fn release_memory(&self, memory: &GuestMemory<'_>) {
+        self.mappings.release(memory);
+    }
+
+    /// Takes a signal that is due on this thread, and returns how the guest is to call its handler.
+    pub fn begin_handler(&self, memory: &GuestMemory<'_>, stack_pointer: u32) -> HandlerCall {
+        delivery::begin(&self.signals, memory, stack_pointer)
+    }
+
+    /// Follows a [`HandlerCall`] that has returned, with its `context` and its `mask`.
+    pub fn end_handler(&self, memory: &GuestMemory<'_>, context: u32, mask: u64) {
+        delivery::end(&self.signals, memory, context, mask);
+    }
+
+    /// Tells `sigaltstack` where the guest's stack pointer is, ahead of each call of it.
+    pub fn set_stack_pointer(&self, pointer: u32) {
+        self.signals().own().stack_pointer = pointer;
+    }
+
+    /// Locks the guest's signals.
+    pub(crate) fn signals(&self) -> Signals<'_> {
+        self.signals.lock()
+    }
+}
+
+fn open_directory(path: &Path) -> Result<OwnedFd, Error> {
+    // Looking up `.` needs the same permission as entering the directory.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty())
+        .and_then(|directory| rustix::fs::openat(directory, ".", flags, Mode::empty()))
+        .map_err(|error| Error::WorkingDirectory { path: path.to_owned(), source: error.into() })
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Process").field("args", &lock(&self.arguments).args).finish_non_exhaustive()
+    }
+}
+
+/// One instance's hold on its process. Descriptors are pinned only while there are several.
+pub(crate) struct Task {
+    pub(crate) process: Arc<Process>,
+    pub(crate) thread: ThreadKind,
+}
+
+impl Task {
+    pub(crate) fn new(process: &Arc<Process>, thread: ThreadKind) -> Self {
+        process.fds.add_user();
+        Self { process: Arc::clone(process), thread }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.process.fds.remove_user();
+    }
+}

@@ -1,0 +1,54 @@
+//! Connects a guest's descriptors, and collects its captured output.
+
+use crate::error::Error;
+use crate::fd::{Admission, FdSource, OpenedFd};
+use crate::process::Process;
+/// What a host does with a guest's descriptors.
+impl Process {
+    /// Gives the guest a descriptor under this number. This makes no duplicate of a shared
+    /// one, so most guests take up none of the host's descriptors.
+    pub fn connect(&self, number: u16, source: &FdSource) -> Result<(), Error> {
+        let fds = &self.fds;
+        let connected = match (source, source.open(number)?) {
+            (_, OpenedFd::New(fd)) => fds.replace(number.into(), fd, false),
+            (FdSource::Captured, OpenedFd::Shared(fd)) => {
+                self.captures.start(number, fd.as_fd());
+                fds.lend(number.into(), fd)
+            }
+            (_, OpenedFd::Shared(fd)) => fds.lend(number.into(), fd),
+        };
+        connected.map_err(|errno| fds.cannot_pass(errno))
+    }
+
+    /// The same for a Linux guest, which can change the flags of a descriptor.
+    pub fn connect_privately(&self, number: u16, source: &FdSource) -> Result<(), Error> {
+        let fds = &self.fds;
+        let connected = match source.open_privately(number)? {
+            OpenedFd::New(fd) => fds.replace(number.into(), fd, false),
+            OpenedFd::Shared(fd) => fds.pass(number.into(), fd),
+        };
+        connected.map_err(|errno| fds.cannot_pass(errno))
+    }
+
+    /// How many descriptors the guest may open, besides those that it is given, unless
+    /// a limit has been set.
+    pub fn default_share(&self) -> u32 {
+        self.fds.default_share()
+    }
+
+    /// Has the guest's turn last until the guest has ended, whenever that is waited for.
+    pub fn keep_admission(&self, admission: Admission) {
+        self.fds.keep_admission(admission);
+    }
+
+    /// Whether captured output has been cut off since this was last called.
+    #[inline]
+    pub fn take_output_cut(&self) -> bool {
+        self.captures.take_cut()
+    }
+
+    /// What the guest has written to a captured stream since this was last called.
+    pub fn take_captured(&self, number: u16) -> Vec<u8> {
+        self.captures.take(number)
+    }
+}

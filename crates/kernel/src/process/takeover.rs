@@ -1,0 +1,73 @@
+//! The state of a guest that has the host's process to itself, and how that process ends.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
+
+use crate::backend::Outcome;
+use crate::exit::StopReason;
+use crate::limits::Usage;
+use crate::process::Process;
+use crate::stop::{REPEAT, Subreaper};
+use crate::sys::process as real;
+/// Ends the process, given how the guest ended and whether this is a child that it forked.
+pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
+
+pub(crate) struct Takeover {
+    pub(crate) finish: Finish,
+    pub(crate) started: Instant,
+    /// If no host has spawned this process, and there is a timeout.
+    pub(crate) subreaper: Option<Subreaper>,
+}
+
+impl Process {
+    /// Whether the guest has the host's process to itself.
+    #[inline]
+    pub(crate) fn owns_process(&self) -> bool {
+        self.takeover.get().is_some()
+    }
+
+    /// Set in the process that has to enforce the guest's timeout from inside.
+    pub(crate) fn subreaper(&self) -> Option<&Subreaper> {
+        self.takeover.get()?.subreaper.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
+    }
+
+    /// Calls `f`, which cannot be interrupted. If the guest is stopped meanwhile, the process ends.
+    pub(crate) fn finishing_if_stopped<R>(&self, f: impl FnOnce() -> R) -> R {
+        let (running, has_returned) = mpsc::channel::<()>();
+        let watch = move || {
+            while has_returned.recv_timeout(REPEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if let Err(StopReason::Exit(exit)) = self.stop.check() {
+                    self.finish(Ok(exit));
+                }
+            }
+        };
+        thread::scope(|scope| {
+            let _running = running;
+            // Without that thread, the subreaper's timer still ends the process.
+            let _ = thread::Builder::new().spawn_scoped(scope, watch);
+            f()
+        })
+    }
+
+    /// Ends the process as the guest has ended.
+    pub(crate) fn finish(&self, outcome: Outcome) -> ! {
+        if let Ok(stream) = self.fds.pin(2) {
+            let _ = real::dup3(2, stream.as_fd(), false);
+        }
+        if let Some(subreaper) = self.subreaper() {
+            subreaper.kill_descendants();
+        }
+        if let Some(Takeover { finish, started, .. }) = self.takeover.get() {
+            let is_fork = self.is_fork.load(Ordering::Relaxed);
+            if let Some(shared_usage) = self.meter.shared_usage().filter(|_| !is_fork) {
+                shared_usage.set_wall_time(started.elapsed());
+            }
+            self.meter.add_wall_time(*started);
+            finish(outcome, self.meter.usage(), is_fork);
+        }
+        real::exit(libc::EXIT_FAILURE)
+    }
+}

@@ -1,0 +1,120 @@
+//! A guest's threads. Each is an instance of its own, over the one shared memory.
+
+use std::mem;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use thinwall_os::lock;
+
+use crate::backend::{Failure, Loader, ThreadIndex};
+use crate::exit::{Exit, StopReason};
+use crate::stop::{REPEAT, StopState};
+
+pub(crate) struct Threads {
+    limit: u32,
+    pub(crate) loader: Mutex<Option<Arc<dyn Loader>>>,
+    /// Whether the program has been rewritten to have threads.
+    pub(crate) are_possible: AtomicBool,
+    /// The first, from whichever thread.
+    pub(crate) failure: Mutex<Option<Failure>>,
+    /// Held while an instance is made or dropped, which takes Wasmtime's locks. A
+    /// forked child would find those taken for ever.
+    pub(crate) fork_lock: Mutex<()>,
+    list: Mutex<ThreadList>,
+    left: Condvar,
+}
+
+pub(crate) struct ThreadList {
+    /// Those that have not exited, as the guest counts them.
+    running: u32,
+    /// Those that still have an instance.
+    present: u32,
+    last_index: ThreadIndex,
+    handles: Vec<JoinHandle<()>>,
+}
+
+impl ThreadList {
+    /// The other threads do not exist in a forked child.
+    pub(crate) fn after_fork(&mut self) {
+        (self.running, self.present) = (1, 1);
+        mem::forget(mem::take(&mut self.handles));
+    }
+}
+
+impl Threads {
+    pub(crate) fn new(limit: u32) -> Self {
+        let list =
+            Mutex::new(ThreadList { running: 1, present: 1, last_index: 0, handles: vec![] });
+        let (loader, are_possible, failure, fork_lock, left) = Default::default();
+        Self { limit, loader, are_possible, failure, fork_lock, list, left }
+    }
+
+    pub(crate) fn list(&self) -> MutexGuard<'_, ThreadList> {
+        lock(&self.list)
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.list().present == 1
+    }
+
+    /// Takes back an [`admit`](Self::admit) for a thread that could not be started.
+    pub(crate) fn cancel(&self) {
+        self.list().running -= 1;
+    }
+
+    pub(crate) fn keep_handle(&self, handle: JoinHandle<()>) {
+        self.list().handles.push(handle);
+    }
+
+    /// Counts a thread whose instance has gone.
+    pub(crate) fn remove(&self) {
+        self.list().present -= 1;
+        self.left.notify_all();
+    }
+
+    /// Counts a thread that exits. The last one ends the guest, and gets true.
+    pub(crate) fn exit(&self, stop: &StopState, status: i32) -> bool {
+        let mut list = self.list();
+        list.running = list.running.saturating_sub(1);
+        let is_last = list.running == 0;
+        if is_last {
+            stop.record(StopReason::Exit(Exit::with_status(status)));
+        }
+        is_last
+    }
+
+    /// Waits for every other thread to have gone. Once the guest has ended, they are
+    /// interrupted until they have.
+    pub(crate) fn wait_until_alone(&self, stop: &StopState) {
+        let mut list = self.list();
+        while list.present > 1 {
+            list = match stop.check() {
+                Ok(()) => self.left.wait(list).unwrap_or_else(PoisonError::into_inner),
+                Err(_) => {
+                    stop.interrupt_others();
+                    self.left.wait_timeout(list, REPEAT).unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
+        }
+        list.running = 1;
+    }
+
+    pub(crate) fn join_all(&self) {
+        let handles = mem::take(&mut self.list().handles);
+        // A thread has caught any panic of the guest's.
+        handles.into_iter().for_each(|handle| _ = handle.join());
+    }
+
+    /// Counts a new thread, unless the guest has as many as it may.
+    pub(crate) fn admit(&self) -> Option<ThreadIndex> {
+        let mut list = self.list();
+        if list.running >= self.limit {
+            return None;
+        }
+        list.handles.retain(|handle| !handle.is_finished());
+        (list.running, list.present) = (list.running + 1, list.present + 1);
+        list.last_index = list.last_index.checked_add(1).unwrap_or(1);
+        Some(list.last_index)
+    }
+}

@@ -1,0 +1,65 @@
+//! Starting, supervising and ending a guest.
+//!
+//! [`create`] makes a guest's state. It then runs in one of four ways:
+//!
+//! | Its code runs | Use |
+//! |---|---|
+//! | On the embedder's thread, call by call | [`Supervisor`] |
+//! | On threads of its own, in the host's process | [`spawn`] |
+//! | In place of the host | [`take_over`] |
+//! | In a process of its own | [`Subprocess`] in the host, and [`take_over`] in that process |
+
+mod enter;
+mod signaller;
+mod spawn;
+mod subprocess;
+mod supervisor;
+mod takeover;
+mod threads;
+
+use std::sync::Arc;
+
+pub use self::enter::{InstanceInfo, enter};
+pub use self::signaller::Signaller;
+pub use self::spawn::{GuestThread, spawn};
+pub use self::subprocess::{ParentLink, Subprocess, fork_guest};
+pub use self::supervisor::Supervisor;
+pub use self::takeover::take_over;
+pub use self::threads::{exit_outcome, spawn_thread};
+use crate::error::Error;
+use crate::fd::{Admission, SharedFd};
+use crate::layer::{LayerList, LayerStack};
+use crate::process::{Process, Settings};
+use crate::stop::{CpuClock, Watchdog};
+pub use crate::sys::init;
+pub use crate::sys::process::{die_of, exit};
+pub use crate::sys::signals::fatal::end_on_signals_as_init;
+pub use crate::sys::stack::on_stack;
+pub use crate::sys::thread::gettid;
+
+/// Makes the state of one guest, gives it these descriptors, and starts its layers.
+pub fn create(
+    settings: &Settings,
+    layers: &LayerList,
+    admission: &Admission,
+    fds: impl IntoIterator<Item = (u16, SharedFd)>,
+) -> Result<(Arc<Process>, LayerStack), Error> {
+    let mut process = Process::new(settings, admission)?;
+    for (number, fd) in fds {
+        process.fds.pass(number.into(), fd).map_err(|errno| process.fds.cannot_pass(errno))?;
+    }
+    let layers = LayerStack::start(layers, &mut process.fds).map_err(Error::Layer)?;
+    Ok((Arc::new(process), layers))
+}
+
+/// The error for an engine that lacks something which guests need.
+pub fn unsupported_host(reason: &str) -> Error {
+    Error::UnsupportedHost { reason: reason.into() }
+}
+
+/// Starts the clocks of a run that begins now, and has paid for instantiating.
+fn start_watchdog(process: &Process, clock: CpuClock<'_>) -> Result<Watchdog, Error> {
+    let Process { stop, meter, .. } = process;
+    Watchdog::start(meter.limits.time.less(meter.usage()), clock, stop, meter)
+        .map_err(Error::resource("keep the guest's time"))
+}

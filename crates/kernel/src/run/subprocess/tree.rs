@@ -1,0 +1,76 @@
+//! The host's hold on the processes of a guest that it has spawned.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::net::{Shutdown, shutdown};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
+};
+use thinwall_abi::Errno;
+
+use super::monitor::{
+    Report, {self},
+};
+use crate::sys::{errno, process as real};
+
+pub(in crate::run) struct ProcessTree {
+    /// A pidfd for the guest's first process.
+    first: OwnedFd,
+    /// A pidfd for the [`monitor`], which is that process's parent and the host's child.
+    monitor: OwnedFd,
+    socket: OwnedFd,
+    killed: OnceLock<Instant>,
+}
+
+impl ProcessTree {
+    /// Waits until the subreaper has forked the guest's first process, and also returns its id.
+    pub(in crate::run) fn new(monitor: Pid, socket: OwnedFd) -> io::Result<(Self, Pid)> {
+        let id = monitor::receive_guest_id(&socket)?;
+        let first = pidfd_open(id, PidfdFlags::empty())?;
+        let monitor = pidfd_open(monitor, PidfdFlags::empty())?;
+        Ok((Self { first, monitor, socket, killed: OnceLock::new() }, id))
+    }
+
+    pub(in crate::run) fn signal(&self, signal: i32) -> Result<(), Errno> {
+        match pidfd_send_signal(&self.first, real::signal_from(signal).ok_or(Errno::EINVAL)?) {
+            Err(error) if error != rustix::io::Errno::SRCH => Err(errno(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A pidfd for the process above all of the guest's.
+    pub(in crate::run) fn monitor(&self) -> BorrowedFd<'_> {
+        self.monitor.as_fd()
+    }
+
+    /// Whether the first process ends within this time.
+    pub(in crate::run) fn first_ends(&self, within: Option<&Timespec>) -> bool {
+        let mut first = [PollFd::new(&self.first, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut first, within)) != Ok(0)
+    }
+
+    /// Kills all the processes without waiting. Acts only once, and returns when that was.
+    pub(in crate::run) fn kill(&self) -> Instant {
+        *self.killed.get_or_init(|| {
+            let _ = pidfd_send_signal(&self.first, Signal::KILL);
+            // Closing the socket would not do: a child that the host has forked has a copy.
+            let _ = shutdown(&self.socket, Shutdown::Write);
+            // The guest may have stopped its parent.
+            let _ = pidfd_send_signal(&self.monitor, Signal::CONT);
+            Instant::now()
+        })
+    }
+
+    /// After [`kill`](Self::kill), waits until all the processes have gone.
+    pub(in crate::run) fn wait(&self) -> io::Result<Report> {
+        // This fails if the host reaps its children itself. The report arrives all the same.
+        let monitor = self.monitor.as_fd();
+        let _ = retry_on_intr(|| waitid(WaitId::PidFd(monitor), WaitIdOptions::EXITED));
+        Report::receive(&self.socket)
+    }
+}

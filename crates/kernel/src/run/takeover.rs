@@ -1,0 +1,99 @@
+//! A guest that has its process to itself.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use corosensei::stack::DefaultStack;
+use thinwall_abi::Errno;
+use thinwall_os::lock;
+
+use crate::backend::{EntryPoint, Instance, ThreadKind};
+use crate::error::Error;
+use crate::layer::LayerStack;
+use crate::process::{Finish, Process, Takeover};
+use crate::run::threads::exec_loop;
+use crate::run::{ParentLink, start_watchdog};
+use crate::stop::{CpuClock, Subreaper};
+use crate::sys::signals::masks;
+use crate::sys::{process as real, stack};
+
+/// Gives this process over to the guest, as `execve` would. It runs on this thread.
+///
+/// Without `link` to a host, it gets every descriptor that an executed program would, unless
+/// it has that number already. This returns only if the guest cannot be started.
+pub fn take_over(
+    process: &Process,
+    layers: &LayerStack,
+    mut instance: Box<dyn Instance>,
+    link: Option<ParentLink>,
+    finish: Finish,
+) -> Error {
+    let size = stack::size(instance.wasm_stack_size());
+    let prepare = || {
+        let stack =
+            DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?;
+        let (started, inherit) = (Instant::now(), link.is_none());
+        if let Some(ParentLink { shared_usage }) = link {
+            process.meter.share_usage(shared_usage.into());
+        }
+        let watchdog = start_watchdog(process, CpuClock::Processes(None))?;
+        if let Some(directory) = lock(&process.directory).take() {
+            rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
+        }
+        let timeout = process.meter.limits.time.timeout.unwrap_or(Duration::MAX);
+        let subreaper =
+            process.meter.limits.time.are_set().then(|| Subreaper::new(timeout)).transpose();
+        let subreaper = subreaper.map_err(Error::resource("set the timeout"))?;
+        adopt_descriptors(process, layers, inherit)
+            .map_err(Error::resource("pass a descriptor to the guest"))?;
+        layers.enter_thread(&process.fds)?;
+        // It lasts as long as the process.
+        mem::forget(watchdog);
+        Ok((stack, Takeover { finish, started, subreaper }))
+    };
+    let (mut stack, takeover) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(error) => return error,
+    };
+
+    let blocked = masks::block_host_signals();
+    process.takeover.get_or_init(|| takeover);
+    process.signals().inherit(blocked);
+    instance.prepare(ThreadKind::Own);
+    corosensei::on_stack(&mut stack, || exec_loop(process, instance, EntryPoint::Main(0)));
+    // This thread has exited, and another will end the process.
+    loop {
+        thread::park();
+    }
+}
+
+/// Moves the process's own descriptors out of the way, so that when the guest closes
+/// its copy of one, the file is closed.
+fn adopt_descriptors(process: &Process, layers: &LayerStack, inherit: bool) -> io::Result<()> {
+    let failed = |errno: Errno| io::Error::from_raw_os_error(errno.number());
+    let numbers = real::inheritable_descriptors();
+
+    for &number in numbers.iter().filter(|number| inherit && process.fds.pin(**number).is_err()) {
+        real::dupfd_cloexec(number, 3)
+            .and_then(|copy| process.fds.replace(number, copy, false))
+            .map_err(failed)?;
+    }
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    for number in numbers {
+        match number {
+            // A layer may print there.
+            2 if !layers.is_empty() => {
+                real::dup3(2, real::dupfd_cloexec(2, 3).map_err(failed)?.as_fd(), false)
+            }
+            0..3 => real::dup3(number, null.as_fd(), false),
+            _ => {
+                real::close(number);
+                Ok(())
+            }
+        }
+        .map_err(failed)?;
+    }
+    Ok(())
+}

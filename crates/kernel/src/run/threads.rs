@@ -1,0 +1,168 @@
+//! The life of one of a guest's threads: its start, the programs that it executes, and its end.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{mem, panic, thread};
+
+use thinwall_abi::Errno;
+use thinwall_os::lock;
+
+use crate::backend::{
+    EngineError, EntryPoint, Failure, Instance, Loader, Outcome, ThreadIndex, ThreadKind, Unwind,
+};
+use crate::dispatch::Router;
+use crate::exit::{Exit, Fatal, StopReason};
+use crate::limits::Limit;
+use crate::process::{Process, Task};
+use crate::stop::StopState;
+use crate::sys;
+use crate::sys::signals::masks;
+use crate::sys::stack;
+/// Starts a thread at this `function` of the guest's table, and returns its id. `caller` is the
+/// instance that asks for it.
+pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Errno> {
+    let Task { process, thread: kind } = &caller.task;
+    let threads = &process.threads;
+    let is_possible = threads.are_possible.load(Ordering::Relaxed) && *kind != ThreadKind::Borrowed;
+    let loader = lock(&threads.loader).clone().filter(|_| is_possible).ok_or(Errno::ENOSYS)?;
+    let thread_index = process.mappings.admit_thread().then(|| threads.admit()).flatten();
+    let Some(thread_index) = thread_index else {
+        process.meter.hit(Limit::Threads);
+        return Err(Errno::EAGAIN);
+    };
+    let fork_lock = lock(&threads.fork_lock);
+    // Threads that were queued at the lock must not delay the guest's end.
+    let instance = process.stop.check().ok().and_then(|()| loader.instantiate().ok());
+    let mut signals = process.signals();
+    signals.add_thread(thread_index);
+    if process.owns_process() {
+        // The new thread inherits the real mask.
+        signals.hold_real();
+    }
+
+    let (own_id, entry) =
+        (Arc::new(AtomicI32::new(0)), EntryPoint::Thread { index: thread_index, function, arg });
+    let started = instance.and_then(|mut instance| {
+        instance.prepare(*kind);
+        let (process, own_id) = (Arc::clone(process), Arc::clone(&own_id));
+        let builder = thread::Builder::new().stack_size(stack::size(instance.wasm_stack_size()));
+        let run = move || {
+            own_id.store(sys::thread::gettid(), Ordering::Release);
+            exec_loop(&process, instance, entry);
+        };
+        builder.name("thinwall-guest".into()).spawn(run).ok()
+    });
+    let Some(handle) = started else {
+        drop((signals, fork_lock));
+        threads.cancel();
+        leave(process, thread_index, None);
+        return Err(Errno::EAGAIN);
+    };
+    let id = sys::thread::id_of(&handle).unwrap_or_else(|| own_id.load(Ordering::Acquire));
+    signals.name_thread(thread_index, id);
+    drop(signals);
+    threads.keep_handle(handle);
+    Ok(id)
+}
+
+/// The last thing that a thread does, unless it is the one to end the guest.
+fn leave(process: &Process, thread_index: ThreadIndex, instance: Option<Box<dyn Instance>>) {
+    process.signals().remove_thread(thread_index);
+    let _fork_lock = lock(&process.threads.fork_lock);
+    drop(instance);
+    process.stop.retire_target(thread_index);
+    process.threads.remove();
+}
+
+/// Runs a thread, and then whichever programs it executes.
+pub(super) fn exec_loop(process: &Process, mut instance: Box<dyn Instance>, mut entry: EntryPoint) {
+    loop {
+        run_thread(process, &mut *instance, entry);
+        if !process.owns_process() {
+            break;
+        }
+        masks::block_host_signals();
+        let next = lock(&process.next_program).take();
+        match (process.stop.check(), next) {
+            (Err(StopReason::Fatal(Fatal::Replaced)), Some(next)) => {
+                instance = replace_program(process, instance, next)
+                    .unwrap_or_else(|error| process.finish(Err(Failure::Engine(error))));
+                entry = EntryPoint::Main(entry.thread_index());
+            }
+            (Ok(()) | Err(StopReason::Fatal(Fatal::Replaced)), _) => break,
+            (Err(_), _) => {
+                // Only the first thread to get here learns of a trap.
+                mem::forget(lock(&process.threads.fork_lock));
+                process.finish(process_outcome(process));
+            }
+        }
+    }
+    leave(process, entry.thread_index(), Some(instance));
+}
+
+fn replace_program(
+    process: &Process,
+    mut old: Box<dyn Instance>,
+    next: Arc<dyn Loader>,
+) -> Result<Box<dyn Instance>, EngineError> {
+    old.release_memory();
+    drop(old);
+    process.set_loader(Arc::clone(&next));
+    process.meter.forget_memory();
+    process.stop.resume();
+    let mut instance = next.instantiate()?;
+    instance.prepare(ThreadKind::Own);
+    Ok(instance)
+}
+
+/// Runs one thread's code. Unless only that thread has ended, the others are then stopped.
+pub(super) fn run_thread(process: &Process, instance: &mut dyn Instance, entry: EntryPoint) {
+    let run = AssertUnwindSafe(|| process.meter.on_cpu(|| instance.run(entry)));
+    let failure = match panic::catch_unwind(run) {
+        Ok(Err(Unwind::ThreadExit)) => return,
+        Ok(Ok(())) if matches!(entry, EntryPoint::Thread { .. }) => {
+            process.threads.exit(&process.stop, 0);
+            return;
+        }
+        Ok(result) => match exit_outcome(&process.stop, result) {
+            Ok(exit) => return stop_others(process, StopReason::Exit(exit)),
+            Err(Failure::Fatal(Fatal::OtherThread | Fatal::Replaced, _)) => return,
+            Err(failure) => failure,
+        },
+        Err(panic) => Failure::Panic(panic),
+    };
+    lock(&process.threads.failure).get_or_insert(failure);
+    stop_others(process, StopReason::Fatal(Fatal::OtherThread));
+}
+
+fn stop_others(process: &Process, reason: StopReason) {
+    process.stop.record(reason);
+    if process.owns_process() {
+        // This thread is about to end the process, or to replace its program.
+        process.stop.interrupt_others();
+    } else if !process.threads.is_alone() {
+        process.stop.enforce(reason);
+    }
+}
+
+/// How the whole guest has ended.
+pub(super) fn process_outcome(process: &Process) -> Outcome {
+    lock(&process.threads.failure).take().map_or_else(|| exit_outcome(&process.stop, Ok(())), Err)
+}
+
+/// How a guest has ended, given what the call into it returned.
+pub fn exit_outcome(stop: &StopState, result: Result<(), Unwind>) -> Outcome {
+    let (unwound_for, error) = match result {
+        Ok(()) | Err(Unwind::ThreadExit) => (None, None),
+        Err(Unwind::Stopped(reason)) => (Some(reason), None),
+        Err(Unwind::Engine(error)) => (None, Some(error)),
+    };
+    // A guest that was stopped has trapped as if its stack were full; the word has the real cause.
+    match (stop.check().err().or(unwound_for), error) {
+        (Some(StopReason::Exit(exit)), _) => Ok(exit),
+        (Some(StopReason::Fatal(fatal)), error) => Err(Failure::Fatal(fatal, error)),
+        (None, Some(error)) => Err(Failure::Engine(error)),
+        (None, None) => Ok(Exit::Code(0)),
+    }
+}

@@ -1,0 +1,350 @@
+//! A guest's signals: actions, masks and what is pending.
+//!
+//! All of this is kept here. A guest that shares its process has no other signals,
+//! so neither the host nor another guest sees them. For one that has its process
+//! to itself, actions and masks are mirrored in Linux, which keeps and chooses the
+//! pending signals, and those that it delivers pass through here on their way to
+//! a handler.
+
+mod action;
+pub(crate) mod delivery;
+mod queue;
+pub(crate) mod timers;
+pub(crate) mod watchers;
+
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use action::Actions;
+pub(crate) use action::SigAction;
+pub(crate) use queue::SigInfo;
+use queue::{CAPACITY, Queue};
+use thinwall_abi::{Errno, Layout};
+use thinwall_os::lock;
+
+use self::timers::Timers;
+use self::watchers::Watchers;
+use crate::backend::ThreadIndex;
+use crate::exit::{Exit, Fatal, StopReason};
+use crate::stop::StopState;
+use crate::sys::current::{self};
+use crate::sys::signals::{STOPPING, SigSet, UNCATCHABLE, bit, caught, masks};
+use crate::sys::thread;
+
+/// A `stack_t`.
+pub(crate) type AltStack = [u8; Layout::Stack.size() as usize];
+
+#[derive(Default)]
+struct State {
+    actions: Actions,
+    /// For whichever thread takes it first.
+    pending: Queue,
+    /// Never empty once it has been locked.
+    threads: Vec<ThreadSignals>,
+    /// Whether the guest's code has the polls that run handlers.
+    has_polls: bool,
+    /// Whether the guest spells `SIG_IGN` as Rust does.
+    is_rust: bool,
+    timers: Timers,
+    watchers: Watchers,
+}
+
+#[derive(Default)]
+pub(crate) struct ThreadSignals {
+    thread_index: ThreadIndex,
+    /// 0 until the thread has been started.
+    id: i32,
+    blocked: SigSet,
+    /// The mask to go back to, during a call such as `ppoll` that has its own.
+    saved: Option<SigSet>,
+    /// The real mask, if that is known.
+    mirrored: Option<SigSet>,
+    /// What the thread waits to take by itself.
+    awaited: SigSet,
+    /// The process's pending signals for which this thread has been interrupted. No other takes
+    /// them, since the interrupted call would then start again with its whole timeout.
+    assigned: SigSet,
+    pending: Queue,
+    pub(crate) alternate_stack: Option<AltStack>,
+    /// The shadow stack's pointer at the last `sigaltstack`.
+    pub(crate) stack_pointer: u32,
+}
+
+/// A guest's signals, locked. When this is dropped, whatever can be delivered is.
+pub(crate) struct Signals<'a> {
+    owner: &'a SignalState,
+    state: MutexGuard<'a, State>,
+    /// The guest's thread that has locked it, if one has.
+    caller: Option<ThreadIndex>,
+}
+
+/// Where a signal is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recipient {
+    Process,
+    Thread(ThreadIndex),
+}
+
+/// The signals of one guest.
+pub(crate) struct SignalState {
+    stop: Arc<StopState>,
+    state: Mutex<State>,
+    /// For its timers, which must not keep it alive.
+    this: Weak<Self>,
+}
+
+impl SignalState {
+    pub(crate) fn new(stop: Arc<StopState>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self { stop, state: Mutex::default(), this: this.clone() })
+    }
+
+    pub(crate) fn lock(&self) -> Signals<'_> {
+        let (mut state, caller) = (lock(&self.state), current::thread_index(&self.stop));
+        if state.threads.is_empty() {
+            state.threads.push(ThreadSignals::default());
+        }
+        let mut signals = Signals { owner: self, state, caller };
+        if caller.is_some()
+            && signals.state.actions.is_real
+            && let Some(info) = caught::take()
+        {
+            signals.own().mirrored = None;
+            let _ = signals.own().pending.push(SigInfo(info), true);
+        }
+        signals
+    }
+}
+
+impl Signals<'_> {
+    fn position(&self, thread_index: Option<ThreadIndex>) -> usize {
+        self.state
+            .threads
+            .iter()
+            .position(|thread| Some(thread.thread_index) == thread_index)
+            .unwrap_or(0)
+    }
+
+    /// The caller's thread. A call that the embedder makes counts as the first thread's.
+    pub(crate) fn own(&mut self) -> &mut ThreadSignals {
+        let position = self.position(self.caller);
+        &mut self.state.threads[position]
+    }
+
+    pub(crate) fn own_thread(&mut self) -> Recipient {
+        Recipient::Thread(self.own().thread_index)
+    }
+
+    /// The guest's thread that Linux knows by this id.
+    pub(crate) fn find_thread(&mut self, id: i32) -> Option<Recipient> {
+        let known = self.state.threads.iter().find(|thread| thread.id == id);
+        let known = known.map(|thread| Recipient::Thread(thread.thread_index));
+        known.or_else(|| (id == thread::gettid()).then(|| self.own_thread()))
+    }
+
+    pub(crate) fn action(&self, signal: i32) -> SigAction {
+        let action = self.state.actions.get(signal);
+        if self.state.is_rust { action.spelled_for_rust() } else { action }
+    }
+
+    pub(crate) fn would_stop(&self, signal: i32) -> bool {
+        bit(signal) & STOPPING & self.state.actions.by_default() != 0
+    }
+
+    pub(crate) fn set_action(&mut self, signal: i32, action: SigAction) {
+        let State { actions, pending, threads, is_rust, .. } = &mut *self.state;
+        actions.set(signal, if *is_rust { action.read_from_rust() } else { action });
+        let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
+        queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
+    }
+
+    pub(crate) fn blocked(&mut self) -> SigSet {
+        self.own().blocked
+    }
+
+    pub(crate) fn block_exactly(&mut self, set: SigSet) {
+        self.own().blocked = set & !UNCATCHABLE;
+    }
+
+    /// Blocks exactly these until [`end_wait`](Self::end_wait), or until a handler has run.
+    pub(crate) fn wait_with(&mut self, set: SigSet) {
+        let own = self.own();
+        own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
+    }
+
+    /// Blocks each signal that has a handler until [`end_wait`](Self::end_wait), and returns
+    /// whether that changes anything.
+    pub(crate) fn deflect_handled(&mut self) -> bool {
+        let (blocked, handled) = (self.blocked(), self.state.actions.handled());
+        let deflects = self.caller.is_some() && handled & !blocked != 0;
+        if deflects {
+            self.wait_with(blocked | handled);
+        }
+        deflects
+    }
+
+    pub(crate) fn end_wait(&mut self) {
+        let own = self.own();
+        own.blocked = own.saved.take().unwrap_or(own.blocked);
+    }
+
+    /// What waits for the caller, here and not in Linux.
+    pub(crate) fn pending(&mut self) -> SigSet {
+        self.own().pending.set() | self.state.pending.set()
+    }
+
+    pub(crate) fn send(&mut self, to: Recipient, info: SigInfo) -> Result<(), Errno> {
+        let (signal, thread_index) =
+            (bit(info.signal()), if let Recipient::Thread(to) = to { Some(to) } else { None });
+        let position = self.position(thread_index);
+        let State { actions, pending, threads, watchers, .. } = &mut *self.state;
+        let has_room = threads.iter().fold(pending.len(), |n, it| n + it.pending.len()) < CAPACITY;
+        let thread = &mut threads[position];
+        // A blocked signal waits even if it is ignored, since that may yet change.
+        let is_dropped = signal & actions.ignored() & !(thread.blocked | thread.awaited) != 0;
+        match thread_index {
+            _ if is_dropped => {}
+            Some(thread_index) if thread_index != thread.thread_index => return Err(Errno::ESRCH),
+            Some(_) => thread.pending.push(info, has_room)?,
+            None => pending.push(info, has_room)?,
+        }
+        watchers.wake_sleepers();
+        Ok(())
+    }
+
+    /// Takes one of these for the caller, whether or not it is blocked.
+    pub(crate) fn take(&mut self, wanted: SigSet) -> Option<SigInfo> {
+        let info = self.own().pending.take(wanted).or_else(|| self.take_shared(wanted))?;
+        self.state.timers.taken(&info);
+        Some(info)
+    }
+
+    /// Takes one of these from the process's queue, unless it is assigned to another thread.
+    fn take_shared(&mut self, wanted: SigSet) -> Option<SigInfo> {
+        let assigned = self.state.threads.iter().fold(0, |all, thread| all | thread.assigned);
+        let open = !assigned | self.own().assigned;
+        self.state.pending.take(wanted & open)
+    }
+
+    /// Takes back from each thread the signals that have gone, or that it can no longer handle.
+    fn unassign(&mut self) {
+        let State { pending, threads, watchers, .. } = &mut *self.state;
+        for thread in threads.iter_mut().filter(|thread| thread.assigned != 0) {
+            thread.assigned &= pending.set() & !(thread.blocked | thread.awaited);
+            watchers.wake_sleepers();
+        }
+    }
+
+    /// Carries out the default actions, and gets a thread's attention for each handler.
+    fn review(&mut self) {
+        let (stop, first) = (&self.owner.stop, self.position(self.caller));
+        let State { actions, pending, threads, has_polls, .. } = &mut *self.state;
+        let mut unclaimed = threads.iter().fold(pending.set(), |left, it| left & !it.assigned);
+        // A signal that a thread sends its own process is handled before the call returns.
+        let (before, after) = threads.split_at_mut(first);
+        for thread in after.iter_mut().chain(before) {
+            let open = !(thread.blocked | thread.awaited);
+            thread.assigned |= unclaimed & open;
+            let due = (thread.pending.set() | thread.assigned) & open;
+            unclaimed &= !(open | thread.awaited);
+            // Only Linux can stop a guest, and a signal that reaches here was caught instead.
+            let void = due & (actions.ignored() | STOPPING & actions.by_default());
+            thread.pending.discard(void);
+            pending.discard(void);
+            thread.assigned &= !void;
+            let lowest = |set: SigSet| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
+            if let Some(signal) = lowest(due & actions.by_default() & !void) {
+                stop.enforce(StopReason::Exit(Exit::Signal(signal)));
+            } else if let Some(signal) = lowest(due & actions.handled()) {
+                match has_polls {
+                    true => stop.notify(thread.thread_index),
+                    false => stop.enforce(StopReason::Fatal(Fatal::SignalHandler(signal))),
+                }
+            }
+        }
+    }
+}
+
+/// What threads and processes do to the signals.
+impl Signals<'_> {
+    /// The process is the guest's from now on.
+    pub(crate) fn inherit(&mut self, blocked: SigSet) {
+        self.state.actions.inherit();
+        self.block_exactly(blocked);
+    }
+
+    /// The caller is about to run the guest's code.
+    pub(crate) fn start(&mut self, has_polls: bool, is_rust: bool) {
+        self.state.has_polls = has_polls;
+        self.state.is_rust = is_rust;
+        (self.own().id, self.own().mirrored) = (thread::gettid(), None);
+    }
+
+    /// Until its C library has set up its stack, a new thread must take no signal.
+    pub(crate) fn add_thread(&mut self, thread_index: ThreadIndex) {
+        self.state.threads.push(ThreadSignals {
+            thread_index,
+            blocked: !UNCATCHABLE,
+            ..ThreadSignals::default()
+        });
+    }
+
+    pub(crate) fn name_thread(&mut self, thread_index: ThreadIndex, id: i32) {
+        let threads = self.state.threads.iter_mut();
+        threads
+            .filter(|thread| thread.thread_index == thread_index)
+            .for_each(|thread| thread.id = id);
+    }
+
+    pub(crate) fn remove_thread(&mut self, thread_index: ThreadIndex) {
+        if self.state.threads.len() > 1 {
+            self.state.threads.retain(|thread| thread.thread_index != thread_index);
+            // One of them may wait for a signal that was assigned to this thread.
+            self.state.watchers.wake_sleepers();
+        }
+    }
+
+    /// Blocks every real signal until this is dropped.
+    pub(crate) fn hold_real(&mut self) {
+        masks::block_host_signals();
+        self.own().mirrored = None;
+    }
+
+    /// The caller is the only thread of a new process, with nothing pending.
+    pub(crate) fn after_fork(&mut self) {
+        let own = mem::take(self.own());
+        self.state.threads =
+            vec![ThreadSignals { id: thread::gettid(), pending: Queue::default(), ..own }];
+        self.state.pending = Queue::default();
+        caught::take();
+    }
+
+    pub(crate) fn after_exec(&mut self) {
+        self.state.actions.forget_handlers();
+        self.state.threads.iter_mut().for_each(|thread| thread.alternate_stack = None);
+    }
+
+    /// Stops the timers, and whatever else could outlive the guest.
+    pub(crate) fn end(&mut self) {
+        (self.state.timers, self.state.watchers) = Default::default();
+    }
+}
+
+impl Drop for Signals<'_> {
+    fn drop(&mut self) {
+        self.unassign();
+        let State { pending, threads, .. } = &*self.state;
+        if threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set()) != 0 {
+            self.review();
+        }
+        let State { pending, threads, watchers, .. } = &mut *self.state;
+        let all = || threads.iter().fold(pending.set(), |all, thread| all | thread.pending.set());
+        watchers.update(all);
+
+        if self.caller.is_some() && self.state.actions.is_real {
+            let own = self.own();
+            if own.mirrored.replace(own.blocked) != Some(own.blocked) {
+                masks::set(own.blocked);
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The timers of a guest that shares its process, and so cannot have Linux's.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use thinwall_abi::Errno;
+
+use crate::signal::{Recipient, SigInfo, Signals, State};
+use crate::stop::{Deadline, TimerThread};
+use crate::sys::fields::Fields;
+
+/// The id of the timer of `alarm` and `setitimer`.
+pub(crate) const ALARM: i32 = -1;
+
+const MAX_TIMERS: usize = 1024;
+
+/// One thread keeps time for all guests, so on average it attends to one guest's timers
+/// at most this often. The expiries in between count as overruns.
+const RESOLUTION: Duration = Duration::from_micros(100);
+
+/// As Linux does, a later time is cut to about 292 years.
+const LONGEST: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
+
+#[derive(Default)]
+pub(super) struct Timers {
+    by_id: BTreeMap<i32, Timer>,
+    next_id: i32,
+}
+
+struct Timer {
+    clock: i32,
+    /// `None` for a timer that only counts down.
+    event: Option<(Recipient, SigInfo)>,
+    interval: Duration,
+    armed: Option<(Instant, Deadline)>,
+    /// That of the signal which was taken last.
+    overruns: i32,
+}
+
+/// The time until a timer expires, where zero is never, and its interval.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setting {
+    pub(crate) value: Duration,
+    pub(crate) interval: Duration,
+}
+
+/// The timer that sent a signal, if one did.
+fn sender(info: &SigInfo) -> Option<i32> {
+    (info.code() == libc::SI_TIMER).then(|| info.0.i32_at(SigInfo::SOURCE[0]))
+}
+
+impl Timers {
+    pub(super) fn taken(&mut self, info: &SigInfo) {
+        if let Some(timer) = sender(info).and_then(|id| self.by_id.get_mut(&id)) {
+            timer.overruns = info.0.i32_at(SigInfo::SOURCE[1]);
+        }
+    }
+
+    fn get(&mut self, id: i32) -> Result<&mut Timer, Errno> {
+        if id == ALARM {
+            let event =
+                Some((Recipient::Process, SigInfo::new(libc::SIGALRM, libc::SI_KERNEL, [0; 2])));
+            self.by_id.entry(id).or_insert_with(|| Timer::new(libc::CLOCK_MONOTONIC, event));
+        }
+        self.by_id.get_mut(&id).ok_or(Errno::EINVAL)
+    }
+}
+
+impl Timer {
+    fn new(clock: i32, event: Option<(Recipient, SigInfo)>) -> Self {
+        Self { clock, event, interval: Duration::ZERO, armed: None, overruns: 0 }
+    }
+}
+
+impl Signals<'_> {
+    /// `event` gets the new timer's id.
+    pub(crate) fn create_timer(
+        &mut self,
+        clock: i32,
+        event: impl FnOnce(i32) -> Option<(Recipient, SigInfo)>,
+    ) -> Result<i32, Errno> {
+        let Timers { by_id, next_id } = &mut self.state.timers;
+        let id = *next_id;
+        if by_id.len() >= MAX_TIMERS || by_id.contains_key(&id) {
+            return Err(Errno::EAGAIN);
+        }
+        *next_id = id.checked_add(1).unwrap_or(0);
+        by_id.insert(id, Timer::new(clock, event(id)));
+        Ok(id)
+    }
+
+    pub(crate) fn delete_timer(&mut self, id: i32) -> Result<(), Errno> {
+        self.state.timers.by_id.remove(&id).map(drop).ok_or(Errno::EINVAL)
+    }
+
+    /// The timer's clock, and its overruns.
+    pub(crate) fn describe_timer(&mut self, id: i32) -> Result<(i32, i32), Errno> {
+        self.state.timers.get(id).map(|timer| (timer.clock, timer.overruns))
+    }
+
+    pub(crate) fn timer(&mut self, id: i32) -> Result<Setting, Errno> {
+        let timer = self.state.timers.get(id)?;
+        let left = |due: &Instant| {
+            due.saturating_duration_since(Instant::now()).max(Duration::from_micros(1))
+        };
+        let value = timer.armed.as_ref().map_or(Duration::ZERO, |(due, _)| left(due));
+        Ok(Setting { value, interval: timer.interval })
+    }
+
+    /// Returns the setting before.
+    pub(crate) fn set_timer(&mut self, id: i32, setting: Setting) -> Result<Setting, Errno> {
+        let (before, timer) = (self.timer(id)?, self.state.timers.get(id)?);
+        (timer.armed, timer.interval, timer.overruns) = (None, Duration::ZERO, 0);
+        if !setting.value.is_zero() {
+            timer.interval = setting.interval.min(LONGEST);
+            let due = Instant::now() + setting.value.min(LONGEST);
+            self.arm(id, due, due)?;
+        }
+        Ok(before)
+    }
+
+    fn arm(&mut self, id: i32, due: Instant, wake: Instant) -> Result<(), Errno> {
+        let owner = self.owner.this.clone();
+        let expire = move || _ = owner.upgrade().map(|owner| owner.lock().expire(id, due));
+        let deadline = TimerThread::Timers.call_at(wake, expire).map_err(|_| Errno::EAGAIN)?;
+        self.state.timers.get(id).map(|timer| timer.armed = Some((due, deadline)))
+    }
+
+    fn expire(&mut self, id: i32, due: Instant) -> Option<()> {
+        let count = u32::try_from(self.state.timers.by_id.len()).ok()?;
+        let timer = self.state.timers.by_id.get_mut(&id)?;
+        // It may have been set again since the job started.
+        timer.armed.take_if(|(armed, _)| *armed == due)?;
+        let (event, interval, now) = (timer.event, timer.interval, Instant::now());
+        let missed = (now - due).as_nanos().checked_div(interval.as_nanos()).unwrap_or(0);
+        if !interval.is_zero() {
+            let next = due + Duration::from_nanos_u128((missed + 1) * interval.as_nanos());
+            self.arm(id, next, next.max(now + RESOLUTION * count)).ok()?;
+        }
+
+        let ((to, mut info), missed) = (event?, i32::try_from(missed).unwrap_or(i32::MAX));
+        let State { pending, threads, .. } = &mut *self.state;
+        let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
+        let overruns = SigInfo::SOURCE[1];
+        if let Some(earlier) =
+            queues.flat_map(|queue| queue.iter_mut()).find(|it| sender(it) == Some(id))
+        {
+            let count = earlier.0.i32_at(overruns).saturating_add(missed).saturating_add(1);
+            earlier.0.put(overruns, count.to_le_bytes());
+            return None;
+        } else if id != ALARM {
+            info.0.put(overruns, missed.to_le_bytes());
+        }
+        self.send(to, info).ok()
+    }
+}

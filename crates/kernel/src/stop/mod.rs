@@ -1,0 +1,231 @@
+//! Stopping a guest.
+//!
+//! Whoever stops a guest records why in one word, and signals each of its threads. Every host
+//! call tests the word before and after it runs. The signal interrupts a thread that is blocked,
+//! and [preempts](crate::sys::preempt) one that computes.
+
+mod future;
+mod output;
+mod subreaper;
+mod timer_thread;
+mod tree_clock;
+mod watchdog;
+
+use std::ops::Deref;
+use std::panic::RefUnwindSafe;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+pub use future::block_on;
+pub use output::{Interruptible, UnlockedStderr, write_until_stopped};
+pub(crate) use subreaper::Subreaper;
+use thinwall_os::lock;
+pub(crate) use timer_thread::{Deadline, TimerThread};
+pub(crate) use watchdog::{CpuClock, Watchdog};
+
+use crate::backend::ThreadIndex;
+use crate::exit::{Exit, Fatal, StopReason};
+pub use crate::sys::StopWord;
+use crate::sys::current::{
+    InterruptWords, {self},
+};
+use crate::sys::signals::masks::Unblocked;
+pub use crate::sys::signals::preempt::{is_stopping, with_code};
+use crate::sys::signals::{interrupts, masks};
+use crate::sys::{
+    cpu_clock, {self},
+};
+
+/// The longest that a stopped guest's thread goes without a signal. One may not be enough: it can
+/// find the thread between its code and the host's, and closing a socket can block again.
+pub(crate) const REPEAT: Duration = Duration::from_millis(5);
+const FIRST_REPEAT: Duration = Duration::from_micros(50);
+
+/// A running thread of a guest, as another thread sees it.
+pub(crate) struct StopTarget {
+    pub(crate) thread_index: ThreadIndex,
+    pub(crate) thread: libc::pid_t,
+    words: InterruptWords,
+}
+
+impl StopTarget {
+    /// For a thread that is to end.
+    fn interrupt(&self) {
+        self.words.set(1);
+        interrupts::stop(self.thread);
+    }
+
+    /// Gets the thread's attention, unless it is about to look anyway.
+    fn notify(&self) {
+        if !self.words.set(1) {
+            interrupts::notify(self.thread);
+        }
+    }
+}
+
+/// Whether a guest has ended, and the threads to interrupt when it does.
+#[derive(Default)]
+pub struct StopState {
+    word: StopWord,
+    /// Whether its threads are being signalled until they have gone.
+    is_repeating: AtomicBool,
+    targets: Mutex<Vec<StopTarget>>,
+    /// The nanoseconds of CPU time of threads that have exited. It changes with `targets` locked.
+    cpu_of_exited: AtomicU64,
+    /// Kills a guest that runs in other processes.
+    kill_processes: Option<Box<dyn Fn() + Send + Sync + RefUnwindSafe>>,
+}
+
+impl Deref for StopState {
+    type Target = StopWord;
+
+    #[inline]
+    fn deref(&self) -> &StopWord {
+        &self.word
+    }
+}
+
+impl StopState {
+    /// For a guest that runs in other processes, which `kill` ends.
+    pub(crate) fn of_processes(kill: impl Fn() + Send + Sync + RefUnwindSafe + 'static) -> Self {
+        Self { kill_processes: Some(Box::new(kill)), ..Self::default() }
+    }
+
+    /// A handle with which any thread can kill the guest.
+    pub fn kill_handle(self: &Arc<Self>) -> KillHandle {
+        KillHandle(Arc::clone(self))
+    }
+
+    /// Takes back the reason that `execve` has stopped the other threads with.
+    pub(crate) fn resume(&self) {
+        self.replace(Some(StopReason::Fatal(Fatal::Replaced)), None);
+        self.set_stopping(false);
+    }
+
+    /// As [`record`](StopWord::record), but an exit is not lost to an `execve` that is under way.
+    fn end(&self, reason: StopReason) {
+        if let StopReason::Exit(_) = reason {
+            self.replace(Some(StopReason::Fatal(Fatal::Replaced)), Some(reason));
+        }
+        self.record(reason);
+    }
+
+    /// Ends the guest from any thread, whatever it is doing.
+    pub(crate) fn enforce(self: &Arc<Self>, reason: StopReason) {
+        self.end(reason);
+        if let Some(kill) = &self.kill_processes {
+            kill();
+        }
+        self.set_stopping(true);
+        if !self.is_repeating.swap(true, Ordering::SeqCst) {
+            Arc::clone(self).interrupt_until_gone(FIRST_REPEAT);
+        }
+    }
+
+    fn interrupt_until_gone(self: Arc<Self>, pause: Duration) {
+        let targets = self.targets();
+        if targets.is_empty() {
+            return self.is_repeating.store(false, Ordering::SeqCst);
+        }
+        targets.iter().for_each(StopTarget::interrupt);
+        drop(targets);
+        let again = move || self.interrupt_until_gone((pause + pause / 16).min(REPEAT));
+        // The clock lacks its thread only if a kill comes first and none can be had. The one
+        // signal then has to do.
+        mem::forget(TimerThread::Timeouts.call_at(Instant::now() + pause, again));
+    }
+
+    /// Signals the guest's other threads once, after an ending has been recorded.
+    pub(crate) fn interrupt_others(&self) {
+        let own = sys::thread::gettid();
+        self.set_stopping(true);
+        self.targets().iter().filter(|target| target.thread != own).for_each(StopTarget::interrupt);
+    }
+
+    /// Has one thread look at its signals.
+    pub(crate) fn notify(&self, thread_index: ThreadIndex) {
+        if current::thread_index(self) == Some(thread_index) {
+            current::set_interrupt();
+        } else if let Some(target) =
+            self.targets().iter().find(|target| target.thread_index == thread_index)
+        {
+            target.notify();
+        }
+    }
+
+    pub(crate) fn targets(&self) -> MutexGuard<'_, Vec<StopTarget>> {
+        lock(&self.targets)
+    }
+
+    /// Makes this thread a target. The caller must call [`check`](StopWord::check) afterwards, for a
+    /// stop that came before.
+    pub(crate) fn set_target(&self, thread_index: ThreadIndex, words: InterruptWords) {
+        let target = StopTarget { thread_index, thread: sys::thread::gettid(), words };
+        let mut targets = self.targets();
+        targets.retain(|other| other.thread_index != target.thread_index);
+        targets.push(target);
+    }
+
+    pub(crate) fn remove_target(&self, thread_index: ThreadIndex) {
+        self.targets().retain(|target| target.thread_index != thread_index);
+    }
+
+    /// The same for a thread that was started for the guest, and that exits.
+    pub(crate) fn retire_target(&self, thread_index: ThreadIndex) {
+        for target in self.targets().extract_if(.., |target| target.thread_index == thread_index) {
+            let nanos = cpu_clock::of_thread(target.thread).as_nanos().try_into();
+            self.cpu_of_exited.fetch_add(nanos.unwrap_or(0), Ordering::Relaxed);
+        }
+    }
+
+    /// The sum of its threads' CPU clocks.
+    fn cpu_time(&self) -> Duration {
+        let targets = self.targets();
+        let running = targets.iter().map(|target| cpu_clock::of_thread(target.thread));
+        running.sum::<Duration>() + Duration::from_nanos(self.cpu_of_exited.load(Ordering::Relaxed))
+    }
+
+    /// Calls `f` with this thread, which is the embedder's, as a target. The thread is left as it was.
+    pub(crate) fn visit<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Leave<'a>(&'a StopState);
+
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.remove_target(0);
+                // Any syscall lets a signal that is still on its way arrive now, and
+                // not in one of the embedder's own.
+                if self.0.is_stopping() {
+                    masks::pending();
+                }
+            }
+        }
+
+        let _unblocked = Unblocked::new();
+        let _leave = Leave(self);
+        self.set_target(0, InterruptWords::NONE);
+        f()
+    }
+}
+
+/// Kills one guest, from any thread.
+#[derive(Clone)]
+pub struct KillHandle(Arc<StopState>);
+
+impl KillHandle {
+    /// Ends the guest as `SIGKILL` would, unless it has ended already.
+    ///
+    /// This returns without waiting for it. A guest that was not rewritten to be
+    /// interruptible runs on until it calls the host. So does one whose export you call
+    /// outside `supervise`, and a blocked call of its is not interrupted.
+    pub fn kill(&self) {
+        self.0.enforce(StopReason::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL)));
+    }
+}
+
+impl fmt::Debug for KillHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KillHandle").finish_non_exhaustive()
+    }
+}

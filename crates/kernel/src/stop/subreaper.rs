@@ -1,0 +1,48 @@
+//! Enforces a timeout from inside, for a guest that has taken over its host's process.
+//!
+//! The guest keeps the process's id, so no monitor can be put above it.
+//! The process is a subreaper itself, and kills its descendants however it ends.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::process::{self};
+
+use crate::stop::REPEAT;
+use crate::sys::children;
+use crate::sys::descendants::Descendants;
+use crate::sys::signals::fatal;
+
+/// How long after its deadline a process that is still there is ended by a signal.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Subreaper {
+    descendants: &'static Descendants,
+    /// They wake this process at the deadline, should it have been stopped, and end it, should it
+    /// be stopped again each time before it can notice.
+    timers: [i32; 4],
+}
+
+impl Subreaper {
+    pub(crate) fn new(timeout: Duration) -> io::Result<Self> {
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let descendants = fatal::kill_first(Descendants::from_now_on());
+        let overdue = timeout.saturating_add(GRACE);
+        let timers = [
+            children::signal_after(libc::SIGCONT, timeout, REPEAT)?,
+            children::signal_after(fatal::OVERDUE, overdue, Duration::ZERO)?,
+            // A `SIGSTOP` that discards a pending `SIGCONT` also ends that timer's repeats.
+            children::signal_after(libc::SIGCONT, overdue.saturating_add(REPEAT), REPEAT)?,
+            children::signal_after(libc::SIGKILL, overdue.saturating_add(GRACE), Duration::ZERO)?,
+        ];
+        Ok(Self { descendants, timers })
+    }
+
+    pub(crate) fn has_timer(&self, id: i32) -> bool {
+        self.timers.contains(&id)
+    }
+
+    pub(crate) fn kill_descendants(&self) {
+        self.descendants.kill();
+    }
+}

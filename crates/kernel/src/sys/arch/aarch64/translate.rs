@@ -1,0 +1,156 @@
+//! Where this architecture differs from x86-64, whose flags and structs a guest has.
+//!
+//! The legacy calls that it lacks never get here: each has become its modern form.
+
+use std::{mem, ptr};
+
+use thinwall_abi::args::low;
+use thinwall_abi::{Errno, Layout, MAX_ARGS, Syscall};
+
+use crate::sys::arch::copy;
+use crate::sys::fields::Fields;
+use crate::sys::guest_memory::FAULTING;
+
+type Args = [usize; MAX_ARGS];
+type Outcome = Result<i64, Errno>;
+
+/// The guest's is packed. The host's has the data after four bytes of padding.
+type GuestEvent = [u8; Layout::EpollEvent.size() as usize];
+type HostEvent = [u32; 4];
+
+/// The most events that one call takes. Any others stay for the next.
+const MAX_EVENTS: usize = 1 << 16;
+
+/// From the guest's flags to the host's, or back. `O_DIRECT` and `O_LARGEFILE` have
+/// changed places with `O_DIRECTORY` and `O_NOFOLLOW`.
+pub(crate) const fn open_flags(flags: u64) -> u64 {
+    const LOWER: u64 = 0b11 << 14;
+    const UPPER: u64 = LOWER << 2;
+    flags & !(LOWER | UPPER) | (flags & LOWER) << 2 | (flags & UPPER) >> 2
+}
+
+/// Has `enter` make a syscall whose arguments are in Linux's registers, and point to the guest's structs.
+///
+/// # Safety
+///
+/// Each pointer must be null, [`FAULTING`], or one that Linux may use for the guest's struct.
+#[inline(always)]
+pub(in crate::sys) unsafe fn translated(
+    syscall: Syscall,
+    mut args: Args,
+    enter: impl FnOnce(Args) -> Outcome,
+) -> Outcome {
+    // Linux judges the other two for itself.
+    let is_real = |index: usize| !matches!(args[index], 0 | FAULTING);
+    let swap = |flags: &mut usize| *flags = word(open_flags(*flags as u64).cast_signed());
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (syscall, low((args[1] as u64).cast_signed())) {
+            (Syscall::fstat, _) if is_real(1) => return stat(args, 1, enter),
+            (Syscall::newfstatat, _) if is_real(2) => return stat(args, 2, enter),
+            (Syscall::epoll_ctl, _) if is_real(3) => return control(args, enter),
+            (Syscall::epoll_pwait | Syscall::epoll_pwait2, _) if is_real(1) => {
+                return wait(args, enter);
+            }
+            (Syscall::fcntl, libc::F_GETFL) => {
+                return enter(args).map(|flags| open_flags(flags.cast_unsigned()).cast_signed());
+            }
+            (Syscall::fcntl, libc::F_SETFL) => swap(&mut args[2]),
+            (Syscall::mq_open, _) => swap(&mut args[1]),
+            _ => {}
+        }
+    }
+    enter(args)
+}
+
+/// # Safety
+///
+/// Linux may write that many bytes at `to`.
+unsafe fn deliver(to: usize, bytes: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the caller's promise. A fault is recovered.
+    let is_done =
+        unsafe { copy(ptr::with_exposed_provenance_mut(to), bytes.as_ptr(), bytes.len()) };
+    if is_done { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+/// # Safety
+///
+/// The argument at `index` is room for the guest's `struct stat`.
+unsafe fn stat(mut args: Args, index: usize, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
+    // SAFETY: zeroes are a valid `stat`, which libc lays out as Linux does.
+    let mut host: libc::stat = unsafe { mem::zeroed() };
+    let to = mem::replace(&mut args[index], pointer(&raw mut host));
+    let result = enter(args)?;
+
+    let mut guest = [0; Layout::Stat.size() as usize];
+    #[rustfmt::skip]
+    let words = [
+        host.st_dev, host.st_ino, host.st_nlink.into(),
+        u64::from(host.st_mode) | u64::from(host.st_uid) << 32, host.st_gid.into(), host.st_rdev,
+    ];
+    #[rustfmt::skip]
+    let signed = [
+        host.st_size, host.st_blksize.into(), host.st_blocks, host.st_atime, host.st_atime_nsec,
+        host.st_mtime, host.st_mtime_nsec, host.st_ctime, host.st_ctime_nsec,
+    ];
+    for (index, word) in words.into_iter().chain(signed.map(i64::cast_unsigned)).enumerate() {
+        guest.put(8 * index, word.to_le_bytes());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { deliver(to, &guest) }.map(|()| result)
+}
+
+/// # Safety
+///
+/// The arguments are those of `epoll_ctl`, with the guest's event.
+unsafe fn control(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
+    let mut guest: GuestEvent = [0; _];
+    // SAFETY: the caller's promise. A fault is recovered.
+    let is_read =
+        unsafe { copy(guest.as_mut_ptr(), ptr::with_exposed_provenance(args[3]), guest.len()) };
+    let host: HostEvent = [guest.u32_at(0), 0, guest.u32_at(4), guest.u32_at(8)];
+    args[3] = if is_read { pointer(&host) } else { FAULTING };
+    enter(args)
+}
+
+/// # Safety
+///
+/// The arguments are those of `epoll_pwait`, with room for the guest's events.
+unsafe fn wait(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
+    // Linux refuses any other count before it uses the pointer.
+    if args[2].cast_signed() <= 0 {
+        return enter(args);
+    }
+    args[2] = args[2].min(MAX_EVENTS);
+    let mut events = Vec::<HostEvent>::with_capacity(args[2]);
+    let to = mem::replace(&mut args[1], pointer(events.as_mut_ptr()));
+    let count = enter(args)?;
+    for index in 0..word(count) {
+        // SAFETY: Linux has written all of the event but its padding. The guest has room for as many.
+        unsafe {
+            let fields = events.as_ptr().add(index).cast::<u32>();
+            let guest = [0, 2, 3].map(|field| fields.add(field).read().to_le_bytes());
+            deliver(to + index * size_of::<GuestEvent>(), guest.as_flattened())?;
+        }
+    }
+    Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use thinwall_abi::consts::*;
+
+    #[test]
+    fn flags_become_those_of_libc_and_back() {
+        let pairs = [
+            (O_DIRECT, libc::O_DIRECT),
+            (O_DIRECTORY, libc::O_DIRECTORY),
+            (O_NOFOLLOW | O_PATH, libc::O_NOFOLLOW | libc::O_PATH),
+            (O_TMPFILE, libc::O_TMPFILE),
+        ];
+        for [guest, host] in pairs.map(|it| <[i32; 2]>::from(it).map(|it| it.unsigned_abs().into()))
+        {
+            assert_eq!([guest, host].map(super::open_flags), [host, guest]);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Waiting on a word of our own, until a guest is stopped.
+//!
+//! # Safety
+//!
+//! Every pointer comes from a reference that outlives the call.
+
+use std::sync::atomic::AtomicU32;
+
+use thinwall_abi::Errno;
+
+use crate::sys::syscall::{failure, optional, pointer, word};
+use crate::sys::{StopWord, arch, current};
+/// Waits while `futex` is 0, until a time on the monotonic clock.
+pub(crate) fn futex_wait(
+    stop: &StopWord,
+    futex: &AtomicU32,
+    deadline: Option<libc::timespec>,
+) -> Result<(), Errno> {
+    wait_unless(current::stop_word(stop), futex, deadline)
+}
+
+/// As [`futex_wait`], but a signal for the guest is left to wait.
+pub(crate) fn futex_wait_until_stopped(
+    stop: &StopWord,
+    futex: &AtomicU32,
+    deadline: Option<libc::timespec>,
+) -> Result<(), Errno> {
+    wait_unless(stop.word(), futex, deadline).inspect_err(|_| _ = current::take_restart())
+}
+
+fn wait_unless(
+    stop: &AtomicU32,
+    futex: &AtomicU32,
+    mut deadline: Option<libc::timespec>,
+) -> Result<(), Errno> {
+    let op = word(libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG);
+    let any = word(libc::FUTEX_BITSET_MATCH_ANY);
+    let args = [pointer(futex), op, 0, optional(deadline.as_mut()), 0, any];
+    // SAFETY: see the module's comment.
+    match unsafe { arch::syscall(word(libc::SYS_futex), &args, stop) } {
+        0.. => Ok(()),
+        result => failure(result).map(drop),
+    }
+}

@@ -1,0 +1,287 @@
+//! The one door to a guest's memory.
+//!
+//! # Safety
+//!
+//! Guest memory never becomes a Rust reference: another thread may write it,
+//! and the guest may have protected a page or truncated the file behind it. It
+//! is read and written only by Linux and by [`arch::copy`], which both report a
+//! fault instead of dying of it.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::{
+    NonNull, {self},
+};
+
+use thinwall_abi::Errno;
+
+use crate::backend::Memory;
+use crate::sys::pages::Pages;
+use crate::sys::signals::preempt;
+use crate::sys::{StopWord, arch};
+
+/// A pointer into the kernel's half of the address space, which Linux refuses.
+///
+/// It stands in for a bad guest pointer. Linux then decides whether that is an
+/// error, and whether another error comes first.
+pub(crate) const FAULTING: usize = usize::MAX << 32;
+
+/// Where the memory of the guest on this thread lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Remembered {
+    stop: *const StopWord,
+    base: *mut u8,
+    size: usize,
+}
+
+thread_local! {
+    static REMEMBERED: Cell<Remembered> = const { Cell::new(Remembered::NOTHING) };
+}
+
+impl Remembered {
+    const NOTHING: Self = Self { stop: ptr::null(), base: ptr::null_mut(), size: 0 };
+
+    /// # Safety
+    ///
+    /// The memory with this extent must stay alive and in place until [`clear`](Self::clear).
+    pub(crate) unsafe fn set(stop: &StopWord, (base, size): (*mut u8, usize)) {
+        REMEMBERED.set(Self { stop, base, size });
+    }
+
+    pub(crate) fn clear() {
+        REMEMBERED.set(Self::NOTHING);
+    }
+}
+
+/// Room on the stack for [`GuestMemory::short_path`].
+pub(crate) struct ShortPath([MaybeUninit<u8>; 256]);
+
+impl ShortPath {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self([const { MaybeUninit::uninit() }; _])
+    }
+}
+
+/// A guest's memory, for the length of one call.
+pub struct GuestMemory<'a> {
+    base: *mut u8,
+    size: usize,
+    /// A `&'a mut`, but covariant. That borrow keeps the memory from moving or being freed.
+    owner: Option<NonNull<dyn Memory + 'a>>,
+}
+
+impl<'a> GuestMemory<'a> {
+    /// Borrows an engine's memory.
+    #[inline(always)]
+    pub fn new(memory: &'a mut dyn Memory) -> Self {
+        let (base, size) = memory.extent();
+        Self { base, size, owner: Some(NonNull::from(memory)) }
+    }
+
+    /// A memory that can neither grow nor take mappings.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be the [extent](Memory::extent) of a memory that stays in place for `'a`.
+    #[inline(always)]
+    pub unsafe fn from_extent((base, size): (*mut u8, usize)) -> Self {
+        Self { base, size, owner: None }
+    }
+
+    /// The memory of the guest that runs on this thread, if `stop` is that
+    /// guest's. It cannot grow, and may lack what was added since its last decoded call.
+    ///
+    /// This saves asking the engine, which in Wasmtime takes nine dependent loads.
+    #[inline(always)]
+    pub fn remembered(stop: &'a StopWord) -> Option<Self> {
+        let Remembered { stop: owner, base, size } = REMEMBERED.get();
+        ptr::eq(owner, stop).then_some(Self { base, size, owner: None })
+    }
+
+    /// Brings [`remembered`](Self::remembered) up to date.
+    #[inline]
+    pub(crate) fn remember(&self) {
+        let known = REMEMBERED.get();
+        if known.base == self.base && known.size < self.size {
+            REMEMBERED.set(Remembered { size: self.size, ..known });
+        }
+    }
+
+    /// The same memory for a call within this one. [`refresh`](Self::refresh) afterwards.
+    pub(crate) fn reborrow(&mut self) -> GuestMemory<'_> {
+        GuestMemory { ..*self }
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> u64 {
+        self.size as u64
+    }
+
+    /// Adds at least `bytes` of zeroes, and returns where they lie.
+    pub(crate) fn grow(&mut self, bytes: u64) -> Option<Range<u64>> {
+        // SAFETY: `self` stands for an exclusive borrow of the owner.
+        let owner = unsafe { self.owner?.as_mut() };
+        let added = owner.grow(bytes);
+        self.refresh();
+        added
+    }
+
+    /// Takes in what another thread has added to a shared memory.
+    pub(crate) fn refresh(&mut self) {
+        if let Some(mut owner) = self.owner {
+            // SAFETY: `self` stands for an exclusive borrow of the owner.
+            (self.base, self.size) = unsafe { owner.as_mut() }.extent();
+        }
+    }
+
+    /// The check that every access goes through.
+    #[inline]
+    fn checked(&self, address: u64, len: u64) -> Result<*mut u8, Errno> {
+        let offset = usize::try_from(address).map_err(|_| Errno::EFAULT)?;
+        match address.checked_add(len) {
+            Some(end) if end <= self.size() => Ok(self.base.wrapping_add(offset)),
+            _ => Err(Errno::EFAULT),
+        }
+    }
+
+    /// A pointer through which Linux may access `len` bytes.
+    #[inline]
+    pub(crate) fn for_linux(&self, address: u32, len: u64) -> usize {
+        match self.checked(address.into(), len) {
+            Ok(pointer) => pointer.expose_provenance(),
+            // Linux accepts any pointer to no bytes, but not one into its own half.
+            Err(_) if len == 0 => self.base.expose_provenance(),
+            Err(_) => FAULTING,
+        }
+    }
+
+    /// As [`for_linux`](Self::for_linux), but `None` for a range outside the memory.
+    #[inline]
+    pub(crate) fn inside(&self, address: u32, len: u64) -> Option<usize> {
+        self.checked(address.into(), len).ok().map(<*mut u8>::expose_provenance)
+    }
+
+    /// The host's address of a range, to tell one memory's words from another's.
+    pub fn identity(&self, address: u64, len: u64) -> Result<usize, Errno> {
+        Ok(self.checked(address, len)?.addr())
+    }
+
+    /// Tells the memory's allocator that these pages are about to be mapped or protected.
+    pub(crate) fn take_over(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        let [start, end] = [range.start, range.end].map(|offset| self.checked(offset, 0));
+        let offsets = start?.addr() - self.base.addr()..end?.addr() - self.base.addr();
+        let mut owner = self.owner.ok_or(Errno::ENOMEM)?;
+        // SAFETY: `self` stands for an exclusive borrow of the owner, in whose memory the range lies.
+        unsafe { owner.as_mut().take_over(offsets) }.map_err(|_| Errno::ENOMEM)
+    }
+
+    /// Whole pages, to be mapped or protected.
+    pub(crate) fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {
+        let len = range.end.checked_sub(range.start).ok_or(Errno::EINVAL)?;
+        let start = self.checked(range.start, len).map_err(|_| Errno::ENOMEM)?;
+        let len = usize::try_from(len).map_err(|_| Errno::ENOMEM)?;
+        // SAFETY: the range lies in the linear memory, which `self` borrows.
+        unsafe { Pages::new(start, len) }
+    }
+
+    /// Copies out of the memory, or fails with `EFAULT`.
+    #[inline]
+    pub fn read(&self, address: u32, into: &mut [u8]) -> Result<(), Errno> {
+        let from = self.checked(address.into(), into.len() as u64)?;
+        // SAFETY: `from` was checked for this length, and a fault is recovered.
+        let copied = unsafe { arch::copy(into.as_mut_ptr(), from, into.len()) };
+        copied.then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// Copies into the memory, or fails with `EFAULT`.
+    #[inline]
+    pub fn write(&self, address: u32, from: &[u8]) -> Result<(), Errno> {
+        let to = self.checked(address.into(), from.len() as u64)?;
+        // SAFETY: `to` was checked for this length, and a fault is recovered.
+        let copied = unsafe { arch::copy(to, from.as_ptr(), from.len()) };
+        copied.then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// Appends `len` bytes to `into`, or nothing if they cannot be read.
+    #[inline]
+    pub fn append(&self, address: u32, len: usize, into: &mut Vec<u8>) -> Result<(), Errno> {
+        use super::transfer::PIECE;
+
+        let from = self.checked(address.into(), len as u64)?;
+        into.reserve(len);
+        // SAFETY: `from` was checked for this length, and a fault is recovered.
+        // `into` has the room, and takes the bytes only once all are written.
+        unsafe {
+            let to = into.spare_capacity_mut().as_mut_ptr().cast::<u8>();
+            for done in (0..len).step_by(PIECE) {
+                if done > 0 && preempt::is_stopping() {
+                    return Err(Errno::EINTR);
+                } else if !arch::copy(to.add(done), from.add(done), PIECE.min(len - done)) {
+                    return Err(Errno::EFAULT);
+                }
+            }
+            into.set_len(into.len() + len);
+        }
+        Ok(())
+    }
+
+    /// Copies a path that is relative and short, as nearly all are.
+    #[inline(always)]
+    pub(crate) fn short_path<'r>(&self, address: u32, room: &'r mut ShortPath) -> Option<&'r CStr> {
+        let len = self.string_into(address, &mut room.0).filter(|_| address != 0)?;
+        // SAFETY: this much has been written, and its only NUL is at the end.
+        let path = unsafe { CStr::from_bytes_with_nul_unchecked(room.0[..len].assume_init_ref()) };
+        (!path.to_bytes().starts_with(b"/")).then_some(path)
+    }
+
+    /// Returns the length of a string with its NUL, if that much could be copied.
+    fn string_into(&self, address: u32, room: &mut [MaybeUninit<u8>]) -> Option<usize> {
+        let mut len = 0;
+        loop {
+            // As below, no piece reaches into a page that the string does not.
+            let at = u64::from(address) + len as u64;
+            let piece = room.get_mut(len..len + 32 - (at % 32) as usize)?;
+            let from = self.checked(at, piece.len() as u64).ok()?;
+            // SAFETY: `from` was checked for this length, and a fault is recovered.
+            let piece = unsafe {
+                arch::copy(piece.as_mut_ptr().cast(), from, piece.len()).then_some(())?;
+                piece.assume_init_ref()
+            };
+            match piece.iter().position(|byte| *byte == 0) {
+                Some(end) => return Some(len + end + 1),
+                None => len += piece.len(),
+            }
+        }
+    }
+
+    /// Appends at most `limit` bytes of a string, and a NUL.
+    pub(crate) fn append_string(
+        &self,
+        address: u32,
+        limit: usize,
+        into: &mut Vec<u8>,
+    ) -> Result<(), Errno> {
+        // Pieces end at multiples of this, so none reaches into a page that the
+        // string does not.
+        const PIECE: u32 = 64;
+
+        let start = into.len();
+        let mut next = Some(address);
+        while into.len() - start < limit {
+            let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
+            let len = PIECE - address % PIECE;
+            self.append(address, len as usize, into)?;
+            if let Ok(text) = CStr::from_bytes_until_nul(&into[filled..]) {
+                into.truncate(filled + text.count_bytes());
+                break;
+            }
+            next = address.checked_add(len);
+        }
+        into.truncate(start + limit);
+        into.push(0);
+        Ok(())
+    }
+}

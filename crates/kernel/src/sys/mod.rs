@@ -1,0 +1,73 @@
+//! Wrappers for what the kernel asks of Linux, named as their syscalls, and the real signal handlers.
+//!
+//! # Safety
+//!
+//! Three rules hold throughout the crate. A guest address becomes a host pointer only in
+//! [`guest_memory`]. Linux gets no pointer without the length that was checked with it. A guest's
+//! descriptor number never reaches Linux untranslated.
+#![expect(unsafe_code, reason = "raw syscalls, guest memory and signal handlers")]
+
+mod arch;
+pub(crate) mod atomic_words;
+pub(crate) mod attributes;
+mod buffer;
+pub(crate) mod children;
+pub(crate) mod cmsg;
+pub(crate) mod cpu_clock;
+pub(crate) mod current;
+pub(crate) mod descendants;
+pub(crate) mod fields;
+mod files;
+mod futex;
+pub(crate) mod guest_memory;
+pub(crate) mod pages;
+pub(crate) mod process;
+pub(crate) mod procfs;
+pub(crate) mod semaphores;
+pub(crate) mod signals;
+mod sockets;
+pub(crate) mod stack;
+mod stop_word;
+pub(crate) mod syscall;
+pub(crate) mod thread;
+mod time;
+mod transfer;
+
+use std::io;
+use std::sync::OnceLock;
+
+use thinwall_abi::Errno;
+
+pub(crate) use self::arch::open_flags;
+pub use self::buffer::Buffer;
+pub(crate) use self::buffer::{HostIovec, translate_iovecs};
+pub(crate) use self::files::{LockCommand, close, fcntl_ofd, openat2, ppoll};
+pub(crate) use self::futex::{futex_wait, futex_wait_until_stopped};
+use self::signals::{faults, interrupts, write_signals};
+pub(crate) use self::sockets::{MessageParts, siocgifconf};
+pub use self::stop_word::StopWord;
+pub(crate) use self::time::{alarm, clock_gettime, monotonic_deadline, timer_delete};
+use crate::error::Error;
+
+/// Checks that this host can run guests, and installs the signal handlers.
+///
+/// Call it once an engine exists, so that faults reach our handler before
+/// the engine's.
+pub fn init() -> Result<(), Error> {
+    static OUTCOME: OnceLock<Result<(), &'static str>> = OnceLock::new();
+    let outcome = OUTCOME.get_or_init(|| {
+        if rustix::param::page_size() as u64 != pages::PAGE {
+            return Err("guests need pages of 4096 bytes");
+        }
+        interrupts::install()?;
+        faults::install();
+        write_signals::install();
+        Ok(())
+    });
+    outcome.map_err(|reason| Error::UnsupportedHost { reason: reason.into() })
+}
+
+/// The guest's view of an error from the host.
+pub(crate) fn errno(error: impl Into<io::Error>) -> Errno {
+    error.into().raw_os_error().and_then(Errno::new).unwrap_or(Errno::EIO)
+}

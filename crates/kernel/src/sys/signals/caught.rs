@@ -1,0 +1,95 @@
+//! Real signals, for a guest that has its process to itself.
+//!
+//! The real handler notes one signal for its thread, gets that thread's attention,
+//! and returns with every signal blocked. The guest's handler runs at the next
+//! poll, and that is when the real mask is set again.
+//!
+//! # Safety
+//!
+//! The handler uses only constant-initialised thread-locals and raw syscalls.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{mem, ptr};
+
+use thinwall_os::signals::action_of;
+
+use crate::sys::signals::{SigSet, fatal, masks};
+use crate::sys::{arch, current, thread};
+
+thread_local! {
+    static CAUGHT: Cell<[u8; 48]> = const { Cell::new([0; _]) };
+    /// The handler writes `CAUGHT` only while this is false, and the thread reads
+    /// it only while this is true.
+    static IS_FULL: AtomicBool = const { AtomicBool::new(false) };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Disposition {
+    Default,
+    Ignore,
+    Catch,
+    /// The default action, carried out by [`fatal::on_signal`].
+    Fatal,
+}
+
+/// Of `flags`, only those about children count.
+pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_int) {
+    // SAFETY: zeroes are a valid `sigaction`. See also the module's comment.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = match disposition {
+            Disposition::Default => libc::SIG_DFL,
+            Disposition::Ignore => libc::SIG_IGN,
+            Disposition::Catch => (on_signal as *const ()).expose_provenance(),
+            Disposition::Fatal => (fatal::on_signal as *const ()).expose_provenance(),
+        };
+        action.sa_flags = libc::SA_SIGINFO
+            | libc::SA_ONSTACK
+            | libc::SA_RESTART
+            | flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT);
+        (&raw mut action.sa_mask).cast::<SigSet>().write(!masks::reserved());
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
+pub(crate) fn is_ignored(signal: c_int) -> bool {
+    action_of(signal).sa_sigaction == libc::SIG_IGN
+}
+
+/// The signal that has been caught on this thread, whose real mask is then full.
+pub(crate) fn take() -> Option<[u8; 48]> {
+    IS_FULL.with(|is_full| {
+        let info = is_full.load(Ordering::SeqCst).then(|| CAUGHT.get())?;
+        is_full.store(false, Ordering::SeqCst);
+        Some(info)
+    })
+}
+
+unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: Linux passed a valid context and description. See also the module's comment.
+    unsafe {
+        let (context, errno) =
+            (&mut *context.cast::<libc::ucontext_t>(), *libc::__errno_location());
+        (&raw mut context.uc_sigmask).cast::<SigSet>().write(!masks::reserved());
+        if !current::set_interrupt() {
+            // This thread is not the guest's, and will not be chosen again.
+            libc::kill(libc::getpid(), signal);
+        } else if IS_FULL.with(|is_full| is_full.load(Ordering::SeqCst)) {
+            // The thread has set its mask since the last one. Linux keeps this one meanwhile.
+            libc::syscall(
+                libc::SYS_rt_tgsigqueueinfo,
+                libc::getpid(),
+                thread::gettid(),
+                signal,
+                info,
+            );
+        } else {
+            CAUGHT.set(info.cast::<[u8; _]>().read());
+            IS_FULL.with(|is_full| is_full.store(true, Ordering::SeqCst));
+        }
+        arch::interrupt(context);
+        *libc::__errno_location() = errno;
+    }
+}

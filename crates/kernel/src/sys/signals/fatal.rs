@@ -1,0 +1,72 @@
+//! Carries out the default action of a signal that ends the process, where Linux's will not do.
+//!
+//! Linux would leave the descendants of a guest that has a timeout running. And for process 1,
+//! as in a container, it takes no default action at all.
+//!
+//! # Safety
+//!
+//! The handler makes only async-signal-safe calls, and never returns.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use rustix::process::{Pid, getpid};
+use thinwall_os::signals::action_of;
+
+use crate::sys::descendants::Descendants;
+use crate::sys::process;
+use crate::sys::signals::caught::{Disposition, set_disposition};
+use crate::sys::signals::{HARMLESS, STOPPING, UNCATCHABLE, bit, masks};
+
+/// The signal for a timer that ends the process as timed out. No guest can block or catch it.
+pub(crate) const OVERDUE: c_int = libc::SIGTRAP;
+
+const TIMED_OUT: i32 = 124;
+
+/// With the process whose they are, since a forked child inherits the handler.
+static DOOMED: OnceLock<(Pid, Descendants)> = OnceLock::new();
+
+fn is_fatal(signal: c_int) -> bool {
+    bit(signal) & (HARMLESS | STOPPING | UNCATCHABLE | masks::reserved()) == 0
+}
+
+/// Has [`OVERDUE`], and each signal that gets [`default_for`], kill these before the process.
+pub(crate) fn kill_first(descendants: Descendants) -> &'static Descendants {
+    set_disposition(OVERDUE, Disposition::Fatal, 0);
+    &DOOMED.get_or_init(|| (getpid(), descendants)).1
+}
+
+/// What stands for a guest's `SIG_DFL`.
+pub(crate) fn default_for(signal: c_int) -> Disposition {
+    if DOOMED.get().is_some() && is_fatal(signal) {
+        Disposition::Fatal
+    } else {
+        Disposition::Default
+    }
+}
+
+/// If this is process 1, makes each signal that would end another process end this one too, with
+/// the status 128 plus its number. Signals that are handled or ignored stay so.
+pub fn end_on_signals_as_init() {
+    if getpid().is_init() {
+        // The real-time signals must stay free, to stop guests with.
+        (1..libc::SIGRTMIN())
+            .filter(|&signal| is_fatal(signal) && action_of(signal).sa_sigaction == libc::SIG_DFL)
+            .for_each(|signal| set_disposition(signal, Disposition::Fatal, 0));
+    }
+}
+
+pub(crate) unsafe extern "C" fn on_signal(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    _: *mut c_void,
+) {
+    if let Some((_, descendants)) = DOOMED.get().filter(|(owner, _)| *owner == getpid()) {
+        descendants.kill();
+    }
+    // SAFETY: Linux passed a valid description.
+    if signal == OVERDUE && unsafe { (*info).si_code } == libc::SI_TIMER {
+        process::exit(TIMED_OUT);
+    }
+    process::die_of(signal)
+}

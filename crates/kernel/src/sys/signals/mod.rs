@@ -1,0 +1,30 @@
+//! The process's real signals: the handlers that Thinwall installs, and its threads' masks.
+//!
+//! A guest's own view of signals is in [`signal`](crate::signal).
+
+pub(crate) mod caught;
+pub(crate) mod fatal;
+pub(crate) mod fault_recovery;
+pub(crate) mod faults;
+pub(crate) mod interrupts;
+pub(crate) mod masks;
+pub(crate) mod preempt;
+pub(crate) mod write_signals;
+
+use thinwall_abi::consts::*;
+
+/// A set of signals.
+pub(crate) type SigSet = u64;
+
+/// The set of one signal.
+pub(crate) const fn bit(signal: i32) -> SigSet {
+    1 << (signal - 1)
+}
+
+/// The highest signal.
+pub(crate) const LAST: i32 = 64;
+pub(crate) const UNCATCHABLE: SigSet = bit(SIGKILL) | bit(SIGSTOP);
+/// The signals that stop a process by default.
+pub(crate) const STOPPING: SigSet = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+/// The signals that do nothing by default.
+pub(crate) const HARMLESS: SigSet = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);

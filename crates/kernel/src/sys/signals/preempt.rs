@@ -1,0 +1,112 @@
+//! Stops Wasm code from a signal handler on its own thread.
+//!
+//! Each thread keeps a list of the guests that it is working for, with their [`Code`]. The handler
+//! asks the code of each that has ended to trap. If the thread is anywhere else it is left to go
+//! on, and the signal is [repeated](crate::stop).
+//!
+//! # Safety
+//!
+//! A [`Scope`] is in the list only while [`with_code`] has it on the stack. Signal handlers use
+//! this module, and nothing that they call allocates or locks.
+
+use std::cell::Cell;
+use std::{iter, mem, ptr};
+
+use crate::backend::{Code, Frame};
+use crate::sys::{StopWord, arch};
+
+/// A stretch of a thread's work that is done for one guest.
+struct Scope<'a> {
+    stop: &'a StopWord,
+    code: Option<&'a dyn Code>,
+    outer: *const Scope<'static>,
+}
+
+thread_local! {
+    static INNERMOST: Cell<*const Scope<'static>> = const { Cell::new(ptr::null()) };
+}
+
+/// Calls `f`, in which the stop signal ends this code once its guest has ended. Without code,
+/// `f` can still ask whether the guest [`is_stopping`].
+pub fn with_code<R>(stop: &StopWord, code: Option<&dyn Code>, f: impl FnOnce() -> R) -> R {
+    struct Leave(*const Scope<'static>);
+
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            set_innermost(self.0);
+        }
+    }
+
+    let scope = Scope { stop, code, outer: INNERMOST.get() };
+    let _leave = Leave(scope.outer);
+    set_innermost((&raw const scope).cast());
+    f()
+}
+
+/// A handler finds the scope complete for as long as it can find it at all.
+fn set_innermost(scope: *const Scope<'static>) {
+    use std::sync::atomic::{Ordering, compiler_fence};
+
+    compiler_fence(Ordering::SeqCst);
+    INNERMOST.set(scope);
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// From the inside out. The references must not outlive the caller.
+fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'a>> {
+    // SAFETY: a scope is linked only while `with_code` has it on this thread's stack.
+    let scope = |pointer: *const Scope<'static>| unsafe { pointer.as_ref() };
+    iter::successors(scope(INNERMOST.get()), move |inner| scope(inner.outer))
+}
+
+/// Whether the guest that this thread works for is being stopped. If so, a syscall that blocks
+/// fails with `EINTR`, and must not be made again.
+pub fn is_stopping() -> bool {
+    scopes().next().is_some_and(|scope| scope.stop.is_stopping())
+}
+
+/// The code of each guest on this thread that has ended.
+fn ended_code<'a>() -> impl Iterator<Item = &'a dyn Code> {
+    scopes().filter(|scope| scope.stop.check().is_err()).filter_map(|scope| scope.code)
+}
+
+/// Has each guest on this thread that has ended trap at its next call.
+pub(super) fn trap_at_next_call() {
+    ended_code().for_each(Code::trap_at_next_call);
+}
+
+/// Also has the thread trap now, if it is in such a guest's code.
+///
+/// # Safety
+///
+/// `context` must be what Linux gave the running handler.
+pub(super) unsafe fn preempt(context: &mut libc::ucontext_t) {
+    trap_at_next_call();
+    // SAFETY: it points into the context.
+    let pc = unsafe { arch::program_counter(context).read() };
+    let innermost = Frame { pc, fp: arch::frame_pointer(context) };
+    if let Some(call) = ended_code().find_map(|code| code.trap_now(&mut frames(innermost))) {
+        // SAFETY: the promise of `Code`.
+        unsafe { arch::call(context, call.function, call.context, call.caller, hang) };
+    }
+}
+
+/// Follows frame pointers for as long as they lead up the stack. It reads no frame ahead.
+fn frames(innermost: Frame) -> impl Iterator<Item = Frame> {
+    let mut inner = innermost.fp;
+    let callers = iter::from_fn(move || {
+        let (mut record, at) = ([0_usize; 2], ptr::with_exposed_provenance(inner));
+        // SAFETY: the record has the room, and a fault is recovered.
+        let is_read = unsafe { arch::copy(record.as_mut_ptr().cast(), at, size_of_val(&record)) };
+        let [fp, pc] = record;
+        (is_read && fp > mem::replace(&mut inner, fp)).then_some(Frame { pc, fp })
+    });
+    iter::once(innermost).chain(callers)
+}
+
+/// Where a `TrapCall` returns to, if it does not trap. Its module could as well have looped.
+extern "C" fn hang() -> ! {
+    loop {
+        std::hint::spin_loop();
+    }
+}

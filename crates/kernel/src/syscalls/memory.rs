@@ -1,0 +1,184 @@
+//! `mmap` and its family: the checks on their arguments, in Linux's order.
+
+use std::ops::Range;
+use std::os::fd::AsFd;
+
+use thinwall_abi::consts::*;
+use thinwall_abi::{Errno, Kind};
+
+use crate::backend::ThreadKind;
+use crate::call::forward::forward;
+use crate::call::{Call, SyscallResult};
+use crate::exit::{Fatal, StopReason};
+use crate::mm::{ADDRESS_LIMIT, Destination, Placement, Space};
+use crate::sys::pages::{Detached, PAGE, READ_WRITE};
+
+/// The bits of `mmap`'s flags that say whether a mapping is shared.
+const MAP_TYPE: i32 = 0xf;
+
+/// Accepted by `mprotect`, and without meaning.
+const PROT_SEM: i32 = 0x8;
+
+fn length(call: &Call<'_>, index: usize) -> u64 {
+    u64::from(call.u32(index)).next_multiple_of(PAGE)
+}
+
+fn aligned(call: &Call<'_>, index: usize) -> Result<u64, Errno> {
+    Some(call.u32(index).into())
+        .filter(|address: &u64| address.is_multiple_of(PAGE))
+        .ok_or(Errno::EINVAL)
+}
+
+/// The pages that the first two arguments name.
+fn range(call: &Call<'_>) -> Result<Range<u64>, Errno> {
+    aligned(call, 0).map(|start| start..start + length(call, 1))
+}
+
+pub(super) fn edit<R>(
+    call: &mut Call<'_>,
+    f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
+) -> Result<R, Errno> {
+    // Only `spawn` recovers faults on these pages, and undoes the mappings afterwards.
+    if call.thread == ThreadKind::Borrowed {
+        call.process.stop.record(StopReason::Fatal(Fatal::NotSpawned));
+        return Err(Errno::ENOSYS);
+    }
+    call.process.mappings.edit(&mut call.memory, f)
+}
+
+pub(super) fn mmap(call: &mut Call<'_>) -> SyscallResult {
+    let len = length(call, 1);
+    let (protection, flags, offset) = (call.i32(2), call.i32(3), call.raw[5]);
+    if !offset.cast_unsigned().is_multiple_of(PAGE) {
+        return Err(Errno::EINVAL);
+    }
+    let file = (flags & MAP_ANONYMOUS == 0).then(|| call.pin(4)).transpose()?;
+    if len == 0 || flags & MAP_GROWSDOWN != 0 {
+        return Err(Errno::EINVAL);
+    }
+    let placement = match flags {
+        _ if flags & MAP_FIXED_NOREPLACE != 0 => Placement::OnlyIfFree(aligned(call, 0)?),
+        _ if flags & MAP_FIXED != 0 => Placement::Replacing(aligned(call, 0)?),
+        _ => Placement::Near(u64::from(call.u32(0)) / PAGE * PAGE),
+    };
+    if !matches!(flags & MAP_TYPE, MAP_PRIVATE | MAP_SHARED | MAP_SHARED_VALIDATE) {
+        return Err(Errno::EINVAL);
+    }
+    // As on a file system mounted `noexec`, for a user who may lock no memory,
+    // and on a system without huge pages.
+    if protection & PROT_EXEC != 0 || flags & MAP_LOCKED != 0 {
+        return Err(Errno::EPERM);
+    } else if flags & MAP_HUGETLB != 0 {
+        return Err(if file.is_some() { Errno::EINVAL } else { Errno::ENOMEM });
+    }
+
+    let object = (file.is_some() || flags & MAP_TYPE != MAP_PRIVATE).then(|| {
+        // Every guest address has 32 bits. Populating would come before the limit on memory, and
+        // no timeout would interrupt it.
+        let flags = flags & !(MAP_32BIT | MAP_POPULATE);
+        Detached::map(len, protection, flags, file.as_ref().map(AsFd::as_fd), offset)
+    });
+    let object = object.transpose()?;
+    edit(call, |space| space.map(placement, len, protection & READ_WRITE, object))
+        .map(u64::cast_signed)
+}
+
+pub(super) fn munmap(call: &mut Call<'_>) -> SyscallResult {
+    let range = range(call)?;
+    if range.is_empty() || range.end > ADDRESS_LIMIT {
+        return Err(Errno::EINVAL);
+    }
+    edit(call, |space| space.unmap(range)).map(|()| 0)
+}
+
+pub(super) fn mremap(call: &mut Call<'_>) -> SyscallResult {
+    let (old, len, flags) = (range(call)?, length(call, 2), call.i32(3));
+    let keep_old = flags & MREMAP_DONTUNMAP != 0;
+    if old.is_empty() || len == 0 || keep_old && len != old.end - old.start {
+        return Err(Errno::EINVAL);
+    }
+    let destination = match flags & !MREMAP_DONTUNMAP {
+        0 if !keep_old => Destination::InPlace,
+        MREMAP_MAYMOVE if !keep_old => Destination::MayMove,
+        MREMAP_MAYMOVE => Destination::Elsewhere { fixed: None, keep_old },
+        both if both == MREMAP_MAYMOVE | MREMAP_FIXED => {
+            let new = aligned(call, 4)?;
+            if new + len > ADDRESS_LIMIT || new < old.end && old.start < new + len {
+                return Err(Errno::EINVAL);
+            }
+            Destination::Elsewhere { fixed: Some(new), keep_old }
+        }
+        _ => return Err(Errno::EINVAL),
+    };
+    edit(call, |space| space.remap(old, len, destination)).map(u64::cast_signed)
+}
+
+pub(super) fn mprotect(call: &mut Call<'_>) -> SyscallResult {
+    let (range, protection) = (range(call)?, call.i32(2));
+    if range.is_empty() {
+        return Ok(0);
+    } else if range.end > ADDRESS_LIMIT {
+        return Err(Errno::ENOMEM);
+    } else if protection & !(READ_WRITE | PROT_EXEC | PROT_SEM) != 0 {
+        return Err(Errno::EINVAL);
+    } else if protection & PROT_EXEC != 0 {
+        return Err(Errno::EACCES);
+    }
+    edit(call, |space| space.protect(range, protection & READ_WRITE)).map(|()| 0)
+}
+
+pub(super) fn msync(call: &mut Call<'_>) -> SyscallResult {
+    let (range, flags) = (range(call)?, call.i32(2));
+    if !matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC) {
+        return Err(Errno::EINVAL);
+    }
+    edit(call, |space| space.for_mapped(range, false, |pages| pages.sync(flags))).map(|()| 0)
+}
+
+pub(super) fn madvise(call: &mut Call<'_>) -> SyscallResult {
+    let Kind::Command(known) = call.kinds[2] else { return Err(Errno::EINVAL) };
+    let (range, advice) = (range(call)?, known.find(call.i32(2)).ok_or(Errno::EINVAL)?);
+    if range.end > ADDRESS_LIMIT {
+        return Err(Errno::EINVAL);
+    }
+    let acts_once = matches!(
+        advice.value(),
+        MADV_WILLNEED | MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_COLD | MADV_PAGEOUT
+    );
+    edit(call, |space| space.for_mapped(range, !acts_once, |pages| pages.advise(advice)))
+        .map(|()| 0)
+}
+
+pub(super) fn mincore(call: &mut Call<'_>) -> SyscallResult {
+    let (range, mut resident) = (range(call)?, Vec::new());
+    edit(call, |space| space.for_mapped(range, false, |pages| pages.residence(&mut resident)))?;
+    if resident.is_empty() { Ok(0) } else { call.output(2, &resident).map(|()| 0) }
+}
+
+/// The pages that the first two arguments touch.
+fn touched(call: &Call<'_>) -> Range<u64> {
+    let start = u64::from(call.u32(0));
+    start / PAGE * PAGE..(start + u64::from(call.u32(1))).next_multiple_of(PAGE)
+}
+
+pub(super) fn mlock2(call: &mut Call<'_>) -> SyscallResult {
+    let (range, flags) = (touched(call), call.u32(2));
+    if call.i32(2) & !MLOCK_ONFAULT != 0 {
+        return Err(Errno::EINVAL);
+    }
+    edit(call, |space| space.lock(range, flags)).map(|()| 0)
+}
+
+pub(super) fn munlock(call: &mut Call<'_>) -> SyscallResult {
+    let range = touched(call);
+    edit(call, |space| space.for_mapped(range, true, |pages| pages.unlock())).map(|()| 0)
+}
+
+pub(super) fn munlockall(call: &mut Call<'_>) -> SyscallResult {
+    edit(call, |space| space.unlock_all()).map(|()| 0)
+}
+
+pub(super) fn membarrier(call: &mut Call<'_>) -> SyscallResult {
+    // A query returns a bit for each command. Any other call returns 0.
+    forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
+}

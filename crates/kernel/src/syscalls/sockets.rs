@@ -1,0 +1,107 @@
+//! The socket calls that carry descriptors.
+
+use std::num::NonZeroU32;
+use std::os::fd::AsFd;
+
+use rustix::net::{
+    AddressFamily, Protocol, SocketFlags, SocketType, {self},
+};
+use thinwall_abi::Errno;
+use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
+use thinwall_abi::layout::msghdr;
+
+use super::descriptors;
+use crate::call::{ArgCopy, Call, CallStorage, SyscallResult};
+use crate::fd::Pins;
+use crate::sys::{MessageParts, cmsg, errno};
+
+pub(super) fn socketpair(call: &Call<'_>) -> SyscallResult {
+    let family = u16::try_from(call.i32(0)).map_err(|_| Errno::EAFNOSUPPORT)?;
+    let pair = net::socketpair(
+        AddressFamily::from_raw(family),
+        SocketType::from_raw(call.u32(1)),
+        SocketFlags::CLOEXEC,
+        NonZeroU32::new(call.u32(2)).map(Protocol::from_raw),
+    );
+    descriptors::install_pair(call, 3, pair.map_err(errno)?, call.i32(1))
+}
+
+fn check_message(call: &Call<'_>) -> Result<(), Errno> {
+    match call.copies[1] {
+        ArgCopy::Buffers => Ok(()),
+        ArgCopy::Failed(errno) => Err(errno),
+        _ => Err(Errno::EFAULT),
+    }
+}
+
+pub(super) fn sendmsg(call: &mut Call<'_>) -> SyscallResult {
+    let (process, flags) = (call.process, call.i32(2));
+    let socket = call.pin(0)?;
+    check_message(call)?;
+
+    let CallStorage { bytes, buffers, header, iovecs, pins, ancillary, overrides, .. } =
+        &mut *call.storage;
+    let mut pins = Pins::new(process.fds.view(&overrides.held), pins);
+    ancillary.clear();
+    ancillary.extend_from_slice(&bytes[header.control_copy.range()]);
+    cmsg::prepare(ancillary, |fd| {
+        process.fds.view(&overrides.held).pin(fd)?.set_shared();
+        pins.get(fd)
+    })?;
+    let parts = MessageParts { stop: &process.stop, memory: &call.memory, buffers, iovecs };
+    parts.send(socket.as_fd(), flags, &bytes[header.name_copy.range()], ancillary)
+}
+
+pub(super) fn recvmsg(call: &mut Call<'_>) -> SyscallResult {
+    let (process, address, flags) = (call.process, call.u32(1), call.i32(2));
+    let socket = call.pin(0)?;
+    check_message(call)?;
+
+    let CallStorage { buffers, header, iovecs, ancillary, .. } = &mut *call.storage;
+    let memory = call.layer_memory.as_ref().unwrap_or(&call.memory);
+    ancillary.clear();
+    if header.control.address() != 0 {
+        ancillary.resize(header.control.len() as usize, 0);
+    }
+    let parts = MessageParts { stop: &process.stop, memory: &call.memory, buffers, iovecs };
+    let mut received = parts.receive(socket.as_fd(), flags, ancillary)?;
+
+    let mut slots: Vec<_> = received.fds.iter().map_while(|_| process.fds.reserve().ok()).collect();
+    if slots.len() < received.fds.len() {
+        let len = cmsg::keep_descriptors(ancillary, slots.len());
+        ancillary.truncate(len);
+        received.flags |= MSG_CTRUNC;
+    }
+    let mut numbers = slots.iter().map(|slot| slot.number());
+    cmsg::visit_descriptors(ancillary, |fd| *fd = numbers.next().unwrap_or(-1));
+    // The data has been consumed, so Linux does not fail the call for this.
+    if !ancillary.is_empty() && memory.write(header.control.address(), ancillary).is_err() {
+        ancillary.clear();
+        slots.clear();
+        received.flags |= MSG_CTRUNC;
+    }
+
+    let report = |field: usize, value: u32| {
+        let offset = u32::try_from(field).expect("the struct is small");
+        memory.write(address + offset, &value.to_le_bytes())
+    };
+    let report_all = || {
+        if header.name.address() != 0 {
+            let len = received.name_len.min(header.name.len()) as usize;
+            memory.write(header.name.address(), &received.name[..len])?;
+            report(msghdr::NAME_LEN, received.name_len)?;
+        }
+        report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
+        report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())
+    };
+    let reported = report_all();
+
+    let mut slots = slots.into_iter().filter(|_| reported.is_ok());
+    for fd in received.fds {
+        match slots.next() {
+            Some(slot) => _ = slot.install(fd, flags & MSG_CMSG_CLOEXEC != 0),
+            None => process.fds.discard(fd, false),
+        }
+    }
+    reported.map(|()| received.bytes)
+}
