@@ -158,7 +158,7 @@ pub enum Error {
 
     /// A dispatcher's queue is full.
     #[error("too many calls are waiting")]
-    ActiveCall,
+    Busy,
 
     /// A dispatcher has nothing with this name.
     #[error("nothing is registered as {name:?}")]

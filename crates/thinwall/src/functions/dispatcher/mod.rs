@@ -175,7 +175,7 @@ impl Dispatcher {
     ///
     /// # Errors
     ///
-    /// [`Error::ActiveCall`] at once if the queue is full, [`Error::Unregistered`], and those of
+    /// [`Error::Busy`] at once if the queue is full, [`Error::Unregistered`], and those of
     /// [`Function::invoke`]. A timeout is an [`Error::Ended`], wherever it strikes.
     ///
     /// # Panics
@@ -193,7 +193,7 @@ impl Dispatcher {
         let admitted = self.find(&name).and_then(|found| {
             Ok((
                 found,
-                Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::ActiveCall)?,
+                Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::Busy)?,
             ))
         });
         async move {
