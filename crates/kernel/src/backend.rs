@@ -4,7 +4,9 @@
 #![expect(unsafe_code, reason = "declares two traits whose implementations the kernel relies on")]
 
 use std::any::Any;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;

@@ -24,5 +24,7 @@ pub use layer::{Counters, Layer, LayerList, LayerStack, LayerStates, Next, Setup
 pub use limits::{Limit, Startup, Usage};
 pub use stop::KillHandle;
 pub use sys::Buffer;
-pub use thinwall_abi::{self as abi, Errno, Syscall, SyscallSet};
+pub use thinwall_abi::{
+    Errno, Syscall, SyscallSet, {self as abi},
+};
 pub use thinwall_os as os;

@@ -66,85 +66,12 @@ pub type Rusage = [u8; 144];
 pub type ShmidDs = [u8; 112];
 /// `struct sockaddr_storage`, the largest socket address.
 pub type Sockaddr = [u8; 128];
-/// `struct statfs`.
-pub type Statfs = [u8; 120];
 /// `struct sysinfo`.
 pub type Sysinfo = [u8; 112];
 /// The kernel's `struct termios`.
 pub type Termios = [u8; 36];
 /// `struct timezone`.
 pub type Timezone = [u8; 8];
-
-/// `struct iovec`.
-pub mod iovec {
-    /// The size of the struct.
-    pub const SIZE: usize = 8;
-    /// The pointer `iov_base`.
-    pub const BASE: usize = 0;
-    /// The 32-bit `iov_len`.
-    pub const LEN: usize = 4;
-}
-
-/// `struct msghdr`. Every field has 32 bits.
-pub mod msghdr {
-    /// The size of the struct.
-    pub const SIZE: usize = 36;
-    /// `msg_name`.
-    pub const NAME: usize = 0;
-    /// `msg_namelen`.
-    pub const NAME_LEN: usize = 4;
-    /// `msg_iov`.
-    pub const IOV: usize = 8;
-    /// `msg_iovlen`.
-    pub const IOV_LEN: usize = 12;
-    /// `msg_control`.
-    pub const CONTROL: usize = 20;
-    /// `msg_controllen`.
-    pub const CONTROL_LEN: usize = 24;
-    /// `msg_flags`.
-    pub const FLAGS: usize = 32;
-}
-
-/// `struct mmsghdr`, which starts with a [`msghdr`].
-pub mod mmsghdr {
-    /// The 32-bit `msg_len`.
-    pub const LEN: u32 = 36;
-}
-
-/// `struct semid_ds`, which starts with a `struct ipc_perm`. The other fields have 64 bits.
-pub mod semid_ds {
-    /// `sem_otime`.
-    pub const OPERATED: usize = 48;
-    /// `sem_ctime`.
-    pub const CHANGED: usize = 56;
-    /// `sem_nsems`.
-    pub const COUNT: usize = 64;
-}
-
-/// The packed argument of `rt_sigaction`.
-pub mod sigaction {
-    /// The 32-bit handler: [`SIG_DFL`], [`SIG_IGN`] or an index into the function table.
-    pub const HANDLER: usize = 0;
-    /// The 64-bit flags.
-    pub const FLAGS: usize = 4;
-    /// The 64-bit mask.
-    pub const MASK: usize = 16;
-
-    /// The handler that asks for the default action.
-    pub const SIG_DFL: i32 = 0;
-    /// The handler that ignores the signal. Linux's value, 1, is a table index.
-    pub const SIG_IGN: i32 = -2;
-}
-
-/// `stack_t`. Every field has 32 bits.
-pub mod stack {
-    /// `ss_sp`.
-    pub const SP: usize = 0;
-    /// `ss_flags`.
-    pub const FLAGS: usize = 4;
-    /// `ss_size`.
-    pub const LEN: usize = 8;
-}
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
@@ -199,6 +126,7 @@ mod tests {
             Stat = stat: st_ino st_nlink st_mode st_uid st_gid st_rdev st_size st_blksize st_blocks;
             Statx = statx: stx_blksize stx_nlink stx_uid stx_gid stx_mode stx_ino stx_size
                 stx_blocks stx_atime stx_btime stx_ctime stx_mtime stx_dev_major stx_dev_minor;
+            Statfs = statfs64: f_bsize f_blocks f_namelen f_frsize f_flags;
             Flock = flock: l_whence l_start l_len l_pid;
             PollFd = pollfd: events revents;
             SchedAttr = sched_attr: sched_policy;

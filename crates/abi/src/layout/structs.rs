@@ -49,6 +49,11 @@ structs! {
         stx_mtime: Timespec, stx_rdev_major: u32, stx_rdev_minor: u32, stx_dev_major: u32,
         stx_dev_minor: u32, rest: [u64; 14],
     }
+    /// `struct statfs`.
+    Statfs {
+        f_type: i64, f_bsize: i64, f_blocks: u64, f_bfree: u64, f_bavail: u64, f_files: u64,
+        f_ffree: u64, f_fsid: u64, f_namelen: i64, f_frsize: i64, f_flags: i64, reserved: [i64; 4],
+    }
     /// `struct linux_dirent64`, up to its name.
     Dirent64 packed { d_ino: u64, d_off: i64, d_reclen: u16, d_type: u8 }
     /// `struct flock`.

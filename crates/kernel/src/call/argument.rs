@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use thinwall_abi::{Kind, Layout};
+use zerocopy::FromBytes;
 
 use crate::call::{ArgCopy, Call};
 use crate::sys::Buffer;
-use crate::sys::fields::Fields;
 
 /// One argument of a [`Call`].
 #[derive(Clone, Copy)]
@@ -118,7 +118,10 @@ impl<'a> Arg<'a> {
             Kind::CountedIn(layout) | Kind::CountedOut(layout) => {
                 array(call.u32(index - 1), layout)
             }
-            Kind::SizedOut(_) => call.required(index + 1).map_or(0, |len| len.u32_at(0)),
+            Kind::SizedOut(_) => {
+                let capacity = call.copy_at(index + 1).ok().flatten();
+                capacity.and_then(|bytes| u32::read_from_bytes(bytes).ok()).unwrap_or(0)
+            }
             _ => return Value::Int(call.i32(index).into()),
         };
         match self.address() {

@@ -3,12 +3,12 @@
 //! Decoding never fails. It notes what it could not read and leaves the verdict
 //! to Linux, so that layers see every call and errors come in Linux's order.
 
-use thinwall_abi::layout::{iovec, msghdr};
+use thinwall_abi::layout::{Iovec, Msghdr, PollFd};
 use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS, Syscall};
+use zerocopy::FromBytes;
 
 use crate::call::{ArgCopy, Call, Header, Span};
 use crate::sys::Buffer;
-use crate::sys::fields::Fields;
 
 /// Linux's `UIO_MAXIOV`.
 const MAX_IOVECS: u32 = 1024;
@@ -67,7 +67,9 @@ impl Call<'_> {
             }
             Kind::PollFds => match u32::try_from(self.raw[index + 1] & 0xffff_ffff) {
                 Ok(0) => return self.copy_bytes(0, 0).map(ArgCopy::Bytes),
-                Ok(count) if count <= self.process.fds.limit() => count as usize * 8,
+                Ok(count) if count <= self.process.fds.limit() => {
+                    count as usize * size_of::<PollFd>()
+                }
                 _ => return Err(Errno::EINVAL),
             },
             _ if address == 0 => return Ok(ArgCopy::Null),
@@ -78,9 +80,8 @@ impl Call<'_> {
                 return self.copy_string(address, name.size() as usize - 1, name.size() as usize);
             }
             Kind::In(first @ Layout::SchedAttr) => {
-                let mut size = [0; 4];
-                self.callers_memory().read(address, &mut size)?;
-                let size = Some(u32::from_le_bytes(size)).filter(|size| *size <= MAX_SIZED);
+                let size = Some(self.callers_memory().read_value::<u32>(address)?)
+                    .filter(|size| *size <= MAX_SIZED);
                 size.unwrap_or(0).max(first.size()) as usize
             }
             Kind::ArrayIn(_) if self.u32(index + 1) > MAX_SIZED => return Err(Errno::E2BIG),
@@ -128,40 +129,41 @@ impl Call<'_> {
         if count > MAX_IOVECS {
             return Err(too_many);
         }
-        let span = Span { start: self.storage.bytes.len(), len: count as usize * iovec::SIZE };
+        let span =
+            Span { start: self.storage.bytes.len(), len: count as usize * size_of::<Iovec>() };
         match address {
             _ if count == 0 => {}
             // The guest of a layer has no null pointer, unless the layer says so.
             0 if self.layer_memory.is_none() => return Err(Errno::EFAULT),
             _ => self.memory.append(address, span.len, &mut self.storage.bytes)?,
         }
-        let iovecs = self.storage.bytes[span.range()].as_chunks::<{ iovec::SIZE }>().0;
+        let iovecs =
+            <[Iovec]>::ref_from_bytes(&self.storage.bytes[span.range()]).unwrap_or_default();
         self.storage.buffers.clear();
-        self.storage.buffers.extend(
-            iovecs.iter().map(|iov| Buffer::new(iov.u32_at(iovec::BASE), iov.u32_at(iovec::LEN))),
-        );
+        self.storage
+            .buffers
+            .extend(iovecs.iter().map(|iov| Buffer::new(iov.iov_base, iov.iov_len)));
         Ok(ArgCopy::Buffers)
     }
 
     fn copy_message(&mut self, address: u32, sending: bool) -> Result<ArgCopy, Errno> {
-        let mut raw = [0; msghdr::SIZE];
-        self.callers_memory().read(address, &mut raw)?;
-        let name_len = match raw.u32_at(msghdr::NAME) {
+        let raw: Msghdr = self.callers_memory().read_value(address)?;
+        let name_len = match raw.msg_name {
             0 => 0,
-            _ => u32::try_from(raw.i32_at(msghdr::NAME_LEN)).map_err(|_| Errno::EINVAL)?,
+            _ => u32::try_from(raw.msg_namelen.cast_signed()).map_err(|_| Errno::EINVAL)?,
         };
-        let control_len = raw.u32_at(msghdr::CONTROL_LEN);
+        let control_len = raw.msg_controllen;
         let mut header = Header {
-            name: Buffer::new(raw.u32_at(msghdr::NAME), name_len.min(Layout::Sockaddr.size())),
-            control: Buffer::new(raw.u32_at(msghdr::CONTROL), control_len.min(MAX_ANCILLARY)),
-            iovecs: raw.u32_at(msghdr::IOV),
+            name: Buffer::new(raw.msg_name, name_len.min(Layout::Sockaddr.size())),
+            control: Buffer::new(raw.msg_control, control_len.min(MAX_ANCILLARY)),
+            iovecs: raw.msg_iov,
             ..Header::default()
         };
         if sending {
             header.name_copy =
                 self.copy_bytes(header.name.address(), header.name.len() as usize)?;
         }
-        self.copy_iovecs(raw.u32_at(msghdr::IOV), raw.u32_at(msghdr::IOV_LEN), Errno::EMSGSIZE)?;
+        self.copy_iovecs(raw.msg_iov, raw.msg_iovlen, Errno::EMSGSIZE)?;
         if sending && control_len > MAX_ANCILLARY {
             return Err(Errno::ENOBUFS);
         } else if sending {

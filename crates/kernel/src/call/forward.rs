@@ -12,18 +12,21 @@
 //! matter what a layer or a handler did to the call before.
 #![expect(unsafe_code, reason = "makes the syscall")]
 
+use std::ffi::CString;
 use std::os::fd::{AsRawFd, RawFd};
+use std::{mem, slice};
 
-use thinwall_abi::args::low;
-use thinwall_abi::consts::{AT_FDCWD, O_CLOEXEC};
+use thinwall_abi::args::Args;
+use thinwall_abi::consts::O_CLOEXEC;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns};
 
-use crate::call::{ArgCopy, Call};
+use super::translate::{Targets, translate};
+use crate::call::{ArgCopy, Call, CallStorage};
 use crate::fd::Pins;
-use crate::fs::proc_guard;
-use crate::sys::guest_memory::FAULTING;
+use crate::fs::{Located, proc_guard};
+use crate::sys::guest_memory::{FAULTING, GuestMemory};
 use crate::sys::syscall::{created, enter, word};
-use crate::sys::{procfs, translate_iovecs};
+use crate::sys::{Buffer, HostIovec, procfs, translate_iovecs};
 
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
@@ -42,7 +45,7 @@ pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
     }
     let mut args = [0; MAX_ARGS];
     let (stop, syscall) = (&call.process.stop, call.syscall);
-    let _pins = translate(call, &[], &mut args)?;
+    let _pins = translate_all(call, &[], &mut args)?;
     // SAFETY: see the module's comment.
     unsafe { enter(stop, syscall, args) }
 }
@@ -50,7 +53,7 @@ pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
     let mut args = [0; MAX_ARGS];
     let (process, syscall) = (call.process, call.syscall);
-    let _pins = translate(call, changes.inputs, &mut args)?;
+    let _pins = translate_all(call, changes.inputs, &mut args)?;
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
         return unsafe { enter(&process.stop, syscall, args) };
@@ -62,117 +65,129 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
     Ok(slot.install(fd, close_on_exec).into())
 }
 
-/// Linux's form of an argument, with whatever it points to left where it is.
+/// Makes the call with other numbers, and leaves it as it was for the layers that it has passed.
 #[inline(always)]
-pub(crate) fn in_place(
-    kind: &Kind,
-    index: usize,
-    raw: &[i64; MAX_ARGS],
-    pointer: impl Fn(u32, u64) -> Option<usize>,
-    descriptor: impl FnOnce(i32) -> RawFd,
-) -> Option<usize> {
-    let value = low(raw[index]);
-    let address = value.cast_unsigned();
-    let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-    let len = match *kind {
-        Kind::Unused => return Some(0),
-        Kind::Int | Kind::Mode | Kind::Flags(_) | Kind::Enum(_) | Kind::Command(_) => {
-            return Some(word(value));
-        }
-        Kind::Size => return Some(word(address)),
-        Kind::Long => return Some(word(raw[index])),
-        Kind::DirFd if value == AT_FDCWD => return Some(word(value)),
-        Kind::Fd | Kind::DirFd => return Some(word(descriptor(value))),
-        Kind::BufferIn | Kind::BufferOut => return pointer(address, size(index + 1)),
-        Kind::Futex => 4,
-        Kind::In(layout) | Kind::Out(layout) | Kind::InOut(layout) => layout.size().into(),
-        Kind::ArrayOut(item) => size(index + 1) * u64::from(item.size()),
-        Kind::TaggedIn | Kind::TaggedOut => 8 + size(index + 1),
-        Kind::CountedIn(item) | Kind::CountedOut(item) => size(index - 1) * u64::from(item.size()),
-        _ => return None,
-    };
-    if address == 0 { Some(0) } else { pointer(address, len) }
+pub(crate) fn forward_as<A: Args>(call: &mut Call<'_>, args: A) -> Result<i64, Errno> {
+    let original = mem::replace(call.raw, args.to_raw());
+    let result = forward(call);
+    *call.raw = original;
+    result
 }
 
 /// Fills in Linux's arguments. They are valid for as long as the result lives.
-fn translate<'a>(
+fn translate_all<'a>(
     call: &'a mut Call<'_>,
     inputs: &'a [(usize, &'a [u8])],
     args: &mut [usize; MAX_ARGS],
 ) -> Result<Pins<'a>, Errno> {
     let Call { syscall, kinds, raw, copies, memory, process, storage, .. } = call;
-    let size = |index: usize| u64::from(low(raw[index]).cast_unsigned());
-    let mut pins = Pins::new(process.fds.view(&storage.overrides.held), &mut storage.pins);
-    let bytes = storage.bytes.as_mut_ptr();
-    let input = |index| inputs.iter().find(|(at, _)| *at == index);
-    // The copy of an argument, or else the pointer to pass in its place.
-    let copy = |index: usize| match (input(index), copies[index]) {
-        (Some((_, input)), _) if !kinds[index].is_updated() => {
-            Ok((input.as_ptr().cast_mut(), input.len()))
-        }
-        (_, ArgCopy::Bytes(span)) => Ok((bytes.wrapping_add(span.start()), span.len())),
-        (_, ArgCopy::Null) => Err(0),
-        _ => Err(FAULTING),
+    let CallStorage { bytes, buffers, iovecs, respelled, pins, overrides, .. } = &mut **storage;
+    let mut targets = Copies {
+        kinds,
+        copies,
+        inputs,
+        memory,
+        bytes: bytes.as_mut_ptr(),
+        buffers,
+        iovecs,
+        respelled,
+        located: &overrides.located,
+        pins: Pins::new(process.fds.view(&overrides.held), pins),
     };
-    let at_least = |index: usize, needed: u64| match copy(index) {
-        Ok((start, len)) if len as u64 >= needed => start.expose_provenance(),
-        Ok(_) => FAULTING,
-        Err(pointer) => pointer,
-    };
-
-    for (index, &kind) in kinds.iter().enumerate().take(syscall.kinds().len()) {
-        args[index] = match *kind {
-            Kind::In(layout) | Kind::InOut(layout) => at_least(index, layout.size().into()),
-            Kind::SizedIn(_) => at_least(index, size(index + 1)),
-            Kind::ArrayIn(item) => at_least(index, size(index + 1) * u64::from(item.size())),
-            Kind::SizedOut(_) => match (low(raw[index]).cast_unsigned(), copy(index + 1)) {
-                (0, _) => 0,
-                (address, Ok((capacity, 4..))) => {
-                    // SAFETY: the copy has these four bytes.
-                    let capacity = unsafe { capacity.cast::<u32>().read_unaligned() };
-                    memory.for_linux(address, capacity.into())
-                }
-                _ => FAULTING,
-            },
-            Kind::Path | Kind::Text => match copy(index) {
-                Ok((start, len)) => {
-                    // SAFETY: the copy has this length, and nothing writes it meanwhile.
-                    let text = unsafe { std::slice::from_raw_parts(start, len) };
-                    assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
-                    let is_guests = matches!(kind, Kind::Path) && input(index).is_none();
-                    let through = match &storage.overrides.located[index] {
-                        _ if !is_guests => None,
-                        Some(Ok(found)) => Some((found.file.as_raw_fd(), &found.rest[..])),
-                        Some(Err(errno)) => return Err(*errno),
-                        None => proc_guard::own_descriptor(text)
-                            .map(|(fd, rest)| (pins.for_linux(fd), rest)),
-                    };
-                    match through {
-                        None => start.expose_provenance(),
-                        Some((fd, rest)) => {
-                            storage.respelled[index] = procfs::host_path(fd, rest);
-                            storage.respelled[index].as_ptr().expose_provenance()
-                        }
-                    }
-                }
-                Err(pointer) => pointer,
-            },
-            Kind::IovecsIn | Kind::IovecsOut => match copies[index] {
-                ArgCopy::Buffers if storage.buffers.len() as u64 >= size(index + 1) => {
-                    translate_iovecs(memory, &storage.buffers, &mut storage.iovecs)
-                }
-                _ => FAULTING,
-            },
-            // The kinds that are still left mean nothing to Linux without a handler.
-            _ => in_place(
-                kind,
-                index,
-                raw,
-                |at, len| Some(memory.for_linux(at, len)),
-                |fd| pins.for_linux(fd),
-            )
-            .ok_or(Errno::ENOSYS)?,
-        };
+    for (index, kind) in kinds.iter().enumerate().take(syscall.kinds().len()) {
+        args[index] = translate(kind, index, raw, &mut targets)?;
     }
-    Ok(pins)
+    Ok(targets.pins)
+}
+
+/// The targets of a decoded call's pointers. A bad one becomes a pointer that Linux refuses.
+struct Copies<'a> {
+    kinds: &'a [&'static Kind; MAX_ARGS],
+    copies: &'a [ArgCopy; MAX_ARGS],
+    inputs: &'a [(usize, &'a [u8])],
+    memory: &'a GuestMemory<'a>,
+    /// The start of [`CallStorage::bytes`], which is borrowed for `'a`.
+    bytes: *mut u8,
+    buffers: &'a [Buffer],
+    iovecs: &'a mut Vec<HostIovec>,
+    respelled: &'a mut [CString; MAX_ARGS],
+    located: &'a [Option<Result<Located, Errno>>; MAX_ARGS],
+    pins: Pins<'a>,
+}
+
+impl Copies<'_> {
+    /// What a handler passes in place of an argument.
+    fn input(&self, index: usize) -> Option<&[u8]> {
+        self.inputs.iter().find(|(at, _)| *at == index).map(|(_, input)| *input)
+    }
+
+    /// The start and the length of an argument's copy, or else the pointer to pass in its place.
+    #[inline]
+    fn copy(&self, index: usize) -> Result<(*mut u8, usize), usize> {
+        match (self.input(index), self.copies[index]) {
+            (Some(input), _) if !self.kinds[index].is_updated() => {
+                Ok((input.as_ptr().cast_mut(), input.len()))
+            }
+            (_, ArgCopy::Bytes(span)) => Ok((self.bytes.wrapping_add(span.start()), span.len())),
+            (_, ArgCopy::Null) => Err(0),
+            _ => Err(FAULTING),
+        }
+    }
+}
+
+impl Targets for Copies<'_> {
+    #[inline]
+    fn descriptor(&mut self, fd: i32) -> RawFd {
+        self.pins.for_linux(fd)
+    }
+
+    #[inline]
+    fn in_place(&self, address: u32, len: u64) -> Result<usize, Errno> {
+        Ok(self.memory.for_linux(address, len))
+    }
+
+    #[inline]
+    fn structure(&self, index: usize, _: u32, len: u64) -> Result<usize, Errno> {
+        Ok(match self.copy(index) {
+            Ok((start, copied)) if copied as u64 >= len => start.expose_provenance(),
+            Ok(_) => FAULTING,
+            Err(pointer) => pointer,
+        })
+    }
+
+    fn sized_out(&self, address: u32, capacity: usize) -> Result<usize, Errno> {
+        let Ok((capacity, 4..)) = self.copy(capacity) else { return Ok(FAULTING) };
+        // SAFETY: the copy has these four bytes.
+        self.in_place(address, unsafe { capacity.cast::<u32>().read_unaligned() }.into())
+    }
+
+    fn string(&mut self, index: usize, _: u32, is_path: bool) -> Result<usize, Errno> {
+        let (start, len) = match self.copy(index) {
+            Ok(copy) => copy,
+            Err(pointer) => return Ok(pointer),
+        };
+        // SAFETY: the copy has this length, and nothing writes it meanwhile.
+        let text = unsafe { slice::from_raw_parts(start, len) };
+        assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
+        let through_descriptor = match &self.located[index] {
+            _ if !is_path || self.input(index).is_some() => None,
+            Some(Ok(located)) => Some((located.file.as_raw_fd(), &located.rest[..])),
+            Some(Err(errno)) => return Err(*errno),
+            None => {
+                proc_guard::own_descriptor(text).map(|(fd, rest)| (self.pins.for_linux(fd), rest))
+            }
+        };
+        let Some((fd, rest)) = through_descriptor else { return Ok(start.expose_provenance()) };
+        self.respelled[index] = procfs::host_path(fd, rest);
+        Ok(self.respelled[index].as_ptr().expose_provenance())
+    }
+
+    fn iovecs(&mut self, index: usize, _: u32, count: u32) -> Result<usize, Errno> {
+        Ok(match self.copies[index] {
+            ArgCopy::Buffers if self.buffers.len() >= count as usize => {
+                translate_iovecs(self.memory, self.buffers, self.iovecs)
+            }
+            _ => FAULTING,
+        })
+    }
 }

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use thinwall_abi::args::low;
+use thinwall_abi::args::{Args, low};
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Kind, Syscall};
+use thinwall_abi::{Errno, Kind, Syscall, args};
 
 use crate::call::{Arg, Call, Value};
 use crate::fs::{ENVIRONMENT_PATH, Located, proc_guard};
@@ -15,6 +15,10 @@ use crate::sys::procfs;
 
 /// Linux's limit on the links in one path.
 const MAX_LINKS: usize = 40;
+
+/// `openat` has four parameters. The two further places keep what `openat2` adds.
+const RESOLVE: usize = 4;
+const HAS_RESOLVE: usize = 5;
 
 /// One of a call's paths, and how Linux will look it up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +52,14 @@ impl Call<'_> {
     /// They are what confines a WASI guest, so a layer that opens files itself must obey them.
     #[inline]
     pub fn resolve_flags(&self) -> Option<i32> {
-        (self.syscall == Syscall::openat && self.raw[5] != 0).then(|| low(self.raw[4]))
+        (self.syscall == Syscall::openat && self.raw[HAS_RESOLVE] != 0)
+            .then(|| low(self.raw[RESOLVE]))
+    }
+
+    /// Makes an `openat` one that came as `openat2`, with at least these flags.
+    pub(crate) fn add_resolve_flags(&mut self, flags: i32) {
+        self.raw[RESOLVE] |= i64::from(flags);
+        self.raw[HAS_RESOLVE] = 1;
     }
 
     /// Where the path with this name leads on the host: absolute, and without any link that
@@ -113,20 +124,29 @@ impl Call<'_> {
         use Syscall::*;
 
         let arg = matches!(self.kinds[index], Kind::Path).then(|| Arg::new(self, index))?;
-        let has = |position: usize, flags: i32| self.i32(position) & flags == flags;
-        let at_flags =
-            |position| (!has(position, AT_SYMLINK_NOFOLLOW), has(position, AT_EMPTY_PATH));
+        let flags = match self.syscall {
+            openat => args::openat::from_raw(self.raw).flags,
+            statx => args::statx::from_raw(self.raw).flags,
+            newfstatat => args::newfstatat::from_raw(self.raw).flags,
+            faccessat2 => args::faccessat2::from_raw(self.raw).flags,
+            utimensat => args::utimensat::from_raw(self.raw).flags,
+            fchownat => args::fchownat::from_raw(self.raw).flags,
+            linkat => args::linkat::from_raw(self.raw).flags,
+            inotify_add_watch => args::inotify_add_watch::from_raw(self.raw).mask,
+            _ => 0,
+        };
+        let has = |wanted: i32| flags & wanted == wanted;
         let changes_name =
             matches!(self.syscall, mkdirat | mknodat | unlinkat | renameat2 | symlinkat)
-                || (self.syscall, index) == (linkat, 3);
+                || self.syscall == linkat && arg.name() == "newpath";
         let (follows, may_be_empty) = match self.syscall {
             _ if changes_name => (false, false),
-            openat => (!has(2, O_NOFOLLOW) && (has(2, O_PATH) || !has(2, O_CREAT | O_EXCL)), false),
-            statx => at_flags(2),
-            newfstatat | faccessat2 | utimensat => at_flags(3),
-            fchownat => at_flags(4),
-            linkat => (has(4, AT_SYMLINK_FOLLOW), has(4, AT_EMPTY_PATH)),
-            inotify_add_watch => (!has(2, IN_DONT_FOLLOW), false),
+            openat => (!has(O_NOFOLLOW) && (has(O_PATH) || !has(O_CREAT | O_EXCL)), false),
+            statx | newfstatat | faccessat2 | utimensat | fchownat => {
+                (!has(AT_SYMLINK_NOFOLLOW), has(AT_EMPTY_PATH))
+            }
+            linkat => (has(AT_SYMLINK_FOLLOW), has(AT_EMPTY_PATH)),
+            inotify_add_watch => (!has(IN_DONT_FOLLOW), false),
             readlinkat => (false, true),
             lgetxattr | llistxattr | lsetxattr | lremovexattr => (false, false),
             _ => (true, false),

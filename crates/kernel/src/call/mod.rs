@@ -8,6 +8,8 @@ mod locate;
 mod overrides;
 mod powers;
 mod timing;
+pub(crate) mod translate;
+mod view;
 
 use std::any::Any;
 use std::ffi::{CStr, CString, OsStr};
@@ -22,13 +24,14 @@ pub use locate::Lookup;
 pub(crate) use overrides::CallOverrides;
 use thinwall_abi::args::low;
 use thinwall_abi::consts::AT_FDCWD;
+use thinwall_abi::layout::PollFd;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall};
 pub use timing::{FunctionCall, Times};
 pub(crate) use timing::{Stopwatch, calibrate};
 
 use crate::backend::ThreadKind;
 use crate::exit::{Exit, StopReason};
-use crate::fd::Pinned;
+use crate::fd::FdView;
 use crate::fs::Resolver;
 use crate::process::Process;
 use crate::sys::guest_memory::GuestMemory;
@@ -38,8 +41,11 @@ use crate::sys::{Buffer, HostIovec};
 ///
 /// Paths and structs have been copied out of the guest's memory, and Linux
 /// gets those copies, so the guest cannot change them after a layer has looked.
-/// Data buffers stay where they are. Parameters are named as in
-/// [`Syscall::param_names`].
+/// Data buffers stay where they are.
+///
+/// Read the arguments of a syscall that you know through its [`view`](Self::view). For code that
+/// serves many, there are [`args`](Self::args) and the methods that take a parameter's
+/// [name](Syscall::param_names).
 pub struct Call<'a> {
     pub(crate) syscall: Syscall,
     /// As the row has them, but with [`Kind::ByCommand`] resolved.
@@ -142,7 +148,7 @@ pub(crate) struct CallStorage {
     pub(crate) iovecs: Vec<HostIovec>,
     pub(crate) respelled: [CString; MAX_ARGS],
     pub(crate) pins: Vec<u32>,
-    pub(crate) polls: Vec<libc::pollfd>,
+    pub(crate) polls: Vec<PollFd>,
     pub(crate) ancillary: Vec<u8>,
     pub(crate) overrides: CallOverrides,
     pub(crate) stopwatch: Stopwatch,
@@ -195,15 +201,7 @@ impl Call<'_> {
     /// `EINVAL` if the call has no such argument, or if it is a
     /// [command](Kind::Command), on which the meaning of the others depends.
     pub fn set_int(&mut self, name: &str, value: i64) -> Result<(), Errno> {
-        let index = self.position(name)?;
-        if self.kinds[index].is_pointer() || matches!(self.kinds[index], Kind::Command(_)) {
-            return Err(Errno::EINVAL);
-        }
-        self.raw[index] = value;
-        if let Kind::DirFd = self.kinds[index] {
-            self.storage.overrides.located[index + 1] = None;
-        }
-        Ok(())
+        self.set_int_at(self.position(name)?, value)
     }
 
     /// Changes an argument that is a path or another string.
@@ -228,18 +226,7 @@ impl Call<'_> {
     /// `EINVAL` if the call has no such argument, or if `bytes` has the wrong
     /// size. A struct of variable size takes its length along.
     pub fn set_struct(&mut self, name: &str, bytes: &[u8]) -> Result<(), Errno> {
-        let index = self.position(name)?;
-        match (self.kinds[index], self.copies[index]) {
-            (Kind::In(layout) | Kind::InOut(layout), _)
-                if layout.size() as usize == bytes.len() => {}
-            (Kind::PollFds | Kind::FdSet, ArgCopy::Bytes(span)) if span.len == bytes.len() => {}
-            (Kind::SizedIn(_), _) => {
-                self.raw[index + 1] = u32::try_from(bytes.len()).map_err(|_| Errno::EINVAL)?.into();
-            }
-            _ => return Err(Errno::EINVAL),
-        }
-        self.supply(index, bytes);
-        Ok(())
+        self.set_struct_at(self.position(name)?, bytes)
     }
 
     /// Changes the socket address that the call passes in, as an argument or as the name of a
@@ -291,7 +278,7 @@ impl Call<'_> {
     }
 }
 
-/// What handlers use. They know their row, and go by position.
+/// What the kernel itself uses. Code that serves any row goes by position.
 impl<'a> Call<'a> {
     /// A call whose arguments are not decoded yet.
     #[inline(always)]
@@ -326,30 +313,15 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The file of the descriptor at this position.
+    /// The guest's descriptors as this call sees them.
     #[inline]
-    pub(crate) fn pin(&self, index: usize) -> Result<Pinned<'a>, Errno> {
-        self.process.fds.view(&self.storage.overrides.held).pin(self.i32(index))
+    pub(crate) fn fds(&self) -> FdView<'a, '_> {
+        self.process.fds.view(&self.storage.overrides.held)
     }
 
     /// Opens this call's paths.
     pub(crate) fn resolver(&self) -> Resolver<'_> {
-        Resolver::new(&self.process.stop, self.process.fds.view(&self.storage.overrides.held))
-    }
-
-    /// The data of a call such as `read` or `readv`. `single` is room for one that has no iovecs.
-    pub(crate) fn data_buffers<'s>(
-        &'s self,
-        single: &'s mut Buffer,
-    ) -> Result<&'s [Buffer], Errno> {
-        match self.copies[1] {
-            ArgCopy::Buffers => Ok(&self.storage.buffers),
-            ArgCopy::Failed(errno) => Err(errno),
-            _ => {
-                *single = Buffer::new(self.u32(1), self.u32(2));
-                Ok(std::slice::from_mut(single))
-            }
-        }
+        Resolver::new(&self.process.stop, self.fds())
     }
 
     /// The descriptor that the path at this position is relative to.
@@ -378,9 +350,9 @@ impl<'a> Call<'a> {
         self.i32(index).cast_unsigned()
     }
 
-    /// The copy of an argument that may be null.
+    /// The copy of an argument, or `None` if that is null.
     #[inline]
-    pub(crate) fn optional(&self, index: usize) -> Result<Option<&[u8]>, Errno> {
+    pub(crate) fn copy_at(&self, index: usize) -> Result<Option<&[u8]>, Errno> {
         match self.copies[index] {
             ArgCopy::Bytes(span) => Ok(Some(&self.storage.bytes[span.range()])),
             ArgCopy::Failed(errno) => Err(errno),
@@ -388,55 +360,39 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
-    pub(crate) fn required(&self, index: usize) -> Result<&[u8], Errno> {
-        self.optional(index)?.ok_or(Errno::EFAULT)
+    pub(crate) fn c_str_at(&self, index: usize) -> Result<&CStr, Errno> {
+        let bytes = self.copy_at(index)?.ok_or(Errno::EFAULT)?;
+        CStr::from_bytes_until_nul(bytes).map_err(|_| Errno::EINVAL)
     }
 
-    pub(crate) fn c_str(&self, index: usize) -> Result<&CStr, Errno> {
-        CStr::from_bytes_until_nul(self.required(index)?).map_err(|_| Errno::EINVAL)
+    /// Whether an argument can change without changing the meaning of another.
+    fn is_number(&self, index: usize) -> bool {
+        !self.kinds[index].is_pointer() && !matches!(self.kinds[index], Kind::Command(_))
     }
 
-    /// The copy of an argument that the call updates, if there is one.
-    #[inline]
-    pub(crate) fn updated(&mut self, index: usize) -> &mut [u8] {
-        match self.copies[index] {
-            ArgCopy::Bytes(span) => &mut self.storage.bytes[span.range()],
-            _ => &mut [],
+    fn set_int_at(&mut self, index: usize, value: i64) -> Result<(), Errno> {
+        if !self.is_number(index) {
+            return Err(Errno::EINVAL);
         }
-    }
-
-    /// Writes a result through a pointer that must not be null.
-    #[inline]
-    pub(crate) fn output(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
-        match self.u32(index) {
-            0 => Err(Errno::EFAULT),
-            address => self.memory.write(address, bytes),
+        self.raw[index] = value;
+        if let Kind::DirFd = self.kinds[index] {
+            self.storage.overrides.located[index + 1] = None;
         }
+        Ok(())
     }
 
-    /// Writes a result, unless the pointer is null.
-    #[inline]
-    pub(crate) fn optional_output(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
-        if self.u32(index) == 0 { Ok(()) } else { self.output(index, bytes) }
-    }
-
-    /// Runs `f` as if the first argument had this value.
-    pub(crate) fn with_first<R>(&mut self, value: i32, f: impl FnOnce(&mut Self) -> R) -> R {
-        self.with_arg(0, value, f)
-    }
-
-    /// Runs `f` as if the argument at `index` had this value.
-    pub(crate) fn with_arg<R>(
-        &mut self,
-        index: usize,
-        value: i32,
-        f: impl FnOnce(&mut Self) -> R,
-    ) -> R {
-        let original = std::mem::replace(&mut self.raw[index], value.into());
-        let result = f(self);
-        self.raw[index] = original;
-        result
+    fn set_struct_at(&mut self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
+        match (self.kinds[index], self.copies[index]) {
+            (Kind::In(layout) | Kind::InOut(layout), _)
+                if layout.size() as usize == bytes.len() => {}
+            (Kind::PollFds | Kind::FdSet, ArgCopy::Bytes(span)) if span.len == bytes.len() => {}
+            (Kind::SizedIn(_), _) => {
+                self.raw[index + 1] = u32::try_from(bytes.len()).map_err(|_| Errno::EINVAL)?.into();
+            }
+            _ => return Err(Errno::EINVAL),
+        }
+        self.supply(index, bytes);
+        Ok(())
     }
 
     /// Makes `bytes` the copy of an argument.

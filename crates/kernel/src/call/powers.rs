@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use rustix::time::{ClockId, Timespec, clock_gettime};
 use thinwall_abi::{Errno, Syscall};
 
 use crate::call::{ArgCopy, Call};
@@ -69,9 +68,7 @@ impl Call<'_> {
     ///
     /// `EINTR` if the guest has ended.
     pub fn sleep(&self, time: Duration) -> Result<(), Errno> {
-        let end = Timespec::try_from(time).ok();
-        let end = end.and_then(|time| clock_gettime(ClockId::Monotonic).checked_add(time));
-        let end = end.map(|end| libc::timespec { tv_sec: end.tv_sec, tv_nsec: end.tv_nsec });
+        let end = sys::monotonic_deadline(time);
         let stop = &self.process.stop;
         while sys::futex_wait_until_stopped(stop, &AtomicU32::new(0), end) != Err(Errno::ETIMEDOUT)
         {

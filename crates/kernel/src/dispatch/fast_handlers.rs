@@ -1,109 +1,94 @@
-//! The usual cases of the most frequent `Handled` rows, without decoding.
+//! The [fast path](super::fast_path) of the most frequent rows that are not `Direct`.
 //!
-//! As in [`plain`](crate::sys::plain), no layer wants the call, and `None` means
-//! that nothing was done and the call has to be decoded after all.
+//! Each function takes the usual case to the code that the row's handler uses. `None` means that
+//! nothing was done, and the call has to be decoded after all.
 
-use libc::{pollfd, timespec};
-use thinwall_abi::args::low;
+use thinwall_abi::args::{Args, Copied, RawArgs, low};
 use thinwall_abi::consts::FIONREAD;
-use thinwall_abi::layout::OpenHow;
-use thinwall_abi::{Layout, MAX_ARGS, Syscall, args};
-use zerocopy::FromBytes;
+use thinwall_abi::layout::{PollFd, Timespec};
+use thinwall_abi::{Layout, Syscall, args};
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::call::SyscallResult;
 use crate::dispatch::FastPath;
 use crate::process::Process;
-use crate::sys;
-use crate::sys::fields::{
-    Fields, {self},
-};
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
 use crate::syscalls::{descriptors, open, poll, time};
-
-type Args = [i64; MAX_ARGS];
 
 /// The most descriptors that are polled from the stack.
 const POLLED: usize = 8;
 
-pub(crate) const fn applies(syscall: Syscall) -> bool {
+pub(super) const fn has_one(syscall: Syscall) -> bool {
     use Syscall::*;
     matches!(syscall, clock_gettime | close | ioctl | openat2 | ppoll)
 }
 
 #[inline(always)]
-pub(crate) fn call(
+pub(super) fn run(
     syscall: Syscall,
-    raw: &Args,
-    memory: &GuestMemory<'_>,
     process: &Process,
+    memory: &GuestMemory<'_>,
+    raw: &RawArgs,
 ) -> Option<SyscallResult> {
     match syscall {
         Syscall::clock_gettime => {
-            time::clock_gettime(process, memory, low(raw[0]), word(raw[1])).ok().map(Ok)
+            time::read_clock(process, memory, Args::from_raw(raw)).ok().map(Ok)
         }
-        Syscall::close => Some(descriptors::close(process, low(raw[0]))),
-        Syscall::ioctl if low(raw[1]) == FIONREAD => {
-            let fds = process.fds.unshared()?;
-            FastPath::<args::ioctl>::forward((raw, None), memory, &process.stop, fds)
+        Syscall::close => Some(descriptors::close_fd(process, args::close::from_raw(raw).fd)),
+        Syscall::ioctl if args::ioctl::from_raw(raw).request == FIONREAD => {
+            FastPath::<args::ioctl>::forward(process, memory, raw, None)
         }
-        Syscall::openat2 => openat2(raw, memory, process),
-        Syscall::ppoll => ppoll(raw, memory, process),
+        Syscall::openat2 => openat2(process, memory, Args::from_raw(raw)),
+        Syscall::ppoll => ppoll(process, memory, Args::from_raw(raw)),
         _ => None,
     }
 }
 
 #[inline(always)]
-fn word(raw: i64) -> u32 {
-    low(raw).cast_unsigned()
-}
-
-/// Copies a struct whose pointer must not be null.
-#[inline(always)]
-fn read(memory: &GuestMemory<'_>, pointer: i64, into: &mut [u8]) -> Option<()> {
-    (word(pointer) != 0 || into.is_empty()).then(|| memory.read(word(pointer), into).ok())?
-}
-
-#[inline(always)]
-fn openat2(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<SyscallResult> {
-    let (mut how, mut room) = ([0; Layout::OpenHow.size() as usize], ShortPath::new());
-    if word(raw[3]) != Layout::OpenHow.size() {
+fn openat2(
+    process: &Process,
+    memory: &GuestMemory<'_>,
+    args: args::openat2,
+) -> Option<SyscallResult> {
+    if args.size != Layout::OpenHow.size() {
         return None;
     }
-    read(memory, raw[2], &mut how)?;
-    let path = memory.short_path(word(raw[1]), &mut room)?;
-    open::on_one_mount(
-        process,
-        process.fds.plain_view(),
-        low(raw[0]),
-        path,
-        OpenHow::read_from_bytes(&how).expect("it has that size"),
-    )
+    let how = memory.read_value(args.how.address()).ok()?;
+    let mut room = ShortPath::new();
+    let path = memory.short_path(args.path.address(), &mut room)?;
+    open::on_one_mount(process, process.fds.plain_view(), args.dirfd, path, how)
 }
 
 #[inline(always)]
-fn ppoll(raw: &Args, memory: &GuestMemory<'_>, process: &Process) -> Option<SyscallResult> {
-    let (fds, mut entries) = (process.fds.unshared()?, [[0; poll::POLLFD]; POLLED]);
-    let entries = entries.get_mut(..word(raw[1]) as usize).filter(|_| word(raw[3]) == 0)?;
-    read(memory, raw[0], entries.as_flattened_mut())?;
-    let mut left = None::<timespec>;
-    if word(raw[2]) != 0 {
-        let mut time = [0; Layout::Timespec.size() as usize];
-        read(memory, raw[2], &mut time)?;
-        left = Some(poll::parse_timeout(&time).ok()?);
-    }
-
+fn ppoll(process: &Process, memory: &GuestMemory<'_>, args: args::ppoll) -> Option<SyscallResult> {
+    let mut left = match (args.sigmask.address(), args.timeout.address()) {
+        (1.., _) => return None,
+        (0, 0) => None,
+        (0, address) => Some(memory.read_value(address).and_then(poll::check_timeout).ok()?),
+    };
     let waits = left.is_some_and(|left| left.tv_sec | left.tv_nsec != 0);
-    let mut polls = [pollfd { fd: -1, events: 0, revents: 0 }; POLLED];
-    for (poll, entry) in polls.iter_mut().zip(&*entries) {
-        *poll = poll::for_linux(entry, |fd| fds.for_linux(fd));
-    }
-    let outcome = sys::ppoll(&process.stop, &mut polls[..entries.len()], left.as_mut());
-    for (entry, poll) in entries.iter_mut().zip(polls) {
-        entry.put(poll::REVENTS, poll.revents.to_le_bytes());
-    }
+    let result = poll_few(process, memory, args.fds, args.nfds, left.as_mut())?;
     if let Some(left) = left.filter(|_| waits) {
         // Linux allows a timeout in memory that cannot be written.
-        let _ = memory.write(word(raw[2]), &fields::time(left.tv_sec, left.tv_nsec));
+        let _ = memory.write_value(args.timeout.address(), &left);
     }
-    Some(memory.write(word(raw[0]), entries.as_flattened()).and(outcome))
+    Some(result)
+}
+
+#[inline(always)]
+fn poll_few(
+    process: &Process,
+    memory: &GuestMemory<'_>,
+    entries: Copied<[PollFd]>,
+    count: i64,
+    timeout: Option<&mut Timespec>,
+) -> Option<SyscallResult> {
+    let (address, count) = (entries.address(), low(count).cast_unsigned());
+    let fds = process.fds.unshared().filter(|_| address != 0 && count <= process.fds.limit())?;
+    let [mut entries, mut hosts] = <[[PollFd; POLLED]; 2]>::new_zeroed();
+    let entries = entries.get_mut(..count as usize)?;
+    memory.read(address, entries.as_mut_bytes()).ok()?;
+    let hosts = &mut hosts[..entries.len()];
+    let result = poll::poll_entries(&process.stop, entries, hosts, timeout, |fd| fds.for_linux(fd));
+    Some(memory.write(address, entries.as_bytes()).and(result))
 }

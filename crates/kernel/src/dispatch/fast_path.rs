@@ -1,8 +1,7 @@
-//! The short way to Linux, for a call that nothing needs to look at.
+//! The route for a call that nothing needs to look at.
 //!
-//! If no layer wants a `Direct` row, its structs need no copy: Linux reads them
-//! where they are. With the row a constant, what is left compiles to
-//! straight-line code.
+//! If no layer wants a `Direct` row, its structs need no copy: Linux reads them where they are.
+//! This is compiled for each row of the table, and what is left is straight-line code.
 //!
 //! # Safety
 //!
@@ -11,19 +10,19 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
 
 use thinwall_abi::args::{Args, RawArgs, low};
-use thinwall_abi::layout::iovec;
+use thinwall_abi::layout::Iovec;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns, Support, Syscall};
+use zerocopy::{FromZeros, IntoBytes};
 
+use super::{fast_handlers, import_result, legacy};
 use crate::call::SyscallResult;
-use crate::call::forward::in_place;
-use crate::dispatch::{fast_handlers, import_result};
+use crate::call::translate::{Targets, translate};
 use crate::exit::StopReason;
 use crate::fd::Unshared;
 use crate::process::Process;
-use crate::stop::StopState;
-use crate::sys::fields::Fields;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
 use crate::sys::syscall::enter;
 use crate::sys::{Buffer, HostIovec};
@@ -32,21 +31,27 @@ use crate::syscalls;
 /// The most iovecs that are translated on the stack. libc's streams use two.
 const IOVECS: usize = 8;
 
+/// The error for an argument that needs decoding. The guest never sees it.
+const NEEDS_DECODING: Errno = Errno::ENOSYS;
+
 /// The fast path of the syscall whose arguments are `A`.
 pub struct FastPath<A>(PhantomData<A>);
 
 impl<A: Args> FastPath<A> {
-    const SYSCALL: Syscall = A::SYSCALL;
-    const KINDS: &'static [Kind] = Self::SYSCALL.kinds();
+    /// The syscall that is made: the modern form, if that needs no conversion.
+    const TARGET: Syscall = match A::SYSCALL.support() {
+        Support::Alias(target, _) => target,
+        _ => A::SYSCALL,
+    };
 
     /// Whether any call of this syscall can take it.
-    pub const APPLIES: bool = fast_handlers::applies(Self::SYSCALL)
-        || matches!(Self::SYSCALL.support(), Support::Direct)
-            && !matches!(Self::SYSCALL.returns(), Returns::NewFd(_));
+    pub const APPLIES: bool = fast_handlers::has_one(A::SYSCALL)
+        || matches!(A::SYSCALL.support(), Support::Direct)
+            && !matches!(Self::TARGET.returns(), Returns::NewFd(_));
 
     /// Whether a call can use any memory.
     pub const USES_MEMORY: bool = {
-        let (mut any, mut rest) = (false, Self::KINDS);
+        let (mut any, mut rest) = (false, A::SYSCALL.kinds());
         while let [kind, later @ ..] = rest {
             any |= kind.is_pointer() || matches!(kind, Kind::Command(_));
             rest = later;
@@ -54,8 +59,19 @@ impl<A: Args> FastPath<A> {
         any
     };
 
+    /// The target's parameters, and then unused ones.
+    pub(super) const KINDS: [&'static Kind; MAX_ARGS] = {
+        let (mut kinds, mut index) = ([&Kind::Unused; MAX_ARGS], 0);
+        while index < Self::TARGET.kinds().len() {
+            kinds[index] = &Self::TARGET.kinds()[index];
+            index += 1;
+        }
+        kinds
+    };
+
     /// Makes a call that no layer wants, and returns what its import does. Returns `None`, having
-    /// done nothing, if it has to be [decoded](super::Router::dispatch) after all.
+    /// done nothing, if it has to be [decoded](super::Router::dispatch) after all. That includes
+    /// any call with a pointer outside `memory`.
     ///
     /// `has_signals` says that the call is the guest's own, on a thread that was started for it.
     #[inline(always)]
@@ -65,114 +81,135 @@ impl<A: Args> FastPath<A> {
         raw: &RawArgs,
         has_signals: bool,
     ) -> Option<Result<i64, StopReason>> {
+        let raw = match const { A::SYSCALL.support() } {
+            Support::Alias(_, sources) => &legacy::rearrange(sources, raw),
+            _ => raw,
+        };
         // The syscall itself tests whether the guest has ended.
-        let result = Self::run(process, memory, raw, None)?;
-        let result = import_result(result, process, has_signals);
+        let result = import_result(Self::run(process, memory, raw, None)?, process, has_signals);
         Some(process.stop.check().map(|()| result))
     }
 
-    /// `iovecs` is the copy of the call's iovecs, if layers have seen them.
+    /// `raw` has the target's arguments, and `copied` its iovecs if layers have seen them.
     #[inline(always)]
     pub(super) fn run(
         process: &Process,
         memory: &GuestMemory<'_>,
         raw: &RawArgs,
-        iovecs: Option<&[Buffer]>,
+        copied: Option<&[Buffer]>,
     ) -> Option<SyscallResult> {
-        if syscalls::may_answer(process, Self::SYSCALL, low(raw[0])) {
+        if syscalls::may_be_stand_in(process, Self::TARGET, low(raw[0])) {
             None
-        } else if const { fast_handlers::applies(Self::SYSCALL) } {
-            fast_handlers::call(Self::SYSCALL, raw, memory, process)
+        } else if const { fast_handlers::has_one(Self::TARGET) } {
+            fast_handlers::run(Self::TARGET, process, memory, raw)
         } else {
-            Self::forward((raw, iovecs), memory, &process.stop, process.fds.unshared()?)
+            Self::forward(process, memory, raw, copied)
         }
     }
 
-    pub(super) const fn kind(index: usize) -> &'static Kind {
-        if index < Self::KINDS.len() { &Self::KINDS[index] } else { &Kind::Unused }
-    }
-
-    /// Returns `None`, having done nothing, if this call has to be decoded after
-    /// all. That includes any call with a pointer outside `memory`.
-    ///
-    /// `copied` is the call's iovecs, if layers have seen them.
     #[inline(always)]
-    pub(crate) fn forward(
-        (raw, copied): (&[i64; MAX_ARGS], Option<&[Buffer]>),
+    pub(super) fn forward(
+        process: &Process,
         memory: &GuestMemory<'_>,
-        stop: &StopState,
-        fds: Unshared<'_>,
-    ) -> Option<Result<i64, Errno>> {
+        raw: &RawArgs,
+        copied: Option<&[Buffer]>,
+    ) -> Option<SyscallResult> {
         let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
-        let (iovecs, mut path) = (&mut iovecs, ShortPath::new());
-        let mut call =
-            Translation { raw, copied, memory, fds, selected: &[], iovecs, path: Some(&mut path) };
+        let mut path = ShortPath::new();
+        let mut guest = InGuest {
+            memory,
+            fds: process.fds.unshared()?,
+            copied,
+            selected: &[],
+            iovecs: &mut iovecs,
+            path: Some(&mut path),
+        };
         let args = [
-            call.arg(const { Self::kind(0) }, 0)?,
-            call.arg(const { Self::kind(1) }, 1)?,
-            call.arg(const { Self::kind(2) }, 2)?,
-            call.arg(const { Self::kind(3) }, 3)?,
-            call.arg(const { Self::kind(4) }, 4)?,
-            call.arg(const { Self::kind(5) }, 5)?,
+            guest.arg(const { Self::KINDS[0] }, 0, raw)?,
+            guest.arg(const { Self::KINDS[1] }, 1, raw)?,
+            guest.arg(const { Self::KINDS[2] }, 2, raw)?,
+            guest.arg(const { Self::KINDS[3] }, 3, raw)?,
+            guest.arg(const { Self::KINDS[4] }, 4, raw)?,
+            guest.arg(const { Self::KINDS[5] }, 5, raw)?,
         ];
         // SAFETY: see the module's comment.
-        Some(unsafe { enter(stop, Self::SYSCALL, args) })
+        Some(unsafe { enter(&process.stop, Self::TARGET, args) })
     }
 }
 
-struct Translation<'a> {
-    raw: &'a [i64; MAX_ARGS],
-    copied: Option<&'a [Buffer]>,
+/// The targets of a call's pointers, where the guest has them.
+struct InGuest<'a> {
     memory: &'a GuestMemory<'a>,
     fds: Unshared<'a>,
+    copied: Option<&'a [Buffer]>,
     /// The kinds that a command has selected for the later arguments.
     selected: &'static [Kind],
     iovecs: &'a mut [MaybeUninit<HostIovec>; IOVECS],
-    /// Room for one path.
+    /// Room for one string.
     path: Option<&'a mut ShortPath>,
 }
 
-impl Translation<'_> {
+impl InGuest<'_> {
     #[inline(always)]
-    fn arg(&mut self, mut kind: &'static Kind, index: usize) -> Option<usize> {
+    fn arg(&mut self, mut kind: &'static Kind, index: usize, raw: &RawArgs) -> Option<usize> {
         if let Kind::ByCommand | Kind::WideByCommand = kind {
             let Some(selected) = self.selected.split_off_first() else { return Some(0) };
             kind = selected;
         }
-        let Self { raw, memory, fds, .. } = *self;
-        let unsigned = |index: usize| low(raw[index]).cast_unsigned();
-        let address = unsigned(index);
-        match *kind {
-            // The capacity of the first is in the guest's memory, and could change after a check.
-            Kind::SizedOut(_) | Kind::SizedIn(_) if address == 0 => Some(0),
-            Kind::SizedIn(_) => memory.inside(address, unsigned(index + 1).into()),
-            // An absolute path may name one of the guest's descriptors.
-            Kind::Path => {
-                Some(memory.short_path(address, self.path.take()?)?.as_ptr().expose_provenance())
-            }
-            Kind::IovecsIn | Kind::IovecsOut if address != 0 => {
-                let hosts = self.iovecs.get_mut(..unsigned(index + 1) as usize)?;
-                let mut bytes = [[0; iovec::SIZE]; IOVECS];
-                if self.copied.is_none() {
-                    memory.read(address, bytes[..hosts.len()].as_flattened_mut()).ok()?;
-                }
-                for (at, (host, guest)) in hosts.iter_mut().zip(&bytes).enumerate() {
-                    let buffer = match self.copied {
-                        Some(buffers) => *buffers.get(at)?,
-                        None => Buffer::new(guest.u32_at(iovec::BASE), guest.u32_at(iovec::LEN)),
-                    };
-                    let base = memory.inside(buffer.address(), buffer.len().into())?;
-                    host.write(HostIovec { base, len: buffer.len() as usize });
-                }
-                Some(self.iovecs.as_ptr().expose_provenance())
-            }
-            _ => {
-                if let Kind::Command(commands) = kind {
-                    let command = commands.find(low(raw[index]))?;
-                    self.selected = command.refused().is_none().then(|| command.kinds())?;
-                }
-                in_place(kind, index, raw, |at, len| memory.inside(at, len), |fd| fds.for_linux(fd))
-            }
+        if let Kind::Command(commands) = kind {
+            let command = commands.find(low(raw[index]))?;
+            self.selected = command.refused().is_none().then(|| command.kinds())?;
         }
+        translate(kind, index, raw, self).ok()
+    }
+}
+
+impl Targets for InGuest<'_> {
+    #[inline(always)]
+    fn descriptor(&mut self, fd: i32) -> RawFd {
+        self.fds.for_linux(fd)
+    }
+
+    #[inline(always)]
+    fn in_place(&self, address: u32, len: u64) -> Result<usize, Errno> {
+        self.memory.inside(address, len).ok_or(NEEDS_DECODING)
+    }
+
+    #[inline(always)]
+    fn structure(&self, _: usize, address: u32, len: u64) -> Result<usize, Errno> {
+        if address == 0 { Ok(0) } else { self.in_place(address, len) }
+    }
+
+    /// The capacity is in the guest's memory, and could change after a check.
+    #[inline(always)]
+    fn sized_out(&self, _: u32, _: usize) -> Result<usize, Errno> {
+        Err(NEEDS_DECODING)
+    }
+
+    #[inline(always)]
+    fn string(&mut self, _: usize, address: u32, _: bool) -> Result<usize, Errno> {
+        let text = self.path.take().and_then(|room| self.memory.short_path(address, room));
+        let text = text.filter(|text| !text.to_bytes().starts_with(b"/"));
+        text.map(|text| text.as_ptr().expose_provenance()).ok_or(NEEDS_DECODING)
+    }
+
+    #[inline(always)]
+    fn iovecs(&mut self, _: usize, address: u32, count: u32) -> Result<usize, Errno> {
+        let hosts = self.iovecs.get_mut(..count as usize).filter(|_| address != 0);
+        let hosts = hosts.ok_or(NEEDS_DECODING)?;
+        let mut guests = <[Iovec; IOVECS]>::new_zeroed();
+        if self.copied.is_none() {
+            self.memory.read(address, guests[..hosts.len()].as_mut_bytes())?;
+        }
+        for (at, (host, guest)) in hosts.iter_mut().zip(&guests).enumerate() {
+            let buffer = match self.copied {
+                Some(buffers) => *buffers.get(at).ok_or(NEEDS_DECODING)?,
+                None => Buffer::new(guest.iov_base, guest.iov_len),
+            };
+            let base =
+                self.memory.inside(buffer.address(), buffer.len().into()).ok_or(NEEDS_DECODING)?;
+            host.write(HostIovec { base, len: buffer.len() as usize });
+        }
+        Ok(self.iovecs.as_ptr().expose_provenance())
     }
 }

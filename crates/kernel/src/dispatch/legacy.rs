@@ -1,14 +1,16 @@
 //! Turns a legacy call into its modern form, and the result of that back.
 
+use std::ffi::CStr;
+use std::mem::offset_of;
+
+use thinwall_abi::args::{Args, Copied, RawArgs, low};
 use thinwall_abi::consts::{AT_FDCWD, F_GETFD};
-use thinwall_abi::layout::OpenHow;
-use thinwall_abi::{ArgSource, Errno, Layout, MAX_ARGS, Support, Syscall};
-use zerocopy::FromBytes;
+use thinwall_abi::layout::{Dirent64, OpenHow, Timespec, TimespecPair, Utimbuf};
+use thinwall_abi::{ArgSource, Errno, Layout, Support, Syscall, args};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::call::{ArgCopy, Call};
-use crate::sys::fields::{
-    Fields, {self},
-};
+use crate::sys;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
@@ -22,7 +24,7 @@ pub(super) fn complete(
         (Ok(_) | Err(Errno::EINTR), Pending::TimeLeft(address @ 1..)) => {
             report_time_left(call, address)
         }
-        (Ok(_), Pending::Descriptor) => return Ok(call.i32(0).into()),
+        (Ok(_), Pending::Descriptor) => return Ok(args::fcntl::from_raw(call.raw).fd.into()),
         (Ok(len), Pending::Entries(address)) => move_entry_types(call, address, len)?,
         _ => {}
     }
@@ -49,32 +51,44 @@ pub(super) enum Pending {
 pub(super) fn decode_normalized(call: &mut Call<'_>) -> Pending {
     match call.syscall.support() {
         Support::Alias(target, sources) => {
-            let legacy = *call.raw;
-            for (raw, source) in call.raw.iter_mut().zip(sources) {
-                *raw = match *source {
-                    ArgSource::NonNull(index) if legacy[index] == 0 => -1,
-                    ArgSource::Arg(index) | ArgSource::NonNull(index) => legacy[index],
-                    ArgSource::Value(value) => value.into(),
-                    _ => 0,
-                };
-            }
+            *call.raw = rearrange(sources, call.raw);
             call.decode(target);
         }
         Support::Converted(target) => return convert(call, target),
         _ => call.decode(call.syscall),
     }
     if call.syscall == Syscall::openat {
-        // Only `openat2` has these, whatever the type of the import.
-        call.raw[4..].fill(0);
+        // An import with surplus parameters must not pass for `openat2`.
+        call.raw[Syscall::openat.kinds().len()..].fill(0);
     }
     Pending::Nothing
 }
 
+/// The arguments for the target of a [`Support::Alias`].
+#[inline(always)]
+pub(super) fn rearrange(sources: &[ArgSource], legacy: &RawArgs) -> RawArgs {
+    std::array::from_fn(
+        #[inline(always)]
+        |at| match sources.get(at) {
+            Some(&ArgSource::NonNull(index)) if legacy[index] == 0 => -1,
+            Some(&(ArgSource::Arg(index) | ArgSource::NonNull(index))) => legacy[index],
+            Some(&ArgSource::Value(value)) => value.into(),
+            _ => 0,
+        },
+    )
+}
+
+/// The timeout of `poll`, for `ppoll`.
+#[inline(always)]
+pub(super) fn poll_timeout(millis: i32) -> Option<Timespec> {
+    let millis = i64::from(millis);
+    (millis >= 0).then_some(Timespec { tv_sec: millis / 1000, tv_nsec: millis % 1000 * 1_000_000 })
+}
+
 fn report_time_left(call: &Call<'_>, address: u32) {
-    if let Ok(Some(left)) = call.optional(4) {
+    if let Ok(Some(left)) = call.get(args::pselect6::from_raw(call.raw).timeout) {
         // Linux allows a timeout in memory that cannot be written.
-        let left = fields::time(left.i64_at(0), left.i64_at(8) / 1000);
-        let _ = call.callers_memory().write(address, &left);
+        let _ = call.callers_memory().write_value(address, &sys::timeval(left));
     }
 }
 
@@ -82,16 +96,15 @@ fn report_time_left(call: &Call<'_>, address: u32) {
 /// long but has its type in the last byte, and not before the name.
 #[cold]
 fn move_entry_types(call: &mut Call<'_>, address: u32, len: i64) -> Result<(), Errno> {
-    const LEN: usize = 16;
-    const TYPE: usize = 18;
+    const TYPE: usize = offset_of!(Dirent64, d_type);
 
     let bytes = &mut call.storage.bytes;
     let start = bytes.len();
     call.memory.append(address, usize::try_from(len).map_err(|_| Errno::EIO)?, bytes)?;
     let mut rest = &mut bytes[start..];
     // The guest can have changed the lengths since Linux wrote them.
-    while rest.len() > TYPE
-        && let len = usize::from(rest.i16_at(LEN).cast_unsigned())
+    while let Ok((header, _)) = Dirent64::read_from_prefix(rest)
+        && let len = usize::from(header.d_reclen)
         && let Some(entry) = rest.split_off_mut(..len).filter(|_| len > TYPE)
     {
         entry[TYPE..].rotate_left(1);
@@ -101,68 +114,71 @@ fn move_entry_types(call: &mut Call<'_>, address: u32, len: i64) -> Result<(), E
 
 /// The legacy calls whose arguments differ from their target's in more than order.
 fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
-    let decode = |call: &mut Call<'_>, target, raw: [i64; MAX_ARGS]| {
+    let decode = |call: &mut Call<'_>, target, raw: RawArgs| {
         *call.raw = raw;
         call.decode(target);
     };
-    let [a, b, c, d, ..] = *call.raw;
+    let legacy = &{ *call.raw };
     match call.syscall {
-        // `dup3` refuses two equal descriptors, where `dup2` checks the one.
-        Syscall::dup2 if call.i32(0) == call.i32(1) => {
-            decode(call, Syscall::fcntl, [a, F_GETFD.into(), 0, 0, 0, 0]);
-            return Pending::Descriptor;
+        Syscall::dup2 => {
+            let args::dup2 { oldfd, newfd } = Args::from_raw(legacy);
+            // `dup3` refuses two equal descriptors, where `dup2` checks the one.
+            if oldfd == newfd {
+                decode(call, Syscall::fcntl, [oldfd.into(), F_GETFD.into(), 0, 0, 0, 0]);
+                return Pending::Descriptor;
+            }
+            decode(call, target, args::dup3 { oldfd, newfd, flags: 0 }.to_raw());
         }
         Syscall::openat2 => {
-            let how = read_how(call);
+            let [dirfd, path, ..] = *legacy;
+            let how = read_how(call, Args::from_raw(legacy));
             let [flags, mode, resolve] = how.unwrap_or_default().map(i64::from);
-            decode(call, target, [a, b, flags, mode, resolve, 1]);
+            decode(call, target, [dirfd, path, flags, mode, 0, 0]);
+            call.add_resolve_flags(low(resolve));
             call.refusal = how.err();
         }
-        Syscall::dup2 => decode(call, target, [a, b, 0, 0, 0, 0]),
         Syscall::epoll_create => {
-            call.refusal = (call.i32(0) <= 0).then_some(Errno::EINVAL);
-            decode(call, target, [0; MAX_ARGS]);
+            call.refusal =
+                (args::epoll_create::from_raw(legacy).size <= 0).then_some(Errno::EINVAL);
+            decode(call, target, args::epoll_create1 { flags: 0 }.to_raw());
         }
         Syscall::poll => {
-            let millis = i64::from(call.i32(2));
-            decode(call, target, [a, b, 0, 0, 8, 0]);
-            if millis >= 0 {
-                call.supply(2, &fields::time(millis / 1000, millis % 1000 * 1_000_000));
+            let [fds, nfds, millis, ..] = *legacy;
+            decode(call, target, [fds, nfds, 0, 0, Layout::Sigset.size().into(), 0]);
+            if let Some(timeout) = poll_timeout(low(millis)) {
+                call.supply(args::ppoll::from_raw(call.raw).timeout.index(), timeout.as_bytes());
             }
         }
         Syscall::select => {
-            let timeout = call.u32(4);
-            decode(call, target, [a, b, c, d, 0, 0]);
-            supply_converted(call, 4, timeout, |timeval: [u8; 16]| {
-                let (seconds, micros) = (timeval.i64_at(0), timeval.i64_at(8));
-                let seconds = seconds.wrapping_add(micros / MICROS_PER_SECOND);
-                fields::time(seconds, micros % MICROS_PER_SECOND * 1000)
+            let [nfds, readfds, writefds, exceptfds, ..] = *legacy;
+            let timeval = args::select::from_raw(legacy).timeout;
+            decode(call, target, [nfds, readfds, writefds, exceptfds, 0, 0]);
+            // Unlike other calls, `select` carries a second's worth of microseconds over.
+            supply_converted(call, args::pselect6::from_raw(call.raw).timeout, timeval, |time| {
+                Timespec {
+                    tv_sec: time.tv_sec.wrapping_add(time.tv_usec / MICROS_PER_SECOND),
+                    tv_nsec: time.tv_usec % MICROS_PER_SECOND * 1000,
+                }
             });
-            return Pending::TimeLeft(timeout);
+            return Pending::TimeLeft(timeval.address());
         }
         Syscall::utimes => {
-            let times = call.u32(1);
-            decode(call, target, [AT_FDCWD.into(), a, 0, 0, 0, 0]);
-            supply_converted(call, 2, times, file_times);
+            let args::utimes { path, times } = Args::from_raw(legacy);
+            to_utimensat(call, AT_FDCWD, path, times, |times| times.map(sys::timespec_of));
         }
         Syscall::futimesat => {
-            let times = call.u32(2);
-            decode(call, target, [a, b, 0, 0, 0, 0]);
-            supply_converted(call, 2, times, file_times);
+            let args::futimesat { dirfd, path, times } = Args::from_raw(legacy);
+            to_utimensat(call, dirfd, path, times, |times| times.map(sys::timespec_of));
         }
         Syscall::utime => {
-            let times = call.u32(1);
-            decode(call, target, [AT_FDCWD.into(), a, 0, 0, 0, 0]);
-            supply_converted(call, 2, times, |seconds: [u8; 16]| {
-                let mut times = [0; 32];
-                times.put(0, seconds.array_at::<8>(0));
-                times.put(16, seconds.array_at::<8>(8));
-                times
+            let args::utime { path, times } = Args::from_raw(legacy);
+            to_utimensat(call, AT_FDCWD, path, times, |Utimbuf { actime, modtime }| {
+                [actime, modtime].map(|tv_sec| Timespec { tv_sec, tv_nsec: 0 })
             });
         }
         Syscall::getdents => {
             call.decode(target);
-            return Pending::Entries(call.u32(1));
+            return Pending::Entries(args::getdents::from_raw(legacy).dirp.address());
         }
         Syscall::sendmmsg | Syscall::recvmmsg => return Pending::Batch,
         unconverted => call.decode(unconverted),
@@ -171,46 +187,47 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
 }
 
 /// The flags, the mode and the flags for resolving of an `openat2`.
-fn read_how(call: &mut Call<'_>) -> Result<[i32; 3], Errno> {
-    let known = Layout::OpenHow.size() as usize;
-    let size = match call.u32(3) as usize {
-        size if size < known => return Err(Errno::EINVAL),
-        4097.. => return Err(Errno::E2BIG),
-        size => size,
-    };
+fn read_how(call: &mut Call<'_>, args: args::openat2) -> Result<[i32; 3], Errno> {
+    if args.size > 4096 {
+        return Err(Errno::E2BIG);
+    } else if args.size < Layout::OpenHow.size() {
+        return Err(Errno::EINVAL);
+    }
     call.storage.bytes.clear();
-    let span = call.copy_bytes(call.u32(2), size)?;
-    let (how, newer) = call.storage.bytes[span.range()].split_at(known);
+    let span = call.copy_bytes(args.how.address(), args.size as usize)?;
+    let (how, newer) =
+        OpenHow::read_from_prefix(&call.storage.bytes[span.range()]).map_err(|_| Errno::EINVAL)?;
     if newer.iter().any(|byte| *byte != 0) {
         return Err(Errno::E2BIG);
     }
     // Linux knows no flag beyond these bits.
     let narrow = |field: u64| i32::try_from(field).map_err(|_| Errno::EINVAL);
-    let OpenHow { flags, mode, resolve } = OpenHow::read_from_bytes(how).expect("it has that size");
-    Ok([narrow(flags)?, narrow(mode)?, narrow(resolve)?])
+    Ok([narrow(how.flags)?, narrow(how.mode)?, narrow(how.resolve)?])
 }
 
-/// Gives an argument the converted form of the legacy struct at `address`.
-fn supply_converted<const N: usize, const M: usize>(
+fn to_utimensat<T: FromBytes + IntoBytes>(
     call: &mut Call<'_>,
-    index: usize,
-    address: u32,
-    convert: impl FnOnce([u8; N]) -> [u8; M],
+    dirfd: i32,
+    path: Copied<CStr>,
+    times: Copied<T>,
+    convert: impl FnOnce(T) -> TimespecPair,
 ) {
-    let mut legacy = [0; N];
-    match (address, call.callers_memory().read(address, &mut legacy)) {
-        (0, _) => {}
-        (_, Ok(())) => call.supply(index, &convert(legacy)),
-        (_, Err(errno)) => call.copies[index] = ArgCopy::Failed(errno),
-    }
+    *call.raw = [dirfd.into(), path.address().into(), 0, 0, 0, 0];
+    call.decode(Syscall::utimensat);
+    supply_converted(call, args::utimensat::from_raw(call.raw).times, times, convert);
 }
 
-fn file_times(mut times: [u8; 32]) -> [u8; 32] {
-    for offset in [8, 24] {
-        let micros = times.i64_at(offset);
-        // Linux refuses -1. Multiplied, a bad value could turn into a good one.
-        let nanos = if (0..MICROS_PER_SECOND).contains(&micros) { micros * 1000 } else { -1 };
-        times.put(offset, nanos.to_le_bytes());
+/// Gives the argument `modern` the converted form of the struct that `legacy` points to.
+fn supply_converted<Legacy: FromBytes + IntoBytes, Modern: IntoBytes + Immutable>(
+    call: &mut Call<'_>,
+    modern: Copied<Modern>,
+    legacy: Copied<Legacy>,
+    convert: impl FnOnce(Legacy) -> Modern,
+) {
+    if legacy.address() != 0 {
+        match call.callers_memory().read_value(legacy.address()) {
+            Ok(value) => call.supply(modern.index(), convert(value).as_bytes()),
+            Err(errno) => call.copies[modern.index()] = ArgCopy::Failed(errno),
+        }
     }
-    times
 }

@@ -4,8 +4,8 @@
 
 use std::marker::PhantomData;
 
+use thinwall_abi::Kind;
 use thinwall_abi::args::{Args, RawArgs};
-use thinwall_abi::{Kind, MAX_ARGS};
 
 use crate::backend::Unwind;
 use crate::call::{ArgCopy, Call, CallOrigin, SyscallResult};
@@ -16,7 +16,8 @@ pub struct NoCopy<A>(PhantomData<A>);
 impl<A: Args> NoCopy<A> {
     /// Whether decoding would find no command to look up, and nothing to copy but iovecs.
     pub const APPLIES: bool = {
-        let (mut applies, mut rest) = (FastPath::<A>::APPLIES, A::SYSCALL.kinds());
+        let is_modern = A::SYSCALL.normalized() as usize == A::SYSCALL as usize;
+        let (mut applies, mut rest) = (is_modern && FastPath::<A>::APPLIES, A::SYSCALL.kinds());
         while let [kind, later @ ..] = rest {
             applies &= match kind {
                 Kind::Command(_) => false,
@@ -28,16 +29,7 @@ impl<A: Args> NoCopy<A> {
         applies
     };
 
-    const KINDS: [&'static Kind; MAX_ARGS] = {
-        let (mut kinds, mut index) = ([&Kind::Unused; MAX_ARGS], 0);
-        while index < A::SYSCALL.kinds().len() {
-            kinds[index] = &A::SYSCALL.kinds()[index];
-            index += 1;
-        }
-        kinds
-    };
-
-    const HAS_IOVECS: bool = matches!(Self::KINDS[1], Kind::IovecsIn | Kind::IovecsOut);
+    const HAS_IOVECS: bool = matches!(FastPath::<A>::KINDS[1], Kind::IovecsIn | Kind::IovecsOut);
 
     /// As [`Router::dispatch`], if this route [applies](Self::APPLIES).
     #[inline(always)]
@@ -54,7 +46,7 @@ impl<A: Args> NoCopy<A> {
             Self::last_step,
             #[inline(always)]
             |call, layers| {
-                call.kinds = Self::KINDS;
+                call.kinds = FastPath::<A>::KINDS;
                 if Self::HAS_IOVECS {
                     call.decode_iovecs();
                 }

@@ -23,10 +23,7 @@ use thinwall_os::lock;
 
 use crate::fd::share::{Charge, FdShare};
 use crate::sys;
-use crate::sys::{LockCommand, StopWord, procfs};
-
-const WRITE: i16 = 1;
-const UNLOCK: i16 = 2;
+use crate::sys::{LockCommand, StopWord, UNLOCK, WRITE_LOCK, flock_range, procfs};
 
 /// The flags of `open` that stay with a description, and that `F_SETFL` cannot change.
 const FIXED: OFlags = OFlags::ACCMODE.union(OFlags::SYNC);
@@ -95,14 +92,10 @@ pub(super) fn close(
     closed
 }
 
-fn whole_file(l_type: i16) -> libc::flock {
-    libc::flock { l_type, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 }
-}
-
 /// The process that has the first of the locks on a file. That of a description is -1.
 #[inline]
 fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
-    let mut found = whole_file(WRITE);
+    let mut found = flock_range(WRITE_LOCK, 0, 0);
     sys::fcntl_ofd(&StopWord::default(), file, LockCommand::Test, &mut found).ok()?;
     (found.l_type != UNLOCK).then_some(found.l_pid)
 }
@@ -153,7 +146,7 @@ fn defer(file: OwnedFd, is_sole: bool, charge: Charge) {
             &StopWord::default(),
             file.as_fd(),
             LockCommand::Try,
-            &mut whole_file(UNLOCK),
+            &mut flock_range(UNLOCK, 0, 0),
         );
     }
     let stat = fs::fstat(&file).ok().filter(|it| FileType::from_raw_mode(it.st_mode).is_file());

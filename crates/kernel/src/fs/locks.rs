@@ -18,15 +18,14 @@ use rustix::fs::{
 };
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
+use thinwall_abi::layout::Flock;
 use thinwall_os::lock;
 
 use crate::fd::{Counted, FdMap, FdView};
 use crate::sys;
-use crate::sys::{LockCommand, StopWord, errno, procfs};
-
-const READ: i16 = 0;
-const WRITE: i16 = 1;
-const UNLOCK: i16 = 2;
+use crate::sys::{
+    LockCommand, READ_LOCK, StopWord, UNLOCK, WRITE_LOCK, errno, flock_range, procfs,
+};
 
 /// A device and an inode.
 type FileId = (u64, u64);
@@ -44,10 +43,6 @@ struct Holder {
     /// over if the guest asks for a write lock. Opening every file for writing
     /// would have effects of its own, such as a copy-up on overlayfs.
     read_locks: Option<Vec<RangeInclusive<i64>>>,
-}
-
-fn request(kind: i16, l_start: i64, l_len: i64) -> libc::flock {
-    libc::flock { l_type: kind, l_whence: 0, l_start, l_len, l_pid: 0 }
 }
 
 impl Holder {
@@ -71,7 +66,7 @@ impl Holder {
         Ok(Self { description: Arc::new(description), read_locks: read_only.then(Vec::new) })
     }
 
-    fn record(&mut self, granted: &libc::flock) {
+    fn record(&mut self, granted: &Flock) {
         let Some(ranges) = &mut self.read_locks else { return };
         // Linux has accepted these, so they do not overflow.
         let (first, last) = match (granted.l_start, granted.l_len) {
@@ -85,14 +80,14 @@ impl Holder {
         };
         *ranges =
             ranges.iter().flat_map(around).flatten().filter(|rest| !rest.is_empty()).collect();
-        if granted.l_type == READ {
+        if granted.l_type == READ_LOCK {
             ranges.push(first..=last);
         }
     }
 
     /// Closing is not enough while a child that the host has forked holds a copy.
     fn release(self) {
-        let mut everything = request(UNLOCK, 0, 0);
+        let mut everything = flock_range(UNLOCK, 0, 0);
         let fd = self.description.as_fd();
         let _ = sys::fcntl_ofd(&StopWord::default(), fd, LockCommand::Try, &mut everything);
     }
@@ -123,8 +118,8 @@ impl Locks {
         fds: FdView<'_, '_>,
         fd: i32,
         command: i32,
-        asked: Result<libc::flock, Errno>,
-    ) -> Result<libc::flock, Errno> {
+        asked: Result<Flock, Errno>,
+    ) -> Result<Flock, Errno> {
         let file = fds.pin(fd)?;
         let access = file.usable_flags()? & OFlags::ACCMODE;
         let stat = fs::fstat(&file).map_err(errno)?;
@@ -138,17 +133,17 @@ impl Locks {
             _ => return Err(Errno::EINVAL),
         };
         let start = origin.checked_add(asked.l_start).ok_or(Errno::EOVERFLOW)?;
-        let mut range = request(asked.l_type, start, asked.l_len);
+        let mut range = flock_range(asked.l_type, start, asked.l_len);
         let command = match (command, range.l_type) {
-            (F_GETLK, READ | WRITE) => LockCommand::Test,
+            (F_GETLK, READ_LOCK | WRITE_LOCK) => LockCommand::Test,
             (F_GETLK, _) => return Err(Errno::EINVAL),
-            (_, READ) if access == OFlags::WRONLY => return Err(Errno::EBADF),
-            (_, WRITE) if access == OFlags::RDONLY => return Err(Errno::EBADF),
+            (_, READ_LOCK) if access == OFlags::WRONLY => return Err(Errno::EBADF),
+            (_, WRITE_LOCK) if access == OFlags::RDONLY => return Err(Errno::EBADF),
             (F_SETLK, _) => LockCommand::Try,
             _ => LockCommand::Wait,
         };
 
-        let for_writing = command != LockCommand::Test && range.l_type == WRITE;
+        let for_writing = command != LockCommand::Test && range.l_type == WRITE_LOCK;
         loop {
             let description =
                 self.description(fds.map(), file.as_fd(), &stat, access, for_writing)?;
@@ -197,7 +192,7 @@ impl Locks {
         let holder = Holder::open(fds, file, stat, access).map_err(|_| Errno::ENOLCK)?;
         for range in carried {
             let len = if *range.end() == i64::MAX { 0 } else { range.end() - range.start() + 1 };
-            let mut again = request(READ, *range.start(), len);
+            let mut again = flock_range(READ_LOCK, *range.start(), len);
             sys::fcntl_ofd(
                 &StopWord::default(),
                 holder.description.as_fd(),

@@ -23,11 +23,17 @@ use crate::sys::errno;
 pub(crate) fn own_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
     // Respelled, a path that Linux must refuse for its length could become short enough.
     let fits = path.len() <= libc::PATH_MAX as usize;
-    if fits && (path.starts_with(b"/dev/") || path.starts_with(b"/proc/")) {
+    if fits && may_name_descriptor(path) {
         parse_descriptor(path.strip_suffix(b"\0")?)
     } else {
         None
     }
+}
+
+/// Whether a path needs a look from [`own_descriptor`].
+#[inline]
+pub(crate) fn may_name_descriptor(path: &[u8]) -> bool {
+    path.starts_with(b"/dev/") || path.starts_with(b"/proc/")
 }
 
 fn parse_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {

@@ -28,7 +28,7 @@ pub(crate) struct Located {
 #[derive(Clone, Copy)]
 pub(crate) struct Resolver<'a> {
     stop: &'a StopWord,
-    pub(crate) fds: FdView<'a, 'a>,
+    fds: FdView<'a, 'a>,
 }
 
 impl<'a> Resolver<'a> {

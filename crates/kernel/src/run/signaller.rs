@@ -6,7 +6,7 @@ use std::{fmt, io};
 use thinwall_abi::Errno;
 
 use crate::run::subprocess::ProcessTree;
-use crate::signal::{Recipient, SigInfo, SignalState};
+use crate::signal::{Recipient, SignalState};
 use crate::sys::signals::LAST;
 
 /// Signals one guest, wherever it runs.
@@ -48,7 +48,7 @@ impl Signaller {
             Place::InProcess(signals) => match signals.upgrade() {
                 Some(signals) if signals.lock().would_stop(signal) => Err(Errno::ENOSYS),
                 Some(signals) => {
-                    let info = SigInfo::from_here(signal, libc::SI_USER);
+                    let info = crate::signal::info_from_self(signal, libc::SI_USER);
                     signals.lock().send(Recipient::Process, info)
                 }
                 None => Ok(()),

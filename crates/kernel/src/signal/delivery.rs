@@ -4,18 +4,17 @@
 //! two imports, [`begin`] and [`end`], and calls it from its polls and after its syscalls. So a
 //! handler can leave by `longjmp`, with no frame of the host's in the way.
 
-use thinwall_abi::Errno;
-use thinwall_abi::layout::sigaction::SIG_DFL;
-use thinwall_abi::layout::stack;
+use thinwall_abi::layout::{SIG_DFL, Sigaction, Siginfo, Sigset, Stack};
+use thinwall_abi::{Errno, Layout};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::exit::{Exit, StopReason};
-use crate::signal::{AltStack, SignalState, Signals};
+use crate::signal::{SignalState, Signals, whole_info};
 use crate::sys::current::{
     Restart, {self},
 };
-use crate::sys::fields::Fields;
 use crate::sys::guest_memory::GuestMemory;
-use crate::sys::signals::{SigSet, bit, masks};
+use crate::sys::signals::{bit, masks};
 
 /// What a syscall returns to have the guest run its handlers, and then make the call again.
 pub const RESTART: i64 = -512;
@@ -23,10 +22,18 @@ pub const RESTART: i64 = -512;
 /// What a function that calls no other may use below its stack pointer.
 const RED_ZONE: u32 = 128;
 
-/// A `siginfo_t` and a `ucontext_t`, which is in turn rounded up to 16 bytes.
-const INFO: u32 = 128;
-const FRAME: u32 = INFO + 928;
-/// The offset of `uc_sigmask`.
+/// What a handler with `SA_SIGINFO` finds on its stack: a `siginfo_t`, and a `ucontext_t` of which
+/// only the mask is filled in. Its size is a multiple of 16.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct HandlerFrame {
+    info: Siginfo,
+    before_mask: [u8; CONTEXT_MASK as usize],
+    uc_sigmask: Sigset,
+    after_mask: [u8; 640],
+}
+
+/// The offset of `uc_sigmask` in a `ucontext_t`.
 const CONTEXT_MASK: u32 = 280;
 
 /// A call of a signal handler, for the guest to make. The default is none.
@@ -48,9 +55,9 @@ pub struct HandlerCall {
     pub mask: u64,
 }
 
-pub(crate) fn is_on(stack: &AltStack, pointer: u32) -> bool {
+pub(crate) fn is_on(stack: &Stack, pointer: u32) -> bool {
     // A full stack's pointer is at its base, and an empty one's at its end.
-    pointer.wrapping_sub(stack.u32_at(stack::SP)) <= stack.u32_at(stack::LEN)
+    pointer.wrapping_sub(stack.ss_sp) <= stack.ss_size
 }
 
 /// Takes a signal that is due, and blocks what its handler asks for.
@@ -66,53 +73,59 @@ pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32)
         return HandlerCall::default();
     };
 
-    let (signal, action) = (info.signal(), signals.action(info.signal()));
+    let (signal, action) = (info.si_signo, signals.action(info.si_signo));
+    let has = |flag| action.sa_flags & flag != 0;
     let own = signals.own();
     let (blocked, stack) = (own.blocked, own.alternate_stack);
     let restored = own.saved.take().unwrap_or(blocked);
-    let deferred = if action.has(libc::SA_NODEFER) { 0 } else { bit(signal) };
-    signals.block_exactly(blocked | action.mask() | deferred);
-    if action.has(libc::SA_RESETHAND) {
-        signals.state.actions.set(signal, action.with_handler(SIG_DFL));
+    let deferred = if has(libc::SA_NODEFER) { 0 } else { bit(signal) };
+    signals.block_exactly(blocked | action.sa_mask | deferred);
+    if has(libc::SA_RESETHAND) {
+        signals.state.actions.set(signal, Sigaction { sa_handler: SIG_DFL, ..action });
     }
     drop(signals);
 
-    let top = match stack.filter(|stack| action.has(libc::SA_ONSTACK) && !is_on(stack, pointer)) {
+    let top = match stack.filter(|stack| has(libc::SA_ONSTACK) && !is_on(stack, pointer)) {
         // A module without a shadow stack gets none.
         _ if pointer == 0 => 0,
-        Some(stack) => stack.u32_at(stack::SP).wrapping_add(stack.u32_at(stack::LEN)) & !15,
+        Some(stack) => stack.ss_sp.wrapping_add(stack.ss_size) & !15,
         None => pointer.wrapping_sub(RED_ZONE) & !15,
     };
     let call = HandlerCall {
         params: 3,
-        handler: action.handler(),
+        handler: action.sa_handler,
         signal,
         stack_pointer: top,
         mask: restored,
         ..HandlerCall::default()
     };
-    if !action.has(libc::SA_SIGINFO) {
+    if !has(libc::SA_SIGINFO) {
         return HandlerCall { params: 1, ..call };
     } else if pointer == 0 {
         return call;
     }
-    let (mut frame, start) = ([0; FRAME as usize], top.wrapping_sub(FRAME));
-    frame.put(0, info.whole());
-    frame.put((INFO + CONTEXT_MASK) as usize, restored.to_le_bytes());
-    if memory.write(start, &frame).is_err() {
+    let frame =
+        HandlerFrame { info: whole_info(info), uc_sigmask: restored, ..HandlerFrame::new_zeroed() };
+    let start = top.wrapping_sub(size_of_val(&frame).try_into().expect("the frame is small"));
+    if memory.write(start, frame.as_bytes()).is_err() {
         owner.stop.record(StopReason::Exit(Exit::Signal(libc::SIGSEGV)));
     }
-    HandlerCall { info: start, context: start.wrapping_add(INFO), stack_pointer: start, ..call }
+    HandlerCall {
+        info: start,
+        context: start.wrapping_add(Layout::Siginfo.size()),
+        stack_pointer: start,
+        ..call
+    }
 }
 
 /// Restores the mask once a handler has returned.
-pub(crate) fn end(owner: &SignalState, memory: &GuestMemory<'_>, context: u32, mask: SigSet) {
-    let mut mask = mask.to_le_bytes();
+pub(crate) fn end(owner: &SignalState, memory: &GuestMemory<'_>, context: u32, mut mask: Sigset) {
     // As on Linux, a handler can change the mask that is restored.
-    if context != 0 && memory.read(context.wrapping_add(CONTEXT_MASK), &mut mask).is_err() {
+    if context != 0 && memory.read(context.wrapping_add(CONTEXT_MASK), mask.as_mut_bytes()).is_err()
+    {
         owner.stop.record(StopReason::Exit(Exit::Signal(libc::SIGSEGV)));
     }
-    owner.lock().block_exactly(SigSet::from_le_bytes(mask));
+    owner.lock().block_exactly(mask);
 }
 
 /// What the guest gets from a syscall that has failed: the error, or [`RESTART`].
@@ -132,7 +145,7 @@ pub(crate) fn after_failure(owner: &SignalState, errno: Errno) -> i64 {
     {
         let mut signals = owner.lock();
         let own = signals.own_thread();
-        let _ = signals.send(own, super::SigInfo::from_here(signal, libc::SI_USER));
+        let _ = signals.send(own, super::info_from_self(signal, libc::SI_USER));
     }
     -i64::from(errno.number())
 }
@@ -155,7 +168,8 @@ fn restarts(owner: &SignalState) -> bool {
         Some(_) if signals.own().saved.is_some() => false,
         Some(signal) => {
             restart == Restart::Always
-                || restart == Restart::IfAsked && signals.action(signal).has(libc::SA_RESTART)
+                || restart == Restart::IfAsked
+                    && signals.action(signal).sa_flags & libc::SA_RESTART != 0
         }
     }
 }

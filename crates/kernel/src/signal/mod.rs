@@ -16,10 +16,10 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use action::Actions;
-pub(crate) use action::SigAction;
-pub(crate) use queue::SigInfo;
 use queue::{CAPACITY, Queue};
-use thinwall_abi::{Errno, Layout};
+pub(crate) use queue::{info, info_from_self, whole_info};
+use thinwall_abi::Errno;
+use thinwall_abi::layout::{Sigaction, SiginfoHead, Sigset, Stack};
 use thinwall_os::lock;
 
 use self::timers::Timers;
@@ -28,11 +28,8 @@ use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 use crate::stop::StopState;
 use crate::sys::current::{self};
-use crate::sys::signals::{STOPPING, SigSet, UNCATCHABLE, bit, caught, masks};
+use crate::sys::signals::{STOPPING, UNCATCHABLE, bit, caught, masks};
 use crate::sys::thread;
-
-/// A `stack_t`.
-pub(crate) type AltStack = [u8; Layout::Stack.size() as usize];
 
 #[derive(Default)]
 struct State {
@@ -54,18 +51,18 @@ pub(crate) struct ThreadSignals {
     thread_index: ThreadIndex,
     /// 0 until the thread has been started.
     id: i32,
-    blocked: SigSet,
+    blocked: Sigset,
     /// The mask to go back to, during a call such as `ppoll` that has its own.
-    saved: Option<SigSet>,
+    saved: Option<Sigset>,
     /// The real mask, if that is known.
-    mirrored: Option<SigSet>,
+    mirrored: Option<Sigset>,
     /// What the thread waits to take by itself.
-    awaited: SigSet,
+    awaited: Sigset,
     /// The process's pending signals for which this thread has been interrupted. No other takes
     /// them, since the interrupted call would then start again with its whole timeout.
-    assigned: SigSet,
+    assigned: Sigset,
     pending: Queue,
-    pub(crate) alternate_stack: Option<AltStack>,
+    pub(crate) alternate_stack: Option<Stack>,
     /// The shadow stack's pointer at the last `sigaltstack`.
     pub(crate) stack_pointer: u32,
 }
@@ -109,7 +106,7 @@ impl SignalState {
             && let Some(info) = caught::take()
         {
             signals.own().mirrored = None;
-            let _ = signals.own().pending.push(SigInfo(info), true);
+            let _ = signals.own().pending.push(info, true);
         }
         signals
     }
@@ -141,32 +138,32 @@ impl Signals<'_> {
         known.or_else(|| (id == thread::gettid()).then(|| self.own_thread()))
     }
 
-    pub(crate) fn action(&self, signal: i32) -> SigAction {
+    pub(crate) fn action(&self, signal: i32) -> Sigaction {
         let action = self.state.actions.get(signal);
-        if self.state.is_rust { action.spelled_for_rust() } else { action }
+        if self.state.is_rust { action::spelled_for_rust(action) } else { action }
     }
 
     pub(crate) fn would_stop(&self, signal: i32) -> bool {
         bit(signal) & STOPPING & self.state.actions.by_default() != 0
     }
 
-    pub(crate) fn set_action(&mut self, signal: i32, action: SigAction) {
+    pub(crate) fn set_action(&mut self, signal: i32, action: Sigaction) {
         let State { actions, pending, threads, is_rust, .. } = &mut *self.state;
-        actions.set(signal, if *is_rust { action.read_from_rust() } else { action });
+        actions.set(signal, if *is_rust { action::read_from_rust(action) } else { action });
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
         queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
     }
 
-    pub(crate) fn blocked(&mut self) -> SigSet {
+    pub(crate) fn blocked(&mut self) -> Sigset {
         self.own().blocked
     }
 
-    pub(crate) fn block_exactly(&mut self, set: SigSet) {
+    pub(crate) fn block_exactly(&mut self, set: Sigset) {
         self.own().blocked = set & !UNCATCHABLE;
     }
 
     /// Blocks exactly these until [`end_wait`](Self::end_wait), or until a handler has run.
-    pub(crate) fn wait_with(&mut self, set: SigSet) {
+    pub(crate) fn wait_with(&mut self, set: Sigset) {
         let own = self.own();
         own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
     }
@@ -188,13 +185,13 @@ impl Signals<'_> {
     }
 
     /// What waits for the caller, here and not in Linux.
-    pub(crate) fn pending(&mut self) -> SigSet {
+    pub(crate) fn pending(&mut self) -> Sigset {
         self.own().pending.set() | self.state.pending.set()
     }
 
-    pub(crate) fn send(&mut self, to: Recipient, info: SigInfo) -> Result<(), Errno> {
+    pub(crate) fn send(&mut self, to: Recipient, info: SiginfoHead) -> Result<(), Errno> {
         let (signal, thread_index) =
-            (bit(info.signal()), if let Recipient::Thread(to) = to { Some(to) } else { None });
+            (bit(info.si_signo), if let Recipient::Thread(to) = to { Some(to) } else { None });
         let position = self.position(thread_index);
         let State { actions, pending, threads, watchers, .. } = &mut *self.state;
         let has_room = threads.iter().fold(pending.len(), |n, it| n + it.pending.len()) < CAPACITY;
@@ -212,14 +209,14 @@ impl Signals<'_> {
     }
 
     /// Takes one of these for the caller, whether or not it is blocked.
-    pub(crate) fn take(&mut self, wanted: SigSet) -> Option<SigInfo> {
+    pub(crate) fn take(&mut self, wanted: Sigset) -> Option<SiginfoHead> {
         let info = self.own().pending.take(wanted).or_else(|| self.take_shared(wanted))?;
         self.state.timers.taken(&info);
         Some(info)
     }
 
     /// Takes one of these from the process's queue, unless it is assigned to another thread.
-    fn take_shared(&mut self, wanted: SigSet) -> Option<SigInfo> {
+    fn take_shared(&mut self, wanted: Sigset) -> Option<SiginfoHead> {
         let assigned = self.state.threads.iter().fold(0, |all, thread| all | thread.assigned);
         let open = !assigned | self.own().assigned;
         self.state.pending.take(wanted & open)
@@ -251,7 +248,7 @@ impl Signals<'_> {
             thread.pending.discard(void);
             pending.discard(void);
             thread.assigned &= !void;
-            let lowest = |set: SigSet| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
+            let lowest = |set: Sigset| (set != 0).then(|| set.trailing_zeros().cast_signed() + 1);
             if let Some(signal) = lowest(due & actions.by_default() & !void) {
                 stop.enforce(StopReason::Exit(Exit::Signal(signal)));
             } else if let Some(signal) = lowest(due & actions.handled()) {
@@ -267,7 +264,7 @@ impl Signals<'_> {
 /// What threads and processes do to the signals.
 impl Signals<'_> {
     /// The process is the guest's from now on.
-    pub(crate) fn inherit(&mut self, blocked: SigSet) {
+    pub(crate) fn inherit(&mut self, blocked: Sigset) {
         self.state.actions.inherit();
         self.block_exactly(blocked);
     }

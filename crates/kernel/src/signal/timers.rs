@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use thinwall_abi::Errno;
+use thinwall_abi::layout::SiginfoHead;
 
-use crate::signal::{Recipient, SigInfo, Signals, State};
+use crate::signal::{Recipient, Signals, State};
 use crate::stop::{Deadline, TimerThread};
-use crate::sys::fields::Fields;
 
 /// The id of the timer of `alarm` and `setitimer`.
 pub(crate) const ALARM: i32 = -1;
@@ -30,7 +30,7 @@ pub(super) struct Timers {
 struct Timer {
     clock: i32,
     /// `None` for a timer that only counts down.
-    event: Option<(Recipient, SigInfo)>,
+    event: Option<(Recipient, SiginfoHead)>,
     interval: Duration,
     armed: Option<(Instant, Deadline)>,
     /// That of the signal which was taken last.
@@ -45,21 +45,20 @@ pub(crate) struct Setting {
 }
 
 /// The timer that sent a signal, if one did.
-fn sender(info: &SigInfo) -> Option<i32> {
-    (info.code() == libc::SI_TIMER).then(|| info.0.i32_at(SigInfo::SOURCE[0]))
+fn sender(info: &SiginfoHead) -> Option<i32> {
+    (info.si_code == libc::SI_TIMER).then(|| info.si_pid)
 }
 
 impl Timers {
-    pub(super) fn taken(&mut self, info: &SigInfo) {
+    pub(super) fn taken(&mut self, info: &SiginfoHead) {
         if let Some(timer) = sender(info).and_then(|id| self.by_id.get_mut(&id)) {
-            timer.overruns = info.0.i32_at(SigInfo::SOURCE[1]);
+            timer.overruns = info.si_uid;
         }
     }
 
     fn get(&mut self, id: i32) -> Result<&mut Timer, Errno> {
         if id == ALARM {
-            let event =
-                Some((Recipient::Process, SigInfo::new(libc::SIGALRM, libc::SI_KERNEL, [0; 2])));
+            let event = Some((Recipient::Process, super::info(libc::SIGALRM, libc::SI_KERNEL)));
             self.by_id.entry(id).or_insert_with(|| Timer::new(libc::CLOCK_MONOTONIC, event));
         }
         self.by_id.get_mut(&id).ok_or(Errno::EINVAL)
@@ -67,7 +66,7 @@ impl Timers {
 }
 
 impl Timer {
-    fn new(clock: i32, event: Option<(Recipient, SigInfo)>) -> Self {
+    fn new(clock: i32, event: Option<(Recipient, SiginfoHead)>) -> Self {
         Self { clock, event, interval: Duration::ZERO, armed: None, overruns: 0 }
     }
 }
@@ -77,7 +76,7 @@ impl Signals<'_> {
     pub(crate) fn create_timer(
         &mut self,
         clock: i32,
-        event: impl FnOnce(i32) -> Option<(Recipient, SigInfo)>,
+        event: impl FnOnce(i32) -> Option<(Recipient, SiginfoHead)>,
     ) -> Result<i32, Errno> {
         let Timers { by_id, next_id } = &mut self.state.timers;
         let id = *next_id;
@@ -141,15 +140,14 @@ impl Signals<'_> {
         let ((to, mut info), missed) = (event?, i32::try_from(missed).unwrap_or(i32::MAX));
         let State { pending, threads, .. } = &mut *self.state;
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
-        let overruns = SigInfo::SOURCE[1];
+        // A timer's signal has its overruns in `si_uid`.
         if let Some(earlier) =
             queues.flat_map(|queue| queue.iter_mut()).find(|it| sender(it) == Some(id))
         {
-            let count = earlier.0.i32_at(overruns).saturating_add(missed).saturating_add(1);
-            earlier.0.put(overruns, count.to_le_bytes());
+            earlier.si_uid = earlier.si_uid.saturating_add(missed).saturating_add(1);
             return None;
         } else if id != ALARM {
-            info.0.put(overruns, missed.to_le_bytes());
+            info.si_uid = missed;
         }
         self.send(to, info).ok()
     }

@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::thread::futex;
 use thinwall_abi::Errno;
+use thinwall_abi::layout::{SiginfoHead, Sigset, Timespec};
 
-use crate::signal::{SigInfo, SignalState, Signals};
+use crate::signal::{SignalState, Signals};
 use crate::sys;
 use crate::sys::current::{
     Restart, {self},
 };
 use crate::sys::errno;
-use crate::sys::signals::SigSet;
 
 /// Each takes a descriptor of the host's that the guest's limit does not count.
 const MAX_DESCRIPTORS: usize = 16;
@@ -36,7 +36,7 @@ pub(super) struct Watchers {
 
 struct Descriptor {
     id: u32,
-    mask: SigSet,
+    mask: Sigset,
     event: OwnedFd,
     is_readable: bool,
 }
@@ -50,7 +50,7 @@ impl Watchers {
     }
 
     #[inline]
-    pub(super) fn update(&mut self, pending: impl Fn() -> SigSet) {
+    pub(super) fn update(&mut self, pending: impl Fn() -> Sigset) {
         for Descriptor { mask, event, is_readable, .. } in &mut self.descriptors {
             let was_readable = std::mem::replace(is_readable, pending() & *mask != 0);
             let _ = match (was_readable, *is_readable) {
@@ -84,13 +84,13 @@ impl Signals<'_> {
         Ok((fd, id))
     }
 
-    pub(crate) fn watch(&mut self, id: u32, mask: SigSet) {
+    pub(crate) fn watch(&mut self, id: u32, mask: Sigset) {
         let descriptors = self.state.watchers.descriptors.iter_mut();
         descriptors.filter(|descriptor| descriptor.id == id).for_each(|found| found.mask = mask);
         self.state.watchers.wake_sleepers();
     }
 
-    pub(crate) fn watched_by(&self, id: u32) -> SigSet {
+    pub(crate) fn watched_by(&self, id: u32) -> Sigset {
         let descriptors = &self.state.watchers.descriptors;
         descriptors.iter().find(|descriptor| descriptor.id == id).map_or(0, |found| found.mask)
     }
@@ -99,9 +99,9 @@ impl Signals<'_> {
 /// Takes one of the signals that `wanted` names, waiting until a time on the monotonic clock.
 pub(crate) fn wait(
     owner: &SignalState,
-    wanted: impl Fn(&Signals<'_>) -> SigSet,
-    deadline: Option<libc::timespec>,
-) -> Result<SigInfo, Errno> {
+    wanted: impl Fn(&Signals<'_>) -> Sigset,
+    deadline: Option<Timespec>,
+) -> Result<SiginfoHead, Errno> {
     let (futex, mut waited) = (Arc::new(AtomicU32::new(0)), Ok(()));
     loop {
         let mut signals = owner.lock();

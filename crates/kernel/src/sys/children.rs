@@ -21,11 +21,13 @@ use rustix::process::{
     waitpid,
 };
 use thinwall_abi::Errno;
+use thinwall_abi::layout::Sigset;
 
+use super::timespec;
 use crate::sys::current::{
     Restart, {self},
 };
-use crate::sys::signals::{SigSet, masks};
+use crate::sys::signals::masks;
 use crate::sys::syscall::{pointer, word};
 use crate::sys::{StopWord, arch, errno, process};
 
@@ -78,11 +80,7 @@ pub(crate) fn raise_sigio_for(socket: BorrowedFd<'_>) -> io::Result<()> {
 
 /// Starts a timer that signals this process, and returns its id.
 pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> io::Result<i32> {
-    let time = |time: Duration| libc::timespec {
-        tv_sec: time.as_secs().try_into().unwrap_or(i64::MAX),
-        tv_nsec: time.subsec_nanos().into(),
-    };
-    let setting = libc::itimerspec { it_interval: time(interval), it_value: time(first) };
+    let setting = [interval, first].map(timespec);
     // SAFETY: zeroes are a valid `sigevent`. See also the module's comment.
     unsafe {
         let (mut event, mut id) = (mem::zeroed::<libc::sigevent>(), 0_i32);
@@ -113,7 +111,7 @@ pub(crate) fn execute(
 }
 
 fn execute_with(
-    mask: SigSet,
+    mask: Sigset,
     path: &CStr,
     args: &[CString],
     env: &[CString],
@@ -149,11 +147,11 @@ pub(crate) struct Received {
 }
 
 /// Takes one of these blocked signals, unless the guest is stopped first.
-pub(crate) fn await_signal(stop: &StopWord, wanted: SigSet) -> Option<Received> {
+pub(crate) fn await_signal(stop: &StopWord, wanted: Sigset) -> Option<Received> {
     // SAFETY: zeroes are a valid `siginfo_t`. See also the module's comment.
     unsafe {
         let mut info = mem::zeroed::<libc::siginfo_t>();
-        let args = [pointer(&wanted), pointer(&raw mut info), 0, size_of::<SigSet>(), 0, 0];
+        let args = [pointer(&wanted), pointer(&raw mut info), 0, size_of::<Sigset>(), 0, 0];
         let taken = arch::syscall(word(libc::SYS_rt_sigtimedwait), &args, stop.word());
         let is_sent = matches!(info.si_code, libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL);
         (taken > 0).then(|| Received {

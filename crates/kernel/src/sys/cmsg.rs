@@ -1,14 +1,13 @@
 //! The control messages of `sendmsg` and `recvmsg`.
 //!
-//! Guest and host lay them out alike: a 64-bit length, a level and a type, then
-//! the data, padded to eight bytes.
+//! Guest and host lay them out alike: a [`Cmsghdr`], then the data, padded to eight bytes.
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
+use thinwall_abi::layout::Cmsghdr;
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::sys::fields::Fields;
-
-const HEADER: usize = 16;
+const HEADER: usize = size_of::<Cmsghdr>();
 
 /// Carries the descriptor of the sending process, if the socket asked for it.
 const SCM_PIDFD: i32 = 4;
@@ -19,10 +18,13 @@ fn walk(
     mut rest: &mut [u8],
     mut visit: impl FnMut(i32, i32, &mut [u8]) -> Result<(), Errno>,
 ) -> Result<(), Errno> {
-    while rest.len() >= HEADER {
-        let len = usize::try_from(rest.u64_at(0)).map_err(|_| Errno::EINVAL)?;
-        let (level, kind) = (rest.i32_at(8), rest.i32_at(12));
-        visit(level, kind, rest.get_mut(HEADER..len).ok_or(Errno::EINVAL)?)?;
+    while let Ok((header, _)) = Cmsghdr::read_from_prefix(rest) {
+        let len = usize::try_from(header.cmsg_len).map_err(|_| Errno::EINVAL)?;
+        visit(
+            header.cmsg_level,
+            header.cmsg_type,
+            rest.get_mut(HEADER..len).ok_or(Errno::EINVAL)?,
+        )?;
         rest = rest.get_mut(len.next_multiple_of(8)..).unwrap_or_default();
     }
     Ok(())
@@ -71,14 +73,16 @@ pub(crate) fn visit_descriptors(messages: &mut [u8], mut visit: impl FnMut(&mut 
 /// Returns the length of what remains.
 pub(crate) fn keep_descriptors(messages: &mut [u8], mut keep: usize) -> usize {
     let mut start = 0;
-    while start + HEADER <= messages.len() {
-        let message = &mut messages[start..];
-        let len = usize::try_from(message.u64_at(0)).unwrap_or(HEADER).max(HEADER);
-        if let (SOL_SOCKET, SCM_RIGHTS | SCM_PIDFD) = (message.i32_at(8), message.i32_at(12)) {
+    while let Some(message) = messages.get_mut(start..)
+        && let Ok((header, _)) = Cmsghdr::read_from_prefix(message)
+    {
+        let len = usize::try_from(header.cmsg_len).unwrap_or(HEADER).max(HEADER);
+        if let (SOL_SOCKET, SCM_RIGHTS | SCM_PIDFD) = (header.cmsg_level, header.cmsg_type) {
             let count = (len - HEADER) / 4;
             if count > keep {
                 let len = HEADER + 4 * keep;
-                message.put(0, (len as u64).to_le_bytes());
+                message[..HEADER]
+                    .copy_from_slice(Cmsghdr { cmsg_len: len as u64, ..header }.as_bytes());
                 return if keep == 0 { start } else { start + len };
             }
             keep -= count;

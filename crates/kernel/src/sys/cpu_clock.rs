@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::duration;
 use crate::sys::clock_gettime;
 
 /// Linux numbers such a clock by the complement of an id, and then three bits for its kind.
@@ -22,8 +23,5 @@ pub(crate) fn of_process() -> Duration {
 }
 
 fn read(clock: libc::clockid_t) -> Duration {
-    clock_gettime(clock).map_or(Duration::ZERO, |time| {
-        Duration::from_secs(time.tv_sec.unsigned_abs())
-            + Duration::from_nanos(time.tv_nsec.unsigned_abs())
-    })
+    clock_gettime(clock).and_then(duration).unwrap_or_default()
 }

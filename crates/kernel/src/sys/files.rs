@@ -2,7 +2,8 @@
 //!
 //! # Safety
 //!
-//! Every pointer comes from a reference that outlives the call.
+//! Every pointer comes from a reference that outlives the call. The structs are laid out alike for
+//! guest and host.
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 use thinwall_abi::Errno;
-use thinwall_abi::layout::OpenHow;
+use thinwall_abi::layout::{Flock, OpenHow, PollFd, Timespec};
+use zerocopy::FromZeros;
 
 use crate::sys::syscall::{created, interruptible, optional, pointer, word};
 use crate::sys::{StopWord, arch};
@@ -51,6 +53,16 @@ pub(crate) fn openat2(
     unsafe { interruptible(stop, word(libc::SYS_openat2), args).map(|fd| created(fd)) }
 }
 
+/// The values of `l_type`.
+pub(crate) const READ_LOCK: i16 = 0;
+pub(crate) const WRITE_LOCK: i16 = 1;
+pub(crate) const UNLOCK: i16 = 2;
+
+/// A lock on a range, which starts from the beginning of the file.
+pub(crate) fn flock_range(l_type: i16, l_start: i64, l_len: i64) -> Flock {
+    Flock { l_type, l_start, l_len, ..Flock::new_zeroed() }
+}
+
 /// The commands of `fcntl` for open file description locks.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(i32)]
@@ -65,7 +77,7 @@ pub(crate) fn fcntl_ofd(
     stop: &StopWord,
     fd: BorrowedFd<'_>,
     command: LockCommand,
-    lock: &mut libc::flock,
+    lock: &mut Flock,
 ) -> Result<(), Errno> {
     let args = [word(fd.as_raw_fd()), word(command as i32), optional(Some(lock)), 0, 0, 0];
     // SAFETY: see the module's comment.
@@ -76,8 +88,8 @@ pub(crate) fn fcntl_ofd(
 #[inline(always)]
 pub(crate) fn ppoll(
     stop: &StopWord,
-    fds: &mut [libc::pollfd],
-    timeout: Option<&mut libc::timespec>,
+    fds: &mut [PollFd],
+    timeout: Option<&mut Timespec>,
 ) -> Result<i64, Errno> {
     let args = [pointer(fds.as_mut_ptr()), fds.len(), optional(timeout), 0, 0, 0];
     // SAFETY: see the module's comment.

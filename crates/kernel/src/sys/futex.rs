@@ -7,6 +7,7 @@
 use std::sync::atomic::AtomicU32;
 
 use thinwall_abi::Errno;
+use thinwall_abi::layout::Timespec;
 
 use crate::sys::syscall::{failure, optional, pointer, word};
 use crate::sys::{StopWord, arch, current};
@@ -14,7 +15,7 @@ use crate::sys::{StopWord, arch, current};
 pub(crate) fn futex_wait(
     stop: &StopWord,
     futex: &AtomicU32,
-    deadline: Option<libc::timespec>,
+    deadline: Option<Timespec>,
 ) -> Result<(), Errno> {
     wait_unless(current::stop_word(stop), futex, deadline)
 }
@@ -23,7 +24,7 @@ pub(crate) fn futex_wait(
 pub(crate) fn futex_wait_until_stopped(
     stop: &StopWord,
     futex: &AtomicU32,
-    deadline: Option<libc::timespec>,
+    deadline: Option<Timespec>,
 ) -> Result<(), Errno> {
     wait_unless(stop.word(), futex, deadline).inspect_err(|_| _ = current::take_restart())
 }
@@ -31,7 +32,7 @@ pub(crate) fn futex_wait_until_stopped(
 fn wait_unless(
     stop: &AtomicU32,
     futex: &AtomicU32,
-    mut deadline: Option<libc::timespec>,
+    mut deadline: Option<Timespec>,
 ) -> Result<(), Errno> {
     let op = word(libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG);
     let any = word(libc::FUTEX_BITSET_MATCH_ANY);

@@ -16,6 +16,7 @@ use std::ptr::{
 };
 
 use thinwall_abi::Errno;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::backend::Memory;
 use crate::sys::pages::Pages;
@@ -205,6 +206,28 @@ impl<'a> GuestMemory<'a> {
         copied.then_some(()).ok_or(Errno::EFAULT)
     }
 
+    /// Reads a struct, through a pointer that must not be null.
+    #[inline(always)]
+    pub(crate) fn read_value<T: FromBytes + IntoBytes>(&self, address: u32) -> Result<T, Errno> {
+        let mut value = T::new_zeroed();
+        self.read(non_null(address)?, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// Writes a struct or an array, through a pointer that must not be null.
+    #[inline(always)]
+    pub(crate) fn write_value<T>(&self, address: u32, value: &T) -> Result<(), Errno>
+    where
+        T: IntoBytes + Immutable + ?Sized,
+    {
+        self.write(non_null(address)?, value.as_bytes())
+    }
+
+    /// Writes the 32-bit field at `offset` in the struct at `address`.
+    pub(crate) fn write_field(&self, address: u32, offset: usize, value: u32) -> Result<(), Errno> {
+        let field = u32::try_from(offset).ok().and_then(|offset| address.checked_add(offset));
+        self.write(field.ok_or(Errno::EFAULT)?, value.as_bytes())
+    }
+
     /// Appends `len` bytes to `into`, or nothing if they cannot be read.
     #[inline]
     pub fn append(&self, address: u32, len: usize, into: &mut Vec<u8>) -> Result<(), Errno> {
@@ -228,13 +251,12 @@ impl<'a> GuestMemory<'a> {
         Ok(())
     }
 
-    /// Copies a path that is relative and short, as nearly all are.
+    /// Copies a path that is short, as nearly all are.
     #[inline(always)]
     pub(crate) fn short_path<'r>(&self, address: u32, room: &'r mut ShortPath) -> Option<&'r CStr> {
         let len = self.string_into(address, &mut room.0).filter(|_| address != 0)?;
         // SAFETY: this much has been written, and its only NUL is at the end.
-        let path = unsafe { CStr::from_bytes_with_nul_unchecked(room.0[..len].assume_init_ref()) };
-        (!path.to_bytes().starts_with(b"/")).then_some(path)
+        Some(unsafe { CStr::from_bytes_with_nul_unchecked(room.0[..len].assume_init_ref()) })
     }
 
     /// Returns the length of a string with its NUL, if that much could be copied.
@@ -284,4 +306,9 @@ impl<'a> GuestMemory<'a> {
         into.push(0);
         Ok(())
     }
+}
+
+#[inline(always)]
+fn non_null(address: u32) -> Result<u32, Errno> {
+    if address == 0 { Err(Errno::EFAULT) } else { Ok(address) }
 }

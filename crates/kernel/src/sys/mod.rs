@@ -16,7 +16,6 @@ pub(crate) mod cmsg;
 pub(crate) mod cpu_clock;
 pub(crate) mod current;
 pub(crate) mod descendants;
-pub(crate) mod fields;
 mod files;
 mod futex;
 pub(crate) mod guest_memory;
@@ -41,12 +40,18 @@ use thinwall_abi::Errno;
 pub(crate) use self::arch::open_flags;
 pub use self::buffer::Buffer;
 pub(crate) use self::buffer::{HostIovec, translate_iovecs};
-pub(crate) use self::files::{LockCommand, close, fcntl_ofd, openat2, ppoll};
+pub(crate) use self::files::{
+    LockCommand, READ_LOCK, UNLOCK, WRITE_LOCK, close, fcntl_ofd, flock_range, openat2, ppoll,
+};
 pub(crate) use self::futex::{futex_wait, futex_wait_until_stopped};
 use self::signals::{faults, interrupts, write_signals};
 pub(crate) use self::sockets::{MessageParts, siocgifconf};
 pub use self::stop_word::StopWord;
-pub(crate) use self::time::{alarm, clock_gettime, monotonic_deadline, timer_delete};
+pub(crate) use self::thread::getpid;
+pub(crate) use self::time::{
+    alarm, clock_gettime, duration, monotonic_deadline, timer_delete, timespec, timespec_of,
+    timeval,
+};
 use crate::error::Error;
 
 /// Checks that this host can run guests, and installs the signal handlers.

@@ -11,27 +11,18 @@ use std::{io, mem, ptr, slice};
 use rustix::mm::{
     MapFlags, MprotectFlags, ProtFlags, {self},
 };
-use thinwall_abi::layout::semid_ds;
-use thinwall_abi::{Errno, Layout};
+use thinwall_abi::Errno;
+use thinwall_abi::layout::SemidDs;
 
 use crate::sys::errno;
-use crate::sys::fields::Fields;
 
 /// As `IPC_STAT`, but it needs no permission and returns the set's id.
 const SEM_STAT_ANY: i32 = 20;
 
-/// The size of `struct ipc_perm`, which guest and host lay out alike.
-const PERMISSIONS: usize = size_of::<libc::ipc_perm>();
-
-/// Linux's `struct semid_ds`.
-type Status = [u8; size_of::<libc::semid_ds>()];
-
-const COUNT: usize = mem::offset_of!(libc::semid_ds, sem_nsems);
-
 /// # Safety
 ///
 /// `argument` must be what the command needs.
-unsafe fn control(id: i32, command: i32, argument: *mut u8) -> Result<i64, Errno> {
+unsafe fn semctl(id: i32, command: i32, argument: *mut u8) -> Result<i64, Errno> {
     // SAFETY: the caller's promise.
     match unsafe { libc::syscall(libc::SYS_semctl, id, 0, command, argument) } {
         -1 => Err(errno(io::Error::last_os_error())),
@@ -39,28 +30,35 @@ unsafe fn control(id: i32, command: i32, argument: *mut u8) -> Result<i64, Errno
     }
 }
 
-/// `IPC_STAT`, in the guest's layout.
-pub(crate) fn status(id: i32) -> Result<[u8; Layout::SemidDs.size() as usize], Errno> {
-    let (mut host, mut guest): (Status, _) = ([0; _], [0; Layout::SemidDs.size() as usize]);
-    // SAFETY: see the module's comment.
-    unsafe { control(id, libc::IPC_STAT, host.as_mut_ptr())? };
-    guest.put(0, host.array_at::<PERMISSIONS>(0));
-    for (to, from) in [
-        (semid_ds::OPERATED, mem::offset_of!(libc::semid_ds, sem_otime)),
-        (semid_ds::CHANGED, mem::offset_of!(libc::semid_ds, sem_ctime)),
-        (semid_ds::COUNT, COUNT),
-    ] {
-        guest.put(to, host.array_at::<8>(from));
+/// Runs a command that fills a `struct semid_ds`, and returns its result and the guest's layout.
+fn stat(id: i32, command: i32) -> Result<(i64, SemidDs), Errno> {
+    // SAFETY: zeroes are a valid `semid_ds`. See also the module's comment.
+    unsafe {
+        let mut host: libc::semid_ds = mem::zeroed();
+        let result = semctl(id, command, (&raw mut host).cast())?;
+        let guest = SemidDs {
+            // Guest and host lay out a `struct ipc_perm` alike, and Linux has filled all of it.
+            sem_perm: (&raw const host.sem_perm).cast::<[u8; size_of::<libc::ipc_perm>()]>().read(),
+            sem_otime: host.sem_otime,
+            sem_ctime: host.sem_ctime,
+            sem_nsems: host.sem_nsems,
+            reserved: [0; 2],
+        };
+        Ok((result, guest))
     }
-    Ok(guest)
+}
+
+/// `IPC_STAT`, in the guest's layout.
+pub(crate) fn status(id: i32) -> Result<SemidDs, Errno> {
+    Ok(stat(id, libc::IPC_STAT)?.1)
 }
 
 /// `IPC_SET`, from the guest's layout.
-pub(crate) fn set_permissions(id: i32, guest: &[u8]) -> Result<i64, Errno> {
-    let mut host: Status = [0; _];
-    host.put(0, guest.array_at::<PERMISSIONS>(0));
+pub(crate) fn set_permissions(id: i32, guest: &SemidDs) -> Result<i64, Errno> {
+    let mut host = [0; size_of::<libc::semid_ds>()];
+    host[..guest.sem_perm.len()].copy_from_slice(&guest.sem_perm);
     // SAFETY: see the module's comment.
-    unsafe { control(id, libc::IPC_SET, host.as_mut_ptr()) }
+    unsafe { semctl(id, libc::IPC_SET, host.as_mut_ptr()) }
 }
 
 /// Room for the value of each semaphore in one set.
@@ -74,13 +72,14 @@ pub(crate) struct Values {
 
 impl Values {
     pub(crate) fn for_set(id: i32) -> Result<Self, Errno> {
-        let mut status: Status = [0; _];
-        // SAFETY: see the module's comment.
-        if unsafe { control(id, SEM_STAT_ANY, status.as_mut_ptr())? } != i64::from(id) {
+        let (found, status) = stat(id, SEM_STAT_ANY)?;
+        if found != i64::from(id) {
             // Another set has taken its place in Linux's table.
             return Err(Errno::EINVAL);
         }
-        let (len, page) = (status.u32_at(COUNT) as usize * 2, rustix::param::page_size());
+        let count = usize::try_from(status.sem_nsems).map_err(|_| Errno::EINVAL)?;
+        let len = count * size_of::<u16>();
+        let page = rustix::param::page_size();
         let room = len.next_multiple_of(page);
         // SAFETY: Linux chooses the address, and only that mapping is changed.
         unsafe {
@@ -109,13 +108,13 @@ impl Values {
     /// `GETALL`.
     pub(crate) fn load(&mut self) -> Result<i64, Errno> {
         // SAFETY: see the module's comment.
-        unsafe { control(self.id, libc::GETALL, self.start()) }
+        unsafe { semctl(self.id, libc::GETALL, self.start()) }
     }
 
     /// `SETALL`.
     pub(crate) fn store(&self) -> Result<i64, Errno> {
         // SAFETY: see the module's comment.
-        unsafe { control(self.id, libc::SETALL, self.start()) }
+        unsafe { semctl(self.id, libc::SETALL, self.start()) }
     }
 }
 

@@ -8,6 +8,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
+use thinwall_abi::layout::Ifconf;
 use thinwall_abi::{Errno, Layout};
 
 use crate::sys::guest_memory::GuestMemory;
@@ -18,20 +19,20 @@ pub(crate) fn siocgifconf(
     stop: &StopWord,
     socket: BorrowedFd<'_>,
     memory: &GuestMemory<'_>,
-    buffer: Buffer,
+    guest: Ifconf,
 ) -> Result<i32, Errno> {
     #[repr(C)]
-    struct Ifconf {
+    struct HostIfconf {
         len: i32,
         buffer: usize,
     }
 
-    let len = buffer.len().cast_signed().max(0);
-    let buffer = match buffer.address() {
+    let len = guest.ifc_len.max(0);
+    let buffer = match guest.ifc_buf {
         0 => 0,
         address => memory.for_linux(address, len.unsigned_abs().into()),
     };
-    let mut list = Ifconf { len, buffer };
+    let mut list = HostIfconf { len, buffer };
     let request = word(thinwall_abi::consts::SIOCGIFCONF);
     let args = [word(socket.as_raw_fd()), request, optional(Some(&mut list)), 0, 0, 0];
     // SAFETY: see the module's comment.

@@ -35,3 +35,8 @@ unsafe fn id_in_libc(thread: libc::pthread_t) -> Option<i32> {
     let failed = unsafe { libc::pthread_getcpuclockid(thread, &mut clock) };
     Some(cpu_clock::thread_of(clock)).filter(|id| failed == 0 && *id > 0)
 }
+
+/// This process's id.
+pub(crate) fn getpid() -> i32 {
+    rustix::process::getpid().as_raw_pid()
+}

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::thread::futex;
 use thinwall_abi::Errno;
@@ -63,7 +64,10 @@ impl<'a> AtomicWord<'a> {
             waiters.insert(key, Arc::clone(&signal));
         }
 
-        let (stop, deadline) = (&self.process.stop, sys::monotonic_deadline(nanos));
+        let stop = &self.process.stop;
+        // A negative timeout never ends.
+        let deadline =
+            u64::try_from(nanos).ok().map(Duration::from_nanos).and_then(sys::monotonic_deadline);
         // No handler can run in this instruction, so a signal for one is better sent elsewhere.
         let deflects = self.process.signals().deflect_handled();
         while signal.load(Ordering::Acquire) == 0

@@ -1,6 +1,7 @@
 //! `fork`, and waiting for children.
 
-use thinwall_abi::{Errno, Syscall};
+use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WUNTRACED};
+use thinwall_abi::{Errno, args};
 use thinwall_os::lock;
 
 use crate::call::{Call, SyscallResult};
@@ -9,12 +10,13 @@ use crate::sys::{
 };
 use crate::syscalls::{Step, atomic_wait};
 
-pub(super) fn fork(call: &Call<'_>) -> SyscallResult {
+pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let process = call.process;
     let thread_index = current::thread_index(&process.stop).filter(|_| process.owns_process());
     let thread_index = thread_index.ok_or(Errno::ENOSYS)?;
 
-    // The child has only this thread, so no other may be holding a lock that it needs.
+    // The child has only this thread, so no other may be holding a lock that it needs. They
+    // are taken in the order that the crate documents.
     let _fork_lock = lock(&process.threads.fork_lock);
     let mut signals = process.signals();
     let mut list = process.threads.list();
@@ -36,24 +38,24 @@ pub(super) fn fork(call: &Call<'_>) -> SyscallResult {
     Ok(0)
 }
 
-/// `wait4` and `waitid`.
-pub(super) fn wait(call: &Call<'_>) -> Result<Step, Errno> {
-    use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WUNTRACED};
+const WAIT4_OPTIONS: i32 = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
 
-    let mut known = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
-    let is_valid = if call.syscall == Syscall::waitid {
-        known |= WEXITED | WNOWAIT;
-        // The next kind of id is a descriptor, which Linux would take for one of the host's.
-        call.u32(0) < libc::P_PIDFD
-            && call.i32(3) & !known == 0
-            && call.i32(3) & (WEXITED | WUNTRACED | WCONTINUED) != 0
-    } else {
-        call.i32(2) & !known == 0
-    };
-    match is_valid {
-        false => Err(Errno::EINVAL),
-        true if call.process.owns_process() => Ok(Step::Forward),
-        // The host's children are hidden.
-        true => Err(Errno::ECHILD),
+pub(super) fn wait4(call: &Call<'_>, args: args::wait4) -> Result<Step, Errno> {
+    if args.options & !WAIT4_OPTIONS != 0 {
+        return Err(Errno::EINVAL);
     }
+    wait(call)
+}
+
+pub(super) fn waitid(call: &Call<'_>, args: args::waitid) -> Result<Step, Errno> {
+    // The next kind of id is a descriptor, which Linux would take for one of the host's.
+    let is_valid = args.idtype.cast_unsigned() < libc::P_PIDFD
+        && args.options & !(WAIT4_OPTIONS | WEXITED | WNOWAIT) == 0
+        && args.options & (WEXITED | WUNTRACED | WCONTINUED) != 0;
+    if is_valid { wait(call) } else { Err(Errno::EINVAL) }
+}
+
+/// The host's children are hidden from a guest that shares its process.
+fn wait(call: &Call<'_>) -> Result<Step, Errno> {
+    if call.process.owns_process() { Ok(Step::Forward) } else { Err(Errno::ECHILD) }
 }

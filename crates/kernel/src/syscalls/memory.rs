@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Kind};
+use thinwall_abi::{Errno, Kind, Syscall, args};
 
 use crate::backend::ThreadKind;
-use crate::call::forward::forward;
+use crate::call::forward::{forward, forward_as};
 use crate::call::{Call, SyscallResult};
 use crate::exit::{Fatal, StopReason};
 use crate::mm::{ADDRESS_LIMIT, Destination, Placement, Space};
@@ -19,21 +19,20 @@ const MAP_TYPE: i32 = 0xf;
 /// Accepted by `mprotect`, and without meaning.
 const PROT_SEM: i32 = 0x8;
 
-fn length(call: &Call<'_>, index: usize) -> u64 {
-    u64::from(call.u32(index)).next_multiple_of(PAGE)
+fn whole_pages(length: u32) -> u64 {
+    u64::from(length).next_multiple_of(PAGE)
 }
 
-fn aligned(call: &Call<'_>, index: usize) -> Result<u64, Errno> {
-    Some(call.u32(index).into())
-        .filter(|address: &u64| address.is_multiple_of(PAGE))
-        .ok_or(Errno::EINVAL)
+fn aligned(address: u32) -> Result<u64, Errno> {
+    Some(u64::from(address)).filter(|address| address.is_multiple_of(PAGE)).ok_or(Errno::EINVAL)
 }
 
-/// The pages that the first two arguments name.
-fn range(call: &Call<'_>) -> Result<Range<u64>, Errno> {
-    aligned(call, 0).map(|start| start..start + length(call, 1))
+/// The pages from an address that has to be aligned.
+fn pages(address: u32, length: u32) -> Result<Range<u64>, Errno> {
+    aligned(address).map(|start| start..start + whole_pages(length))
 }
 
+/// Calls `f` with the guest's address space locked.
 pub(super) fn edit<R>(
     call: &mut Call<'_>,
     f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
@@ -46,20 +45,20 @@ pub(super) fn edit<R>(
     call.process.mappings.edit(&mut call.memory, f)
 }
 
-pub(super) fn mmap(call: &mut Call<'_>) -> SyscallResult {
-    let len = length(call, 1);
-    let (protection, flags, offset) = (call.i32(2), call.i32(3), call.raw[5]);
+pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
+    let args::mmap { addr, length, prot: protection, flags, fd, offset } = args;
+    let len = whole_pages(length);
     if !offset.cast_unsigned().is_multiple_of(PAGE) {
         return Err(Errno::EINVAL);
     }
-    let file = (flags & MAP_ANONYMOUS == 0).then(|| call.pin(4)).transpose()?;
+    let file = (flags & MAP_ANONYMOUS == 0).then(|| call.fds().pin(fd)).transpose()?;
     if len == 0 || flags & MAP_GROWSDOWN != 0 {
         return Err(Errno::EINVAL);
     }
     let placement = match flags {
-        _ if flags & MAP_FIXED_NOREPLACE != 0 => Placement::OnlyIfFree(aligned(call, 0)?),
-        _ if flags & MAP_FIXED != 0 => Placement::Replacing(aligned(call, 0)?),
-        _ => Placement::Near(u64::from(call.u32(0)) / PAGE * PAGE),
+        _ if flags & MAP_FIXED_NOREPLACE != 0 => Placement::OnlyIfFree(aligned(addr)?),
+        _ if flags & MAP_FIXED != 0 => Placement::Replacing(aligned(addr)?),
+        _ => Placement::Near(u64::from(addr) / PAGE * PAGE),
     };
     if !matches!(flags & MAP_TYPE, MAP_PRIVATE | MAP_SHARED | MAP_SHARED_VALIDATE) {
         return Err(Errno::EINVAL);
@@ -83,26 +82,27 @@ pub(super) fn mmap(call: &mut Call<'_>) -> SyscallResult {
         .map(u64::cast_signed)
 }
 
-pub(super) fn munmap(call: &mut Call<'_>) -> SyscallResult {
-    let range = range(call)?;
+pub(super) fn munmap(call: &mut Call<'_>, args: args::munmap) -> SyscallResult {
+    let range = pages(args.addr, args.length)?;
     if range.is_empty() || range.end > ADDRESS_LIMIT {
         return Err(Errno::EINVAL);
     }
     edit(call, |space| space.unmap(range)).map(|()| 0)
 }
 
-pub(super) fn mremap(call: &mut Call<'_>) -> SyscallResult {
-    let (old, len, flags) = (range(call)?, length(call, 2), call.i32(3));
-    let keep_old = flags & MREMAP_DONTUNMAP != 0;
+pub(super) fn mremap(call: &mut Call<'_>, args: args::mremap) -> SyscallResult {
+    let old = pages(args.old_address, args.old_size)?;
+    let len = whole_pages(args.new_size);
+    let keep_old = args.flags & MREMAP_DONTUNMAP != 0;
     if old.is_empty() || len == 0 || keep_old && len != old.end - old.start {
         return Err(Errno::EINVAL);
     }
-    let destination = match flags & !MREMAP_DONTUNMAP {
+    let destination = match args.flags & !MREMAP_DONTUNMAP {
         0 if !keep_old => Destination::InPlace,
         MREMAP_MAYMOVE if !keep_old => Destination::MayMove,
         MREMAP_MAYMOVE => Destination::Elsewhere { fixed: None, keep_old },
         both if both == MREMAP_MAYMOVE | MREMAP_FIXED => {
-            let new = aligned(call, 4)?;
+            let new = aligned(args.new_address)?;
             if new + len > ADDRESS_LIMIT || new < old.end && old.start < new + len {
                 return Err(Errno::EINVAL);
             }
@@ -113,8 +113,9 @@ pub(super) fn mremap(call: &mut Call<'_>) -> SyscallResult {
     edit(call, |space| space.remap(old, len, destination)).map(u64::cast_signed)
 }
 
-pub(super) fn mprotect(call: &mut Call<'_>) -> SyscallResult {
-    let (range, protection) = (range(call)?, call.i32(2));
+pub(super) fn mprotect(call: &mut Call<'_>, args: args::mprotect) -> SyscallResult {
+    let args::mprotect { addr, length, prot: protection } = args;
+    let range = pages(addr, length)?;
     if range.is_empty() {
         return Ok(0);
     } else if range.end > ADDRESS_LIMIT {
@@ -127,17 +128,19 @@ pub(super) fn mprotect(call: &mut Call<'_>) -> SyscallResult {
     edit(call, |space| space.protect(range, protection & READ_WRITE)).map(|()| 0)
 }
 
-pub(super) fn msync(call: &mut Call<'_>) -> SyscallResult {
-    let (range, flags) = (range(call)?, call.i32(2));
+pub(super) fn msync(call: &mut Call<'_>, args: args::msync) -> SyscallResult {
+    let args::msync { addr, length, flags } = args;
+    let range = pages(addr, length)?;
     if !matches!(flags & !MS_INVALIDATE, 0 | MS_ASYNC | MS_SYNC) {
         return Err(Errno::EINVAL);
     }
     edit(call, |space| space.for_mapped(range, false, |pages| pages.sync(flags))).map(|()| 0)
 }
 
-pub(super) fn madvise(call: &mut Call<'_>) -> SyscallResult {
-    let Kind::Command(known) = call.kinds[2] else { return Err(Errno::EINVAL) };
-    let (range, advice) = (range(call)?, known.find(call.i32(2)).ok_or(Errno::EINVAL)?);
+pub(super) fn madvise(call: &mut Call<'_>, args: args::madvise) -> SyscallResult {
+    let [.., Kind::Command(known)] = Syscall::madvise.kinds() else { return Err(Errno::EINVAL) };
+    let range = pages(args.addr, args.length)?;
+    let advice = known.find(args.advice).ok_or(Errno::EINVAL)?;
     if range.end > ADDRESS_LIMIT {
         return Err(Errno::EINVAL);
     }
@@ -149,36 +152,50 @@ pub(super) fn madvise(call: &mut Call<'_>) -> SyscallResult {
         .map(|()| 0)
 }
 
-pub(super) fn mincore(call: &mut Call<'_>) -> SyscallResult {
-    let (range, mut resident) = (range(call)?, Vec::new());
+pub(super) fn mincore(call: &mut Call<'_>, args: args::mincore) -> SyscallResult {
+    let range = pages(args.addr, args.length)?;
+    let mut resident = Vec::new();
     edit(call, |space| space.for_mapped(range, false, |pages| pages.residence(&mut resident)))?;
-    if resident.is_empty() { Ok(0) } else { call.output(2, &resident).map(|()| 0) }
+    if resident.is_empty() { Ok(0) } else { call.put(args.vec, &resident).map(|()| 0) }
 }
 
-/// The pages that the first two arguments touch.
-fn touched(call: &Call<'_>) -> Range<u64> {
-    let start = u64::from(call.u32(0));
-    start / PAGE * PAGE..(start + u64::from(call.u32(1))).next_multiple_of(PAGE)
+/// The pages that a range of bytes touches.
+fn touched(address: u32, length: u32) -> Range<u64> {
+    let start = u64::from(address);
+    start / PAGE * PAGE..(start + u64::from(length)).next_multiple_of(PAGE)
 }
 
-pub(super) fn mlock2(call: &mut Call<'_>) -> SyscallResult {
-    let (range, flags) = (touched(call), call.u32(2));
-    if call.i32(2) & !MLOCK_ONFAULT != 0 {
+pub(super) fn mlock2(call: &mut Call<'_>, args: args::mlock2) -> SyscallResult {
+    let range = touched(args.addr, args.length);
+    if args.flags & !MLOCK_ONFAULT != 0 {
         return Err(Errno::EINVAL);
     }
-    edit(call, |space| space.lock(range, flags)).map(|()| 0)
+    edit(call, |space| space.lock(range, args.flags.cast_unsigned())).map(|()| 0)
 }
 
-pub(super) fn munlock(call: &mut Call<'_>) -> SyscallResult {
-    let range = touched(call);
+pub(super) fn munlock(call: &mut Call<'_>, args: args::munlock) -> SyscallResult {
+    let range = touched(args.addr, args.length);
     edit(call, |space| space.for_mapped(range, true, |pages| pages.unlock())).map(|()| 0)
 }
 
-pub(super) fn munlockall(call: &mut Call<'_>) -> SyscallResult {
+pub(super) fn munlockall(call: &mut Call<'_>, _: args::munlockall) -> SyscallResult {
     edit(call, |space| space.unlock_all()).map(|()| 0)
 }
 
-pub(super) fn membarrier(call: &mut Call<'_>) -> SyscallResult {
+/// Always locks on fault. Otherwise Linux would fill in the gigabytes that are only reserved.
+pub(super) fn mlockall(call: &mut Call<'_>, args: args::mlockall) -> SyscallResult {
+    if !call.process.owns_process() {
+        return Err(Errno::EPERM);
+    }
+    forward_as(call, args::mlockall { flags: args.flags | libc::MCL_ONFAULT })
+}
+
+/// A break that never moves is how Linux reports failure.
+pub(super) fn brk(_: &Call<'_>, _: args::brk) -> SyscallResult {
+    Ok(0)
+}
+
+pub(super) fn membarrier(call: &mut Call<'_>, _: args::membarrier) -> SyscallResult {
     // A query returns a bit for each command. Any other call returns 0.
     forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
 }

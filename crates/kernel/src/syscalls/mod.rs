@@ -1,6 +1,8 @@
-//! The syscalls that need more than their row, and the choice among them.
+//! The handlers of the rows that need code, in a file for each family.
 //!
-//! A handler reads its arguments by position, in the order of its row.
+//! A handler is named as its syscall, and takes that syscall's [`args`]. To add one, mark the row
+//! `Handled` in `thinwall-abi`'s table, write the function, and list it in `handlers!` below. The
+//! build fails until the list and the table agree.
 
 pub(crate) mod atomic_wait;
 pub(crate) mod descriptors;
@@ -19,8 +21,9 @@ mod sockets;
 pub(crate) mod time;
 mod timers;
 
-use paths::ActsOn;
-use thinwall_abi::consts::{IOPRIO_WHO_PROCESS, PRIO_PROCESS};
+use thinwall_abi::args::{
+    Args, {self},
+};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::call::forward::forward;
@@ -35,181 +38,114 @@ pub(crate) enum Step {
     Done(i64),
 }
 
-/// Carries out a call that has come through the layers.
+impl From<i64> for Step {
+    fn from(result: i64) -> Self {
+        Self::Done(result)
+    }
+}
+
+macro_rules! handlers {
+    ($($family:ident: $($name:ident)+;)*) => {
+        /// Calls the handler of a `Handled` row.
+        fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
+            match call.syscall {
+                $($(Syscall::$name => $family::$name(call, args::$name::from_raw(call.raw)).map(Step::from),)+)*
+                _ => Err(Errno::ENOSYS),
+            }
+        }
+
+        const _: () = {
+            let mut row = 0;
+            while row < Syscall::ALL.len() {
+                let has_handler = matches!(Syscall::ALL[row], $($(Syscall::$name)|+)|*);
+                let needs_handler = matches!(Syscall::ALL[row].support(), Support::Handled);
+                assert!(has_handler == needs_handler, "`handlers!` must list the `Handled` rows");
+                row += 1;
+            }
+        };
+    };
+}
+
+handlers! {
+    descriptors: close close_range dup3 fcntl ioctl memfd_create pipe2;
+    exec: execve;
+    fork: fork wait4 waitid;
+    ipc: mq_open semctl semtimedop shmat shmdt;
+    memory: brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync munlock
+        munlockall munmap;
+    open: openat;
+    paths: chdir chroot faccessat2 fchdir fchmodat fchownat inotify_add_watch linkat lremovexattr
+        lsetxattr mkdirat mknodat removexattr renameat2 setxattr symlinkat truncate umask unlinkat
+        utimensat;
+    poll: epoll_pwait epoll_pwait2 ppoll pselect6;
+    process: exit exit_group getrusage prctl prlimit64 set_robust_list set_tid_address;
+    scheduling: capget getpriority ioprio_get ioprio_set personality sched_getaffinity
+        sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity
+        sched_setattr sched_setparam sched_setscheduler setpriority;
+    signalfd: signalfd4;
+    signals: kill rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigsuspend
+        rt_sigtimedwait rt_tgsigqueueinfo sigaltstack tgkill tkill;
+    sockets: recvmsg sendmsg socketpair;
+    time: clock_adjtime clock_getres clock_gettime gettimeofday time times;
+    timers: alarm getitimer setitimer timer_create timer_delete timer_getoverrun timer_gettime
+        timer_settime;
+}
+
+/// Carries out a decoded call that has come through the layers.
 #[inline(always)]
 pub(crate) fn execute(call: &mut Call<'_>) -> SyscallResult {
     let step = match (call.refusal, call.syscall.support()) {
-        _ if may_answer(call.process, call.syscall, call.i32(0)) => answer(call),
+        _ if may_be_stand_in(call.process, call.syscall, call.i32(0)) => transfer_on_stand_in(call),
         (None, Support::Direct) => Ok(Step::Forward),
-        _ => handle(call),
+        _ => check_and_handle(call),
     };
-    let outcome = match step {
-        Ok(Step::Forward) => forward(call),
-        Ok(Step::Done(result)) => Ok(result),
-        Err(errno) => Err(errno),
-    };
-    signals::end_wait(call, outcome);
-    outcome
+    match step? {
+        Step::Forward => forward(call),
+        Step::Done(result) => Ok(result),
+    }
 }
 
-/// Whether this may be a read or a write of a descriptor that Linux only has a stand-in for.
+fn check_and_handle(call: &mut Call<'_>) -> Result<Step, Errno> {
+    let owns_process = call.process.owns_process();
+    // A command that is refused with `EPERM` acts on the whole process.
+    if let Some(errno) = call.refusal.filter(|errno| !(owns_process && *errno == Errno::EPERM)) {
+        // Linux looks at a descriptor before it looks at a command.
+        if let Kind::Fd = call.kinds[0] {
+            call.process.fds.pin(call.i32(0))?;
+        }
+        return Err(errno);
+    }
+    match call.syscall.support() {
+        Support::Direct => Ok(Step::Forward),
+        Support::OwnProcess if owns_process => Ok(Step::Forward),
+        Support::OwnProcess => Err(Errno::EPERM),
+        Support::Refused(errno, _) => Err(errno),
+        _ => handle(call),
+    }
+}
+
+/// Whether this may be a read or a write of a descriptor that Linux only has a stand-in for:
+/// captured output, or a signalfd.
 #[inline(always)]
-pub(crate) fn may_answer(process: &Process, syscall: Syscall, fd: i32) -> bool {
+pub(crate) fn may_be_stand_in(process: &Process, syscall: Syscall, fd: i32) -> bool {
     use Syscall::*;
 
     process.captures.may_want(syscall, fd)
         || matches!(syscall, read | readv | write | writev) && process.fds.has_signalfds()
 }
 
-fn answer(call: &Call<'_>) -> Result<Step, Errno> {
-    let is_captured = call.process.captures.may_want(call.syscall, call.i32(0));
-    let answer = if is_captured {
-        {
-            let Process { captures, fds, .. } = call.process;
-            captures.write(
-                fds,
-                call.i32(0),
-                &call.memory,
-                call.data_buffers(&mut Buffer::default()),
-            )
-        }
-    } else {
-        signalfd::transfer(call)
+/// `read`, `readv`, `write` and `writev`, whose parameters are alike in pairs.
+fn transfer_on_stand_in(call: &Call<'_>) -> Result<Step, Errno> {
+    let args::write { fd, buf, count } = Args::from_raw(call.raw);
+    let single = [Buffer::new(buf.address(), count)];
+    let buffers = match call.syscall {
+        Syscall::readv | Syscall::writev => call.buffers(args::writev::from_raw(call.raw).iov),
+        _ => Ok(&single[..]),
     };
-    answer.map_or(Ok(Step::Forward), |outcome| outcome.map(Step::Done))
-}
-
-/// Linux looks at a descriptor before it looks at a command.
-#[cold]
-fn refuse(call: &Call<'_>, errno: Errno) -> Result<Step, Errno> {
-    if let Kind::Fd = call.kinds[0] {
-        call.process.fds.pin(call.i32(0))?;
-    }
-    Err(errno)
-}
-
-fn handle(call: &mut Call<'_>) -> Result<Step, Errno> {
-    let owns_process = call.process.owns_process();
-    if let Some(errno) = call.refusal.filter(|errno| !(owns_process && *errno == Errno::EPERM)) {
-        return refuse(call, errno);
-    }
-    let outcome = match call.syscall {
-        Syscall::openat => open::openat(call),
-        Syscall::faccessat2 => return paths::faccessat2(call),
-        Syscall::truncate | Syscall::fchmodat => paths::change(call, ActsOn::File),
-        Syscall::mkdirat | Syscall::unlinkat | Syscall::renameat2 | Syscall::symlinkat => {
-            paths::change(call, ActsOn::Name)
-        }
-        Syscall::fchownat => paths::change_attributes(call, 4),
-        Syscall::utimensat => paths::change_attributes(call, 3),
-        Syscall::setxattr | Syscall::removexattr => paths::change(call, ActsOn::File),
-        Syscall::lsetxattr | Syscall::lremovexattr => paths::change_last(call, 0, false),
-        Syscall::mknodat => paths::mknodat(call),
-        Syscall::inotify_add_watch => paths::inotify_add_watch(call),
-        Syscall::linkat => paths::linkat(call),
-        Syscall::chdir | Syscall::fchdir | Syscall::umask => paths::change_own_directory(call),
-
-        Syscall::close => descriptors::close(call.process, call.i32(0)),
-        Syscall::close_range => descriptors::close_range(call),
-        Syscall::memfd_create => descriptors::memfd_create(call),
-        Syscall::dup3 => descriptors::dup3(call),
-        Syscall::pipe2 => descriptors::pipe2(call),
-        Syscall::fcntl => return descriptors::fcntl(call),
-        Syscall::ioctl => return descriptors::ioctl(call),
-
-        Syscall::ppoll => poll::ppoll(call),
-        Syscall::pselect6 => poll::pselect6(call),
-        Syscall::epoll_pwait | Syscall::epoll_pwait2 => return poll::epoll_pwait(call),
-
-        Syscall::clock_gettime => {
-            time::clock_gettime(call.process, &call.memory, call.i32(0), call.u32(1))
-        }
-        Syscall::clock_getres => return time::clock_getres(call),
-        Syscall::gettimeofday => return time::gettimeofday(call),
-        Syscall::time => time::time(call),
-        Syscall::times if !owns_process => time::times(call),
-        Syscall::clock_adjtime => return time::clock_adjtime(call),
-
-        Syscall::socketpair => sockets::socketpair(call),
-        Syscall::sendmsg => sockets::sendmsg(call),
-        Syscall::recvmsg => sockets::recvmsg(call),
-
-        Syscall::mmap => memory::mmap(call),
-        Syscall::munmap => memory::munmap(call),
-        Syscall::mremap => memory::mremap(call),
-        Syscall::mprotect => memory::mprotect(call),
-        Syscall::msync => memory::msync(call),
-        Syscall::madvise => memory::madvise(call),
-        Syscall::mincore => memory::mincore(call),
-        Syscall::mlock2 => memory::mlock2(call),
-        Syscall::munlock => memory::munlock(call),
-        Syscall::munlockall => memory::munlockall(call),
-        Syscall::membarrier => memory::membarrier(call),
-        // A break that never moves is how Linux reports failure.
-        Syscall::brk => Ok(0),
-
-        Syscall::semtimedop => return ipc::semtimedop(call),
-        Syscall::semctl => return ipc::semctl(call),
-        Syscall::shmat => ipc::shmat(call),
-        Syscall::shmdt => ipc::shmdt(call),
-        Syscall::mq_open => ipc::mq_open(call),
-
-        Syscall::sched_getaffinity
-        | Syscall::sched_getattr
-        | Syscall::sched_getparam
-        | Syscall::sched_getscheduler
-        | Syscall::sched_rr_get_interval => scheduling::get(call),
-        Syscall::sched_setaffinity | Syscall::sched_setparam => scheduling::set(call),
-        Syscall::sched_setattr => scheduling::sched_setattr(call),
-        Syscall::getpriority => scheduling::get_priority(call, PRIO_PROCESS),
-        Syscall::setpriority => scheduling::set_priority(call, PRIO_PROCESS),
-        Syscall::ioprio_get => scheduling::get_priority(call, IOPRIO_WHO_PROCESS),
-        Syscall::ioprio_set => scheduling::ioprio_set(call),
-        Syscall::capget => scheduling::capget(call),
-        Syscall::personality => scheduling::personality(call),
-
-        Syscall::getrusage | Syscall::times if owns_process => return Ok(Step::Forward),
-        Syscall::getrusage => return process::getrusage(call),
-        Syscall::prlimit64 => process::prlimit64(call),
-        Syscall::prctl => return process::prctl(call),
-        Syscall::sched_setscheduler => process::sched_setscheduler(call),
-        Syscall::set_tid_address => Ok(process::thread_id().into()),
-        Syscall::set_robust_list => process::set_robust_list(call),
-        Syscall::exit | Syscall::exit_group => process::exit(call),
-        Syscall::chroot => process::chroot(call),
-        Syscall::mlockall => process::mlockall(call),
-        Syscall::fork => fork::fork(call),
-        Syscall::wait4 | Syscall::waitid => return fork::wait(call),
-        Syscall::execve => exec::execve(call),
-
-        Syscall::rt_sigaction => signals::rt_sigaction(call),
-        Syscall::rt_sigprocmask => signals::rt_sigprocmask(call),
-        Syscall::rt_sigpending => signals::rt_sigpending(call),
-        Syscall::rt_sigsuspend => signals::rt_sigsuspend(call),
-        Syscall::rt_sigtimedwait => signals::rt_sigtimedwait(call),
-        Syscall::sigaltstack => signals::sigaltstack(call),
-        Syscall::kill
-        | Syscall::tkill
-        | Syscall::tgkill
-        | Syscall::rt_sigqueueinfo
-        | Syscall::rt_tgsigqueueinfo => return signals::send(call),
-        Syscall::signalfd4 => signalfd::signalfd4(call),
-        Syscall::alarm
-        | Syscall::getitimer
-        | Syscall::setitimer
-        | Syscall::timer_create
-        | Syscall::timer_settime
-        | Syscall::timer_gettime
-        | Syscall::timer_getoverrun
-        | Syscall::timer_delete => return timers::handle(call),
-
-        other => match other.support() {
-            Support::Direct => return Ok(Step::Forward),
-            Support::OwnProcess if owns_process => return Ok(Step::Forward),
-            Support::OwnProcess => Err(Errno::EPERM),
-            Support::Refused(errno, _) => Err(errno),
-            _ => Err(Errno::ENOSYS),
-        },
+    let Process { captures, fds, .. } = call.process;
+    let answer = match captures.may_want(call.syscall, fd) {
+        true => captures.write(fds, fd, &call.memory, buffers),
+        false => signalfd::transfer(call, fd, buffers),
     };
-    outcome.map(Step::Done)
+    answer.map_or(Ok(Step::Forward), |result| result.map(Step::Done))
 }

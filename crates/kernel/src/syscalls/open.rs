@@ -7,9 +7,9 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
-use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 use thinwall_abi::layout::OpenHow;
+use thinwall_abi::{Errno, args};
 
 use crate::call::{Call, SyscallResult};
 use crate::fd::{FdView, Tag, file_with, host_locks};
@@ -21,7 +21,8 @@ use crate::sys::{errno, open_flags};
 /// The bit of `O_TMPFILE` that is not `O_DIRECTORY`.
 const TMPFILE: i32 = O_TMPFILE & !O_DIRECTORY;
 
-fn how_of(call: &Call<'_>) -> OpenHow {
+/// The arguments as `openat2` takes them.
+fn how_of(call: &Call<'_>, args::openat { flags, mode, .. }: args::openat) -> OpenHow {
     const WITH_PATH: i32 = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
     const KNOWN: i32 = WITH_PATH
         | O_ACCMODE
@@ -39,15 +40,11 @@ fn how_of(call: &Call<'_>) -> OpenHow {
         | O_TMPFILE;
 
     if let Some(resolve) = call.resolve_flags() {
-        return OpenHow {
-            flags: bits(call.i32(2)),
-            mode: call.u32(3).into(),
-            resolve: bits(resolve),
-        };
+        return OpenHow { flags: bits(flags), mode: mode.into(), resolve: bits(resolve) };
     }
     // `openat` ignores what `openat2` would refuse.
-    let flags = call.i32(2) & if call.i32(2) & O_PATH == 0 { KNOWN } else { WITH_PATH };
-    let mode = if flags & (O_CREAT | TMPFILE) == 0 { 0 } else { call.u32(3) & 0o7777 };
+    let flags = flags & if flags & O_PATH == 0 { KNOWN } else { WITH_PATH };
+    let mode = if flags & (O_CREAT | TMPFILE) == 0 { 0 } else { mode & 0o7777 };
     OpenHow { flags: bits(flags), mode: mode.into(), resolve: 0 }
 }
 
@@ -78,12 +75,17 @@ fn open_or_reuse(
     host_locks::has_deferred().then(reuse).flatten().unwrap_or_else(|| open(for_host(process, how)))
 }
 
-pub(crate) fn openat(call: &Call<'_>) -> SyscallResult {
-    let (process, dirfd, path, how) = (call.process, call.i32(0), call.c_str(1)?, how_of(call));
-    let (resolver, overrides) = (call.resolver(), &call.storage.overrides);
-    if overrides.located[1].is_none()
+pub(super) fn openat(call: &Call<'_>, args: args::openat) -> SyscallResult {
+    let process = call.process;
+    let dirfd = args.dirfd;
+    let path = call.c_str(args.path)?;
+    let how = how_of(call, args);
+    let resolver = call.resolver();
+    let overrides = &call.storage.overrides;
+    let located = &overrides.located[args.path.index()];
+    if located.is_none()
         && overrides.open_checks.is_empty()
-        && let Some(outcome) = on_one_mount(process, resolver.fds, dirfd, path, how)
+        && let Some(outcome) = on_one_mount(process, call.fds(), dirfd, path, how)
     {
         return outcome;
     }
@@ -92,7 +94,7 @@ pub(crate) fn openat(call: &Call<'_>) -> SyscallResult {
         file_with("environment", &thinwall_os::lock(&process.arguments).environment)
             .map_err(errno)?
     } else {
-        open_or_reuse(process, how, |how| match &overrides.located[1] {
+        open_or_reuse(process, how, |how| match located {
             Some(found) => resolver.reopen(found.as_ref().map_err(|it| *it)?, how),
             None => resolver.open(dirfd, path, how),
         })?

@@ -6,27 +6,102 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::AsRawFd;
 
+use thinwall_abi::args::Copied;
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Kind, Syscall};
+use thinwall_abi::{Errno, Kind, args};
 
 use crate::backend::ThreadKind;
-use crate::call::forward::{Changes, forward, forward_with};
+use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
 use crate::fs::{ENVIRONMENT_PATH, proc_guard};
 use crate::sys::procfs;
 use crate::syscalls::Step;
 
-pub(super) fn faccessat2(call: &Call<'_>) -> Result<Step, Errno> {
-    match (call.required(1) == Ok(ENVIRONMENT_PATH.to_bytes_with_nul()), call.i32(2)) {
+pub(super) fn faccessat2(call: &Call<'_>, args: args::faccessat2) -> Result<Step, Errno> {
+    match (call.c_str(args.path) == Ok(ENVIRONMENT_PATH), args.mode) {
         (false, _) => Ok(Step::Forward),
         (true, F_OK | R_OK) => Ok(Step::Done(0)),
         (true, _) => Err(Errno::EACCES),
     }
 }
 
+/// Defines handlers whose first path always acts on the same thing.
+macro_rules! always_on {
+    ($($acts_on:ident: $($name:ident)+;)*) => {$($(
+        pub(super) fn $name(call: &mut Call<'_>, _: args::$name) -> SyscallResult {
+            change(call, ActsOn::$acts_on)
+        }
+    )+)*};
+}
+
+always_on! {
+    File: fchmodat removexattr setxattr truncate;
+    Name: mkdirat renameat2 symlinkat unlinkat;
+}
+
+pub(super) fn fchownat(call: &mut Call<'_>, args: args::fchownat) -> SyscallResult {
+    change_last(call, args.path, args.flags & AT_SYMLINK_NOFOLLOW == 0)
+}
+
+pub(super) fn utimensat(call: &mut Call<'_>, args: args::utimensat) -> SyscallResult {
+    change_last(call, args.path, args.flags & AT_SYMLINK_NOFOLLOW == 0)
+}
+
+pub(super) fn lsetxattr(call: &mut Call<'_>, args: args::lsetxattr) -> SyscallResult {
+    change_last(call, args.path, false)
+}
+
+pub(super) fn lremovexattr(call: &mut Call<'_>, args: args::lremovexattr) -> SyscallResult {
+    change_last(call, args.path, false)
+}
+
+/// A watch changes nothing, but it would report the names in a directory of the host's.
+pub(super) fn inotify_add_watch(
+    call: &mut Call<'_>,
+    args: args::inotify_add_watch,
+) -> SyscallResult {
+    change_last(call, args.path, args.mask & IN_DONT_FOLLOW == 0)
+}
+
+pub(super) fn mknodat(call: &mut Call<'_>, args: args::mknodat) -> SyscallResult {
+    match args.mode.cast_signed() & S_IFMT {
+        // A disk holds the host's files and its swapped memory.
+        S_IFCHR | S_IFBLK => Err(Errno::EPERM),
+        _ => change(call, ActsOn::Name),
+    }
+}
+
+pub(super) fn linkat(call: &mut Call<'_>, args: args::linkat) -> SyscallResult {
+    change(call, if args.flags & AT_SYMLINK_FOLLOW == 0 { ActsOn::Name } else { ActsOn::File })
+}
+
+pub(super) fn chdir(call: &mut Call<'_>, _: args::chdir) -> SyscallResult {
+    check_own_directory(call).and_then(|()| change(call, ActsOn::File))
+}
+
+pub(super) fn fchdir(call: &Call<'_>, _: args::fchdir) -> Result<Step, Errno> {
+    check_own_directory(call).map(|()| Step::Forward)
+}
+
+pub(super) fn umask(call: &Call<'_>, _: args::umask) -> Result<Step, Errno> {
+    check_own_directory(call).map(|()| Step::Forward)
+}
+
+pub(super) fn chroot(call: &mut Call<'_>, _: args::chroot) -> SyscallResult {
+    if !call.process.owns_process() {
+        return Err(Errno::EPERM);
+    }
+    change(call, ActsOn::File).inspect(|_| procfs::look_again())
+}
+
+/// Fails if the thread shares its working directory and its umask with the host.
+fn check_own_directory(call: &Call<'_>) -> Result<(), Errno> {
+    if call.thread == ThreadKind::Own { Ok(()) } else { Err(Errno::EPERM) }
+}
+
 /// What a call acts on: the file that a path leads to, or the path's last name.
 #[derive(Clone, Copy)]
-pub(super) enum ActsOn {
+enum ActsOn {
     File,
     Name,
 }
@@ -36,13 +111,13 @@ pub(super) enum ActsOn {
 ///
 /// Such calls take no flags for resolving. So the file, or the directory that
 /// holds the name, is opened here, and Linux gets a path through that descriptor.
-pub(super) fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
+fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
     let (mut opened, mut paths, mut failure) = (Vec::new(), Vec::new(), None);
     let indices = (0..call.kinds.len()).filter(|index| matches!(call.kinds[*index], Kind::Path));
     for (index, target) in indices.zip([first, ActsOn::Name]) {
         // What a layer has located is not looked up again.
         let path =
-            call.c_str(index).ok().filter(|_| call.storage.overrides.located[index].is_none());
+            call.c_str_at(index).ok().filter(|_| call.storage.overrides.located[index].is_none());
         let Some((start, rest)) = path.and_then(|path| split(path, target)) else { continue };
         match call.resolver().pin(call.directory_of(index), &start, 0) {
             Ok(fd) if procfs::is_mounted() => {
@@ -90,43 +165,9 @@ fn split(path: &CStr, target: ActsOn) -> Option<(CString, &[u8])> {
     CString::new(start).ok().filter(|start| !start.is_empty()).map(|start| (start, rest))
 }
 
-/// `fchownat` and `utimensat`, which have their flags at this position.
-pub(super) fn change_attributes(call: &mut Call<'_>, flags: usize) -> SyscallResult {
-    change_last(call, 1, call.i32(flags) & AT_SYMLINK_NOFOLLOW == 0)
-}
-
-/// A call whose one path is at `index`, and that may or may not follow a last link.
-pub(super) fn change_last(call: &mut Call<'_>, index: usize, follows: bool) -> SyscallResult {
-    change(call, if follows || ends_in_slash(call, index) { ActsOn::File } else { ActsOn::Name })
-}
-
-pub(super) fn mknodat(call: &mut Call<'_>) -> SyscallResult {
-    match call.i32(2) & S_IFMT {
-        // A disk holds the host's files and its swapped memory.
-        S_IFCHR | S_IFBLK => Err(Errno::EPERM),
-        _ => change(call, ActsOn::Name),
-    }
-}
-
-/// A watch changes nothing, but it would report the names in a directory of the host's.
-pub(super) fn inotify_add_watch(call: &mut Call<'_>) -> SyscallResult {
-    change_last(call, 1, call.i32(2) & IN_DONT_FOLLOW == 0)
-}
-
-pub(super) fn linkat(call: &mut Call<'_>) -> SyscallResult {
-    change(call, if call.i32(4) & AT_SYMLINK_FOLLOW == 0 { ActsOn::Name } else { ActsOn::File })
-}
-
-/// Linux then follows a last link whatever the flags say.
-fn ends_in_slash(call: &Call<'_>, index: usize) -> bool {
-    call.required(index).is_ok_and(|path| path.ends_with(b"/\0"))
-}
-
-/// `chdir`, `fchdir` and `umask`.
-pub(super) fn change_own_directory(call: &mut Call<'_>) -> SyscallResult {
-    match (call.thread, call.syscall) {
-        (ThreadKind::Own, Syscall::chdir) => change(call, ActsOn::File),
-        (ThreadKind::Own, _) => forward(call),
-        _ => Err(Errno::EPERM),
-    }
+/// As [`change`], for a call with one path, which may or may not follow a last link.
+fn change_last(call: &mut Call<'_>, path: Copied<CStr>, follows: bool) -> SyscallResult {
+    // After a slash, Linux follows the link whatever the flags say.
+    let ends_in_slash = call.c_str(path).is_ok_and(|path| path.to_bytes().ends_with(b"/"));
+    change(call, if follows || ends_in_slash { ActsOn::File } else { ActsOn::Name })
 }

@@ -1,22 +1,21 @@
 //! Waiting for descriptors.
 
-use libc::{pollfd, timespec};
+use std::mem;
+use std::os::fd::RawFd;
+
+use thinwall_abi::args::Copied;
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Layout};
+use thinwall_abi::layout::{PollFd, Sigset, SigsetRef, Timespec};
+use thinwall_abi::{Errno, args};
+use zerocopy::{FromBytes, FromZeros};
 
 use super::signals;
 use crate::call::forward::forward;
 use crate::call::{ArgCopy, Call, CallStorage, SyscallResult};
 use crate::fd::Pins;
 use crate::sys;
-use crate::sys::fields::{
-    Fields, {self},
-};
+use crate::sys::StopWord;
 use crate::syscalls::Step;
-
-/// The size of a `struct pollfd`, and the offset of its result.
-pub(crate) const POLLFD: usize = 8;
-pub(crate) const REVENTS: usize = 6;
 
 /// For each of `select`'s sets, the events to ask for and those that count as ready.
 const SELECT_EVENTS: [(i32, i32); 3] = [
@@ -25,80 +24,87 @@ const SELECT_EVENTS: [(i32, i32); 3] = [
     (POLLPRI, POLLNVAL),
 ];
 
-fn timeout(call: &Call<'_>, index: usize) -> Result<Option<timespec>, Errno> {
-    call.optional(index)?.map(parse_timeout).transpose()
-}
-
+/// Refuses a timeout as Linux would.
 #[inline]
-pub(crate) fn parse_timeout(time: &[u8]) -> Result<timespec, Errno> {
-    match (time.i64_at(0), time.i64_at(8)) {
-        (tv_sec @ 0.., tv_nsec @ 0..1_000_000_000) => Ok(timespec { tv_sec, tv_nsec }),
-        _ => Err(Errno::EINVAL),
-    }
+pub(crate) fn check_timeout(time: Timespec) -> Result<Timespec, Errno> {
+    sys::duration(time).map(|_| time)
 }
 
-fn report_time_left(call: &mut Call<'_>, index: usize, left: Option<timespec>) {
-    if let Some(left) = left {
-        call.updated(index).put(0, fields::time(left.tv_sec, left.tv_nsec));
-    }
-}
-
-/// Applies the signal mask at `index`, whose size follows it. The host never
-/// gets that mask, which could block the signal that stops the guest.
-fn apply_mask(call: &Call<'_>, index: usize) -> Result<(), Errno> {
-    match call.copies[index] {
-        ArgCopy::Null => Ok(()),
-        _ if call.u32(index + 1) != Layout::Sigset.size() => Err(Errno::EINVAL),
-        _ => signals::wait_with_mask(call.process, call.required(index)?.u64_at(0)),
-    }
-}
-
+/// Runs `wait` with the signal mask `set`, if there is one. The host never gets that mask, which
+/// could block the signal that stops the guest.
 #[inline(always)]
-pub(crate) fn for_linux(entry: &[u8; POLLFD], translate: impl FnOnce(i32) -> i32) -> pollfd {
-    let fd = if entry.i32_at(0) < 0 { -1 } else { translate(entry.i32_at(0)) };
-    pollfd { fd, events: entry.i16_at(4), revents: 0 }
+fn with_mask(
+    call: &mut Call<'_>,
+    set: Copied<Sigset>,
+    size: u32,
+    wait: impl FnOnce(&mut Call<'_>) -> SyscallResult,
+) -> SyscallResult {
+    if call.get(set) == Ok(None) {
+        return wait(call);
+    }
+    signals::check_set_size(size)?;
+    signals::with_mask(call, call.required(set)?, wait)
 }
 
-pub(crate) fn ppoll(call: &mut Call<'_>) -> SyscallResult {
-    let mut left = timeout(call, 2)?;
-    apply_mask(call, 3)?;
-    call.required(0)?;
-    let (process, ArgCopy::Bytes(span)) = (call.process, call.copies[0]) else {
-        return Err(Errno::EFAULT);
-    };
-
-    let CallStorage { bytes, pins, polls, overrides, .. } = &mut *call.storage;
-    let entries = bytes[span.range()].as_chunks_mut::<POLLFD>().0;
-    let mut pins = Pins::new(process.fds.view(&overrides.held), pins);
-    polls.clear();
-    polls.extend(entries.iter().map(|entry| for_linux(entry, |fd| pins.for_linux(fd))));
-    let outcome = sys::ppoll(&process.stop, polls, left.as_mut());
-    for (entry, poll) in entries.iter_mut().zip(&*polls) {
-        entry.put(REVENTS, poll.revents.to_le_bytes());
+/// Polls a guest's `entries`, and gives them their results. `hosts` is room for as many, and
+/// `translate` returns the host's descriptor for one of the guest's.
+#[inline(always)]
+pub(crate) fn poll_entries(
+    stop: &StopWord,
+    entries: &mut [PollFd],
+    hosts: &mut [PollFd],
+    timeout: Option<&mut Timespec>,
+    mut translate: impl FnMut(i32) -> RawFd,
+) -> SyscallResult {
+    for (host, &PollFd { fd, events, .. }) in hosts.iter_mut().zip(&*entries) {
+        *host = PollFd { fd: if fd < 0 { -1 } else { translate(fd) }, events, revents: 0 };
     }
-    drop(pins);
-    report_time_left(call, 2, left);
-    outcome
+    let result = sys::ppoll(stop, hosts, timeout);
+    for (entry, host) in entries.iter_mut().zip(&*hosts) {
+        entry.revents = host.revents;
+    }
+    result
+}
+
+pub(super) fn ppoll(call: &mut Call<'_>, args: args::ppoll) -> SyscallResult {
+    let mut left = call.get(args.timeout)?.map(check_timeout).transpose()?;
+    let result = with_mask(call, args.sigmask, args.sigsetsize, |call| {
+        let range = call.range_of(args.fds)?;
+        let CallStorage { bytes, pins, polls, overrides, .. } = &mut *call.storage;
+        let entries = <[PollFd]>::mut_from_bytes(&mut bytes[range]).map_err(|_| Errno::EINVAL)?;
+        polls.resize(entries.len(), PollFd::new_zeroed());
+        let mut pins = Pins::new(call.process.fds.view(&overrides.held), pins);
+        poll_entries(&call.process.stop, entries, polls, left.as_mut(), |fd| pins.for_linux(fd))
+    });
+    left.map_or(Ok(()), |left| call.set(args.timeout, &left)).and(result)
+}
+
+pub(super) fn pselect6(call: &mut Call<'_>, args: args::pselect6) -> SyscallResult {
+    let mask = call.get(args.sigmask)?.filter(|mask| mask.ss != 0);
+    let mut left = call.get(args.timeout)?.map(check_timeout).transpose()?;
+    let result = match mask {
+        None => select(call, args, left.as_mut()),
+        Some(SigsetRef { ss, ss_len, .. }) => {
+            signals::check_set_size(ss_len)?;
+            let mask = call.callers_memory().read_value(ss)?;
+            signals::with_mask(call, mask, |call| select(call, args, left.as_mut()))
+        }
+    };
+    left.map_or(Ok(()), |left| call.set(args.timeout, &left)).and(result)
 }
 
 /// Done with `ppoll`, because the host's numbers may not fit in an `fd_set`.
-pub(crate) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
-    let mask = call.optional(5)?.map(|mask| (mask.u32_at(0), mask.u64_at(8)));
-    let mut left = timeout(call, 4)?;
-    if let Some((address @ 1.., size)) = mask {
-        if size != Layout::Sigset.size().into() {
-            return Err(Errno::EINVAL);
-        }
-        let mut mask = [0; 8];
-        call.callers_memory().read(address, &mut mask)?;
-        signals::wait_with_mask(call.process, u64::from_le_bytes(mask))?;
-    }
-    let count = usize::try_from(call.i32(0)).map_err(|_| Errno::EINVAL)?;
-    (1..=3).try_for_each(|index| call.optional(index).map(drop))?;
-    let sets = [1, 2, 3].map(|index| match call.copies[index] {
-        ArgCopy::Bytes(span) => span.range(),
-        _ => 0..0,
-    });
+fn select(
+    call: &mut Call<'_>,
+    args: args::pselect6,
+    mut timeout: Option<&mut Timespec>,
+) -> SyscallResult {
+    let count = usize::try_from(args.nfds).map_err(|_| Errno::EINVAL)?;
+    let sets = [
+        call.range_of(args.readfds)?,
+        call.range_of(args.writefds)?,
+        call.range_of(args.exceptfds)?,
+    ];
     let count = count.min(sets.iter().map(|set| set.len() * 8).max().unwrap_or(0));
 
     let process = call.process;
@@ -108,7 +114,7 @@ pub(crate) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
         sets.each_ref()
             .map(|set| bytes[set.clone()].get(fd / 8).is_some_and(|byte| byte >> (fd % 8) & 1 == 1))
     };
-    let ready_in = |poll: &pollfd| {
+    let ready_in = |poll: &PollFd| {
         let (events, revents) = (i32::from(poll.events), i32::from(poll.revents));
         SELECT_EVENTS.map(|(asked, also)| events & asked != 0 && revents & (asked | also) != 0)
     };
@@ -120,12 +126,12 @@ pub(crate) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
         let events = asked.fold(0, |events, ((asked, _), _)| events | asked);
         if events != 0 {
             let events = i16::try_from(events).expect("events have 16 bits");
-            polls.push(pollfd { fd: pins.get(guest_fd)?, events, revents: 0 });
+            polls.push(PollFd { fd: pins.get(guest_fd)?, events, revents: 0 });
         }
     }
 
     let outcome = loop {
-        let outcome = sys::ppoll(&process.stop, polls, left.as_mut());
+        let outcome = sys::ppoll(&process.stop, polls, timeout.as_deref_mut());
         if !matches!(outcome, Ok(1..)) || polls.iter().any(|poll| ready_in(poll).contains(&true)) {
             break outcome;
         }
@@ -133,7 +139,7 @@ pub(crate) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
         polls.iter_mut().filter(|poll| poll.revents != 0).for_each(|poll| poll.fd = -1);
     };
 
-    let outcome = outcome.map(|_| {
+    outcome.map(|_| {
         let (mut polls, mut total) = (polls.iter(), 0);
         for fd in 0..sets.iter().map(|set| set.len() * 8).max().unwrap_or(0) {
             let was_polled = fd < count && members(bytes, fd).contains(&true);
@@ -146,19 +152,26 @@ pub(crate) fn pselect6(call: &mut Call<'_>) -> SyscallResult {
             }
         }
         total
-    });
-    drop(pins);
-    report_time_left(call, 4, left);
-    outcome
+    })
 }
 
-pub(crate) fn epoll_pwait(call: &mut Call<'_>) -> Result<Step, Errno> {
-    if let ArgCopy::Null = call.copies[4] {
+pub(super) fn epoll_pwait(call: &mut Call<'_>, args: args::epoll_pwait) -> Result<Step, Errno> {
+    epoll_wait(call, args.sigmask, args.sigsetsize)
+}
+
+pub(super) fn epoll_pwait2(call: &mut Call<'_>, args: args::epoll_pwait2) -> Result<Step, Errno> {
+    epoll_wait(call, args.sigmask, args.sigsetsize)
+}
+
+fn epoll_wait(call: &mut Call<'_>, mask: Copied<Sigset>, size: u32) -> Result<Step, Errno> {
+    if call.get(mask) == Ok(None) {
         return Ok(Step::Forward);
     }
-    apply_mask(call, 4)?;
-    let mask = std::mem::replace(&mut call.copies[4], ArgCopy::Null);
-    let outcome = forward(call);
-    call.copies[4] = mask;
-    outcome.map(Step::Done)
+    let forward_without_mask = |call: &mut Call<'_>| {
+        let copy = mem::replace(&mut call.copies[mask.index()], ArgCopy::Null);
+        let result = forward(call);
+        call.copies[mask.index()] = copy;
+        result
+    };
+    with_mask(call, mask, size, forward_without_mask).map(Step::Done)
 }

@@ -1,76 +1,55 @@
 //! Calls about the guest as a process, which it may share with the host.
 
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Layout, Syscall};
+use thinwall_abi::layout::{Rlimit, Rusage};
+use thinwall_abi::{Errno, args};
+use zerocopy::FromZeros;
 
-use super::paths;
 use crate::backend::{ThreadKind, Unwind};
-use crate::call::forward::forward;
+use crate::call::forward::{forward, forward_as};
 use crate::call::{Call, SyscallResult};
-use crate::exit::{Exit, StopReason};
-use crate::sys::fields::Fields;
+use crate::sys;
 use crate::syscalls::Step;
-use crate::syscalls::paths::ActsOn;
 
-pub(super) fn process_id() -> i32 {
-    rustix::process::getpid().as_raw_pid()
-}
-
-pub(super) fn thread_id() -> i32 {
-    rustix::thread::gettid().as_raw_pid()
-}
-
-pub(super) fn getrusage(call: &mut Call<'_>) -> Result<Step, Errno> {
-    match call.i32(0) {
-        RUSAGE_CHILDREN => {
-            call.output(1, &[0; Layout::Rusage.size() as usize]).map(|()| Step::Done(0))
+pub(super) fn getrusage(call: &mut Call<'_>, args: args::getrusage) -> Result<Step, Errno> {
+    match args.who {
+        _ if call.process.owns_process() => Ok(Step::Forward),
+        RUSAGE_CHILDREN => call.put(args.usage, &Rusage::new_zeroed()).map(|()| Step::Done(0)),
+        RUSAGE_SELF => {
+            forward_as(call, args::getrusage { who: RUSAGE_THREAD, ..args }).map(Step::Done)
         }
-        RUSAGE_SELF => call.with_first(RUSAGE_THREAD, forward).map(Step::Done),
         _ => Ok(Step::Forward),
     }
 }
 
-pub(super) fn prlimit64(call: &mut Call<'_>) -> SyscallResult {
-    let sets = call.optional(2)?.is_some();
+pub(super) fn prlimit64(call: &mut Call<'_>, args: args::prlimit64) -> SyscallResult {
+    let args::prlimit64 { pid, resource, new_limit, old_limit } = args;
+    let sets = call.get(new_limit)?.is_some();
     if sets && !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
     // The limit can be set although the old one cannot be reported.
-    let outcome = forward(call);
-    if sets && call.i32(1) == RLIMIT_NOFILE {
+    let result = forward(call);
+    if sets && resource == RLIMIT_NOFILE {
         call.process.fds.follow_limit();
     }
-    if let Some(limit) = call.process.fds.own_limit()
-        && outcome.is_ok()
-        && call.i32(1) == RLIMIT_NOFILE
-        && [0, process_id()].contains(&call.i32(0))
-        && call.u32(3) != 0
+    if let Some(limit) = call.process.fds.own_limit().map(u64::from)
+        && result.is_ok()
+        && resource == RLIMIT_NOFILE
+        && [0, sys::getpid()].contains(&pid)
+        && old_limit.address() != 0
     {
-        let mut old = [0; 16];
-        call.memory.read(call.u32(3), &mut old)?;
-        let lowered = [0, 8].map(|offset| old.u64_at(offset).min(limit.into()).to_le_bytes());
-        call.output(3, lowered.as_flattened())?;
+        let Rlimit { rlim_cur, rlim_max } = call.memory.read_value(old_limit.address())?;
+        call.put(
+            old_limit,
+            &Rlimit { rlim_cur: rlim_cur.min(limit), rlim_max: rlim_max.min(limit) },
+        )?;
     }
-    outcome
+    result
 }
 
-pub(super) fn chroot(call: &mut Call<'_>) -> SyscallResult {
-    if !call.process.owns_process() {
-        return Err(Errno::EPERM);
-    }
-    paths::change(call, ActsOn::File).inspect(|_| crate::sys::procfs::look_again())
-}
-
-/// Otherwise Linux would fill in the gigabytes that are only reserved.
-pub(super) fn mlockall(call: &mut Call<'_>) -> SyscallResult {
-    match call.i32(0) {
-        _ if !call.process.owns_process() => Err(Errno::EPERM),
-        flags => call.with_first(flags | libc::MCL_ONFAULT, forward),
-    }
-}
-
-pub(super) fn prctl(call: &Call<'_>) -> Result<Step, Errno> {
-    match (call.i32(0), call.thread) {
+pub(super) fn prctl(call: &Call<'_>, args: args::prctl) -> Result<Step, Errno> {
+    match (args.option, call.thread) {
         (PR_SET_NAME | PR_SET_TIMERSLACK | PR_SET_NO_NEW_PRIVS, ThreadKind::Borrowed) => {
             Err(Errno::EPERM)
         }
@@ -78,31 +57,27 @@ pub(super) fn prctl(call: &Call<'_>) -> Result<Step, Errno> {
     }
 }
 
-pub(super) fn sched_setscheduler(call: &mut Call<'_>) -> SyscallResult {
-    let target = call.i32(0);
-    if target < 0 {
-        return Err(Errno::EINVAL);
-    }
-    let is_own =
-        [0, process_id(), thread_id()].contains(&target) && call.thread != ThreadKind::Borrowed;
-    // A real-time guest could keep the thread that stops it from running.
-    let is_real_time = matches!(call.i32(1) & !libc::SCHED_RESET_ON_FORK, SCHED_FIFO | SCHED_RR);
-    if is_own && !is_real_time { call.with_first(0, forward) } else { Err(Errno::EPERM) }
+pub(super) fn set_tid_address(_: &Call<'_>, _: args::set_tid_address) -> SyscallResult {
+    Ok(sys::thread::gettid().into())
 }
 
-pub(super) fn set_robust_list(call: &Call<'_>) -> SyscallResult {
-    // Three `long`s. The host's libc has its own list on this thread.
-    if call.u32(1) == 24 { Ok(0) } else { Err(Errno::EINVAL) }
+/// Only checks the length, which is that of three `long`s. The host's libc has its own list on
+/// this thread.
+pub(super) fn set_robust_list(_: &Call<'_>, args: args::set_robust_list) -> SyscallResult {
+    if args.len == 24 { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
-pub(super) fn exit(call: &mut Call<'_>) -> SyscallResult {
-    let (process, status) = (call.process, call.i32(0));
-    if call.syscall == Syscall::exit && call.thread != ThreadKind::Borrowed {
-        if !process.threads.exit(&process.stop, status) {
-            call.overrides().unwinding = Some(Unwind::ThreadExit);
-        }
-    } else {
-        process.stop.record(StopReason::Exit(Exit::with_status(status)));
+pub(super) fn exit(call: &mut Call<'_>, args: args::exit) -> SyscallResult {
+    let process = call.process;
+    if call.thread == ThreadKind::Borrowed {
+        process.exit(args.status);
+    } else if !process.threads.exit(&process.stop, args.status) {
+        call.overrides().unwinding = Some(Unwind::ThreadExit);
     }
+    Ok(0)
+}
+
+pub(super) fn exit_group(call: &Call<'_>, args: args::exit_group) -> SyscallResult {
+    call.process.exit(args.status);
     Ok(0)
 }

@@ -2,26 +2,30 @@
 
 use rustix::fs::OFlags;
 use thinwall_abi::consts::{O_CLOEXEC, O_NONBLOCK};
-use thinwall_abi::{Errno, Syscall};
+use thinwall_abi::layout::{SiginfoHead, SignalfdSiginfo};
+use thinwall_abi::{Errno, Syscall, args};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::signals;
 use crate::call::forward::{Changes, forward_with};
-use crate::call::{ArgCopy, Call, SyscallResult};
+use crate::call::{Call, SyscallResult};
 use crate::fd::Tag;
-use crate::signal::{SigInfo, watchers};
-use crate::sys::fields::Fields;
+use crate::signal::watchers;
 use crate::sys::signals::{UNCATCHABLE, masks};
 use crate::sys::{Buffer, errno};
 
-/// A `struct signalfd_siginfo`.
-type Record = [u8; 128];
+pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallResult {
+    /// The position of `flags`.
+    const FLAGS: usize = 3;
 
-pub(super) fn signalfd4(call: &mut Call<'_>) -> SyscallResult {
-    let mask = signals::set_at(call, 1, 2)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE;
-    let (process, fd, flags) = (call.process, call.i32(0), call.i32(3));
+    let args::signalfd4 { fd, flags, .. } = args;
+    signals::check_set_size(args.sizemask)?;
+    let mask = call.required(args.mask)? & !UNCATCHABLE;
+    let process = call.process;
     if process.owns_process() {
         let real = (mask & !masks::reserved()).to_le_bytes();
-        let changes = Changes { inputs: &[(1, &real)], new_fd: (fd == -1).then_some(3) };
+        let changes =
+            Changes { inputs: &[(args.mask.index(), &real)], new_fd: (fd == -1).then_some(FLAGS) };
         return forward_with(call, &changes).map(|new| if fd == -1 { new } else { fd.into() });
     } else if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
         return Err(Errno::EINVAL);
@@ -33,7 +37,8 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> SyscallResult {
             process.fds.reserve()?,
             signals.new_descriptor(|id| process.fds.find(Tag::Signals(id)).is_some())?,
         );
-        rustix::fs::fcntl_setfl(&new, OFlags::from_bits_retain(call.u32(3))).map_err(errno)?;
+        rustix::fs::fcntl_setfl(&new, OFlags::from_bits_retain(flags.cast_unsigned()))
+            .map_err(errno)?;
         slot.set_tag(Tag::Signals(id));
         (slot.install(new, flags & O_CLOEXEC != 0), id)
     } else {
@@ -45,19 +50,25 @@ pub(super) fn signalfd4(call: &mut Call<'_>) -> SyscallResult {
 }
 
 /// Answers a read or a write, if it is one of a signalfd.
-pub(super) fn transfer(call: &Call<'_>) -> Option<SyscallResult> {
-    let file = call.pin(0).ok()?;
+pub(super) fn transfer(
+    call: &Call<'_>,
+    fd: i32,
+    buffers: Result<&[Buffer], Errno>,
+) -> Option<SyscallResult> {
+    /// The size of a [`SignalfdSiginfo`].
+    const RECORD: u32 = 128;
+
+    let file = call.fds().pin(fd).ok()?;
     let Tag::Signals(id) = file.tag() else { return None };
     let waits = !file.usable_flags().ok()?.contains(OFlags::NONBLOCK);
-    let buffers = match (call.syscall, call.copies[1]) {
+    let buffers = match (call.syscall, buffers) {
         (Syscall::write | Syscall::writev, _) => return Some(Err(Errno::EINVAL)),
-        (_, ArgCopy::Failed(errno)) => return Some(Err(errno)),
-        (_, ArgCopy::Buffers) => &call.storage.buffers[..],
-        _ => &[Buffer::new(call.u32(1), call.u32(2))],
+        (_, Err(errno)) => return Some(Err(errno)),
+        (_, Ok(buffers)) => buffers,
     };
     // A record is not split between buffers.
     let places = buffers.iter().flat_map(|buffer| {
-        (0..buffer.len() / 128).map(|index| buffer.address().wrapping_add(index * 128))
+        (0..buffer.len() / RECORD).map(|index| buffer.address().wrapping_add(index * RECORD))
     });
 
     let mut outcome = Err(Errno::EINVAL);
@@ -69,8 +80,8 @@ pub(super) fn transfer(call: &Call<'_>) -> Option<SyscallResult> {
             let mask = signals.watched_by(id);
             signals.take(mask).ok_or(Errno::EAGAIN)
         };
-        match info.and_then(|info| call.memory.write(place, &record(&info))) {
-            Ok(()) => outcome = Ok(count * 128),
+        match info.and_then(|info| call.memory.write(place, record(&info).as_bytes())) {
+            Ok(()) => outcome = Ok(count * i64::from(RECORD)),
             Err(errno) if count == 1 => return Some(Err(errno)),
             Err(_) => break,
         }
@@ -78,16 +89,19 @@ pub(super) fn transfer(call: &Call<'_>) -> Option<SyscallResult> {
     Some(outcome)
 }
 
-fn record(info: &SigInfo) -> Record {
-    let mut record = [0; _];
-    record.put(0, info.0.array_at::<12>(0));
-    let source = if info.code() == libc::SI_TIMER { [24, 32] } else { [12, 16] };
-    for (to, from) in source.into_iter().zip(SigInfo::SOURCE) {
-        record.put(to, info.0.array_at::<4>(from));
+fn record(info: &SiginfoHead) -> SignalfdSiginfo {
+    let record = SignalfdSiginfo {
+        ssi_signo: info.si_signo,
+        ssi_errno: info.si_errno,
+        ssi_code: info.si_code,
+        ssi_int: info.si_value,
+        ssi_ptr: info.si_value.cast_unsigned().into(),
+        ..SignalfdSiginfo::new_zeroed()
+    };
+    match info.si_code {
+        libc::SI_TIMER => {
+            SignalfdSiginfo { ssi_tid: info.si_pid, ssi_overrun: info.si_uid, ..record }
+        }
+        _ => SignalfdSiginfo { ssi_pid: info.si_pid, ssi_uid: info.si_uid, ..record },
     }
-    // `ssi_int` and `ssi_ptr`.
-    for to in [44, 48] {
-        record.put(to, info.0.array_at::<4>(SigInfo::VALUE));
-    }
-    record
 }

@@ -1,114 +1,103 @@
 //! Setting actions and masks, and sending and waiting for signals.
 
-use thinwall_abi::layout::stack;
-use thinwall_abi::{Errno, Layout, Syscall};
+use thinwall_abi::args::Copied;
+use thinwall_abi::layout::{Siginfo, SiginfoHead, Sigset, Stack};
+use thinwall_abi::{Errno, Syscall, args};
+use zerocopy::{FromZeros, IntoBytes};
 
-use super::poll;
+use crate::backend::ThreadKind;
 use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
-use crate::process::Process;
-use crate::signal::{AltStack, Recipient, SigAction, SigInfo, delivery, watchers};
-use crate::sys;
-use crate::sys::current::{
-    Restart, {self},
+use crate::signal::{
+    Recipient, delivery, watchers, {self},
 };
-use crate::sys::fields::Fields;
-use crate::sys::signals::{LAST, SigSet, UNCATCHABLE, bit, masks};
+use crate::sys;
+use crate::sys::current;
+use crate::sys::current::Restart;
+use crate::sys::signals::{LAST, UNCATCHABLE, bit, masks};
 use crate::syscalls::Step;
-use crate::syscalls::process::process_id;
 
-/// The set at `index`, given the position of its size.
-pub(super) fn set_at(call: &Call<'_>, index: usize, size: usize) -> Result<Option<SigSet>, Errno> {
-    check_size(call, size)?;
-    Ok(call.optional(index)?.map(|set| set.u64_at(0)))
+/// Checks the size that a call gives for its sets of signals.
+pub(super) fn check_set_size(size: impl Into<u64>) -> Result<(), Errno> {
+    if size.into() == size_of::<Sigset>() as u64 { Ok(()) } else { Err(Errno::EINVAL) }
 }
 
-fn check_size(call: &Call<'_>, index: usize) -> Result<(), Errno> {
-    if call.u32(index) == Layout::Sigset.size() { Ok(()) } else { Err(Errno::EINVAL) }
-}
-
-pub(super) fn rt_sigaction(call: &Call<'_>) -> SyscallResult {
-    check_size(call, 3)?;
-    let (signal, new) = (call.i32(0), call.optional(1)?);
-    if !(1..=LAST).contains(&signal) || new.is_some() && bit(signal) & UNCATCHABLE != 0 {
+pub(super) fn rt_sigaction(call: &Call<'_>, args: args::rt_sigaction) -> SyscallResult {
+    let args::rt_sigaction { signum, act, oldact, sigsetsize } = args;
+    check_set_size(sigsetsize)?;
+    let new = call.get(act)?;
+    if !(1..=LAST).contains(&signum) || new.is_some() && bit(signum) & UNCATCHABLE != 0 {
         return Err(Errno::EINVAL);
     }
     let mut signals = call.process.signals();
-    let old = signals.action(signal);
+    let old = signals.action(signum);
     if let Some(new) = new {
-        signals.set_action(signal, SigAction(new.array_at(0)));
+        signals.set_action(signum, new);
     }
-    call.optional_output(2, &old.0).map(|()| 0)
+    call.put_optional(oldact, &old).map(|()| 0)
 }
 
-pub(super) fn rt_sigprocmask(call: &Call<'_>) -> SyscallResult {
-    let (set, mut signals) = (set_at(call, 1, 3)?, call.process.signals());
+pub(super) fn rt_sigprocmask(call: &Call<'_>, args: args::rt_sigprocmask) -> SyscallResult {
+    check_set_size(args.sigsetsize)?;
+    let set = call.get(args.set)?;
+    let mut signals = call.process.signals();
     let old = signals.blocked();
     if let Some(set) = set {
-        signals.block_exactly(match call.i32(0) {
+        signals.block_exactly(match args.how {
             libc::SIG_BLOCK => old | set,
             libc::SIG_UNBLOCK => old & !set,
             libc::SIG_SETMASK => set,
             _ => return Err(Errno::EINVAL),
         });
     }
-    call.optional_output(2, &old.to_le_bytes()).map(|()| 0)
+    call.put_optional(args.oldset, &old).map(|()| 0)
 }
 
-/// For a call that waits with another mask in place, until [`end_wait`].
-pub(super) fn wait_with_mask(process: &Process, mask: SigSet) -> Result<(), Errno> {
+/// Runs `wait` with another signal mask in place.
+pub(super) fn with_mask(
+    call: &mut Call<'_>,
+    mask: Sigset,
+    wait: impl FnOnce(&mut Call<'_>) -> SyscallResult,
+) -> SyscallResult {
+    let process = call.process;
     process.signals().wait_with(mask);
-    process.stop.check().map_err(|_| Errno::EINTR)
-}
-
-/// Puts the thread's own mask back, unless a handler is to run with the other first.
-#[inline(always)]
-pub(super) fn end_wait(call: &Call<'_>, outcome: SyscallResult) {
-    use Syscall::*;
-
-    let mask = match call.syscall {
-        rt_sigsuspend => 0,
-        ppoll => 3,
-        epoll_pwait | epoll_pwait2 => 4,
-        pselect6 => 5,
-        _ => return,
-    };
-    let goes_on =
-        outcome == Err(Errno::EINTR) && call.thread != crate::backend::ThreadKind::Borrowed;
-    if !goes_on && matches!(call.optional(mask), Ok(Some(_))) {
-        call.process.signals().end_wait();
+    let result = process.stop.check().map_err(|_| Errno::EINTR).and_then(|()| wait(call));
+    // The handler that has interrupted the wait runs with this mask, and restores the other.
+    if result != Err(Errno::EINTR) || call.thread == ThreadKind::Borrowed {
+        process.signals().end_wait();
     }
+    result
 }
 
-pub(super) fn rt_sigsuspend(call: &Call<'_>) -> SyscallResult {
-    wait_with_mask(call.process, set_at(call, 0, 1)?.ok_or(Errno::EFAULT)?)?;
-    sys::ppoll(&call.process.stop, &mut [], None)
+pub(super) fn rt_sigsuspend(call: &mut Call<'_>, args: args::rt_sigsuspend) -> SyscallResult {
+    check_set_size(args.sigsetsize)?;
+    with_mask(call, call.required(args.mask)?, |call| sys::ppoll(&call.process.stop, &mut [], None))
 }
 
-pub(super) fn rt_sigpending(call: &Call<'_>) -> SyscallResult {
+pub(super) fn rt_sigpending(call: &Call<'_>, args: args::rt_sigpending) -> SyscallResult {
     let mut signals = call.process.signals();
     let real = if call.process.owns_process() { masks::pending() } else { 0 };
-    let pending = ((signals.pending() | real) & signals.blocked()).to_le_bytes();
-    match pending.get(..call.u32(1) as usize).ok_or(Errno::EINVAL)? {
+    let pending = (signals.pending() | real) & signals.blocked();
+    match pending.as_bytes().get(..args.sigsetsize as usize).ok_or(Errno::EINVAL)? {
         [] => Ok(0),
-        wanted => call.output(0, wanted).map(|()| 0),
+        wanted => call.memory.write_value(args.set.address(), wanted).map(|()| 0),
     }
 }
 
-pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> SyscallResult {
-    let (process, set) = (call.process, set_at(call, 0, 3)?.ok_or(Errno::EFAULT)? & !UNCATCHABLE);
-    let timeout = call.optional(2)?.map(poll::parse_timeout).transpose()?;
+pub(super) fn rt_sigtimedwait(call: &mut Call<'_>, args: args::rt_sigtimedwait) -> SyscallResult {
+    check_set_size(args.sigsetsize)?;
+    let process = call.process;
+    let set = call.required(args.set)? & !UNCATCHABLE;
+    let timeout = call.get(args.timeout)?.map(sys::duration).transpose()?;
     let info = if process.owns_process() {
         let Some(info) = process.signals().take(set) else {
-            let real = (set & !masks::reserved()).to_le_bytes();
-            return forward_with(call, &Changes { inputs: &[(0, &real)], new_fd: None });
+            let real = set & !masks::reserved();
+            let inputs = [(args.set.index(), real.as_bytes())];
+            return forward_with(call, &Changes { inputs: &inputs, new_fd: None });
         };
         info
     } else {
-        let nanos = |time: libc::timespec| {
-            time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
-        };
-        let deadline = timeout.and_then(|timeout| sys::monotonic_deadline(nanos(timeout)));
+        let deadline = timeout.and_then(sys::monotonic_deadline);
         watchers::wait(&process.signals, |_| set, deadline).inspect_err(|errno| {
             // Unlike the futex that it waits on, this call is never restarted.
             if *errno == Errno::EINTR {
@@ -116,77 +105,90 @@ pub(super) fn rt_sigtimedwait(call: &mut Call<'_>) -> SyscallResult {
             }
         })?
     };
-    call.optional_output(1, &info.whole()).map(|()| info.signal().into())
+    call.put_optional(args.info, &signal::whole_info(info)).map(|()| info.si_signo.into())
 }
 
-pub(super) fn sigaltstack(call: &Call<'_>) -> SyscallResult {
+pub(super) fn sigaltstack(call: &Call<'_>, args: args::sigaltstack) -> SyscallResult {
     const MINSIGSTKSZ: u32 = 2048;
     const SS_AUTODISARM: i32 = i32::MIN;
 
     let mut signals = call.process.signals();
     let own = signals.own();
     let in_use = own.alternate_stack.is_some_and(|it| delivery::is_on(&it, own.stack_pointer));
-    let mut old = own.alternate_stack.unwrap_or_default();
-    let state = match own.alternate_stack {
+    let mut old = own.alternate_stack.unwrap_or_else(Stack::new_zeroed);
+    old.ss_flags |= match own.alternate_stack {
         None => libc::SS_DISABLE,
         Some(_) if in_use => libc::SS_ONSTACK,
         Some(_) => 0,
     };
-    let flags = old.i32_at(stack::FLAGS) | state;
-    old.put(stack::FLAGS, flags.to_le_bytes());
 
-    if let Some(new) = call.optional(0)? {
-        let flags = new.i32_at(stack::FLAGS);
-        own.alternate_stack = match flags & !SS_AUTODISARM {
+    if let Some(new) = call.get(args.ss)? {
+        own.alternate_stack = match new.ss_flags & !SS_AUTODISARM {
             _ if in_use => return Err(Errno::EPERM),
             libc::SS_DISABLE => None,
-            0 | libc::SS_ONSTACK if new.u32_at(stack::LEN) < MINSIGSTKSZ => {
-                return Err(Errno::ENOMEM);
-            }
-            0 | libc::SS_ONSTACK => {
-                let mut stack: AltStack = new.array_at(0);
-                stack.put(stack::FLAGS, (flags & SS_AUTODISARM).to_le_bytes());
-                Some(stack)
-            }
+            0 | libc::SS_ONSTACK if new.ss_size < MINSIGSTKSZ => return Err(Errno::ENOMEM),
+            0 | libc::SS_ONSTACK => Some(Stack { ss_flags: new.ss_flags & SS_AUTODISARM, ..new }),
             _ => return Err(Errno::EINVAL),
         };
     }
-    call.optional_output(1, &old).map(|()| 0)
+    call.put_optional(args.old_ss, &old).map(|()| 0)
 }
 
-/// `kill`, `tkill`, `tgkill`, `rt_sigqueueinfo` and `rt_tgsigqueueinfo`.
-pub(super) fn send(call: &Call<'_>) -> Result<Step, Errno> {
-    let (first, second, own_id) = (call.i32(0), call.i32(1), process_id());
-    let (process, thread, at) = match call.syscall {
-        Syscall::tkill => (own_id, Some(first), 1),
-        Syscall::tgkill | Syscall::rt_tgsigqueueinfo => (first, Some(second), 2),
-        // Of its process group, a guest that shares its process can reach only itself.
-        Syscall::kill if first == 0 && !call.process.owns_process() => (own_id, None, 1),
-        _ => (first, None, 1),
-    };
-    let signal = call.i32(at);
-    let is_real = !(1..=LAST).contains(&signal) || bit(signal) & masks::reserved() == 0;
-    // No handler could do this afterwards.
+pub(super) fn kill(call: &Call<'_>, args: args::kill) -> Result<Step, Errno> {
+    // Of its process group, a guest that shares its process can reach only itself.
+    let pid = if args.pid == 0 && !call.process.owns_process() { sys::getpid() } else { args.pid };
+    send(call, pid, None, args.sig, None)
+}
+
+pub(super) fn tkill(call: &Call<'_>, args: args::tkill) -> Result<Step, Errno> {
+    send(call, sys::getpid(), Some(args.tid), args.sig, None)
+}
+
+pub(super) fn tgkill(call: &Call<'_>, args: args::tgkill) -> Result<Step, Errno> {
+    send(call, args.tgid, Some(args.tid), args.sig, None)
+}
+
+pub(super) fn rt_sigqueueinfo(call: &Call<'_>, args: args::rt_sigqueueinfo) -> Result<Step, Errno> {
+    send(call, args.tgid, None, args.sig, Some(args.info))
+}
+
+pub(super) fn rt_tgsigqueueinfo(
+    call: &Call<'_>,
+    args: args::rt_tgsigqueueinfo,
+) -> Result<Step, Errno> {
+    send(call, args.tgid, Some(args.tid), args.sig, Some(args.info))
+}
+
+/// Sends a signal to a process, or to one of its threads.
+fn send(
+    call: &Call<'_>,
+    pid: i32,
+    thread: Option<i32>,
+    signal: i32,
+    info: Option<Copied<Siginfo>>,
+) -> Result<Step, Errno> {
+    let own_pid = sys::getpid();
+    // A guest that kills itself leaves no handler to kill its descendants afterwards.
     if let Some(subreaper) = call.process.subreaper()
         && signal == libc::SIGKILL
-        && (process == own_id || call.syscall == Syscall::kill && first == 0)
+        && (pid == own_pid || call.syscall == Syscall::kill && pid == 0)
         && thread.is_none_or(|id| call.process.signals().find_thread(id).is_some())
     {
         subreaper.kill_descendants();
     }
-    if call.process.owns_process() && (is_real || process != own_id) {
+    let is_reserved = (1..=LAST).contains(&signal) && bit(signal) & masks::reserved() != 0;
+    if call.process.owns_process() && !(is_reserved && pid == own_pid) {
         return Ok(Step::Forward);
     }
 
-    let mut info =
-        SigInfo::from_here(signal, if thread.is_some() { libc::SI_TKILL } else { libc::SI_USER });
-    if let Syscall::rt_sigqueueinfo | Syscall::rt_tgsigqueueinfo = call.syscall {
-        info = SigInfo(call.required(at + 1)?.array_at(0));
-        info.0.put(0, signal.to_le_bytes());
-    }
-    if thread.is_some_and(|thread| thread <= 0 || process <= 0) || !(0..=LAST).contains(&signal) {
+    let info = match (info, thread) {
+        (Some(info), _) => SiginfoHead { si_signo: signal, ..call.required(info)?.head },
+        (None, Some(_)) => signal::info_from_self(signal, libc::SI_TKILL),
+        (None, None) => signal::info_from_self(signal, libc::SI_USER),
+    };
+    if thread.is_some_and(|thread| thread <= 0 || pid <= 0) || !(0..=LAST).contains(&signal) {
         return Err(Errno::EINVAL);
-    } else if process != own_id {
+    } else if pid != own_pid {
         return Err(Errno::EPERM);
     }
     let mut signals = call.process.signals();

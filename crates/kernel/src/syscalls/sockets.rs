@@ -1,43 +1,37 @@
 //! The socket calls that carry descriptors.
 
+use std::mem::offset_of;
 use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 
 use rustix::net::{
     AddressFamily, Protocol, SocketFlags, SocketType, {self},
 };
-use thinwall_abi::Errno;
 use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
-use thinwall_abi::layout::msghdr;
+use thinwall_abi::layout::Msghdr;
+use thinwall_abi::{Errno, args};
 
 use super::descriptors;
-use crate::call::{ArgCopy, Call, CallStorage, SyscallResult};
+use crate::call::{Call, CallStorage, SyscallResult};
 use crate::fd::Pins;
 use crate::sys::{MessageParts, cmsg, errno};
 
-pub(super) fn socketpair(call: &Call<'_>) -> SyscallResult {
-    let family = u16::try_from(call.i32(0)).map_err(|_| Errno::EAFNOSUPPORT)?;
+pub(super) fn socketpair(call: &Call<'_>, args: args::socketpair) -> SyscallResult {
+    let family = u16::try_from(args.domain).map_err(|_| Errno::EAFNOSUPPORT)?;
     let pair = net::socketpair(
         AddressFamily::from_raw(family),
-        SocketType::from_raw(call.u32(1)),
+        SocketType::from_raw(args.kind.cast_unsigned()),
         SocketFlags::CLOEXEC,
-        NonZeroU32::new(call.u32(2)).map(Protocol::from_raw),
+        NonZeroU32::new(args.protocol.cast_unsigned()).map(Protocol::from_raw),
     );
-    descriptors::install_pair(call, 3, pair.map_err(errno)?, call.i32(1))
+    descriptors::install_pair(call, args.sv, pair.map_err(errno)?.into(), args.kind)
 }
 
-fn check_message(call: &Call<'_>) -> Result<(), Errno> {
-    match call.copies[1] {
-        ArgCopy::Buffers => Ok(()),
-        ArgCopy::Failed(errno) => Err(errno),
-        _ => Err(Errno::EFAULT),
-    }
-}
-
-pub(super) fn sendmsg(call: &mut Call<'_>) -> SyscallResult {
-    let (process, flags) = (call.process, call.i32(2));
-    let socket = call.pin(0)?;
-    check_message(call)?;
+pub(super) fn sendmsg(call: &mut Call<'_>, args: args::sendmsg) -> SyscallResult {
+    let args::sendmsg { fd, msg, flags } = args;
+    let process = call.process;
+    let socket = call.fds().pin(fd)?;
+    call.buffers(msg)?;
 
     let CallStorage { bytes, buffers, header, iovecs, pins, ancillary, overrides, .. } =
         &mut *call.storage;
@@ -52,10 +46,11 @@ pub(super) fn sendmsg(call: &mut Call<'_>) -> SyscallResult {
     parts.send(socket.as_fd(), flags, &bytes[header.name_copy.range()], ancillary)
 }
 
-pub(super) fn recvmsg(call: &mut Call<'_>) -> SyscallResult {
-    let (process, address, flags) = (call.process, call.u32(1), call.i32(2));
-    let socket = call.pin(0)?;
-    check_message(call)?;
+pub(super) fn recvmsg(call: &mut Call<'_>, args: args::recvmsg) -> SyscallResult {
+    let args::recvmsg { fd, msg, flags } = args;
+    let process = call.process;
+    let socket = call.fds().pin(fd)?;
+    call.buffers(msg)?;
 
     let CallStorage { buffers, header, iovecs, ancillary, .. } = &mut *call.storage;
     let memory = call.layer_memory.as_ref().unwrap_or(&call.memory);
@@ -81,18 +76,18 @@ pub(super) fn recvmsg(call: &mut Call<'_>) -> SyscallResult {
         received.flags |= MSG_CTRUNC;
     }
 
-    let report = |field: usize, value: u32| {
-        let offset = u32::try_from(field).expect("the struct is small");
-        memory.write(address + offset, &value.to_le_bytes())
-    };
+    let report = |offset, value| memory.write_field(msg.address(), offset, value);
     let report_all = || {
         if header.name.address() != 0 {
             let len = received.name_len.min(header.name.len()) as usize;
             memory.write(header.name.address(), &received.name[..len])?;
-            report(msghdr::NAME_LEN, received.name_len)?;
+            report(offset_of!(Msghdr, msg_namelen), received.name_len)?;
         }
-        report(msghdr::CONTROL_LEN, u32::try_from(ancillary.len()).unwrap_or(0))?;
-        report(msghdr::FLAGS, (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned())
+        report(offset_of!(Msghdr, msg_controllen), u32::try_from(ancillary.len()).unwrap_or(0))?;
+        report(
+            offset_of!(Msghdr, msg_flags),
+            (received.flags & (flags | !MSG_CMSG_CLOEXEC)).cast_unsigned(),
+        )
     };
     let reported = report_all();
 

@@ -1,20 +1,21 @@
 //! Clocks, read through the vDSO.
 
-use thinwall_abi::Errno;
+use thinwall_abi::args::{Args, RawArgs};
 use thinwall_abi::consts::*;
+use thinwall_abi::layout::Tms;
+use thinwall_abi::{Errno, args};
 
-use crate::call::forward::forward;
+use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::process::Process;
 use crate::sys;
-use crate::sys::fields::Fields;
+use crate::sys::attributes;
 use crate::sys::guest_memory::GuestMemory;
-use crate::sys::{attributes, fields};
 use crate::syscalls::Step;
 
 /// The host's clock for the guest's.
 #[inline]
-fn clock(process: &Process, id: i32) -> Result<i32, Errno> {
+fn host_clock(process: &Process, id: i32) -> Result<i32, Errno> {
     match id {
         // The host's time is not the guest's.
         CLOCK_PROCESS_CPUTIME_ID if !process.owns_process() => Ok(CLOCK_THREAD_CPUTIME_ID),
@@ -24,55 +25,53 @@ fn clock(process: &Process, id: i32) -> Result<i32, Errno> {
     }
 }
 
+pub(super) fn clock_gettime(call: &Call<'_>, args: args::clock_gettime) -> SyscallResult {
+    read_clock(call.process, &call.memory, args)
+}
+
 #[inline(always)]
-pub(crate) fn clock_gettime(
+pub(crate) fn read_clock(
     process: &Process,
     memory: &GuestMemory<'_>,
-    id: i32,
-    address: u32,
+    args: args::clock_gettime,
 ) -> SyscallResult {
-    let now = sys::clock_gettime(clock(process, id)?)?;
-    if address == 0 {
-        return Err(Errno::EFAULT);
-    }
-    memory.write(address, &fields::time(now.tv_sec, now.tv_nsec)).map(|()| 0)
+    let now = sys::clock_gettime(host_clock(process, args.clockid)?)?;
+    memory.write_value(args.tp.address(), &now).map(|()| 0)
 }
 
-pub(crate) fn clock_getres(call: &Call<'_>) -> Result<Step, Errno> {
-    clock(call.process, call.i32(0)).map(|_| Step::Forward)
+pub(super) fn clock_getres(call: &Call<'_>, args: args::clock_getres) -> Result<Step, Errno> {
+    host_clock(call.process, args.clockid).map(|_| Step::Forward)
 }
 
-pub(crate) fn gettimeofday(call: &Call<'_>) -> Result<Step, Errno> {
-    if call.u32(1) != 0 {
+pub(super) fn gettimeofday(call: &Call<'_>, args: args::gettimeofday) -> Result<Step, Errno> {
+    if args.tz.address() != 0 {
         // Only Linux knows the obsolete time zone.
         return Ok(Step::Forward);
     }
-    let now = sys::clock_gettime(CLOCK_REALTIME)?;
-    call.optional_output(0, &fields::time(now.tv_sec, now.tv_nsec / 1000)).map(|()| Step::Done(0))
+    let now = sys::timeval(sys::clock_gettime(CLOCK_REALTIME)?);
+    call.put_optional(args.tv, &now).map(|()| Step::Done(0))
 }
 
-pub(crate) fn time(call: &Call<'_>) -> SyscallResult {
+pub(super) fn time(call: &Call<'_>, args: args::time) -> SyscallResult {
     let now = sys::clock_gettime(CLOCK_REALTIME_COARSE)?.tv_sec;
-    call.optional_output(0, &now.to_le_bytes()).map(|()| now)
+    call.put_optional(args.tloc, &now).map(|()| now)
 }
 
-pub(crate) fn times(call: &mut Call<'_>) -> SyscallResult {
+pub(super) fn times(call: &mut Call<'_>, args: args::times) -> Result<Step, Errno> {
     if call.process.owns_process() {
-        return forward(call);
+        return Ok(Step::Forward);
     }
-    // The guest has no children, whose times would follow.
-    let mut times = [0; 32];
-    for (offset, time) in [0, 8].into_iter().zip(attributes::cpu_times()?) {
-        // A tick is a hundredth of a second.
-        times.put(offset, (time.tv_sec * 100 + time.tv_usec / 10_000).to_le_bytes());
-    }
-    call.optional_output(0, &times)?;
-    call.with_first(0, forward)
+    let ticks = |time: libc::timeval| time.tv_sec * 100 + time.tv_usec / 10_000;
+    let [tms_utime, tms_stime] = attributes::cpu_times()?.map(ticks);
+    // The guest has no children.
+    call.put_optional(args.buf, &Tms { tms_utime, tms_stime, tms_cutime: 0, tms_cstime: 0 })?;
+    // With a null pointer, Linux gives only the result.
+    forward_as(call, args::times::from_raw(&RawArgs::default())).map(Step::Done)
 }
 
-pub(crate) fn clock_adjtime(call: &Call<'_>) -> Result<Step, Errno> {
-    let modes = call.required(1)?.u32_at(0);
-    clock(call.process, call.i32(0))?;
+pub(super) fn clock_adjtime(call: &Call<'_>, args: args::clock_adjtime) -> Result<Step, Errno> {
+    let modes = call.required(args.buf)?.modes;
+    host_clock(call.process, args.clockid)?;
     if matches!(modes, 0 | libc::ADJ_OFFSET_SS_READ) {
         Ok(Step::Forward)
     } else {

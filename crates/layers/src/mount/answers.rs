@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::process::{getegid, geteuid};
-use thinwall_kernel::abi::Layout;
+use thinwall_kernel::abi::args;
 use thinwall_kernel::abi::consts::*;
+use thinwall_kernel::abi::layout::{Dirent64, Stat, Statfs, Statx, Timespec};
 use thinwall_kernel::{Call, Errno, Next, Syscall, Value};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::table::Place;
 use crate::Tar;
@@ -33,7 +35,7 @@ pub(super) const ON_DESCRIPTORS: [Syscall; 12] = {
     ]
 };
 
-const BLOCK: u64 = 4096;
+const BLOCK: u32 = 4096;
 
 /// Kept with each descriptor of a file in a tar.
 pub(super) struct Opened {
@@ -63,20 +65,6 @@ pub(super) fn put(call: &mut Call<'_>, name: &str, bytes: &[u8]) -> Result<i64, 
     let (address, room) = room(call, name)?;
     let bytes = &bytes[..bytes.len().min(room)];
     call.write_memory(address, bytes).map(|()| (bytes.len() as u64).cast_signed())
-}
-
-/// Writes a struct with these fields, each an offset, a width and a value.
-fn put_struct(
-    call: &mut Call<'_>,
-    name: &str,
-    layout: Layout,
-    fields: &[(usize, usize, u64)],
-) -> Result<i64, Errno> {
-    let mut bytes = [0; 256];
-    for &(offset, width, value) in fields {
-        bytes[offset..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
-    }
-    put(call, name, &bytes[..layout.size() as usize]).map(|_| 0)
 }
 
 fn inode(id: NodeId) -> u64 {
@@ -191,45 +179,65 @@ impl Served<'_> {
     }
 
     fn stat(&self, call: &mut Call<'_>) -> Result<i64, Errno> {
-        /// `STATX_BASIC_STATS`.
-        const BASIC: u64 = 0x7ff;
+        const STATX_BASIC_STATS: u32 = 0x7ff;
 
-        let (node, device, inode) = (self.node(), self.tar.device(), inode(self.place.node));
-        let (user, group) = (geteuid().as_raw().into(), getegid().as_raw().into());
-        let (links, mode, size) = (node.links.into(), node.mode().into(), node.size());
-        let (blocks, time) = (size.div_ceil(512), node.modified.cast_unsigned());
-        if call.syscall() != Syscall::statx {
-            #[rustfmt::skip]
-            return put_struct(call, "statbuf", Layout::Stat, &[
-                (0, 8, device), (8, 8, inode), (16, 8, links), (24, 4, mode), (28, 4, user),
-                (32, 4, group), (48, 8, size), (56, 8, BLOCK), (64, 8, blocks), (72, 8, time),
-                (88, 8, time), (104, 8, time),
-            ]);
-        }
-        let (major, minor) = (fs::major(device).into(), fs::minor(device).into());
-        #[rustfmt::skip]
-        let fields = [
-            (0, 4, BASIC), (4, 4, BLOCK), (16, 4, links), (20, 4, user), (24, 4, group),
-            (28, 2, mode), (32, 8, inode), (40, 8, size), (48, 8, blocks), (64, 8, time),
-            (96, 8, time), (112, 8, time), (136, 4, major), (140, 4, minor),
-        ];
-        put_struct(call, "statxbuf", Layout::Statx, &fields)
+        let node = self.node();
+        let time = Timespec { tv_sec: node.modified, tv_nsec: 0 };
+        let stat = Stat {
+            st_dev: self.tar.device(),
+            st_ino: inode(self.place.node),
+            st_nlink: node.links.into(),
+            st_mode: node.mode(),
+            st_uid: geteuid().as_raw(),
+            st_gid: getegid().as_raw(),
+            st_size: node.size().cast_signed(),
+            st_blksize: BLOCK.into(),
+            st_blocks: node.size().div_ceil(512).cast_signed(),
+            st_atim: time,
+            st_mtim: time,
+            st_ctim: time,
+            ..Stat::new_zeroed()
+        };
+        let Some(args::statx { statxbuf, .. }) = call.view() else {
+            return put(call, "statbuf", stat.as_bytes()).map(|_| 0);
+        };
+        let extended = Statx {
+            stx_mask: STATX_BASIC_STATS,
+            stx_blksize: BLOCK,
+            stx_nlink: node.links,
+            stx_uid: stat.st_uid,
+            stx_gid: stat.st_gid,
+            stx_mode: stat.st_mode.try_into().map_err(|_| Errno::EOVERFLOW)?,
+            stx_ino: stat.st_ino,
+            stx_size: node.size(),
+            stx_blocks: stat.st_blocks.cast_unsigned(),
+            stx_atime: time,
+            stx_ctime: time,
+            stx_mtime: time,
+            stx_dev_major: fs::major(stat.st_dev),
+            stx_dev_minor: fs::minor(stat.st_dev),
+            ..Statx::new_zeroed()
+        };
+        call.put(statxbuf, &extended).map(|()| 0)
     }
 
     fn statfs(&self, call: &mut Call<'_>) -> Result<i64, Errno> {
-        const TMPFS_MAGIC: u64 = 0x0102_1994;
+        const TMPFS_MAGIC: i64 = 0x0102_1994;
         /// `ST_RDONLY | ST_NOSUID | ST_NODEV | ST_VALID`.
-        const FLAGS: u64 = 0x27;
+        const FLAGS: i64 = 0x27;
 
-        let fields =
-            [(0, 8, TMPFS_MAGIC), (8, 8, BLOCK), (64, 8, 255), (72, 8, BLOCK), (80, 8, FLAGS)];
-        put_struct(call, "buf", Layout::Statfs, &fields)
+        let about = Statfs {
+            f_type: TMPFS_MAGIC,
+            f_bsize: BLOCK.into(),
+            f_namelen: 255,
+            f_frsize: BLOCK.into(),
+            f_flags: FLAGS,
+            ..Statfs::new_zeroed()
+        };
+        put(call, "buf", about.as_bytes()).map(|_| 0)
     }
 
     fn list(&self, call: &mut Call<'_>) -> Result<i64, Errno> {
-        /// The bytes of a `struct linux_dirent64` before its name.
-        const HEADER: usize = 19;
-
         let file = call.descriptor(int(call, "fd"))?;
         let (mut position, (_, room)) = (fs::tell(&file).map_err(errno)?, room(call, "dirp")?);
         let Kind::Directory { parent, entries, .. } = &self.node().kind else {
@@ -244,15 +252,20 @@ impl Served<'_> {
         };
         let mut bytes = Vec::new();
         while let Some((name, id)) = entry(position) {
-            let (start, len) = (bytes.len(), (HEADER + name.len() + 1).next_multiple_of(8));
+            let (start, len) =
+                (bytes.len(), (size_of::<Dirent64>() + name.len() + 1).next_multiple_of(8));
             match start + len > room {
                 true if start == 0 => return Err(Errno::EINVAL),
                 true => break,
                 false => position += 1,
             }
-            bytes.extend([inode(id), position].map(u64::to_le_bytes).as_flattened());
-            bytes.extend(&len.to_le_bytes()[..2]);
-            bytes.extend(&(self.tar.tree()[id].mode() >> 12).to_le_bytes()[..1]);
+            let header = Dirent64 {
+                d_ino: inode(id),
+                d_off: position.cast_signed(),
+                d_reclen: len.try_into().map_err(|_| Errno::ENAMETOOLONG)?,
+                d_type: (self.tar.tree()[id].mode() >> 12 & 0xf) as u8,
+            };
+            bytes.extend(header.as_bytes());
             bytes.extend(name);
             bytes.resize(start + len, 0);
         }

@@ -8,8 +8,11 @@ use landlock::{
 };
 use rustix::net::{SocketAddrAny, SocketAddrUnix, getsockname};
 use serde::{Deserialize, Serialize};
+use thinwall_kernel::abi::args;
 use thinwall_kernel::abi::consts::*;
+use thinwall_kernel::abi::layout::Cmsghdr;
 use thinwall_kernel::{Call, Errno, Setup, Syscall, Value};
+use zerocopy::FromBytes;
 
 use super::endpoints::Range;
 
@@ -20,8 +23,8 @@ pub(super) const CALLS: [Syscall; 7] = {
 };
 
 const AF_UNSPEC: i32 = 0;
-const TCP: i64 = 6;
-const UDP: i64 = 17;
+const TCP: i32 = 6;
+const UDP: i32 = 17;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Network {
@@ -96,32 +99,32 @@ fn may_reroute(mut control: &[u8]) -> bool {
     const IPV6_PKTINFO: i32 = 50;
     const IPV6_HOPLIMIT: i32 = 52;
 
-    while let Some(header) = control.first_chunk::<16>() {
-        let [len, _, level, kind] =
-            std::array::from_fn(|at| i32::from_le_bytes(header.as_chunks().0[at]));
-        match (level, kind) {
+    while let Ok((header, _)) = Cmsghdr::read_from_prefix(control) {
+        match (header.cmsg_level, header.cmsg_type) {
             (SOL_IP, IP_PKTINFO | IP_TOS | IP_TTL)
             | (SOL_IPV6, IPV6_PKTINFO | IPV6_HOPLIMIT | IPV6_TCLASS) => {}
             (SOL_IP | SOL_IPV6, _) => return true,
             _ => {}
         }
-        control = control
-            .get((len.cast_unsigned() as usize).max(16).next_multiple_of(8)..)
-            .unwrap_or(&[]);
+        let len =
+            header.cmsg_len.clamp(size_of::<Cmsghdr>() as u64, u32::MAX.into()).next_multiple_of(8);
+        control = usize::try_from(len).ok().and_then(|len| control.get(len..)).unwrap_or(&[]);
     }
     false
 }
 
 /// Whether a call uses the network in a way that rules on addresses cannot follow.
 pub(super) fn is_unchecked(call: &mut Call<'_>) -> bool {
-    let int = |name| call.int(name).and_then(|value| i32::try_from(value).ok()).unwrap_or(-1);
+    if let Some(args::socket { domain, kind, protocol }) = call.view() {
+        return match (domain, kind & 0xf, protocol) {
+            (AF_INET | AF_INET6, SOCK_STREAM, 0 | TCP) => false,
+            (AF_INET | AF_INET6, SOCK_DGRAM, 0 | UDP) => false,
+            _ => domain != AF_UNIX,
+        };
+    } else if let Some(args::setsockopt { level, optname, .. }) = call.view() {
+        return (level, optname.int()) == (SOL_IP, IP_OPTIONS);
+    }
     match call.syscall() {
-        Syscall::socket => match (int("domain"), int("kind") & 0xf, call.int("protocol")) {
-            (AF_INET | AF_INET6, SOCK_STREAM, Some(0 | TCP)) => false,
-            (AF_INET | AF_INET6, SOCK_DGRAM, Some(0 | UDP)) => false,
-            (domain, ..) => domain != AF_UNIX,
-        },
-        Syscall::setsockopt => (int("level"), int("optname")) == (SOL_IP, IP_OPTIONS),
         Syscall::bind | Syscall::listen => takes_abstract_name(call),
         Syscall::connect | Syscall::sendto | Syscall::sendmsg => {
             let message = call.arg("msg").map(|arg| arg.value());

@@ -2,100 +2,104 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use thinwall_kernel::abi::args::low;
 use thinwall_kernel::abi::consts::{AF_INET, AF_INET6, AF_UNIX};
-use thinwall_kernel::abi::layout::sigaction;
+use thinwall_kernel::abi::layout::*;
 use thinwall_kernel::abi::{Layout, Names};
+use zerocopy::FromBytes;
 
 use super::format::{excerpt, list, quote};
 
-/// A struct that may be shorter than its layout, where the guest chose the size.
-struct Bytes<'a>(&'a [u8]);
+/// The struct that `bytes` start with. They can be too few, where the guest chose the size.
+fn read<T: FromBytes>(bytes: &[u8]) -> Option<T> {
+    T::read_from_prefix(bytes).ok().map(|(value, _)| value)
+}
 
-impl Bytes<'_> {
-    fn array<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
-        self.0.get(offset..)?.first_chunk().copied()
-    }
+/// A string up to its NUL.
+fn string(bytes: &[u8]) -> String {
+    quote(bytes.split(|byte| *byte == 0).next().unwrap_or_default())
+}
 
-    fn short(&self, offset: usize) -> Option<i32> {
-        self.array(offset).map(u16::from_le_bytes).map(i32::from)
-    }
-
-    fn int(&self, offset: usize) -> Option<i32> {
-        self.array(offset).map(i32::from_le_bytes)
-    }
-
-    fn long(&self, offset: usize) -> Option<i64> {
-        self.array(offset).map(i64::from_le_bytes)
-    }
-
-    fn string(&self, offset: usize) -> Option<String> {
-        self.0.get(offset..)?.split(|byte| *byte == 0).next().map(quote)
-    }
-
-    fn time(&self, offset: usize, fraction: &str) -> Option<String> {
-        Some(format!("{{tv_sec={}, {fraction}={}}}", self.long(offset)?, self.long(offset + 8)?))
-    }
+fn timespec(Timespec { tv_sec, tv_nsec }: Timespec) -> String {
+    format!("{{tv_sec={tv_sec}, tv_nsec={tv_nsec}}}")
 }
 
 pub(super) fn format(layout: Layout, bytes: &[u8]) -> String {
-    fields(layout, &Bytes(bytes)).unwrap_or_else(|| excerpt(bytes, bytes.len()))
+    fields(layout, bytes).unwrap_or_else(|| excerpt(bytes, bytes.len()))
 }
 
-fn fields(layout: Layout, s: &Bytes<'_>) -> Option<String> {
+fn fields(layout: Layout, bytes: &[u8]) -> Option<String> {
     Some(match layout {
-        Layout::Int => format!("[{}]", s.int(0)?),
-        Layout::Byte if s.0.len() == 4 => format!("[{}]", s.int(0)?),
-        Layout::Byte => return None,
-        Layout::Int64 => format!("[{}]", s.long(0)?),
+        Layout::Int => format!("[{}]", read::<i32>(bytes)?),
+        Layout::Byte => format!("[{}]", i32::read_from_bytes(bytes).ok()?),
+        Layout::Int64 => format!("[{}]", read::<i64>(bytes)?),
         Layout::Sembuf => {
-            let change = s.array(2).map(i16::from_le_bytes)?;
-            format!("{{sem_num={}, sem_op={change}, sem_flg={:#x}}}", s.short(0)?, s.short(4)?)
+            let Sembuf { sem_num, sem_op, sem_flg } = read(bytes)?;
+            format!("{{sem_num={sem_num}, sem_op={sem_op}, sem_flg={sem_flg:#x}}}")
         }
         Layout::MqAttr => {
-            let (most, size) = (s.long(8)?, s.long(16)?);
-            format!("{{mq_maxmsg={most}, mq_msgsize={size}, mq_curmsgs={}, ...}}", s.long(24)?)
+            let MqAttr { mq_maxmsg: most, mq_msgsize: size, mq_curmsgs: count, .. } = read(bytes)?;
+            format!("{{mq_maxmsg={most}, mq_msgsize={size}, mq_curmsgs={count}, ...}}")
         }
-        Layout::FdPair => format!("[{}, {}]", s.int(0)?, s.int(4)?),
-        Layout::ThreadName => s.string(0)?,
+        Layout::FdPair => format!("{:?}", read::<FdPair>(bytes)?),
+        Layout::ThreadName => string(bytes),
         Layout::Stat => {
-            format!("{{st_mode={}, st_size={}, ...}}", file_mode(s.int(24)?), s.long(48)?)
+            let Stat { st_mode, st_size, .. } = read(bytes)?;
+            format!("{{st_mode={}, st_size={st_size}, ...}}", file_mode(st_mode))
         }
         Layout::Statx => {
-            format!("{{stx_mode={}, stx_size={}, ...}}", file_mode(s.short(28)?), s.long(40)?)
+            let Statx { stx_mode, stx_size, .. } = read(bytes)?;
+            format!("{{stx_mode={}, stx_size={stx_size}, ...}}", file_mode(stx_mode.into()))
         }
         Layout::Flock => {
-            let kind = ["F_RDLCK", "F_WRLCK", "F_UNLCK"].get(usize::try_from(s.short(0)?).ok()?)?;
-            format!("{{l_type={kind}, l_start={}, l_len={}}}", s.long(8)?, s.long(16)?)
+            let Flock { l_type, l_start, l_len, .. } = read(bytes)?;
+            let kind = ["F_RDLCK", "F_WRLCK", "F_UNLCK"].get(usize::try_from(l_type).ok()?)?;
+            format!("{{l_type={kind}, l_start={l_start}, l_len={l_len}}}")
         }
         Layout::OpenHow => {
-            let flags = Names::OPEN_FLAGS.flags(s.int(0)?);
-            format!("{{flags={flags}, mode=0{:02o}, resolve={:#x}}}", s.long(8)?, s.long(16)?)
+            let OpenHow { flags, mode, resolve } = read(bytes)?;
+            let flags = Names::OPEN_FLAGS.flags(low(flags.cast_signed()));
+            format!("{{flags={flags}, mode=0{mode:02o}, resolve={resolve:#x}}}")
         }
-        Layout::Timespec => s.time(0, "tv_nsec")?,
-        Layout::Timeval => s.time(0, "tv_usec")?,
-        Layout::TimespecPair => format!("[{}, {}]", s.time(0, "tv_nsec")?, s.time(16, "tv_nsec")?),
+        Layout::Timespec => timespec(read(bytes)?),
+        Layout::Timeval => {
+            let Timeval { tv_sec, tv_usec } = read(bytes)?;
+            format!("{{tv_sec={tv_sec}, tv_usec={tv_usec}}}")
+        }
+        Layout::TimespecPair => list(", ", read::<TimespecPair>(bytes)?.into_iter().map(timespec)),
         Layout::Rlimit => {
-            format!("{{rlim_cur={}, rlim_max={}}}", limit(s.long(0)?), limit(s.long(8)?))
+            let Rlimit { rlim_cur, rlim_max } = read(bytes)?;
+            format!("{{rlim_cur={}, rlim_max={}}}", limit(rlim_cur), limit(rlim_max))
         }
-        Layout::Utsname => format!("{{sysname={}, nodename={}, ...}}", s.string(0)?, s.string(65)?),
-        Layout::Winsize => format!("{{ws_row={}, ws_col={}}}", s.short(0)?, s.short(2)?),
-        Layout::Sockaddr => socket_address(s)?,
-        Layout::EpollEvent => format!("{{events={:#x}, data={:#x}}}", s.int(0)?, s.long(4)?),
-        Layout::Sigset => signal_set(s.long(0)?),
+        Layout::Utsname => {
+            let Utsname { sysname, nodename, .. } = read(bytes)?;
+            format!("{{sysname={}, nodename={}, ...}}", string(&sysname), string(&nodename))
+        }
+        Layout::Winsize => {
+            let Winsize { ws_row, ws_col, .. } = read(bytes)?;
+            format!("{{ws_row={ws_row}, ws_col={ws_col}}}")
+        }
+        Layout::Sockaddr => socket_address(bytes)?,
+        Layout::EpollEvent => {
+            let EpollEvent { events, data } = read(bytes)?;
+            format!("{{events={events:#x}, data={data:#x}}}")
+        }
+        Layout::Sigset => signal_set(read(bytes)?),
         Layout::Sigaction => {
-            let handler = match s.int(sigaction::HANDLER)? {
-                sigaction::SIG_DFL => "SIG_DFL".into(),
-                sigaction::SIG_IGN => "SIG_IGN".into(),
+            let Sigaction { sa_handler, sa_mask, sa_flags, .. } = read(bytes)?;
+            let handler = match sa_handler {
+                SIG_DFL => "SIG_DFL".into(),
+                SIG_IGN => "SIG_IGN".into(),
                 index => format!("{index:#x}"),
             };
-            let (mask, flags) = (signal_set(s.long(sigaction::MASK)?), s.int(sigaction::FLAGS)?);
-            format!("{{sa_handler={handler}, sa_mask={mask}, sa_flags={flags:#x}}}")
+            let mask = signal_set(sa_mask);
+            format!("{{sa_handler={handler}, sa_mask={mask}, sa_flags={sa_flags:#x}}}")
         }
         _ => "{...}".into(),
     })
 }
 
-fn file_mode(mode: i32) -> String {
+fn file_mode(mode: u32) -> String {
     let kind = match mode >> 12 {
         0o01 => "S_IFIFO|",
         0o02 => "S_IFCHR|",
@@ -109,32 +113,32 @@ fn file_mode(mode: i32) -> String {
     format!("{kind}0{:02o}", mode & 0o7777)
 }
 
-fn limit(value: i64) -> String {
-    if value == -1 { "RLIM64_INFINITY".into() } else { value.to_string() }
+fn limit(value: u64) -> String {
+    if value == u64::MAX { "RLIM64_INFINITY".into() } else { value.to_string() }
 }
 
-fn socket_address(s: &Bytes<'_>) -> Option<String> {
-    let port = || s.array(2).map(u16::from_be_bytes);
-    Some(match s.short(0)? {
+fn socket_address(bytes: &[u8]) -> Option<String> {
+    let port = || read(bytes.get(2..)?).map(u16::from_be_bytes);
+    Some(match read::<u16>(bytes)?.into() {
         AF_INET => {
-            let address = Ipv4Addr::from(s.array(4)?);
+            let address = Ipv4Addr::from(read::<[u8; 4]>(bytes.get(4..)?)?);
             format!("{{sa_family=AF_INET, sin_port=htons({}), sin_addr=\"{address}\"}}", port()?)
         }
         AF_INET6 => {
-            let address = Ipv6Addr::from(s.array(8)?);
+            let address = Ipv6Addr::from(read::<[u8; 16]>(bytes.get(8..)?)?);
             format!("{{sa_family=AF_INET6, sin6_port=htons({}), sin6_addr=\"{address}\"}}", port()?)
         }
-        AF_UNIX => match &s.0[2..] {
+        AF_UNIX => match &bytes[2..] {
             [] => "{sa_family=AF_UNIX}".into(),
             [0, name @ ..] => format!("{{sa_family=AF_UNIX, sun_path=@{}}}", quote(name)),
-            _ => format!("{{sa_family=AF_UNIX, sun_path={}}}", s.string(2)?),
+            path => format!("{{sa_family=AF_UNIX, sun_path={}}}", string(path)),
         },
         family => format!("{{sa_family={family}, ...}}"),
     })
 }
 
 /// A set that is mostly full is shown as the complement.
-fn signal_set(set: i64) -> String {
+fn signal_set(set: Sigset) -> String {
     let (prefix, set) = if set.count_ones() > 32 { ("~", !set) } else { ("", set) };
     let name = |signal| match Names::SIGNALS.get(signal) {
         Some(name) => name.trim_start_matches("SIG").to_owned(),
@@ -150,10 +154,11 @@ pub(super) fn fd_set(bytes: &[u8]) -> String {
 }
 
 pub(super) fn poll_fds(bytes: &[u8], returned: bool) -> String {
-    let entry = |s: Bytes<'_>| {
-        let events = |offset| s.short(offset).map(|events| Names::POLL_EVENTS.flags(events));
-        let revents = if returned { format!(", revents={}", events(6)?) } else { String::new() };
-        Some(format!("{{fd={}, events={}{revents}}}", s.int(0)?, events(4)?))
+    let names = |events: i16| Names::POLL_EVENTS.flags(events.cast_unsigned().into());
+    let entry = |&PollFd { fd, events, revents }| {
+        let revents =
+            if returned { format!(", revents={}", names(revents)) } else { String::new() };
+        format!("{{fd={fd}, events={}{revents}}}", names(events))
     };
-    list(", ", bytes.chunks_exact(8).map(Bytes).filter_map(entry))
+    list(", ", <[PollFd]>::ref_from_bytes(bytes).unwrap_or_default().iter().map(entry))
 }

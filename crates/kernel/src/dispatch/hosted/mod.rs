@@ -6,6 +6,7 @@
 mod staging;
 
 use std::any::Any;
+use std::ffi::CString;
 use std::mem;
 
 use thinwall_abi::args::RawArgs;
@@ -154,7 +155,7 @@ struct Inherited {
     overrides: CallOverrides,
     resolve: Option<i32>,
     /// By position, what each located path was.
-    located: Vec<(usize, i32, Vec<u8>)>,
+    located: Vec<(usize, i32, CString)>,
 }
 
 impl Inherited {
@@ -162,14 +163,14 @@ impl Inherited {
         let located =
             (0..MAX_ARGS).filter(|index| outer.storage.overrides.located[*index].is_some());
         let spelling =
-            |at| (at, outer.directory_of(at), outer.required(at).unwrap_or(&[]).to_vec());
+            |at| (at, outer.directory_of(at), outer.c_str_at(at).unwrap_or_default().to_owned());
         let (located, resolve) = (located.map(spelling).collect(), outer.resolve_flags());
         Self { overrides: mem::take(outer.overrides()), resolve, located }
     }
 
     fn give(mut self, call: &mut Call<'_>) {
         for (index, directory, path) in self.located {
-            if (call.directory_of(index), call.required(index)) != (directory, Ok(&path)) {
+            if (call.directory_of(index), call.c_str_at(index)) != (directory, Ok(&path)) {
                 self.overrides.located[index] = None;
             }
         }
@@ -178,7 +179,7 @@ impl Inherited {
             call.shorten(len);
         }
         if let Some(resolve) = self.resolve {
-            (call.raw[4], call.raw[5]) = (call.raw[4] | i64::from(resolve), 1);
+            call.add_resolve_flags(resolve);
         }
     }
 

@@ -2,13 +2,16 @@
 //!
 //! The layer then has the arguments in the form in which `wali.guest` takes them.
 
-use thinwall_abi::args::{RawArgs, low};
-use thinwall_abi::layout::msghdr;
-use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS};
+use std::mem::offset_of;
 
-use crate::call::{ArgCopy, Call};
+use thinwall_abi::args::{Args, RawArgs, low};
+use thinwall_abi::layout::{Msghdr, Sigset, SigsetRef};
+use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS, args};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::call::{ArgCopy, Call, CallStorage, Span};
 use crate::dispatch::HostedCall;
-use crate::sys::fields::Fields;
+use crate::sys::Buffer;
 use crate::sys::guest_memory::GuestMemory;
 
 /// Stands for a pointer that could not be read. Nothing fits there.
@@ -50,13 +53,13 @@ impl StagingArea {
             (_, ArgCopy::Null) => 0,
             (kind, ArgCopy::Buffers) => self.message(call, matches!(kind, Kind::MessageIn)).into(),
             (Kind::In(Layout::SigsetRef), ArgCopy::Bytes(span)) => {
-                let (mut outer, mut set) =
-                    (call.storage.bytes[span.range()].array_at::<16>(0), [0; 8]);
-                if let address @ 1.. = outer.u32_at(0) {
-                    let read = call.callers_memory().read(address, &mut set);
-                    outer.put(0, read.map_or(UNREADABLE, |()| self.push(&set, 8)).to_le_bytes());
+                let bytes = &call.storage.bytes[span.range()];
+                let mut outer = SigsetRef::read_from_bytes(bytes).expect("it was copied whole");
+                if outer.ss != 0 {
+                    let set = call.callers_memory().read_value::<Sigset>(outer.ss);
+                    outer.ss = set.map_or(UNREADABLE, |set| self.push_value(&set));
                 }
-                self.push(&outer, outer.len()).into()
+                self.push_value(&outer).into()
             }
             (_, ArgCopy::Bytes(span)) => {
                 self.push(&call.storage.bytes[span.range()], span.len()).into()
@@ -72,22 +75,31 @@ impl StagingArea {
         self.start.wrapping_add(offset.try_into().unwrap_or(UNREADABLE))
     }
 
+    fn push_value(&mut self, value: &(impl IntoBytes + Immutable)) -> u32 {
+        self.push(value.as_bytes(), size_of_val(value))
+    }
+
+    /// Returns the address of a `struct msghdr`, whose name and control messages are staged too.
     fn message(&mut self, call: &Call<'_>, is_sent: bool) -> u32 {
-        let (storage, mut header) = (&*call.storage, [0; msghdr::SIZE]);
-        let own = &storage.header;
-        let parts = [
-            (msghdr::NAME, own.name, own.name_copy),
-            (msghdr::CONTROL, own.control, own.control_copy),
-        ];
-        for (field, place, copy) in parts.into_iter().filter(|(_, place, _)| place.address() != 0) {
-            let bytes = if is_sent { &storage.bytes[copy.range()] } else { &[] };
-            header.put(field, self.push(bytes, place.len() as usize).to_le_bytes());
-            header.put(field + 4, place.len().to_le_bytes());
-        }
-        header.put(msghdr::IOV, own.iovecs.to_le_bytes());
-        header
-            .put(msghdr::IOV_LEN, u32::try_from(storage.buffers.len()).unwrap_or(0).to_le_bytes());
-        self.push(&header, header.len())
+        let CallStorage { bytes, buffers, header, .. } = &*call.storage;
+        let mut stage = |place: Buffer, copy: Span| match place.address() {
+            0 => (0, 0),
+            _ => {
+                let bytes = if is_sent { &bytes[copy.range()] } else { &[] };
+                (self.push(bytes, place.len() as usize), place.len())
+            }
+        };
+        let (msg_name, msg_namelen) = stage(header.name, header.name_copy);
+        let (msg_control, msg_controllen) = stage(header.control, header.control_copy);
+        self.push_value(&Msghdr {
+            msg_name,
+            msg_namelen,
+            msg_iov: header.iovecs,
+            msg_iovlen: u32::try_from(buffers.len()).unwrap_or(0),
+            msg_control,
+            msg_controllen,
+            ..Msghdr::new_zeroed()
+        })
     }
 
     /// Gives the call what the layer has left in the structs that it updates.
@@ -105,14 +117,14 @@ impl StagingArea {
                 (Kind::MessageOut, ArgCopy::Buffers) if result >= 0 => {
                     self.report_message(memory, address, call)
                 }
-                (kind, ArgCopy::Bytes(_)) if kind.is_updated() => {
-                    memory.read(address, call.updated(index))
+                (kind, ArgCopy::Bytes(span)) if kind.is_updated() => {
+                    memory.read(address, &mut call.storage.bytes[span.range()])
                 }
                 // Linux answers a version or a size that it does not know with its own.
-                (Kind::In(Layout::CapHeader | Layout::SchedAttr), ArgCopy::Bytes(_)) => {
+                (Kind::In(Layout::CapHeader | Layout::SchedAttr), ArgCopy::Bytes(span)) => {
                     let mut first = [0; 4];
                     memory.read(address, &mut first)?;
-                    match call.required(index)?.starts_with(&first) {
+                    match call.storage.bytes[span.range()].starts_with(&first) {
                         true => Ok(()),
                         false => call.callers_memory().write(call.u32(index), &first),
                     }
@@ -128,21 +140,22 @@ impl StagingArea {
         at: u32,
         call: &Call<'_>,
     ) -> Result<(), Errno> {
-        let (to, own, mut header) =
-            (call.callers_memory(), &call.storage.header, [0; msghdr::SIZE]);
-        from.read(at, &mut header)?;
-        let report = |field: usize| {
-            let offset = u32::try_from(field).expect("the struct is small");
-            to.write(call.u32(1) + offset, &header.array_at::<4>(field))
+        let header: Msghdr = from.read_value(at)?;
+        let (to, own) = (call.callers_memory(), &call.storage.header);
+        let guests = args::recvmsg::from_raw(call.raw).msg.address();
+        let mut copy_back = |place: Buffer, address: u32, len: u32| {
+            self.staged.clear();
+            from.append(address, len.min(place.len()) as usize, &mut self.staged)?;
+            to.write(place.address(), &self.staged)
         };
-        for (field, place) in [(msghdr::NAME, own.name), (msghdr::CONTROL, own.control)] {
-            if place.address() != 0 {
-                let len = header.u32_at(field + 4).min(place.len()) as usize;
-                self.staged.clear();
-                from.append(header.u32_at(field), len, &mut self.staged)?;
-                to.write(place.address(), &self.staged).and_then(|()| report(field + 4))?;
-            }
+        if own.name.address() != 0 {
+            copy_back(own.name, header.msg_name, header.msg_namelen)?;
+            to.write_field(guests, offset_of!(Msghdr, msg_namelen), header.msg_namelen)?;
         }
-        report(msghdr::CONTROL_LEN).and_then(|()| report(msghdr::FLAGS))
+        if own.control.address() != 0 {
+            copy_back(own.control, header.msg_control, header.msg_controllen)?;
+        }
+        to.write_field(guests, offset_of!(Msghdr, msg_controllen), header.msg_controllen)?;
+        to.write_field(guests, offset_of!(Msghdr, msg_flags), header.msg_flags.cast_unsigned())
     }
 }

@@ -21,10 +21,11 @@ use rustix::process::{
     Pid, Signal, {self},
 };
 use thinwall_abi::args::low;
+use thinwall_abi::layout::Sigset;
 
 use crate::sys::descendants::Descendants;
 use crate::sys::signals::caught::{Disposition, set_disposition};
-use crate::sys::signals::{SigSet, masks};
+use crate::sys::signals::masks;
 use crate::sys::{StopWord, children, process as real};
 
 /// How a guest has ended.
@@ -121,7 +122,7 @@ fn watch(guest: Pid, socket: &OwnedFd) -> Option<Instant> {
             Some(orphan) => _ = children::wait4(orphan),
             None => {
                 // A signal that the guest sends its parent is meant for the host.
-                if let Some(signal) = children::await_signal(&StopWord::default(), SigSet::MAX)
+                if let Some(signal) = children::await_signal(&StopWord::default(), Sigset::MAX)
                     && signal.sender == Some(guest)
                     && let Some(host) = host.filter(|host| process::getppid() == Some(*host))
                 {

@@ -13,13 +13,14 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, ptr};
 
+use thinwall_abi::layout::{SiginfoHead, Sigset};
 use thinwall_os::signals::action_of;
 
-use crate::sys::signals::{SigSet, fatal, masks};
+use crate::sys::signals::{fatal, masks};
 use crate::sys::{arch, current, thread};
 
 thread_local! {
-    static CAUGHT: Cell<[u8; 48]> = const { Cell::new([0; _]) };
+    static CAUGHT: Cell<Option<SiginfoHead>> = const { Cell::new(None) };
     /// The handler writes `CAUGHT` only while this is false, and the thread reads
     /// it only while this is true.
     static IS_FULL: AtomicBool = const { AtomicBool::new(false) };
@@ -49,7 +50,7 @@ pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_
             | libc::SA_ONSTACK
             | libc::SA_RESTART
             | flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT);
-        (&raw mut action.sa_mask).cast::<SigSet>().write(!masks::reserved());
+        (&raw mut action.sa_mask).cast::<Sigset>().write(!masks::reserved());
         libc::sigaction(signal, &action, ptr::null_mut());
     }
 }
@@ -59,9 +60,9 @@ pub(crate) fn is_ignored(signal: c_int) -> bool {
 }
 
 /// The signal that has been caught on this thread, whose real mask is then full.
-pub(crate) fn take() -> Option<[u8; 48]> {
+pub(crate) fn take() -> Option<SiginfoHead> {
     IS_FULL.with(|is_full| {
-        let info = is_full.load(Ordering::SeqCst).then(|| CAUGHT.get())?;
+        let info = is_full.load(Ordering::SeqCst).then(|| CAUGHT.get())??;
         is_full.store(false, Ordering::SeqCst);
         Some(info)
     })
@@ -72,7 +73,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
     unsafe {
         let (context, errno) =
             (&mut *context.cast::<libc::ucontext_t>(), *libc::__errno_location());
-        (&raw mut context.uc_sigmask).cast::<SigSet>().write(!masks::reserved());
+        (&raw mut context.uc_sigmask).cast::<Sigset>().write(!masks::reserved());
         if !current::set_interrupt() {
             // This thread is not the guest's, and will not be chosen again.
             libc::kill(libc::getpid(), signal);
@@ -86,7 +87,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
                 info,
             );
         } else {
-            CAUGHT.set(info.cast::<[u8; _]>().read());
+            CAUGHT.set(Some(info.cast::<SiginfoHead>().read()));
             IS_FULL.with(|is_full| is_full.store(true, Ordering::SeqCst));
         }
         arch::interrupt(context);

@@ -12,10 +12,11 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use thinwall_abi::layout::Sigset;
 use thinwall_os::signals::{action_of, set_handler};
 
 use crate::sys::arch;
-use crate::sys::signals::{SigSet, bit, preempt};
+use crate::sys::signals::{bit, preempt};
 
 struct Signals {
     stop: c_int,
@@ -44,7 +45,7 @@ pub(crate) fn install() -> Result<(), &'static str> {
     Ok(())
 }
 
-pub(crate) fn both() -> SigSet {
+pub(crate) fn both() -> Sigset {
     SIGNALS.get().map_or(0, |signals| bit(signals.stop) | bit(signals.notify))
 }
 

@@ -9,17 +9,19 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use crate::sys::signals::{SigSet, bit, interrupts};
+use thinwall_abi::layout::Sigset;
+
+use crate::sys::signals::{bit, interrupts};
 
 /// The signals by which a guest traps, or is interrupted. Linux kills a process that faults
 /// with one of the former blocked.
-fn for_guests() -> SigSet {
+fn for_guests() -> Sigset {
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
-    faults.into_iter().map(bit).sum::<SigSet>() | interrupts::both()
+    faults.into_iter().map(bit).sum::<Sigset>() | interrupts::both()
 }
 
 /// The signals that the host needs on every thread: those, and its C library's.
-pub(crate) fn reserved() -> SigSet {
+pub(crate) fn reserved() -> Sigset {
     for_guests() | bit(32) | bit(33)
 }
 
@@ -30,7 +32,7 @@ thread_local! {
 
 /// Lets a guest run on a thread of the embedder's, whatever signals that has blocked. They are
 /// blocked again when this is dropped.
-pub(crate) struct Unblocked(SigSet);
+pub(crate) struct Unblocked(Sigset);
 
 impl Unblocked {
     pub(crate) fn new() -> Self {
@@ -56,28 +58,28 @@ impl Drop for Unblocked {
 }
 
 /// Returns the mask before.
-pub(crate) fn change(how: c_int, set: SigSet) -> SigSet {
-    let mut before: SigSet = 0;
+pub(crate) fn change(how: c_int, set: Sigset) -> Sigset {
+    let mut before: Sigset = 0;
     // SAFETY: see the module's comment.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &set, &mut before, size_of::<SigSet>()) };
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &set, &mut before, size_of::<Sigset>()) };
     before
 }
 
 /// Blocks exactly these, but for the reserved ones, and returns the mask before.
-pub(crate) fn set(blocked: SigSet) -> SigSet {
+pub(crate) fn set(blocked: Sigset) -> Sigset {
     change(libc::SIG_SETMASK, blocked & !reserved())
 }
 
 /// Blocks the host's signals on a thread of our own, so that none is handled
 /// there, and so that a SIGPIPE that a guest earns cannot kill the host.
-pub(crate) fn block_host_signals() -> SigSet {
-    set(SigSet::MAX)
+pub(crate) fn block_host_signals() -> Sigset {
+    set(Sigset::MAX)
 }
 
-pub(crate) fn pending() -> SigSet {
-    let mut set: SigSet = 0;
+pub(crate) fn pending() -> Sigset {
+    let mut set: Sigset = 0;
     // SAFETY: see the module's comment.
-    unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut set, size_of::<SigSet>()) };
+    unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut set, size_of::<Sigset>()) };
     set
 }
 
@@ -87,6 +89,6 @@ pub(crate) fn take_pending(signal: c_int) -> bool {
     let info = ptr::null_mut::<c_void>();
     // SAFETY: see the module's comment.
     let taken =
-        unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &set, info, &now, size_of::<SigSet>()) };
+        unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &set, info, &now, size_of::<Sigset>()) };
     taken == signal.into()
 }

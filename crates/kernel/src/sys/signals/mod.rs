@@ -12,19 +12,17 @@ pub(crate) mod preempt;
 pub(crate) mod write_signals;
 
 use thinwall_abi::consts::*;
-
-/// A set of signals.
-pub(crate) type SigSet = u64;
+use thinwall_abi::layout::Sigset;
 
 /// The set of one signal.
-pub(crate) const fn bit(signal: i32) -> SigSet {
+pub(crate) const fn bit(signal: i32) -> Sigset {
     1 << (signal - 1)
 }
 
 /// The highest signal.
 pub(crate) const LAST: i32 = 64;
-pub(crate) const UNCATCHABLE: SigSet = bit(SIGKILL) | bit(SIGSTOP);
+pub(crate) const UNCATCHABLE: Sigset = bit(SIGKILL) | bit(SIGSTOP);
 /// The signals that stop a process by default.
-pub(crate) const STOPPING: SigSet = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+pub(crate) const STOPPING: Sigset = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
 /// The signals that do nothing by default.
-pub(crate) const HARMLESS: SigSet = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);
+pub(crate) const HARMLESS: Sigset = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);

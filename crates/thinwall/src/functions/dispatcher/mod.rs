@@ -191,10 +191,7 @@ impl Dispatcher {
         let (this, name, inputs) = (self.clone(), name.to_owned(), inputs.into());
         let deadline = Instant::now().checked_add(timeout);
         let admitted = self.find(&name).and_then(|found| {
-            Ok((
-                found,
-                Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::Busy)?,
-            ))
+            Ok((found, Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::Busy)?))
         });
         async move {
             let (found, _permit) = admitted?;

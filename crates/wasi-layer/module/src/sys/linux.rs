@@ -3,10 +3,11 @@
 
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
+use core::mem::offset_of;
 use core::ptr::{self, without_provenance, without_provenance_mut};
 
 use thinwall_abi::consts::*;
-use thinwall_abi::layout::msghdr;
+use thinwall_abi::layout::Msghdr;
 use thinwall_abi::{Errno, Layout, for_guest, guest as own};
 
 use super::guest::{Data, Region, halves};
@@ -346,11 +347,15 @@ pub(crate) fn accept4(fd: i32, flags: i32) -> Result<i32> {
     int(|| unsafe { own::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags) })
 }
 
-fn message((iovecs, count): (Address, usize), name: *const [u8]) -> [usize; msghdr::SIZE / 4] {
+fn message(
+    (iovecs, count): (Address, usize),
+    name: *const [u8],
+) -> [usize; size_of::<Msghdr>() / 4] {
     let mut header = [0; _];
-    (header[msghdr::IOV / 4], header[msghdr::IOV_LEN / 4]) = (iovecs, count);
+    (header[offset_of!(Msghdr, msg_iov) / 4], header[offset_of!(Msghdr, msg_iovlen) / 4]) =
+        (iovecs, count);
     if !name.is_empty() {
-        (header[msghdr::NAME / 4], header[msghdr::NAME_LEN / 4]) =
+        (header[offset_of!(Msghdr, msg_name) / 4], header[offset_of!(Msghdr, msg_namelen) / 4]) =
             (name.expose_provenance(), name.len());
     }
     header
@@ -372,5 +377,5 @@ pub(crate) fn recvmsg(
     let mut header = message(iovecs, ptr::from_mut(from));
     // SAFETY: of this module's memory, the call writes only the header and `from`.
     let received = count(|| unsafe { for_guest::recvmsg(fd, header.as_mut_ptr().cast(), flags) })?;
-    Ok((received, header[msghdr::FLAGS / 4] & MSG_TRUNC as usize != 0))
+    Ok((received, header[offset_of!(Msghdr, msg_flags) / 4] & MSG_TRUNC as usize != 0))
 }

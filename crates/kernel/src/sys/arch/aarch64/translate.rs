@@ -5,18 +5,15 @@
 use std::{mem, ptr};
 
 use thinwall_abi::args::low;
+use thinwall_abi::layout::{EpollEvent, Stat, Timespec};
 use thinwall_abi::{Errno, Layout, MAX_ARGS, Syscall};
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::sys::arch::copy;
-use crate::sys::fields::Fields;
 use crate::sys::guest_memory::FAULTING;
 
 type Args = [usize; MAX_ARGS];
 type Outcome = Result<i64, Errno>;
-
-/// The guest's is packed. The host's has the data after four bytes of padding.
-type GuestEvent = [u8; Layout::EpollEvent.size() as usize];
-type HostEvent = [u32; 4];
 
 /// The most events that one call takes. Any others stay for the next.
 const MAX_EVENTS: usize = 1 << 16;
@@ -82,33 +79,37 @@ unsafe fn stat(mut args: Args, index: usize, enter: impl FnOnce(Args) -> Outcome
     let to = mem::replace(&mut args[index], pointer(&raw mut host));
     let result = enter(args)?;
 
-    let mut guest = [0; Layout::Stat.size() as usize];
-    #[rustfmt::skip]
-    let words = [
-        host.st_dev, host.st_ino, host.st_nlink.into(),
-        u64::from(host.st_mode) | u64::from(host.st_uid) << 32, host.st_gid.into(), host.st_rdev,
-    ];
-    #[rustfmt::skip]
-    let signed = [
-        host.st_size, host.st_blksize.into(), host.st_blocks, host.st_atime, host.st_atime_nsec,
-        host.st_mtime, host.st_mtime_nsec, host.st_ctime, host.st_ctime_nsec,
-    ];
-    for (index, word) in words.into_iter().chain(signed.map(i64::cast_unsigned)).enumerate() {
-        guest.put(8 * index, word.to_le_bytes());
-    }
+    let guest = Stat {
+        st_dev: host.st_dev,
+        st_ino: host.st_ino,
+        st_nlink: host.st_nlink.into(),
+        st_mode: host.st_mode,
+        st_uid: host.st_uid,
+        st_gid: host.st_gid,
+        st_rdev: host.st_rdev,
+        st_size: host.st_size,
+        st_blksize: host.st_blksize.into(),
+        st_blocks: host.st_blocks,
+        st_atim: Timespec { tv_sec: host.st_atime, tv_nsec: host.st_atime_nsec },
+        st_mtim: Timespec { tv_sec: host.st_mtime, tv_nsec: host.st_mtime_nsec },
+        st_ctim: Timespec { tv_sec: host.st_ctime, tv_nsec: host.st_ctime_nsec },
+        ..Stat::new_zeroed()
+    };
     // SAFETY: the caller's promise.
-    unsafe { deliver(to, &guest) }.map(|()| result)
+    unsafe { deliver(to, guest.as_bytes()) }.map(|()| result)
 }
 
 /// # Safety
 ///
 /// The arguments are those of `epoll_ctl`, with the guest's event.
 unsafe fn control(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
-    let mut guest: GuestEvent = [0; _];
+    let mut guest = EpollEvent::new_zeroed();
     // SAFETY: the caller's promise. A fault is recovered.
-    let is_read =
-        unsafe { copy(guest.as_mut_ptr(), ptr::with_exposed_provenance(args[3]), guest.len()) };
-    let host: HostEvent = [guest.u32_at(0), 0, guest.u32_at(4), guest.u32_at(8)];
+    let is_read = unsafe {
+        copy((&raw mut guest).cast(), ptr::with_exposed_provenance(args[3]), size_of_val(&guest))
+    };
+    // The guest's is packed, and the host's is not.
+    let host = libc::epoll_event { events: guest.events, u64: guest.data };
     args[3] = if is_read { pointer(&host) } else { FAULTING };
     enter(args)
 }
@@ -122,15 +123,15 @@ unsafe fn wait(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
         return enter(args);
     }
     args[2] = args[2].min(MAX_EVENTS);
-    let mut events = Vec::<HostEvent>::with_capacity(args[2]);
+    let mut events = Vec::<libc::epoll_event>::with_capacity(args[2]);
     let to = mem::replace(&mut args[1], pointer(events.as_mut_ptr()));
     let count = enter(args)?;
     for index in 0..word(count) {
         // SAFETY: Linux has written all of the event but its padding. The guest has room for as many.
         unsafe {
-            let fields = events.as_ptr().add(index).cast::<u32>();
-            let guest = [0, 2, 3].map(|field| fields.add(field).read().to_le_bytes());
-            deliver(to + index * size_of::<GuestEvent>(), guest.as_flattened())?;
+            let host = events.as_ptr().add(index).read();
+            let guest = EpollEvent { events: host.events, data: host.u64 };
+            deliver(to + index * size_of::<EpollEvent>(), guest.as_bytes())?;
         }
     }
     Ok(count)
