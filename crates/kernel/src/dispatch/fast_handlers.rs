@@ -9,6 +9,7 @@ use thinwall_abi::layout::{PollFd, Timespec};
 use thinwall_abi::{Layout, Syscall, args};
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::legacy;
 use crate::call::SyscallResult;
 use crate::dispatch::FastPath;
 use crate::process::Process;
@@ -20,7 +21,7 @@ const POLLED: usize = 8;
 
 pub(super) const fn has_one(syscall: Syscall) -> bool {
     use Syscall::*;
-    matches!(syscall, clock_gettime | close | ioctl | openat2 | ppoll)
+    matches!(syscall, clock_gettime | close | ioctl | openat2 | poll | ppoll)
 }
 
 #[inline(always)]
@@ -39,6 +40,10 @@ pub(super) fn run(
             FastPath::<args::ioctl>::forward(process, memory, raw, None)
         }
         Syscall::openat2 => openat2(process, memory, Args::from_raw(raw)),
+        Syscall::poll => {
+            let args::poll { fds, nfds, timeout } = Args::from_raw(raw);
+            poll_few(process, memory, fds, nfds, legacy::poll_timeout(timeout).as_mut())
+        }
         Syscall::ppoll => ppoll(process, memory, Args::from_raw(raw)),
         _ => None,
     }

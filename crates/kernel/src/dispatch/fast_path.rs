@@ -22,6 +22,7 @@ use crate::call::SyscallResult;
 use crate::call::translate::{Targets, translate};
 use crate::exit::StopReason;
 use crate::fd::Unshared;
+use crate::fs::proc_guard;
 use crate::process::Process;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
 use crate::sys::syscall::enter;
@@ -45,8 +46,8 @@ impl<A: Args> FastPath<A> {
     };
 
     /// Whether any call of this syscall can take it.
-    pub const APPLIES: bool = fast_handlers::has_one(A::SYSCALL)
-        || matches!(A::SYSCALL.support(), Support::Direct)
+    pub const APPLIES: bool = fast_handlers::has_one(Self::TARGET)
+        || matches!(Self::TARGET.support(), Support::Direct)
             && !matches!(Self::TARGET.returns(), Returns::NewFd(_));
 
     /// Whether a call can use any memory.
@@ -189,7 +190,7 @@ impl Targets for InGuest<'_> {
     #[inline(always)]
     fn string(&mut self, _: usize, address: u32, _: bool) -> Result<usize, Errno> {
         let text = self.path.take().and_then(|room| self.memory.short_path(address, room));
-        let text = text.filter(|text| !text.to_bytes().starts_with(b"/"));
+        let text = text.filter(|text| !proc_guard::may_name_descriptor(text.to_bytes()));
         text.map(|text| text.as_ptr().expose_provenance()).ok_or(NEEDS_DECODING)
     }
 
