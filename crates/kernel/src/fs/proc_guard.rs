@@ -57,7 +57,7 @@ fn parse_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
             let (head, rest) = names_at(3)?;
             let (process, fd) = head.strip_prefix("/proc/")?.split_once("/fd/")?;
             let is_own = matches!(process, "self" | "thread-self")
-                || number(process) == Some(rustix::process::getpid().as_raw_pid());
+                || number(process) == Some(crate::sys::getpid());
             Some((number(fd).filter(|_| is_own)?, rest))
         }
     }

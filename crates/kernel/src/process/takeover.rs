@@ -12,10 +12,12 @@ use crate::limits::Usage;
 use crate::process::Process;
 use crate::stop::{REPEAT, Subreaper};
 use crate::sys::process as real;
+use crate::sys::process::OwnProcess;
 /// Ends the process, given how the guest ended and whether this is a child that it forked.
 pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
 
 pub(crate) struct Takeover {
+    pub(crate) own: OwnProcess,
     pub(crate) finish: Finish,
     pub(crate) started: Instant,
     /// If no host has spawned this process, and there is a timeout.
@@ -27,6 +29,11 @@ impl Process {
     #[inline]
     pub(crate) fn owns_process(&self) -> bool {
         self.takeover.get().is_some()
+    }
+
+    /// The means to act on the whole process, if the guest has that to itself.
+    pub(crate) fn own(&self) -> Option<OwnProcess> {
+        self.takeover.get().map(|takeover| takeover.own)
     }
 
     /// Set in the process that has to enforce the guest's timeout from inside.
@@ -54,8 +61,8 @@ impl Process {
 
     /// Ends the process as the guest has ended.
     pub(crate) fn finish(&self, outcome: Outcome) -> ! {
-        if let Ok(stream) = self.fds.pin(2) {
-            let _ = real::dup3(2, stream.as_fd(), false);
+        if let (Some(own), Ok(stream)) = (self.own(), self.fds.pin(2)) {
+            let _ = own.dup3(2, stream.as_fd(), false);
         }
         if let Some(subreaper) = self.subreaper() {
             subreaper.kill_descendants();

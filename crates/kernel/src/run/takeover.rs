@@ -16,13 +16,15 @@ use crate::process::{Finish, Process, Takeover};
 use crate::run::threads::exec_loop;
 use crate::run::{ParentLink, start_watchdog};
 use crate::stop::{CpuClock, Subreaper};
+use crate::sys::process::OwnProcess;
 use crate::sys::signals::masks;
-use crate::sys::{process as real, stack};
+use crate::sys::stack;
 
 /// Gives this process over to the guest, as `execve` would. It runs on this thread.
 ///
 /// Without `link` to a host, it gets every descriptor that an executed program would, unless
 /// it has that number already. This returns only if the guest cannot be started.
+#[expect(unsafe_code, reason = "gives the process over")]
 pub fn take_over(
     process: &Process,
     layers: &LayerStack,
@@ -46,12 +48,15 @@ pub fn take_over(
         let subreaper =
             process.meter.limits.time.are_set().then(|| Subreaper::new(timeout)).transpose();
         let subreaper = subreaper.map_err(Error::resource("set the timeout"))?;
-        adopt_descriptors(process, layers, inherit)
+        // SAFETY: from here on the guest runs in the embedder's place, as after `execve`. What can
+        // still fail is reported to a caller who has given up its descriptors.
+        let own = unsafe { OwnProcess::assume() };
+        adopt_descriptors(own, process, layers, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         layers.enter_thread(&process.fds)?;
         // It lasts as long as the process.
         mem::forget(watchdog);
-        Ok((stack, Takeover { finish, started, subreaper }))
+        Ok((stack, Takeover { own, finish, started, subreaper }))
     };
     let (mut stack, takeover) = match prepare() {
         Ok(prepared) => prepared,
@@ -71,12 +76,17 @@ pub fn take_over(
 
 /// Moves the process's own descriptors out of the way, so that when the guest closes
 /// its copy of one, the file is closed.
-fn adopt_descriptors(process: &Process, layers: &LayerStack, inherit: bool) -> io::Result<()> {
+fn adopt_descriptors(
+    own: OwnProcess,
+    process: &Process,
+    layers: &LayerStack,
+    inherit: bool,
+) -> io::Result<()> {
     let failed = |errno: Errno| io::Error::from_raw_os_error(errno.number());
-    let numbers = real::inheritable_descriptors();
+    let numbers = own.inheritable_descriptors();
 
     for &number in numbers.iter().filter(|number| inherit && process.fds.pin(**number).is_err()) {
-        real::dupfd_cloexec(number, 3)
+        own.dupfd_cloexec(number, 3)
             .and_then(|copy| process.fds.replace(number, copy, false))
             .map_err(failed)?;
     }
@@ -85,11 +95,11 @@ fn adopt_descriptors(process: &Process, layers: &LayerStack, inherit: bool) -> i
         match number {
             // A layer may print there.
             2 if !layers.is_empty() => {
-                real::dup3(2, real::dupfd_cloexec(2, 3).map_err(failed)?.as_fd(), false)
+                own.dup3(2, own.dupfd_cloexec(2, 3).map_err(failed)?.as_fd(), false)
             }
-            0..3 => real::dup3(number, null.as_fd(), false),
+            0..3 => own.dup3(number, null.as_fd(), false),
             _ => {
-                real::close(number);
+                own.close(number);
                 Ok(())
             }
         }

@@ -5,17 +5,19 @@
 //! Any bytes are a valid word, and every access is atomic. A file is sealed against
 //! shrinking, so no access can fault.
 
+use std::io;
+use std::num::NonZero;
 use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
-use std::{io, ptr};
 
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 pub(crate) struct AtomicWords {
-    start: *mut AtomicU64,
+    start: NonNull<AtomicU64>,
     len: usize,
 }
 
@@ -28,9 +30,9 @@ impl AtomicWords {
     /// Makes private zeroes.
     pub(crate) fn zeroes(len: usize) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<AtomicU64>()).ok_or(io::ErrorKind::InvalidInput)?;
+        let bytes = NonZero::new(bytes).unwrap_or(NonZero::<usize>::MIN);
         // SAFETY: Linux chooses the place, so nothing is replaced.
-        let start =
-            unsafe { mmap_anonymous(ptr::null_mut(), bytes.max(1), ACCESS, MapFlags::PRIVATE)? };
+        let start = unsafe { mmap_anonymous(None, bytes, ACCESS, MapFlags::MAP_PRIVATE)? };
         Ok(Self { start: start.cast(), len })
     }
 
@@ -48,10 +50,13 @@ impl AtomicWords {
                 return Err(io::ErrorKind::InvalidInput.into());
             }
             let size = usize::try_from(fstat(&file)?.st_size).unwrap_or(0).min(bytes - mapped);
-            let at = words.start.wrapping_byte_add(mapped).cast();
+            let size = NonZero::new(size).ok_or(io::ErrorKind::InvalidInput)?;
+            let at = Some(words.start.addr().saturating_add(mapped));
             // SAFETY: this replaces a part of our own mapping, which nobody has used yet.
-            unsafe { mmap(at, size, ACCESS, MapFlags::SHARED | MapFlags::FIXED, &file, 0)? };
-            mapped += size;
+            unsafe {
+                mmap(at, size, ACCESS, MapFlags::MAP_SHARED | MapFlags::MAP_FIXED, &file, 0)?
+            };
+            mapped += size.get();
             files.push(file);
         }
         Ok((words, files))
@@ -60,7 +65,7 @@ impl AtomicWords {
     #[inline]
     pub(crate) fn get(&self) -> &[AtomicU64] {
         // SAFETY: see the module's comment.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 

@@ -4,7 +4,7 @@
 //!
 //! Each call gets room for the largest form that Linux accepts.
 
-use std::{io, mem};
+use std::io;
 
 use thinwall_abi::Errno;
 
@@ -29,14 +29,4 @@ pub(crate) fn capget(pid: i32) -> Result<[u8; 24], Errno> {
     // SAFETY: this version has two structs of three words.
     status(unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), data.as_mut_ptr()) })?;
     Ok(data)
-}
-
-/// The time that this thread has spent in user code and in Linux.
-pub(crate) fn cpu_times() -> Result<[libc::timeval; 2], Errno> {
-    // SAFETY: zeroes are a valid `rusage`, and Linux writes no more than one.
-    unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        status(libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage).into())?;
-        Ok([usage.ru_utime, usage.ru_stime])
-    }
 }

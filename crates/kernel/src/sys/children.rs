@@ -15,6 +15,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{mem, ptr};
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use rustix::io::retry_on_intr;
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
@@ -27,6 +29,7 @@ use super::timespec;
 use crate::sys::current::{
     Restart, {self},
 };
+use crate::sys::process::OwnProcess;
 use crate::sys::signals::masks;
 use crate::sys::syscall::{pointer, word};
 use crate::sys::{StopWord, arch, errno, process};
@@ -54,19 +57,9 @@ pub(crate) fn first_zombie() -> Option<Pid> {
 
 /// The CPU time of this process and of the children that it has reaped.
 pub(crate) fn total_cpu_time() -> Duration {
-    let times = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].into_iter().flat_map(|who| {
-        // SAFETY: zeroes are a valid `rusage`. See also the module's comment.
-        unsafe {
-            let mut usage = mem::zeroed::<libc::rusage>();
-            libc::getrusage(who, &mut usage);
-            [usage.ru_utime, usage.ru_stime]
-        }
-    });
-    let duration = |time: libc::timeval| {
-        Duration::from_secs(time.tv_sec.unsigned_abs())
-            + Duration::from_micros(time.tv_usec.unsigned_abs())
-    };
-    times.map(duration).sum()
+    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
+    let times = usages.flat_map(|usage| [usage.user_time(), usage.system_time()]);
+    times.map(|time| Duration::from_micros(time.num_microseconds().unsigned_abs())).sum()
 }
 
 /// Has Linux send this process `SIGIO` when the socket becomes readable or ends.
@@ -94,6 +87,7 @@ pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> 
 /// Executes a program in a child, which does not outlive this thread. If that works,
 /// every signal is blocked here from before the program started.
 pub(crate) fn execute(
+    own: OwnProcess,
     stop: &StopWord,
     path: &CStr,
     args: &[CString],
@@ -101,7 +95,7 @@ pub(crate) fn execute(
 ) -> Result<Pid, Errno> {
     let mask = masks::block_host_signals();
     let child = if current::stop_word(stop).load(Ordering::SeqCst) == 0 {
-        execute_with(mask, path, args, env)
+        execute_with(own, mask, path, args, env)
     } else {
         // As for any syscall, a handler that is due runs first.
         current::set_restart(Restart::Always);
@@ -111,6 +105,7 @@ pub(crate) fn execute(
 }
 
 fn execute_with(
+    own: OwnProcess,
     mask: Sigset,
     path: &CStr,
     args: &[CString],
@@ -118,7 +113,7 @@ fn execute_with(
 ) -> Result<Pid, Errno> {
     let (args, env, parent) = (process::array(args), process::array(env), getpid());
     let (mut reader, writer) = io::pipe().map_err(errno)?;
-    let Some(child) = process::fork()?.and_then(Pid::from_raw) else {
+    let Some(child) = own.fork()?.and_then(Pid::from_raw) else {
         if set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent)
         {
             masks::set(mask);

@@ -11,13 +11,13 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::num::NonZero;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
 use std::{io, ptr};
 
-use libc::{
-    MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE,
-    PROT_READ, PROT_WRITE,
-};
+use libc::{PROT_READ, PROT_WRITE};
+use nix::sys::mman::{self, MRemapFlags, MapFlags, MsFlags, ProtFlags};
 use thinwall_abi::Errno;
 
 use crate::sys::{arch, errno};
@@ -28,19 +28,20 @@ pub(crate) const PAGE: u64 = 4096;
 pub(crate) const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 
 /// The flags of the pages that back a linear memory.
-const FRESH: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+const FRESH: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
 
 fn status(result: i32) -> Result<(), Errno> {
     if result == 0 { Ok(()) } else { Err(errno(io::Error::last_os_error())) }
 }
 
-fn address(result: *mut c_void) -> Result<*mut c_void, Errno> {
-    status(i32::from(result == libc::MAP_FAILED)).map(|()| result)
+/// The bits of a guest's protection that a page may get.
+fn access(protection: i32) -> ProtFlags {
+    ProtFlags::from_bits_retain(protection & READ_WRITE)
 }
 
 /// Whole pages inside a linear memory.
 pub(crate) struct Pages<'a> {
-    start: *mut c_void,
+    start: NonNull<c_void>,
     len: usize,
     memory: PhantomData<&'a ()>,
 }
@@ -54,47 +55,64 @@ impl Pages<'_> {
         if !((start.addr() | len) as u64).is_multiple_of(PAGE) {
             return Err(Errno::EINVAL);
         }
-        Ok(Self { start: start.cast(), len, memory: PhantomData })
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(Errno::EINVAL)?,
+            len,
+            memory: PhantomData,
+        })
     }
 
     fn start(&self) -> *mut u8 {
-        self.start.cast()
+        self.start.as_ptr().cast()
     }
 
     pub(crate) fn protect(&self, protection: i32) -> Result<(), Errno> {
         // SAFETY: the pages are the guest's, and every access to them expects a fault.
-        status(unsafe { libc::mprotect(self.start, self.len, protection & READ_WRITE) })
+        unsafe { mman::mprotect(self.start, self.len, access(protection)) }.map_err(errno)
     }
 
     /// Replaces the pages with inaccessible zeroes.
     ///
     /// Those are charged to no limit, so Linux fails early or not at all.
     pub(crate) fn blank(&self) -> Result<(), Errno> {
+        self.map_inaccessible(MapFlags::MAP_FIXED)
+    }
+
+    fn map_inaccessible(&self, placement: MapFlags) -> Result<(), Errno> {
+        let len = NonZero::new(self.len).ok_or(Errno::EINVAL)?;
         // SAFETY: the pages are the guest's, and every access to them expects a fault.
-        let result =
-            unsafe { libc::mmap(self.start, self.len, PROT_NONE, FRESH | MAP_FIXED, -1, 0) };
-        address(result).map(drop)
+        unsafe {
+            mman::mmap_anonymous(
+                Some(self.start.addr()),
+                len,
+                ProtFlags::PROT_NONE,
+                FRESH | placement,
+            )
+        }
+        .map(drop)
+        .map_err(errno)
     }
 
     /// `advice` must come from the table, which lists none that unmaps anything.
     pub(crate) fn advise(&self, advice: &thinwall_abi::Command) -> Result<(), Errno> {
         // SAFETY: at most this changes the contents of the guest's pages.
-        status(unsafe { libc::madvise(self.start, self.len, advice.value()) })
+        status(unsafe { libc::madvise(self.start.as_ptr(), self.len, advice.value()) })
     }
 
     pub(crate) fn sync(&self, flags: i32) -> Result<(), Errno> {
         // SAFETY: this changes no memory.
-        status(unsafe { libc::msync(self.start, self.len, flags) })
+        unsafe { mman::msync(self.start, self.len, MsFlags::from_bits_retain(flags)) }
+            .map_err(errno)
     }
 
     pub(crate) fn lock(&self, flags: u32) -> Result<(), Errno> {
         // SAFETY: this changes no memory.
-        status(unsafe { libc::mlock2(self.start, self.len, flags) })
+        status(unsafe { libc::mlock2(self.start.as_ptr(), self.len, flags) })
     }
 
     pub(crate) fn unlock(&self) -> Result<(), Errno> {
         // SAFETY: this changes no memory.
-        status(unsafe { libc::munlock(self.start, self.len) })
+        unsafe { mman::munlock(self.start, self.len) }.map_err(errno)
     }
 
     /// Appends a byte for each page, which says whether it is resident.
@@ -102,7 +120,7 @@ impl Pages<'_> {
         let start = into.len();
         into.resize(start + self.len / rustix::param::page_size(), 0);
         // SAFETY: there is a byte for each page.
-        status(unsafe { libc::mincore(self.start, self.len, into[start..].as_mut_ptr()) })
+        status(unsafe { libc::mincore(self.start.as_ptr(), self.len, into[start..].as_mut_ptr()) })
     }
 
     /// Copies as much of `source` as fits.
@@ -115,7 +133,7 @@ impl Pages<'_> {
 
 /// A mapping at an address of Linux's choice, on its way into a linear memory.
 pub(crate) struct Detached {
-    start: *mut c_void,
+    start: NonNull<c_void>,
     len: usize,
 }
 
@@ -134,14 +152,18 @@ impl Detached {
         {
             return Err(Errno::ENODEV);
         }
-        let placement = MAP_FIXED | libc::MAP_FIXED_NOREPLACE | libc::MAP_GROWSDOWN;
-        let flags = flags & !(placement | libc::MAP_HUGETLB);
-        let len = usize::try_from(len).map_err(|_| Errno::ENOMEM)?;
-        let fd = file.map_or(-1, |file| file.as_raw_fd());
-        let protection = protection & READ_WRITE;
+        let placement =
+            MapFlags::MAP_FIXED | MapFlags::MAP_FIXED_NOREPLACE | MapFlags::MAP_GROWSDOWN;
+        let flags = MapFlags::from_bits_retain(flags) - placement - MapFlags::MAP_HUGETLB;
+        let len = usize::try_from(len).ok().and_then(NonZero::new).ok_or(Errno::ENOMEM)?;
         // SAFETY: Linux chooses the address, so nothing is replaced.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, fd, offset) };
-        Ok(Self { start: address(start)?, len })
+        let start = unsafe {
+            match file {
+                Some(file) => mman::mmap(None, len, access(protection), flags, file, offset),
+                None => mman::mmap_anonymous(None, len, access(protection), flags),
+            }
+        };
+        Ok(Self { start: start.map_err(errno)?, len: len.get() })
     }
 
     /// Attaches a System V segment, and returns its length in whole pages too.
@@ -150,7 +172,8 @@ impl Detached {
         // SAFETY: Linux chooses the address, so nothing is replaced, and nothing but
         // that mapping is touched. Zeroes are a valid `shmid_ds`.
         unsafe {
-            let start = address(libc::shmat(id, ptr::null(), flags))?;
+            let start = libc::shmat(id, ptr::null(), flags);
+            status(i32::from(start == libc::MAP_FAILED))?;
             // While the segment is attached, its id cannot go to another.
             let mut segment: libc::shmid_ds = std::mem::zeroed();
             let known = status(libc::shmctl(id, libc::IPC_STAT, &raw mut segment))
@@ -161,26 +184,27 @@ impl Detached {
                 return Err(error);
             }
             let len = segment.shm_segsz.next_multiple_of(rustix::param::page_size());
-            Ok((Self { start, len }, len as u64))
+            Ok((Self { start: NonNull::new(start).ok_or(Errno::ENOMEM)?, len }, len as u64))
         }
     }
 
     /// Moves the contents of one mapping out of a linear memory. The mapping
     /// itself stays behind, with no pages in it.
     pub(crate) fn take(pages: &Pages<'_>) -> Result<Self, Errno> {
-        let flags = MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
-        let anywhere = ptr::null_mut::<c_void>();
+        let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_DONTUNMAP;
         // SAFETY: the source is the guest's and stays mapped; Linux chooses the target.
-        let start = unsafe { libc::mremap(pages.start, pages.len, pages.len, flags, anywhere) };
-        Ok(Self { start: address(start)?, len: pages.len })
+        let start = unsafe { mman::mremap(pages.start, pages.len, pages.len, flags, None) };
+        Ok(Self { start: start.map_err(errno)?, len: pages.len })
     }
 
     /// Gives the mapping the length of `pages`.
     pub(crate) fn fit(&mut self, pages: &Pages<'_>) -> Result<(), Errno> {
         if self.len != pages.len {
             // SAFETY: `self` owns the mapping, and nothing points into it.
-            let start = unsafe { libc::mremap(self.start, self.len, pages.len, MREMAP_MAYMOVE) };
-            (self.start, self.len) = (address(start)?, pages.len);
+            let start = unsafe {
+                mman::mremap(self.start, self.len, pages.len, MRemapFlags::MREMAP_MAYMOVE, None)
+            };
+            (self.start, self.len) = (start.map_err(errno)?, pages.len);
         }
         Ok(())
     }
@@ -188,15 +212,14 @@ impl Detached {
     /// Puts the mapping in the place of `pages`.
     pub(crate) fn attach(mut self, pages: &Pages<'_>) -> Result<(), Errno> {
         self.fit(pages)?;
-        let flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+        let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
         // SAFETY: the source is ours, and the target is the guest's and as long.
-        let moved = unsafe { libc::mremap(self.start, self.len, self.len, flags, pages.start) };
-        if let Err(error) = address(moved) {
+        let moved =
+            unsafe { mman::mremap(self.start, self.len, self.len, flags, Some(pages.start)) };
+        if let Err(error) = moved {
             // A kernel that ran out of memory may have unmapped the target already.
-            let flags = FRESH | libc::MAP_FIXED_NOREPLACE;
-            // SAFETY: this maps only where nothing is.
-            unsafe { libc::mmap(pages.start, pages.len, PROT_NONE, flags, -1, 0) };
-            return Err(error);
+            let _ = pages.map_inaccessible(MapFlags::MAP_FIXED_NOREPLACE);
+            return Err(errno(error));
         }
         let _ = ManuallyDrop::new(self);
         Ok(())
@@ -206,6 +229,6 @@ impl Detached {
 impl Drop for Detached {
     fn drop(&mut self) {
         // SAFETY: `self` owns the mapping, and nothing points into it.
-        unsafe { libc::munmap(self.start, self.len) };
+        let _ = unsafe { mman::munmap(self.start, self.len) };
     }
 }

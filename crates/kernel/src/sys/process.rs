@@ -1,44 +1,105 @@
-//! Calls that act on a process which a guest has to itself.
+//! Calls that act on the whole process.
 //!
 //! # Safety
 //!
-//! These break what Rust assumes about descriptors and threads. That is sound only
-//! because the process has been given over to the guest, and none of the
-//! embedder's code runs in it again.
+//! The methods of [`OwnProcess`] break what Rust assumes about descriptors and threads.
 
 use std::ffi::{CStr, CString, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{fs, io, ptr};
 
+use nix::unistd::{self, ForkResult};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd};
 use thinwall_abi::Errno;
 
+use super::getpid;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{bit, masks};
 use crate::sys::syscall::{interruptible, pointer, word};
 use crate::sys::{StopWord, errno};
 
-/// Returns the child's id, or `None` in the child. The caller must hold every lock
-/// that the child will need.
-pub(crate) fn fork() -> Result<Option<i32>, Errno> {
-    // SAFETY: see the module's comment. The C library looks after its own locks.
-    match unsafe { libc::fork() } {
-        -1 => Err(errno(io::Error::last_os_error())),
-        child => Ok((child != 0).then_some(child)),
+/// The proof that this process has been given over to a guest.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnProcess(());
+
+impl OwnProcess {
+    /// # Safety
+    ///
+    /// None of the embedder's code may run in this process again.
+    pub(crate) unsafe fn assume() -> Self {
+        Self(())
+    }
+
+    /// Returns the child's id, or `None` in the child. The caller must hold every lock
+    /// that the child will need.
+    pub(crate) fn fork(self) -> Result<Option<i32>, Errno> {
+        // SAFETY: the process is ours. The C library looks after its own locks.
+        Ok(match unsafe { unistd::fork() }.map_err(errno)? {
+            ForkResult::Parent { child } => Some(child.as_raw()),
+            ForkResult::Child => None,
+        })
+    }
+
+    /// Returns only if it fails.
+    pub(crate) fn execve(
+        self,
+        stop: &StopWord,
+        path: &CStr,
+        args: &[CString],
+        env: &[CString],
+    ) -> Errno {
+        let (args, env) = (array(args), array(env));
+        let call = [pointer(path), pointer(args.as_ptr()), pointer(env.as_ptr()), 0, 0, 0];
+        // SAFETY: the arrays end in null, and point to strings that outlive the call.
+        unsafe { interruptible(stop, word(libc::SYS_execve), call) }.err().unwrap_or(Errno::EIO)
+    }
+
+    /// The descriptors that a program would inherit, if it was executed now.
+    pub(crate) fn inheritable_descriptors(self) -> Vec<RawFd> {
+        let listed = fs::read_dir("/proc/self/fd").map(|entries| -> Vec<_> {
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+        });
+        let mut numbers = listed.unwrap_or_else(|_| (0..1024).collect());
+        numbers.retain(|number| {
+            fcntl_getfd(self.borrow(*number)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+        });
+        numbers
+    }
+
+    /// A copy of a descriptor, with a number from `lowest` on, that closes on exec.
+    pub(crate) fn dupfd_cloexec(self, number: RawFd, lowest: RawFd) -> Result<OwnedFd, Errno> {
+        fcntl_dupfd_cloexec(self.borrow(number), lowest).map_err(errno)
+    }
+
+    /// Makes `number` refer to `file`, whatever it referred to before.
+    pub(crate) fn dup3(
+        self,
+        number: RawFd,
+        file: BorrowedFd<'_>,
+        is_inheritable: bool,
+    ) -> Result<(), Errno> {
+        let flags = if is_inheritable { 0 } else { libc::O_CLOEXEC };
+        // SAFETY: the process is ours.
+        match unsafe { libc::dup3(file.as_raw_fd(), number, flags) } {
+            -1 => Err(errno(io::Error::last_os_error())),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn close(self, number: RawFd) {
+        // SAFETY: the process is ours.
+        drop(unsafe { OwnedFd::from_raw_fd(number) });
+    }
+
+    fn borrow(self, number: RawFd) -> BorrowedFd<'static> {
+        // SAFETY: the process is ours. The calls that get it fail cleanly if it is not open.
+        unsafe { BorrowedFd::borrow_raw(number) }
     }
 }
 
-/// As `execve` takes them.
+/// Strings as `execve` takes them.
 pub(super) fn array(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
-}
-
-/// Returns only if it fails.
-pub(crate) fn execve(stop: &StopWord, path: &CStr, args: &[CString], env: &[CString]) -> Errno {
-    let (args, env) = (array(args), array(env));
-    let call = [pointer(path), pointer(args.as_ptr()), pointer(env.as_ptr()), 0, 0, 0];
-    // SAFETY: the arrays end in null, and point to strings that outlive the call.
-    unsafe { interruptible(stop, word(libc::SYS_execve), call) }.err().unwrap_or(Errno::EIO)
 }
 
 /// Runs no destructor, and nothing that the embedder has registered.
@@ -52,46 +113,9 @@ pub fn die_of(signal: i32) -> ! {
     set_disposition(signal, Disposition::Default, 0);
     masks::change(libc::SIG_UNBLOCK, bit(signal));
     // SAFETY: no pointers.
-    unsafe { libc::kill(libc::getpid(), signal) };
+    unsafe { libc::kill(getpid(), signal) };
     // The first process of a container is immune.
     exit(128 + signal)
-}
-
-fn borrow(number: RawFd) -> BorrowedFd<'static> {
-    // SAFETY: see the module's comment. The calls that get it fail cleanly if it is not open.
-    unsafe { BorrowedFd::borrow_raw(number) }
-}
-
-/// The descriptors that a program would inherit, if it was executed now.
-pub(crate) fn inheritable_descriptors() -> Vec<RawFd> {
-    let listed = fs::read_dir("/proc/self/fd").map(|entries| -> Vec<_> {
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
-    });
-    let mut numbers = listed.unwrap_or_else(|_| (0..1024).collect());
-    numbers.retain(|number| {
-        fcntl_getfd(borrow(*number)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
-    });
-    numbers
-}
-
-/// A copy of a descriptor, with a number from `lowest` on, that closes on exec.
-pub(crate) fn dupfd_cloexec(number: RawFd, lowest: RawFd) -> Result<OwnedFd, Errno> {
-    fcntl_dupfd_cloexec(borrow(number), lowest).map_err(errno)
-}
-
-/// Makes `number` refer to `file`, whatever it referred to before.
-pub(crate) fn dup3(number: RawFd, file: BorrowedFd<'_>, is_inheritable: bool) -> Result<(), Errno> {
-    let flags = if is_inheritable { 0 } else { libc::O_CLOEXEC };
-    // SAFETY: see the module's comment.
-    match unsafe { libc::dup3(file.as_raw_fd(), number, flags) } {
-        -1 => Err(errno(io::Error::last_os_error())),
-        _ => Ok(()),
-    }
-}
-
-pub(crate) fn close(number: RawFd) {
-    // SAFETY: see the module's comment.
-    drop(unsafe { OwnedFd::from_raw_fd(number) });
 }
 
 /// Any of Linux's signals, also one that the host's C library keeps for itself.

@@ -6,11 +6,11 @@
 //! Linux is not told its length: the id could go to a larger set at any time.
 
 use std::ffi::c_void;
-use std::{io, mem, ptr, slice};
+use std::num::NonZero;
+use std::ptr::NonNull;
+use std::{io, mem, slice};
 
-use rustix::mm::{
-    MapFlags, MprotectFlags, ProtFlags, {self},
-};
+use nix::sys::mman::{self, MapFlags, ProtFlags};
 use thinwall_abi::Errno;
 use thinwall_abi::layout::SemidDs;
 
@@ -64,7 +64,7 @@ pub(crate) fn set_permissions(id: i32, guest: &SemidDs) -> Result<i64, Errno> {
 /// Room for the value of each semaphore in one set.
 pub(crate) struct Values {
     id: i32,
-    mapping: *mut c_void,
+    mapping: NonNull<c_void>,
     /// The accessible part of the mapping, at whose end the values lie.
     room: usize,
     len: usize,
@@ -81,23 +81,20 @@ impl Values {
         let len = count * size_of::<u16>();
         let page = rustix::param::page_size();
         let room = len.next_multiple_of(page);
+        let total = NonZero::new(room + page).ok_or(Errno::EINVAL)?;
         // SAFETY: Linux chooses the address, and only that mapping is changed.
         unsafe {
-            let mapping = mm::mmap_anonymous(
-                ptr::null_mut(),
-                room + page,
-                ProtFlags::empty(),
-                MapFlags::PRIVATE,
-            );
+            let mapping =
+                mman::mmap_anonymous(None, total, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE);
             let values = Self { id, mapping: mapping.map_err(errno)?, room, len };
-            mm::mprotect(values.mapping, room, MprotectFlags::READ | MprotectFlags::WRITE)
+            mman::mprotect(values.mapping, room, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)
                 .map_err(errno)?;
             Ok(values)
         }
     }
 
     fn start(&self) -> *mut u8 {
-        self.mapping.cast::<u8>().wrapping_add(self.room - self.len)
+        self.mapping.as_ptr().cast::<u8>().wrapping_add(self.room - self.len)
     }
 
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
@@ -121,6 +118,6 @@ impl Values {
 impl Drop for Values {
     fn drop(&mut self) {
         // SAFETY: `self` owns the mapping, and nothing points into it.
-        let _ = unsafe { mm::munmap(self.mapping, self.room + rustix::param::page_size()) };
+        let _ = unsafe { mman::munmap(self.mapping, self.room + rustix::param::page_size()) };
     }
 }

@@ -38,5 +38,5 @@ unsafe fn id_in_libc(thread: libc::pthread_t) -> Option<i32> {
 
 /// This process's id.
 pub(crate) fn getpid() -> i32 {
-    rustix::process::getpid().as_raw_pid()
+    nix::unistd::getpid().as_raw()
 }

@@ -1,19 +1,16 @@
 //! Clocks and timers.
-//!
-//! # Safety
-//!
-//! Every pointer comes from a reference that outlives the call.
 
-use std::io;
 use std::time::Duration;
 
+use nix::time::ClockId;
+use nix::unistd::alarm;
 use thinwall_abi::Errno;
 use thinwall_abi::layout::{Timespec, Timeval};
 
 use crate::sys::errno;
+/// Returns the seconds that were left of the alarm before.
 pub(crate) fn alarm(seconds: u32) -> u32 {
-    // SAFETY: no pointers.
-    unsafe { libc::alarm(seconds) }
+    if seconds == 0 { alarm::cancel() } else { alarm::set(seconds) }.unwrap_or(0)
 }
 
 pub(crate) fn timer_delete(id: i32) {
@@ -24,12 +21,8 @@ pub(crate) fn timer_delete(id: i32) {
 /// Reads a clock through the vDSO.
 #[inline]
 pub(crate) fn clock_gettime(clock: i32) -> Result<Timespec, Errno> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: see the module's comment.
-    match unsafe { libc::clock_gettime(clock, &mut time) } {
-        0 => Ok(Timespec { tv_sec: time.tv_sec, tv_nsec: time.tv_nsec }),
-        _ => Err(errno(io::Error::last_os_error())),
-    }
+    let time = ClockId::from_raw(clock).now().map_err(errno)?;
+    Ok(Timespec { tv_sec: time.tv_sec(), tv_nsec: time.tv_nsec() })
 }
 
 /// The time on the monotonic clock after this long.

@@ -12,8 +12,8 @@ use crate::syscalls::{Step, atomic_wait};
 
 pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let process = call.process;
-    let thread_index = current::thread_index(&process.stop).filter(|_| process.owns_process());
-    let thread_index = thread_index.ok_or(Errno::ENOSYS)?;
+    let (thread_index, own) =
+        current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
 
     // The child has only this thread, so no other may be holding a lock that it needs. They
     // are taken in the order that the crate documents.
@@ -24,7 +24,7 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let (mut fds, mut targets) = (process.fds.lock_for_fork(), process.stop.targets());
     let _brief = (lock(&process.threads.loader), lock(&process.arguments));
     signals.hold_real();
-    if let Some(child) = sys::process::fork()? {
+    if let Some(child) = own.fork()? {
         return Ok(child.into());
     }
 

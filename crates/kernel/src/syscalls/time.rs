@@ -1,5 +1,7 @@
 //! Clocks, read through the vDSO.
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use thinwall_abi::args::{Args, RawArgs};
 use thinwall_abi::consts::*;
 use thinwall_abi::layout::Tms;
@@ -9,7 +11,7 @@ use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::process::Process;
 use crate::sys;
-use crate::sys::attributes;
+use crate::sys::errno;
 use crate::sys::guest_memory::GuestMemory;
 use crate::syscalls::Step;
 
@@ -61,8 +63,9 @@ pub(super) fn times(call: &mut Call<'_>, args: args::times) -> Result<Step, Errn
     if call.process.owns_process() {
         return Ok(Step::Forward);
     }
-    let ticks = |time: libc::timeval| time.tv_sec * 100 + time.tv_usec / 10_000;
-    let [tms_utime, tms_stime] = attributes::cpu_times()?.map(ticks);
+    let usage = getrusage(UsageWho::RUSAGE_THREAD).map_err(errno)?;
+    let [tms_utime, tms_stime] =
+        [usage.user_time(), usage.system_time()].map(|time| time.num_milliseconds() / 10);
     // The guest has no children.
     call.put_optional(args.buf, &Tms { tms_utime, tms_stime, tms_cutime: 0, tms_cstime: 0 })?;
     // With a null pointer, Linux gives only the result.

@@ -1,5 +1,6 @@
 //! Asks Linux which pages have been written, with `PAGEMAP_SCAN` (Linux 6.7).
 
+use super::region::mapped;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,8 +10,8 @@ use std::sync::LazyLock;
 use linux_raw_sys::general::{
     PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
 };
+use nix::sys::mman::{MmapAdvise, madvise};
 use rustix::ioctl::opcode;
-use rustix::mm::{Advice, madvise};
 
 use super::{Region, ioctl};
 
@@ -37,7 +38,7 @@ impl Pagemap {
         let witness = Region::reserve(1, 0, true).ok()?;
         // SAFETY: the page is writable, and nothing else uses it.
         unsafe {
-            madvise(witness.base().cast(), witness.len(), Advice::LinuxWipeOnFork).ok()?;
+            madvise(mapped(witness.base()), witness.len(), MmapAdvise::MADV_WIPEONFORK).ok()?;
             witness.base().write(1);
         }
         Some(Self { file: File::open("/proc/self/pagemap").ok()?, witness })

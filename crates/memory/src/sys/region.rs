@@ -1,10 +1,12 @@
 //! A range of address space.
 
 use std::ffi::c_void;
+use std::num::NonZero;
 use std::ops::Range;
-use std::{io, ptr, slice};
+use std::ptr::NonNull;
+use std::{io, slice};
 
-use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
 use super::Image;
 
@@ -25,17 +27,27 @@ unsafe impl Send for Region {}
 // SAFETY: as for `Send`, and see the parent module's comment.
 unsafe impl Sync for Region {}
 
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// An address in a region, as nix takes it.
+pub(super) fn mapped<T>(address: *mut T) -> NonNull<c_void> {
+    NonNull::new(address.cast()).expect("Linux maps nothing at address 0")
+}
+
 impl Region {
     /// An `alignment` of 0 asks for none.
     pub(crate) fn reserve(len: usize, alignment: usize, writable: bool) -> io::Result<Self> {
         let len = len.next_multiple_of(rustix::param::page_size());
         let below = if alignment == 0 { 0 } else { GAP };
-        let total = len.checked_add(alignment + below).ok_or(io::ErrorKind::OutOfMemory)?;
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        let total = len
+            .checked_add(alignment + below)
+            .and_then(NonZero::new)
+            .ok_or(io::ErrorKind::OutOfMemory)?;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         // SAFETY: Linux chooses the address, so nothing is replaced.
-        let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), total, ProtFlags::empty(), flags)? }
-                .cast::<u8>();
+        let start = unsafe { mman::mmap_anonymous(None, total, ProtFlags::PROT_NONE, flags)? }
+            .cast::<u8>()
+            .as_ptr();
         let skipped = start.wrapping_add(below).align_offset(alignment.max(1));
         let region = Self { base: start.wrapping_add(skipped + below), len, below };
         for (excess, len) in
@@ -43,7 +55,7 @@ impl Region {
         {
             if len > 0 {
                 // SAFETY: this is the part of the new mapping that alignment left over.
-                unsafe { mm::munmap(excess.cast(), len)? };
+                unsafe { mman::munmap(mapped(excess), len)? };
             }
         }
         // A system that gives huge pages unasked would inflate every small guest.
@@ -68,35 +80,35 @@ impl Region {
     }
 
     pub(crate) fn set_writable(&self, range: Range<usize>, writable: bool) -> io::Result<()> {
-        let flags = if writable {
-            MprotectFlags::READ | MprotectFlags::WRITE
-        } else {
-            MprotectFlags::empty()
-        };
+        let flags = if writable { READ_WRITE } else { ProtFlags::PROT_NONE };
         // SAFETY: see the parent module's comment.
-        unsafe { mm::mprotect(self.start_of(&range), range.len(), flags) }.map_err(Into::into)
+        unsafe { mman::mprotect(mapped(self.start_of(&range)), range.len(), flags) }
+            .map_err(Into::into)
     }
 
     /// A kernel without huge pages refuses, which does no harm.
     pub(crate) fn advise_huge_pages(&self, enable: bool) {
-        let advice = if enable { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
+        let advice = if enable { MmapAdvise::MADV_HUGEPAGE } else { MmapAdvise::MADV_NOHUGEPAGE };
         // SAFETY: this changes no contents.
-        let _ = unsafe { mm::madvise(self.base.cast(), self.len, advice) };
+        let _ = unsafe { mman::madvise(mapped(self.base), self.len, advice) };
     }
 
     /// Frees the pages, which then read as zeroes or as the image again.
     pub(crate) fn discard(&self, range: Range<usize>) -> io::Result<()> {
         // SAFETY: see the parent module's comment.
-        unsafe { mm::madvise(self.start_of(&range), range.len(), Advice::LinuxDontNeed) }
-            .map_err(Into::into)
+        unsafe {
+            mman::madvise(mapped(self.start_of(&range)), range.len(), MmapAdvise::MADV_DONTNEED)
+        }
+        .map_err(Into::into)
     }
 
     /// Maps the image in its place, writable and copied on write.
     pub(crate) fn map_image(&self, image: &Image) -> io::Result<()> {
-        let (range, access) = (image.range(), ProtFlags::READ | ProtFlags::WRITE);
-        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        let start = NonZero::new(self.start_of(&image.range()).addr());
+        let len = NonZero::new(image.range().len()).ok_or(io::ErrorKind::InvalidInput)?;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED | MapFlags::MAP_NORESERVE;
         // SAFETY: see the parent module's comment.
-        unsafe { mm::mmap(self.start_of(&range), range.len(), access, flags, image.file()?, 0)? };
+        unsafe { mman::mmap(start, len, READ_WRITE, flags, image.file()?, 0)? };
         Ok(())
     }
 
@@ -149,8 +161,10 @@ impl Drop for Region {
         // This can fail only by splitting a mapping in a process that may have no
         // more. The pages at least can still be freed.
         // SAFETY: this is the mapping that `reserve` made, and its owner is going away.
-        if unsafe { mm::munmap(self.base.wrapping_sub(self.below).cast(), self.below + self.len) }
-            .is_err()
+        if unsafe {
+            mman::munmap(mapped(self.base.wrapping_sub(self.below)), self.below + self.len)
+        }
+        .is_err()
         {
             let _ = self.discard(0..self.len);
         }

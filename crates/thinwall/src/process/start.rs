@@ -52,7 +52,9 @@ extern "C" fn start() {
     }
     let open_channel = || io::stdin().as_fd().try_clone_to_owned().map(Channel);
     // The parent must be left with no copy of the channel, whose end tells of the guest's death.
-    let forked = open_channel().and_then(|it| it.receive_fd()).and_then(run::fork_guest);
+    let socket = open_channel().and_then(|it| it.receive_fd());
+    // SAFETY: this runs before `main`, which it never lets start.
+    let forked = socket.and_then(|socket| unsafe { run::fork_guest(socket) });
     if let Ok(channel) = open_channel().map(Arc::new) {
         let Err(error) = forked.map_err(Into::into).and_then(|()| serve(&channel));
         channel.send(&Report::Failed(describe(error)));

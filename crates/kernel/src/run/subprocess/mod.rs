@@ -6,7 +6,7 @@ mod tree;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -116,10 +116,11 @@ impl Subprocess {
             }
             usage.cpu_time = report.cpu_time;
             let timed_out = self.stop.check() == Err(StopReason::Exit(Exit::TimedOut));
-            match report.status.signal() {
+            let status = ExitStatus::from_raw(report.status);
+            match status.signal() {
                 Some(libc::SIGKILL) if timed_out => Exit::TimedOut,
                 Some(signal) => Exit::Signal(signal),
-                None => Exit::Code(report.status.code().unwrap_or(0)),
+                None => Exit::Code(status.code().unwrap_or(0)),
             }
         });
         (exit, usage)

@@ -10,7 +10,6 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
@@ -20,68 +19,63 @@ use rustix::net::{
 use rustix::process::{
     Pid, Signal, {self},
 };
-use thinwall_abi::args::low;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use thinwall_abi::layout::Sigset;
 
 use crate::sys::descendants::Descendants;
+use crate::sys::process::OwnProcess;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::masks;
 use crate::sys::{StopWord, children, process as real};
 
 /// How a guest has ended.
-pub(crate) struct Report {
-    /// That of its first process.
-    pub(crate) status: ExitStatus,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Report {
+    /// The wait status of its first process.
+    pub(super) status: i32,
     /// Of all its processes.
-    pub(crate) cpu_time: Duration,
+    pub(super) cpu_time: Duration,
     /// How long the first process had been dead when the host shut the socket down.
-    pub(crate) dead_for: Duration,
+    pub(super) dead_for: Duration,
 }
 
-impl Report {
-    pub(super) fn receive(socket: &OwnedFd) -> io::Result<Self> {
-        let [status, cpu_time, dead_for] = receive(socket)?;
-        Ok(Self {
-            status: ExitStatus::from_raw(low(status)),
-            cpu_time: Duration::from_nanos(cpu_time.unsigned_abs()),
-            dead_for: Duration::from_nanos(dead_for.unsigned_abs()),
-        })
-    }
+/// Room for the longer of the two messages.
+const LONGEST: usize = 64;
 
-    fn send(&self, socket: &OwnedFd) -> io::Result<()> {
-        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
-        send(socket, [self.status.into_raw().into(), nanos(self.cpu_time), nanos(self.dead_for)])
-    }
-}
-
-pub(super) fn receive_guest_id(socket: &OwnedFd) -> io::Result<Pid> {
-    let [id] = receive(socket)?;
-    Ok(Pid::from_raw(low(id)).ok_or(Errno::SRCH)?)
-}
-
-fn send<const N: usize>(socket: &OwnedFd, words: [i64; N]) -> io::Result<()> {
-    net::send(socket, words.map(i64::to_ne_bytes).as_flattened(), SendFlags::NOSIGNAL)?;
+fn send(socket: &OwnedFd, message: &impl Serialize) -> io::Result<()> {
+    let mut room = [0; LONGEST];
+    let bytes = postcard::to_slice(message, &mut room).map_err(io::Error::other)?;
+    net::send(socket, bytes, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-fn receive<const N: usize>(socket: &OwnedFd) -> io::Result<[i64; N]> {
-    let mut words = [[0; 8]; N];
-    match retry_on_intr(|| net::recv(socket, words.as_flattened_mut(), RecvFlags::empty()))? {
+/// Receives the monitor's next message.
+pub(super) fn receive<T: DeserializeOwned>(socket: &OwnedFd) -> io::Result<T> {
+    let mut bytes = [0; LONGEST];
+    match retry_on_intr(|| net::recv(socket, &mut bytes, RecvFlags::empty()))? {
         (0, _) => Err(io::Error::other("the process that watches over it has died")),
-        _ => Ok(words.map(i64::from_ne_bytes)),
+        (len, _) => postcard::from_bytes(&bytes[..len]).map_err(io::Error::other),
     }
 }
 
 /// Makes this process the subreaper, and returns only in its child, which is for the guest.
 ///
-/// The process must have one thread. `socket` comes from [`Subprocess::spawn`](super::Subprocess::spawn).
-pub fn fork_guest(socket: OwnedFd) -> io::Result<()> {
+/// `socket` comes from [`Subprocess::spawn`](super::Subprocess::spawn).
+///
+/// # Safety
+///
+/// The process must have one thread, and none of the embedder's code may run in it afterwards.
+#[expect(unsafe_code, reason = "gives the process over")]
+pub unsafe fn fork_guest(socket: OwnedFd) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    let own = unsafe { OwnProcess::assume() };
     process::set_child_subreaper(Some(process::getpid()))?;
     set_disposition(libc::SIGCHLD, Disposition::Default, 0);
     children::raise_sigio_for(socket.as_fd())?;
     let has_own_group = process::getpgrp() == process::getpid();
     let mask = masks::block_host_signals();
-    let forked = real::fork().map_err(|errno| io::Error::from_raw_os_error(errno.number()))?;
+    let forked = own.fork().map_err(|errno| io::Error::from_raw_os_error(errno.number()))?;
     let Some(guest) = forked.and_then(Pid::from_raw) else {
         masks::set(mask);
         return Ok(());
@@ -92,8 +86,8 @@ pub fn fork_guest(socket: OwnedFd) -> io::Result<()> {
         true => process::setpgid(Some(guest), Some(guest)),
         false => process::setsid().map(drop),
     };
-    real::inheritable_descriptors().into_iter().for_each(real::close);
-    let has_started = parted.is_ok() && send(&socket, [guest.as_raw_pid().into()]).is_ok();
+    own.inheritable_descriptors().into_iter().for_each(|number| own.close(number));
+    let has_started = parted.is_ok() && send(&socket, &guest.as_raw_pid()).is_ok();
     let died = has_started.then(|| watch(guest, &socket)).flatten();
     let dead_for = died.map_or(Duration::ZERO, |time| time.elapsed());
 
@@ -103,7 +97,10 @@ pub fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     let status = children::wait4(guest);
     Descendants::all().kill();
     if let Ok(status) = status {
-        let _ = Report { status, cpu_time: children::total_cpu_time(), dead_for }.send(&socket);
+        let _ = send(
+            &socket,
+            &Report { status: status.into_raw(), cpu_time: children::total_cpu_time(), dead_for },
+        );
     }
     real::exit(0)
 }

@@ -30,7 +30,7 @@ pub(in crate::run) struct ProcessTree {
 impl ProcessTree {
     /// Waits until the subreaper has forked the guest's first process, and also returns its id.
     pub(in crate::run) fn new(monitor: Pid, socket: OwnedFd) -> io::Result<(Self, Pid)> {
-        let id = monitor::receive_guest_id(&socket)?;
+        let id = Pid::from_raw(monitor::receive(&socket)?).ok_or(rustix::io::Errno::SRCH)?;
         let first = pidfd_open(id, PidfdFlags::empty())?;
         let monitor = pidfd_open(monitor, PidfdFlags::empty())?;
         Ok((Self { first, monitor, socket, killed: OnceLock::new() }, id))
@@ -67,10 +67,10 @@ impl ProcessTree {
     }
 
     /// After [`kill`](Self::kill), waits until all the processes have gone.
-    pub(in crate::run) fn wait(&self) -> io::Result<Report> {
+    pub(super) fn wait(&self) -> io::Result<Report> {
         // This fails if the host reaps its children itself. The report arrives all the same.
         let monitor = self.monitor.as_fd();
         let _ = retry_on_intr(|| waitid(WaitId::PidFd(monitor), WaitIdOptions::EXITED));
-        Report::receive(&self.socket)
+        monitor::receive(&self.socket)
     }
 }

@@ -76,12 +76,12 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
         (&raw mut context.uc_sigmask).cast::<Sigset>().write(!masks::reserved());
         if !current::set_interrupt() {
             // This thread is not the guest's, and will not be chosen again.
-            libc::kill(libc::getpid(), signal);
+            libc::kill(crate::sys::getpid(), signal);
         } else if IS_FULL.with(|is_full| is_full.load(Ordering::SeqCst)) {
             // The thread has set its mask since the last one. Linux keeps this one meanwhile.
             libc::syscall(
                 libc::SYS_rt_tgsigqueueinfo,
-                libc::getpid(),
+                crate::sys::getpid(),
                 thread::gettid(),
                 signal,
                 info,

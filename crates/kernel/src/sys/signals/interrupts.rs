@@ -86,12 +86,12 @@ pub(crate) fn is_stop(info: &libc::siginfo_t) -> bool {
         && matches!(info.si_code, libc::SI_USER | libc::SI_TKILL)
         && HAS_SENT_SIGBUS.load(Ordering::SeqCst)
         // SAFETY: signals with these codes have a sender.
-        && [0, rustix::process::getpid().as_raw_pid()].contains(&unsafe { info.si_pid() })
+        && [0, crate::sys::getpid()].contains(&unsafe { info.si_pid() })
 }
 
 fn send(thread: libc::pid_t, signal: c_int) -> io::Result<()> {
     // SAFETY: the signal has our handler.
-    match unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) } {
+    match unsafe { libc::syscall(libc::SYS_tgkill, crate::sys::getpid(), thread, signal) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -10,28 +10,35 @@
 
 use std::ffi::{c_int, c_void};
 
-use thinwall_os::signals::{action_of, set_handler};
+use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
+use thinwall_os::signals::action_of;
 
 use crate::sys::arch;
 
 /// Leaves a signal alone if the host ignores or handles it.
 pub(crate) fn install() {
-    for signal in [libc::SIGPIPE, libc::SIGXFSZ] {
-        if action_of(signal).sa_sigaction == libc::SIG_DFL {
+    let action = SigAction::new(
+        SigHandler::SigAction(on_signal),
+        SaFlags::SA_ONSTACK | SaFlags::SA_RESTART,
+        SigSet::empty(),
+    );
+    for signal in [Signal::SIGPIPE, Signal::SIGXFSZ] {
+        if action_of(signal as c_int).sa_sigaction == libc::SIG_DFL {
             // SAFETY: see the module's comment.
-            unsafe { set_handler(signal, on_signal, libc::SA_RESTART) };
+            unsafe { signal::sigaction(signal, &action) }.expect("these signals can be caught");
         }
     }
 }
 
 /// Does nothing as a guest's syscall returns, and otherwise takes the default action.
-unsafe extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: Linux passed a valid context. See also the module's comment.
     unsafe {
         let after_syscall = arch::syscall_window(&mut *context.cast()).end;
-        if arch::program_counter(&mut *context.cast()).read() != after_syscall {
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
+        if arch::program_counter(&mut *context.cast()).read() != after_syscall
+            && let Ok(signal) = Signal::try_from(signal)
+        {
+            let _ = signal::signal(signal, SigHandler::SigDfl).and_then(|_| signal::raise(signal));
         }
     }
 }

@@ -31,9 +31,7 @@ const MAX_SCRIPTS: usize = 4;
 
 pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     let process = call.process;
-    if current::thread_index(&process.stop).is_none() || !process.owns_process() {
-        return Err(Errno::ENOSYS);
-    }
+    let own = current::thread_index(&process.stop).and(process.own()).ok_or(Errno::ENOSYS)?;
     let path = call.c_str(args.path)?;
     let mut file = match &call.storage.overrides.located[args.path.index()] {
         Some(Ok(found)) => open_executable(&found.file, path)?,
@@ -77,7 +75,7 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     if call.storage.overrides.forbids_native {
         return Err(Errno::ELIBEXEC);
     }
-    Err(exec_native(process, path, &args, &environment))
+    Err(exec_native(own, process, path, &args, &environment))
 }
 
 /// Checks that a file may be executed, and opens it if it may also be read.

@@ -13,12 +13,14 @@ use thinwall_abi::Errno;
 use super::become_alone;
 use crate::exit::{Exit, StopReason};
 use crate::process::Process;
+use crate::sys::process::OwnProcess;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{STOPPING, bit, masks};
 use crate::sys::{children, current, process as real};
 
 /// Returns only if it fails, or once the guest has ended.
 pub(super) fn exec_native(
+    own: OwnProcess,
     process: &Process,
     path: &CStr,
     args: &[CString],
@@ -31,21 +33,21 @@ pub(super) fn exec_native(
     };
     let mut displaced = Vec::new();
     let error = loop {
-        let error = match arrange(process, &mut displaced) {
+        let error = match arrange(own, process, &mut displaced) {
             Ok(()) if process.subreaper().is_some() => {
-                match children::execute(&process.stop, path, args, environment) {
+                match children::execute(own, &process.stop, path, args, environment) {
                     Ok(child) => {
-                        restore(&mut displaced);
+                        restore(own, &mut displaced);
                         stand_in_for(child, process);
                         return Errno::EINTR;
                     }
                     Err(errno) => errno,
                 }
             }
-            Ok(()) => real::execve(&process.stop, path, args, environment),
+            Ok(()) => own.execve(&process.stop, path, args, environment),
             Err(errno) => errno,
         };
-        restore(&mut displaced);
+        restore(own, &mut displaced);
         if !had_threads || error != Errno::EINTR || process.stop.check().is_err() {
             break error;
         }
@@ -73,7 +75,11 @@ fn may_lead_to_program(process: &Process, number: i32) -> bool {
 
 /// Makes the guest's descriptors real, under its numbers. Each takes two more of the host's, so
 /// those that close on exec are left out where Linux cannot need them.
-fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errno> {
+fn arrange(
+    own: OwnProcess,
+    process: &Process,
+    displaced: &mut Vec<Displaced>,
+) -> Result<(), Errno> {
     let is_needed =
         |&(number, closes): &(i32, bool)| !closes || may_lead_to_program(process, number);
     let open = process.fds.list().into_iter().filter(is_needed);
@@ -82,7 +88,7 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
     let copy = |host: RawFd| {
         let mut lowest = 3;
         loop {
-            let copy = real::dupfd_cloexec(host, lowest)?;
+            let copy = own.dupfd_cloexec(host, lowest)?;
             match numbers.binary_search(&copy.as_raw_fd()) {
                 Ok(_) => lowest = copy.as_raw_fd() + 1,
                 Err(_) => return Ok(copy),
@@ -95,17 +101,17 @@ fn arrange(process: &Process, displaced: &mut Vec<Displaced>) -> Result<(), Errn
             Err(Errno::EBADF) => None,
             copied => Some(copied?),
         };
-        real::dup3(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
+        own.dup3(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
         displaced.push((number, before));
     }
     Ok(())
 }
 
-fn restore(displaced: &mut Vec<Displaced>) {
+fn restore(own: OwnProcess, displaced: &mut Vec<Displaced>) {
     for (number, before) in displaced.drain(..) {
         match before {
-            Some(before) => _ = real::dup3(number, before.as_fd(), false),
-            None => real::close(number),
+            Some(before) => _ = own.dup3(number, before.as_fd(), false),
+            None => own.close(number),
         }
     }
 }
