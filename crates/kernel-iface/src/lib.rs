@@ -79,8 +79,8 @@ pub use supervise::supervise;
 pub use thinwall_kernel::run::Signaller;
 pub use thinwall_kernel::{
     Arg, Buffer, Call, Counters, Descriptor, Errno, Error, Exit, FunctionCall, KillHandle, Layer,
-    LayerStates, Limit, Lookup, Message, Next, Setup, Startup, Syscall, SyscallSet, Times, Usage,
-    Value,
+    LayerFn, LayerStates, Limit, Lookup, Message, Next, Setup, Startup, Syscall, SyscallSet, Times,
+    UnlockedStderr, Usage, Value, is_stopping, layer_fn, write_until_stopped,
 };
 pub use threads::instantiate_with_threads;
 pub use wasm_layer::{LayeredPre, WasmLayer};

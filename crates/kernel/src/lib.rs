@@ -20,9 +20,11 @@ mod syscalls;
 pub use call::{Arg, Call, Descriptor, FunctionCall, Lookup, Message, Times, Value};
 pub use error::Error;
 pub use exit::{Exit, Fatal, StopReason};
-pub use layer::{Counters, Layer, LayerList, LayerStack, LayerStates, Next, Setup};
+pub use layer::{
+    Counters, Layer, LayerFn, LayerList, LayerStack, LayerStates, Next, Setup, layer_fn,
+};
 pub use limits::{Limit, Startup, Usage};
-pub use stop::KillHandle;
+pub use stop::{KillHandle, UnlockedStderr, is_stopping, write_until_stopped};
 pub use sys::Buffer;
 pub use thinwall_abi::{
     Errno, Syscall, SyscallSet, {self as abi},

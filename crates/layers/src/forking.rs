@@ -7,8 +7,7 @@ use std::sync::{Mutex, RwLock, TryLockError};
 use std::thread;
 use std::time::Duration;
 
-use thinwall_kernel::stop::is_stopping;
-use thinwall_kernel::{Call, Errno, Next, Syscall};
+use thinwall_kernel::{Call, Errno, Next, Syscall, is_stopping};
 
 /// Shared by whoever holds a [`Lock`], and taken alone for a fork.
 static GATE: RwLock<()> = RwLock::new(());

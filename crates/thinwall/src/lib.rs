@@ -89,6 +89,7 @@ pub use thinwall_abi as abi;
 pub use thinwall_kernel_iface as kernel;
 pub use thinwall_kernel_iface::{
     Call, Errno, KillHandle, Layer, Limit, Next, Setup, Syscall, SyscallSet, Usage, WasmLayer,
+    layer_fn,
 };
 pub use thinwall_layers as layers;
 pub use thinwall_layers::{Mount, Scratch, Tar};

@@ -117,7 +117,6 @@ impl WasmLayer {
 
 impl<T: 'static> LayeredPre<T> {
     /// Compiles now whatever [`instantiate`](Self::instantiate) would for this kernel.
-    #[doc(hidden)]
     pub fn compile_for(&self, kernel: &Kernel) -> Result<()> {
         kernel.layers.is_timed().then(|| self.0.layer.watcher()).transpose().map(drop)
     }

@@ -117,12 +117,12 @@ impl WasmLayer {
     }
 
     /// Its compiled module, for [`from_prepared`](Self::from_prepared).
-    #[doc(hidden)]
     pub fn prepared(&self) -> &Prepared {
         &self.0.prepared
     }
 
-    #[doc(hidden)]
+    /// As [`with_compiler`](Self::with_compiler), from what [`prepared`](Self::prepared) has
+    /// returned, such as after it was serialised.
     pub fn from_prepared(
         prepared: Prepared,
         compile: impl Fn(&[u8]) -> Result<Prepared> + Send + Sync + 'static,
@@ -156,7 +156,6 @@ impl WasmLayer {
     }
 
     /// Compiles now whatever it could need when it is linked.
-    #[doc(hidden)]
     pub fn compile_helpers(&self) -> Result<()> {
         self.accessors().and_then(|_| self.watcher()).map(drop)
     }

@@ -110,7 +110,6 @@ impl Call<'_> {
 
     /// Has `check` look at the file that this `openat` opens, before the guest has a number
     /// for it. Its error becomes the call's; a file that was created or truncated stays so.
-    #[doc(hidden)]
     pub fn check_opened(&mut self, check: fn(BorrowedFd<'_>) -> Result<(), Errno>) {
         self.overrides().open_checks.push(check);
     }

@@ -86,7 +86,6 @@ impl Call<'_> {
 
     /// Whether this `execve` may start a native program, which would be free of all layers.
     /// If not, it fails with `ELIBEXEC` instead. Returns what was allowed before.
-    #[doc(hidden)]
     pub fn allow_native(&mut self, allow: bool) -> bool {
         !std::mem::replace(&mut self.overrides().forbids_native, !allow)
     }

@@ -25,7 +25,6 @@ enum Inner {
 
 impl Counters {
     /// This many zeroes, which every process that is forked from this one shares.
-    #[doc(hidden)]
     pub fn shared(len: usize) -> io::Result<Self> {
         // One file is enough, unless `ulimit -f` is small.
         let page = rustix::param::page_size() as u64;
@@ -51,7 +50,6 @@ impl Counters {
     }
 
     /// Those whose [`files`](Self::files) another process has sent, which `next_file` gives in order.
-    #[doc(hidden)]
     pub fn in_files(
         len: usize,
         next_file: impl FnMut() -> io::Result<OwnedFd>,
@@ -60,7 +58,7 @@ impl Counters {
         Ok(Self(Some(Arc::new(Inner::Mapped(words, files)))))
     }
 
-    #[doc(hidden)]
+    /// The files that hold them, if they are [shared](Self::shared).
     pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let files = match self.0.as_deref() {
             Some(Inner::Mapped(_, files)) => &files[..],

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -82,11 +83,13 @@ impl<'a> Setup<'a> {
         self.hooks.push(Box::new(hook));
     }
 
-    /// Tells which files the guest can still open after this layer's hook. It can then be given
-    /// a descriptor of one that another guest could not close.
-    #[doc(hidden)]
-    pub fn still_allows(&mut self, may_open: MayOpen) {
-        self.may_open = Some(may_open);
+    /// Tells which files the guest can still open after this layer's [hook](Self::on_own_thread).
+    /// `may_open` gets a path without links, and whether it is to be written.
+    ///
+    /// While the host has a lock on a file, its descriptors are not closed but reused. Without
+    /// this, a guest whose thread is restricted reuses only those that it has closed itself.
+    pub fn still_allows(&mut self, may_open: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) {
+        self.may_open = Some(Box::new(may_open));
     }
 }
 

@@ -22,8 +22,8 @@ trait StartLayer: Any + Send + Sync {
 impl<L: Layer> StartLayer for L {
     fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry> {
         let mut state = L::State::default();
-        self.start(&mut state, setup)?;
-        let wants = self.syscalls().iter().map(Syscall::normalized).collect();
+        L::start(&self, &mut state, setup)?;
+        let wants = L::syscalls(&self).iter().map(Syscall::normalized).collect();
         Ok(StackEntry { wants, started: Box::new(WithState { layer: self, state }) })
     }
 }
@@ -49,11 +49,11 @@ struct WithState<L: Layer> {
 
 impl<L: Layer> StartedLayer for WithState<L> {
     fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-        self.layer.call(&self.state, call, next)
+        L::call(&self.layer, &self.state, call, next)
     }
 
     fn returned(&self, function: FunctionCall<'_>) {
-        self.layer.returned(&self.state, function);
+        L::returned(&self.layer, &self.state, function);
     }
 
     fn layer(&self) -> &dyn Any {

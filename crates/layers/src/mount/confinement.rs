@@ -249,9 +249,9 @@ impl Layer for Confinement {
             rules.and_then(|rules| Ok(rules.restrict_self()?)).map(drop).map_err(io::Error::other)
         });
         let mounts = self.clone();
-        setup.still_allows(Box::new(move |path, writes| {
+        setup.still_allows(move |path, writes| {
             mounts.is_writable(path).is_ok_and(|is_writable| is_writable || !writes)
-        }));
+        });
         Ok(())
     }
 

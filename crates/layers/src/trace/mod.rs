@@ -12,8 +12,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 pub(crate) use sink::{Record, Sink};
 use thinwall_kernel::abi::Returns;
-use thinwall_kernel::stop::UnlockedStderr;
-use thinwall_kernel::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet};
+use thinwall_kernel::{Call, Errno, Exit, Layer, Next, Setup, Syscall, SyscallSet, UnlockedStderr};
 
 use crate::Calls;
 use crate::calls::Chosen;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::{Deserialize, Serialize};
-use thinwall_kernel::stop::write_until_stopped;
+use thinwall_kernel::write_until_stopped;
 
 pub(crate) enum Sink {
     Writer(Box<dyn Write + Send>),

@@ -83,7 +83,6 @@ impl Export {
 impl WasmLayer {
     /// Checks the layer's imports and exports for its use as a [`Layer`], which otherwise
     /// happens when a guest starts.
-    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         self.plan().map(drop)
     }
