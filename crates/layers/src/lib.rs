@@ -19,7 +19,7 @@ mod error;
 mod faults;
 mod forking;
 mod mount;
-mod parcel;
+mod packing;
 mod policy;
 mod profile;
 mod scratch;
@@ -41,5 +41,5 @@ pub use self::tar::{Tar, TarBuilder};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::mount::{Preopen, mount_for_linux, mount_for_wasi};
-    pub use crate::parcel::{Parcel, Relays, Unpacked, unpack};
+    pub use crate::packing::{PackedLayers, Packer, Relays, Unpacked};
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::message::describe;
 use crate::{ExitStatus, Output};
 
 /// A failure to load or start a guest, or to call an [`Instance`](crate::Instance).
@@ -311,27 +312,4 @@ impl Error {
     pub(crate) fn engine(error: impl std::fmt::Display) -> Self {
         Self::Engine { reason: describe(error) }
     }
-}
-
-/// An error with its causes, on one line, since it may quote names from a module.
-pub(crate) fn describe(error: impl std::fmt::Display) -> String {
-    printable(&format!("{error:#}"), 500)
-}
-
-/// Escapes what would not show as text on a terminal. Of more than `longest` bytes, it keeps
-/// the start and the end.
-pub(crate) fn printable(text: &str, longest: usize) -> String {
-    let escape = |text: &str| -> String {
-        let escape = |c: char| match c {
-            '"' | '\'' | '\\' => c.to_string(),
-            _ => c.escape_debug().to_string(),
-        };
-        text.chars().map(escape).collect()
-    };
-    if text.len() <= longest {
-        return escape(text);
-    }
-    let start = &text[..text.floor_char_boundary(longest / 2)];
-    let end = &text[text.ceil_char_boundary(text.len() - longest / 2)..];
-    format!("{}…{}", escape(start), escape(end))
 }

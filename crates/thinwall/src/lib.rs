@@ -47,43 +47,35 @@
 //! in the API, so take them from [`wasmtime`] here. Items that are hidden from this documentation
 //! are for Thinwall's own crates, and can change in any release.
 
-mod artifact;
 #[cfg(feature = "tokio")]
 mod asynchronous;
-mod capture;
-mod child;
 mod command;
-#[cfg(feature = "compiler")]
-mod compiler;
-mod cost;
 mod error;
 pub mod functions;
+mod guest;
 mod host;
-mod imports;
-mod inspect;
-mod instance;
-mod launcher;
-mod process;
+mod message;
 mod program;
+mod run;
 mod runtime;
-mod source;
+mod sets;
 mod status;
 mod stdio;
-mod text;
+mod subprocess;
+mod waiter;
 
 #[cfg(feature = "tokio")]
 pub use asynchronous::{AsyncChild, AsyncHostFn};
-pub use child::{Child, Output};
 pub use command::{Command, Isolation};
-#[cfg(feature = "compiler")]
-pub use compiler::{Cpu, Target};
 pub use error::Error;
 pub use host::{Host, HostFn};
-pub use inspect::Inspection;
-pub use instance::Instance;
 pub use program::Program;
-pub use runtime::{Runtime, RuntimeBuilder};
-pub use status::{ExitStatus, Trap};
+pub use run::child::Child;
+pub use run::instance::Instance;
+#[cfg(feature = "compiler")]
+pub use runtime::{Cpu, Target};
+pub use runtime::{Inspection, Runtime, RuntimeBuilder};
+pub use status::{ExitStatus, Output, Trap};
 pub use stdio::Stdio;
 pub use thinwall_abi as abi;
 pub use thinwall_kernel_iface as kernel;

@@ -5,11 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use thinwall_kernel::stop::{Interruptible, UnlockedStderr, write_until_stopped};
+use thinwall_kernel::{LayerStates, run};
 use wasmtime::{FrameInfo, WasmBacktrace};
 
-use crate::error::describe;
 use crate::kernel::Exit;
+use crate::layers::{Profile, Profiler};
+use crate::message::describe;
 use crate::{Limit, Usage};
+
+/// The statuses of a process whose guest has timed out, and has trapped.
+const TIMED_OUT: i32 = 124;
+pub(crate) const TRAPPED: i32 = 134;
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.
 #[derive(Clone)]
@@ -71,11 +77,6 @@ impl ExitStatus {
         matches!(self.outcome, Ok(Exit::TimedOut))
     }
 
-    /// Its trap, if it trapped.
-    pub fn trap(&self) -> Option<&Trap> {
-        self.outcome.as_ref().err().map(Arc::as_ref)
-    }
-
     /// Says on standard error how `program` has ended. The guest may have filled that stream, so
     /// this waits no longer than the guest could have.
     #[doc(hidden)]
@@ -93,6 +94,23 @@ impl ExitStatus {
             Some((left, thread)) => thread.run_for(left.max(GRACE), print),
             None => print(),
         }
+    }
+
+    /// Ends this process as the guest has ended, so that a shell sees what it would have seen of a
+    /// native program.
+    pub(crate) fn end_process(&self, program: &str, timeout: Option<Duration>) -> ! {
+        if let Some(signal) = self.signal() {
+            run::die_of(signal);
+        }
+        run::exit(self.code().unwrap_or_else(|| {
+            self.report(program, timeout);
+            if self.timed_out() { TIMED_OUT } else { TRAPPED }
+        }))
+    }
+
+    /// Its trap, if it trapped.
+    pub fn trap(&self) -> Option<&Trap> {
+        self.outcome.as_ref().err().map(Arc::as_ref)
     }
 }
 
@@ -190,3 +208,24 @@ impl fmt::Debug for Trap {
 }
 
 impl std::error::Error for Trap {}
+
+/// What a guest left behind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// What it wrote to standard output, if that was captured.
+    pub stdout: Vec<u8>,
+    /// What it wrote to standard error, if that was captured.
+    pub stderr: Vec<u8>,
+    /// What its layers recorded.
+    pub layers: LayerStates,
+}
+
+impl Output {
+    /// The run's profile under this name, if it had a [`Profiler`].
+    pub fn profile(&self, program: &str) -> Option<Profile> {
+        Some(self.layers.get::<Profiler>()?.profile(program, self.status.usage()))
+    }
+}

@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{
+    PipeReader, PipeWriter, {self},
+};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 

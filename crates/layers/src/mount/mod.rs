@@ -70,14 +70,8 @@ impl Mount {
         }
     }
 
-    #[doc(hidden)]
-    pub fn preopen(&self) -> Preopen<'_> {
-        Preopen { host: self.host_path(), guest: &self.guest, read_only: self.read_only }
-    }
-
     /// Whether it needs [`mount_for_wasi`].
-    #[doc(hidden)]
-    pub fn needs_layer(&self) -> bool {
+    fn needs_layer(&self) -> bool {
         !matches!(self.source, Backing::Directory(_))
     }
 }
@@ -104,6 +98,9 @@ pub struct Preopen<'a> {
 
 /// Adds the layers for a WASI guest whose preopens, from the descriptor `first` on, are these mounts.
 pub fn mount_for_wasi(layers: &mut LayerList, mounts: &[Mount], first: u16) -> io::Result<()> {
+    if !mounts.iter().any(Mount::needs_layer) {
+        return Ok(());
+    }
     if let Some(namespace) = Namespace::for_wasi(mounts, first) {
         layers.push(namespace);
     }
@@ -137,4 +134,10 @@ fn add_quota(layers: &mut LayerList, mounts: &[Mount]) -> io::Result<()> {
     }
     let needs = |error| Error::io("these mounts need procfs at /proc", error);
     Ok(rustix::fs::access("/proc/thread-self/fd", rustix::fs::Access::EXISTS).map_err(needs)?)
+}
+
+impl<'a> From<&'a Mount> for Preopen<'a> {
+    fn from(mount: &'a Mount) -> Self {
+        Self { host: mount.host_path(), guest: &mount.guest, read_only: mount.read_only }
+    }
 }

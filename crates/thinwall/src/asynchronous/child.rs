@@ -10,9 +10,9 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
 
 use super::job::{Job, WorkerPermit};
-use crate::capture::Capture;
-use crate::child::{Handles, Waited};
 use crate::kernel::LayerStates;
+use crate::run::capture::Capture;
+use crate::run::child::{Handles, Waited};
 use crate::{Command, Error, ExitStatus, KillHandle, Output};
 
 /// A guest that [`Command::spawn_async`] has started: a [`Child`](crate::Child) whose

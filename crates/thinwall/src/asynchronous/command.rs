@@ -1,8 +1,8 @@
 //! A command's async methods.
 
 use super::job::WorkerPermit;
-use crate::command::Caller;
 use crate::stdio::Reader;
+use crate::waiter::Caller;
 use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Output};
 
 /// The guest runs on a thread of Thinwall's, once the runtime has

@@ -3,7 +3,7 @@
 use wasmtime::{WasmParams, WasmResults};
 
 use super::job::WorkerPermit;
-use crate::instance::Core;
+use crate::run::instance::Core;
 use crate::{Error, Instance};
 
 /// A call runs on a thread of Thinwall's, once the runtime has

@@ -1,6 +1,8 @@
 //! Blocking work on a guest, as a future that kills the guest if it is dropped.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{
+    AssertUnwindSafe, {self},
+};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
@@ -10,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::workers::Worker;
-use crate::command::{Caller, Waiter};
+use crate::waiter::{Caller, Waiter};
 use crate::{Error, KillHandle, Runtime, host};
 
 /// A thread, and one of the runtime's permits to use it.

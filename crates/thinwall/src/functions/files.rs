@@ -1,16 +1,18 @@
 //! A WASI program as a function: its sets are directories.
 
 use std::collections::HashSet;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::path::Path;
 use std::time::Duration;
 
-use super::sets::escape;
 use super::{Item, Set};
-use crate::command::Caller;
-use crate::error::describe;
+use crate::message::describe;
+use crate::sets::escape;
 use crate::stdio::Reader;
-use crate::{Command, Error, Limit, Mount, Scratch, Stdio, Tar};
+use crate::waiter::Caller;
+use crate::{Command, Error, Limit, Mount, Scratch, Stdio, Tar, guest};
 
 const STREAMS: &str = "stdio";
 
@@ -49,11 +51,12 @@ pub(super) fn invoke(
     timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
     let reader =
         if outputs.iter().any(|name| name == STREAMS) { Reader::Memory } else { Reader::Nobody };
-    let (mut needs, files) = (command.needs_of_run(reader), inputs.iter().flat_map(Set::items));
+    let (mut needs, files) =
+        (guest::needs_of_run(&command, reader), inputs.iter().flat_map(Set::items));
     needs.given +=
         u32::try_from(DESCRIPTORS + files.take(KEPT_BY_TAR).count()).expect("it is small");
     needs.opens = true;
-    let admission = command.admit(needs, caller)?;
+    let admission = guest::admit(&command, needs, caller)?;
     // The command gets the mounts, so it has to go before the turn does.
     let mut command = command;
 
@@ -69,7 +72,7 @@ pub(super) fn invoke(
     for input in streams.filter(|item| item.name() == "stdin") {
         command.stdin(Stdio::bytes(input.data()));
     }
-    let output = command.run_here(&admission, reader, caller)?;
+    let output = command.run_on_this_thread(&admission, reader, caller)?;
     if output.status.code() != Some(0) {
         return Err(Error::ended(output));
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use thinwall_kernel::limits::TimeLimits;
 
-use super::pure::Pure;
 use super::{Set, files};
-use crate::command::Caller;
+use crate::guest::pure::Pure;
 use crate::program::Interface;
+use crate::waiter::Caller;
 use crate::{Command, Error, KillHandle};
 
 /// A program that is run anew for each call, made by [`Command::function`]. Clones are cheap,
@@ -52,7 +52,7 @@ impl Command {
             Interface::Wasi(_) => files::check_names(self, outputs.iter()).map(|()| None)?,
             Interface::Nothing => Some(Pure::new(self)?),
         };
-        self.check_grants()?;
+        crate::guest::check(self)?;
         self.program.check_is_command()?;
         Ok(Function(Arc::new(Inner { command: self.clone(), outputs, pure })))
     }

@@ -26,12 +26,15 @@ mod composition;
 mod dispatcher;
 mod files;
 mod function;
-mod pure;
-mod sets;
 
 #[cfg(feature = "tokio")]
-pub use composition::{Composition, Input};
+pub use composition::Composition;
 #[cfg(feature = "tokio")]
-pub use dispatcher::{Dispatcher, DispatcherBuilder};
+pub use composition::Input;
+#[cfg(feature = "tokio")]
+pub use dispatcher::Dispatcher;
+#[cfg(feature = "tokio")]
+pub use dispatcher::DispatcherBuilder;
 pub use function::Function;
-pub use sets::{Item, Set};
+
+pub use crate::sets::{Item, Set};

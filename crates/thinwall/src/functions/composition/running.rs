@@ -10,7 +10,8 @@ use tokio::task::JoinSet;
 
 use super::{Action, Composition, Split, Step};
 use crate::Error;
-use crate::functions::{Dispatcher, Item, Set};
+use crate::functions::Dispatcher;
+use crate::sets::{Item, Set};
 
 /// How many calls of one step of the host's go on at once.
 const HOST_CALLS: usize = 64;

@@ -1,0 +1,196 @@
+//! Takes ready-made layers and mounts to a guest's own process.
+//!
+//! Both ends are the same program, so the format never has to be kept. What the layers
+//! count comes back by itself, in counters that the two share.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+use thinwall_kernel::Counters;
+use thinwall_kernel::stop::Interruptible;
+
+use crate::forking::Lock;
+use crate::mount::Backing;
+use crate::scratch::{Ledger, Space};
+use crate::tar::Tree;
+use crate::trace::{self, Sink};
+use crate::{Faults, Mount, Policy, Profiler, Recorder, Tar, Trace, faults, policy};
+
+/// More than a line of a trace can have, with two paths that are all escapes.
+const LONGEST_RECORD: usize = 64 << 10;
+
+/// Each that needs a descriptor takes the next one.
+#[derive(Serialize, Deserialize)]
+enum Item {
+    Policy(policy::Rules, Option<trace::Options>),
+    Trace(trace::Options),
+    Faults(u64, Vec<faults::Rule>),
+    Profiler,
+    Recorder,
+    Wasm(Vec<u8>),
+    Mount(Files, OsString, bool),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Files {
+    Directory(OsString),
+    Tar(Tree),
+    Scratch(OsString, [u64; 2]),
+}
+
+/// What the host sends.
+#[derive(Default)]
+pub struct Packer {
+    items: Vec<Item>,
+    files: Vec<OwnedFd>,
+    relays: Relays,
+}
+
+/// The threads that pass traces on in the host. Dropping this ends them.
+///
+/// A guest waits for each line, so only one that was killed can have left any. Those are still
+/// written, unless that blocks.
+#[derive(Default)]
+pub struct Relays(Vec<(Arc<OwnedFd>, Interruptible, JoinHandle<()>)>);
+
+impl Drop for Relays {
+    fn drop(&mut self) {
+        for (socket, relay, thread) in self.0.drain(..) {
+            let _ = net::shutdown(socket, Shutdown::Read);
+            relay.interrupt();
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Packer {
+    /// Returns false for a layer that is not one of this crate's.
+    pub fn add_layer(&mut self, layer: &dyn Any) -> io::Result<bool> {
+        let item = if let Some(Policy { rules, log }) = layer.downcast_ref() {
+            Item::Policy(rules.clone(), log.as_ref().map(|log| self.relay(log)).transpose()?)
+        } else if let Some(trace) = layer.downcast_ref() {
+            Item::Trace(self.relay(trace)?)
+        } else if let Some(Faults { seed, rules }) = layer.downcast_ref() {
+            Item::Faults(*seed, rules.clone())
+        } else if layer.is::<Profiler>() {
+            Item::Profiler
+        } else if layer.is::<Recorder>() {
+            Item::Recorder
+        } else {
+            return Ok(false);
+        };
+        self.items.push(item);
+        Ok(true)
+    }
+
+    /// `code` is what the other end can make the layer from.
+    pub fn add_wasm_layer(&mut self, code: Vec<u8>) {
+        self.items.push(Item::Wasm(code));
+    }
+
+    /// A tar and a scratch are shared, and not copied.
+    pub fn add_mount(&mut self, mount: &Mount) -> io::Result<()> {
+        let (files, fd) = match &mount.source {
+            Backing::Directory(path) => (Files::Directory(path.into()), None),
+            Backing::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
+            Backing::Scratch(it) => (
+                Files::Scratch(it.path.clone().into(), it.ledger.limits),
+                it.ledger.words.files().next(),
+            ),
+        };
+        self.files.extend(fd.as_ref().map(BorrowedFd::try_clone_to_owned).transpose()?);
+        self.items.push(Item::Mount(files, mount.guest.clone(), mount.read_only));
+        Ok(())
+    }
+
+    fn relay(&mut self, trace: &Trace) -> io::Result<trace::Options> {
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let (socket, sink) = (Arc::new(ours), trace.clone());
+        let receiver = Arc::clone(&socket);
+        let pass_on = move || {
+            let mut bytes = vec![0; LONGEST_RECORD];
+            while let Ok((len @ 1.., _)) =
+                retry_on_intr(|| net::recv(&receiver, &mut bytes[..], RecvFlags::empty()))
+            {
+                postcard::from_bytes(&bytes[..len]).iter().for_each(|record| sink.emit(record));
+                let _ = net::send(&receiver, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+            }
+        };
+        let relay = Interruptible::new().map_err(io::Error::other)?;
+        let (builder, own) = (thread::Builder::new().name("thinwall-trace".into()), relay.clone());
+        let thread = builder.spawn(move || own.run(pass_on))?;
+        self.relays.0.push((socket, relay, thread));
+        self.files.push(theirs);
+        Ok(trace.options.clone())
+    }
+
+    /// Returns the layers as data, the descriptors that go with them, and the threads that must
+    /// live as long as the guest.
+    pub fn finish(self) -> (PackedLayers, Vec<OwnedFd>, Relays) {
+        (PackedLayers(self.items), self.files, self.relays)
+    }
+}
+
+/// What was in a [`Packer`].
+#[expect(missing_docs, reason = "each holds what it is named for")]
+pub enum Unpacked {
+    Policy(Policy),
+    Trace(Trace),
+    Faults(Faults),
+    Profiler(Profiler),
+    Recorder(Recorder),
+    Wasm(Vec<u8>),
+    Mount(Mount),
+}
+
+/// Layers and mounts as data.
+#[derive(Serialize, Deserialize)]
+pub struct PackedLayers(Vec<Item>);
+
+impl PackedLayers {
+    /// Makes them again. `next_file` returns their descriptors in order.
+    pub fn unpack(self, next_file: impl Fn() -> io::Result<OwnedFd>) -> io::Result<Vec<Unpacked>> {
+        let trace = |options| {
+            next_file().map(|it| Trace { sink: Arc::new(Lock::new(Sink::Relay(it))), options })
+        };
+        let source = |files| {
+            io::Result::Ok(match files {
+                Files::Directory(path) => Backing::Directory(path.into()),
+                Files::Tar(tree) => Backing::Tar(Tar::new(tree, next_file()?)),
+                Files::Scratch(path, limits) => {
+                    let ledger =
+                        Ledger::join(Counters::in_files(Ledger::WORDS, &next_file)?, limits)?;
+                    Backing::Scratch(Space::open(path.into(), ledger)?)
+                }
+            })
+        };
+        let unpacked = self.0.into_iter().map(|item| {
+            Ok(match item {
+                Item::Policy(rules, log) => {
+                    Unpacked::Policy(Policy { rules, log: log.map(trace).transpose()? })
+                }
+                Item::Trace(options) => Unpacked::Trace(trace(options)?),
+                Item::Faults(seed, rules) => Unpacked::Faults(Faults { seed, rules }),
+                Item::Profiler => Unpacked::Profiler(Profiler),
+                Item::Recorder => Unpacked::Recorder(Recorder),
+                Item::Wasm(code) => Unpacked::Wasm(code),
+                Item::Mount(files, guest, read_only) => {
+                    Unpacked::Mount(Mount { source: source(files)?, guest, read_only })
+                }
+            })
+        });
+        unpacked.collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! From a [`Command`] to an instance, with a module for each kind of guest.
+//!
+//! A module that imports neither WASI nor Linux is set up as a [`wasi`] guest, unless it is called
+//! as a [`pure`] function.
+
+pub(crate) mod linux;
+pub(crate) mod pure;
+mod streams;
+mod wasi;
+
+use std::time::Instant;
+
+use thinwall_kernel::fd::{Admission, FdNeeds};
+use wasmtime::Store;
+
+pub(crate) use self::streams::{Pipes, Streams};
+use crate::command::Command;
+use crate::error::Error;
+use crate::host::{self, StoreData};
+use crate::program::launcher::Launcher;
+use crate::stdio::Reader;
+use crate::waiter::Caller;
+
+/// An instance none of whose code has run.
+pub(crate) struct NewGuest {
+    pub(crate) store: Store<StoreData>,
+    pub(crate) instance: wasmtime::Instance,
+    pub(crate) pipes: Pipes,
+}
+
+/// Reports what the command asks for that its kind of guest cannot have.
+pub(crate) fn check(command: &Command) -> Result<(), Error> {
+    if command.uses_linux() { linux::check(command) } else { wasi::check(command) }
+}
+
+/// The descriptors that a child needs, which lives for as long as the host likes.
+pub(crate) fn needs_of_child(command: &Command, reader: Reader) -> FdNeeds {
+    let needs =
+        if command.uses_linux() { linux::needs(command) } else { wasi::needs(command, reader) };
+    FdNeeds { timeout: command.settings.limits.time.timeout, ..needs }
+}
+
+/// The descriptors that a guest needs which is run to its end, or a call of one.
+pub(crate) fn needs_of_run(command: &Command, reader: Reader) -> FdNeeds {
+    let can_wait_for_others = command.uses_linux()
+        || command.grants.has_sockets()
+        || command.fds.values().any(|stream| stream.is_descriptor());
+    let needs = needs_of_child(command, reader);
+    // No timeout interrupts a host function.
+    let ends_by_itself =
+        !command.linking.has_host_functions() && (needs.timeout.is_some() || !can_wait_for_others);
+    FdNeeds { ends_by_itself, ..needs }
+}
+
+/// Reports what is wrong with the command, or else waits until the host has the descriptors for it.
+pub(crate) fn admit(
+    command: &Command,
+    needs: FdNeeds,
+    caller: Caller<'_>,
+) -> Result<Admission, Error> {
+    if !matches!(caller, Caller::Async(_)) {
+        command.linking.check_may_block().map_err(|why| command.unsupported(&why))?;
+    }
+    check(command)?;
+    needs.admit(host::is_running(), || caller.has_gone()).map_err(|error| Error::Descriptors {
+        program: command.program.name(),
+        reason: error.to_string(),
+    })
+}
+
+/// Makes a guest's kernel, connects its streams, and makes its first instance.
+pub(crate) fn instantiate<S: Send + 'static>(
+    command: &Command,
+    admission: &Admission,
+    streams: &Streams,
+    state: S,
+) -> Result<NewGuest, Error> {
+    let began = Instant::now();
+    let program = &command.program;
+    let kernel = match command.uses_linux() {
+        true => linux::kernel(command, admission),
+        false => wasi::kernel(command, admission),
+    };
+    let kernel = kernel.map_err(|source| program.cannot_start(source))?;
+    let pipes = streams.open(command, |number, source| match command.uses_linux() {
+        true => kernel.process().connect_privately(number, source),
+        false => kernel.process().connect(number, source),
+    })?;
+    let launcher = Launcher::new(program.clone(), command.linking.clone());
+    let (store, instance) = launcher.first(kernel, state)?;
+    store.data().kernel.process().meter().set_startup(program.startup(began));
+    Ok(NewGuest { store, instance, pipes })
+}

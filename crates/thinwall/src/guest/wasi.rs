@@ -1,0 +1,38 @@
+//! A guest that imports WASI, or nothing but host functions.
+
+use thinwall_kernel::fd::{Admission, FdNeeds};
+
+use crate::command::{Command, Isolation};
+use crate::error::Error;
+use crate::kernel::{self, Kernel};
+use crate::layers::internal::mount_for_wasi;
+use crate::program::Interface;
+use crate::stdio::Reader;
+
+pub(super) fn check(command: &Command) -> Result<(), Error> {
+    let is_wasi = matches!(command.program.interface(), Interface::Wasi(_));
+    let reason = if command.linux == Some(Isolation::Process) {
+        "only a Linux guest can have `Isolation::Process`; \
+         call `Command::linux` only if `Program::uses_linux`"
+    } else if is_wasi && command.settings.directory.is_some() {
+        "a WASI guest has no working directory; mount the directory as \".\" or \"/\""
+    } else if is_wasi && command.fds.range(3..).next().is_some() {
+        "a WASI guest gets only its standard streams, its listeners and its mounts"
+    } else {
+        return Ok(());
+    };
+    Err(command.unsupported(reason))
+}
+
+pub(super) fn needs(command: &Command, reader: Reader) -> FdNeeds {
+    let streams = command.fds.iter().map(|(number, it)| it.descriptors(*number, reader)).sum();
+    command.grants.needs(&command.settings, streams)
+}
+
+/// Makes the guest's kernel, which has its listeners and its mounts, and no streams yet.
+pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, kernel::Error> {
+    let mut layers = command.layers_above_mounts();
+    mount_for_wasi(&mut layers, &command.mounts, command.grants.first_preopen())
+        .map_err(kernel::Error::Layer)?;
+    command.grants.kernel(&command.settings, &layers, admission)
+}

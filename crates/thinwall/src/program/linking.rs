@@ -1,0 +1,120 @@
+//! Resolves a program's imports.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use thinwall_rewrite::reserved;
+use wasmtime::{ExternType, ImportType, Linker};
+
+use super::{Inner, Interface, Program};
+use crate::error::Error;
+use crate::host::{HostImport, StoreData};
+use crate::kernel::{self, LayeredPre, WasmLayer};
+use crate::memory::Linked;
+
+/// A program's imports, which are resolved when it first runs.
+#[derive(Clone, Default)]
+pub(crate) struct Linking {
+    imports: Vec<HostImport>,
+    /// These may have an API of their own.
+    layers: Vec<WasmLayer>,
+    resolved: Arc<OnceLock<Resolved>>,
+}
+
+pub(crate) enum Resolved {
+    Direct(Linked<StoreData>),
+    Layered(LayeredPre<StoreData>),
+    /// The linker has all but the memory, which each run gets from the other module.
+    Threaded {
+        linker: Linker<StoreData>,
+        memory: Linked<()>,
+    },
+}
+
+impl Linking {
+    /// Adds a host function, in place of any with the same name.
+    pub(crate) fn add(&mut self, module: &str, name: &str, import: HostImport) {
+        self.imports.retain(|other| !other.is_named(module, name));
+        self.imports.push(import);
+        self.resolved = Arc::default();
+    }
+
+    pub(crate) fn add_layer(&mut self, layer: WasmLayer) {
+        self.layers.push(layer);
+        self.resolved = Arc::default();
+    }
+
+    fn provides(&self, module: &str, name: &str) -> bool {
+        self.imports.iter().any(|import| import.is_named(module, name))
+            || self.layers.iter().any(|layer| layer.provides(module, name))
+    }
+
+    pub(crate) fn has_host_functions(&self) -> bool {
+        !self.imports.is_empty()
+    }
+
+    /// An async host function could wait for ever on an executor that its caller blocks.
+    pub(crate) fn check_may_block(&self) -> Result<(), String> {
+        match self.imports.iter().find(|import| import.is_async) {
+            Some(import) => Err(format!(
+                "the host function {import:?} is async, so use a method that ends in `_async`"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn for_another_program(&self) -> Self {
+        Self { resolved: Arc::default(), ..self.clone() }
+    }
+}
+
+impl Program {
+    pub(crate) fn resolve<'a, S: 'static>(
+        &self,
+        linking: &'a Linking,
+    ) -> Result<&'a Resolved, Error> {
+        let states = linking.imports.iter().try_for_each(HostImport::check_state::<S>);
+        states.map_err(|error| self.cannot_link(error))?;
+        if let Some(resolved) = linking.resolved.get() {
+            return Ok(resolved);
+        }
+        // Wasmtime would name only the first that is missing.
+        self.check_imports(|module, name| linking.provides(module, name))?;
+        let resolved = self.link(linking).map_err(|error| self.cannot_link(error))?;
+        Ok(linking.resolved.get_or_init(|| resolved))
+    }
+
+    fn link(&self, linking: &Linking) -> wasmtime::Result<Resolved> {
+        let Inner { prepared, interface, .. } = &*self.0;
+        let mut linker = Linker::new(prepared.module().engine());
+        if !matches!(interface, Interface::Wasi(_)) {
+            kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;
+        }
+        linker.allow_shadowing(true);
+        // The layer nearest to the guest has the last word, after host functions.
+        let mut layers = linking.layers.iter().rev();
+        layers.try_for_each(|layer| layer.add_to_linker(&mut linker, StoreData::kernel))?;
+        linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
+        let is_memory = |import: &ImportType<'_>| {
+            (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
+        };
+        let shared = prepared.module().imports().find(is_memory).map(|import| import.ty());
+        Ok(match (interface, shared) {
+            (_, Some(ExternType::Memory(ty))) => {
+                let memory =
+                    self.0.runtime.shared_memory(&ty)?.link(&Linker::new(linker.engine()))?;
+                Resolved::Threaded { linker, memory }
+            }
+            (Interface::Wasi(layer), _) => {
+                Resolved::Layered(layer.link(&linker, prepared, StoreData::kernel)?)
+            }
+            _ => Resolved::Direct(prepared.link(&linker)?),
+        })
+    }
+}
+
+impl fmt::Debug for Linking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.imports).finish()
+    }
+}

@@ -1,0 +1,176 @@
+//! A compiled module, and how it is linked.
+
+pub(crate) mod imports;
+pub(crate) mod launcher;
+mod linking;
+mod load;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use wasmtime::ExternType;
+
+pub(crate) use self::linking::{Linking, Resolved};
+use crate::kernel::{
+    Startup, WasmLayer, {self},
+};
+use crate::memory::Prepared;
+use crate::message::describe;
+use crate::{Error, Runtime};
+
+/// A module that is ready to run, any number of times. Clones are cheap.
+#[derive(Clone)]
+pub struct Program(Arc<Inner>);
+
+struct Inner {
+    name: OsString,
+    runtime: Runtime,
+    prepared: Prepared,
+    /// The serialised code, once a process has been spawned with it.
+    code: OnceLock<Bytes>,
+    interface: Interface,
+    is_command: bool,
+    /// Without the time to instantiate.
+    startup: Startup,
+    /// For the commands that have no host functions.
+    linking: Linking,
+}
+
+/// What a module imports, besides host functions.
+pub(crate) enum Interface {
+    Nothing,
+    Wasi(WasmLayer),
+    Linux,
+}
+
+impl Interface {
+    /// That of a module with these imports, each of which is a module and a name.
+    pub(crate) fn of(
+        runtime: &Runtime,
+        name: &OsStr,
+        imports: &[(&str, &str)],
+    ) -> Result<Self, Error> {
+        let uses = |from| imports.iter().any(|&(module, _)| module == from);
+        match (uses(thinwall_abi::MODULE), uses(crate::wasi::IMPORT_MODULE)) {
+            (true, true) => Err(Error::Link {
+                program: name.display().to_string(),
+                reason: "it imports both WASI and the Linux interface, which do not mix".into(),
+            }),
+            (true, false) => Ok(Self::Linux),
+            (false, true) => Ok(Self::Wasi(runtime.wasi()?)),
+            (false, false) => Ok(Self::Nothing),
+        }
+    }
+
+    /// Reports all the imports that neither this interface nor the embedder provides.
+    pub(crate) fn check(
+        &self,
+        name: &OsStr,
+        imports: &[(&str, &str)],
+        embedder_provides: impl Fn(&str, &str) -> bool,
+    ) -> Result<(), Error> {
+        let provides = |module: &str, name: &str| match self {
+            Self::Nothing => false,
+            Self::Wasi(layer) => layer.provides(module, name),
+            Self::Linux => kernel::internal::provides(module, name),
+        };
+        imports::check(imports.iter().copied(), |module, name| {
+            provides(module, name) || embedder_provides(module, name)
+        })
+        .map_err(|reason| Error::Link { program: name.display().to_string(), reason })
+    }
+}
+
+fn imports_of(prepared: &Prepared) -> Vec<(&str, &str)> {
+    prepared.module().imports().map(|import| (import.module(), import.name())).collect()
+}
+
+impl Program {
+    /// The times are how long reading took, and when compiling began.
+    pub(crate) fn new(
+        runtime: &Runtime,
+        name: &OsStr,
+        prepared: Prepared,
+        (load, compiling): (Duration, Instant),
+    ) -> Result<Self, Error> {
+        let interface = Interface::of(runtime, name, &imports_of(&prepared))?;
+        let is_command = matches!(
+            prepared.module().get_export("_start"),
+            Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
+        );
+        let (runtime, code) = (runtime.clone(), OnceLock::new());
+        let (name, linking) = (name.to_owned(), Linking::default());
+        let mut startup = Startup::default();
+        (startup.load, startup.compile) = (load, compiling.elapsed());
+        let inner =
+            Inner { name, runtime, prepared, code, interface, is_command, startup, linking };
+        Ok(Self(Arc::new(inner)))
+    }
+
+    /// The first argument of its runs, unless they set another.
+    pub(crate) fn file_name(&self) -> &OsStr {
+        &self.0.name
+    }
+
+    /// The imports of the commands that have no host functions.
+    pub(crate) fn linking(&self) -> &Linking {
+        &self.0.linking
+    }
+
+    /// Whether it imports Linux syscalls, and so needs [`Command::linux`](crate::Command::linux).
+    pub fn uses_linux(&self) -> bool {
+        matches!(self.0.interface, Interface::Linux)
+    }
+
+    /// For a run whose setup began then, and is done.
+    pub(crate) fn startup(&self, began: Instant) -> Startup {
+        let mut startup = self.0.startup;
+        startup.instantiate = began.elapsed();
+        startup
+    }
+
+    pub(crate) fn interface(&self) -> &Interface {
+        &self.0.interface
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    pub(crate) fn prepared(&self) -> &Prepared {
+        &self.0.prepared
+    }
+
+    pub(crate) fn code(&self) -> &OnceLock<Bytes> {
+        &self.0.code
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.0.name.display().to_string()
+    }
+
+    pub(crate) fn cannot_start(&self, source: kernel::Error) -> Error {
+        Error::Start { program: self.name(), source }
+    }
+
+    pub(crate) fn check_is_command(&self) -> Result<(), Error> {
+        if self.0.is_command { Ok(()) } else { Err(self.cannot_start(kernel::Error::NoEntryPoint)) }
+    }
+
+    pub(crate) fn cannot_link(&self, error: wasmtime::Error) -> Error {
+        Error::Link { program: self.name(), reason: describe(error) }
+    }
+
+    pub(crate) fn check_imports(&self, provides: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
+        self.0.interface.check(&self.0.name, &imports_of(&self.0.prepared), provides)
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}

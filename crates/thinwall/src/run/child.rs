@@ -1,0 +1,186 @@
+//! A running guest.
+
+use std::fmt;
+use std::io::{
+    PipeReader, PipeWriter, {self},
+};
+use std::os::fd::OwnedFd;
+
+use crate::host::StoreData;
+use crate::kernel::{Guest, LayerStates, Signaller};
+use crate::run::capture::{
+    Capture, {self},
+};
+use crate::status::Output;
+use crate::subprocess::GuestProcess;
+use crate::{Error, ExitStatus, KillHandle};
+
+/// A guest that [`Command::spawn`](crate::Command::spawn) has started.
+///
+/// Dropping it kills the guest, which would otherwise live on inside your
+/// process with no way to reach it.
+#[derive(Debug)]
+pub struct Child {
+    /// The guest's standard input, if it is [piped](crate::Stdio::piped).
+    pub stdin: Option<PipeWriter>,
+    /// The guest's standard output, if it is piped.
+    pub stdout: Option<PipeReader>,
+    /// The guest's standard error, if it is piped.
+    pub stderr: Option<PipeReader>,
+    /// Exactly one of these two is set.
+    guest: Option<Running>,
+    status: Option<Waited>,
+    pub(crate) handles: Handles,
+}
+
+/// A guest's status, or the reason for an [`Error::Wait`].
+pub(crate) type Waited = Result<ExitStatus, String>;
+
+/// What is needed of a guest, but for waiting for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Handles {
+    pub(crate) kill: KillHandle,
+    pub(crate) signaller: Signaller,
+    pub(crate) layers: LayerStates,
+    pub(crate) max_output: usize,
+}
+
+pub(crate) enum Running {
+    InProcess(Guest<StoreData>),
+    Subprocess(Box<GuestProcess>),
+}
+
+impl Running {
+    fn is_finished(&self) -> bool {
+        match self {
+            Self::InProcess(guest) => guest.is_finished(),
+            Self::Subprocess(process) => process.processes.is_finished(),
+        }
+    }
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InProcess(guest) => guest.fmt(f),
+            Self::Subprocess(process) => {
+                f.debug_tuple("Process").field(&process.processes.id()).finish()
+            }
+        }
+    }
+}
+
+impl Child {
+    pub(crate) fn new(
+        guest: Running,
+        layers: LayerStates,
+        max_output: usize,
+        [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
+    ) -> Self {
+        let (stdin, stdout, stderr) =
+            (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
+        let (kill, signaller) = match &guest {
+            Running::InProcess(guest) => (guest.kill_handle(), guest.signaller()),
+            Running::Subprocess(process) => {
+                (process.processes.kill_handle(), process.processes.signaller())
+            }
+        };
+        let handles = Handles { kill, signaller, layers, max_output };
+        Self { stdin, stdout, stderr, guest: Some(guest), status: None, handles }
+    }
+
+    /// Ends the guest as `SIGKILL` would, with its threads and its children, and does not
+    /// wait for it.
+    pub fn kill(&self) {
+        self.handles.kill.kill();
+    }
+
+    /// Sends a Linux guest a signal, such as 15 for `SIGTERM`. It does nothing to a
+    /// guest that has ended. Any other guest has no handlers, so the default action is taken.
+    ///
+    /// # Errors
+    ///
+    /// If the number is no signal's, or the signal would stop a guest that shares
+    /// your process.
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        self.handles.signaller.send(signal)
+    }
+
+    /// A handle with which another thread can [signal](Self::signal) the guest while this one waits.
+    pub fn signaller(&self) -> Signaller {
+        self.handles.signaller.clone()
+    }
+
+    /// The id of the guest's process, if it has [its own](crate::Isolation::Process) and
+    /// has not been waited for.
+    pub fn id(&self) -> Option<u32> {
+        match &self.guest {
+            Some(Running::Subprocess(process)) => Some(process.processes.id()),
+            _ => None,
+        }
+    }
+
+    /// A handle with which another thread can kill the guest while this one waits.
+    pub fn kill_handle(&self) -> KillHandle {
+        self.handles.kill.clone()
+    }
+
+    /// What the guest's layers have recorded so far.
+    pub fn layers(&self) -> &LayerStates {
+        &self.handles.layers
+    }
+
+    /// Closes [`stdin`](Self::stdin), and waits for the guest to end.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Wait`], only for a guest in a process of its own.
+    ///
+    /// # Panics
+    ///
+    /// Passes on the panic of a layer.
+    pub fn wait(&mut self) -> Result<ExitStatus, Error> {
+        self.join().map_err(|reason| Error::Wait { reason })
+    }
+
+    pub(crate) fn join(&mut self) -> Waited {
+        self.stdin = None;
+        match self.guest.take() {
+            Some(Running::InProcess(guest)) => {
+                let (outcome, store) = guest.join();
+                self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
+            }
+            Some(Running::Subprocess(process)) => self.status = Some(process.wait()),
+            None => {}
+        }
+        self.status.clone().expect("a layer panicked in this guest")
+    }
+
+    /// The guest's status, if it has ended.
+    pub fn try_wait(&mut self) -> Result<Option<ExitStatus>, Error> {
+        self.guest.as_ref().is_none_or(Running::is_finished).then(|| self.wait()).transpose()
+    }
+
+    /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
+    /// [their limit](crate::Command::max_output).
+    pub fn wait_with_output(self) -> Result<Output, Error> {
+        let limit = self.handles.max_output;
+        self.wait_capturing(Some(limit))
+    }
+
+    /// Without a limit, the output is read and dropped.
+    pub(crate) fn wait_capturing(mut self, limit: Option<usize>) -> Result<Output, Error> {
+        self.stdin = None;
+        let (pipes, mut captures) =
+            ([self.stdout.take(), self.stderr.take()], Capture::pair(limit));
+        let has_ended = || self.guest.as_ref().is_none_or(Running::is_finished);
+        capture::read_both(pipes, &mut captures, has_ended).map_err(Error::stdio)?;
+        Ok(Output::new(self.wait()?, captures, self.handles.layers.clone()))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

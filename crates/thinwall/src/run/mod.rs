@@ -1,0 +1,198 @@
+//! The ways to run a command.
+
+pub(crate) mod capture;
+pub(crate) mod child;
+pub(crate) mod instance;
+
+use std::io::{self, Write};
+
+use thinwall_kernel::fd::{Admission, FdNeeds};
+
+use self::child::{Child, Running};
+use self::instance::{Core, Instance};
+use crate::command::Command;
+use crate::error::Error;
+use crate::guest::{self, NewGuest, Streams, linux};
+use crate::host::StoreData;
+use crate::kernel::{self, Exit};
+use crate::status::{ExitStatus, Output};
+use crate::stdio::{Reader, Stdio};
+use crate::subprocess::GuestProcess;
+use crate::waiter::Caller;
+
+/// If the process is short of descriptors, each of these first waits for other guests to end.
+/// That does not count towards the timeout. If waiting cannot help, the error is
+/// [`Error::Descriptors`].
+impl Command {
+    /// Starts the guest on a new thread or in a new process, and returns while it runs.
+    pub fn spawn(&self) -> Result<Child, Error> {
+        self.spawn_for(Caller::Blocking)
+    }
+
+    /// Runs the guest to its end. Any but a Linux guest runs on this thread.
+    ///
+    /// # Panics
+    ///
+    /// Passes on the panic of a host function or a layer.
+    pub fn status(&self) -> Result<ExitStatus, Error> {
+        Ok(self.run(Reader::Nobody, Caller::Blocking)?.status)
+    }
+
+    /// As [`status`](Self::status), and captures the output streams that were not set.
+    pub fn output(&self) -> Result<Output, Error> {
+        self.run(Reader::Memory, Caller::Blocking)
+    }
+
+    /// Runs the guest in place of this program, and returns only if it cannot be started.
+    ///
+    /// The standard streams that were not set are inherited. Under [`Isolation::Process`](crate::Isolation::Process)
+    /// the guest keeps this process's id, and also inherits every other descriptor that
+    /// an executed program would. End your other threads first: they are not stopped, and
+    /// would be missing in a child that the guest forks.
+    ///
+    /// The process ends as the guest does, and runs no destructors. After a timeout its
+    /// status is 124, and after a trap 134, with a message on standard error. If there is a
+    /// timeout, the guest's children are killed when it ends.
+    pub fn exec(mut self) -> Error {
+        let _ = io::stdout().flush();
+        let name = self.program.name();
+        let timeout = self.settings.limits.time.timeout;
+        if !self.has_own_process() {
+            thinwall_kernel::run::end_on_signals_as_init();
+            (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
+            self.linux = self.linux.filter(|_| self.uses_linux());
+            let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
+            let output = guest::admit(&self, needs, Caller::Blocking)
+                .and_then(|admission| self.run_in(admission, Reader::Nobody, Caller::Blocking));
+            return output.map_or_else(|error| error, |it| it.status.end_process(&name, timeout));
+        }
+        let program = self.program.clone();
+        let finish =
+            move |outcome, usage, _| ExitStatus::new(outcome, usage).end_process(&name, timeout);
+        match linux::instantiate_for_takeover(self, Stdio::inherit()) {
+            Ok(instance) => program.cannot_start(instance.take_over(None, finish)),
+            Err(error) => error,
+        }
+    }
+
+    /// Makes an instance whose exports you call, and runs its start function and
+    /// its `_initialize`. The output streams that were not set are captured.
+    ///
+    /// If the guest ends meanwhile, the error [has those captures](Error::stderr).
+    pub fn instantiate(&self) -> Result<Instance, Error> {
+        self.instantiate_with(())
+    }
+
+    /// As [`instantiate`](Self::instantiate), with state for the
+    /// [host functions](Self::host_fn).
+    pub fn instantiate_with<S: Send + 'static>(&self, state: S) -> Result<Instance<S>, Error> {
+        self.instantiate_for(state, Caller::Blocking)
+    }
+
+    pub(crate) fn instantiate_for<S: Send + 'static>(
+        &self,
+        state: S,
+        caller: Caller<'_>,
+    ) -> Result<Instance<S>, Error> {
+        if self.uses_linux() {
+            return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
+        }
+        let admission = guest::admit(self, guest::needs_of_run(self, Reader::Memory), caller)?;
+        let mut core = self.make_core(&admission, Reader::Memory, state, caller)?;
+        core.admission = admission.for_calls();
+        match core.start("_initialize", false) {
+            Ok(()) => Ok(Instance::new(core)),
+            Err(Error::Ended(status)) => Err(Error::ended(take_output(core, status))),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn spawn_for(&self, caller: Caller<'_>) -> Result<Child, Error> {
+        let admission = guest::admit(self, guest::needs_of_child(self, Reader::Child), caller)?;
+        self.start(admission, Stdio::null(), caller)
+    }
+
+    /// `reader` is `Memory` or `Nobody`.
+    pub(crate) fn run(&self, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
+        self.run_in(guest::admit(self, guest::needs_of_run(self, reader), caller)?, reader, caller)
+    }
+
+    fn run_in(
+        &self,
+        admission: Admission,
+        reader: Reader,
+        caller: Caller<'_>,
+    ) -> Result<Output, Error> {
+        if !self.uses_linux() {
+            return self.run_on_this_thread(&admission, reader, caller);
+        }
+        let captures = reader == Reader::Memory;
+        let output = if captures { Stdio::piped() } else { Stdio::null() };
+        // Reading the pipes keeps the guest from blocking on a full one.
+        self.start(admission, output, caller)?
+            .wait_capturing(captures.then(|| self.settings.limits.output))
+    }
+
+    /// Runs any but a Linux guest, on this thread.
+    pub(crate) fn run_on_this_thread(
+        &self,
+        admission: &Admission,
+        reader: Reader,
+        caller: Caller<'_>,
+    ) -> Result<Output, Error> {
+        let mut core = self.make_core(admission, reader, (), caller)?;
+        self.program.check_is_command()?;
+        let status = match core.start("_start", true) {
+            Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
+            Err(Error::Ended(status)) => status,
+            Err(error) => return Err(error),
+        };
+        Ok(take_output(core, status))
+    }
+
+    fn make_core<S: Send + 'static>(
+        &self,
+        admission: &Admission,
+        reader: Reader,
+        state: S,
+        caller: Caller<'_>,
+    ) -> Result<Core, Error> {
+        let streams = Streams { input: Stdio::null(), output: Stdio::piped(), reader };
+        let NewGuest { store, instance, .. } =
+            guest::instantiate(self, admission, &streams, state)?;
+        let core = Core::new(self.program.clone(), self.linking.check_may_block(), store, instance);
+        caller.hand_over(|| core.supervisor.kill_handle());
+        Ok(core)
+    }
+
+    /// Starts a child. `output` is for the output streams that were not set.
+    fn start(
+        &self,
+        admission: Admission,
+        output: Stdio,
+        caller: Caller<'_>,
+    ) -> Result<Child, Error> {
+        let streams = Streams { input: Stdio::null(), output, reader: Reader::Child };
+        let (running, layers, pipes) = if self.has_own_process() {
+            let (process, layers, pipes) = GuestProcess::spawn(self, admission, &streams)?;
+            (Running::Subprocess(Box::new(process)), layers, pipes)
+        } else {
+            let NewGuest { store, instance, pipes } =
+                guest::instantiate(self, &admission, &streams, ())?;
+            store.data().kernel.process().keep_admission(admission);
+            let layers = store.data().kernel.layers().clone();
+            let guest = kernel::spawn(store, instance, StoreData::kernel)
+                .map_err(|source| self.program.cannot_start(source))?;
+            (Running::InProcess(guest), layers, pipes)
+        };
+        let child = Child::new(running, layers, self.settings.limits.output, pipes);
+        caller.hand_over(|| child.kill_handle());
+        Ok(child)
+    }
+}
+
+fn take_output(mut core: Core, status: ExitStatus) -> Output {
+    let [stdout, stderr] =
+        [1, 2].map(|number| core.data_mut().kernel.process().take_captured(number));
+    Output { status, stdout, stderr, layers: core.layers }
+}

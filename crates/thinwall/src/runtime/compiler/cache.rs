@@ -1,0 +1,130 @@
+//! Compiled code on disk.
+//!
+//! An entry is named by the SHA-256 of everything that affects its code. It
+//! holds a serialised [`Prepared`], followed by the CRC-32 of that.
+//!
+//! # Safety
+//!
+//! Loading an entry trusts it to be what Wasmtime wrote. Only this user can
+//! write to the directory, and damage is caught by the checksum.
+#![expect(unsafe_code, reason = "loads native code")]
+
+use std::fs::{DirBuilder, File};
+use std::hash::{Hash, Hasher};
+use std::io::{
+    Read, Write, {self},
+};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use rustix::fs::{
+    AtFlags, Dir, Mode, OFlags, {self},
+};
+use sha2::{Digest, Sha256};
+use thinwall_os::check_file_size;
+use wasmtime::Engine;
+
+use crate::memory::{Memories, Prepared};
+
+/// Beyond this many bytes, the entries that were used longest ago are removed.
+const CAPACITY: u64 = 2 << 30;
+
+pub(super) struct Entry {
+    /// Held open, so that the directory that was checked is the one that is used.
+    directory: File,
+    name: String,
+}
+
+struct KeyHasher(Sha256);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        u64::from_le_bytes(*self.0.clone().finalize().first_chunk().expect("a digest has 32 bytes"))
+    }
+}
+
+/// Whether nobody else can have written this.
+fn is_private(file: &File) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    file.metadata().is_ok_and(|metadata| metadata.uid() == user && metadata.mode() & 0o022 == 0)
+}
+
+impl Entry {
+    /// Returns `None` if the directory cannot be made, or cannot be trusted.
+    pub(super) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
+        let directory = File::open(directory).ok().filter(is_private)?;
+        let mut hasher = KeyHasher(Sha256::new());
+        key.hash(&mut hasher);
+        Some(Self { directory, name: format!("{:x}", hasher.0.finalize()) })
+    }
+
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        // A FIFO in an entry's place then reads as empty.
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        Ok(fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    pub(super) fn load(&self, engine: &Engine, memories: &Memories) -> Option<Prepared> {
+        // Read and not mapped: a mapped file could still change, or shrink, under running code.
+        let mut bytes = Vec::new();
+        let mut file = self.open_file(&self.name, OFlags::RDONLY).ok().filter(is_private)?;
+        file.read_to_end(&mut bytes).ok()?;
+        let (code, checksum) = bytes.split_last_chunk()?;
+        if crc32fast::hash(code) != u32::from_le_bytes(*checksum) {
+            return None;
+        }
+        // SAFETY: see the module's comment.
+        unsafe { memories.deserialize(engine, code) }.ok()
+    }
+
+    /// Other processes see either no entry or a whole one.
+    pub(super) fn store(&self, module: &Prepared) -> io::Result<()> {
+        let code = module.serialize().map_err(io::Error::other)?;
+        check_file_size(code.len() as u64 + 4)?;
+        let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
+        let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
+        let stored = file
+            .write_all(&code)
+            .and_then(|()| file.write_all(&crc32fast::hash(&code).to_le_bytes()))
+            .and_then(|()| Ok(fs::renameat(&self.directory, &draft, &self.directory, &self.name)?));
+        if stored.is_err() {
+            fs::unlinkat(&self.directory, &draft, AtFlags::empty())?;
+        }
+        stored.and_then(|()| self.evict())
+    }
+
+    /// Drafts that a killed process has left count too. Files that are not ours do not.
+    fn evict(&self) -> io::Result<()> {
+        let mut others = Vec::new();
+        for file in Dir::read_from(&self.directory)? {
+            let name = file?.file_name().to_owned();
+            let hash = name.to_bytes().split(|byte| *byte == b'.').next().unwrap_or_default();
+            if hash.len() == self.name.len()
+                && hash.iter().all(u8::is_ascii_hexdigit)
+                && hash != self.name.as_bytes()
+                && let Ok(status) = fs::statat(&self.directory, &name, AtFlags::SYMLINK_NOFOLLOW)
+            {
+                others.push((
+                    status.st_atime.max(status.st_mtime),
+                    status.st_size.unsigned_abs(),
+                    name,
+                ));
+            }
+        }
+        others.sort();
+        let mut total = 0;
+        for (_, size, name) in others.iter().rev() {
+            total += size;
+            if total > CAPACITY {
+                // Another process may have been quicker.
+                let _ = fs::unlinkat(&self.directory, name, AtFlags::empty());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! From a module's bytes to native code.
+
+mod aot;
+mod cache;
+
+use std::thread;
+
+pub use aot::{Cpu, Target};
+use cache::Entry;
+use wasmtime::Engine;
+
+use crate::memory::{Prepared, Rewritten};
+use crate::runtime::cost::{Budget, DEFAULT_LIMIT};
+use crate::runtime::source::ModuleSource;
+use crate::runtime::{CheckImports, Compiler, Role};
+use crate::{Error, rewrite};
+
+impl Compiler {
+    pub(crate) fn serialize(&self, prepared: &Prepared) -> Result<Vec<u8>, Error> {
+        prepared.serialize().map_err(Error::engine)
+    }
+
+    /// `check` is called only if the module is not in the cache.
+    pub(crate) fn compile(
+        &self,
+        source: &ModuleSource<'_>,
+        role: Role,
+        check: &CheckImports<'_>,
+    ) -> Result<Prepared, Error> {
+        let Self { engine, memories, rewriter, options, .. } = self;
+        // Wasmtime's hash covers its version, its settings and the processor's features.
+        let settings = (engine.precompile_compatibility_hash(), memories.bounds(), rewriter);
+        // With the limit in the key, what is refused does not depend on what has been cached.
+        let key = (settings, role, self.max_cost(role), &source.bytes);
+        let entry = options.cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
+        if let Some(module) = entry.as_ref().and_then(|entry| entry.load(engine, memories)) {
+            return Ok(module);
+        }
+
+        let module = self.generate(source, role, check, |module, engine| module.compile(engine))?;
+        if let Some(entry) = entry {
+            // A cache that cannot be written costs only time.
+            let _ = entry.store(&module);
+        }
+        Ok(module)
+    }
+
+    /// Applies the passes, and has `cranelift` make code of the result, within the budget.
+    fn generate<R: Send>(
+        &self,
+        source: &ModuleSource<'_>,
+        role: Role,
+        check: &CheckImports<'_>,
+        cranelift: impl FnOnce(Rewritten<'_>, &Engine) -> wasmtime::Result<R> + Send,
+    ) -> Result<R, Error> {
+        let (budget, wasm) = Budget::admit(source, self.max_cost(role))?;
+        let rewriter = matches!(role, Role::Guest).then_some(&self.rewriter);
+        let module = self.memories.rewrite(&wasm, rewriter).map_err(|it| source.invalid(it))?;
+        check(&rewrite::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;
+        let available = thread::available_parallelism().map_or(1, usize::from);
+        let estimate = rewrite::Estimate::of(module.wasm());
+        let threads = budget.check(&estimate).map(|()| budget.threads(&estimate, available))?;
+        // The threads of rayon's global pool would outlive the compilation, take the
+        // host's signals, and be missing in a forked child.
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_scoped(rayon::ThreadBuilder::run, |pool| {
+                pool.install(|| cranelift(module, &self.engine))
+            })
+            .map_err(Error::engine)?
+            .map_err(|error| source.invalid(error))
+    }
+
+    fn max_cost(&self, role: Role) -> u64 {
+        let limit = self.options.sizes.compile_cost;
+        match role {
+            Role::Guest => limit,
+            // A low limit must not refuse Thinwall's own modules. A user's layer has met it already.
+            Role::Layer => limit.max(DEFAULT_LIMIT),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! From WebAssembly's text format to its binary one.
+
+use wast::core::{FuncKind, InnerTypeKind, Instruction, Module, ModuleField, ModuleKind};
+use wast::parser::{
+    ParseBuffer, {self},
+};
+use wast::token::Index;
+use wast::{Error, Wat};
+
+use crate::message::{describe, printable};
+
+/// Real programs need a few of the [`resolving_steps`] for each byte.
+const STEPS_PER_BYTE: usize = 400;
+/// The steps for copying one of a type's parameters.
+const COPY: usize = 10;
+/// The same for a function, which keeps its copy: 100 bytes for each parameter.
+const KEPT_COPY: usize = 100;
+/// The most bytes of a line that an error quotes.
+const QUOTED: usize = 200;
+
+/// An error has the line and the column, and quotes that line.
+pub(crate) fn parse(text: &str) -> Result<Vec<u8>, String> {
+    let explain = |error: Error| {
+        let (line, column) = error.span().linecol_in(text);
+        let quote = printable(text.lines().nth(line).unwrap_or_default().trim(), QUOTED);
+        let message = describe(error.message());
+        format!("{message}, at line {}, column {}\n    {quote}", line + 1, column + 1)
+    };
+    let buffer = ParseBuffer::new(text).map_err(explain)?;
+    let Wat::Module(mut module) = parser::parse(&buffer).map_err(explain)? else {
+        return Err("it is a component, and only core modules are supported".into());
+    };
+    if resolving_steps(&module) > STEPS_PER_BYTE * text.len().max(1 << 20) {
+        return Err("its text nests too many blocks, or uses too wide a type too often, to be \
+                    read in time; convert it to binary first, as with `wasm-tools parse`"
+            .into());
+    }
+    module.encode().map_err(explain)
+}
+
+/// The work that grows faster than the text. The parser searches all open blocks for each
+/// label, and copies a function type for each use of it.
+fn resolving_steps(module: &Module<'_>) -> usize {
+    use Instruction::*;
+
+    let ModuleKind::Text(fields) = &module.kind else { return 0 };
+    let types = fields.iter().flat_map(|field| match field {
+        ModuleField::Type(ty) => std::slice::from_ref(ty),
+        ModuleField::Rec(group) => &group.types,
+        _ => &[],
+    });
+    let widths = types.map(|ty| match &ty.def.kind {
+        InnerTypeKind::Func(ty) => ty.params.len() + ty.results.len(),
+        _ => 0,
+    });
+    let (mut copies, mut searches) = (0, 0);
+    for field in fields {
+        let function = match field {
+            ModuleField::Func(function) => function,
+            ModuleField::Import(_) | ModuleField::Tag(_) => {
+                copies += COPY;
+                continue;
+            }
+            _ => continue,
+        };
+        copies += if function.ty.index.is_some() { KEPT_COPY } else { 0 };
+        let FuncKind::Inline { expression, .. } = &function.kind else { continue };
+        let mut depth = 0_usize;
+        for instruction in &expression.instrs {
+            searches += depth * labels_to_find(instruction);
+            let ty = match instruction {
+                Block(block) | Loop(block) | If(block) | Try(block) => Some(&block.ty),
+                TryTable(table) => Some(&table.block.ty),
+                _ => None,
+            };
+            depth = (depth + usize::from(ty.is_some()))
+                .saturating_sub(matches!(instruction, End(_)).into());
+            let is_call = matches!(instruction, CallIndirect(_) | ReturnCallIndirect(_));
+            copies += if is_call || ty.is_some_and(|ty| ty.index.is_some()) { COPY } else { 0 };
+        }
+    }
+    searches + copies * widths.max().unwrap_or(0)
+}
+
+fn labels_to_find(instruction: &Instruction<'_>) -> usize {
+    use Instruction::*;
+
+    let is_name = |label: &Index<'_>| matches!(label, Index::Id(_));
+    match instruction {
+        Br(label) | BrIf(label) | BrOnNull(label) | BrOnNonNull(label) => is_name(label).into(),
+        Rethrow(label) | Delegate(label) => is_name(label).into(),
+        BrTable(table) => {
+            table.labels.iter().chain([&table.default]).filter(|it| is_name(it)).count()
+        }
+        TryTable(table) => table.catches.len(),
+        Resume(resume) => resume.table.handlers.len(),
+        ResumeThrow(resume) => resume.table.handlers.len(),
+        ResumeThrowRef(resume) => resume.table.handlers.len(),
+        BrOnCast(_) | BrOnCastFail(_) | BrOnCastDescEq(_) | BrOnCastDescEqFail(_) => 1,
+        _ => 0,
+    }
+}

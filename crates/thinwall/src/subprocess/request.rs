@@ -1,0 +1,158 @@
+//! What a host tells the process that it has started. Both are the same program, so the format
+//! never has to be kept.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+use std::{io, path};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use thinwall_kernel::limits::TimeLimits;
+use thinwall_kernel::process::Settings;
+
+use crate::command::{Command, Isolation};
+use crate::error::Error;
+use crate::kernel::{LayerStates, WasmLayer};
+use crate::layers::internal::{PackedLayers, Packer, Relays, Unpacked};
+use crate::program::Program;
+use crate::runtime::source::ModuleSource;
+use crate::runtime::{RuntimeBuilder, Sizes, Switches, artifact};
+
+/// A [`Command`], as far as it is data. Its descriptors follow it through the socket: those of
+/// `fds`, of `counters`, and of `layers`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SpawnRequest {
+    bounds: String,
+    pool_size: Option<usize>,
+    switches: Switches,
+    sizes: Sizes,
+    cache_dir: Option<OsString>,
+    pub(super) program: OsString,
+    code: Bytes,
+    settings: Settings,
+    /// The guest's numbers for its descriptors.
+    pub(super) fds: Vec<u16>,
+    /// How many files the layers' counters are in.
+    counters: usize,
+    layers: PackedLayers,
+}
+
+impl SpawnRequest {
+    /// Returns a request with no `fds` yet, the descriptors of its layers, and the threads that
+    /// pass their output on.
+    pub(super) fn new(
+        command: &Command,
+        states: &LayerStates,
+    ) -> Result<(Self, Vec<OwnedFd>, Relays), Error> {
+        let program = &command.program;
+        let compiler = program.runtime().compiler();
+        let (layers, files, relays) = pack_layers(command)?.finish();
+        let code = match program.code().get() {
+            Some(code) => code,
+            None => {
+                let code = compiler.serialize(program.prepared())?;
+                program.code().get_or_init(|| code.into())
+            }
+        };
+        let RuntimeBuilder { bounds, pool_size, switches, sizes, cache_dir } = &compiler.options;
+        let mut settings = command.settings.clone();
+        // The host keeps the guest's time from outside.
+        settings.limits.time = TimeLimits::default();
+        let request = Self {
+            bounds: bounds.to_string(),
+            pool_size: *pool_size,
+            switches: *switches,
+            sizes: *sizes,
+            cache_dir: cache_dir.as_ref().and_then(|it| path::absolute(it).ok()).map(Into::into),
+            program: program.file_name().into(),
+            code: code.clone(),
+            settings,
+            fds: Vec::new(),
+            counters: states.counter_files().count(),
+            layers,
+        };
+        Ok((request, files, relays))
+    }
+
+    /// Makes the command again. `next_file` returns the descriptors that follow the request.
+    ///
+    /// # Safety
+    ///
+    /// The request has native code, so it must come from the host.
+    #[expect(unsafe_code, reason = "loads native code")]
+    pub(super) unsafe fn into_command(
+        self,
+        next_file: impl Fn() -> io::Result<OwnedFd>,
+    ) -> wasmtime::Result<Command> {
+        let options = RuntimeBuilder {
+            bounds: self.bounds.parse()?,
+            pool_size: self.pool_size,
+            switches: self.switches,
+            sizes: self.sizes,
+            cache_dir: self.cache_dir.map(Into::into),
+        };
+        let runtime = options.build()?;
+        let compiler = runtime.compiler();
+        // SAFETY: the host has compiled or loaded this, for these options.
+        let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
+        let program = if self.code.starts_with(artifact::MAGIC) {
+            let source = ModuleSource { name: &self.program, bytes: (*self.code).into() };
+            // SAFETY: as above.
+            unsafe { runtime.load_artifact(&source, Duration::ZERO)? }
+        } else {
+            Program::new(
+                &runtime,
+                &self.program,
+                load(&self.code)?,
+                (Duration::ZERO, Instant::now()),
+            )?
+        };
+
+        let mut command = program.command();
+        command.linux(Isolation::Process).settings = self.settings;
+        for number in self.fds {
+            command.fd(number, next_file()?);
+        }
+        for _ in 0..self.counters {
+            command.layers.inherit_counters(next_file()?);
+        }
+        for item in self.layers.unpack(next_file)? {
+            match item {
+                Unpacked::Policy(layer) => command.layer(layer),
+                Unpacked::Trace(layer) => command.layer(layer),
+                Unpacked::Faults(layer) => command.layer(layer),
+                Unpacked::Profiler(layer) => command.layer(layer),
+                Unpacked::Recorder(layer) => command.layer(layer),
+                Unpacked::Wasm(code) => {
+                    command.layer(WasmLayer::from_prepared(load(&code)?, runtime.layer_compiler())?)
+                }
+                Unpacked::Mount(mount) => command.mount(mount),
+            };
+        }
+        Ok(command)
+    }
+}
+
+fn pack_layers(command: &Command) -> Result<Packer, Error> {
+    let program = &command.program;
+    let failed = |source| Error::Spawn { program: program.name(), source };
+    let mut packer = Packer::default();
+    let mut can_go = !command.linking.has_host_functions();
+    for layer in command.layers_above_mounts().iter() {
+        match layer.downcast_ref::<WasmLayer>() {
+            Some(wasm) => {
+                packer.add_wasm_layer(program.runtime().compiler().serialize(wasm.prepared())?)
+            }
+            None => can_go &= packer.add_layer(layer).map_err(failed)?,
+        }
+    }
+    if !can_go {
+        return Err(command.unsupported(
+            "your own layers and host functions cannot go to another process; \
+             use `Isolation::Thread`, `Command::exec` or a Wasm layer",
+        ));
+    }
+    command.mounts.iter().try_for_each(|mount| packer.add_mount(mount)).map_err(failed)?;
+    Ok(packer)
+}
