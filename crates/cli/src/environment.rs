@@ -1,4 +1,4 @@
-//! The guest's environment, from `--env` and `--env-file`.
+//! The guest's environment, from `--env`, `--env-file` and `--inherit-env`.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -25,6 +25,23 @@ pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
     let name = OsStr::from_bytes(name);
     let value = value.map(|value| OsStr::from_bytes(value).into()).or_else(|| env::var_os(name))?;
     Some((name.into(), value))
+}
+
+/// The host's variables. One that the guest cannot have, such as a function that bash has exported,
+/// is left out with a message, since the user has not named it.
+pub(crate) fn inherited(is_linux_guest: bool) -> impl Iterator<Item = Variable> {
+    env::vars_os().filter(move |(name, value)| {
+        let has_newline = [name, value].iter().any(|text| text.as_bytes().contains(&b'\n'));
+        let reason = if name.as_bytes().contains(&b'=') {
+            "its name contains `=`"
+        } else if is_linux_guest && has_newline {
+            "a Linux guest cannot have one with a newline"
+        } else {
+            return true;
+        };
+        crate::report(format_args!("the variable {name:?} is not passed on: {reason}"));
+        false
+    })
 }
 
 /// A line for each variable, as `docs/cli.md` describes.

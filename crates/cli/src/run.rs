@@ -23,6 +23,14 @@ pub(crate) struct Run {
     #[command(flatten)]
     guest: guest::Options,
 
+    /// Give the guest this name as its first argument, in place of FILE
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    argv0: Option<OsString>,
+
+    /// Pass on all of the host's variables
+    #[arg(long)]
+    inherit_env: bool,
+
     /// Set variables from a file with a NAME=VALUE on each line
     #[arg(long, value_name = "FILE")]
     env_file: Vec<PathBuf>,
@@ -63,6 +71,12 @@ impl Run {
         let wasm_layers = layers.compile(&runtime)?;
         let program = self.loading.load(&runtime, file, &wasm_layers)?;
         let mut command = program.command();
+        if let Some(name) = &self.argv0 {
+            command.arg0(name);
+        }
+        if self.inherit_env {
+            command.envs(environment::inherited(program.uses_linux()));
+        }
         listeners.into_iter().fold(&mut command, Command::listener);
         command.args(args).envs(variables);
         self.guest.apply(&mut command);

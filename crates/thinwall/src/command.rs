@@ -120,6 +120,13 @@ impl Command {
         self
     }
 
+    /// Sets the program's name, which is its first argument. The default is the path that it was
+    /// loaded from. Errors and messages go on using that path.
+    pub fn arg0(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
+        self.settings.args[0] = name.as_ref().into();
+        self
+    }
+
     /// Adds an argument, after the program's name.
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
         self.settings.args.push(arg.as_ref().into());
