@@ -42,7 +42,6 @@ mod prepared;
 mod registry;
 mod sys;
 
-#[doc(hidden)]
 pub use account::{Account, Purpose};
 pub use bounds::Bounds;
 pub use error::Error;
@@ -51,6 +50,4 @@ pub use memories::{Memories, MemoriesBuilder};
 #[doc(hidden)]
 pub use prepared::Rewritten;
 pub use prepared::{Linked, Prepared};
-pub use registry::after_fork;
-#[doc(hidden)]
-pub use registry::{never_moves, take_over};
+pub use registry::{after_fork, never_moves, take_over};

@@ -67,7 +67,8 @@ impl Memories {
         guest: Option<&thinwall_rewrite::Rewriter>,
     ) -> Result<Rewritten<'w>> {
         let clamp = self.bounds() == Bounds::Clamp;
-        let (wasm, image) = match (thinwall_rewrite::Plan { guest, clamp, image: true }).apply(wasm)
+        let (wasm, image) = match (thinwall_rewrite::internal::Plan { guest, clamp, image: true })
+            .apply(wasm)
         {
             Ok((wasm, image)) => (wasm, image.map(|image| Image::new(image.offset, image.bytes))),
             // The image is optional, and the engine may accept more than the passes do.
@@ -103,7 +104,6 @@ impl Memories {
 
 /// A module that has had its passes, and is ready for Cranelift.
 #[cfg(feature = "compiler")]
-#[doc(hidden)]
 pub struct Rewritten<'w> {
     wasm: Cow<'w, [u8]>,
     image: Option<Image>,
@@ -248,8 +248,7 @@ impl<T: 'static> Linked<T> {
         self.prepared.instantiate_within((self.max_memory, 0), None, || self.pre.instantiate(store))
     }
 
-    /// The same, with the limit of an account.
-    #[doc(hidden)]
+    /// As [`instantiate`](Self::instantiate), with `account` paying for the memories, if there is one.
     pub fn instantiate_for(
         &self,
         account: Option<Arc<dyn Account>>,

@@ -30,21 +30,24 @@ mod error;
 pub mod layer;
 mod module;
 mod passes;
+mod plan;
 #[doc(hidden)]
 pub mod reserved;
 mod validate;
 
-use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
-#[doc(hidden)]
-pub use cost::Estimate;
 pub use error::Error;
-use module::Module;
+use plan::Plan;
+
+/// What Thinwall's other crates use besides [`layer`] and [`reserved`]. It can change in any release.
 #[doc(hidden)]
-pub use passes::{Image, shared_memory_module, shared_memory_module_for};
-#[doc(hidden)]
-pub use validate::{function_imports, imports};
+pub mod internal {
+    pub use crate::cost::Estimate;
+    pub use crate::passes::{Image, shared_memory_module, shared_memory_module_for};
+    pub use crate::plan::Plan;
+    pub use crate::validate::{function_imports, imports};
+}
 
 /// The export that a module's start function becomes. Call it before any other,
 /// unless you start the guest with `spawn`, which does.
@@ -118,7 +121,6 @@ impl Rewriter {
     }
 
     /// Whether a pure function defines the memory that it would import.
-    #[doc(hidden)]
     pub fn functions(&mut self, enable: bool) -> &mut Self {
         self.functions = enable;
         self
@@ -128,68 +130,6 @@ impl Rewriter {
     pub fn rewrite(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
         let plan = Plan { guest: Some(self), clamp: false, image: false };
         Ok(plan.apply(wasm)?.0.into_owned())
-    }
-}
-
-/// Every pass, for `thinwall-memory`, which alone can run what its own produce.
-#[doc(hidden)]
-pub struct Plan<'a> {
-    pub guest: Option<&'a Rewriter>,
-    pub clamp: bool,
-    pub image: bool,
-}
-
-impl Plan<'_> {
-    /// A module that no pass has to change is returned as it is.
-    pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
-        validate::validate(wasm)?;
-        let mut module = Module::parse(wasm)?;
-        if let Some(guest) = self.guest {
-            validate::check_exports(wasm)?;
-            if module.imports_from(thinwall_abi::MODULE) {
-                passes::flush(&mut module)?;
-                passes::stack(&mut module);
-                // Each of these treats the calls that the earlier ones add as the guest's.
-                passes::longjmp(&mut module)?;
-                if guest.signals.unwrap_or(guest.interruptible) {
-                    passes::signals(&mut module)?;
-                }
-                if guest.threads {
-                    passes::threads(&mut module)?;
-                }
-                if guest.adapt_casts {
-                    passes::casts(&mut module)?;
-                }
-            }
-            if guest.functions {
-                passes::function(&mut module);
-            }
-            passes::waits(&mut module)?;
-            passes::start(&mut module);
-            if guest.interruptible {
-                passes::bulk(&mut module)?;
-            }
-        }
-        let image = if self.image { passes::image(&mut module)? } else { None };
-        if self.clamp {
-            passes::clamp(&mut module)?;
-        }
-        if let Some(deliver) = module.deliver {
-            passes::polls(&mut module, deliver)?;
-        }
-        if self.guest.is_some_and(|guest| guest.interruptible) {
-            // The kernel's own imports do not return to a guest that has been stopped.
-            let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
-            passes::checks(&mut module, |from| !is_kernels(from))?;
-        }
-        let is_changed = self.guest.is_some() || self.clamp || image.is_some();
-        Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))
-    }
-}
-
-impl Default for Rewriter {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

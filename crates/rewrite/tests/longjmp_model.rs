@@ -11,7 +11,8 @@ use std::collections::HashMap;
 use common::host::Guest;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use thinwall_rewrite::{Plan, Rewriter};
+use thinwall_rewrite::Rewriter;
+use thinwall_rewrite::internal::Plan;
 
 /// How many backward branches and jumps a run may take.
 const FUEL: i32 = 40;

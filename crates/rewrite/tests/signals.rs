@@ -4,8 +4,9 @@ mod common;
 
 use common::host::{CONTEXT, FRAME, Guest, INFO, Signal};
 use common::{ENGINE, compile, frames, rewrite};
+use thinwall_rewrite::Rewriter;
+use thinwall_rewrite::internal::Plan;
 use thinwall_rewrite::reserved::{DELIVER, RESTART};
-use thinwall_rewrite::{Plan, Rewriter};
 use wasmtime::{Module, Trap};
 
 const IMPORTS: &str = r#"

@@ -3,7 +3,8 @@
 mod common;
 
 use common::{ENGINE, compile, frames, rewrite};
-use thinwall_rewrite::{Rewriter, reserved, shared_memory_module};
+use thinwall_rewrite::internal::shared_memory_module;
+use thinwall_rewrite::{Rewriter, reserved};
 use wasmtime::{Instance, Linker, Module, SharedMemory, Store, Trap};
 
 const SPAWN: &str = r#"(import "wali" "__wasm_thread_spawn" (func (param i32 i32) (result i32)))"#;

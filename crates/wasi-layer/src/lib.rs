@@ -53,7 +53,6 @@ use thinwall_memory::Prepared;
 use wasmtime::{AsContextMut, Instance, Linker, Result, StoreContextMut};
 
 /// The module, as a binary for a [`WasmLayer`].
-#[doc(hidden)]
 pub const MODULE_BYTES: &[u8] = include_bytes!("../wasi.wasm");
 
 /// The module that a WASI guest imports from.

@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use arbitrary::{Result, Unstructured};
-use thinwall::rewrite::{Plan, Rewriter};
+use thinwall::rewrite::Rewriter;
+use thinwall::rewrite::internal::Plan;
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{ConstExpr, DataCountSection, DataSection, RawSection};
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};

@@ -3,7 +3,7 @@
 use std::thread;
 
 use thinwall::memory::Bounds;
-use thinwall::rewrite::Plan;
+use thinwall::rewrite::internal::Plan;
 use thinwall::wasmtime::{Caller, Extern, Linker, Store, Val};
 use wasmparser::{Operator, Parser, Payload};
 

@@ -151,7 +151,6 @@ impl Scratch {
     }
 
     /// Whether a guest in this process has been refused room in it.
-    #[doc(hidden)]
     pub fn has_been_full(&self) -> bool {
         self.0.ledger.has_been_full.load(Ordering::SeqCst)
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::Error;
-use crate::rewrite::Estimate;
+use crate::rewrite::internal::Estimate;
 use crate::runtime::source::ModuleSource;
 
 /// The default limit, which costs are percentages of.

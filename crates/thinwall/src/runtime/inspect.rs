@@ -41,8 +41,8 @@ impl Inspection {
 
     fn of(source: &ModuleSource<'_>, max_cost: u64) -> Result<Self, Error> {
         let (_, wasm) = Budget::admit(source, max_cost)?;
-        let imports =
-            thinwall_rewrite::function_imports(&wasm).map_err(|error| source.invalid(error))?;
+        let imports = thinwall_rewrite::internal::function_imports(&wasm)
+            .map_err(|error| source.invalid(error))?;
         let mut inspection = Self { syscalls: SyscallSet::new(), others: BTreeSet::new() };
         for (module, name) in imports {
             match name.strip_prefix(IMPORT_PREFIX).and_then(Syscall::from_name) {

@@ -322,8 +322,10 @@ impl Runtime {
 
     /// A module that only defines a shared memory of this type.
     pub(crate) fn shared_memory(&self, ty: &MemoryType) -> Result<Prepared, Error> {
-        let wasm =
-            thinwall_rewrite::shared_memory_module(ty.minimum(), ty.maximum().unwrap_or(1 << 16));
+        let wasm = thinwall_rewrite::internal::shared_memory_module(
+            ty.minimum(),
+            ty.maximum().unwrap_or(1 << 16),
+        );
         self.compiler.helper(&wasm)
     }
 

@@ -190,11 +190,12 @@ impl RuntimeBuilder {
 
         let mut sections = vec![label.into_bytes(), precompile(source, Role::Guest)?];
         let wasm = source.binary()?;
-        let imports = rewrite::imports(&wasm).map_err(|error| source.invalid(error))?;
+        let imports = rewrite::internal::imports(&wasm).map_err(|error| source.invalid(error))?;
         let helpers = match imports.iter().any(|&(from, _)| from == wasi::IMPORT_MODULE) {
             true => wasi_modules()?.to_vec(),
             false => Vec::from_iter(
-                rewrite::shared_memory_module_for(&wasm).map_err(|it| source.invalid(it))?,
+                rewrite::internal::shared_memory_module_for(&wasm)
+                    .map_err(|it| source.invalid(it))?,
             ),
         };
         for helper in helpers {

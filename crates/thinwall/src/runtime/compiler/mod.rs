@@ -56,9 +56,9 @@ impl Compiler {
         let (budget, wasm) = Budget::admit(source, self.max_cost(role))?;
         let rewriter = matches!(role, Role::Guest).then_some(&self.rewriter);
         let module = self.memories.rewrite(&wasm, rewriter).map_err(|it| source.invalid(it))?;
-        check(&rewrite::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;
+        check(&rewrite::internal::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;
         let available = thread::available_parallelism().map_or(1, usize::from);
-        let estimate = rewrite::Estimate::of(module.wasm());
+        let estimate = rewrite::internal::Estimate::of(module.wasm());
         let threads = budget.check(&estimate).map(|()| budget.threads(&estimate, available))?;
         // The threads of rayon's global pool would outlive the compilation, take the
         // host's signals, and be missing in a forked child.

@@ -1,0 +1,71 @@
+//! The order of the passes.
+
+use std::borrow::Cow;
+
+use crate::module::Module;
+use crate::passes::{self, Image};
+use crate::{Error, Rewriter, reserved, validate};
+
+/// Every pass, for `thinwall-memory`, which alone can run what its own produce.
+pub struct Plan<'a> {
+    /// The options for a guest, or `None` for a module that needs no passes for guests.
+    pub guest: Option<&'a Rewriter>,
+    /// Whether to redirect accesses outside the memory.
+    pub clamp: bool,
+    /// Whether to take large data segments out, as an [`Image`].
+    pub image: bool,
+}
+
+impl Plan<'_> {
+    /// A module that no pass has to change is returned as it is.
+    pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
+        validate::validate(wasm)?;
+        let mut module = Module::parse(wasm)?;
+        if let Some(guest) = self.guest {
+            validate::check_exports(wasm)?;
+            if module.imports_from(thinwall_abi::MODULE) {
+                passes::flush(&mut module)?;
+                passes::stack(&mut module);
+                // Each of these treats the calls that the earlier ones add as the guest's.
+                passes::longjmp(&mut module)?;
+                if guest.signals.unwrap_or(guest.interruptible) {
+                    passes::signals(&mut module)?;
+                }
+                if guest.threads {
+                    passes::threads(&mut module)?;
+                }
+                if guest.adapt_casts {
+                    passes::casts(&mut module)?;
+                }
+            }
+            if guest.functions {
+                passes::function(&mut module);
+            }
+            passes::waits(&mut module)?;
+            passes::start(&mut module);
+            if guest.interruptible {
+                passes::bulk(&mut module)?;
+            }
+        }
+        let image = if self.image { passes::image(&mut module)? } else { None };
+        if self.clamp {
+            passes::clamp(&mut module)?;
+        }
+        if let Some(deliver) = module.deliver {
+            passes::polls(&mut module, deliver)?;
+        }
+        if self.guest.is_some_and(|guest| guest.interruptible) {
+            // The kernel's own imports do not return to a guest that has been stopped.
+            let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
+            passes::checks(&mut module, |from| !is_kernels(from))?;
+        }
+        let is_changed = self.guest.is_some() || self.clamp || image.is_some();
+        Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))
+    }
+}
+
+impl Default for Rewriter {
+    fn default() -> Self {
+        Self::new()
+    }
+}
