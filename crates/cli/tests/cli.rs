@@ -68,6 +68,35 @@ fn options_override_the_environment_file() {
 }
 
 #[test]
+fn the_first_argument_can_be_set() {
+    // With a report, the guest runs in a child of the command.
+    for report in ["", "--profile p.json "] {
+        let run = thinwall(ECHO, &format!("run --linux {report}--argv0 -bash guest.wat x"));
+        assert_eq!(run.stdout, "-bash\0x\0");
+    }
+    let run =
+        thinwall(r#"(module (func (export "_start") unreachable))"#, "run --argv0 x guest.wat");
+    assert!(run.stderr.starts_with("thinwall: guest.wat trapped"), "{}", run.stderr);
+}
+
+#[test]
+fn the_hosts_variables_are_inherited_on_request_and_beneath_the_options() {
+    let variables = |options: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("guest.wat"), ECHO).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_thinwall"));
+        command.args(["run", "--linux", "--no-cache"]).args(options.split_whitespace());
+        command.env_clear().envs([("A", "host"), ("B", "host"), ("C", "two\nlines")]);
+        let output = command.arg("guest.wat").current_dir(&folder).output().unwrap();
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    assert_eq!(variables(""), ["guest.wat\0", ""]);
+    let [inherited, message] = variables("--env A=option --inherit-env");
+    assert_eq!(inherited, "guest.wat\0A=option\nB=host\n");
+    assert!(message.contains(r#""C" is not passed on"#), "{message}");
+}
+
+#[test]
 fn what_keeps_a_guest_from_starting_is_status_125_with_the_cause() {
     let cases = [
         (ECHO, "run guest.wat", "--linux"),

@@ -112,15 +112,18 @@ pub struct Rewritten<'w> {
 
 #[cfg(feature = "compiler")]
 impl Rewritten<'_> {
+    /// The module as the passes have left it.
     pub fn wasm(&self) -> &[u8] {
         &self.wasm
     }
 
+    /// Compiles it.
     pub fn compile(self, engine: &Engine) -> Result<Prepared> {
         Ok(Prepared::new(Module::from_binary(engine, &self.wasm)?, self.image, self.is_clamped))
     }
 
     /// What [`Prepared::serialize`] would give, also for an engine with another target.
+    /// Compiles it.
     pub fn precompile(self, engine: &Engine) -> Result<Vec<u8>> {
         Ok(with_image(engine.precompile_module(&self.wasm)?, self.image.as_ref(), self.is_clamped))
     }

@@ -3,35 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use thinwall::abi::args;
+use thinwall::abi::layout::Timespec;
+use thinwall::layer_fn;
 
 use thinwall::abi::consts::*;
 use thinwall::kernel::{Kernel, Value};
 use thinwall::{Call, Errno, Layer, Next, Stdio, Syscall, SyscallSet};
 use thinwall_tests::{Stage, TOOLS, command};
-
-struct Hook<F>(SyscallSet, F);
-
-fn hook<F>(syscalls: impl Into<SyscallSet>, f: F) -> Hook<F>
-where
-    F: Fn(&mut Call<'_>, Next<'_>) -> Result<i64, Errno>,
-{
-    Hook(syscalls.into(), f)
-}
-
-impl<F> Layer for Hook<F>
-where
-    F: Fn(&mut Call<'_>, Next<'_>) -> Result<i64, Errno> + Send + Sync + 'static,
-{
-    type State = ();
-
-    fn syscalls(&self) -> SyscallSet {
-        self.0
-    }
-
-    fn call(&self, (): &(), call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-        self.1(call, next)
-    }
-}
 
 #[test]
 fn every_legacy_call_arrives_in_its_modern_form_and_no_other_call_arrives() {
@@ -39,7 +18,7 @@ fn every_legacy_call_arrives_in_its_modern_form_and_no_other_call_arrives() {
     let answer = |call: &mut Call<'_>, _: Next<'_>| Ok(1000 + call.syscall() as i64);
     let mut kernel = Kernel::builder();
     Stage::usual().run(
-        kernel.layer(hook(legacy.clone().collect::<SyscallSet>(), answer)),
+        kernel.layer(layer_fn(legacy.clone().collect::<SyscallSet>(), answer)),
         |guest| {
             for syscall in legacy {
                 assert_eq!(
@@ -60,7 +39,7 @@ fn the_first_layer_is_nearest_to_the_guest() {
     for (name, syscall) in [('a', Syscall::getpid), ('x', Syscall::getuid), ('b', Syscall::getpid)]
     {
         let log = Arc::clone(&log);
-        kernel.layer(hook([syscall], move |call, next| {
+        kernel.layer(layer_fn([syscall], move |call, next| {
             log.lock().unwrap().push(name);
             next.run(call).inspect(|_| log.lock().unwrap().push(name.to_ascii_uppercase()))
         }));
@@ -71,7 +50,7 @@ fn the_first_layer_is_nearest_to_the_guest() {
 
 #[test]
 fn linux_gets_the_path_that_the_layer_saw() {
-    let overwrite = hook([Syscall::openat], |call, next| {
+    let overwrite = layer_fn([Syscall::openat], |call, next| {
         assert_eq!(call.paths().collect::<Vec<_>>(), ["/dev/null"]);
         call.write_memory(call.arg("path").unwrap().address(), b"/missing\0")?;
         next.run(call)
@@ -83,7 +62,7 @@ fn linux_gets_the_path_that_the_layer_saw() {
 
 #[test]
 fn a_layer_can_shorten_a_transfer_and_repeat_a_call() {
-    let stutter = hook([Syscall::write], |call, next| {
+    let stutter = layer_fn([Syscall::write], |call, next| {
         call.set_int("count", 1)?;
         next.run(call).and_then(|_| next.run(call))
     });
@@ -94,7 +73,7 @@ fn a_layer_can_shorten_a_transfer_and_repeat_a_call() {
 
 #[test]
 fn a_layer_can_answer_through_the_guests_buffers_and_structs() {
-    let answer = hook([Syscall::read, Syscall::poll], |call, _| {
+    let answer = layer_fn([Syscall::read, Syscall::poll], |call, _| {
         if let Some(Value::Buffer(buffer)) = call.arg("buf").map(|arg| arg.value()) {
             return call.write_memory(buffer.address(), b"hi").map(|()| 2);
         }
@@ -110,8 +89,9 @@ fn a_layer_can_answer_through_the_guests_buffers_and_structs() {
 
 #[test]
 fn a_layer_cannot_make_linux_read_past_a_copy_or_a_memory() {
-    let lengthen =
-        hook([Syscall::connect, Syscall::writev, Syscall::write, Syscall::fcntl], |call, next| {
+    let lengthen = layer_fn(
+        [Syscall::connect, Syscall::writev, Syscall::write, Syscall::fcntl],
+        |call, next| {
             for name in ["addr", "buf", "cmd", "nonsense"] {
                 assert_eq!(call.set_int(name, 0), Err(Errno::EINVAL));
             }
@@ -121,7 +101,8 @@ fn a_layer_cannot_make_linux_read_past_a_copy_or_a_memory() {
                 call.set_int("count", 1 << 20),
             );
             next.run(call)
-        });
+        },
+    );
     Stage::usual().run(Kernel::builder().layer(lengthen), |guest| {
         let socket = guest.call(Syscall::socket, &[AF_UNIX.into(), SOCK_DGRAM.into()]).unwrap();
         let (null, zeroes) = (guest.open("/dev/null", O_WRONLY).unwrap(), guest.put(&[0; 8]));
@@ -163,7 +144,68 @@ fn each_run_has_a_state_of_its_own() {
 #[test]
 fn a_panic_in_a_layer_reaches_whoever_waits() {
     let mut command = command(TOOLS);
-    command.arg("hello").layer(hook([Syscall::uname], |_, _| panic!("in the layer")));
+    command.arg("hello").layer(layer_fn([Syscall::uname], |_, _| panic!("in the layer")));
     let panic = catch_unwind(AssertUnwindSafe(|| command.output())).unwrap_err();
     assert_eq!(panic.downcast_ref(), Some(&"in the layer"));
+}
+
+#[test]
+fn a_view_reads_and_changes_a_call() {
+    let layer =
+        layer_fn([Syscall::openat, Syscall::clock_nanosleep, Syscall::writev], |call, next| {
+            if let Some(open) = call.view::<args::openat>() {
+                assert_eq!(call.path(open.path)?, std::path::Path::new("/dev/null"));
+                call.set_view(args::openat { flags: O_WRONLY, ..open })?;
+            } else if let Some(args::clock_nanosleep { request, remain, .. }) = call.view() {
+                let asked = call.get(request)?.ok_or(Errno::ENODATA)?;
+                call.set(request, &Timespec { tv_sec: 0, ..asked })?;
+                call.put(remain, &asked)?;
+            } else if let Some(args::writev { iov, .. }) = call.view() {
+                return Ok(call.buffers(iov)?[0].len().into());
+            }
+            next.run(call)
+        });
+    Stage::usual().run(Kernel::builder().layer(layer), |guest| {
+        let null = guest.open("/dev/null", O_RDONLY).unwrap();
+        assert_eq!(guest.call(Syscall::write, &[null, 8, 1]), Ok(1));
+
+        let [year, left] = [365_i64 * 86_400, 0]
+            .map(|seconds| guest.put([seconds, 1].map(i64::to_le_bytes).as_flattened()));
+        assert_eq!(guest.call(Syscall::nanosleep, &[year, left]), Ok(0));
+        assert_eq!(guest.read(left, 16), guest.read(year, 16));
+        assert_eq!(guest.call(Syscall::nanosleep, &[0, 0]), Err(Errno::ENODATA));
+        assert_eq!(guest.call(Syscall::nanosleep, &[-8, 0]), Err(Errno::EFAULT));
+
+        let iovec = guest.put([8_u32, 42].map(u32::to_le_bytes).as_flattened());
+        assert_eq!(guest.call(Syscall::writev, &[-1, iovec, 1]), Ok(42));
+    });
+}
+
+#[test]
+fn a_view_cannot_change_a_command_or_another_syscall() {
+    let layer = layer_fn([Syscall::fcntl], |call, next| {
+        let view = call.view::<args::fcntl>().unwrap();
+        assert_eq!(call.set_view(args::fcntl { fd: 9, cmd: F_GETLK, ..view }), Err(Errno::EINVAL));
+        assert_eq!(call.set_view(args::close { fd: 9 }), Err(Errno::EINVAL));
+        next.run(call)
+    });
+    Stage::usual().run(Kernel::builder().layer(layer), |guest| {
+        let null = guest.open("/dev/null", O_RDONLY).unwrap();
+        assert_eq!(guest.call(Syscall::fcntl, &[null, F_GETFD.into()]), Ok(0));
+    });
+}
+
+#[test]
+fn a_users_layer_can_check_the_file_that_was_opened() {
+    let layer = Arc::new(layer_fn([Syscall::openat], |call, next| {
+        call.check_opened(|file| match rustix::fs::fstat(file).unwrap().st_rdev {
+            0 => Ok(()),
+            _ => Err(Errno::ENXIO),
+        });
+        next.run(call)
+    }));
+    Stage::usual().run(Kernel::builder().layer(layer), |guest| {
+        assert_eq!(guest.open("/dev/null", O_RDONLY), Err(Errno::ENXIO));
+        assert_eq!(guest.open("/", O_RDONLY), Ok(0));
+    });
 }

@@ -59,14 +59,7 @@ impl Router {
         raw: &mut RawArgs,
         origin: CallOrigin<'_>,
     ) -> Result<i64, Unwind> {
-        self.route(
-            syscall,
-            raw,
-            origin,
-            decoded::last_step,
-            #[inline(always)]
-            |call, layers| decoded::run(call, layers),
-        )
+        self.route(syscall, raw, origin, decoded::last_step, decoded::run)
     }
 
     /// Makes a [`Call`] that is not decoded yet, and has `take` take it along its route.

@@ -20,7 +20,7 @@ mod share;
 mod source;
 mod tags;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 use std::mem;

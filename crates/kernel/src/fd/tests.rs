@@ -4,7 +4,7 @@ use std::thread;
 
 use super::*;
 
-fn map(limit: u32) -> FdMap {
+pub(crate) fn map(limit: u32) -> FdMap {
     let meter =
         Meter::new(crate::limits::Limits { descriptors: Some(limit), ..Default::default() });
     FdMap::new(FdShare::new(u32::MAX, share::host_limit(), false), Arc::default(), meter)

@@ -2,6 +2,8 @@
 
 mod meter;
 mod shared_usage;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use std::fmt;

@@ -9,6 +9,8 @@ mod budget;
 mod regions;
 mod remap;
 mod segments;
+#[cfg(test)]
+mod tests;
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex};

@@ -9,6 +9,8 @@
 mod action;
 pub(crate) mod delivery;
 mod queue;
+#[cfg(test)]
+mod tests;
 pub(crate) mod timers;
 pub(crate) mod watchers;
 

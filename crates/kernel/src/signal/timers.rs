@@ -46,7 +46,7 @@ pub(crate) struct Setting {
 
 /// The timer that sent a signal, if one did.
 fn sender(info: &SiginfoHead) -> Option<i32> {
-    (info.si_code == libc::SI_TIMER).then(|| info.si_pid)
+    (info.si_code == libc::SI_TIMER).then_some(info.si_pid)
 }
 
 impl Timers {

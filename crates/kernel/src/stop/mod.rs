@@ -7,6 +7,8 @@
 mod future;
 mod output;
 mod subreaper;
+#[cfg(test)]
+mod tests;
 mod timer_thread;
 mod tree_clock;
 mod watchdog;

@@ -130,7 +130,7 @@ impl Command {
         let output = if captures { Stdio::piped() } else { Stdio::null() };
         // Reading the pipes keeps the guest from blocking on a full one.
         self.start(admission, output, caller)?
-            .wait_capturing(captures.then(|| self.settings.limits.output))
+            .wait_capturing(captures.then_some(self.settings.limits.output))
     }
 
     /// Runs any but a Linux guest, on this thread.
