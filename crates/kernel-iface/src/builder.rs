@@ -22,6 +22,13 @@ pub struct KernelBuilder {
     fds: BTreeMap<u16, Arc<OwnedFd>>,
 }
 
+impl Kernel {
+    /// Starts with nothing granted: no arguments, environment or descriptors.
+    pub fn builder() -> KernelBuilder {
+        KernelBuilder::default()
+    }
+}
+
 impl KernelBuilder {
     /// Adds an argument. The first is the program's name.
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {

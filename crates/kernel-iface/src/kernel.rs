@@ -10,7 +10,6 @@ use thinwall_kernel::process::Process;
 use thinwall_kernel::{KillHandle, LayerStack, LayerStates};
 use wasmtime::{AsContextMut, Caller, Result, StoreContextMut, ensure};
 
-use crate::builder::KernelBuilder;
 use crate::errors;
 use crate::memory::{Linear, StoreMemory};
 /// What Linux would keep for a process: a guest's arguments, descriptors,
@@ -47,11 +46,6 @@ pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'stati
 impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for F {}
 
 impl Kernel {
-    /// Starts with nothing granted: no arguments, environment or descriptors.
-    pub fn builder() -> KernelBuilder {
-        KernelBuilder::default()
-    }
-
     /// A handle with which any thread can kill the guest.
     pub fn kill_handle(&self) -> KillHandle {
         self.process.stop().kill_handle()
