@@ -75,7 +75,8 @@ impl Call<'_> {
     ///
     /// `EFAULT` if the pointer is null or could not be read.
     pub fn path(&self, arg: Copied<CStr>) -> Result<&Path, Errno> {
-        Ok(OsStr::from_bytes(self.c_str(arg)?.to_bytes()).as_ref())
+        let bytes = self.bytes(arg)?.ok_or(Errno::EFAULT)?;
+        Ok(OsStr::from_bytes(bytes.strip_suffix(b"\0").ok_or(Errno::EINVAL)?).as_ref())
     }
 
     /// The places that the call's iovecs name, also those of a `struct msghdr`.

@@ -21,7 +21,7 @@ const POLLED: usize = 8;
 
 pub(super) const fn has_one(syscall: Syscall) -> bool {
     use Syscall::*;
-    matches!(syscall, clock_gettime | close | ioctl | openat2 | poll | ppoll)
+    matches!(syscall, clock_gettime | close | faccessat2 | ioctl | openat2 | poll | ppoll)
 }
 
 #[inline(always)]
@@ -36,6 +36,8 @@ pub(super) fn run(
             time::read_clock(process, memory, Args::from_raw(raw)).ok().map(Ok)
         }
         Syscall::close => Some(descriptors::close_fd(process, args::close::from_raw(raw).fd)),
+        // Its handler answers only for a path in `/dev`, which is decoded in any case.
+        Syscall::faccessat2 => FastPath::<args::faccessat2>::forward(process, memory, raw, None),
         Syscall::ioctl if args::ioctl::from_raw(raw).request == FIONREAD => {
             FastPath::<args::ioctl>::forward(process, memory, raw, None)
         }

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use crate::limits::{Limit, Limits, SharedUsage, Startup, Usage};
+use crate::sys::cpu_clock;
 use crate::sys::signals::masks::Unblocked;
 
 /// How much of a guest's tables and exception heap does not count. A program whose
@@ -124,9 +123,9 @@ impl Meter {
 
     /// Counts the CPU time that `f` takes on this thread.
     pub(crate) fn on_cpu<R>(&self, f: impl FnOnce() -> R) -> R {
-        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        let (before, result) = (now(), f());
-        add(&self.cpu_nanos, now().saturating_sub(before));
+        let before = cpu_clock::of_this_thread();
+        let result = f();
+        add(&self.cpu_nanos, cpu_clock::of_this_thread().saturating_sub(before));
         result
     }
 }

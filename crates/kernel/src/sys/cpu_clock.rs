@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::duration;
-use crate::sys::clock_gettime;
+use nix::time::ClockId;
 
 /// Linux numbers such a clock by the complement of an id, and then three bits for its kind.
 const EXACT: i32 = 2;
@@ -18,10 +17,14 @@ pub(crate) fn of_thread(id: i32) -> Duration {
     read(!id << 3 | OF_THREAD | EXACT)
 }
 
+pub(crate) fn of_this_thread() -> Duration {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 pub(crate) fn of_process() -> Duration {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
 fn read(clock: libc::clockid_t) -> Duration {
-    clock_gettime(clock).and_then(duration).unwrap_or_default()
+    ClockId::from_raw(clock).now().map_or(Duration::ZERO, Duration::from)
 }

@@ -272,7 +272,7 @@ impl<'a> GuestMemory<'a> {
                 arch::copy(piece.as_mut_ptr().cast(), from, piece.len()).then_some(())?;
                 piece.assume_init_ref()
             };
-            match piece.iter().position(|byte| *byte == 0) {
+            match find_nul(piece) {
                 Some(end) => return Some(len + end + 1),
                 None => len += piece.len(),
             }
@@ -296,8 +296,8 @@ impl<'a> GuestMemory<'a> {
             let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
             let len = PIECE - address % PIECE;
             self.append(address, len as usize, into)?;
-            if let Ok(text) = CStr::from_bytes_until_nul(&into[filled..]) {
-                into.truncate(filled + text.count_bytes());
+            if let Some(end) = find_nul(&into[filled..]) {
+                into.truncate(filled + end);
                 break;
             }
             next = address.checked_add(len);
@@ -311,4 +311,12 @@ impl<'a> GuestMemory<'a> {
 #[inline(always)]
 fn non_null(address: u32) -> Result<u32, Errno> {
     if address == 0 { Err(Errno::EFAULT) } else { Ok(address) }
+}
+
+/// Uses the C library's search, which is vectorised.
+#[inline]
+fn find_nul(bytes: &[u8]) -> Option<usize> {
+    // SAFETY: it reads no more than this length.
+    Some(unsafe { libc::strnlen(bytes.as_ptr().cast(), bytes.len()) })
+        .filter(|len| *len < bytes.len())
 }

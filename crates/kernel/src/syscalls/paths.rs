@@ -18,7 +18,7 @@ use crate::sys::procfs;
 use crate::syscalls::Step;
 
 pub(super) fn faccessat2(call: &Call<'_>, args: args::faccessat2) -> Result<Step, Errno> {
-    match (call.c_str(args.path) == Ok(ENVIRONMENT_PATH), args.mode) {
+    match (call.bytes(args.path) == Ok(Some(ENVIRONMENT_PATH.to_bytes_with_nul())), args.mode) {
         (false, _) => Ok(Step::Forward),
         (true, F_OK | R_OK) => Ok(Step::Done(0)),
         (true, _) => Err(Errno::EACCES),

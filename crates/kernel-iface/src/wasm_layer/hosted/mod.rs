@@ -10,8 +10,7 @@ mod lending;
 use std::io;
 use std::sync::Arc;
 
-use thinwall_abi::args::low;
-use thinwall_abi::{Errno, IMPORT_PREFIX, Kind, MAX_ARGS, MODULE, Syscall, SyscallSet};
+use thinwall_abi::{Errno, IMPORT_PREFIX, MODULE, Syscall, SyscallSet};
 use thinwall_kernel::dispatch::{HostedCall, StagingArea};
 use thinwall_kernel::mm::GuestMemory;
 use thinwall_kernel::{Call, Layer, Next, Setup, run};
@@ -19,7 +18,8 @@ use thinwall_memory::Linked;
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
-    AsContextMut, Caller, Func, FuncType, Linker, Result, Store, Val, ValType, bail, ensure,
+    AsContextMut, Caller, Func, FuncType, Linker, Result, Store, StoreContextMut, Val, ValRaw,
+    ValType, ensure,
 };
 
 use crate::errors::unwind_error;
@@ -146,7 +146,7 @@ impl WasmLayer {
         let mut hosted =
             Box::new(Hosted { layer: self.clone(), store, preemptible, functions, area });
         for start in starts.into_iter().flatten() {
-            hosted.call(start, call, &[], &mut [])?;
+            hosted.enter(call, |store| start.call(store, &[], &mut []))?;
         }
         Ok(hosted)
     }
@@ -181,7 +181,8 @@ impl WasmLayer {
     ) -> Result<()> {
         let serve = |mut call: HostedCall<'_, '_>| {
             let served = self.with_instance(&mut call, |hosted, call| {
-                hosted.call(hosted.functions[export], call, args, results)
+                let function = hosted.functions[export];
+                hosted.enter(call, |store| function.call(store, args, results))
             });
             served.map_err(errors::boxed)
         };
@@ -196,20 +197,16 @@ impl WasmLayer {
 
 impl Hosted {
     /// Runs the layer's code on a stack of its own, since the guest may have used most of its.
-    fn call(
+    fn enter(
         &mut self,
-        function: Func,
         call: &mut HostedCall<'_, '_>,
-        args: &[Val],
-        results: &mut [Val],
+        code: impl FnOnce(StoreContextMut<'_, LayerData>) -> Result<()>,
     ) -> Result<()> {
         let stop = call.process().stop();
         let instances = [self.preemptible, None];
         run::on_stack(self.store.engine().get_max_wasm_stack(), || {
             lending::lend(&mut self.store, call, |store| {
-                preempt::with_code(store.as_context_mut(), stop, instances, |store| {
-                    function.call(store, args, results)
-                })
+                preempt::with_code(store.as_context_mut(), stop, instances, code)
             })
         })
         .context("cannot make a stack for a Wasm layer")?
@@ -221,22 +218,19 @@ impl Hosted {
         f(&mut self.area, &mut GuestMemory::new(&mut memory))
     }
 
-    /// Has an export answer a syscall with these parameters.
-    fn answer(
-        &mut self,
-        export: usize,
-        kinds: &[Kind],
-        call: &mut HostedCall<'_, '_>,
-    ) -> Result<i64> {
+    /// Has an export answer the call. The [`Plan`] must have it as the answer to a syscall.
+    #[expect(
+        unsafe_code,
+        reason = "checking the types at each call would take as long as the call"
+    )]
+    fn answer(&mut self, export: usize, call: &mut HostedCall<'_, '_>) -> Result<i64> {
         let raw = self.with_area(|area, memory| area.fill(memory, call));
         let raw = raw.context("a Wasm layer's memory has no room for a call's arguments")?;
-        let args: [Val; MAX_ARGS] = std::array::from_fn(|index| match kinds.get(index) {
-            Some(kind) if kind.is_wide() => Val::I64(raw[index]),
-            _ => Val::I32(low(raw[index])),
-        });
-        let mut result = [Val::I64(0)];
-        self.call(self.functions[export], call, &args[..kinds.len()], &mut result)?;
-        let [Val::I64(result)] = result else { bail!("the export's type has changed") };
+        let (function, mut slots) = (self.functions[export], raw.map(ValRaw::i64));
+        // SAFETY: the plan has checked that the export takes at most six integers, which are read
+        // from the low bytes of their slots, and returns an `i64`.
+        self.enter(call, |store| unsafe { function.call_unchecked(store, &raw mut slots[..]) })?;
+        let result = slots[0].get_i64();
         Ok(match self.with_area(|area, memory| area.report(memory, call, &raw, result)) {
             Ok(()) => result,
             Err(errno) => -i64::from(errno.number()),
@@ -262,9 +256,7 @@ impl Layer for WasmLayer {
         let Some(export) = export.filter(|_| !hosted_call.is_malformed()) else {
             return next.run(call);
         };
-        match self
-            .with_instance(&mut hosted_call, |it, call| it.answer(export, syscall.kinds(), call))
-        {
+        match self.with_instance(&mut hosted_call, |it, call| it.answer(export, call)) {
             Ok(result) => Errno::from_result(result),
             Err(trap) => {
                 hosted_call.trap(errors::boxed(trap));
