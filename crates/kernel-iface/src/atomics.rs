@@ -8,6 +8,7 @@ use wasmtime::{Caller, Linker, Result, Trap};
 
 use crate::kernel::{Get, with_router};
 use crate::memory::StoreMemory;
+
 pub(crate) const NAMES: [&str; 3] = [WAIT32, WAIT64, NOTIFY];
 
 /// The operands that name a word: its address, the static offset and the memory.

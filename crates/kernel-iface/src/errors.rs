@@ -6,6 +6,7 @@ use thinwall_kernel::StopReason;
 use thinwall_kernel::backend::{EngineError, Failure, Unwind};
 use thinwall_kernel::stop::StopState;
 use wasmtime::{WasmBacktrace, format_err};
+
 /// Unwinds a thread that has exited by itself.
 #[derive(Debug)]
 struct ThreadExit;

@@ -12,6 +12,7 @@ use wasmtime::{AsContextMut, Caller, Result, StoreContextMut, ensure};
 
 use crate::errors;
 use crate::memory::{Linear, StoreMemory};
+
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
 ///

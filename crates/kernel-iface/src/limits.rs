@@ -5,6 +5,7 @@ use std::sync::Arc;
 use thinwall_kernel::limits::{MemoryKind, Meter};
 use thinwall_memory::{Account, Purpose};
 use wasmtime::{ResourceLimiter, Result};
+
 struct MeterAccount(Arc<Meter>);
 
 /// The account that pays for a guest's memories, if they are limited.

@@ -9,6 +9,7 @@ use thinwall_abi::Errno;
 use thinwall_kernel::backend;
 use thinwall_kernel::mm::GuestMemory;
 use wasmtime::{AsContextMut, Extern, Memory, SharedMemory, StoreContextMut};
+
 /// A guest's linear memory, as Wasmtime names it.
 #[derive(Clone, Default)]
 pub(crate) enum Linear {

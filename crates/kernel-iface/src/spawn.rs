@@ -11,6 +11,7 @@ use wasmtime::{Instance, Store};
 use crate::errors;
 use crate::instance::StoreInstance;
 use crate::kernel::Kernel;
+
 /// Starts the program in `instance` on a new thread, which takes the store along.
 ///
 /// The thread has a working directory and a umask of its own, and the host's

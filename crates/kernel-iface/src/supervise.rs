@@ -11,6 +11,7 @@ use wasmtime::{AsContextMut, Instance, Store, StoreContextMut};
 use crate::kernel::Kernel;
 use crate::preempt::Preemptible;
 use crate::{errors, preempt};
+
 /// Runs `call`, in which you call exports of `instance`, so that the kernel's
 /// [timeout](crate::KernelBuilder::timeout), its [budget](crate::KernelBuilder::max_cpu) and its
 /// [`KillHandle`](crate::KillHandle) can stop the guest.

@@ -20,6 +20,7 @@ use crate::import::{Declaration, Import, Shape};
 use crate::kernel::{Attached, Get, with_router};
 use crate::memory::{Linear, StoreMemory};
 use crate::{errors, memory};
+
 /// Who makes a call, which decides where its pointers lead.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {

@@ -4,9 +4,7 @@
 #![expect(unsafe_code, reason = "declares two traits whose implementations the kernel relies on")]
 
 use std::any::Any;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;

@@ -26,7 +26,5 @@ pub use layer::{
 pub use limits::{Limit, Startup, Usage};
 pub use stop::{KillHandle, UnlockedStderr, is_stopping, write_until_stopped};
 pub use sys::Buffer;
-pub use thinwall_abi::{
-    Errno, Syscall, SyscallSet, {self as abi},
-};
+pub use thinwall_abi::{self as abi, Errno, Syscall, SyscallSet};
 pub use thinwall_os as os;

@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;

@@ -2,9 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{
-    PipeReader, PipeWriter, {self},
-};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 

@@ -3,9 +3,7 @@
 //! What leads up to the syscall is inlined; [`forward`](crate::call::forward) says why.
 
 use super::batch;
-use super::legacy::{
-    Pending, {self},
-};
+use super::legacy::{self, Pending};
 use crate::call::{Call, SyscallResult};
 use crate::layer::{LayerStack, Next};
 use crate::syscalls;

@@ -10,6 +10,7 @@ use thinwall_abi::args::{Args, RawArgs};
 use crate::backend::Unwind;
 use crate::call::{ArgCopy, Call, CallOrigin, SyscallResult};
 use crate::dispatch::{FastPath, Router, decoded};
+
 /// The route of the syscall whose arguments are `A`.
 pub struct NoCopy<A>(PhantomData<A>);
 

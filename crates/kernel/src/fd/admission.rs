@@ -16,16 +16,12 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::thread::{
-    Thread, {self},
-};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::error::Error;
 use crate::fd::host_locks;
-use crate::fd::share::{
-    Charge, FdPool, FdShare, {self},
-};
+use crate::fd::share::{self, Charge, FdPool, FdShare};
 use crate::stop::StopState;
 
 /// How long the queue stands still before promises lapse.

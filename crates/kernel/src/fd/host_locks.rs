@@ -15,9 +15,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{
-    Access, AtFlags, FileType, FlockOperation, OFlags, SeekFrom, {self},
-};
+use rustix::fs::{self, Access, AtFlags, FileType, FlockOperation, OFlags, SeekFrom};
 use thinwall_abi::Errno;
 use thinwall_os::lock;
 

@@ -9,9 +9,7 @@ use rustix::fs::OFlags;
 use thinwall_abi::Errno;
 use thinwall_os::lock;
 
-use crate::fd::share::{
-    Charge, {self},
-};
+use crate::fd::share::{self, Charge};
 use crate::fd::{Admission, Counted, FdMap, host_locks};
 use crate::limits::Limit;
 use crate::sys::procfs;

@@ -1,9 +1,7 @@
 //! What the descriptors that a guest starts with are connected to.
 
 use std::fs::File;
-use std::io::{
-    Seek, Write, {self},
-};
+use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};

@@ -13,9 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{
-    FileType, Mode, OFlags, Stat, {self},
-};
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{F_GETLK, F_SETLK, SEEK_CUR, SEEK_END, SEEK_SET};
 use thinwall_abi::layout::Flock;

@@ -8,9 +8,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::LazyLock;
 
-use rustix::fs::{
-    FileType, PROC_SUPER_MAGIC, {self},
-};
+use rustix::fs::{self, FileType, PROC_SUPER_MAGIC};
 use thinwall_abi::Errno;
 
 use crate::sys::errno;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::limits::Limit;
+
 /// What a guest has used, and which limits it has run into.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {

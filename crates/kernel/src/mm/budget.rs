@@ -7,9 +7,7 @@
 //! count them. Each change is assumed to add as many as it could, and when that
 //! has used up the room, the process's list is counted again.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};

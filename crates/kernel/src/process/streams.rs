@@ -3,6 +3,7 @@
 use crate::error::Error;
 use crate::fd::{Admission, FdSource, OpenedFd};
 use crate::process::Process;
+
 /// What a host does with a guest's descriptors.
 impl Process {
     /// Gives the guest a descriptor under this number. This makes no duplicate of a shared

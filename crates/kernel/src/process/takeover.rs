@@ -13,6 +13,7 @@ use crate::process::Process;
 use crate::stop::{REPEAT, Subreaper};
 use crate::sys::process as real;
 use crate::sys::process::OwnProcess;
+
 /// Ends the process, given how the guest ended and whether this is a child that it forked.
 pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
 

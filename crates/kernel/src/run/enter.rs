@@ -10,6 +10,7 @@ use crate::sys::current;
 use crate::sys::current::InterruptWords;
 use crate::sys::guest_memory::Remembered;
 use crate::sys::signals::fault_recovery::with_recovery;
+
 /// What the kernel has to know of an instance that is about to run.
 #[derive(Debug)]
 pub struct InstanceInfo {

@@ -11,6 +11,7 @@ use crate::stop::{CpuClock, KillHandle, StopState, Watchdog};
 use crate::sys;
 use crate::sys::signals::masks::Unblocked;
 use crate::sys::stack;
+
 /// Gives each call into an instance the stack that the engine counts on, however small the
 /// thread's own is, and holds it to the guest's limits on time.
 pub struct Supervisor {

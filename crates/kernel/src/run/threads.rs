@@ -19,6 +19,7 @@ use crate::stop::StopState;
 use crate::sys;
 use crate::sys::signals::masks;
 use crate::sys::stack;
+
 /// Starts a thread at this `function` of the guest's table, and returns its id. `caller` is the
 /// instance that asks for it.
 pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Errno> {

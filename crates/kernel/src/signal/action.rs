@@ -4,9 +4,7 @@ use thinwall_abi::consts::*;
 use thinwall_abi::layout::{SIG_DFL, SIG_IGN, Sigaction, Sigset};
 use zerocopy::FromZeros;
 
-use crate::sys::signals::caught::{
-    Disposition, {self},
-};
+use crate::sys::signals::caught::{self, Disposition};
 use crate::sys::signals::{HARMLESS, LAST, UNCATCHABLE, bit, fatal, masks};
 
 /// `SIG_IGN` in Rust's `libc`, whose standard library sets it for `SIGPIPE` before `main`.

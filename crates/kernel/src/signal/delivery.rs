@@ -10,9 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::exit::{Exit, StopReason};
 use crate::signal::{SignalState, Signals, whole_info};
-use crate::sys::current::{
-    Restart, {self},
-};
+use crate::sys::current::{self, Restart};
 use crate::sys::guest_memory::GuestMemory;
 use crate::sys::signals::{bit, masks};
 

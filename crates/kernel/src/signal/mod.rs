@@ -29,7 +29,7 @@ use self::watchers::Watchers;
 use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 use crate::stop::StopState;
-use crate::sys::current::{self};
+use crate::sys::current;
 use crate::sys::signals::{STOPPING, UNCATCHABLE, bit, caught, masks};
 use crate::sys::thread;
 

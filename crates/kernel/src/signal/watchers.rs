@@ -15,9 +15,7 @@ use thinwall_abi::layout::{SiginfoHead, Sigset, Timespec};
 
 use crate::signal::{SignalState, Signals};
 use crate::sys;
-use crate::sys::current::{
-    Restart, {self},
-};
+use crate::sys::current::{self, Restart};
 use crate::sys::errno;
 
 /// Each takes a descriptor of the host's that the guest's limit does not count.

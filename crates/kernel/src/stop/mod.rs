@@ -30,15 +30,11 @@ pub(crate) use watchdog::{CpuClock, Watchdog};
 use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 pub use crate::sys::StopWord;
-use crate::sys::current::{
-    InterruptWords, {self},
-};
+use crate::sys::current::{self, InterruptWords};
 use crate::sys::signals::masks::Unblocked;
 pub use crate::sys::signals::preempt::{is_stopping, with_code};
 use crate::sys::signals::{interrupts, masks};
-use crate::sys::{
-    cpu_clock, {self},
-};
+use crate::sys::{self, cpu_clock};
 
 /// The longest that a stopped guest's thread goes without a signal. One may not be enough: it can
 /// find the thread between its code and the host's, and closing a socket can block again.

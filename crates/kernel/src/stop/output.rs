@@ -1,15 +1,13 @@
 //! Writes for a guest, such as its trace, to a stream that perhaps nobody reads.
 
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
 use crate::stop::{Deadline, StopState};
+use crate::sys;
 use crate::sys::signals::preempt;
-use crate::sys::{self};
 
 /// As `write_all`, but gives up if it blocks while this thread's guest is being stopped.
 pub fn write_until_stopped(output: &mut dyn Write, mut bytes: &[u8]) -> io::Result<()> {

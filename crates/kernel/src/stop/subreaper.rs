@@ -6,7 +6,7 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{self};
+use rustix::process;
 
 use crate::stop::REPEAT;
 use crate::sys::children;

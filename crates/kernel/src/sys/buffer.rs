@@ -2,6 +2,7 @@
 
 use crate::sys::guest_memory::GuestMemory;
 use crate::sys::syscall::pointer;
+
 /// A range of the guest's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Buffer {

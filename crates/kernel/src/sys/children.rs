@@ -5,9 +5,7 @@
 //! Every pointer comes from a reference that outlives the call.
 
 use std::ffi::{CStr, CString};
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -26,9 +24,7 @@ use thinwall_abi::Errno;
 use thinwall_abi::layout::Sigset;
 
 use super::timespec;
-use crate::sys::current::{
-    Restart, {self},
-};
+use crate::sys::current::{self, Restart};
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::masks;
 use crate::sys::syscall::{pointer, word};

@@ -10,13 +10,9 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 use std::{iter, thread};
 
-use rustix::fs::{
-    Mode, OFlags, RawDir, {self},
-};
+use rustix::fs::{self, Mode, OFlags, RawDir};
 use rustix::io::Result;
-use rustix::process::{
-    Signal, WaitId, WaitIdOptions, WaitOptions, {self},
-};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use crate::sys::signals::caught::{Disposition, set_disposition};
 

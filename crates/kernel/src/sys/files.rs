@@ -16,6 +16,7 @@ use zerocopy::FromZeros;
 
 use crate::sys::syscall::{created, interruptible, optional, pointer, word};
 use crate::sys::{StopWord, arch};
+
 /// Closes a guest's descriptor.
 ///
 /// A lingering socket does not hold up a guest that is being stopped.

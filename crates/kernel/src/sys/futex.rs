@@ -11,6 +11,7 @@ use thinwall_abi::layout::Timespec;
 
 use crate::sys::syscall::{failure, optional, pointer, word};
 use crate::sys::{StopWord, arch, current};
+
 /// Waits while `futex` is 0, until a time on the monotonic clock.
 pub(crate) fn futex_wait(
     stop: &StopWord,

@@ -11,9 +11,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr::{
-    NonNull, {self},
-};
+use std::ptr::{self, NonNull};
 
 use thinwall_abi::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};

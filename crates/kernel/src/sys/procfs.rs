@@ -11,6 +11,7 @@ use rustix::fs::PROC_SUPER_MAGIC;
 use thinwall_abi::Errno;
 
 use crate::sys::errno;
+
 /// The path of a descriptor of the host, followed by `rest`, which has no NUL.
 pub(crate) fn host_path(fd: RawFd, rest: &[u8]) -> CString {
     let path = [format!("/proc/thread-self/fd/{fd}").as_bytes(), rest].concat();

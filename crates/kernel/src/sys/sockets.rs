@@ -14,6 +14,7 @@ use thinwall_abi::{Errno, Layout};
 use crate::sys::guest_memory::GuestMemory;
 use crate::sys::syscall::{interruptible, optional, word};
 use crate::sys::{Buffer, HostIovec, StopWord, cmsg, translate_iovecs};
+
 /// `SIOCGIFCONF`, into the guest's buffer if it has one. Returns the length.
 pub(crate) fn siocgifconf(
     stop: &StopWord,

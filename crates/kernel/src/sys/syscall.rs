@@ -7,9 +7,7 @@ use syscalls::Sysno;
 use thinwall_abi::args::low;
 use thinwall_abi::{Errno, MAX_ARGS, Support, Syscall};
 
-use crate::sys::current::{
-    Restart, {self},
-};
+use crate::sys::current::{self, Restart};
 use crate::sys::{StopWord, arch, transfer};
 
 /// Makes a syscall that stopping the guest interrupts or prevents.

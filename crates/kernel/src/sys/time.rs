@@ -7,6 +7,7 @@ use thinwall_abi::Errno;
 use thinwall_abi::layout::{Timespec, Timeval};
 
 use crate::sys::errno;
+
 /// Returns the seconds that were left of the alarm before.
 pub(crate) fn alarm(seconds: u32) -> u32 {
     if seconds == 0 { alarm::cancel() } else { alarm::set(seconds) }.unwrap_or(0)

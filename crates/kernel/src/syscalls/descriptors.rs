@@ -2,9 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{
-    MemfdFlags, {self},
-};
+use rustix::fs::{self, MemfdFlags};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::pipe::{PipeFlags, pipe_with};
 use thinwall_abi::args::{ByCommand, InPlace, low};

@@ -5,9 +5,7 @@ use thinwall_abi::{Errno, args};
 use thinwall_os::lock;
 
 use crate::call::{Call, SyscallResult};
-use crate::sys::{
-    current, {self},
-};
+use crate::sys::{self, current};
 use crate::syscalls::{Step, atomic_wait};
 
 pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {

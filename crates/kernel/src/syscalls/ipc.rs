@@ -11,9 +11,7 @@ use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::mm::Placement;
 use crate::sys::pages::{Detached, PAGE, READ_WRITE};
-use crate::sys::semaphores::{
-    Values, {self},
-};
+use crate::sys::semaphores::{self, Values};
 use crate::syscalls::Step;
 
 pub(super) fn semtimedop(call: &Call<'_>, args: args::semtimedop) -> Result<Step, Errno> {

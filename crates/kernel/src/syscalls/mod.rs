@@ -21,9 +21,7 @@ mod sockets;
 pub(crate) mod time;
 mod timers;
 
-use thinwall_abi::args::{
-    Args, {self},
-};
+use thinwall_abi::args::{self, Args};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::call::forward::forward;

@@ -12,9 +12,7 @@ use crate::backend::ThreadKind;
 use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::sys;
-use crate::sys::attributes::{
-    MAX_SCHED_ATTR, {self},
-};
+use crate::sys::attributes::{self, MAX_SCHED_ATTR};
 use crate::syscalls::Step;
 
 /// An I/O priority has its class above this many bits.

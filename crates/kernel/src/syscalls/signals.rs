@@ -8,9 +8,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::backend::ThreadKind;
 use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
-use crate::signal::{
-    Recipient, delivery, watchers, {self},
-};
+use crate::signal::{self, Recipient, delivery, watchers};
 use crate::sys;
 use crate::sys::current;
 use crate::sys::current::Restart;

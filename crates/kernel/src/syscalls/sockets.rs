@@ -4,9 +4,7 @@ use std::mem::offset_of;
 use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 
-use rustix::net::{
-    AddressFamily, Protocol, SocketFlags, SocketType, {self},
-};
+use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType};
 use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
 use thinwall_abi::layout::Msghdr;
 use thinwall_abi::{Errno, args};

@@ -4,13 +4,9 @@
 //! the embedder's files and name lookups.
 
 use std::io;
-use std::sync::mpsc::{
-    Receiver, Sender, {self},
-};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, MutexGuard};
-use std::thread::{
-    ThreadId, {self},
-};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use thinwall_os::PerProcess;

@@ -1,9 +1,7 @@
 //! A WASI program as a function: its sets are directories.
 
 use std::collections::HashSet;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 

@@ -14,9 +14,7 @@ use bytes::Bytes;
 use wasmtime::ExternType;
 
 pub(crate) use self::linking::{Linking, Resolved};
-use crate::kernel::{
-    Startup, WasmLayer, {self},
-};
+use crate::kernel::{self, Startup, WasmLayer};
 use crate::memory::Prepared;
 use crate::message::describe;
 use crate::{Error, Runtime};

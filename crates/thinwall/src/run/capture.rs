@@ -1,8 +1,6 @@
 //! Reads a guest's piped output into memory.
 
-use std::io::{
-    PipeReader, {self},
-};
+use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 
 use rustix::buffer::spare_capacity;

@@ -1,16 +1,12 @@
 //! A running guest.
 
 use std::fmt;
-use std::io::{
-    PipeReader, PipeWriter, {self},
-};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 
 use crate::host::StoreData;
 use crate::kernel::{Guest, LayerStates, Signaller};
-use crate::run::capture::{
-    Capture, {self},
-};
+use crate::run::capture::{self, Capture};
 use crate::status::Output;
 use crate::subprocess::GuestProcess;
 use crate::{Error, ExitStatus, KillHandle};

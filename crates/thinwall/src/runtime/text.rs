@@ -1,9 +1,7 @@
 //! From WebAssembly's text format to its binary one.
 
 use wast::core::{FuncKind, InnerTypeKind, Instruction, Module, ModuleField, ModuleKind};
-use wast::parser::{
-    ParseBuffer, {self},
-};
+use wast::parser::{self, ParseBuffer};
 use wast::token::Index;
 use wast::{Error, Wat};
 

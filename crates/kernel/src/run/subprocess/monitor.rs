@@ -13,12 +13,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    RecvFlags, SendFlags, {self},
-};
-use rustix::process::{
-    Pid, Signal, {self},
-};
+use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::process::{self, Pid, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thinwall_abi::layout::Sigset;

@@ -13,9 +13,7 @@ use rustix::process::{
 };
 use thinwall_abi::Errno;
 
-use super::monitor::{
-    Report, {self},
-};
+use super::monitor::{self, Report};
 use crate::sys::{errno, process as real};
 
 pub(in crate::run) struct ProcessTree {

@@ -12,6 +12,7 @@ use crate::exit::{Fatal, StopReason};
 use crate::sys::StopWord;
 use crate::sys::pages::{Pages, READ_WRITE};
 use crate::sys::signals::preempt;
+
 /// The part of a memory that mappings may have changed, for a fault handler to read.
 #[derive(Default)]
 pub(crate) struct Extent {

@@ -9,9 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{
-    Access, AtFlags, CWD, FileType, Mode, OFlags, {self},
-};
+use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
 use thinwall_abi::consts::AT_FDCWD;
 use thinwall_abi::{Errno, args};
 use thinwall_os::lock;

@@ -4,9 +4,7 @@ use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 
-use rustix::fs::{
-    FileType, {self},
-};
+use rustix::fs::{self, FileType};
 use rustix::process::{Pid, WaitOptions};
 use thinwall_abi::Errno;
 

@@ -6,9 +6,7 @@ use std::fmt;
 use thinwall_kernel::fd::Admission;
 use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
 
-use crate::host::{
-    StoreData, {self},
-};
+use crate::host::{self, StoreData};
 use crate::kernel::LayerStates;
 use crate::kernel::internal::SupervisedCalls;
 use crate::message::describe;

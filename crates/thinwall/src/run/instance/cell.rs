@@ -39,9 +39,7 @@ impl CoreCell {
 #[cfg(feature = "tokio")]
 mod lending {
     use std::mem;
-    use std::panic::{
-        AssertUnwindSafe, {self},
-    };
+    use std::panic::{self, AssertUnwindSafe};
     use std::sync::mpsc;
 
     use super::{Core, CoreCell};

@@ -11,15 +11,11 @@
 
 use std::fs::{DirBuilder, File};
 use std::hash::{Hash, Hasher};
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{
-    AtFlags, Dir, Mode, OFlags, {self},
-};
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use sha2::{Digest, Sha256};
 use thinwall_os::check_file_size;
 use wasmtime::Engine;
