@@ -1,4 +1,42 @@
 //! Every route from a call of an import to Linux.
+//!
+//! The decoded route can take any call. The others skip work that a call does not need, and each
+//! hands over to the decoded route, having done nothing, when it meets anything unusual.
+//!
+//! ```text
+//!                          import SYS_name
+//!                                 │
+//!                  does a layer want this syscall?
+//!               no │                             │ yes
+//!                  │                   is there more to copy than iovecs?
+//!                  │                  no │                          │ yes
+//!                  │               no_copy: layers                  │
+//!                  ▼                     │                          ▼
+//!              fast_path ◄───────────────┘                       decoded ◄── hosted: a Wasm
+//!            │     │     └── anything unusual ────────────────────► │        layer's own calls
+//!            │  fast_handlers                          legacy, batch: the modern form
+//!            │     │                                                │
+//!            │     │                                  layers, unless they have seen it
+//!            │     │                                                │
+//!            │     │                                   the row's handler in `syscalls`,
+//!            │     │                                         or `call::forward`
+//!            ▼     ▼                                                ▼
+//!                     `sys::syscall::enter`, and Linux
+//! ```
+//!
+//! Every route turns arguments into Linux's with `call::translate`, so all share one set of checks.
+//! The fast path is instantiated for each row of the table by [`Syscall::visit`]: a new `Direct`
+//! row has it without being listed anywhere, unless it returns a descriptor.
+//!
+//! A shortcut stays only while a benchmark defends it. These are the nanoseconds that a call adds
+//! to Linux's own time, on the machine of `docs/performance.md`, with the shortcut and with it
+//! switched off:
+//!
+//! | Shortcut | Benchmark | With | Without |
+//! |---|---|---|---|
+//! | `fast_path` | `syscalls`: `getpid`, `read`, `stat` | 26, 23, 64 | 51, 60, 149 |
+//! | `fast_handlers` | `syscalls`: `clock_gettime`, `poll`, `access` | 11, 71, 41 | 23, 138, 113 |
+//! | `no_copy` | `layers`: a layer that passes the call on | 20 | 38 to 50 |
 
 mod batch;
 mod decoded;

@@ -1,7 +1,7 @@
 //! Counts what one guest uses. It takes no lock, so a forked child can go on with it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ pub struct Meter {
     /// Bytes, by [`MemoryKind`].
     charged: [AtomicU64; 2],
     peak: AtomicU64,
-    hits: AtomicU8,
+    hits: AtomicU32,
     wall_nanos: AtomicU64,
     cpu_nanos: AtomicU64,
     shared_usage: OnceLock<SharedUsage>,

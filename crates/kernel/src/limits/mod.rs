@@ -104,7 +104,8 @@ impl Limit {
         Self::GcHeap,
     ];
 
-    fn bit(self) -> u8 {
+    fn bit(self) -> u32 {
+        debug_assert!(Self::ALL.contains(&self), "`Limit::ALL` lacks {self:?}");
         1 << self as u8
     }
 }

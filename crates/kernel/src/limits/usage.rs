@@ -12,7 +12,8 @@ pub struct Usage {
     pub(crate) cpu_time: Duration,
     pub(crate) startup: Startup,
     pub(super) peak_memory: u64,
-    pub(super) hits: u8,
+    /// A bit for each [`Limit`].
+    pub(super) hits: u32,
 }
 
 /// How long it took to get a guest running.

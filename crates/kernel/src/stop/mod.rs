@@ -1,8 +1,41 @@
-//! Stopping a guest.
+//! Stopping a guest, whether it computes or is blocked: for a kill, a timeout, a fatal signal, or
+//! another thread's exit.
 //!
-//! Whoever stops a guest records why in one word, and signals each of its threads. Every host
-//! call tests the word before and after it runs. The signal interrupts a thread that is blocked,
-//! and [preempts](crate::sys::preempt) one that computes.
+//! # The protocol
+//!
+//! Each guest has a [`StopState`]. Its [`StopWord`] is zero until the guest has ended, and its
+//! *targets* are the threads that run the guest. Whoever stops the guest:
+//!
+//! 1. records a [`StopReason`] in the word. The first reason stands, except that of an `execve`,
+//!    which only clears away the other threads and is taken back afterwards;
+//! 2. sets each target's *interrupt word*, and sends that thread the *stop signal*;
+//! 3. repeats step 2 until no target is left, after 50 µs at first and every 5 ms in the end.
+//!
+//! What happens next depends on where the signal finds the thread.
+//!
+//! | The thread is | What gets it out | Code |
+//! |---|---|---|
+//! | In the guest's code | The handler makes it call a function that traps | `sys::signals::preempt` |
+//! | Blocked in a syscall | The syscall fails with `EINTR` | `sys::signals::interrupts` |
+//! | About to make a syscall | The interrupt word is tested just before. A signal that comes between the test and the syscall cancels the syscall. | `sys::arch` |
+//! | Waiting in a layer or a host function | The wait fails with `EINTR`, and [`is_stopping`] says not to retry | [`write_until_stopped`], [`block_on`] |
+//! | Anywhere else in the host | It goes on. Every import tests the stop word before it returns, and unwinds. | [`StopWord::check`] |
+//!
+//! No stop is lost to a thread that is just starting: it becomes a target first, and tests the
+//! stop word second. The embedder's own thread has no interrupt word, so its syscalls test the
+//! stop word itself.
+//!
+//! A guest's own signals use the interrupt word too, with the *notify signal*, which leaves the
+//! host's syscalls alone.
+//!
+//! # Who stops a guest
+//!
+//! | For | Type |
+//! |---|---|
+//! | The embedder | [`KillHandle`] |
+//! | A timeout, or a budget of CPU time | `Watchdog`, on a `TimerThread` |
+//! | The same for a guest that has taken over the process, with its descendants | `Subreaper` |
+//! | A guest in a subprocess | The monitor, in [`run`](crate::run) |
 
 mod future;
 mod output;

@@ -14,7 +14,7 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
         current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
 
     // The child has only this thread, so no other may be holding a lock that it needs. They
-    // are taken in the order that the crate documents.
+    // are taken in the order that `lib.rs` gives.
     let _fork_lock = lock(&process.threads.fork_lock);
     let mut signals = process.signals();
     let mut list = process.threads.list();
