@@ -1,7 +1,7 @@
 //! Linux for a WebAssembly guest, on any engine.
 //!
 //! This crate keeps a guest's descriptors, mappings and signals, checks its syscalls, and passes
-//! them to Linux. It knows no engine: [`backend`] has the traits that one implements, and
+//! them to Linux. It knows no engine: [`backend`] has the traits that an engine implements, and
 //! `thinwall-kernel-iface` implements them for Wasmtime.
 //!
 //! To run a guest, use the crate `thinwall`. To write a layer, start at [`Layer`]; all that it
@@ -19,8 +19,8 @@
 //! | 4 | `syscalls` | The handlers, in a file for each family |
 //! | 3 | `call`, `layer` | A decoded [`Call`]; the [`Layer`] trait, and the stack of layers |
 //! | 2 | [`process`] | `Process` and `Task`, which own the state below |
-//! | 1 | [`fd`], `fs`, [`mm`], `signal`, [`stop`], [`limits`] | State, each with unit tests that need no engine |
-//! | 0 | `sys`, [`backend`], `error`, `exit` | Wrappers named as their syscalls; an engine's traits; plain types |
+//! | 1 | [`fd`], `fs`, [`mm`], `signal`, [`stop`], [`limits`] | State, tested without an engine |
+//! | 0 | `sys`, [`backend`], `error`, `exit` | Syscall wrappers; an engine's traits; plain types |
 //!
 //! `docs/architecture.md` has a glossary, and the steps to add a syscall, a layer or a limit.
 //!
@@ -28,22 +28,35 @@
 //!
 //! A thread that holds one of these locks takes only those further down.
 //!
-//! 1. `Threads::fork_lock`
-//! 2. `SignalState::state`
-//! 3. `Threads::list`
-//! 4. `Mappings::table`
-//! 5. `atomic_wait::WAITERS`
-//! 6. `FdMap::allocator`
-//! 7. `fd::share::POOL`
-//! 8. `StopState::targets`
-//! 9. `Threads::loader`
-//! 10. `Process::arguments`
+//! | Lock | Guards | `fork` takes it |
+//! |---|---|---|
+//! | `Threads::fork_lock` | Making and dropping instances, and compiling for `execve` | Yes |
+//! | `SignalState::state` | A guest's signals and timers | Yes |
+//! | `Threads::list` | The thread list | Yes |
+//! | `Mappings::table` | A guest's address space | Yes |
+//! | `mm::budget::FULL_SINCE` | Counting the host's mappings | No |
+//! | `atomic_wait::WAITERS` | The threads in `memory.atomic.wait` | Yes |
+//! | `Locks::holders` | A guest's record locks | No |
+//! | `FdMap::admission` | The admission that a running guest keeps | No |
+//! | `FdMap::allocator` | A guest's descriptor numbers, and attached values | Yes |
+//! | `fd::host_locks::DEFERRED` | Descriptors that cannot be closed yet | No |
+//! | `fd::host_locks::LOCK_LIST` | The open `/proc/locks` | No |
+//! | `fd::share::POOL` | All guests' counts of descriptors, and the admission queue | Yes |
+//! | `watchdog::Budget::next_look` | One check of a guest's CPU time | No |
+//! | `watchdog::Budget::processes` | The CPU clock of a process tree | No |
+//! | `StopState::targets` | The threads that a stop signals | Yes |
+//! | `Threads::loader` | The maker of further instances | Yes |
+//! | `Process::arguments` | The arguments and the environment | Yes |
+//! | `TimerQueue::schedule` | The jobs of one timer thread | No |
 //!
-//! `fork` takes all ten, so that the child, which has one thread, finds none held. A new lock that
-//! a forked child uses must join them, or be made anew in the child.
+//! No lock is taken while one of the rest is held: `Threads::failure`, `Process::directory`,
+//! `Process::next_program`, `Capture::bytes` and a layer stack's `hooks`. Signal handlers take no
+//! locks.
 //!
-//! Two locks come before some of those: `Locks::holders` before 6 and 7, and a watchdog's
-//! `next_look` before 8. A `TimerThread`'s schedule comes last. Signal handlers take no locks.
+//! `fork` takes its ten locks so that the child, which has one thread, finds none of them held by
+//! a thread that it lacks. A new lock that a forked child uses must join them, or be made anew in
+//! the child, as the timer threads' schedules are. The child departs from the order once, while it
+//! still has one thread: `ForkGuard::after_fork` unlocks `POOL`, and takes it again.
 
 pub mod backend;
 mod call;

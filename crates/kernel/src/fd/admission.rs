@@ -1,15 +1,16 @@
-//! Makes a run wait, before it starts, until the descriptors that it may need can be promised to it.
+//! Admission: a run waits, before it starts, until it can be promised the descriptors that it may
+//! need.
 //!
 //! Runs are admitted in the order in which they came. Only half of the table is promised, since a
 //! busy host needs more than its reserve.
 //!
 //! A run can depend on one that comes later, as when the host feeds one child from the next. So a
-//! promise *lapses* when the queue stands still, unless its run has a timeout and needs no other. That
-//! guest runs on with what is promised to nobody. If there is still no room, and no run has a timeout,
-//! waiting cannot help, and those that wait are refused.
+//! promise *lapses* when the queue stands still, unless its run has a timeout and needs no other
+//! run. A guest whose promise has lapsed runs on with what is promised to nobody. If there is still
+//! no room, and no run has a timeout, waiting cannot help, and the waiting runs are refused.
 //!
-//! An instance needs a turn for each call. To keep calls cheap, it keeps its turn between them
-//! until another run is short of room.
+//! An instance that the embedder calls into needs admission for each call. To keep calls cheap, it
+//! stays admitted between them, until another run is short of room.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -27,18 +28,19 @@ use crate::stop::StopState;
 /// How long the queue stands still before promises lapse.
 const LAPSE_AFTER: Duration = Duration::from_secs(1);
 
-/// How long it stands still before runs are refused. A promise of this age lapses too, so
-/// that a few servers cannot keep the queue slow.
+/// How long the queue stands still before runs are refused. A promise of this age lapses too,
+/// unless its run ends by itself, so that a few servers cannot keep the queue slow.
 const REFUSE_AFTER: Duration = Duration::from_secs(5);
 
-/// How often a waiting run looks again. Nothing tells it that a file has been closed, or that it
-/// has been cancelled.
+/// How often a waiting run checks again. It has to poll, since nothing tells it that a file has
+/// been closed, or that it has been cancelled.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Whether any run is waiting, for those that do not take the pool's lock.
+/// Whether any run is waiting. This can be read without the pool's lock.
 static HAS_QUEUE: AtomicBool = AtomicBool::new(false);
 
-/// The values of [`Admission::state`]. A call that has `RESUMED` a turn has not read the clock.
+/// The values of [`Admission::state`]. A run is `IDLE` between two calls. `RESUMED` is `BUSY` for a
+/// call that has not read the clock: whoever finds that state sets [`Run::began`].
 const BUSY: u8 = 0;
 const IDLE: u8 = 1;
 const RESUMED: u8 = 2;
@@ -46,17 +48,17 @@ const RESUMED: u8 = 2;
 /// What is known, before a guest starts, of the descriptors that it will need.
 #[derive(Clone, Copy, Default)]
 pub struct FdNeeds {
-    /// How many are opened on its behalf, such as for its streams and mounts.
+    /// How many descriptors are opened on the guest's behalf, such as for its streams and mounts.
     pub given: u32,
-    /// Whether it has the means to open more.
+    /// Whether the guest has the means to open more.
     pub opens: bool,
-    /// Its limit, if one has been set.
+    /// The guest's limit on descriptors, if one has been set.
     pub max: Option<u32>,
-    /// After how long it is stopped.
+    /// After how long the guest is stopped.
     pub timeout: Option<Duration>,
-    /// Whether it ends without the help of a run that starts later.
+    /// Whether the guest ends without the help of a run that starts later.
     pub ends_by_itself: bool,
-    /// Whether the process is given over to it.
+    /// Whether the guest will own its process.
     pub owns_process: bool,
 }
 
@@ -64,23 +66,26 @@ pub struct FdNeeds {
 pub struct Admission {
     needs: FdNeeds,
     share: Arc<FdShare>,
-    /// How many descriptors it is to be promised.
+    /// How many descriptors the run is to be promised.
     promise: u32,
     state: Arc<AtomicU8>,
+    /// The descriptors that [`settle`](Self::settle) has counted.
     held: Vec<Charge>,
 }
 
-/// A call of an instance. Dropping it leaves the turn idle.
+/// A call into an instance that is under way. Dropping it leaves the admission idle, or ends the
+/// admission if other runs are waiting.
 pub struct ActiveCall<'a>(&'a Admission);
 
-/// The runs that have their turn, and those that wait for it.
+/// The runs that have been admitted, and those that wait for admission.
 pub(super) struct Queue {
     running: Vec<Run>,
     waiting: VecDeque<Thread>,
-    /// When a turn last began or ended.
+    /// When an admission last began or ended.
     last_change: Option<Instant>,
 }
 
+/// An admitted run, as the queue records it.
 struct Run {
     needs: FdNeeds,
     share: Arc<FdShare>,
@@ -88,6 +93,7 @@ struct Run {
     began: Instant,
 }
 
+/// What happens next to a waiting run.
 enum Verdict {
     Admit,
     Wait,
@@ -95,7 +101,8 @@ enum Verdict {
 }
 
 impl FdNeeds {
-    /// Waits for the run's turn. One that `is_nested` holds up another guest, and so goes first.
+    /// Waits until the run is admitted. `is_nested` says that a host function has started the run;
+    /// it then holds up another guest, and so goes first.
     pub fn admit(
         self,
         is_nested: bool,
@@ -105,8 +112,8 @@ impl FdNeeds {
         let default = share::default_share(host_limit);
         let limit = match self.max {
             _ if self.owns_process => u32::MAX,
-            // The guest's numbers keep it to `max`. Behind each can be one more descriptor, such as
-            // for its locks.
+            // The limit on its numbers keeps the guest to `max`. Behind each number can be one more
+            // descriptor, such as for the guest's record locks.
             Some(max) => max.saturating_mul(2).saturating_add(self.given),
             None => default + self.given,
         };
@@ -129,7 +136,8 @@ impl Admission {
         Arc::clone(&self.share)
     }
 
-    /// For a run that has started, and for which the host now holds this many and opens no more.
+    /// Counts `count` descriptors that the host holds for a run that has started, and changes the
+    /// promise to that many. The host must open no more for the run.
     pub fn settle(&mut self, count: u32) {
         self.held.extend((0..count).map(|_| {
             self.share.force();
@@ -138,13 +146,15 @@ impl Admission {
         FdPool::lock().set_promise(&self.share, count);
     }
 
-    /// Returns the turn if a guest that lives on will need it for its calls.
+    /// Returns the admission if later calls into the guest will need it, because they can open
+    /// descriptors. Otherwise ends it.
     pub fn for_calls(self) -> Option<Self> {
         self.needs.opens.then_some(self)
     }
 
-    /// Begins a call into `guest`, which waits if the turn has gone to another run. If waiting
-    /// cannot help, the call goes ahead without a promise: it may well open nothing.
+    /// Begins a call into `guest`. If the promise has been taken back meanwhile, this waits for
+    /// admission again. If waiting cannot help, the call goes ahead without a promise: it may well
+    /// open nothing.
     #[inline]
     pub fn resume(&self, guest: &StopState, is_nested: bool) -> ActiveCall<'_> {
         self.state.store(RESUMED, Relaxed);
@@ -155,10 +165,11 @@ impl Admission {
         ActiveCall(self)
     }
 
-    /// Returns whether the run has been admitted.
+    /// Waits in the queue, and returns whether the run has been admitted.
     fn wait(&self, is_nested: bool, is_cancelled: impl Fn() -> bool) -> bool {
         host_locks::close_unlocked();
-        let (me, mut pool) = (thread::current(), FdPool::lock());
+        let me = thread::current();
+        let mut pool = FdPool::lock();
         match is_nested {
             true => pool.queue.waiting.push_front(me.clone()),
             false => pool.queue.waiting.push_back(me.clone()),
@@ -188,7 +199,9 @@ impl Admission {
 
         pool.queue.leave(&me);
         if is_admitted {
-            let (share, state, began) = (self.share(), Arc::clone(&self.state), Instant::now());
+            let share = self.share();
+            let state = Arc::clone(&self.state);
+            let began = Instant::now();
             state.store(BUSY, Relaxed);
             pool.set_promise(&share, self.promise);
             pool.queue.running.push(Run { needs: self.needs, share, state, began });
@@ -197,6 +210,7 @@ impl Admission {
         is_admitted
     }
 
+    /// Gives up the promise, and wakes the first run that waits.
     fn end(&self) {
         let mut pool = FdPool::lock();
         pool.set_promise(&self.share, 0);
@@ -244,14 +258,15 @@ impl Queue {
         self.waiting.front().inspect(|first| first.unpark());
     }
 
-    /// For how long no turn has begun or ended.
+    /// For how long no admission has begun or ended.
     fn standstill(&self) -> Duration {
         self.last_change.map_or(Duration::ZERO, |time| time.elapsed())
     }
 }
 
 impl Run {
-    /// One that is long overdue is held up by a host function.
+    /// Whether a timeout will end the run. A run that is long overdue does not count: a host
+    /// function is holding it up.
     fn is_sure_to_end(&self) -> bool {
         let is_in_time = |it: Duration| self.began.elapsed() < it.saturating_add(REFUSE_AFTER);
         self.needs.timeout.is_some_and(is_in_time)
@@ -266,7 +281,7 @@ impl Run {
 }
 
 impl FdPool {
-    /// What becomes of the first in the queue.
+    /// Decides what becomes of the first run in the queue.
     fn judge(&mut self, admission: &Admission, is_nested: bool) -> Verdict {
         let host_limit = admission.share.host_limit.load(Relaxed);
         let wanted = admission.promise.saturating_sub(admission.share.open());
@@ -291,7 +306,7 @@ impl FdPool {
         }
     }
 
-    /// Ends the turns that are idle, and the promises that have lapsed.
+    /// Ends the admissions that are idle, and the promises that have lapsed.
     fn take_back_promises(&mut self) {
         let mut running = mem::take(&mut self.queue.running);
         running.retain_mut(|run| {

@@ -8,9 +8,10 @@ use thinwall_os::lock;
 
 use crate::fd::{Allocator, FdEntry, FdMap, File, Pinned, Reserved, Tag};
 
+/// A value that a layer has attached to a descriptor.
 pub(crate) type Attached = Arc<dyn Any + Send + Sync>;
 
-/// What a duplicate inherits from its original.
+/// A file's tag and attached values, which a duplicate inherits from its original.
 #[derive(Default)]
 pub(crate) struct FileMarks {
     pub(super) tag: Tag,
@@ -41,7 +42,8 @@ impl Allocator {
 }
 
 impl FdMap {
-    /// Takes no lock and no pin, so the answer can be out of date at once.
+    /// Whether any value is attached to `fd`. This takes no lock and no pin, so the answer can be
+    /// out of date at once.
     #[inline]
     pub(crate) fn has_attachments(&self, fd: i32) -> bool {
         let slot = self.slot(fd).ok().and_then(|word| FdEntry::decode(word.load(Acquire)));
@@ -75,6 +77,7 @@ impl Pinned<'_> {
         lock(&self.map.allocator).attach(self.index, self.file(), vec![value]);
     }
 
+    /// The value of type `T` that was attached last.
     pub(crate) fn attached<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         let last = |values: &[Attached]| values.iter().rfind(|value| (***value).is::<T>()).cloned();
         self.with_attached(last)?.downcast().ok()

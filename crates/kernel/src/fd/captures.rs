@@ -19,14 +19,17 @@ use crate::sys::guest_memory::GuestMemory;
 /// The most that Linux transfers in one call.
 const MAX_RW_COUNT: usize = 0x7fff_f000;
 
+/// A guest's captured streams, descriptors 1 and 2.
 #[derive(Default)]
 pub(crate) struct Captures {
     streams: [OnceLock<Capture>; 2],
     is_cut: AtomicBool,
 }
 
+/// One captured stream.
 struct Capture {
-    /// What the guest's number maps to until it is closed.
+    /// The host's descriptor that the guest's number maps to, until the guest closes or replaces
+    /// it.
     stand_in: RawFd,
     bytes: Mutex<Vec<u8>>,
 }
@@ -37,6 +40,7 @@ impl Captures {
         self.streams.get(fd.wrapping_sub(1).cast_unsigned() as usize)
     }
 
+    /// Begins to capture descriptor 1 or 2, which the caller maps to `stand_in`.
     pub(crate) fn start(&self, number: u16, stand_in: BorrowedFd<'_>) {
         let capture = || Capture { stand_in: stand_in.as_raw_fd(), bytes: Mutex::default() };
         self.get(number.into()).expect("only the output streams are captured").get_or_init(capture);
@@ -82,12 +86,13 @@ impl Captures {
     ) -> Result<i64, Errno> {
         let mut bytes = lock(&capture.bytes);
         let start = bytes.len();
-        let (mut is_cut, limit) = (false, meter.limits.output);
+        let mut is_cut = false;
+        let limit = meter.limits.output;
         let outcome = buffers.iter().filter(|buffer| !buffer.is_empty()).try_for_each(|buffer| {
             memory.identity(buffer.address().into(), buffer.len().into())?;
             let wanted = (buffer.len() as usize).min(MAX_RW_COUNT - (bytes.len() - start));
             let len = wanted.min(limit - bytes.len());
-            // A host that has no memory for it cuts the output off too.
+            // The output is also cut off if the host has no memory for it.
             let len = if is_cut || bytes.try_reserve(len).is_err() { 0 } else { len };
             is_cut |= len < wanted;
             memory.append(buffer.address(), len, &mut bytes)

@@ -8,6 +8,7 @@ const FIRST: usize = 32;
 /// One more than the highest index.
 pub(super) const CAPACITY: usize = 1 << 20;
 
+/// An array of up to [`CAPACITY`] elements, which is allocated chunk by chunk.
 #[derive(Default)]
 pub(super) struct Chunks<T> {
     first: [T; FIRST],
@@ -23,7 +24,7 @@ impl<T: Default> Chunks<T> {
         }
     }
 
-    /// `index` must be below [`CAPACITY`].
+    /// Returns an element, and allocates its chunk if need be. `index` must be below [`CAPACITY`].
     #[inline]
     pub(super) fn get_or_create(&self, index: usize) -> &T {
         let Some(chunk) = (index / FIRST).checked_ilog2() else { return &self.first[index] };

@@ -1,4 +1,4 @@
-//! The map across a `fork`.
+//! Keeps the descriptor map consistent across a `fork`.
 
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use thinwall_os::lock;
 use crate::fd::share::FdPool;
 use crate::fd::{Allocator, FdEntry, FdMap};
 
-/// Keeps other threads from changing the map.
+/// The locks that keep other threads from changing the map and the pool during a `fork`.
 pub(crate) struct ForkGuard<'a> {
     map: &'a FdMap,
     allocator: MutexGuard<'a, Allocator>,
@@ -22,7 +22,8 @@ impl FdMap {
 }
 
 impl ForkGuard<'_> {
-    /// Lets go of what the other threads had pinned or reserved. The caller must have neither.
+    /// In the child, releases what the parent's other threads had pinned or reserved. The calling
+    /// thread must hold no pin and no reservation.
     pub(crate) fn after_fork(&mut self) {
         let Self { map, allocator, pool } = self;
         *pool = None;

@@ -2,8 +2,8 @@
 //!
 //! Linux drops all of a process's record locks on a file when any descriptor of that file is
 //! closed. So, as SQLite does, we *defer* such a close until the host has unlocked the file, and
-//! meanwhile hand the descriptor to the next guest that opens the file in the same way. It counts
-//! against the guest that closed it.
+//! meanwhile hand the descriptor to the next guest that opens the file in the same way. A deferred
+//! descriptor counts against the guest that closed it.
 //!
 //! A lock that the host takes between our test and the close is still lost.
 
@@ -32,6 +32,7 @@ static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
 /// `/proc/locks`, which stays open because a thread under Landlock cannot open it.
 static LOCK_LIST: Mutex<Option<File>> = Mutex::new(None);
 
+/// A descriptor that a guest has closed, and that stays open while the host has locked its file.
 struct Deferred {
     file: OwnedFd,
     /// The device and the inode of a regular file.
@@ -50,7 +51,7 @@ pub(crate) struct Counted {
 }
 
 impl Counted {
-    /// `share` must have counted `file` already.
+    /// Wraps a descriptor that `share` has counted already.
     pub(super) fn new(file: OwnedFd, is_sole: bool, share: Arc<FdShare>) -> Self {
         Self { file: Some(file), is_sole, share }
     }
@@ -69,8 +70,8 @@ impl Drop for Counted {
     }
 }
 
-/// Closes a descriptor that `share` has counted, now or once the host's locks allow it. It
-/// `is_sole` if no other descriptor, in any process, has the same description.
+/// Closes a descriptor that `share` has counted, now or once the host's locks allow it. `is_sole`
+/// says that no other descriptor, in any process, has the same description.
 #[inline(always)]
 pub(super) fn close(
     stop: &StopWord,
@@ -90,7 +91,8 @@ pub(super) fn close(
     closed
 }
 
-/// The process that has the first of the locks on a file. That of a description is -1.
+/// The id of the process that holds the first lock on a file, or `None` if there is no lock. For an
+/// open file description lock, the id is -1.
 #[inline]
 fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
     let mut found = flock_range(WRITE_LOCK, 0, 0);
@@ -98,9 +100,11 @@ fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
     (found.l_type != UNLOCK).then_some(found.l_pid)
 }
 
+/// The result of [`locked_inodes`], read only if it is needed.
 type LockedInodes = LazyCell<Option<Vec<u64>>>;
 
-/// Another's lock can hide the host's from `F_OFD_GETLK`. Only then is the slow list read.
+/// Whether this process has a POSIX lock on a locked file, or that cannot be ruled out. Another
+/// owner's lock can hide the host's from `F_OFD_GETLK`; only then is the slow `/proc/locks` read.
 #[cold]
 fn is_locked_by_host(file: BorrowedFd<'_>, first_owner: i32, inodes: &LockedInodes) -> bool {
     first_owner.cast_unsigned() == std::process::id()
@@ -108,7 +112,7 @@ fn is_locked_by_host(file: BorrowedFd<'_>, first_owner: i32, inodes: &LockedInod
             .is_none_or(|(inodes, stat)| inodes.contains(&stat.st_ino))
 }
 
-/// To be called before a guest's thread is confined.
+/// Opens [`LOCK_LIST`] if it is not open yet. Call this before a guest's thread is confined.
 pub(crate) fn open_lock_list() {
     let mut list = lock(&LOCK_LIST);
     if list.is_none() {
@@ -116,15 +120,17 @@ pub(crate) fn open_lock_list() {
     }
 }
 
-/// The inodes on which this process has POSIX locks. Their devices are of no use, since on btrfs
-/// and overlayfs `stat` gives others.
+/// The inodes on which this process has POSIX locks. The list's device numbers are ignored, since
+/// on btrfs and overlayfs `stat` gives different ones.
 fn locked_inodes() -> Option<Vec<u64>> {
     open_lock_list();
-    let (list, mut text, mut page) = (lock(&LOCK_LIST), Vec::new(), [0; 4096]);
+    let list = lock(&LOCK_LIST);
+    let mut text = Vec::new();
+    let mut page = [0; 4096];
     while let len @ 1.. = list.as_ref()?.read_at(&mut page, text.len() as u64).ok()? {
         text.extend_from_slice(&page[..len]);
     }
-    // The list has the ids of the namespace that procfs was mounted for.
+    // The list has the process ids of the PID namespace that procfs was mounted for.
     let own = std::fs::read_link("/proc/self").ok()?;
     let inode = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "POSIX", _, _, owner, file, ..] if own.as_os_str() == owner => {
@@ -159,6 +165,7 @@ pub(crate) fn has_deferred() -> bool {
     HAS_DEFERRED.load(Relaxed)
 }
 
+/// Closes the deferred descriptors for which `keeps` returns false.
 fn retain(keeps: impl Fn(BorrowedFd<'_>) -> bool) {
     if has_deferred() {
         let mut deferred = lock(&DEFERRED);
@@ -172,7 +179,8 @@ pub(super) fn close_unlocked() {
     retain(|file| first_owner(file).is_some());
 }
 
-/// Also closes those of the files that only others have locked, which takes longer to tell.
+/// Closes the deferred descriptors of the files that the host has not locked. Unlike
+/// [`close_unlocked`], this covers files that only others have locked, which takes longer to tell.
 pub(super) fn close_unneeded() {
     let inodes: LockedInodes = LazyCell::new(locked_inodes);
     retain(|file| first_owner(file).is_some_and(|owner| is_locked_by_host(file, owner, &inodes)));
@@ -186,8 +194,8 @@ pub(super) fn has_too_many(located: BorrowedFd<'_>, host_limit: u32) -> bool {
     lock(&DEFERRED).iter().filter(is_same).count() >= host_limit as usize / 8
 }
 
-/// Takes a deferred descriptor that is as good as opening `located` with these flags.
-/// With `only_of`, it has to be one which that guest has closed.
+/// Takes a deferred descriptor that is as good as opening `located` with these flags. With
+/// `only_of`, the descriptor must be one that the guest with that share has closed.
 pub(super) fn reuse(
     located: BorrowedFd<'_>,
     flags: OFlags,

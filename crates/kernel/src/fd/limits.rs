@@ -14,12 +14,12 @@ use crate::fd::{Admission, Counted, FdMap, host_locks};
 use crate::limits::Limit;
 use crate::sys::procfs;
 
-/// Says whether Linux is sure to let a confined guest open a file, given its path without links
-/// and whether it is to be written.
+/// A function that says whether Linux is sure to let a confined guest open a file. It is given the
+/// file's path without links, and whether the file is to be written.
 pub(crate) type MayOpen = Box<dyn Fn(&Path, bool) -> bool + Send + Sync>;
 
 impl FdMap {
-    /// To be called when the process's limit has changed.
+    /// Reads the process's `RLIMIT_NOFILE` again. Call this when that has changed.
     pub(crate) fn follow_limit(&self) {
         self.share.host_limit.store(share::host_limit(), Relaxed);
     }
@@ -29,13 +29,13 @@ impl FdMap {
         self.share.host_limit.load(Relaxed)
     }
 
-    /// The numbers that the guest gets for itself stay below this.
+    /// The bound below which the numbers of the guest's new descriptors stay.
     #[inline]
     pub(crate) fn limit(&self) -> u32 {
         self.host_limit().min(self.meter.limits.descriptors.unwrap_or(u32::MAX))
     }
 
-    /// What the guest is told that its limit is, if that is not simply the process's.
+    /// The `RLIMIT_NOFILE` that the guest is told, or `None` if it is told the process's.
     pub(crate) fn own_limit(&self) -> Option<u32> {
         self.meter.limits.descriptors.or((!self.share.owns_process).then_some(self.share.limit))
     }
@@ -44,7 +44,7 @@ impl FdMap {
         if self.share.owns_process { u32::MAX } else { share::default_share(self.host_limit()) }
     }
 
-    /// Has the turn last until the guest's descriptors are [all closed](Self::close_all).
+    /// Keeps the admission until the guest's descriptors are [all closed](Self::close_all).
     pub(crate) fn keep_admission(&self, admission: Admission) {
         *lock(&self.admission) = Some(admission);
     }
@@ -57,6 +57,7 @@ impl FdMap {
         }
     }
 
+    /// Notes that the guest has hit this limit, and returns the error for its call.
     #[cold]
     pub(super) fn refuse(&self, limit: Limit) -> Errno {
         self.meter.hit(Limit::Descriptors);
@@ -96,8 +97,9 @@ impl FdMap {
         let _ = host_locks::close(&self.stop, file, is_sole, &self.share);
     }
 
-    /// A descriptor of `located` with these flags, if there is one that
-    /// [could not be closed](host_locks).
+    /// Returns a descriptor of `located` with these flags, if there is one that [could not be
+    /// closed](host_locks). Otherwise fails with `EMFILE` if the file has too many such descriptors
+    /// already.
     pub(crate) fn reuse(
         &self,
         located: BorrowedFd<'_>,

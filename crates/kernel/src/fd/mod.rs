@@ -3,10 +3,9 @@
 //! The guest's numbers are its own: each maps to a descriptor of the host, and
 //! no other descriptor of the host has a name in the guest.
 //!
-//! Looking one up takes no lock. It pins the host's descriptor by counting a
-//! reference, and a racing `close` leaves the real closing to the last pin, as
-//! Linux does. Otherwise the host could reuse the number while a call is about
-//! to pass it to Linux.
+//! Looking up a number takes no lock. The lookup pins the host's descriptor by counting a
+//! reference, and a racing `close` leaves the real closing to the last pin, as Linux does.
+//! Otherwise the host could reuse the number while a call is about to pass it to Linux.
 
 mod admission;
 mod attachments;
@@ -50,10 +49,12 @@ use crate::limits::{Limit, Meter};
 use crate::stop::StopState;
 use crate::sys;
 
+/// One guest's descriptor table, which maps its numbers to the host's descriptors.
 pub(crate) struct FdMap {
     /// By the guest's number: 0, or an encoded [`FdEntry`].
     slots: Chunks<AtomicU64>,
-    /// Entries are reused but never freed, so a stale index is safe to read.
+    /// The open files, by [`FdEntry::file`]. Elements are reused but never freed, so a stale index
+    /// is safe to read.
     files: Chunks<File>,
     /// How many threads use the map.
     users: AtomicU32,
@@ -61,45 +62,53 @@ pub(crate) struct FdMap {
     has_signalfds: AtomicBool,
     /// Counts each file that the map owns, and each reservation.
     share: Arc<FdShare>,
+    /// The run's admission, if the map is to keep it until all descriptors are closed.
     admission: Mutex<Option<Admission>>,
+    /// Set if a layer has had Linux confine the guest's threads, as Landlock does.
     confinement: Option<MayOpen>,
     stop: Arc<StopState>,
     meter: Arc<Meter>,
 }
 
+/// A descriptor of the host in the map. It outlives its number for as long as it is pinned.
 #[derive(Default)]
 struct File {
-    /// One for the slot, and one for each pin.
+    /// The count of references: one for the slot, and one for each pin.
     references: AtomicU32,
     host: AtomicI32,
     /// An encoded [`Tag`].
     tag: AtomicU32,
     has_attachments: AtomicBool,
-    /// Whether the guest has opened it, and has neither duplicated nor sent it.
+    /// Whether no other descriptor has the same open file description: the guest has opened the
+    /// file, and has neither duplicated nor sent it.
     is_sole: AtomicBool,
 }
 
 /// A descriptor that the map uses and does not own.
 pub type SharedFd = Arc<dyn AsFd + Send + Sync>;
 
+/// The part of a map that needs a lock: which numbers and files are in use.
 #[derive(Default)]
 struct Allocator {
     /// A bit for each number that is open or reserved.
     taken: Vec<u64>,
+    /// The indexes into `files` that are free for reuse.
     spare_files: Vec<u32>,
     files_made: u32,
-    /// By index into `files`.
+    /// The descriptors that the map does not own, each with its index into `files`.
     lent: Vec<(u32, SharedFd)>,
+    /// The values that layers have attached, by index into `files`.
     attached: BTreeMap<u32, Vec<Attached>>,
 }
 
+/// What one of the guest's numbers maps to. It is encoded in a word, to be read without a lock.
 #[derive(Clone, Copy, PartialEq)]
 struct FdEntry {
     /// An index into `files`.
     file: u32,
     host: RawFd,
-    /// The guest's alone. The host's descriptors always close on exec, so that
-    /// the host's children do not inherit them.
+    /// The guest's `FD_CLOEXEC`. The host's descriptors always close on exec, so that the host's
+    /// children do not inherit them.
     close_on_exec: bool,
 }
 
@@ -127,7 +136,7 @@ impl Allocator {
         }
     }
 
-    /// Those that are open or reserved, in order.
+    /// The numbers that are open or reserved, in order.
     fn numbers(&self) -> impl Iterator<Item = i32> {
         let words = (0..).step_by(64).zip(&self.taken).filter(|(_, word)| **word != 0);
         words.flat_map(|(first, word)| {
@@ -135,7 +144,7 @@ impl Allocator {
         })
     }
 
-    /// Returns whether the number was taken before.
+    /// Marks a number as taken or free, and returns whether it was taken before.
     fn set_taken(&mut self, number: u32, taken: bool) -> bool {
         let (index, bit) = (number as usize / 64, 1 << (number % 64));
         if index >= self.taken.len() {
@@ -146,6 +155,7 @@ impl Allocator {
         before & bit != 0
     }
 
+    /// Frees the index of a file that has no references left, and returns what is to be closed.
     #[inline]
     fn retire(&mut self, index: u32, file: &File) -> Retired {
         self.spare_files.push(index);
@@ -180,8 +190,8 @@ impl FdMap {
         }
     }
 
-    /// Counts a thread that starts to use the map. Only an existing user may
-    /// add another, so that one who is alone stays so for the length of a call.
+    /// Counts a thread that starts to use the map. Only an existing user may add another, so a user
+    /// that is alone stays alone for the length of its call.
     pub(crate) fn add_user(&self) {
         self.users.fetch_add(1, AcqRel);
     }
@@ -190,13 +200,15 @@ impl FdMap {
         self.users.fetch_sub(1, AcqRel);
     }
 
-    /// For a user that is alone, and so need not fear a racing close.
+    /// A way to look up descriptors without pins, if the map has only one user. No `close` can race
+    /// with that user.
     #[inline]
     pub(crate) fn unshared(&self) -> Option<Unshared<'_>> {
         (self.users.load(Acquire) == 1).then_some(Unshared(self))
     }
 
-    /// A power of two, at least 64, above every number that was ever open.
+    /// The size of the guest's table: a power of two, at least 64, above every number that was ever
+    /// open.
     pub(crate) fn table_size(&self) -> usize {
         lock(&self.allocator).taken.len().next_power_of_two() * 64
     }
@@ -206,6 +218,7 @@ impl FdMap {
         self.slots.get(fd.cast_unsigned() as usize).ok_or(Errno::EBADF)
     }
 
+    /// Looks up a number, and keeps its file open until the result is dropped.
     #[inline]
     pub(crate) fn pin(&self, fd: i32) -> Result<Pinned<'_>, Errno> {
         let slot = self.slot(fd)?;
@@ -231,13 +244,14 @@ impl FdMap {
         self.finish(retired)
     }
 
-    /// Returns the file if that was its last reference.
+    /// Drops a reference, and returns the file if that was its last.
     #[inline]
     fn unreference(&self, index: u32) -> Option<&File> {
         self.files.get(index as usize).filter(|file| file.references.fetch_sub(1, AcqRel) == 1)
     }
 
-    /// This can block, so the lock must not be held.
+    /// Closes a retired file, or lets go of a lent one. Closing can block, so `allocator` must not
+    /// be locked.
     #[inline(always)]
     fn finish(&self, retired: Retired) -> Result<(), Errno> {
         match retired {
@@ -257,7 +271,7 @@ impl FdMap {
         self.reserve_from(0)
     }
 
-    /// The same for the lowest free number from `from` on.
+    /// As [`reserve`](Self::reserve), for the lowest free number from `from` on.
     pub(crate) fn reserve_from(&self, from: u32) -> Result<Reserved<'_>, Errno> {
         self.take()?;
         let mut allocator = lock(&self.allocator);
@@ -270,7 +284,8 @@ impl FdMap {
         Ok(Reserved { map: self, number, file: allocator.new_file(), tag: Tag::None })
     }
 
-    /// The caller must have the number to itself, by a reservation or by the lock.
+    /// Fills in a file, and makes `number` lead to it. The caller must have the number to itself,
+    /// by a reservation or by locking `allocator`.
     #[inline]
     fn publish(&self, number: u32, slot: FdEntry, tag: Tag, is_sole: bool) {
         let entry = self.files.get_or_create(slot.file as usize);
@@ -281,12 +296,13 @@ impl FdMap {
         self.slots.get_or_create(number as usize).store(slot.encode(), Release);
     }
 
-    /// Gives `host` this very number, and closes what had it.
+    /// Gives `host` the number `fd`, and closes the file that had that number.
     pub(crate) fn replace(&self, fd: i32, host: OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
         self.replace_with(fd, close_on_exec, || Ok((host, FileMarks::default())))
     }
 
-    /// The same with a descriptor that is made only if the guest may have it.
+    /// As [`replace`](Self::replace), but calls `open` for the descriptor only once the guest's
+    /// share has room for it.
     pub(crate) fn replace_with(
         &self,
         fd: i32,
@@ -307,9 +323,11 @@ impl FdMap {
         outcome
     }
 
-    /// Gives a Linux guest one of the host's files. It gets a duplicate, so that it can make a
-    /// socket linger, and tell two streams apart in epoll. A regular file has no need of
-    /// that, and its duplicate could not be closed while the host has locked it.
+    /// Gives a Linux guest one of the host's files. The guest gets a duplicate, so that it can make
+    /// a socket linger, and tell two streams apart in epoll.
+    ///
+    /// If the guest shares its process, a regular file is lent instead. Such a file needs no
+    /// duplicate, and a duplicate could not be closed while the host has locked the file.
     pub(crate) fn pass(&self, fd: i32, host: SharedFd) -> Result<(), Errno> {
         let is_regular =
             || fstat(&host).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
@@ -330,6 +348,8 @@ impl FdMap {
         })
     }
 
+    /// Makes the number `fd` lead to the entry that `slot` returns for a new index into `files`,
+    /// and releases the file that had that number.
     fn put(
         &self,
         fd: i32,
@@ -364,7 +384,8 @@ impl FdMap {
 
     /// Frees a number, and returns its file unless that is pinned.
     fn remove(&self, fd: i32) -> Result<Option<Retired>, Errno> {
-        let (mut allocator, word) = (lock(&self.allocator), self.slot(fd)?);
+        let mut allocator = lock(&self.allocator);
+        let word = self.slot(fd)?;
         // Only the flag to close on exec can change without the lock.
         let slot = FdEntry::decode(word.load(Acquire)).ok_or(Errno::EBADF)?;
         word.store(0, Release);
@@ -378,6 +399,7 @@ impl FdMap {
         allocator.numbers().filter_map(|fd| Some((fd, self.close_on_exec(fd).ok()?))).collect()
     }
 
+    /// Closes every descriptor, and ends the admission if the map keeps it.
     pub(crate) fn close_all(&self) {
         self.list().into_iter().for_each(|(fd, _)| _ = self.close(fd));
         if !self.share.owns_process {
@@ -399,7 +421,7 @@ impl FdMap {
 
 impl Drop for FdMap {
     fn drop(&mut self) {
-        // No deadline is left to interrupt a socket that lingers, so none may.
+        // Mark the guest as ended, so that no socket lingers: no timeout is left to interrupt it.
         self.stop.record(crate::exit::StopReason::Exit(crate::exit::Exit::Code(0)));
         self.close_all();
     }
@@ -407,7 +429,7 @@ impl Drop for FdMap {
 
 /// What is left of a file once nothing in the map refers to it.
 enum Retired {
-    /// With [`File::is_sole`].
+    /// A descriptor to close, and its [`File::is_sole`].
     Owned(Released, bool),
     SharedFd(SharedFd),
 }
@@ -424,7 +446,7 @@ impl From<Released> for OwnedFd {
     }
 }
 
-/// A number that is free again unless a descriptor is installed at it.
+/// A number that is set aside. Dropping this frees it, unless a descriptor has been installed.
 pub(crate) struct Reserved<'a> {
     map: &'a FdMap,
     number: u32,
@@ -441,7 +463,8 @@ impl Reserved<'_> {
         self.publish(host, close_on_exec, false)
     }
 
-    /// The same for a file that the guest has just opened by its path.
+    /// As [`install`](Self::install), for a file that the guest has just opened by its path, and
+    /// whose description is therefore shared with no other descriptor.
     pub(crate) fn install_opened(self, host: OwnedFd, close_on_exec: bool) -> i32 {
         self.publish(host, close_on_exec, true)
     }

@@ -18,7 +18,7 @@ fn bad(fd: i32) -> RawFd {
     if fd == -1 { -1 } else { RawFd::MAX }
 }
 
-/// Looks descriptors up without pinning them.
+/// A map that has only one user, who can look up descriptors without pinning them.
 #[derive(Clone, Copy)]
 pub(crate) struct Unshared<'a>(pub(super) &'a FdMap);
 
@@ -28,13 +28,14 @@ impl Unshared<'_> {
         Ok(FdEntry::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
     }
 
+    /// The host's descriptor for `fd`, or one that Linux finds [`bad`].
     #[inline]
     pub(crate) fn for_linux(self, fd: i32) -> RawFd {
         self.get(fd).unwrap_or_else(|_| bad(fd))
     }
 }
 
-/// A descriptor of the host, kept open.
+/// A descriptor of the host, kept open until this is dropped.
 pub(crate) struct Pinned<'a> {
     pub(super) map: &'a FdMap,
     pub(super) index: u32,
@@ -46,7 +47,8 @@ impl Pinned<'_> {
         self.host
     }
 
-    /// The file's status flags. One that was opened with `O_PATH` is bad for most purposes.
+    /// The file's status flags. Fails with `EBADF` for a file opened with `O_PATH`, as most calls
+    /// on such a file do.
     pub(crate) fn usable_flags(&self) -> Result<OFlags, Errno> {
         let flags = fcntl_getfl(self).map_err(errno)?;
         if flags.contains(OFlags::PATH) { Err(Errno::EBADF) } else { Ok(flags) }
@@ -81,6 +83,7 @@ impl<'a> Pins<'a> {
         Self { view, pinned }
     }
 
+    /// The host's descriptor for `fd`, which stays open until `self` is dropped.
     #[inline]
     pub(crate) fn get(&mut self, fd: i32) -> Result<RawFd, Errno> {
         if let Some(fds) = self.view.map.unshared().filter(|_| self.view.held.is_empty()) {
@@ -91,6 +94,7 @@ impl<'a> Pins<'a> {
         Ok(pinned.host)
     }
 
+    /// As [`get`](Self::get), but a number that is not open becomes one that Linux finds [`bad`].
     #[inline]
     pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
         self.get(fd).unwrap_or_else(|_| bad(fd))
@@ -106,7 +110,8 @@ impl Drop for Pins<'_> {
     }
 }
 
-/// The files that layers have looked at in one call, each with the guest's number for it.
+/// The files that layers have looked at in one call, pinned so that the call acts on the same ones.
+/// Each pair is the guest's number and the file's index in the map.
 #[derive(Default)]
 pub(crate) struct HeldFds(Vec<(i32, u32)>);
 
@@ -125,8 +130,8 @@ impl HeldFds {
     }
 }
 
-/// The map as one call sees it: a number that is [`HeldFds`] leads where it did, whatever
-/// another thread has done to it since.
+/// The map as one call sees it. A number in the call's [`HeldFds`] leads to the held file, whatever
+/// another thread has done to that number since.
 #[derive(Clone, Copy)]
 pub(crate) struct FdView<'a, 'h> {
     map: &'a FdMap,
@@ -153,13 +158,13 @@ impl FdMap {
         FdView { map: self, held: &held.0 }
     }
 
-    /// For a call that no layer has seen.
+    /// A view without held files, for a call that no layer has seen.
     #[inline]
     pub(crate) fn plain_view(&self) -> FdView<'_, 'static> {
         FdView { map: self, held: &[] }
     }
 
-    /// The file must be pinned already.
+    /// Adds a pin to the file with this index, which must be pinned already.
     fn pin_again(&self, index: u32) -> Result<Pinned<'_>, Errno> {
         let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
         file.references.fetch_add(1, Relaxed);

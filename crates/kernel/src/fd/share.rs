@@ -1,11 +1,12 @@
 //! Counts the descriptors that guests hold, so that they leave enough for each other and the host.
 //!
 //! All guests draw on one [`FdPool`]: the process's `RLIMIT_NOFILE`, less an eighth that is the
-//! host's reserve. Each guest has a [`FdShare`] of it. While a run has its [`Admission`](super::Admission),
-//! part of the pool is promised to that share. Beyond a promise, a guest takes only what is
-//! promised to nobody.
+//! host's reserve. Each guest has an [`FdShare`] of the pool. While a run has its
+//! [`Admission`](super::Admission), part of the pool is promised to that share. Beyond its promise,
+//! a guest takes only what is promised to nobody.
 //!
-//! One lock guards all counts, as one guards Linux's own table. No other is taken while it is held.
+//! One lock guards all counts, as one guards Linux's own table. Only `fork` takes another lock
+//! while it holds this one.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU32;
@@ -23,27 +24,28 @@ use crate::limits::Limit;
 static POOL: Mutex<FdPool> =
     Mutex::new(FdPool { open: 0, promised: 0, unused: 0, is_crowded: false, queue: Queue::new() });
 
-/// The sums over all shares.
+/// The process's descriptors as guests use them: the sums over all shares, and the admission queue.
 pub(super) struct FdPool {
     open: u32,
     pub(super) promised: u32,
-    /// Promised, and not open.
+    /// How many are promised, but not open.
     unused: u32,
-    /// Set once the table is nearly full. The host's own descriptors are not counted here, so
-    /// from then on Linux is asked before each new one.
+    /// Set once three quarters of the table are in use or promised. The host's own descriptors are
+    /// not counted here, so from then on Linux is asked for its [`lowest_free`] number before each
+    /// new descriptor.
     is_crowded: bool,
     pub(super) queue: Queue,
 }
 
 /// The descriptors that count against one guest.
 pub(crate) struct FdShare {
-    /// How many it may hold.
+    /// How many descriptors the guest may hold.
     pub(super) limit: u32,
-    /// Whether there is no host beside the guest, and no other guest.
+    /// Whether the guest owns its process, so that there is no host and no other guest beside it.
     pub(super) owns_process: bool,
-    /// The process's limit.
+    /// The process's limit, from [`host_limit`].
     pub(super) host_limit: AtomicU32,
-    /// These two change only under the pool's lock.
+    /// How many descriptors the guest holds. This and `promise` change only under the pool's lock.
     open: AtomicU32,
     promise: AtomicU32,
 }
@@ -69,7 +71,8 @@ fn ceiling(host_limit: u32) -> u32 {
     host_limit - host_limit / 8
 }
 
-/// Linux hands out the lowest free number, so at least this many descriptors are open.
+/// The number that Linux gives the next descriptor. That is the lowest free one, so at least this
+/// many descriptors are open.
 fn lowest_free() -> u32 {
     eventfd(0, EventfdFlags::CLOEXEC).map_or(u32::MAX, |fd| fd.as_raw_fd().cast_unsigned())
 }
@@ -79,9 +82,10 @@ impl FdPool {
         lock(&POOL)
     }
 
-    /// Whether this many are neither open, nor promised, nor in the host's reserve.
+    /// Whether `count` descriptors are neither open, nor promised, nor in the host's reserve.
     pub(super) fn has_free(&mut self, count: u32, host_limit: u32) -> bool {
-        let (used, ceiling) = (self.open.max(lowest_free()), ceiling(host_limit));
+        let used = self.open.max(lowest_free());
+        let ceiling = ceiling(host_limit);
         self.is_crowded &= self.open > 0;
         self.note_use(used, host_limit);
         used.saturating_add(self.unused).saturating_add(count) <= ceiling
@@ -95,6 +99,7 @@ impl FdPool {
         self.update(share, share.open.load(Relaxed), promise);
     }
 
+    /// Sets a share's two counts, and keeps the sums in step.
     fn update(&mut self, share: &FdShare, open: u32, promise: u32) {
         let (was_open, was_promised) = (share.open.load(Relaxed), share.promise.load(Relaxed));
         self.open = self.open - was_open + open;
@@ -108,7 +113,8 @@ impl FdPool {
 
 impl FdShare {
     pub(super) fn new(limit: u32, host_limit: u32, owns_process: bool) -> Arc<Self> {
-        let (host_limit, (open, promise)) = (host_limit.into(), Default::default());
+        let host_limit = host_limit.into();
+        let (open, promise) = Default::default();
         Arc::new(Self { limit, owns_process, host_limit, open, promise })
     }
 
@@ -123,7 +129,8 @@ impl FdShare {
 
     /// Counts a descriptor that is about to be made, or returns the limit that forbids it.
     pub(super) fn take(&self) -> Result<(), Limit> {
-        let (mut pool, host_limit) = (FdPool::lock(), self.host_limit.load(Relaxed));
+        let mut pool = FdPool::lock();
+        let host_limit = self.host_limit.load(Relaxed);
         let (open, promise) = (self.open.load(Relaxed), self.promise.load(Relaxed));
         if open >= self.limit {
             return Err(Limit::Descriptors);
@@ -137,7 +144,7 @@ impl FdShare {
         Ok(())
     }
 
-    /// Counts a descriptor that exists already.
+    /// Counts a descriptor that exists already, whatever the limits.
     pub(super) fn force(&self) {
         let mut pool = FdPool::lock();
         pool.update(self, self.open.load(Relaxed) + 1, self.promise.load(Relaxed));
@@ -151,7 +158,8 @@ impl FdShare {
     /// Learns from the number of a new descriptor how full the table is.
     #[inline]
     pub(super) fn note(&self, new: BorrowedFd<'_>) {
-        let (number, host_limit) = (new.as_raw_fd().cast_unsigned(), self.host_limit.load(Relaxed));
+        let number = new.as_raw_fd().cast_unsigned();
+        let host_limit = self.host_limit.load(Relaxed);
         // No more than half of the table is ever promised.
         if number >= host_limit / 4 {
             FdPool::lock().note_use(number, host_limit);

@@ -29,8 +29,9 @@ pub enum FdSource {
     Fd(Arc<OwnedFd>),
     /// A directory, opened anew for each guest.
     Directory(PathBuf),
-    /// What looks like a pipe, and ends up in [`take_captured`](crate::process::Process::take_captured). Only
-    /// `write` and `writev` on descriptors 1 and 2 themselves get there.
+    /// Output that is kept for [`take_captured`](crate::process::Process::take_captured). To the
+    /// guest it looks like a pipe. Only `write` and `writev` on descriptors 1 and 2 themselves are
+    /// captured.
     Captured,
 }
 
@@ -38,7 +39,7 @@ pub enum FdSource {
 pub enum OpenedFd {
     /// Made for one guest.
     New(OwnedFd),
-    /// The host's.
+    /// The host's, which other guests may have too.
     Shared(SharedFd),
 }
 
@@ -52,12 +53,13 @@ impl AsFd for OpenedFd {
 }
 
 impl FdSource {
-    /// Whether [`Process::connect`](crate::process::Process::connect) opens a descriptor for it.
+    /// Whether [`Process::connect`](crate::process::Process::connect) opens a new descriptor for
+    /// this source.
     pub fn takes_descriptor(&self) -> bool {
         matches!(self, Self::Bytes(_) | Self::Directory(_))
     }
 
-    /// A descriptor for a Linux guest, whose null is its own.
+    /// Opens the source for a Linux guest, which gets a `/dev/null` of its own.
     pub fn open_privately(&self, number: u16) -> Result<OpenedFd, Error> {
         match self {
             Self::Null => Ok(OpenedFd::New(open_null(number == 0).map_err(failed)?.into())),
@@ -96,6 +98,7 @@ fn failed(error: io::Error) -> Error {
 }
 
 impl FdMap {
+    /// The embedder's error for a failure to give the guest a descriptor.
     pub(crate) fn cannot_pass(&self, errno: Errno) -> Error {
         match errno {
             Errno::EMFILE => Error::Descriptors { limit: self.host_limit() },
@@ -104,7 +107,8 @@ impl FdMap {
     }
 }
 
-/// Unlike a pipe, a file in memory needs nobody to keep filling it.
+/// A descriptor from which `bytes` can be read. If possible it is a file in memory, which unlike a
+/// pipe needs no thread to keep filling it.
 pub(crate) fn file_with(name: &str, bytes: &[u8]) -> io::Result<OwnedFd> {
     if check_file_size(bytes.len() as u64).is_err() {
         return pipe_with(bytes.to_vec());
@@ -115,8 +119,8 @@ pub(crate) fn file_with(name: &str, bytes: &[u8]) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-/// For more bytes than `ulimit -f` allows in a file. The thread ends when all are written, or
-/// when the pipe has no reader left.
+/// A pipe that a new thread fills with `bytes`, for more than `ulimit -f` allows in a file. The
+/// thread ends when all are written, or when the pipe has no reader left.
 fn pipe_with(bytes: Vec<u8>) -> io::Result<OwnedFd> {
     let (reader, mut writer) = io::pipe()?;
     thread::Builder::new().name("thinwall-input".into()).spawn(move || {
@@ -126,7 +130,7 @@ fn pipe_with(bytes: Vec<u8>) -> io::Result<OwnedFd> {
     Ok(reader.into())
 }
 
-/// Opens what all guests share, when the first of them needs it.
+/// Returns a descriptor that all guests share, and opens it when the first of them needs it.
 fn shared(
     slot: &OnceLock<SharedFd>,
     open: impl FnOnce() -> io::Result<SharedFd>,
@@ -146,7 +150,8 @@ fn open_null(for_reading: bool) -> io::Result<File> {
     File::options().read(for_reading).write(!for_reading).open("/dev/null")
 }
 
-/// A pipe that is always writable, since nothing is ever written to it.
+/// The stand-in for captured output: a pipe that is always writable, since nothing is ever written
+/// to it.
 fn idle_pipe() -> io::Result<SharedFd> {
     struct Pipe((io::PipeReader, io::PipeWriter));
 

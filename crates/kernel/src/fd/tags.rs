@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::fd::{FdMap, Pinned, Reserved};
 
+/// What the kernel has noted about an open file.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Tag {
     #[default]
     None,
-    /// It is on a mount where nothing exposes memory.
+    /// The file is on a mount where no file exposes memory: neither procfs nor `/dev`.
     Ordinary,
-    /// It stands for the signalfd with this id, which has 31 bits.
+    /// The file is the stand-in for the signalfd with this id, which has 31 bits.
     Signals(u32),
 }
 
@@ -57,6 +58,7 @@ impl FdMap {
         self.has_signalfds.load(Relaxed)
     }
 
+    /// Pins the first open file that has this tag.
     pub(crate) fn find(&self, tag: Tag) -> Option<Pinned<'_>> {
         let mut pins = self.list().into_iter().filter_map(|(number, _)| self.pin(number).ok());
         pins.find(|pinned| pinned.tag() == tag)

@@ -28,18 +28,20 @@ use crate::sys::{
 /// A device and an inode.
 type FileId = (u64, u64);
 
+/// The record locks of one guest that shares its process.
 #[derive(Default)]
 pub(crate) struct Locks {
     holders: Mutex<HashMap<FileId, Holder>>,
-    /// Spares `close` the mutex in a guest that takes no locks.
+    /// Whether the guest has ever used record locks. If not, `close` skips the mutex.
     used: AtomicBool,
 }
 
+/// The open file description that holds a guest's locks on one file.
 struct Holder {
     description: Arc<Counted>,
-    /// Set while the description is read-only: what it has locked, to be carried
-    /// over if the guest asks for a write lock. Opening every file for writing
-    /// would have effects of its own, such as a copy-up on overlayfs.
+    /// The ranges that are locked, kept only while the description is read-only. If the guest asks
+    /// for a write lock, they are carried over to a writable description. Opening every file for
+    /// writing would have effects of its own, such as a copy-up on overlayfs.
     read_locks: Option<Vec<RangeInclusive<i64>>>,
 }
 
@@ -64,6 +66,7 @@ impl Holder {
         Ok(Self { description: Arc::new(description), read_locks: read_only.then(Vec::new) })
     }
 
+    /// Updates `read_locks` for a lock or an unlock that Linux has granted.
     fn record(&mut self, granted: &Flock) {
         let Some(ranges) = &mut self.read_locks else { return };
         // Linux has accepted these, so they do not overflow.
@@ -83,7 +86,8 @@ impl Holder {
         }
     }
 
-    /// Closing is not enough while a child that the host has forked holds a copy.
+    /// Unlocks the whole file. Closing the description is not enough while a child that the host
+    /// has forked holds a copy.
     fn release(self) {
         let mut everything = flock_range(UNLOCK, 0, 0);
         let fd = self.description.as_fd();
@@ -92,7 +96,7 @@ impl Holder {
 }
 
 impl Locks {
-    /// To be called before the guest's descriptor `fd` is closed.
+    /// Releases the guest's locks on the file of `fd`. Call this before `fd` is closed.
     #[inline]
     pub(crate) fn release_file_of(&self, fds: &FdMap, fd: i32) {
         if self.used.load(Ordering::Relaxed)
@@ -149,8 +153,9 @@ impl Locks {
             if command == LockCommand::Test {
                 return Ok(range);
             }
-            // Another thread can have closed a descriptor of the file meanwhile. If it was this one,
-            // nothing would release the lock. If not, the lock would go with this description.
+            // Another thread can have closed a descriptor of the file meanwhile. If that was `fd`,
+            // nothing would release the new lock, so it is released here. If it was another, the
+            // lock would go with this description, so it is taken again.
             let is_open = fds.pin(fd).is_ok_and(|now| now.raw() == file.raw());
             match lock(&self.holders).entry((stat.st_dev, stat.st_ino)) {
                 Entry::Occupied(mut holder)

@@ -1,9 +1,9 @@
 //! The ways in which procfs leads to the host, and how they are closed.
 //!
-//! `/proc/self/fd` lists the host's descriptors. Its usual spellings are
-//! redirected to the guest's own, and no other link of that kind is followed
-//! to open or change anything. Calls that only look, such as `stat`, do follow
-//! them: preventing that would make every such call three.
+//! `/proc/self/fd` lists the host's descriptors. Its usual spellings are redirected to the guest's
+//! own, and no other link of that kind is followed to open or change anything. Calls that only
+//! look, such as `stat`, do follow such links: preventing that would turn each of those calls into
+//! three.
 
 use std::os::fd::BorrowedFd;
 use std::sync::LazyLock;
@@ -19,7 +19,8 @@ use crate::sys::errno;
 /// `path` includes its NUL.
 #[inline]
 pub(crate) fn own_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
-    // Respelled, a path that Linux must refuse for its length could become short enough.
+    // Leave alone a path that Linux must refuse for its length: rewritten, it could be short
+    // enough.
     let fits = path.len() <= libc::PATH_MAX as usize;
     if fits && may_name_descriptor(path) {
         parse_descriptor(path.strip_suffix(b"\0")?)
@@ -28,7 +29,7 @@ pub(crate) fn own_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
     }
 }
 
-/// Whether a path needs a look from [`own_descriptor`].
+/// Whether [`own_descriptor`] could find a descriptor in this path, by a quick test.
 #[inline]
 pub(crate) fn may_name_descriptor(path: &[u8]) -> bool {
     path.starts_with(b"/dev/") || path.starts_with(b"/proc/")

@@ -1,6 +1,6 @@
 //! Opens a guest's paths.
 //!
-//! No "magic" link of procfs is followed, which could lead to any file that the host has open.
+//! No "magic" link of procfs is followed, since it could lead to any file that the host has open.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -17,10 +17,10 @@ use crate::sys::{StopWord, procfs};
 /// Where the guest's libc reads its environment from. No such file exists.
 pub(crate) const ENVIRONMENT_PATH: &CStr = c"/dev/fd/environment";
 
-/// A file, or a name in a directory.
+/// Where a path has been found to lead: to a file, or to a name in a directory.
 pub(crate) struct Located {
     pub(crate) file: OwnedFd,
-    /// Empty, or a slash and what follows it.
+    /// What is left of the path after `file`: nothing, or a slash and what follows it.
     pub(crate) rest: Vec<u8>,
 }
 
@@ -36,12 +36,14 @@ impl<'a> Resolver<'a> {
         Self { stop, fds }
     }
 
-    /// Gets hold of the file that a path leads to, without opening it for any use.
+    /// Opens a path with `O_PATH`, which gets hold of the file without opening it for any use.
     pub(crate) fn pin(self, dirfd: i32, path: &CStr, resolve: i32) -> Result<OwnedFd, Errno> {
         let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: bits(resolve) };
         self.open(dirfd, path, how)
     }
 
+    /// Opens a path as `openat2` does. A path such as `/dev/fd/3`, or a symlink to one, leads to
+    /// the guest's descriptor of that number, unless `how` has `resolve` flags.
     pub(crate) fn open(self, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
         let opened = self.open_spelling(dirfd, path, how);
         if !matches!(opened, Err(Errno::ELOOP)) || how.resolve != 0 || has(how, O_NOFOLLOW) {
@@ -58,6 +60,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// As [`open`](Self::open), but only the path's own text can name a descriptor of the guest's.
     fn open_spelling(self, dirfd: i32, path: &CStr, how: OpenHow) -> Result<OwnedFd, Errno> {
         let guarded = OpenHow { resolve: how.resolve | libc::RESOLVE_NO_MAGICLINKS, ..how };
         let open = |dirfd, path: &CStr, how| sys::openat2(self.stop, dirfd, path, how);
@@ -98,10 +101,12 @@ impl<'a> Resolver<'a> {
     }
 }
 
+/// Widens flags for a field of [`OpenHow`].
 pub(crate) fn bits(flags: i32) -> u64 {
     flags.cast_unsigned().into()
 }
 
+/// Whether `how` has all of these `O_` flags.
 pub(crate) fn has(how: OpenHow, flags: i32) -> bool {
     how.flags & bits(flags) == bits(flags)
 }

@@ -1,4 +1,4 @@
-//! Counts what one guest uses. It takes no lock, so a forked child can go on with it.
+//! Counts what one guest uses. A meter has no lock, so a forked child can go on using it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -27,9 +27,10 @@ pub enum MemoryKind {
 #[derive(Default)]
 pub struct Meter {
     pub(crate) limits: Limits,
-    /// Bytes, by [`MemoryKind`].
+    /// The bytes in use, by [`MemoryKind`].
     charged: [AtomicU64; 2],
     peak: AtomicU64,
+    /// A bit for each [`Limit`] that the guest has hit.
     hits: AtomicU32,
     wall_nanos: AtomicU64,
     cpu_nanos: AtomicU64,
@@ -38,12 +39,12 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// With nothing used yet.
+    /// A meter with these limits, and nothing used yet.
     pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self { limits, ..Self::default() })
     }
 
-    /// The limits that it was made with.
+    /// The limits that the meter was made with.
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
@@ -59,7 +60,7 @@ impl Meter {
         }
     }
 
-    /// To be called once the guest has an instance.
+    /// Records how long the guest took to start, once it has an instance. Later calls do nothing.
     pub fn set_startup(&self, startup: Startup) {
         self.startup.get_or_init(|| startup);
     }
@@ -74,7 +75,7 @@ impl Meter {
         }
     }
 
-    /// Reports to another process from now on.
+    /// Writes the peak of memory, and each later peak and hit, to a file that the host reads.
     pub(crate) fn share_usage(&self, shared_usage: SharedUsage) {
         shared_usage.raise_peak(self.peak.load(Relaxed));
         self.shared_usage.get_or_init(|| shared_usage);
@@ -84,23 +85,27 @@ impl Meter {
         self.shared_usage.get()
     }
 
+    /// The bytes that count against the limit on memory.
     fn counted(&self) -> u64 {
         let [linear, references] = self.charged.each_ref().map(|bytes| bytes.load(Relaxed));
         linear.saturating_add(references.saturating_sub(FREE))
     }
 
-    /// Lets the host ask for what the guest can do without, and not count as a hit.
+    /// Whether `bytes` more would fit within the limit on memory. A no is not a hit, so the kernel
+    /// can ask for memory that the guest can do without.
     pub(crate) fn has_room(&self, bytes: u64) -> bool {
         self.counted().saturating_add(bytes) <= self.limit()
     }
 
-    /// For `execve`. The instances of threads that a `fork` left behind are never dropped.
+    /// Resets the count of memory to zero, for `execve`. Refunds would not get it there: the
+    /// instances of threads that a `fork` left behind are never dropped.
     pub(crate) fn forget_memory(&self) {
         self.charged.iter().for_each(|bytes| bytes.store(0, Relaxed));
     }
 
-    /// Calls `instantiate`, which can trap. If it makes the guest's first instance, its time
-    /// counts against any limits on time. A later one's is part of the run.
+    /// Calls `instantiate` with the signals unblocked that a trap needs. If it makes the guest's
+    /// first instance, its time counts against any limits on time. The time for a later instance is
+    /// part of the run.
     pub fn instantiating<R>(&self, is_first: bool, instantiate: impl FnOnce() -> R) -> R {
         let _unblocked = Unblocked::new();
         let limits = self.limits.time;
@@ -110,9 +115,11 @@ impl Meter {
         }
     }
 
-    /// Counts the time that `f` takes, and its CPU time too if that is worth two syscalls.
+    /// Counts the wall time that `f` takes, and with `measures_cpu` its CPU time, which costs two
+    /// syscalls.
     pub(crate) fn timed<R>(&self, measures_cpu: bool, f: impl FnOnce() -> R) -> R {
-        let (start, result) = (Instant::now(), if measures_cpu { self.on_cpu(f) } else { f() });
+        let start = Instant::now();
+        let result = if measures_cpu { self.on_cpu(f) } else { f() };
         self.add_wall_time(start);
         result
     }

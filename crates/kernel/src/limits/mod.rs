@@ -14,20 +14,21 @@ use serde::{Deserialize, Serialize};
 pub(crate) use shared_usage::SharedUsage;
 pub use usage::{Startup, Usage};
 
-/// The limits of one guest. The code that enforces one reports a refusal with [`Meter::hit`].
+/// The limits of one guest. The code that enforces a limit reports a refusal with [`Meter::hit`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
-    /// How long it may take.
+    /// How long the guest may take.
     pub time: TimeLimits,
     /// Bytes of memory. The engine enforces it, with [`Meter::charge`].
     pub memory: Option<u64>,
-    /// For tables and the heap for exceptions and GC, which count against `memory` too.
+    /// Bytes of tables and of the heap for exceptions and GC, which count against `memory` too.
     pub gc_heap: Option<u64>,
-    /// Besides the host's own. A Wasm layer counts its guest's descriptors itself.
+    /// How many descriptors the guest may have. The process's `RLIMIT_NOFILE` applies as well. For
+    /// a WASI guest the kernel gets `None`, since the WASI module does the counting.
     pub descriptors: Option<u32>,
-    /// In each of its processes.
+    /// How many threads the guest may have at once, in each of its processes.
     pub threads: u32,
-    /// For each captured stream.
+    /// Bytes of output that each captured stream may hold.
     pub output: usize,
 }
 
@@ -47,9 +48,9 @@ impl Default for Limits {
 /// How long a guest may take.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TimeLimits {
-    /// By the clock on the wall.
+    /// The limit on wall-clock time.
     pub timeout: Option<Duration>,
-    /// In CPU time.
+    /// The budget of CPU time.
     pub cpu: Option<Duration>,
 }
 
@@ -59,7 +60,7 @@ impl TimeLimits {
         self.timeout.is_some() || self.cpu.is_some()
     }
 
-    /// What is left of them for a guest that has used this much.
+    /// What is left of the limits for a guest that has used this much.
     pub(crate) fn less(self, used: Usage) -> Self {
         Self {
             timeout: self.timeout.map(|timeout| timeout.saturating_sub(used.wall_time)),
@@ -79,7 +80,8 @@ pub enum Limit {
     Stack,
     /// A call has failed with `EMFILE`.
     Descriptors,
-    /// That was not for its own limit, but because the process was short of descriptors.
+    /// A call has failed with `EMFILE`, not for the guest's own limit, but because the process was
+    /// short of descriptors.
     HostDescriptors,
     /// Starting a thread has failed with `EAGAIN`.
     Threads,

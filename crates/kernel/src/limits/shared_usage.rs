@@ -11,11 +11,13 @@ use thinwall_os::check_file_size;
 
 use crate::limits::{Limit, Usage};
 
-/// Offsets of 64-bit numbers. Each limit has its own, so that no write undoes another.
+/// The offsets of the file's 64-bit numbers. From `HITS` on, each limit has a number of its own, so
+/// that no write undoes another.
 const PEAK: u64 = 0;
 const WALL_NANOS: u64 = 8;
 const HITS: u64 = 16;
 
+/// The file in which a subprocess and its forks report their usage to the host.
 pub(crate) struct SharedUsage(File);
 
 impl From<OwnedFd> for SharedUsage {
@@ -25,13 +27,13 @@ impl From<OwnedFd> for SharedUsage {
 }
 
 impl SharedUsage {
-    /// What has not been written is 0.
+    /// Reads a number. One that has not been written is 0.
     fn get(&self, offset: u64) -> u64 {
         let mut bytes = [0; _];
         self.0.read_exact_at(&mut bytes, offset).map_or(0, |()| u64::from_le_bytes(bytes))
     }
 
-    /// A failure loses only a figure.
+    /// Writes a number. A failure is ignored, since it loses only a figure.
     fn set(&self, offset: u64, value: u64) {
         let _ = check_file_size(offset + 8)
             .and_then(|()| self.0.write_all_at(&value.to_le_bytes(), offset));
@@ -51,7 +53,8 @@ impl SharedUsage {
         self.set(WALL_NANOS, time.as_nanos().try_into().unwrap_or(u64::MAX));
     }
 
-    /// Without the CPU time.
+    /// Reads the wall time, the peak of memory and the hits. The CPU time comes from the monitor
+    /// instead, and is left at zero.
     pub(crate) fn usage(&self) -> Usage {
         let hits = Limit::ALL.into_iter().filter(|limit| self.get(HITS + 8 * *limit as u64) != 0);
         Usage {

@@ -20,18 +20,19 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Startup {
-    /// Reading its module. Every run of a program reports the same.
+    /// Reading the guest's module. Every run of a program reports the same time.
     pub load: Duration,
-    /// Rewriting and compiling that, or taking it from the cache, and likewise WASI's
-    /// module for the first guest that needs it. Every run reports the same.
+    /// Rewriting and compiling the module, or taking it from the cache, and likewise WASI's module
+    /// for the first guest that needs it. Every run reports the same time.
     pub compile: Duration,
-    /// Setting up its layers and descriptors, linking it and making its instance, and
+    /// Setting up the guest's layers and descriptors, linking it and making its instance, and
     /// starting its process if it has one.
     pub instantiate: Duration,
 }
 
 impl Usage {
-    /// How long it has run. Instantiating counts if it has a timeout or a budget of CPU time.
+    /// How long the guest has run. Instantiating counts if the guest has a timeout or a budget of
+    /// CPU time.
     pub fn wall_time(&self) -> Duration {
         self.wall_time
     }
@@ -44,23 +45,23 @@ impl Usage {
         self.cpu_time
     }
 
-    /// What came before that.
+    /// How long it took to get the guest running.
     pub fn startup(&self) -> Startup {
         self.startup
     }
 
-    /// The most bytes that have counted against its limit on memory, in any one of
-    /// its processes. Pages count whether or not it has touched them.
+    /// The most bytes that have counted against the guest's limit on memory, in any one of its
+    /// processes. Pages count whether or not it has touched them.
     pub fn peak_memory(&self) -> u64 {
         self.peak_memory
     }
 
-    /// Whether it has been refused something for this limit. It may have coped with that.
+    /// Whether the guest has been refused something for this limit. It may have coped with that.
     pub fn hit(&self, limit: Limit) -> bool {
         self.hits & limit.bit() != 0
     }
 
-    /// Each limit that it has [hit](Self::hit).
+    /// Each limit that the guest has [hit](Self::hit).
     pub fn limits_hit(&self) -> impl Iterator<Item = Limit> + use<> {
         let usage = *self;
         Limit::ALL.into_iter().filter(move |limit| usage.hit(*limit))

@@ -25,14 +25,15 @@ const NEWCOMER: usize = 128;
 /// The most changes that one count allows, since the host maps things too.
 const GRANT: usize = 2048;
 
-/// How long a count that found no room holds. Counting a full list is slow.
+/// For how long a count that found no room is trusted. Counting a full list is slow.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// How many changes all guests may make before the next count. A short run never
 /// needs one.
 static ROOM: AtomicUsize = AtomicUsize::new(GRANT);
-/// The same for newcomers, once there is no other room.
+/// How many changes [newcomers](NEWCOMER) may still make, once [`ROOM`] is used up.
 static LAST_ROOM: AtomicUsize = AtomicUsize::new(0);
+/// When the last count was made, if it found no room.
 static FULL_SINCE: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// Counts the process's mappings, and returns whether there is room for anyone.
@@ -55,14 +56,14 @@ fn take(room: &AtomicUsize) -> bool {
     room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).is_ok()
 }
 
-/// One guest's part.
+/// Counts one guest's changes to its mappings.
 #[derive(Default)]
 pub(super) struct Budget {
     changes: usize,
 }
 
 impl Budget {
-    /// Whether the guest may make one more change.
+    /// Counts one more change, and returns whether the guest may make it.
     pub(super) fn spend(&mut self) -> bool {
         self.changes += 1;
         if take(&ROOM) {
@@ -79,7 +80,7 @@ impl Budget {
 }
 
 impl Drop for Budget {
-    /// The guest's mappings have gone, so there may be room again.
+    /// Allows a new count at once: the guest's mappings have gone, so there may be room again.
     fn drop(&mut self) {
         if self.changes > NEWCOMER {
             *lock(&FULL_SINCE) = None;

@@ -37,27 +37,31 @@ const GROWTH: u64 = 1 << 20;
 /// frame would step over a small gap. Linux leaves the same.
 const STACK_GUARD: u64 = 1 << 20;
 
-/// The sizes of the main stack. The largest is Linux's, and the smallest what linkers give a module.
+/// The sizes that the main stack can have. The largest is Linux's, and the smallest is what linkers
+/// give a module.
 const STACK_SIZES: RangeInclusive<u64> = 64 << 10..=8 << 20;
 
 /// The stack that a program's first thread keeps in its linear memory.
 #[derive(Debug)]
 pub struct MainStack {
-    /// The inaccessible range below it.
+    /// The inaccessible range below the stack.
     pub guard: Range<u64>,
-    /// Where it ends, and so where its pointer starts.
+    /// Where the stack ends, and so where its pointer starts.
     pub top: u64,
 }
 
+/// A guest's address space. All changes go through [`edit`](Self::edit).
 pub(crate) struct Mappings {
     table: Mutex<Table>,
     extent: Extent,
     meter: Arc<Meter>,
 }
 
+/// The part of [`Mappings`] that needs a lock.
 #[derive(Default)]
 struct Table {
     regions: Regions,
+    /// The last number given to a mapped object or an attached segment.
     objects: u64,
     /// Whether the guest has ever locked a page.
     has_locked: bool,
@@ -67,9 +71,11 @@ struct Table {
 /// Where a new mapping should go.
 #[derive(Clone, Copy)]
 pub(crate) enum Placement {
-    /// Here if that is free, or else anywhere.
+    /// At this address if that is free, or else anywhere. 0 means anywhere.
     Near(u64),
+    /// At this address, as with `MAP_FIXED`.
     Replacing(u64),
+    /// At this address or not at all, as with `MAP_FIXED_NOREPLACE`.
     OnlyIfFree(u64),
 }
 
@@ -93,10 +99,13 @@ impl Mappings {
         budget.spend() && budget.spend()
     }
 
+    /// Forbids replacing or unmapping the pages below `end`. They can still be protected.
     pub(crate) fn seal(&self, end: u64) {
         self.extent.set_sealed(end);
     }
 
+    /// Calls `f` with the address space locked. What `memory.grow` has added since the last edit is
+    /// first recorded as mapped.
     pub(crate) fn edit<R>(
         &self,
         memory: &mut GuestMemory<'_>,
@@ -111,8 +120,8 @@ impl Mappings {
         f(&mut space)
     }
 
-    /// Maps the largest stack that fits with a guard below it, and leaves half of what the limit
-    /// still allows.
+    /// Maps the largest stack that fits with a guard below it, taking at most half of what the
+    /// limit on memory still allows.
     pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>) -> Option<MainStack> {
         let sizes = std::iter::successors(Some(*STACK_SIZES.end()), |size| Some(size / 2));
         sizes.take_while(|size| STACK_SIZES.contains(size)).find_map(|size| {
@@ -190,7 +199,8 @@ impl Space<'_, '_> {
         self.clear(range)
     }
 
-    /// As on Linux, this stops at the first page that is not mapped.
+    /// Changes the protection of `range`. As on Linux, this stops at the first page that is not
+    /// mapped.
     pub(crate) fn protect(&mut self, mut range: Range<u64>, protection: i32) -> Result<(), Errno> {
         self.spend()?;
         while !range.is_empty() {
@@ -203,9 +213,9 @@ impl Space<'_, '_> {
         Ok(())
     }
 
-    /// Applies `f` to what is mapped of `range`; as on Linux, it is an error
-    /// afterwards if that was not all. `splits` says that `f` changes attributes,
-    /// which makes Linux keep the range as a mapping of its own.
+    /// Applies `f` to the mapped parts of `range`. As on Linux, the call then fails if any part was
+    /// not mapped. `splits` says that `f` changes attributes, which makes Linux keep the range as a
+    /// mapping of its own.
     pub(crate) fn for_mapped(
         &mut self,
         mut range: Range<u64>,
@@ -227,6 +237,7 @@ impl Space<'_, '_> {
         outcome
     }
 
+    /// Locks pages in RAM, as `mlock2` does.
     pub(crate) fn lock(&mut self, range: Range<u64>, flags: u32) -> Result<(), Errno> {
         self.table.has_locked = true;
         self.for_mapped(range, true, |pages| pages.lock(flags))
@@ -260,6 +271,7 @@ impl Space<'_, '_> {
         Backing::Object(self.table.objects)
     }
 
+    /// Takes one change from the [`budget`] of the host's mappings.
     fn spend(&mut self) -> Result<(), Errno> {
         if self.table.budget.spend() { Ok(()) } else { Err(Errno::ENOMEM) }
     }
@@ -287,6 +299,7 @@ impl Space<'_, '_> {
         Ok(())
     }
 
+    /// Moves a mapping that was made outside the memory into `range`.
     fn attach(
         &mut self,
         pages: Detached,
@@ -326,6 +339,7 @@ impl Space<'_, '_> {
         }
     }
 
+    /// Grows the memory to reach `end`, and records the new pages as free.
     fn grow_to(&mut self, end: u64) -> Result<(), Errno> {
         if end > ADDRESS_LIMIT {
             return Err(Errno::ENOMEM);

@@ -14,20 +14,21 @@ pub(super) enum Backing {
     Segment { attachment: u64, origin: u64 },
 }
 
+/// The backing and the protection of a mapped region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Mapping {
     pub(super) backing: Backing,
     pub(super) protection: i32,
 }
 
-/// `None` is free: inaccessible zeroes, ready to be handed out.
+/// The state of a region. `None` is free: inaccessible zeroes, ready to be handed out.
 pub(super) type State = Option<Mapping>;
 
 /// A partition of the addresses from 0 to [`end`](Self::end), in which no two
 /// neighbours have the same state.
 #[derive(Default)]
 pub(super) struct Regions {
-    /// By start: the end and the state.
+    /// The end and the state of each region, by its start.
     all: BTreeMap<u64, (u64, State)>,
     /// The length and start of each free region.
     free: BTreeSet<(u64, u64)>,
@@ -53,6 +54,7 @@ impl Regions {
         }
     }
 
+    /// Splits `range` at the borders of regions, and gives each piece with its state.
     pub(super) fn pieces(
         &self,
         mut range: Range<u64>,
@@ -74,8 +76,9 @@ impl Regions {
         neighbours.into_iter().flatten().any(|address| matches!(self.at(address), Some((_, None))))
     }
 
-    /// Where `len` bytes fit best: in the smallest free region, or else at the
-    /// end, where the memory will have to grow. Never at 0, which is null.
+    /// Where `len` bytes fit best: in the smallest free region, or else at the end, where the
+    /// memory will have to grow. The result is never below `lowest`, which keeps a mapping off the
+    /// null address.
     pub(super) fn place(&self, len: u64, lowest: u64) -> u64 {
         let mut candidates = self.free.range((len, 0)..).map(|&(len, start)| start..start + len);
         let fitting = candidates.find(|free| free.start.max(lowest) + len <= free.end);
@@ -89,7 +92,8 @@ impl Regions {
         start.max(lowest)
     }
 
-    /// `range` must start at or before the end.
+    /// Gives `range` this state, and merges it with neighbours that have the same. `range` must
+    /// start at or before the [`end`](Self::end).
     pub(super) fn set(&mut self, mut range: Range<u64>, state: State) {
         let is_covered =
             |(region, old): (Range<u64>, State)| old == state && range.end <= region.end;

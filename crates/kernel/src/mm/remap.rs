@@ -14,7 +14,8 @@ pub(crate) enum Destination {
     InPlace,
     /// In place if it can, or else anywhere.
     MayMove,
-    /// At this address if there is one, or else anywhere but in place.
+    /// At the address `fixed`, or without one anywhere but in place. `keep_old` is
+    /// `MREMAP_DONTUNMAP`.
     Elsewhere {
         fixed: Option<u64>,
         keep_old: bool,
@@ -22,6 +23,7 @@ pub(crate) enum Destination {
 }
 
 impl Space<'_, '_> {
+    /// Carries out `mremap`, and returns the new address.
     pub(crate) fn remap(
         &mut self,
         old: Range<u64>,
@@ -64,6 +66,7 @@ impl Space<'_, '_> {
         state.filter(|_| piece == range).ok_or(Errno::EFAULT)
     }
 
+    /// Grows a mapping in place, into the free range `added` that follows it.
     fn extend(
         &mut self,
         old: Range<u64>,
@@ -71,7 +74,8 @@ impl Space<'_, '_> {
         mapping: Mapping,
     ) -> Result<u64, Errno> {
         if mapping.backing != Backing::Anonymous {
-            // Only Linux knows which file this is, and it extends only into a hole.
+            // Only Linux knows which file this is, and Linux extends a mapping only into a hole. A
+            // free range is no hole, so the mapping moves out, grows, and moves back.
             self.relocate(old.clone(), old.start..added.end, mapping)?;
         } else {
             self.fill(added, mapping.protection)?;
@@ -79,6 +83,7 @@ impl Space<'_, '_> {
         Ok(old.start)
     }
 
+    /// Moves the pages of `old` to `new`, which may be longer. `old` is not freed.
     fn relocate(
         &mut self,
         old: Range<u64>,
@@ -107,6 +112,7 @@ impl Space<'_, '_> {
         self.attach(detached, new, Mapping { backing, ..mapping })
     }
 
+    /// Moves anonymous memory by copying it, where Linux cannot move its pages.
     fn copy(&mut self, old: Range<u64>, new: Range<u64>, protection: i32) -> Result<(), Errno> {
         self.fill(new.clone(), READ_WRITE)?;
         let source = self.pages(old)?;

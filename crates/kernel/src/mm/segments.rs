@@ -7,6 +7,7 @@ use crate::mm::{Placement, Space};
 use crate::sys::pages::Detached;
 
 impl Space<'_, '_> {
+    /// Moves an attached segment of `len` bytes into the guest's memory, and returns its address.
     pub(crate) fn attach_segment(
         &mut self,
         placement: Placement,

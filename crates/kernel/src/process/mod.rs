@@ -7,7 +7,7 @@
 //! | [`Router`](crate::dispatch::Router) | task | The task, the layers, and room for its calls |
 //! | [`StopState`] | process | Why it has ended, and the threads to interrupt |
 //! | [`ThreadKind`] | task | Whether the thread is the guest's or the embedder's |
-//! | [`ThreadIndex`](crate::backend::ThreadIndex) | thread | The number by which signals and stops find it |
+//! | [`ThreadIndex`](crate::backend::ThreadIndex) | thread | Its number, for signals and stops |
 
 mod settings;
 mod streams;
@@ -53,9 +53,9 @@ pub struct Process {
     pub(crate) arguments: Mutex<Arguments>,
     /// The working directory, until the first thread has entered it.
     pub(crate) directory: Mutex<Option<OwnedFd>>,
-    /// What `execve` has loaded, while the old program unwinds.
+    /// The loader of the program that `execve` has compiled, while the old program unwinds.
     pub(crate) next_program: Mutex<Option<Arc<dyn Loader>>>,
-    /// Set once the guest has the host's process to itself.
+    /// Set once the guest owns its process.
     pub(crate) takeover: OnceLock<Takeover>,
     /// Whether this is a child that the guest has forked.
     pub(crate) is_fork: AtomicBool,
@@ -85,13 +85,13 @@ impl Process {
         })
     }
 
-    /// Whether the guest has ended.
+    /// The guest's stop state, which says whether it has ended.
     #[inline]
     pub fn stop(&self) -> &Arc<StopState> {
         &self.stop
     }
 
-    /// Its limits, and its use of them.
+    /// The guest's limits, and its use of them.
     pub fn meter(&self) -> &Arc<Meter> {
         &self.meter
     }
@@ -117,7 +117,7 @@ impl Process {
         f(&lock(&self.arguments).args)
     }
 
-    /// The path from which the guest can read its environment, unless that is empty.
+    /// The path from which the guest can read its environment, or `None` if that is empty.
     pub fn environment_path(&self) -> Option<&'static CStr> {
         (!lock(&self.arguments).environment.is_empty()).then_some(ENVIRONMENT_PATH)
     }
@@ -137,12 +137,13 @@ impl Process {
         delivery::begin(&self.signals, memory, stack_pointer)
     }
 
-    /// Follows a [`HandlerCall`] that has returned, with its `context` and its `mask`.
+    /// Restores the signal mask once a handler has returned. `context` and `mask` are those of its
+    /// [`HandlerCall`].
     pub fn end_handler(&self, memory: &GuestMemory<'_>, context: u32, mask: u64) {
         delivery::end(&self.signals, memory, context, mask);
     }
 
-    /// Tells `sigaltstack` where the guest's stack pointer is, ahead of each call of it.
+    /// Records the guest's stack pointer for `sigaltstack`. Call this before each call of that.
     pub fn set_stack_pointer(&self, pointer: u32) {
         self.signals().own().stack_pointer = pointer;
     }
@@ -167,7 +168,8 @@ impl fmt::Debug for Process {
     }
 }
 
-/// One instance's hold on its process. Descriptors are pinned only while there are several.
+/// One instance's hold on its process. Each task counts as a user of the descriptor map, and most
+/// calls pin their descriptors only while there are several users.
 pub(crate) struct Task {
     pub(crate) process: Arc<Process>,
     pub(crate) thread: ThreadKind,

@@ -11,14 +11,15 @@ use crate::error::Error;
 use crate::limits::Limits;
 
 /// The settings of a run that are plain data. Every builder in Thinwall fills in this one struct,
-/// and it is sent as it is to a guest's own process.
+/// and a subprocess is sent the same struct.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// The arguments. The first is the program's name.
     pub args: Vec<OsString>,
     /// The environment variables.
     pub environment: BTreeMap<OsString, OsString>,
-    /// The working directory, if it is not the host's. As a `PathBuf`, serde would want UTF-8.
+    /// The working directory, if it is not the host's. This is no `PathBuf`, for which serde would
+    /// demand UTF-8.
     pub directory: Option<OsString>,
     /// The limits.
     pub limits: Limits,
@@ -36,7 +37,7 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// What a program is started with.
+/// A program's arguments and environment, in the form in which the guest reads them.
 pub(crate) struct Arguments {
     pub(crate) args: Vec<CString>,
     /// A line `NAME=value` for each variable.
@@ -62,7 +63,8 @@ impl Arguments {
         Ok(Self { args, environment })
     }
 
-    /// Leaves out the variables that have no place on one line.
+    /// The arguments and environment that `execve` was given. A variable that is empty or contains
+    /// a newline is left out, since each takes one line.
     pub(crate) fn of_exec(args: Vec<CString>, variables: &[CString]) -> Self {
         let lines = variables.iter().map(|variable| variable.as_bytes());
         let lines = lines.filter(|line| !line.is_empty() && !line.contains(&b'\n'));

@@ -6,8 +6,8 @@ use crate::process::Process;
 
 /// What a host does with a guest's descriptors.
 impl Process {
-    /// Gives the guest a descriptor under this number. This makes no duplicate of a shared
-    /// one, so most guests take up none of the host's descriptors.
+    /// Gives the guest a descriptor under this number. A shared descriptor is not duplicated, so
+    /// most guests take up none of the host's descriptors.
     pub fn connect(&self, number: u16, source: &FdSource) -> Result<(), Error> {
         let fds = &self.fds;
         let connected = match (source, source.open(number)?) {
@@ -21,7 +21,9 @@ impl Process {
         connected.map_err(|errno| fds.cannot_pass(errno))
     }
 
-    /// The same for a Linux guest, which can change the flags of a descriptor.
+    /// As [`connect`](Self::connect), for a Linux guest. Such a guest can change a descriptor's
+    /// flags, so it gets a `/dev/null` of its own, and as a rule a duplicate of a shared
+    /// descriptor.
     pub fn connect_privately(&self, number: u16, source: &FdSource) -> Result<(), Error> {
         let fds = &self.fds;
         let connected = match source.open_privately(number)? {
@@ -37,7 +39,8 @@ impl Process {
         self.fds.default_share()
     }
 
-    /// Has the guest's turn last until the guest has ended, whenever that is waited for.
+    /// Keeps the admission until the guest has ended, however much later the host waits for the
+    /// guest.
     pub fn keep_admission(&self, admission: Admission) {
         self.fds.keep_admission(admission);
     }

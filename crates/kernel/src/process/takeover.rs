@@ -1,4 +1,4 @@
-//! The state of a guest that has the host's process to itself, and how that process ends.
+//! The state of a guest that owns its process, and how that process ends.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
@@ -14,30 +14,33 @@ use crate::stop::{REPEAT, Subreaper};
 use crate::sys::process as real;
 use crate::sys::process::OwnProcess;
 
-/// Ends the process, given how the guest ended and whether this is a child that it forked.
+/// The embedder's function that ends the real process. It is given how the guest ended, what the
+/// guest used, and whether this is a child that the guest forked.
 pub type Finish = Box<dyn Fn(Outcome, Usage, bool) + Send + Sync>;
 
+/// The extra state of a guest that owns its process.
 pub(crate) struct Takeover {
     pub(crate) own: OwnProcess,
     pub(crate) finish: Finish,
     pub(crate) started: Instant,
-    /// If no host has spawned this process, and there is a timeout.
+    /// Set if this process enforces a limit on time itself. For a subprocess, the host does that.
     pub(crate) subreaper: Option<Subreaper>,
 }
 
 impl Process {
-    /// Whether the guest has the host's process to itself.
+    /// Whether the guest has taken over the real process.
     #[inline]
     pub(crate) fn owns_process(&self) -> bool {
         self.takeover.get().is_some()
     }
 
-    /// The means to act on the whole process, if the guest has that to itself.
+    /// The means to act on the real process, if the guest owns it.
     pub(crate) fn own(&self) -> Option<OwnProcess> {
         self.takeover.get().map(|takeover| takeover.own)
     }
 
-    /// Set in the process that has to enforce the guest's timeout from inside.
+    /// The subreaper, if this process enforces the guest's timeout from inside. A forked child does
+    /// not.
     pub(crate) fn subreaper(&self) -> Option<&Subreaper> {
         self.takeover.get()?.subreaper.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
@@ -60,7 +63,8 @@ impl Process {
         })
     }
 
-    /// Ends the process as the guest has ended.
+    /// Ends the real process with the guest's outcome. Before that, the guest's stderr becomes the
+    /// real one, and a subreaper kills its descendants.
     pub(crate) fn finish(&self, outcome: Outcome) -> ! {
         if let (Some(own), Ok(stream)) = (self.own(), self.fds.pin(2)) {
             let _ = own.dup3(2, stream.as_fd(), false);

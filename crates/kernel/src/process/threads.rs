@@ -11,31 +11,35 @@ use crate::backend::{Failure, Loader, ThreadIndex};
 use crate::exit::{Exit, StopReason};
 use crate::stop::{REPEAT, StopState};
 
+/// The thread list of one guest, and what it needs to start threads.
 pub(crate) struct Threads {
     limit: u32,
+    /// Makes the instances for new threads, and compiles programs for `execve`.
     pub(crate) loader: Mutex<Option<Arc<dyn Loader>>>,
     /// Whether the program has been rewritten to have threads.
     pub(crate) are_possible: AtomicBool,
-    /// The first, from whichever thread.
+    /// The first failure of any thread.
     pub(crate) failure: Mutex<Option<Failure>>,
-    /// Held while an instance is made or dropped, which takes Wasmtime's locks. A
-    /// forked child would find those taken for ever.
+    /// Keeps other threads from forking. It is held while an instance is made or dropped, which
+    /// takes the engine's locks: a forked child would find those taken for ever.
     pub(crate) fork_lock: Mutex<()>,
     list: Mutex<ThreadList>,
+    /// Notified whenever a thread's instance has gone.
     left: Condvar,
 }
 
+/// The counts of a guest's threads, and the handles to join them.
 pub(crate) struct ThreadList {
-    /// Those that have not exited, as the guest counts them.
+    /// How many threads have not exited, as the guest counts them.
     running: u32,
-    /// Those that still have an instance.
+    /// How many threads still have an instance.
     present: u32,
     last_index: ThreadIndex,
     handles: Vec<JoinHandle<()>>,
 }
 
 impl ThreadList {
-    /// The other threads do not exist in a forked child.
+    /// Forgets the other threads, which do not exist in a forked child.
     pub(crate) fn after_fork(&mut self) {
         (self.running, self.present) = (1, 1);
         mem::forget(mem::take(&mut self.handles));
@@ -58,7 +62,8 @@ impl Threads {
         self.list().present == 1
     }
 
-    /// Takes back an [`admit`](Self::admit) for a thread that could not be started.
+    /// Takes back an [`admit`](Self::admit) for a thread that could not be started. The caller must
+    /// also call [`remove`](Self::remove).
     pub(crate) fn cancel(&self) {
         self.list().running -= 1;
     }
@@ -73,7 +78,8 @@ impl Threads {
         self.left.notify_all();
     }
 
-    /// Counts a thread that exits. The last one ends the guest, and gets true.
+    /// Counts a thread that exits, and returns whether it was the last. If so, the guest ends with
+    /// `status`.
     pub(crate) fn exit(&self, stop: &StopState, status: i32) -> bool {
         let mut list = self.list();
         list.running = list.running.saturating_sub(1);
@@ -84,8 +90,8 @@ impl Threads {
         is_last
     }
 
-    /// Waits for every other thread to have gone. Once the guest has ended, they are
-    /// interrupted until they have.
+    /// Waits until every other thread has gone. Once the guest has ended, this also interrupts
+    /// them, again and again.
     pub(crate) fn wait_until_alone(&self, stop: &StopState) {
         let mut list = self.list();
         while list.present > 1 {
@@ -102,11 +108,11 @@ impl Threads {
 
     pub(crate) fn join_all(&self) {
         let handles = mem::take(&mut self.list().handles);
-        // A thread has caught any panic of the guest's.
+        // Joining cannot lose a panic of the guest's: each thread has caught its own.
         handles.into_iter().for_each(|handle| _ = handle.join());
     }
 
-    /// Counts a new thread, unless the guest has as many as it may.
+    /// Counts a new thread and returns its index, or `None` if the guest is at its limit.
     pub(crate) fn admit(&self) -> Option<ThreadIndex> {
         let mut list = self.list();
         if list.running >= self.limit {

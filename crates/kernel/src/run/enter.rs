@@ -14,13 +14,13 @@ use crate::sys::signals::fault_recovery::with_recovery;
 /// What the kernel has to know of an instance that is about to run.
 #[derive(Debug)]
 pub struct InstanceInfo {
-    /// The [extent](crate::backend::Memory::extent) of its memory.
+    /// The [extent](crate::backend::Memory::extent) of the instance's memory.
     pub memory: (*mut u8, usize),
-    /// How much of that memory's start must not be remapped.
+    /// How many bytes at the start of that memory must not be remapped.
     pub sealed: u64,
-    /// The word that its polls for signals load, or null.
+    /// The word that the instance's polls for signals load, or null.
     pub signal_flag: *const AtomicU32,
-    /// Whether it has the polls that run signal handlers.
+    /// Whether its code has the polls that run signal handlers.
     pub has_polls: bool,
     /// Whether it can start threads.
     pub has_threads: bool,
@@ -54,7 +54,8 @@ pub unsafe fn enter<R>(
         process.mappings.seal(instance.sealed);
         process.threads.are_possible.store(instance.has_threads, Ordering::Relaxed);
     }
-    let (stop, index) = (&*process.stop, entry.thread_index());
+    let stop = &*process.stop;
+    let index = entry.thread_index();
     let _leave = Leave(stop, index);
     // SAFETY: the caller's promise. `_leave` clears both.
     let words = unsafe {

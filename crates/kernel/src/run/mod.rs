@@ -5,9 +5,9 @@
 //! | Its code runs | Use |
 //! |---|---|
 //! | On the embedder's thread, call by call | [`Supervisor`] |
-//! | On threads of its own, in the host's process | [`spawn`] |
+//! | On threads of its own, in the host's process | [`spawn()`] |
 //! | In place of the host | [`take_over`] |
-//! | In a process of its own | [`Subprocess`] in the host, and [`take_over`] in that process |
+//! | In a subprocess | [`Subprocess`] in the host, and [`take_over`] in that process |
 
 mod enter;
 mod signaller;
@@ -57,7 +57,8 @@ pub fn unsupported_host(reason: &str) -> Error {
     Error::UnsupportedHost { reason: reason.into() }
 }
 
-/// Starts the clocks of a run that begins now, and has paid for instantiating.
+/// Starts the watchdog of a run that begins now. The time that instantiating took is deducted from
+/// the limits.
 fn start_watchdog(process: &Process, clock: CpuClock<'_>) -> Result<Watchdog, Error> {
     let Process { stop, meter, .. } = process;
     Watchdog::start(meter.limits.time.less(meter.usage()), clock, stop, meter)

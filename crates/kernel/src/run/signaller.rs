@@ -13,6 +13,7 @@ use crate::sys::signals::LAST;
 #[derive(Clone)]
 pub struct Signaller(Place);
 
+/// Where the guest runs.
 #[derive(Clone)]
 enum Place {
     InProcess(Weak<SignalState>),

@@ -19,7 +19,7 @@ use crate::sys;
 use crate::sys::signals::masks;
 use crate::sys::stack;
 
-/// Starts a program on a new thread, which takes its first instance along.
+/// Starts a program on a new thread, which runs `instance`, the program's first.
 pub fn spawn<I: Instance + 'static>(
     process: Arc<Process>,
     layers: LayerStack,
@@ -73,6 +73,8 @@ pub fn spawn<I: Instance + 'static>(
     Ok(GuestThread { thread, kill_handle, signaller })
 }
 
+/// Gives this thread a working directory and a umask of its own, and enters `directory`. If Linux
+/// forbids the former, that is an error only if there is a directory to enter.
 fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<ThreadKind> {
     match (sys::thread::unshare_attributes(), directory) {
         (Ok(()), Some(directory)) => rustix::process::fchdir(directory).map(|()| ThreadKind::Own),
@@ -82,10 +84,10 @@ fn isolate(directory: Option<OwnedFd>) -> rustix::io::Result<ThreadKind> {
     }
 }
 
-/// Does what Linux does for a process that exits.
-fn end(process: &Process, instance: &mut dyn Instance, _until_now: Watchdog) {
-    // As on Linux, the guest's own sockets no longer linger. One that it left in flight
-    // would, so a close that takes long is interrupted as if the guest was being killed.
+/// Does what Linux does for a process that exits. The watchdog runs until that is done.
+fn end(process: &Process, instance: &mut dyn Instance, _watchdog: Watchdog) {
+    // As on Linux, the guest's own sockets do not linger at its exit. A socket that it left in
+    // flight would, so a close that takes long is interrupted as if the guest was being killed.
     process.stop.record(StopReason::Exit(Exit::Code(0)));
     let kill_handle = process.stop.kill_handle();
     let _interrupter =
@@ -98,10 +100,10 @@ fn end(process: &Process, instance: &mut dyn Instance, _until_now: Watchdog) {
     process.stop.remove_target(0);
 }
 
-/// The first thread of a guest that [`spawn`] has started. Dropping this leaves it running.
+/// The first thread of a guest that [`spawn()`] has started. Dropping this leaves it running.
 #[derive(Debug)]
 pub struct GuestThread<I> {
-    /// Returns how the guest has ended, and its first instance.
+    /// The thread. Joining it gives how the guest has ended, and its first instance.
     pub thread: JoinHandle<(Outcome, I)>,
     /// Kills the guest.
     pub kill_handle: KillHandle,

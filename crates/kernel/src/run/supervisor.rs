@@ -12,20 +12,22 @@ use crate::sys;
 use crate::sys::signals::masks::Unblocked;
 use crate::sys::stack;
 
-/// Gives each call into an instance the stack that the engine counts on, however small the
-/// thread's own is, and holds it to the guest's limits on time.
+/// Supervises the embedder's calls into one guest. It gives each call the stack that the engine
+/// counts on, however small the thread's own is, and holds the call to the guest's limits on time.
 pub struct Supervisor {
     stop: Arc<StopState>,
     meter: Arc<Meter>,
-    /// Whether anything can stop a call, or needs its time. Both take syscalls.
+    /// Whether anything can stop a call, or needs its time. Both take syscalls, which other calls
+    /// skip.
     is_watched: Cell<bool>,
-    /// The first call pays for instantiating.
+    /// Whether a call has been made. The time that instantiating took is deducted from the first
+    /// call's limits.
     has_run: Cell<bool>,
     measures_cpu: bool,
 }
 
 impl Supervisor {
-    /// For a guest with this process and these layers.
+    /// A supervisor for a guest with this process and these layers.
     pub fn new(process: &Process, layers: &LayerStack) -> Self {
         Self {
             stop: Arc::clone(&process.stop),
@@ -36,7 +38,8 @@ impl Supervisor {
         }
     }
 
-    /// For a guest that makes no syscalls. Its CPU time is measured only if it has a budget.
+    /// A supervisor for a pure function, which makes no syscalls. Its CPU time is measured only if
+    /// it has a budget.
     pub fn for_pure(meter: Arc<Meter>) -> Self {
         let limits = meter.limits.time;
         Self {
@@ -48,13 +51,13 @@ impl Supervisor {
         }
     }
 
-    /// Whether the guest has ended.
+    /// The guest's stop state, which says whether it has ended.
     #[inline]
     pub fn stop(&self) -> &StopState {
         &self.stop
     }
 
-    /// A handle that stops any later call.
+    /// A handle that kills the guest. Once a handle has been made, every later call can be stopped.
     pub fn kill_handle(&self) -> KillHandle {
         self.is_watched.set(true);
         self.stop.kill_handle()
@@ -63,7 +66,7 @@ impl Supervisor {
     /// Makes a call, on a stack with room for `wasm_stack` bytes of Wasm frames. Its time is
     /// measured if it can be stopped, or if it `is_whole_run`.
     ///
-    /// `call` learns whether it can be stopped. If so, it must enter the guest inside
+    /// `call` is told whether it can be stopped. If so, it must enter the guest inside
     /// [`with_code`](crate::stop::with_code), unless the guest has ended already.
     #[inline]
     pub fn run<R>(
@@ -89,13 +92,14 @@ impl Supervisor {
             .map_err(Error::resource("make a stack for the guest"))?
     }
 
-    /// Makes a call that can be stopped, on this very stack. It gets the whole of the guest's
-    /// limits on time, unless it is inside another.
+    /// Makes a call that can be stopped, on the current stack. The call gets the guest's full
+    /// limits on time, unless it is nested in another call, whose limits then apply.
     pub fn run_in_place<R>(&self, call: impl FnOnce() -> R) -> Result<R, Error> {
         let is_nested = !self.stop.targets().is_empty();
         if is_nested { Ok(call()) } else { self.watch(self.meter.limits.time, call) }
     }
 
+    /// Makes a call with this thread as a stop's target, and under a watchdog for `limits`.
     fn watch<R>(&self, limits: TimeLimits, call: impl FnOnce() -> R) -> Result<R, Error> {
         sys::init()?;
         self.stop.visit(|| {

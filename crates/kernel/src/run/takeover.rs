@@ -1,4 +1,4 @@
-//! A guest that has its process to itself.
+//! Runs a guest in place of the host, so that the guest owns its process.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -20,9 +20,9 @@ use crate::sys::process::OwnProcess;
 use crate::sys::signals::masks;
 use crate::sys::stack;
 
-/// Gives this process over to the guest, as `execve` would. It runs on this thread.
+/// Gives this process over to the guest, as `execve` would. The guest runs on this thread.
 ///
-/// Without `link` to a host, it gets every descriptor that an executed program would, unless
+/// Without a parent `link`, the guest gets every descriptor that an executed program would, unless
 /// it has that number already. This returns only if the guest cannot be started.
 #[expect(unsafe_code, reason = "gives the process over")]
 pub fn take_over(
@@ -36,7 +36,8 @@ pub fn take_over(
     let prepare = || {
         let stack =
             DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?;
-        let (started, inherit) = (Instant::now(), link.is_none());
+        let started = Instant::now();
+        let inherit = link.is_none();
         if let Some(ParentLink { shared_usage }) = link {
             process.meter.share_usage(shared_usage.into());
         }
@@ -54,7 +55,7 @@ pub fn take_over(
         adopt_descriptors(own, process, layers, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         layers.enter_thread(&process.fds)?;
-        // It lasts as long as the process.
+        // The watchdog lasts as long as the process.
         mem::forget(watchdog);
         Ok((stack, Takeover { own, finish, started, subreaper }))
     };
@@ -74,8 +75,9 @@ pub fn take_over(
     }
 }
 
-/// Moves the process's own descriptors out of the way, so that when the guest closes
-/// its copy of one, the file is closed.
+/// Closes the process's inheritable descriptors, after giving the guest copies if it is to
+/// `inherit` them. When the guest closes its copy of one, the file is then really closed. The
+/// standard streams become `/dev/null` instead, except stderr if there are layers.
 fn adopt_descriptors(
     own: OwnProcess,
     process: &Process,

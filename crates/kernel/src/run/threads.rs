@@ -42,8 +42,8 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
         signals.hold_real();
     }
 
-    let (own_id, entry) =
-        (Arc::new(AtomicI32::new(0)), EntryPoint::Thread { index: thread_index, function, arg });
+    let own_id = Arc::new(AtomicI32::new(0));
+    let entry = EntryPoint::Thread { index: thread_index, function, arg };
     let started = instance.and_then(|mut instance| {
         instance.prepare(*kind);
         let (process, own_id) = (Arc::clone(process), Arc::clone(&own_id));
@@ -67,7 +67,8 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
     Ok(id)
 }
 
-/// The last thing that a thread does, unless it is the one to end the guest.
+/// Removes a thread from the guest, and drops its instance. This is the last thing that a thread
+/// does, unless it is the one to end the guest.
 fn leave(process: &Process, thread_index: ThreadIndex, instance: Option<Box<dyn Instance>>) {
     process.signals().remove_thread(thread_index);
     let _fork_lock = lock(&process.threads.fork_lock);
@@ -93,7 +94,8 @@ pub(super) fn exec_loop(process: &Process, mut instance: Box<dyn Instance>, mut 
             }
             (Ok(()) | Err(StopReason::Fatal(Fatal::Replaced)), _) => break,
             (Err(_), _) => {
-                // Only the first thread to get here learns of a trap.
+                // Keep the lock for ever, so that only the first thread to get here ends the
+                // process. A second would not learn of a trap, which the first has taken.
                 mem::forget(lock(&process.threads.fork_lock));
                 process.finish(process_outcome(process));
             }
@@ -102,6 +104,7 @@ pub(super) fn exec_loop(process: &Process, mut instance: Box<dyn Instance>, mut 
     leave(process, entry.thread_index(), Some(instance));
 }
 
+/// Completes the `execve` of a module: drops the old instance, and makes one of the new program.
 fn replace_program(
     process: &Process,
     mut old: Box<dyn Instance>,
@@ -137,6 +140,7 @@ pub(super) fn run_thread(process: &Process, instance: &mut dyn Instance, entry: 
     stop_others(process, StopReason::Fatal(Fatal::OtherThread));
 }
 
+/// Records the stop reason, and interrupts the guest's other threads.
 fn stop_others(process: &Process, reason: StopReason) {
     process.stop.record(reason);
     if process.owns_process() {
@@ -147,7 +151,7 @@ fn stop_others(process: &Process, reason: StopReason) {
     }
 }
 
-/// How the whole guest has ended.
+/// How the guest has ended: with the first failure of any thread, or else by its stop reason.
 pub(super) fn process_outcome(process: &Process) -> Outcome {
     lock(&process.threads.failure).take().map_or_else(|| exit_outcome(&process.stop, Ok(())), Err)
 }
@@ -159,7 +163,8 @@ pub fn exit_outcome(stop: &StopState, result: Result<(), Unwind>) -> Outcome {
         Err(Unwind::Stopped(reason)) => (Some(reason), None),
         Err(Unwind::Engine(error)) => (None, Some(error)),
     };
-    // A guest that was stopped has trapped as if its stack were full; the word has the real cause.
+    // A guest that was stopped has trapped as if its stack were full. The stop word has the real
+    // cause.
     match (stop.check().err().or(unwound_for), error) {
         (Some(StopReason::Exit(exit)), _) => Ok(exit),
         (Some(StopReason::Fatal(fatal)), error) => Err(Failure::Fatal(fatal, error)),

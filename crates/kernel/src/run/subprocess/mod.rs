@@ -1,4 +1,4 @@
-//! A guest that has its process to itself, as its host sees it.
+//! A guest in a subprocess, as its host sees it.
 
 mod monitor;
 mod tree;
@@ -21,9 +21,10 @@ use crate::limits::{Meter, SharedUsage, Startup, TimeLimits, Usage};
 use crate::run::Signaller;
 use crate::stop::{CpuClock, KillHandle, StopState, Watchdog};
 
-/// What the new process has to be given, for [`take_over`](super::take_over).
+/// A subprocess's link to its host. The host must send it to the new process, which passes it to
+/// [`take_over`](super::take_over).
 pub struct ParentLink {
-    /// The guest's usage is written here.
+    /// The file to which the guest's processes write their usage.
     pub shared_usage: OwnedFd,
 }
 
@@ -35,14 +36,17 @@ pub struct Subprocess {
     shared_usage: SharedUsage,
     started: Instant,
     watchdog: Option<Watchdog>,
-    /// Has the limits that the host enforces from outside.
+    /// Records the hits of the limits that the host enforces from outside.
     meter: Arc<Meter>,
     is_reaped: bool,
 }
 
 impl Subprocess {
-    /// The command must call [`fork_guest`] with the socket that `send`
-    /// is given. With `own_group`, the guest leads a new process group.
+    /// Runs `command`, which becomes the monitor, and waits until it has forked the guest's first
+    /// process.
+    ///
+    /// `send` must pass its socket to the new process, which must call [`fork_guest`] with it. With
+    /// `own_group`, the guest leads a new process group.
     pub fn spawn(
         mut command: Command,
         own_group: bool,
@@ -56,22 +60,24 @@ impl Subprocess {
             command.process_group(0);
         }
         let mut monitor = command.spawn()?;
-        // Its copies of the new process's descriptors would hide that process's death.
+        // The command's copies of the new process's descriptors would hide that process's death.
         drop(command);
         let (tree, id) = send(theirs)
             .and_then(|()| ProcessTree::new(Pid::from_child(&monitor), socket))
             .inspect_err(|_| _ = monitor.kill().and_then(|()| monitor.wait()))?;
-        let (tree, shared_usage) = (Arc::new(tree), shared_usage.into());
+        let tree = Arc::new(tree);
+        let shared_usage = shared_usage.into();
         let killed = Arc::clone(&tree);
         let stop = Arc::new(StopState::of_processes(move || _ = killed.kill()));
-        let (started, meter) = (Instant::now(), Arc::default());
+        let started = Instant::now();
+        let meter = Arc::default();
         Ok((
             Self { stop, tree, id, shared_usage, started, watchdog: None, meter, is_reaped: false },
             link,
         ))
     }
 
-    /// To be called once the guest runs.
+    /// Starts to measure the guest's time, and to enforce `limits`. Call this once the guest runs.
     pub fn start_clock(&mut self, limits: TimeLimits) -> io::Result<()> {
         self.started = Instant::now();
         let clock = CpuClock::Processes(Some(self.tree.monitor()));
@@ -79,7 +85,7 @@ impl Subprocess {
         Ok(())
     }
 
-    /// That of the first process.
+    /// The process id of the guest's first process.
     pub fn id(&self) -> u32 {
         self.id.as_raw_pid().cast_unsigned()
     }
@@ -89,7 +95,7 @@ impl Subprocess {
         self.stop.kill_handle()
     }
 
-    /// It signals the first process alone.
+    /// A handle that sends signals to the guest's first process, and to none of its descendants.
     pub fn signaller(&self) -> Signaller {
         Signaller::subprocess(&self.tree)
     }

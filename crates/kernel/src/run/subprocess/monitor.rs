@@ -1,11 +1,12 @@
-//! The process between a host and the guest that it has spawned, which ends all of the guest's
+//! The monitor: the process between a host and a guest in a subprocess. It kills all of the guest's
 //! processes when the host says so or dies.
 //!
-//! The host cannot be the subreaper, since it could not tell one guest's orphans from another's.
-//! Nor can the guest, whose `wait` would report them, and whose death would set them free.
+//! The monitor is the subreaper of those processes. The host cannot be, since it could not tell one
+//! guest's orphans from another's. Nor can the guest, whose `wait` would report them, and whose
+//! death would set them free.
 //!
-//! Over a socket, the subreaper sends the host the guest's process id. When the host shuts the
-//! socket down or closes it, the subreaper kills its descendants, sends a [`Report`] and exits.
+//! Over a socket, the monitor sends the host the guest's process id. When the host shuts the socket
+//! down or closes it, the monitor kills its descendants, sends a [`Report`] and exits.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -25,12 +26,12 @@ use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::masks;
 use crate::sys::{StopWord, children, process as real};
 
-/// How a guest has ended.
+/// The monitor's last message, which says how the guest has ended.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
-    /// The wait status of its first process.
+    /// The wait status of the guest's first process.
     pub(super) status: i32,
-    /// Of all its processes.
+    /// The CPU time of all the guest's processes.
     pub(super) cpu_time: Duration,
     /// How long the first process had been dead when the host shut the socket down.
     pub(super) dead_for: Duration,
@@ -55,7 +56,7 @@ pub(super) fn receive<T: DeserializeOwned>(socket: &OwnedFd) -> io::Result<T> {
     }
 }
 
-/// Makes this process the subreaper, and returns only in its child, which is for the guest.
+/// Makes this process the monitor, and forks. Returns only in the child, which is for the guest.
 ///
 /// `socket` comes from [`Subprocess::spawn`](super::Subprocess::spawn).
 ///
@@ -77,13 +78,13 @@ pub unsafe fn fork_guest(socket: OwnedFd) -> io::Result<()> {
         return Ok(());
     };
 
-    // Part from the guest's process group, to outlive a signal that is sent to all of that.
-    let parted = match has_own_group {
+    // Get out of the guest's process group, to outlive a signal that is sent to the whole group.
+    let separated = match has_own_group {
         true => process::setpgid(Some(guest), Some(guest)),
         false => process::setsid().map(drop),
     };
     own.inheritable_descriptors().into_iter().for_each(|number| own.close(number));
-    let has_started = parted.is_ok() && send(&socket, &guest.as_raw_pid()).is_ok();
+    let has_started = separated.is_ok() && send(&socket, &guest.as_raw_pid()).is_ok();
     let died = has_started.then(|| watch(guest, &socket)).flatten();
     let dead_for = died.map_or(Duration::ZERO, |time| time.elapsed());
 
@@ -101,13 +102,14 @@ pub unsafe fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     real::exit(0)
 }
 
-/// Reaps orphans until the host is done with the guest. Returns when that died, if it has.
+/// Reaps orphans until the host is done with the guest. Returns when the guest's first process
+/// died, or `None` if it is still alive.
 fn watch(guest: Pid, socket: &OwnedFd) -> Option<Instant> {
     let host = process::getppid();
     let mut died = None;
     while net::recv(socket, &mut [0], RecvFlags::DONTWAIT) == Err(Errno::AGAIN) {
         match children::first_zombie().filter(|_| died.is_none()) {
-            // The guest stays a zombie, so that its id is no stranger's while the host may use it.
+            // The guest stays a zombie, so that its id is not reused while the host may use it.
             Some(zombie) if zombie == guest => {
                 died = Some(Instant::now());
                 set_disposition(libc::SIGCHLD, Disposition::Default, libc::SA_NOCLDWAIT);
