@@ -11,6 +11,7 @@ const HELP: [(&str, &str); 5] = [
     ("uffd", "Traps, by userfaultfd"),
 ];
 
+/// One value of `thinwall bench --bounds`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Choice {
     All,
@@ -21,10 +22,12 @@ fn names() -> impl Iterator<Item = PossibleValue> {
     HELP.into_iter().map(|(name, help)| PossibleValue::new(name).help(help))
 }
 
+/// Parses the name of a strategy.
 pub(crate) fn one() -> impl TypedValueParser<Value = Bounds> {
     PossibleValuesParser::new(names()).try_map(|name| name.parse::<Bounds>())
 }
 
+/// Parses the name of a strategy, or `all`.
 pub(crate) fn one_or_all() -> impl TypedValueParser<Value = Choice> {
     let all = PossibleValue::new("all").help("Every strategy that is available here");
     PossibleValuesParser::new(names().chain([all])).try_map(|name| match &*name {

@@ -9,9 +9,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+/// A name and its value.
 type Variable = (OsString, OsString);
 
-/// Far more than Linux lets a program have. A file can be endless.
+/// The most bytes that an `--env-file` may have, since a file can be endless. It is far more than
+/// Linux lets a program's environment have.
 const LONGEST: u64 = 64 << 20;
 
 fn split(entry: &[u8]) -> (&[u8], Option<&[u8]>) {
@@ -19,7 +21,7 @@ fn split(entry: &[u8]) -> (&[u8], Option<&[u8]>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-/// `NAME=value`, or `NAME` for the host's value if it has one.
+/// Parses a value of `--env`: `NAME=value`, or `NAME` for the host's value if it has one.
 pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
     let (name, value) = split(entry.as_bytes());
     let name = OsStr::from_bytes(name);
@@ -44,7 +46,7 @@ pub(crate) fn inherited(is_linux_guest: bool) -> impl Iterator<Item = Variable> 
     })
 }
 
-/// A line for each variable, as `docs/cli.md` describes.
+/// Reads an `--env-file`, which has a line for each variable, as `docs/cli.md` describes.
 pub(crate) fn from_file(path: &Path) -> Result<Vec<Variable>> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -84,7 +86,7 @@ fn is_literal(line: &[u8]) -> bool {
     is_name(name) && !is_quoted && without_comment(value) == value
 }
 
-/// A comment starts at a `#` that follows a space or a tab.
+/// Cuts off a comment, which starts at a `#` that follows a space or a tab.
 fn without_comment(text: &[u8]) -> &[u8] {
     &text[..text.windows(2).position(|pair| matches!(pair, b" #" | b"\t#")).unwrap_or(text.len())]
 }

@@ -15,13 +15,14 @@ use thinwall_os::signals::action_of;
 /// Whether no part of the command has yet taken these signals over.
 static IS_UNHANDLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// A signal that `nohup` or a shell has set to be ignored stays so.
+/// The signals that end the command, less any that `nohup` or a shell has set to be ignored.
 fn heeded() -> impl Iterator<Item = i32> {
     let is_heeded = |signal: &i32| action_of(*signal).sa_sigaction != libc::SIG_IGN;
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_heeded)
 }
 
-/// Linux takes no default action for process 1, as in a container. So there, handlers do.
+/// If this is process 1, as in a container, installs handlers that end the command. Linux takes no
+/// default action for that process.
 pub(crate) fn end_as_init() -> Result<()> {
     for signal in heeded().filter(|_| getpid().is_init()) {
         signal_hook::flag::register_conditional_shutdown(
@@ -33,7 +34,7 @@ pub(crate) fn end_as_init() -> Result<()> {
     Ok(())
 }
 
-/// To be called once other handlers are in place.
+/// Disables the handlers of [`end_as_init`]. Call it once other handlers are in place.
 pub(crate) fn hand_over() {
     IS_UNHANDLED.store(false, Ordering::SeqCst);
 }
@@ -46,9 +47,12 @@ pub(crate) fn die_of(signal: i32) -> ! {
     process::exit(128 + signal)
 }
 
+/// What [`defer`] shares with the thread that receives the signals.
 struct State {
+    /// Whether that thread has been started.
     is_watching: bool,
     is_deferring: bool,
+    /// The first signal that has been held back.
     pending: Option<i32>,
     guest: Option<KillHandle>,
 }
@@ -84,6 +88,8 @@ pub(crate) fn kill_on_signal(guest: KillHandle) {
     state.guest = Some(guest);
 }
 
+/// Starts the thread that receives the signals. It ends the command, or during [`defer`] holds the
+/// signal back and kills the guest.
 fn watch() -> Result<()> {
     let mut signals = Signals::new(heeded())?;
     hand_over();

@@ -40,6 +40,7 @@ pub(crate) struct Invoke {
     file_and_args: Vec<OsString>,
 }
 
+/// Parses `SET=PATH`.
 fn assignment() -> impl TypedValueParser<Value = (String, PathBuf)> {
     OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
         let mut parts = value.as_bytes().splitn(2, |byte| *byte == b'=');
@@ -55,7 +56,8 @@ fn assignment() -> impl TypedValueParser<Value = (String, PathBuf)> {
 impl Invoke {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
-        let (file, mut sources) = (Path::new(file), vec![PathBuf::from(file)]);
+        let file = Path::new(file);
+        let mut sources = vec![PathBuf::from(file)];
         let inputs = read_sets(&self.input, &mut sources)?;
         let mut command = self.loading.load(&self.loading.runtime()?, file, &[])?.command();
         self.guest.apply(command.args(args));
@@ -63,7 +65,8 @@ impl Invoke {
             command.stdout(Stdio::inherit()).stderr(Stdio::inherit());
         }
         let function = command.function(self.output.iter().map(|(set, _)| set))?;
-        let (mut directories, mut routes) = (HashSet::new(), Vec::new());
+        let mut directories = HashSet::new();
+        let mut routes = Vec::new();
         for (set, path) in &self.output {
             let directory = fs::create_dir_all(path).and_then(|()| identity(path));
             let directory = directory.with_context(|| cannot_use(path))?;
@@ -71,7 +74,7 @@ impl Invoke {
             routes.push((&**path, Route::to_directory(path).with_context(|| cannot_use(path))?));
         }
 
-        // The call has to return, to remove its scratch.
+        // Hold signals back: the call has to return, to remove its scratch directory.
         let call = || function.invoke_with_kill_handle(&inputs, interrupt::kill_on_signal);
         let outputs = match interrupt::defer(call)? {
             Err(Error::Ended(status)) => {
@@ -99,7 +102,8 @@ fn cannot_use(path: &Path) -> String {
     format!("cannot use {path:?} as a directory")
 }
 
-/// The sets are in the order in which they are first named. `sources` gets each file that is read.
+/// Reads the input sets, in the order in which they are first named. Each file that is read is
+/// added to `sources`.
 fn read_sets(options: &[(String, PathBuf)], sources: &mut Vec<PathBuf>) -> Result<Vec<Set>> {
     let mut sets = Vec::<(&String, Vec<Item>)>::new();
     for (name, path) in options {
@@ -114,6 +118,8 @@ fn read_sets(options: &[(String, PathBuf)], sources: &mut Vec<PathBuf>) -> Resul
     Ok(sets.into_iter().map(|(name, items)| Set::new(name, items)).collect())
 }
 
+/// The files that a value of `--input` names: one file, those in a directory, or none if it is
+/// empty.
 fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     if path == "-" || !path.is_dir() {
         return Ok(Vec::from_iter((path != "").then(|| path.into())));

@@ -51,7 +51,8 @@ pub(crate) struct Options {
     fault_seed: u64,
 }
 
-/// What the options name, read before anything is compiled.
+/// The options, with the policies and archives that they name. Those are read before anything is
+/// compiled.
 pub(crate) struct Loaded {
     options: Options,
     policies: Vec<Policy>,
@@ -59,6 +60,7 @@ pub(crate) struct Loaded {
 }
 
 impl Options {
+    /// The files that the options name, which no report may overwrite.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
         let archives = self.tar.iter().map(|archive| archive.path.clone().into());
         archives.chain(self.policy.clone()).chain(self.layer.clone()).collect()
@@ -98,7 +100,8 @@ impl Loaded {
         }
         policies.into_iter().fold(&mut *command, Command::layer);
         if reports.has_policy() {
-            // What `--net` refuses must not be recorded either, and its own policy comes last.
+            // What `--net` refuses must not be recorded either. Its own policy lies beneath all
+            // layers, so a copy goes before the recorder.
             if !options.net.is_empty() {
                 command.layer(
                     options.net.iter().cloned().fold(Policy::allow_all(), Policy::allow_net),

@@ -81,7 +81,7 @@ impl Options {
         Ok(runtime.build()?)
     }
 
-    /// Only Thinwall and `layers` can provide the module's imports.
+    /// Loads the program in `file`. Only Thinwall and `layers` can provide its imports.
     #[expect(unsafe_code, reason = "loads native code")]
     pub(crate) fn load(
         &self,

@@ -63,7 +63,8 @@ fn main() -> ExitCode {
     })
 }
 
-/// Unlike `eprintln!`, this does not panic when standard error is a closed pipe.
+/// Prints a message to standard error. Unlike `eprintln!`, this does not panic when that is a
+/// closed pipe.
 fn report(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "thinwall: {message}");
 }

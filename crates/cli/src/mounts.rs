@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use thinwall::{Mount, Tar};
 
+/// Parses `HOST[::GUEST]`.
 pub(crate) fn directory() -> impl TypedValueParser<Value = Mount> {
     OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
         let (host, guest) = split(&value).unwrap_or((&value, &value));

@@ -12,12 +12,13 @@ pub(crate) fn is_shown() -> bool {
 
 /// Writes over what was shown last.
 pub(crate) fn replace_line(line: fmt::Arguments<'_>) {
-    // With wrapping turned off, a long line cannot leave a row behind that `\r` misses. It is
-    // one write, so that an interrupt never finds wrapping still off.
+    // With wrapping turned off, a long line cannot leave a row behind that `\r` misses. It is one
+    // write, so that Ctrl-C never leaves wrapping off.
     let _ = io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h").as_bytes());
 }
 
-/// Counts the seconds that `compile` takes, from the first on. Cranelift does not tell how far it is.
+/// Runs `compile`, and after a second starts to show how long it has taken. Cranelift does not tell
+/// how far it is.
 pub(crate) fn while_compiling<R>(file: &Path, compile: impl FnOnce() -> R) -> R {
     if !is_shown() {
         return compile();

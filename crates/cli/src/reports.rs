@@ -1,7 +1,7 @@
 //! What `thinwall run` writes once the guest has ended: profiles, and a policy.
 //!
-//! A guest that took this process over would leave nobody to do that, so it gets
-//! a thread or a process of its own, and the signals that are meant for it.
+//! A guest that took this process over would leave nobody to write them. So with a report, the
+//! guest runs on a thread or in a subprocess, and signals are forwarded to it.
 
 use std::path::PathBuf;
 use std::thread;
@@ -29,6 +29,7 @@ pub(crate) struct Options {
     write_policy: Option<PathBuf>,
 }
 
+/// What a report is: a profile as JSON or as HTML, or a policy.
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
     Json,
@@ -36,6 +37,7 @@ enum Format {
     Policy,
 }
 
+/// The reports that were asked for, and where each goes.
 pub(crate) struct Reports(Vec<(Format, Destination)>);
 
 impl Options {
@@ -79,6 +81,7 @@ impl Reports {
         self.0.iter().any(|(format, _)| *format == Format::Policy)
     }
 
+    /// Writes the reports, and returns the guest's status. `title` names the program in a profile.
     pub(crate) fn write(self, output: &Output, title: &str) -> Result<ExitStatus> {
         let profile = output.profile(title);
         let text = |(format, _): &(Format, _)| {
@@ -115,7 +118,8 @@ pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
     let signaller = child.signaller();
     thread::spawn(move || {
         for info in &mut signals {
-            // A terminal signals the whole group, so a guest in it has its own copy.
+            // A terminal signals the whole process group, so a guest in this group has the signal
+            // already.
             let has_it = info.si_code > 0 && id.is_some() && getpgid(id) == Ok(getpgrp());
             let _ = (!has_it).then(|| signaller.send(info.si_signo));
         }

@@ -62,7 +62,8 @@ impl Run {
             variables.extend(environment::from_file(path)?);
         }
         let inputs = [&[file.into()], &self.env_file[..], &self.layers.files()];
-        let (reports, layers) = (self.reports.open(&inputs.concat())?, self.layers.load()?);
+        let reports = self.reports.open(&inputs.concat())?;
+        let layers = self.layers.load()?;
 
         let listeners =
             self.tcplisten.iter().map(|address| listen(address)).collect::<Result<Vec<_>>>()?;
@@ -106,6 +107,7 @@ impl Run {
     }
 }
 
+/// Opens a listener for `--tcplisten`. If Linux chose the port, it prints the address.
 fn listen(address: &str) -> Result<TcpListener> {
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;

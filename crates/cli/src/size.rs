@@ -4,7 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 const WASM_PAGE: u64 = 64 << 10;
 
-/// A cap on memory. One below a page is surely a forgotten unit, or a 0 meant as "no cap".
+/// Parses a cap on memory. A cap below a page is refused: it is surely a forgotten unit, or a 0
+/// meant as "no cap".
 pub(crate) fn memory(text: &str) -> Result<u64> {
     let bytes = parse(text)?;
     ensure!(
@@ -15,7 +16,7 @@ pub(crate) fn memory(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// The size of a native stack. A tiny one is surely a forgotten unit.
+/// Parses the size of a native stack. A tiny size is refused: it is surely a forgotten unit.
 pub(crate) fn stack(text: &str) -> Result<usize> {
     let bytes = parse(text)?;
     ensure!(
@@ -25,7 +26,8 @@ pub(crate) fn stack(text: &str) -> Result<usize> {
     Ok(bytes.try_into()?)
 }
 
-/// Units are those of GNU's tools, in any case: M and MiB are 2^20, and MB is 10^6.
+/// Parses a size. Units are those of GNU's tools, in upper or lower case: M and MiB are 2^20, and
+/// MB is 10^6.
 pub(crate) fn parse(text: &str) -> Result<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let number = number.trim().replace('_', "");

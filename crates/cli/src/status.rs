@@ -31,7 +31,8 @@ pub(crate) fn imitate(file: &Path, status: &ExitStatus, timeout: Option<Duration
     code(status).into()
 }
 
-/// The library's error would name a method, where the remedy here is an option.
+/// The error for a Linux guest without `--linux`. The library's own would name a method, where the
+/// remedy here is an option.
 pub(crate) fn needs_linux(file: &Path) -> anyhow::Error {
     anyhow!(
         "{} uses the Linux interface. Pass --linux before the file to grant it; \

@@ -25,12 +25,12 @@ const GROUPS: &[(&str, Group)] = &[
 
 /// A choice of syscalls: a [`Syscall`], several, or text such as `"socket,@processes"`.
 ///
-/// Naming a legacy call means its [modern form](Syscall::normalized), and so every call
-/// that has that form: `open` is also `creat`, `openat` and `openat2`.
+/// Naming a legacy call chooses its [modern form](Syscall::normalized), and so every call that has
+/// that form: `open` is also `creat`, `openat` and `openat2`.
 ///
 /// | Group | Calls |
 /// |---|---|
-/// | `@io` | Reading, writing, seeking, syncing, closing and duplicating; pipes, `fstat`, `fcntl`, `ioctl` |
+/// | `@io` | Read, write, seek, sync, close and duplicate; pipes, `fstat`, `fcntl`, `ioctl` |
 /// | `@files` | Opening and listing, whatever else takes a path, and a file's other attributes |
 /// | `@poll` | `poll`, `select` and epoll |
 /// | `@time` | Clocks, sleeping and timers |
@@ -44,12 +44,13 @@ const GROUPS: &[(&str, Group)] = &[
 /// | `@signals` | Handling, masking and sending signals |
 /// | `@all` | Every call |
 ///
-/// Text that converts with `into` and has a mistake keeps the guest from starting. To
-/// find that sooner, `parse` it.
+/// Converting text with `into` never fails, but a mistake in the text then keeps the guest from
+/// starting. To find the mistake sooner, `parse` the text.
 #[derive(Clone, Debug)]
 pub struct Calls(pub(crate) Chosen);
 
-/// The rows of the table, or what was wrong with the text.
+/// The contents of a [`Calls`]: for each row of the syscall table, whether it is chosen. Text that
+/// did not parse leaves its error message instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Chosen(Result<Vec<bool>, String>);
 
@@ -63,11 +64,13 @@ impl Chosen {
         Syscall::ALL.iter().copied().filter(|syscall| self.contains(*syscall))
     }
 
+    /// Fails if the choice came from text that did not parse.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.0.as_ref().map(drop).map_err(Error::new)
     }
 }
 
+/// The syscalls that one name stands for: a syscall, a `@group` or `@all`.
 fn named(name: &str) -> Result<SyscallSet, Error> {
     let group = |name: &str| {
         let &(_, group) = GROUPS.iter().find(|(own, _)| *own == name)?;

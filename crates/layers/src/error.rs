@@ -16,7 +16,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// The message may quote the input, so control characters in it are escaped.
+    /// Makes an error. The message may quote the input, so control characters in it are escaped.
     pub(crate) fn new(message: impl fmt::Display) -> Self {
         let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
         Self {
@@ -38,6 +38,7 @@ impl Error {
         Self { line: Some(line), ..self.within(format_args!("line {line}")) }
     }
 
+    /// Puts `context`, such as a file's name, in front of the message.
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
         Self { message: format!("{}: {}", Self::new(context), self.message), ..self }
     }
@@ -66,7 +67,7 @@ impl From<Error> for io::Error {
     }
 }
 
-/// The guest's view of an error from the host.
+/// Turns an error of the host's into an errno for the guest: `EIO`, if it has none.
 pub(crate) fn errno(error: impl Into<io::Error>) -> Errno {
     error.into().raw_os_error().and_then(Errno::new).unwrap_or(Errno::EIO)
 }

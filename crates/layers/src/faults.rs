@@ -1,4 +1,4 @@
-//! Failures on purpose.
+//! The layer that injects faults: errors, short transfers and delays.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -47,6 +47,7 @@ pub struct Faults {
 #[must_use]
 pub struct Fault(Rule);
 
+/// The contents of a [`Fault`], which can be sent to a subprocess.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rule {
     calls: Chosen,
@@ -57,6 +58,7 @@ pub(crate) struct Rule {
     beneath: Option<PathBuf>,
 }
 
+/// What a fault does to a call that it strikes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Effect {
     Error(i32),
@@ -69,7 +71,7 @@ enum Effect {
 pub struct Injected {
     /// For each rule, how many calls it has matched, and how many it has struck.
     counts: Counters,
-    /// For each rule, its directory without links.
+    /// For each rule, its `beneath` directory with symlinks resolved.
     beneath: Vec<Option<PathBuf>>,
 }
 
@@ -92,17 +94,17 @@ impl Fault {
         })
     }
 
-    /// The call fails and has no effect, except that `close` still closes, as on Linux.
+    /// Makes the calls fail and have no effect, except that `close` still closes, as on Linux.
     pub fn error(calls: impl Into<Calls>, errno: Errno) -> Self {
         Self::new(calls.into(), Effect::Error(errno.number()))
     }
 
-    /// A read or a write of several bytes transfers fewer, and at least one.
+    /// Makes a read or a write of several bytes transfer fewer, and at least one.
     pub fn short(calls: impl Into<Calls>) -> Self {
         Self::new(calls.into(), Effect::Short)
     }
 
-    /// The call starts this much later. A timeout does not wait for that.
+    /// Makes the calls start this much later. A timeout cuts the delay short.
     pub fn delay(calls: impl Into<Calls>, delay: Duration) -> Self {
         Self::new(calls.into(), Effect::Delay(delay))
     }
@@ -185,7 +187,8 @@ impl Rule {
     }
 }
 
-/// A datagram, or the value of an eventfd or the like, is moved whole or not at all.
+/// Whether the call could transfer fewer bytes than it asks for. A datagram, or the value of an
+/// eventfd or the like, is moved whole or not at all.
 fn can_be_short(call: &mut Call<'_>) -> bool {
     let is_stream =
         |file: Descriptor<'_>| match fstat(&file).map(|it| FileType::from_raw_mode(it.st_mode)) {
@@ -197,6 +200,8 @@ fn can_be_short(call: &mut Call<'_>) -> bool {
         && number.is_none_or(|it| call.descriptor(it).is_ok_and(is_stream))
 }
 
+/// Whether one of the call's paths lies in `directory`. A call without paths is judged by its
+/// descriptors.
 fn is_beneath(call: &mut Call<'_>, directory: &Path) -> bool {
     let names: Vec<_> = call.lookups().map(|lookup| lookup.name).collect();
     let numbers = call.args().filter_map(|arg| match arg.value() {
@@ -211,7 +216,7 @@ fn is_beneath(call: &mut Call<'_>, directory: &Path) -> bool {
         || names.into_iter().any(|name| is_it(call.locate(name)))
 }
 
-/// The step of SplitMix64, by Steele, Lea and Flood.
+/// Scrambles a number, with the step of SplitMix64 by Steele, Lea and Flood.
 fn mix(value: u64) -> u64 {
     let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -220,12 +225,12 @@ fn mix(value: u64) -> u64 {
 }
 
 impl Faults {
-    /// No faults yet.
+    /// Makes a layer with no faults yet. `seed` decides which calls a [`Fault::chance`] strikes.
     pub fn seeded(seed: u64) -> Self {
         Self { seed, rules: Vec::new() }
     }
 
-    /// Adds a fault. Each gets its turn at a call, until one fails it.
+    /// Adds a fault. The faults are tried on each call in order, until one makes it fail.
     pub fn with(mut self, fault: Fault) -> Self {
         self.rules.push(fault.0);
         self
@@ -256,10 +261,10 @@ impl Layer for Faults {
             if !rule.matches(call, beneath.as_deref()) {
                 continue;
             }
-            let turn = matched.fetch_add(1, Relaxed);
-            let draw = mix(mix(mix(self.seed) ^ index) ^ turn);
+            let earlier_matches = matched.fetch_add(1, Relaxed);
+            let draw = mix(mix(mix(self.seed) ^ index) ^ earlier_matches);
             let one_more = |times: u64| (times < rule.at_most).then(|| times + 1);
-            if turn < rule.after
+            if earlier_matches < rule.after
                 || (draw >> 11) as f64 / (1_u64 << 53) as f64 >= rule.chance
                 || struck.fetch_update(Relaxed, Relaxed, one_more).is_err()
             {

@@ -1,6 +1,7 @@
 //! Locks that a forked child never finds taken.
 //!
-//! The child has only the thread that forked, so no other may be holding one then.
+//! The child has only the thread that forked, so no other thread may hold a [`Lock`] at that
+//! moment.
 
 use std::cell::Cell;
 use std::sync::{Mutex, RwLock, TryLockError};
@@ -9,14 +10,16 @@ use std::time::Duration;
 
 use thinwall_kernel::{Call, Errno, Next, Syscall, is_stopping};
 
-/// Shared by whoever holds a [`Lock`], and taken alone for a fork.
+/// The layers' fork lock: held for reading with any [`Lock`], and for writing during a fork.
 static GATE: RwLock<()> = RwLock::new(());
 
 thread_local! {
-    /// Whether this thread has the gate, either way.
+    /// Whether this thread holds [`GATE`], for reading or for writing.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Runs `f` under [`GATE`]. `enter` takes that lock, and is skipped if this thread holds it
+/// already.
 fn inside<G, R>(enter: impl FnOnce() -> G, f: impl FnOnce() -> R) -> R {
     struct Leave;
 
@@ -30,6 +33,7 @@ fn inside<G, R>(enter: impl FnOnce() -> G, f: impl FnOnce() -> R) -> R {
     f()
 }
 
+/// A mutex that no other thread holds when a guest forks, if the `fork` goes through [`pass_on`].
 #[derive(Default)]
 pub(crate) struct Lock<T>(Mutex<T>);
 
@@ -38,8 +42,8 @@ impl<T> Lock<T> {
         Self(Mutex::new(value))
     }
 
-    /// As [`with`](Self::with), for a lock whose holder can block. If this thread's guest is
-    /// being stopped, it soon gives up.
+    /// As [`with`](Self::with), for a lock whose holder can block. If this thread's guest is being
+    /// stopped, the wait soon ends, and `f` is not called.
     pub(crate) fn with_unless_stopped(&self, f: impl FnOnce(&mut T)) {
         const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
@@ -58,12 +62,15 @@ impl<T> Lock<T> {
         inside(|| GATE.read(), wait);
     }
 
+    /// Calls `f` with the lock held.
     pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
         inside(|| GATE.read(), || f(&mut thinwall_kernel::os::lock(&self.0)))
     }
 }
 
-/// How a layer that has a [`Lock`] passes calls on. It must ask for `fork`.
+/// Passes a call on, and holds [`GATE`] if the call is a `fork`. A layer that has a [`Lock`] must
+/// pass its calls on this way, and must list `fork` in
+/// [`Layer::syscalls`](thinwall_kernel::Layer::syscalls).
 pub(crate) fn pass_on(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
     match call.syscall() {
         Syscall::fork => inside(|| GATE.write(), || next.run(call)),

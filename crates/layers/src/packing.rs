@@ -1,7 +1,7 @@
-//! Takes ready-made layers and mounts to a guest's own process.
+//! Packs ready-made layers and mounts as data, and unpacks them in a guest's subprocess.
 //!
-//! Both ends are the same program, so the format never has to be kept. What the layers
-//! count comes back by itself, in counters that the two share.
+//! Both ends are the same program, so the format need not be stable. Nothing is packed on the way
+//! back: the layers count in memory that the two processes share.
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -23,10 +23,12 @@ use crate::tar::Tree;
 use crate::trace::{self, Sink};
 use crate::{Faults, Mount, Policy, Profiler, Recorder, Tar, Trace, faults, policy};
 
-/// More than a line of a trace can have, with two paths that are all escapes.
+/// The size of a relay's buffer: more than any record of a trace needs, even with two paths in
+/// which every byte is escaped.
 const LONGEST_RECORD: usize = 64 << 10;
 
-/// Each that needs a descriptor takes the next one.
+/// One packed layer or mount. Descriptors are sent beside the items, in the same order, so an item
+/// that needs a descriptor takes the next one.
 #[derive(Serialize, Deserialize)]
 enum Item {
     Policy(policy::Rules, Option<trace::Options>),
@@ -38,6 +40,7 @@ enum Item {
     Mount(Files, OsString, bool),
 }
 
+/// What a packed mount is backed by.
 #[derive(Serialize, Deserialize)]
 enum Files {
     Directory(OsString),
@@ -45,7 +48,7 @@ enum Files {
     Scratch(OsString, [u64; 2]),
 }
 
-/// What the host sends.
+/// Collects the layers and mounts that the host sends to a subprocess.
 #[derive(Default)]
 pub struct Packer {
     items: Vec<Item>,
@@ -53,10 +56,11 @@ pub struct Packer {
     relays: Relays,
 }
 
-/// The threads that pass traces on in the host. Dropping this ends them.
+/// The host's threads that receive a subprocess's trace records, and emit them to the real
+/// [`Trace`]. Dropping this ends the threads.
 ///
-/// A guest waits for each line, so only one that was killed can have left any. Those are still
-/// written, unless that blocks.
+/// A guest waits until each line is written, so only a guest that was killed can have left lines
+/// behind. Those are still written, unless that blocks.
 #[derive(Default)]
 pub struct Relays(Vec<(Arc<OwnedFd>, Interruptible, JoinHandle<()>)>);
 
@@ -71,7 +75,7 @@ impl Drop for Relays {
 }
 
 impl Packer {
-    /// Returns false for a layer that is not one of this crate's.
+    /// Adds a ready-made layer. Returns false, and adds nothing, for a layer of any other type.
     pub fn add_layer(&mut self, layer: &dyn Any) -> io::Result<bool> {
         let item = if let Some(Policy { rules, log }) = layer.downcast_ref() {
             Item::Policy(rules.clone(), log.as_ref().map(|log| self.relay(log)).transpose()?)
@@ -90,12 +94,12 @@ impl Packer {
         Ok(true)
     }
 
-    /// `code` is what the other end can make the layer from.
+    /// Adds a Wasm layer, as the compiled code from which the subprocess makes it again.
     pub fn add_wasm_layer(&mut self, code: Vec<u8>) {
         self.items.push(Item::Wasm(code));
     }
 
-    /// A tar and a scratch are shared, and not copied.
+    /// Adds a mount. The files of a tar or a scratch are shared with the subprocess, not copied.
     pub fn add_mount(&mut self, mount: &Mount) -> io::Result<()> {
         let (files, fd) = match &mount.source {
             Backing::Directory(path) => (Files::Directory(path.into()), None),
@@ -110,6 +114,8 @@ impl Packer {
         Ok(())
     }
 
+    /// Starts the thread that relays records to `trace`, and adds the subprocess's end of its
+    /// socket to the descriptors. Returns the options for the subprocess's own trace.
     fn relay(&mut self, trace: &Trace) -> io::Result<trace::Options> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
@@ -117,7 +123,8 @@ impl Packer {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let (socket, sink) = (Arc::new(ours), trace.clone());
+        let socket = Arc::new(ours);
+        let sink = trace.clone();
         let receiver = Arc::clone(&socket);
         let pass_on = move || {
             let mut bytes = vec![0; LONGEST_RECORD];
@@ -129,7 +136,8 @@ impl Packer {
             }
         };
         let relay = Interruptible::new().map_err(io::Error::other)?;
-        let (builder, own) = (thread::Builder::new().name("thinwall-trace".into()), relay.clone());
+        let builder = thread::Builder::new().name("thinwall-trace".into());
+        let own = relay.clone();
         let thread = builder.spawn(move || own.run(pass_on))?;
         self.relays.0.push((socket, relay, thread));
         self.files.push(theirs);
@@ -143,7 +151,7 @@ impl Packer {
     }
 }
 
-/// What was in a [`Packer`].
+/// One layer or mount that was added to a [`Packer`], made again in the subprocess.
 #[expect(missing_docs, reason = "each holds what it is named for")]
 pub enum Unpacked {
     Policy(Policy),
@@ -160,7 +168,7 @@ pub enum Unpacked {
 pub struct PackedLayers(Vec<Item>);
 
 impl PackedLayers {
-    /// Makes them again. `next_file` returns their descriptors in order.
+    /// Makes the layers and mounts again. `next_file` returns their descriptors in order.
     pub fn unpack(self, next_file: impl Fn() -> io::Result<OwnedFd>) -> io::Result<Vec<Unpacked>> {
         let trace = |options| {
             next_file().map(|it| Trace { sink: Arc::new(Lock::new(Sink::Relay(it))), options })

@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-/// Pays for the memories of one guest.
+/// A budget of bytes to which all the memories of one guest are charged.
 pub trait Account: Send + Sync {
-    /// No one memory can be larger.
+    /// The size of the budget, and so also the most that any one memory can have.
     fn limit(&self) -> u64;
 
-    /// Returns false, and charges nothing, if that would exceed the limit.
+    /// Charges `bytes`. Returns false, and charges nothing, if that would exceed the limit.
     fn charge(&self, purpose: Purpose, bytes: u64) -> bool;
 
     /// Takes back a charge.
@@ -24,7 +24,7 @@ pub enum Purpose {
     References,
 }
 
-/// What one memory has been charged, until this is dropped.
+/// What one memory has been charged. Dropping this refunds it.
 pub(crate) struct Charge {
     account: Arc<dyn Account>,
     purpose: Purpose,
@@ -36,6 +36,7 @@ impl Charge {
         Self { account, purpose, bytes: 0 }
     }
 
+    /// Charges or refunds the difference, so that the charge becomes `size`.
     pub(crate) fn set(&mut self, size: usize) -> io::Result<()> {
         match (size as u64).checked_sub(self.bytes) {
             Some(more) if self.account.charge(self.purpose, more) => {}

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use crate::registry::Registration;
 use crate::sys::{Image, Region, Userfaultfd, Watched, dirty_ranges};
 
-/// An arena that has grown beyond this is not reused, nor a sparse one of which more has
-/// been written. Restoring it would cost as much as making a new one, and keep too much resident.
+/// The largest arena that is reused. For a sparse arena, what counts is how much has been written.
+/// Restoring more would cost as much as making a new arena, and keep too much resident.
 const REUSABLE: usize = 8 << 20;
 
-/// After this many uses, a sparse arena gives up the pages that the last one did not need.
-/// Otherwise one large call would make every later one restore as much.
+/// After this many uses, a sparse arena gives up the pages that its last use did not need.
+/// Otherwise one large call of a pure function would make every later call restore as much.
 const TRIM_AFTER: u32 = 64;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// The bytes at a memory's end that clamped accesses land in.
+/// The size of the *sink*: the bytes just past a memory's end, in which clamped accesses land.
 const SINK: usize = 16;
 
 /// What lies beyond a memory's size.
@@ -25,7 +25,7 @@ const SINK: usize = 16;
 pub(crate) enum Fence {
     /// Writable pages, which a guest can reach.
     Open,
-    /// The same, of which a clamped guest reaches the first few bytes.
+    /// Writable pages, of which a clamped guest can reach the first [`SINK`] bytes.
     Sink,
     /// Writable pages, which checks in the code keep a guest from.
     Checked,
@@ -35,32 +35,39 @@ pub(crate) enum Fence {
     Missing,
 }
 
+/// The shape of an arena. A pooled arena is reused only for a memory with the same layout.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub(crate) fence: Fence,
     /// How far the memory can grow.
     pub(crate) capacity: usize,
+    /// How many bytes are reserved beyond the capacity.
     pub(crate) guard: usize,
 }
 
+/// The reserved addresses of one linear memory, which the pool reuses.
 pub(crate) struct Arena {
-    /// These two come first, so that they go before the address can be reused.
+    /// This field and the next come before `region`, so that they are dropped before its address
+    /// can be reused.
     registration: Registration,
     userfault: Option<Userfault>,
     region: Region,
-    /// As it was asked for. Under a limit on address space, the region may be smaller.
+    /// The layout that was asked for. Under a limit on address space, the region may be smaller.
     layout: Layout,
     image: Option<Arc<Image>>,
-    /// The memory's size, in whole pages.
+    /// The memory's size in bytes, rounded up to whole pages of the host's.
     size: usize,
-    /// Whether its memory is made large for good, and expected to touch little of that.
+    /// Whether the memory has its full size from the start, as a pure function's does, and is
+    /// expected to touch little of it.
     pub(crate) is_sparse: bool,
+    /// How often the arena has been reset, modulo [`TRIM_AFTER`].
     uses: u32,
 }
 
-/// Under [`Fence::Missing`], the pages of a memory that has shrunk are parked in
-/// a second region, at the same offsets. Moving them back is much faster than
-/// having Linux free them and supply new ones.
+/// An arena's userfaultfd and what goes with it, under [`Fence::Missing`].
+///
+/// The pages of a memory that has shrunk are *parked* in a second region, at the same offsets.
+/// Moving them back is much faster than having Linux free them and supply new ones.
 struct Userfault {
     fd: Arc<Userfaultfd>,
     _watched: Watched,
@@ -126,6 +133,7 @@ impl Arena {
         self.region.len() - self.layout.guard
     }
 
+    /// Whether this pooled arena can serve a new memory of this layout, image and size.
     pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>, size: usize) -> bool {
         self.layout == layout
             && (self.size <= REUSABLE || self.size == size)
@@ -134,7 +142,7 @@ impl Arena {
             && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
     }
 
-    /// Writes an image that is not mapped, and that lies within the size.
+    /// Copies in an image that could not be mapped. The image must lie within the memory's size.
     pub(crate) fn copy_in(&self, image: &Image) {
         self.region.restore(image.range(), Some(image));
     }
@@ -145,8 +153,8 @@ impl Arena {
 
     /// Grows, or shrinks after a [`reset`](Self::reset).
     ///
-    /// Pages that stay are left as they are: the kernel interface may have
-    /// protected them or mapped a file there.
+    /// Pages that stay are left as they are: Thinwall's kernel may have protected them or mapped a
+    /// file there.
     pub(crate) fn resize(&mut self, size: usize) -> io::Result<()> {
         if size > self.capacity() {
             return Err(io::ErrorKind::OutOfMemory.into());
@@ -157,7 +165,8 @@ impl Arena {
             (Fence::Protected, _) => {
                 self.region.set_writable(old.min(new)..old.max(new), new > old)?
             }
-            // A new arena has no sink yet, and may have its image there.
+            // Clear the old sink, which becomes part of the memory. A new arena has no sink yet,
+            // and may have its image there.
             (Fence::Sink, _) if new > old && (old > 0 || self.image.is_none()) => {
                 self.region.zero(old..old + SINK)
             }
@@ -178,7 +187,8 @@ impl Arena {
         if self.size > REUSABLE && !self.is_sparse || self.registration.is_taken_over() {
             return false;
         }
-        let (region, image) = (&self.region, self.image.as_deref());
+        let region = &self.region;
+        let image = self.image.as_deref();
         let is_reachable = matches!(self.layout.fence, Fence::Open | Fence::Sink);
         if is_reachable && region.discard(self.size..region.len()).is_err() {
             return false;
@@ -203,7 +213,7 @@ impl Arena {
         dirty <= REUSABLE && trimmed.or_else(|_| self.discard()).is_ok()
     }
 
-    /// Resets the arena on a kernel that cannot list dirty pages.
+    /// Resets the arena by freeing its pages, for when Linux cannot list the dirty ones.
     fn discard(&mut self) -> io::Result<()> {
         match &mut self.userfault {
             Some(userfault) => userfault.forget(&self.region, 0..std::mem::take(&mut self.size)),
@@ -212,6 +222,8 @@ impl Arena {
     }
 }
 
+/// Reserves an arena's region. Under [`Fence::Checked`] it may get less than the layout's capacity,
+/// but no less than `needed`.
 fn reserve(layout: Layout, needed: usize) -> io::Result<Region> {
     let Layout { fence, mut capacity, guard } = layout;
     let alignment = match fence {
@@ -241,9 +253,10 @@ fn outside(image: Option<&Image>, range: Range<usize>) -> impl Iterator<Item = R
 }
 
 impl Userfault {
+    /// Makes the pages in `range` missing: parks them if that pays, and otherwise frees them.
     fn park(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
-        // The shared page of zeroes is slower to move than to supply. Linux before
-        // 6.8 cannot move pages, and none moves one that a fork shares.
+        // The shared page of zeroes is slower to move than to supply. Linux before 6.8 cannot move
+        // pages, and no version moves a page that is shared with a forked process.
         let is_worth_moving = self.dirty >= range.len() / 4;
         if !is_worth_moving || self.fd.move_pages(region, &self.parking, range.clone()).is_err() {
             return self.forget(region, range);
@@ -252,8 +265,9 @@ impl Userfault {
         Ok(())
     }
 
-    /// Fills in all of `range` at once: a syscall that touched a missing page
-    /// would fail, where the guest's own code could take a signal.
+    /// Makes the pages in `range` present, from the parked ones or as zeroes. It fills in all at
+    /// once: a syscall that touched a missing page would fail, where the guest's own code could
+    /// take a signal.
     fn supply(
         &mut self,
         region: &Region,
@@ -268,10 +282,11 @@ impl Userfault {
         }
         let filled =
             outside(image, parked.end..range.end).try_for_each(|part| self.fd.fill(region, part));
-        // The memory has not grown, so no page may stay behind.
+        // After a failure the memory has not grown, so no new page may stay behind.
         filled.or_else(|error| self.forget(region, range).and(Err(error)))
     }
 
+    /// Frees the pages in `range`, and all parked pages.
     fn forget(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
         self.parked_end = 0;
         self.parking.discard(0..REUSABLE).and_then(|()| region.discard(range))

@@ -1,4 +1,4 @@
-//! The strategies.
+//! The five strategies for checking the bounds of a linear memory.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +13,7 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Bounds {
-    /// Not at all: the 8 GiB that an access can reach are all writable.
+    /// No checks at all: the 8 GiB that an access can reach are all writable.
     ///
     /// **A stray access does not trap, although the specification says it must.**
     /// What it writes counts against no limit, and is there when the memory grows.

@@ -1,4 +1,5 @@
-//! The memory creator, and the two kinds of memory that it makes.
+//! The memory creator, and the two kinds of memory that it makes: [`InArena`] for a guest's data,
+//! and [`Word`] for the flag that its polls load.
 //!
 //! # Safety
 //!
@@ -26,11 +27,11 @@ const FOUR_GIB: usize = 1 << 32;
 /// touches up to 2 MiB would cost more than it saves.
 const LARGE: usize = 32 << 20;
 
-/// The reservation and the guard of the heap for exceptions and GC. That comes
-/// from the creator too, which tells by them that it must be protected whatever
-/// the strategy.
+/// The reservation and the guard of the heap for exceptions and GC. That heap comes from the
+/// creator too, which recognises it by these sizes, and protects it whatever the strategy.
 pub(crate) const GC_HEAP: (usize, usize) = (FOUR_GIB, 32 << 20);
 
+/// Makes an engine's linear memories under one strategy, as Wasmtime's [`MemoryCreator`].
 pub(crate) struct Creator {
     pub(crate) bounds: Bounds,
     pool: Arc<Pool>,
@@ -55,6 +56,7 @@ impl Creator {
         Ok(Self { bounds, pool: Arc::new(pool), huge_pages, max_memory, userfaultfd })
     }
 
+    /// Takes an arena from the pool or makes one, and gives it its size and its image.
     fn arena(
         &self,
         layout: Layout,
@@ -62,7 +64,8 @@ impl Creator {
         size: usize,
         purpose: Purpose,
     ) -> Result<Box<Arena>, String> {
-        let (size, is_sparse) = (size.max(request.grows_to), request.grows_to > 0);
+        let size = size.max(request.grows_to);
+        let is_sparse = request.grows_to > 0;
         let copied = request.image.take_if(|image| !image.can_be_mapped());
         let mut arena = match self.pool.take(layout, request.image.as_ref(), size) {
             Some(arena) => arena,
@@ -151,8 +154,8 @@ unsafe impl MemoryCreator for Creator {
         }
 
         let arena = self.arena(Layout { fence, capacity, guard }, request, minimum, purpose)?;
-        let (pool, wants_huge_pages) =
-            (Arc::clone(&self.pool), self.huge_pages && !arena.is_sparse);
+        let pool = Arc::clone(&self.pool);
+        let wants_huge_pages = self.huge_pages && !arena.is_sparse;
         let mut memory =
             InArena { arena: Some(arena), size: minimum, limit, charge, wants_huge_pages, pool };
         memory.consider_huge_pages();
@@ -162,9 +165,10 @@ unsafe impl MemoryCreator for Creator {
 
 /// A memory in an arena, which goes back to the pool afterwards.
 struct InArena {
-    /// `None` only while it is dropped.
+    /// `None` only while the memory is being dropped.
     arena: Option<Box<Arena>>,
     size: usize,
+    /// The most bytes that the memory may grow to.
     limit: usize,
     charge: Option<Charge>,
     wants_huge_pages: bool,

@@ -57,8 +57,8 @@ impl MemoriesBuilder {
     /// How many memories are kept for reuse once their instances have gone. The
     /// default is 32, the most is 65,536, and 0 turns the pool off.
     ///
-    /// This does not limit how many are in use. None that is kept has more than
-    /// 8 MiB resident, and one that has grown beyond that is not kept.
+    /// This does not limit how many are in use. No memory in the pool has more than 8 MiB resident,
+    /// and a memory that has grown beyond that is not kept.
     pub fn pool_size(&mut self, memories: usize) -> &mut Self {
         self.pool_size = memories.min(1 << 16);
         self
@@ -92,10 +92,10 @@ impl MemoriesBuilder {
 
     /// Sets up `config` for the strategy.
     ///
-    /// This sets the memory creator and the sizes of reservations and guards. It
-    /// turns off Wasmtime's copy-on-write images, which do not work with a
-    /// creator, and under [`Bounds::None`] and [`Bounds::Clamp`] 64-bit memories.
-    /// Leave those settings alone afterwards.
+    /// This sets the memory creator and the sizes of reservations and guards. It turns off
+    /// Wasmtime's copy-on-write images, which do not work with a creator. Under [`Bounds::None`]
+    /// and [`Bounds::Clamp`] it also turns off 64-bit memories. Leave those settings alone
+    /// afterwards.
     pub fn configure(&self, config: &mut Config) -> Result<Memories, Error> {
         let Self { bounds, pool_size, huge_pages, max_memory, spectre_hardening } = *self;
         let creator = Arc::new(Creator::new(bounds, Pool::new(pool_size), huge_pages, max_memory)?);
@@ -105,8 +105,8 @@ impl MemoriesBuilder {
             .memory_init_cow(false)
             .memory_reservation(reservation as u64)
             .memory_guard_size(guard as u64)
-            // Without a reservation, Wasmtime would not let a memory that cannot
-            // move grow. Ours still never does.
+            // Without a reservation, Wasmtime lets a memory grow only if it may move. Ours still
+            // never move.
             .memory_may_move(bounds == Bounds::Trap)
             .gc_heap_reservation(GC_HEAP.0 as u64)
             .gc_heap_guard_size(GC_HEAP.1 as u64)

@@ -11,8 +11,8 @@ use crate::sys::Image;
 #[repr(align(128))]
 struct Slot(Mutex<Option<Box<Arena>>>);
 
-/// A fixed number of slots. Each thread starts its search at a different one, so
-/// it usually finds the arena that it used last, and it never waits for a slot.
+/// Arenas that wait for reuse, in a fixed number of slots. Each thread starts its search at a
+/// different slot, so it usually finds the arena that it used last. No thread waits for a slot.
 pub(crate) struct Pool {
     slots: Box<[Slot]>,
 }
@@ -26,6 +26,7 @@ impl Pool {
         self.slots.is_empty()
     }
 
+    /// All the slots, starting at this thread's own.
     fn nearby(&self) -> impl Iterator<Item = &Slot> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local! {
@@ -48,6 +49,7 @@ impl Pool {
         })
     }
 
+    /// Resets an arena and keeps it for reuse, or else unmaps it.
     pub(crate) fn give(&self, mut arena: Box<Arena>) {
         static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -56,7 +58,7 @@ impl Pool {
         }
         let empty =
             self.nearby().find_map(|slot| slot.0.try_lock().ok().filter(|slot| slot.is_none()));
-        // In a full pool it takes the place of another, which may be for a module that has gone.
+        // In a full pool the arena evicts another, which may be for a module that has gone.
         let slot = empty.or_else(|| {
             let victim = EVICTIONS.fetch_add(1, Ordering::Relaxed) % self.slots.len();
             self.nearby().nth(victim)?.0.try_lock().ok()

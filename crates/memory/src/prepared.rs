@@ -1,7 +1,7 @@
 //! Modules that are compiled for a strategy.
 //!
-//! Wasmtime tells a creator only a memory's type. What else it needs to know
-//! about the module that is being instantiated, it finds in a thread-local.
+//! Wasmtime tells a creator only a memory's type. The creator finds the rest of what it needs to
+//! know about the module that is being instantiated in a thread-local, as a [`Request`].
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -58,7 +58,7 @@ impl Memories {
         self.rewrite(wasm, Some(rewriter))?.compile(engine)
     }
 
-    /// Applies all the passes.
+    /// Applies all the passes: the clamps, the image, and those of `guest` if there is one.
     #[cfg(feature = "compiler")]
     #[doc(hidden)]
     pub fn rewrite<'w>(
@@ -117,13 +117,13 @@ impl Rewritten<'_> {
         &self.wasm
     }
 
-    /// Compiles it.
+    /// Compiles the module.
     pub fn compile(self, engine: &Engine) -> Result<Prepared> {
         Ok(Prepared::new(Module::from_binary(engine, &self.wasm)?, self.image, self.is_clamped))
     }
 
-    /// What [`Prepared::serialize`] would give, also for an engine with another target.
-    /// Compiles it.
+    /// Compiles the module to the bytes that [`Prepared::serialize`] would give. This also works
+    /// for an engine with another target.
     pub fn precompile(self, engine: &Engine) -> Result<Vec<u8>> {
         Ok(with_image(engine.precompile_module(&self.wasm)?, self.image.as_ref(), self.is_clamped))
     }
@@ -148,7 +148,8 @@ impl Prepared {
         Ok(Linked { prepared: self.clone(), pre, max_memory: u64::MAX })
     }
 
-    /// Adds the import that only [`instantiate_by`](Self::instantiate_by) may be given.
+    /// Returns `linker` with the import added that a module with an image needs. Use the result
+    /// only within [`instantiate_by`](Self::instantiate_by), or the instance will lack its data.
     #[doc(hidden)]
     pub fn complete<'a, T: 'static>(&self, linker: &'a Linker<T>) -> Result<Cow<'a, Linker<T>>> {
         let mut linker = Cow::Borrowed(linker);
@@ -171,6 +172,7 @@ impl Prepared {
         self.instantiate_within((limit, 0), account, instantiate)
     }
 
+    /// Calls `instantiate` while [`EXPECTED`] tells the creator about this module's memories.
     fn instantiate_within(
         &self,
         (max_memory, grows_to): (u64, usize),
@@ -216,6 +218,7 @@ impl Prepared {
     }
 }
 
+/// Appends the image to compiled code, and then the trailer that [`Memories::deserialize`] reads.
 #[cfg(feature = "compiler")]
 fn with_image(mut code: Vec<u8>, image: Option<&Image>, is_clamped: bool) -> Vec<u8> {
     let (offset, image) = image.map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
@@ -251,7 +254,8 @@ impl<T: 'static> Linked<T> {
         self.prepared.instantiate_within((self.max_memory, 0), None, || self.pre.instantiate(store))
     }
 
-    /// As [`instantiate`](Self::instantiate), with `account` paying for the memories, if there is one.
+    /// As [`instantiate`](Self::instantiate), with `account` paying for the memories, if there is
+    /// one.
     pub fn instantiate_for(
         &self,
         account: Option<Arc<dyn Account>>,
@@ -260,8 +264,9 @@ impl<T: 'static> Linked<T> {
         self.prepared.instantiate_by(account, || self.pre.instantiate(store))
     }
 
-    /// The same for a module with one memory, which is grown to `size` at once. That takes no
-    /// syscall if the last instance had as much. The start function must have been deferred.
+    /// As [`instantiate_for`](Self::instantiate_for), for a module with one memory, which is grown
+    /// to `size` at once. That takes no syscall if the last instance had as much. The start
+    /// function must have been deferred.
     #[doc(hidden)]
     pub fn instantiate_grown(
         &self,
@@ -285,7 +290,7 @@ pub(crate) struct Request {
     pub(crate) image: Option<Arc<Image>>,
     pub(crate) is_clamped: bool,
     pub(crate) max_memory: u64,
-    /// The size that it will have before any code runs, or 0.
+    /// The size that the memory is grown to before any code runs, or 0.
     pub(crate) grows_to: usize,
     pub(crate) account: Option<Arc<dyn Account>>,
 }
@@ -302,10 +307,12 @@ thread_local! {
 }
 
 impl Request {
+    /// The request for a memory of a module that was not prepared.
     const PLAIN: Self =
         Self { image: None, is_clamped: false, max_memory: u64::MAX, grows_to: 0, account: None };
 
-    /// The heap for exceptions and GC has the limit of the instance that needs it first.
+    /// The request for the heap for exceptions and GC, which has the limit of the instance that
+    /// needs it first.
     pub(crate) fn for_gc_heap() -> Self {
         EXPECTED.with_borrow(|expected| match expected.as_ref().map(|it| &it.request) {
             Some(Self { account: Some(account), .. }) => {

@@ -11,16 +11,19 @@ use std::{io, process};
 
 use crate::sys::{Userfaultfd, pthread_atfork};
 
+/// What the registry knows of one arena.
 struct Record {
+    /// Whether the arena must not be reused, after [`take_over`] or [`after_fork`].
     taken_over: AtomicBool,
     userfaultfd: Option<Arc<Userfaultfd>>,
-    /// The offsets that the userfaultfd has to watch for the memory to be checked.
+    /// The userfaultfd has to watch the offsets from here to `len`, for the memory to be checked.
     checked_from: AtomicUsize,
     len: usize,
 }
 
+/// All the arenas and userfaultfds of this process.
 struct Registry {
-    /// By base address.
+    /// The record of each arena, by its base address.
     arenas: BTreeMap<usize, Arc<Record>>,
     userfaultfds: Vec<Weak<Userfaultfd>>,
     has_fork_handlers: bool,
@@ -35,7 +38,7 @@ fn registry() -> MutexGuard<'static, Registry> {
     thinwall_os::lock(&REGISTRY)
 }
 
-/// An arena's entry, for as long as this lives.
+/// An arena's entry in the registry. Dropping this removes it.
 pub(crate) struct Registration {
     base: usize,
     record: Arc<Record>,
@@ -47,7 +50,8 @@ impl Registration {
         checked: Range<usize>,
         userfaultfd: Option<Arc<Userfaultfd>>,
     ) -> Self {
-        let (taken_over, checked_from) = (AtomicBool::new(false), AtomicUsize::new(checked.start));
+        let taken_over = AtomicBool::new(false);
+        let checked_from = AtomicUsize::new(checked.start);
         let record = Arc::new(Record { taken_over, userfaultfd, checked_from, len: checked.end });
         registry().arenas.insert(base.addr(), Arc::clone(&record));
         Self { base: base.addr(), record }
@@ -70,7 +74,8 @@ pub fn never_moves(base: *const u8) -> bool {
     registry().arenas.contains_key(&base.addr())
 }
 
-/// Call this before you map, protect or discard pages of a linear memory yourself.
+/// Hands pages of a linear memory over to you. Call this before you map, protect or discard them
+/// yourself.
 ///
 /// The pages then behave as ordinary memory under every strategy, and the memory
 /// is unmapped in the end instead of being rewritten for reuse. For a memory that
@@ -131,7 +136,7 @@ pub fn after_fork() -> io::Result<()> {
     registry.userfaultfds.iter().filter_map(Weak::upgrade).try_for_each(|fd| fd.reopen())?;
     for (base, record) in &registry.arenas {
         let Some(fd) = &record.userfaultfd else { continue };
-        // It can still grow, but no longer shrink for another instance.
+        // The memory can still grow, but no longer shrink for another instance.
         record.taken_over.store(true, Ordering::Release);
         let from = record.checked_from.load(Ordering::Relaxed);
         fd.register_addresses(base + from, record.len - from)?;

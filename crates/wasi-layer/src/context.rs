@@ -41,7 +41,8 @@ impl Context {
         self.0.process().take_captured(1)
     }
 
-    /// The same for standard error.
+    /// What has been [captured](ContextBuilder::capture_stderr) of standard error since this was
+    /// last called.
     pub fn take_stderr(&mut self) -> Vec<u8> {
         self.0.process().take_captured(2)
     }
@@ -142,7 +143,8 @@ impl ContextBuilder {
         self
     }
 
-    /// The same once it has used this much CPU time in that call.
+    /// Stops the guest once it has used this much CPU time in a call that
+    /// [`WasiPre::supervise`](crate::WasiPre::supervise) has started.
     pub fn max_cpu(&mut self, budget: Duration) -> &mut Self {
         self.settings.limits.time.cpu = Some(budget);
         self
@@ -184,9 +186,9 @@ impl ContextBuilder {
         self
     }
 
-    /// How many descriptors the guest may have open, counting its streams and
-    /// preopens. It can then use all of the process's but the host's reserve. By default it may
-    /// open 1/256 of `ulimit -n`, at least 32 and at most 1,024.
+    /// How many descriptors the guest may have open, counting its streams and preopens. With a
+    /// limit set, the guest can use all of the process's descriptors but the host's reserve. By
+    /// default it may open 1/256 of `ulimit -n`, at least 32 and at most 1,024.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
         self.settings.limits.descriptors = Some(limit);
         self

@@ -1,4 +1,4 @@
-//! What a guest is given besides its streams, and how the module learns of it.
+//! What a guest is given besides its streams, and how the WASI module learns of it.
 //!
 //! The format of the settings is described in `module/src/settings.rs`.
 
@@ -14,10 +14,13 @@ use thinwall_kernel::process::Settings;
 use thinwall_kernel::{LayerList, run};
 use thinwall_kernel_iface::{Error, Kernel};
 
-/// How many descriptors the module opens for itself: an epoll set, and the directories of a rename.
+/// How many descriptors the WASI module opens for itself: an epoll set, and the directories of a
+/// rename.
 const MODULES_OWN: u32 = 3;
 
-/// Shared with `thinwall`'s `Command`, which makes its kernels itself.
+/// What a WASI guest is granted: directories, listeners, and the right to make sockets.
+///
+/// It is public for `thinwall`'s `Command`, which makes a guest's kernel without a `Context`.
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     /// Whether the guest may make sockets.
@@ -26,16 +29,17 @@ pub struct Grants {
     preopens: Vec<Preopen>,
 }
 
+/// A directory that the guest starts with.
 #[derive(Clone, Debug)]
 struct Preopen {
-    /// `None` if a layer gives the guest the descriptor.
+    /// The host's directory, or `None` if a layer gives the guest the descriptor.
     directory: Option<FdSource>,
     name: OsString,
     read_only: bool,
 }
 
 impl Grants {
-    /// Adds a directory.
+    /// Adds a directory. `host` is `None` if a layer will give the guest the descriptor.
     pub fn preopen(&mut self, host: Option<&Path>, guest: &OsStr, read_only: bool) {
         let directory = host.map(|host| FdSource::Directory(host.to_owned()));
         self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
@@ -43,7 +47,8 @@ impl Grants {
 
     /// Adds a listening socket.
     pub fn listen(&mut self, listener: TcpListener, settings: &mut Settings) {
-        // Guests share it, so the module does their waiting. On a socket, this cannot fail.
+        // Guests share the listener, so the module does their waiting. On a socket, this call
+        // cannot fail.
         let _ = listener.set_nonblocking(true);
         self.listeners.push(FdSource::Fd(Arc::new(listener.into())));
         settings.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
@@ -120,6 +125,7 @@ impl Grants {
     }
 }
 
+/// Returns the parts of a string, or `error` unless it `is_valid` and has no NUL.
 fn check<const N: usize>(
     parts: [&[u8]; N],
     is_valid: bool,
@@ -134,14 +140,15 @@ fn list<'a, I: IntoIterator, const N: usize>(
     items: I,
     parts: impl Fn(I::Item) -> Result<[&'a [u8]; N], Error>,
 ) -> Result<(), Error> {
-    let (header, mut count) = (settings.len(), 0);
+    let header = settings.len();
+    let mut count = 0;
     settings.extend([0; 8]);
     for item in items {
         parts(item)?.iter().for_each(|part| settings.extend_from_slice(part));
         settings.push(0);
         count += 1;
     }
-    // The module finds that settings of such a size do not fit in its memory.
+    // A number can saturate: the module then finds that the settings do not fit in its memory.
     let numbers =
         [count, settings.len() - header - 8].map(|n| u32::try_from(n).unwrap_or(u32::MAX));
     settings[header..][..8].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());

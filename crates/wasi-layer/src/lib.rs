@@ -1,5 +1,4 @@
-//! WASI preview1 for Wasmtime, as a sandboxed Wasm module over Thinwall's kernel
-//! interface.
+//! WASI preview1 for Wasmtime, as a sandboxed Wasm module over Thinwall's kernel.
 //!
 //! This crate ships that module and links it to a guest. It holds no WASI logic
 //! itself, and works with your own engine, store and linker:
@@ -52,13 +51,13 @@ use thinwall_kernel_iface::{LayeredPre, WasmLayer};
 use thinwall_memory::Prepared;
 use wasmtime::{AsContextMut, Instance, Linker, Result, StoreContextMut};
 
-/// The module, as a binary for a [`WasmLayer`].
+/// The WASI module, as a binary for a [`WasmLayer`].
 pub const MODULE_BYTES: &[u8] = include_bytes!("../wasi.wasm");
 
-/// The module that a WASI guest imports from.
+/// The module name under which a guest imports WASI's functions.
 pub const IMPORT_MODULE: &str = "wasi_snapshot_preview1";
 
-/// The module, compiled for one engine. Make one and share it; clones are cheap.
+/// The WASI module, compiled for one engine. Make one and share it; clones are cheap.
 #[derive(Clone, Debug)]
 pub struct Wasi(WasmLayer);
 
@@ -78,15 +77,16 @@ impl Wasi {
         engine: &wasmtime::Engine,
         memories: &thinwall_memory::Memories,
     ) -> Result<Self> {
-        let (engine, memories) = (engine.clone(), memories.clone());
+        let engine = engine.clone();
+        let memories = memories.clone();
         WasmLayer::with_compiler(MODULE_BYTES, move |wasm| memories.compile(&engine, wasm))
             .map(Self)
     }
 
     /// Resolves the imports of `guest`, which is a `&Module` or a `&Prepared`.
     ///
-    /// What `linker` defines comes from there, even a function of WASI's, so you
-    /// can override some. `get` finds the [`Context`] in the store's data.
+    /// An import that `linker` defines comes from there, even a function of WASI's, so you can
+    /// override some. `get` finds the [`Context`] in the store's data.
     pub fn link<T: 'static>(
         &self,
         linker: &Linker<T>,
@@ -114,8 +114,8 @@ impl<T: 'static> WasiPre<T> {
     /// Runs `call`, in which you call exports of `instance`, so that the context's
     /// [timeout](ContextBuilder::timeout) and its [`KillHandle`] interrupt a blocked WASI call.
     ///
-    /// They stop a guest that computes too, if its module went through `thinwall-rewrite`.
-    /// The error then downcasts to an [`Exit`], and so does that of every later use.
+    /// Both also stop a guest that computes, if its module went through `thinwall-rewrite`. After a
+    /// stop, the error downcasts to an [`Exit`], and so does that of every later use.
     pub fn supervise<R>(
         &self,
         store: impl AsContextMut<Data = T>,

@@ -1,4 +1,4 @@
-//! Results for a program to read.
+//! Results as CSV, for a program to read.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -11,7 +11,8 @@ use super::samples::Row;
 pub(super) const HEADER: &str = "file,bounds,threads,pool,huge_pages,stop_checks,runs,\
     compile_s,instantiate_s,run_s,run_q1_s,run_q3_s,total_s,runs_per_s\n";
 
-/// Each record has the switches, so that those of several invocations can be told apart.
+/// Formats a row as a CSV record. Each record repeats the switches, so that the records of several
+/// invocations can be told apart.
 pub(super) fn record(options: &Bench, row: &Row<'_>) -> Result<Vec<u8>> {
     let Row { bounds, threads, runs, compile, instantiate, run, total, throughput, .. } = row;
     let [lower, upper] = &row.run_quartiles;

@@ -17,11 +17,13 @@ use super::turn::{self, Failure, Turn};
 use super::{Bench, distinct, on_threads, printable};
 use crate::report;
 
+/// One invocation of `thinwall bench`: every file, under every strategy and number of threads.
 pub(super) struct Experiment<'a> {
     options: &'a Bench,
     runtimes: &'a [(Bounds, Runtime)],
     results: Results<'a>,
     progress: Progress,
+    /// The exit status of the first failure, which becomes the command's.
     first_failure: Option<u8>,
 }
 
@@ -54,7 +56,8 @@ impl<'a> Experiment<'a> {
     }
 
     fn measure(&mut self, file: &'a Path) -> Result<()> {
-        let (options, name) = (self.options, printable(file));
+        let options = self.options;
+        let name = printable(file);
         let mut entrants: Vec<_> =
             self.runtimes.iter().map(|(bounds, runtime)| Entrant::new(*bounds, runtime)).collect();
 
@@ -106,7 +109,8 @@ impl<'a> Experiment<'a> {
         self.progress.clear();
     }
 
-    /// A guest that is simply broken gets one message, and not one for each strategy.
+    /// Prints each distinct failure once, so that a guest that is simply broken does not get a
+    /// message for each strategy.
     fn report_failures(&mut self, subject: &str, entrants: &[Entrant<'_>]) {
         for failure in distinct(entrants.iter().filter_map(|entrant| entrant.failure.as_ref())) {
             let alike = entrants.iter().filter(|entrant| entrant.failure.as_ref() == Some(failure));

@@ -118,6 +118,8 @@ impl Bench {
         if uses_linux && !self.linux.is_granted { Err(status::needs_linux(file)) } else { Ok(()) }
     }
 
+    /// Makes a runtime for each chosen strategy. An unavailable one is left out, unless it was
+    /// named.
     fn runtimes(&self) -> Result<Vec<(Bounds, Runtime)>> {
         let chosen = self.bounds.iter().flat_map(|choice| match choice {
             Choice::All => Bounds::ALL.to_vec(),
@@ -172,7 +174,7 @@ fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// A file's name with nothing in it that a terminal would act on.
 fn printable(file: &Path) -> String {
-    // The others would break the line, or turn the text around them.
+    // Besides control characters: those that break the line, or change the direction of text.
     let acts =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let show = |c: char| if acts(c) { c.escape_default().to_string() } else { c.into() };

@@ -8,6 +8,7 @@ use crate::progress;
 
 const CELLS: usize = 20;
 
+/// The progress bar, which counts rounds.
 pub(super) struct Progress {
     done: usize,
     total: usize,

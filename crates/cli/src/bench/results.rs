@@ -8,6 +8,7 @@ use super::samples::Row;
 use super::{Bench, chart, csv, table};
 use crate::destination::{self, Destination};
 
+/// The rows so far, and the destinations of the table, the CSV and the SVG.
 pub(super) struct Results<'a> {
     options: &'a Bench,
     rows: Vec<Row<'a>>,
@@ -32,7 +33,7 @@ impl<'a> Results<'a> {
         Ok(Self { options, rows: Vec::new(), table, csv, records: Vec::new(), svg })
     }
 
-    /// Streams get the row now, and files with the next [`save`](Self::save).
+    /// Adds a row. Streams get it at once, and files with the next [`save`](Self::save).
     pub(super) fn add(&mut self, row: Row<'a>) -> Result<()> {
         let previous = self.rows.last();
         let lines = table::lines(previous, &row);

@@ -17,7 +17,7 @@ pub(super) struct Row<'a> {
     pub(super) instantiate: f64,
     pub(super) run: f64,
     pub(super) run_quartiles: [f64; 2],
-    /// Of each instance's two times together.
+    /// The median of each instance's time to instantiate plus its time to run.
     pub(super) total: f64,
     /// Runs per second, of all threads together.
     pub(super) throughput: f64,
@@ -52,7 +52,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// In order, and never empty.
+/// Measured values, sorted. There is always at least one.
 struct Samples(Vec<f64>);
 
 impl Samples {
@@ -66,7 +66,7 @@ impl Samples {
         self.quartile(2)
     }
 
-    /// Interpolates between neighbours, as R and NumPy do by default.
+    /// Quartile 1, 2 or 3. It interpolates between neighbours, as R and NumPy do by default.
     fn quartile(&self, which: usize) -> f64 {
         let quarters = (self.0.len() - 1) * which;
         let (below, above) = (self.0[quarters / 4], self.0[quarters.div_ceil(4)]);

@@ -1,4 +1,4 @@
-//! Results for a person to read.
+//! Results as a table, for a person to read.
 
 use super::printable;
 use super::samples::Row;

@@ -15,6 +15,7 @@ pub(super) struct Run {
     pub(super) run: Duration,
 }
 
+/// The times of all the instances in one turn.
 pub(super) struct Turn {
     pub(super) runs: Vec<Run>,
     /// From the common start to the end of the last run.
@@ -25,6 +26,7 @@ pub(super) struct Turn {
 #[derive(PartialEq)]
 pub(super) struct Failure {
     pub(super) cause: String,
+    /// The exit status for the command.
     pub(super) code: u8,
 }
 
@@ -33,19 +35,19 @@ impl Failure {
         Self { cause: format!("{:#}", error.into()), code: CANNOT_START }
     }
 
-    fn ended(ending: &ExitStatus) -> Self {
-        let hint = if ending.code().is_some() { "; `thinwall run` shows its output" } else { "" };
-        Self { cause: format!("{ending:#}{hint}"), code: status::code(ending) }
+    fn ended(exit: &ExitStatus) -> Self {
+        let hint = if exit.code().is_some() { "; `thinwall run` shows its output" } else { "" };
+        Self { cause: format!("{exit:#}{hint}"), code: status::code(exit) }
     }
 }
 
-/// Every thread runs one instance, and then more until `length` has passed.
+/// Takes one turn: every thread runs one instance, and then more until `length` has passed.
 pub(super) fn take(command: &Command, threads: u16, length: Duration) -> Result<Turn, Failure> {
-    // Unlike a barrier, this still opens if a thread could not be made.
-    let gate = OnceLock::<Instant>::new();
+    // The threads wait for this to be set. A barrier would hang if a thread could not be made.
+    let common_start = OnceLock::<Instant>::new();
     let failure = OnceLock::new();
     let work = || {
-        let start = gate.wait();
+        let start = common_start.wait();
         let mut turn = Turn { runs: Vec::new(), elapsed: Duration::ZERO };
         while failure.get().is_none() && (turn.runs.is_empty() || turn.elapsed < length) {
             match run_once(command) {
@@ -65,7 +67,7 @@ pub(super) fn take(command: &Command, threads: u16, length: Duration) -> Result<
             worker.map_err(|error| failure.set(Failure::never_ran(error))).ok()
         };
         let workers: Vec<_> = (0..threads).map_while(spawn).collect();
-        gate.get_or_init(Instant::now);
+        common_start.get_or_init(Instant::now);
         for worker in workers {
             let part = worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
             whole.runs.extend(part.runs);
@@ -79,7 +81,7 @@ fn run_once(command: &Command) -> Result<Run, Failure> {
     let start = Instant::now();
     let mut child = command.spawn().map_err(Failure::never_ran)?;
     let spawned = Instant::now();
-    let ending = child.wait().map_err(Failure::never_ran)?;
+    let exit = child.wait().map_err(Failure::never_ran)?;
     let run = Run { instantiate: spawned - start, run: spawned.elapsed() };
-    if ending.success() { Ok(run) } else { Err(Failure::ended(&ending)) }
+    if exit.success() { Ok(run) } else { Err(Failure::ended(&exit)) }
 }

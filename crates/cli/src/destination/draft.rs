@@ -18,12 +18,12 @@ use crate::interrupt;
 
 /// A file to write. It takes the place of whatever has its name, so no link is followed.
 pub(crate) struct Replacement<'a> {
-    /// For messages.
+    /// The file's path, which is used only in messages.
     pub(crate) path: PathBuf,
     pub(crate) directory: &'a OwnedFd,
     pub(crate) name: &'a OsStr,
     pub(crate) contents: &'a [u8],
-    /// An earlier file, whose permissions and owner it gets.
+    /// An earlier file, whose permissions and owner the new one gets.
     pub(crate) like: Option<&'a Metadata>,
 }
 
@@ -48,7 +48,8 @@ pub(crate) fn replace_all(files: &[Replacement<'_>]) -> Result<()> {
     })?
 }
 
-/// A temporary name beside the file. Dropping it removes what has that name by then.
+/// A file's new contents, under a temporary name beside it. Dropping this removes whatever has that
+/// name by then, which after an exchange is the old file.
 struct Draft<'a> {
     file: &'a Replacement<'a>,
     name: String,
@@ -79,13 +80,15 @@ impl<'a> Draft<'a> {
             let _ = open.set_permissions(Permissions::from_mode(mode));
         }
         open.write_all(file.contents)?;
-        // Some file systems report a full disk only now. That is worth the wait if a file is at stake.
+        // Some file systems report a full disk only at a sync. That is worth the wait if an earlier
+        // file is at stake.
         if fs::statat(file.directory, file.name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
             open.sync_data()?;
         }
         Ok(draft)
     }
 
+    /// Gives the draft the file's name, and returns how to take that back.
     fn install(&self) -> Result<Undo, Errno> {
         let Replacement { directory, name, .. } = *self.file;
         let undo = match self.exchange() {

@@ -1,6 +1,6 @@
 //! A file for results, checked long before it is written.
 //!
-//! An earlier file stays whole until the new one is, and whatever a guest does to the path in
+//! An earlier file stays intact until the new one is complete. Whatever a guest does to the path in
 //! between, the results are what is found there at the end.
 
 mod draft;
@@ -22,6 +22,7 @@ use thinwall_os::check_file_size;
 pub(crate) use self::draft::{Replacement, replace_all};
 pub(crate) use self::route::Route;
 
+/// Where results go: a file, a stream or standard output.
 pub(crate) struct Destination {
     path: PathBuf,
     /// The file that was there at first.
@@ -29,6 +30,7 @@ pub(crate) struct Destination {
     kind: Kind,
 }
 
+/// How a destination is written.
 enum Kind {
     Stdout,
     /// A file that is replaced by renaming another.
@@ -39,7 +41,7 @@ enum Kind {
     },
     /// A pipe, a device, or the file behind one of the command's descriptors, as `/dev/stdout` is.
     Stream(File),
-    /// A file whose name cannot be given to another.
+    /// A file that cannot be renamed over, and so is overwritten in place.
     Open(File),
 }
 
@@ -91,6 +93,7 @@ impl Destination {
         Ok(Self { path: path.into(), old, kind })
     }
 
+    /// Whether `other` is the regular file that was at the path at first.
     fn was(&self, other: &Metadata) -> bool {
         other.is_file() && self.old.as_ref().map(identity) == Some(identity(other))
     }
@@ -127,7 +130,8 @@ impl Destination {
         write_all(&[(self, contents)])
     }
 
-    /// Does whatever can fail for want of room, and returns the directory of a named file.
+    /// Gets ready to write `len` bytes. It restores and returns the directory of a [`Kind::Named`],
+    /// checks that an open file is still at its path, and reserves room in a [`Kind::Open`].
     fn prepare(&self, len: u64) -> io::Result<Option<OwnedFd>> {
         match &self.kind {
             Kind::Named { route, name, .. } => {
@@ -155,6 +159,7 @@ impl Destination {
         Ok(None)
     }
 
+    /// Writes to any destination but a [`Kind::Named`], which [`replace_all`] writes.
     fn write_directly(&self, contents: &[u8]) -> io::Result<()> {
         match &self.kind {
             Kind::Named { .. } => Ok(()),
@@ -172,8 +177,9 @@ impl Destination {
         }
     }
 
-    /// For when the results cannot be written, which a guest can bring about by filling the disk:
-    /// keeps a file that was put at the path, or changed there, from passing for them.
+    /// Moves aside a file that was put at the path, or changed there, so that it cannot pass for
+    /// the results. Call it when they cannot be written, which a guest can bring about by filling
+    /// the disk.
     pub(crate) fn disown_changes(&self) {
         let Kind::Named { route, name, .. } = &self.kind else { return };
         let version = |it: &Metadata| (identity(it), it.ctime(), it.ctime_nsec());
@@ -187,11 +193,13 @@ impl Destination {
 }
 
 impl Kind {
-    /// Fails unless a new file can be given the name that the path leads to.
+    /// Makes a [`Kind::Named`]. Fails unless a new file can be given the name that the path leads
+    /// to.
     fn named(route: Route, name: OsString, old: Option<&Metadata>) -> io::Result<Self> {
         let directory = File::from(route.restore()?);
         rustix::fs::accessat(&directory, ".", Access::WRITE_OK, AtFlags::empty())?;
-        let (directory, user) = (directory.metadata()?, rustix::process::geteuid().as_raw());
+        let directory = directory.metadata()?;
+        let user = rustix::process::geteuid().as_raw();
         let is_sticky = directory.mode() & Mode::SVTX.bits() != 0;
         if is_sticky && old.is_some_and(|old| ![0, old.uid(), directory.uid()].contains(&user)) {
             return Err(Errno::PERM.into());
@@ -200,7 +208,7 @@ impl Kind {
     }
 }
 
-/// A file that is mounted by itself, as in a container, cannot be renamed over.
+/// Whether the file is a mount point, as in a container. Such a file cannot be renamed over.
 fn is_mounted(file: &File) -> bool {
     let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
     status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
@@ -216,7 +224,8 @@ pub(crate) fn write_all(outputs: &[(&Destination, &[u8])]) -> Result<()> {
     let mut files = Vec::new();
     for (&(to, contents), directory) in outputs.iter().zip(&directories) {
         if let (Kind::Named { name, .. }, Some(directory)) = (&to.kind, directory) {
-            let (path, like) = (to.path.clone(), to.old.as_ref());
+            let path = to.path.clone();
+            let like = to.old.as_ref();
             files.push(Replacement { path, directory, name, contents, like });
         }
     }

@@ -15,13 +15,14 @@ use rustix::io::{Errno, Result};
 
 use super::unique_name;
 
-/// Linux's limit.
+/// The most symlinks that a path may lead through, as on Linux.
 const MAX_LINKS: usize = 40;
 
+/// One name on a route.
 enum Step {
-    /// The name can also be `/`, `.` or `..`.
+    /// A directory to enter. The name can also be `/`, `.` or `..`.
     Directory { name: OsString, mode: RawMode },
-    /// The next steps are those of its target.
+    /// A symlink. The next steps are those of its target.
     Symlink { name: OsString, target: PathBuf },
 }
 
@@ -40,7 +41,9 @@ impl Route {
         Ok((route, name.ok_or(Errno::NOENT)?))
     }
 
-    /// A guest can rename the working directory too. But not all that is above it need be open to us.
+    /// Records the route of a path. It starts at the root, since a guest can rename the working
+    /// directory too. If that fails, as when we may not enter a directory above, a relative path
+    /// starts at the working directory.
     fn walk(path: &Path, ends_in_a_file: bool) -> io::Result<(Self, Option<OsString>)> {
         path::absolute(path)
             .and_then(|absolute| Self::walk_from("/", &absolute, ends_in_a_file))
@@ -56,7 +59,8 @@ impl Route {
         ends_in_a_file: bool,
     ) -> io::Result<(Self, Option<OsString>)> {
         let mut left: Vec<OsString> = path.iter().rev().map(Into::into).collect();
-        let (mut here, mut links) = (enter(CWD, start.as_ref())?, 0);
+        let mut here = enter(CWD, start.as_ref())?;
+        let mut links = 0;
         let mut steps =
             vec![Step::Directory { name: start.into(), mode: fs::fstat(&here)?.st_mode }];
         while let Some(name) = left.pop() {
@@ -103,7 +107,7 @@ impl Route {
                     }
                     entered = Some(enter(here, name)?);
                 }
-                // These differ from thread to thread, and no guest can change them.
+                // Symlinks in procfs differ from thread to thread, and no guest can change them.
                 Step::Symlink { .. } if fs::fstatfs(here)?.f_type == fs::PROC_SUPER_MAGIC => {}
                 Step::Symlink { name, target } => {
                     if link_target(here, name).as_ref() != Some(target) {
@@ -132,7 +136,8 @@ pub(super) fn is_directory(parent: impl AsFd, name: &OsStr) -> bool {
     stat.is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }
 
-/// Frees a name. What has it is kept, since a guest may have moved the user's files there.
+/// Frees a name by renaming what has it. Nothing is removed, since a guest may have moved the
+/// user's files there.
 pub(super) fn move_aside(parent: impl AsFd, name: &OsStr) -> Result<()> {
     let new = unique_name("moved");
     match fs::renameat(&parent, name, &parent, &new) {

@@ -19,6 +19,7 @@ const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoints(pub(super) Range);
 
+/// The contents of [`Endpoints`]: a network in CIDR form, and a range of ports.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Range {
     address: IpAddr,
@@ -27,6 +28,7 @@ pub(super) struct Range {
 }
 
 impl Range {
+    /// Makes a range. An IPv4 network that is mapped into IPv6 is stored as IPv4.
     fn new(network: IpNet, ports: RangeInclusive<u16>) -> Self {
         let (address, prefix) = match (network.addr().to_canonical(), network) {
             (mapped @ IpAddr::V4(_), IpNet::V6(net)) if net.prefix_len() >= 96 => {

@@ -17,17 +17,20 @@ use crate::{Calls, Error};
 
 const VERSION: i64 = 1;
 
-/// Far more than any policy needs. A file can be endless.
+/// The most bytes that a policy's file may have, since a file can be endless. It is far more than
+/// any policy needs.
 const LONGEST: u64 = 1 << 20;
 
+/// A list of strings, each with its place in the text for error messages.
 type List = Vec<Spanned<String>>;
 
-/// Read first, since another version may have other keys.
+/// A policy's version alone. It is read first, since another version may have other keys.
 #[derive(Deserialize)]
 struct Head {
     version: Option<Spanned<i64>>,
 }
 
+/// A policy's file, key for key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
@@ -50,6 +53,7 @@ struct Document {
     network: NetworkTable,
 }
 
+/// The value of `default`: what becomes of a call that no list names.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Fallback {
@@ -58,6 +62,7 @@ enum Fallback {
     Kill,
 }
 
+/// The table `[network]`.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with the lists `allow` and `deny`")]
 struct NetworkTable {
@@ -68,6 +73,7 @@ struct NetworkTable {
     unchecked_sockets: bool,
 }
 
+/// The text of a policy, with parsers whose errors name the line.
 struct PolicyText<'a>(&'a str);
 
 impl PolicyText<'_> {
@@ -104,8 +110,8 @@ impl PolicyText<'_> {
         }
     }
 
-    /// A name counts before a group, and a group before `@all`. The lists have no order,
-    /// so two equals must agree.
+    /// Fills in `verdicts` from the document's lists. A syscall's name overrides a group, and a
+    /// group overrides `@all`. The lists have no order, so two entries of equal rank must agree.
     fn verdicts(&self, document: &Document, verdicts: &mut [Verdict]) -> Result<(), Error> {
         let Document { allow, deny, kill, errors, .. } = document;
         let mut lists = vec![(deny, Verdict::Deny), (kill, Verdict::Kill)];
@@ -117,6 +123,7 @@ impl PolicyText<'_> {
             lists.iter().flat_map(|(list, verdict)| list.iter().map(|it| (it, *verdict))).collect();
         items.sort_by_key(|(item, _)| item.span().start);
 
+        // For each syscall, the rank, name and offset of the entry that has decided its verdict.
         let mut deciders = vec![None::<(u8, &str, usize)>; Syscall::ALL.len()];
         for (item, verdict) in items {
             let offset = item.span().start;
@@ -155,7 +162,8 @@ impl PolicyText<'_> {
 impl Policy {
     /// Reads a policy from a TOML file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut text) = (path.as_ref(), String::new());
+        let path = path.as_ref();
+        let mut text = String::new();
         let read =
             File::open(path).and_then(|file| file.take(LONGEST + 1).read_to_string(&mut text));
         let policy = match read.map_err(|source| Error::unreadable(path, source))? as u64 {
@@ -210,7 +218,8 @@ impl Policy {
         Ok(if document.log_only { policy.log_only() } else { policy })
     }
 
-    /// The text that [`from_toml`](Self::from_toml) reads as this policy, but for its log.
+    /// Writes the policy as text that [`from_toml`](Self::from_toml) reads. The destination of its
+    /// [log](Self::log) is left out.
     pub fn to_toml(&self) -> String {
         fn list(key: &str, items: impl IntoIterator<Item: ToString>) -> String {
             let items: String =

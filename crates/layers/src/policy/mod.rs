@@ -1,4 +1,4 @@
-//! Which calls a guest may make.
+//! The layer that decides which calls a guest may make.
 
 mod endpoints;
 mod file;
@@ -44,25 +44,29 @@ pub struct Policy {
     pub(crate) log: Option<Trace>,
 }
 
+/// All of a [`Policy`] but its log: the part that can be sent to a subprocess as data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rules {
     default: Verdict,
-    /// By syscall. Those of legacy calls stay the default.
+    /// The verdict for each syscall. Legacy calls keep the default: layers see only modern forms.
     verdicts: Vec<Verdict>,
     errno: i32,
     network: Network,
+    /// Whether `execve` may start a native program.
     allows_native: bool,
     only_logs: bool,
-    /// What was wrong with the first text that named no calls.
+    /// The error of the first [`Calls`] that did not parse. It keeps the guest from starting.
     mistake: Option<String>,
 }
 
+/// What a policy does with a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Verdict {
     Allow,
-    /// With the policy's own errno.
+    /// Fail with the policy's own errno.
     Deny,
     Kill,
+    /// Fail with this errno.
     Fail(i32),
 }
 
@@ -109,7 +113,7 @@ impl Policy {
         self
     }
 
-    /// Lets these calls through, as far as the rules on the network do.
+    /// Lets these calls through. The rules on the network still apply to them.
     pub fn allow(self, calls: impl Into<Calls>) -> Self {
         self.rule(calls.into(), Verdict::Allow)
     }
@@ -129,17 +133,18 @@ impl Policy {
         self.rule(calls.into(), Verdict::Kill)
     }
 
-    /// Sets the error of what is [denied](Self::deny). The default is `EPERM`.
+    /// Sets the error with which [denied](Self::deny) calls fail. The default is `EPERM`.
     pub fn errno(mut self, errno: Errno) -> Self {
         self.rules.errno = errno.number();
         self
     }
 
-    /// Lets the guest connect to, send to and listen on these addresses. From the first such
-    /// rule on, any other fails with `EACCES`.
+    /// Lets the guest connect to, send to and listen on these addresses. Once there is such a rule,
+    /// using any other address fails with `EACCES`.
     ///
-    /// Under any rule on the network, so do sockets other than TCP, UDP and Unix ones,
-    /// abstract Unix addresses, and source routing. Who connects to a listener is not checked.
+    /// Under any rule on the network, these fail with `EACCES` too: sockets other than TCP, UDP and
+    /// Unix ones, abstract Unix addresses, and source routing. Who connects to a listener is not
+    /// checked.
     pub fn allow_net(mut self, endpoints: Endpoints) -> Self {
         self.rules.network.allowed.get_or_insert_default().push(endpoints.0);
         self
@@ -151,8 +156,8 @@ impl Policy {
         self
     }
 
-    /// Allows what rules on the network refuse because they cannot follow it: other kinds of
-    /// socket, such as netlink and raw ones, abstract Unix addresses, and source routing.
+    /// Allows what rules on the network otherwise refuse because they cannot check it: other kinds
+    /// of socket, such as netlink and raw ones, abstract Unix addresses, and source routing.
     ///
     /// IP addresses are still checked, but a privileged guest can then get round that.
     pub fn allow_unchecked_sockets(mut self) -> Self {
@@ -162,8 +167,8 @@ impl Policy {
 
     /// Lets `execve` start a native program, which is free of this policy and of all other layers.
     ///
-    /// If each allowed address has its ports, and Linux is 6.7 or later, such a program is
-    /// still held to those for TCP.
+    /// If every [allowed address](Self::allow_net) names its ports, and Linux is 6.7 or later, such
+    /// a program is still held to those ports for TCP.
     pub fn allow_native_exec(mut self) -> Self {
         self.rules.allows_native = true;
         self
@@ -189,10 +194,12 @@ impl Policy {
         }
     }
 
-    /// Fails, unless the policy only logs.
+    /// Counts and logs a refusal. Unless the policy only logs, it then returns the error, and for
+    /// [`Verdict::Kill`] also kills the guest.
     fn refuse(&self, state: &Violations, call: &Call<'_>, verdict: Verdict) -> Result<(), Errno> {
         let number = if let Verdict::Fail(number) = verdict { number } else { self.rules.errno };
-        let (errno, only_logs) = (Errno::new(number).unwrap_or(Errno::EPERM), self.rules.only_logs);
+        let errno = Errno::new(number).unwrap_or(Errno::EPERM);
+        let only_logs = self.rules.only_logs;
         state.0[call.syscall() as usize].fetch_add(1, Relaxed);
         if let Some(log) = &self.log {
             let fate = if verdict == Verdict::Kill { "SIGSYS".into() } else { errno.to_string() };
@@ -206,10 +213,11 @@ impl Policy {
     }
 }
 
-/// Passes an `execve` on, and asks `is_native` first if it would start a native program. That
-/// is also told whether the earlier layers allow one.
+/// Passes an `execve` on. If the call would start a native program, `is_native` is called first,
+/// and can refuse it. Its second argument is whether the earlier layers allow native programs.
 ///
-/// Only the handler can tell without a race, so it is told to refuse one at first.
+/// Only the kernel's handler can tell without a race whether a program is native. So the call is
+/// first made with native programs forbidden, and is repeated if they turn out to be allowed.
 fn execute(
     call: &mut Call<'_>,
     next: Next<'_>,
@@ -242,7 +250,7 @@ impl Layer for Policy {
         if let Some(mistake) = mistake {
             return Err(Error::new(mistake).within("the policy").into());
         } else if setup.can_fork() && *allows_native && !only_logs {
-            network.bind_native_programs(setup);
+            network.restrict_native_programs(setup);
         }
         setup.counters(Syscall::ALL.len()).map(|counts| state.0 = counts)
     }

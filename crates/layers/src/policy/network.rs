@@ -1,4 +1,4 @@
-//! Which address a call uses, and whether it may.
+//! A policy's rules on the network: finds the address that a call uses, and checks it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -26,18 +26,22 @@ const AF_UNSPEC: i32 = 0;
 const TCP: i32 = 6;
 const UDP: i32 = 17;
 
+/// The rules on addresses and ports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Network {
-    /// `None` allows whatever is not denied.
+    /// The ranges that the guest may use. `None` allows whatever is not denied.
     pub(super) allowed: Option<Vec<Range>>,
     pub(super) denied: Vec<Range>,
+    /// Whether to allow the calls for which [`is_unchecked`] holds.
     pub(super) allows_unchecked: bool,
 }
 
 /// What a call would do on the network.
 pub(super) enum Intent {
     Nothing,
+    /// Bind, connect or send to this address.
     Use(SocketAddr),
+    /// Listen on a socket that has this local address.
     Listen(SocketAddr),
     /// Reach a wildcard peer, which counts as this loopback address.
     Loopback(SocketAddr),
@@ -61,8 +65,8 @@ pub(crate) fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
     Some(address(call)).filter(|it| family(it) == Some(AF_UNIX) && it.len() > 2).map(|it| &it[2..])
 }
 
-/// For `bind` and `listen`, whether the socket would be known by an abstract name. Linux chooses one
-/// for a `bind` without any, and for a socket that passes credentials.
+/// For `bind` and `listen`, whether the socket would be known by an abstract name. Linux chooses
+/// such a name for a `bind` that gives none, and for a socket that passes credentials.
 pub(crate) fn takes_abstract_name(call: &mut Call<'_>) -> bool {
     match call.syscall() {
         Syscall::bind => {
@@ -80,12 +84,14 @@ fn local_address(call: &mut Call<'_>) -> Option<SocketAddrAny> {
     getsockname(call.descriptor(number).ok()?).ok()
 }
 
-/// `None` if Linux would not take it for an IP address either.
+/// The IP address and port that a call passes in, or `None` if Linux would not take its socket
+/// address for one either.
 fn ip_address(call: &Call<'_>) -> Option<SocketAddr> {
     let bytes = address(call);
     let port = u16::from_be_bytes(*bytes.get(2..)?.first_chunk()?);
     let ip: IpAddr = match family(bytes)? {
-        // That disconnects. Elsewhere, IPv4 sockets take it for their own family.
+        // `connect` with `AF_UNSPEC` disconnects. In other calls, an IPv4 socket takes that family
+        // for `AF_INET`.
         AF_UNSPEC if call.syscall() == Syscall::connect => return None,
         AF_INET | AF_UNSPEC => <[u8; 4]>::into(*bytes[4..].first_chunk()?),
         AF_INET6 => <[u8; 16]>::into(*bytes.get(8..)?.first_chunk()?),
@@ -146,7 +152,7 @@ pub(super) fn intent(call: &mut Call<'_>) -> Intent {
     }
     match (ip_address(call), call.syscall()) {
         (None, _) => Intent::Nothing,
-        // Sending would choose such a port anyway. Listening on it is checked.
+        // Port 0 lets Linux choose one, as sending would anyway. Listening on it is checked.
         (Some(local), Syscall::bind) if local.port() == 0 => Intent::Nothing,
         (Some(local), Syscall::bind) => Intent::Use(local),
         (Some(peer), _) if !peer.ip().is_unspecified() => Intent::Use(peer),
@@ -159,8 +165,10 @@ pub(super) fn intent(call: &mut Call<'_>) -> Intent {
     }
 }
 
-/// Linux takes a wildcard peer for the socket's own address, which another thread can still
-/// choose, and only otherwise for loopback. So it has to get the address that was checked.
+/// Replaces the call's wildcard peer with `ip`, so that Linux gets the address that was checked.
+///
+/// Linux takes a wildcard peer to mean the socket's own address, which another thread can still
+/// choose. It means loopback only if the socket has none.
 fn aim_at(call: &mut Call<'_>, ip: IpAddr) -> Result<(), Errno> {
     let mut bytes = address(call).to_vec();
     // An IPv4 address within an IPv6 one is at its end.
@@ -177,7 +185,8 @@ impl Network {
         self.allowed.is_some() || !self.denied.is_empty()
     }
 
-    /// If the answer will be enforced, this also makes sure that it holds.
+    /// Whether the rules allow the call. If the policy `enforces` the answer, a wildcard peer is
+    /// also replaced with the loopback address that was checked.
     pub(super) fn permits(&self, call: &mut Call<'_>, enforces: bool) -> Result<bool, Errno> {
         if !self.has_rules() {
             return Ok(true);
@@ -193,9 +202,9 @@ impl Network {
         Ok(!has_it(&self.denied) && self.allowed.as_deref().is_none_or(has_it))
     }
 
-    /// Has Landlock hold native programs to the allowed TCP ports, where it can. It knows
+    /// Has Landlock hold native programs to the allowed TCP ports, where it can. Landlock knows
     /// nothing of addresses.
-    pub(super) fn bind_native_programs(&self, setup: &mut Setup<'_>) {
+    pub(super) fn restrict_native_programs(&self, setup: &mut Setup<'_>) {
         let Some(allowed) = self.allowed.clone().filter(|it| !it.iter().any(Range::has_all_ports))
         else {
             return;

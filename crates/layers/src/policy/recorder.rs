@@ -1,4 +1,4 @@
-//! Writes a policy from a run.
+//! The layer that writes a policy from a run.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -26,8 +26,8 @@ type Address = (IpAddr, Option<u16>);
 
 /// Notes what a guest does, for a [`Policy`] that allows that and nothing else.
 ///
-/// Find its [`Recorded`] among the run's states afterwards. It notes attempts, so add it after
-/// any policy whose refusals are to stay out.
+/// Find its [`Recorded`] among the run's states afterwards. It records calls that fail too, so add
+/// it after any policy whose refused calls should not be recorded.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Recorder;
@@ -44,9 +44,10 @@ impl Recorder {
 pub struct Recorded {
     /// By syscall, whether it was made.
     calls: Counters,
-    /// By the constants below.
+    /// Three words, indexed by [`NATIVE`], [`UNCHECKED`] and [`NEW_ADDRESSES`].
     facts: Counters,
-    /// A hash table that needs no lock. A slot has the halves of an address, and then its port.
+    /// The addresses that were used, in a hash table that needs no lock. A slot has three words:
+    /// the two halves of an IPv6 address, and then the port.
     addresses: Counters,
 }
 
@@ -58,10 +59,11 @@ const UNCHECKED: usize = 1;
 const NEW_ADDRESSES: usize = 2;
 
 impl Recorded {
-    /// How many addresses are noted. A policy with that many still fits in a file.
+    /// The most addresses that are recorded. A policy with that many still fits in a file.
     pub const MAX_ADDRESSES: u64 = 16_384;
 
-    /// Denies every call that was not made, and every address that was not used.
+    /// Makes a policy that denies every call that was not made, and every address that was not
+    /// used.
     ///
     /// One run rarely takes all of a program's paths, so try the policy with
     /// [`Policy::log_only`] first.
@@ -127,6 +129,7 @@ impl Recorded {
     }
 }
 
+/// The address in a slot, or `None` if the slot is free or still being written.
 fn read([high, low, last]: &[AtomicU64; 3]) -> Option<Address> {
     let port = match last.load(Acquire) {
         FREE | BEING_WRITTEN => return None,

@@ -29,6 +29,7 @@ pub struct Finding {
     pub message: String,
 }
 
+/// The findings in a profile, the costliest first.
 pub(super) fn of(profile: &Profile) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |cost: Duration, kind: &str, call: Option<&String>, message: String| {
@@ -45,7 +46,8 @@ pub(super) fn of(profile: &Profile) -> Vec<Finding> {
         let mut add = |kind, message: String| {
             add(total, kind, Some(name), format!("{count} calls of {name} {message}"))
         };
-        let (done, is_write) = (count.saturating_sub(errors), WRITES.contains(&&**name));
+        let done = count.saturating_sub(errors);
+        let is_write = WRITES.contains(&&**name);
         if done >= MANY && bytes / done < TINY && (is_write || READS.contains(&&**name)) {
             let kind = if is_write { "tiny-writes" } else { "tiny-reads" };
             add(

@@ -1,8 +1,8 @@
-//! Buckets for times, eight to each power of two, so a percentile is within 7%.
+//! A histogram of times. It has eight buckets to each power of two, so a percentile is within 7%.
 
 const STEPS: u64 = 8;
 
-/// They reach to about 18 minutes, in nanoseconds.
+/// The number of buckets. With times in nanoseconds, they reach to about 18 minutes.
 pub(super) const BUCKETS: usize = 304;
 
 #[inline]
@@ -12,12 +12,13 @@ pub(super) fn bucket(value: u64) -> usize {
         .map_or(BUCKETS - 1, |it| it.min(BUCKETS - 1))
 }
 
+/// The value in the middle of a bucket.
 fn middle(bucket: u64) -> u64 {
     let shift = (bucket / STEPS).saturating_sub(1);
     ((bucket - shift * STEPS) << shift) + (1 << shift) / 2
 }
 
-/// The value that this share of the counted ones does not exceed, or 0 if there are none.
+/// The value that `percent` percent of the counted values do not exceed, or 0 if there are none.
 pub(super) fn percentile(counts: &[u64], percent: u64) -> u64 {
     let mut left = counts.iter().sum::<u64>().saturating_mul(percent).div_ceil(100);
     let reached = (0..).zip(counts).find(|(_, count)| {

@@ -1,5 +1,5 @@
-//! Where a guest's time goes, after the method of "eWAPA: An eBPF-based WASI Performance
-//! Analysis Framework for WebAssembly Runtimes".
+//! The layer that measures where a guest's time goes, after the method of "eWAPA: An eBPF-based
+//! WASI Performance Analysis Framework for WebAssembly Runtimes".
 
 mod findings;
 mod histogram;
@@ -21,9 +21,10 @@ use self::histogram::BUCKETS;
 
 /// How many functions of WASI there is room for.
 const FUNCTIONS: usize = 96;
+/// A row of counters for each syscall, and then one for each function.
 const ROWS: usize = Syscall::ALL.len() + FUNCTIONS;
 
-/// The totals of one row. Times are in nanoseconds.
+// The indices of a row's totals. Times are in nanoseconds.
 const COUNT: usize = 0;
 const ERRORS: usize = 1;
 const BYTES: usize = 2;
@@ -32,12 +33,14 @@ const KERNEL: usize = 4;
 const LONGEST: usize = 5;
 /// For a function, the syscalls that it made; for a syscall, the guest's time before it.
 const OTHER: usize = 6;
+/// How many words a row's totals take.
 const TOTALS: usize = 8;
 
 /// Counts and times every syscall, and every call of WASI.
 ///
-/// Its [`Samples`] make a [`Profile`], as `thinwall`'s `Output::profile` does for you. It sees
-/// what earlier layers pass on, and counts all layers' time as the interface's.
+/// Its [`Samples`] make a [`Profile`], as `thinwall`'s `Output::profile` does for you. The profiler
+/// sees the calls that earlier layers pass on, and counts the time of all layers in
+/// [`Breakdown::interface`].
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Profiler;
@@ -54,9 +57,10 @@ impl Profiler {
 pub struct Samples {
     /// The totals of each syscall and then of each function, and then their histograms.
     words: Counters,
+    /// The name of each function that has been called, by its index.
     names: Box<[OnceLock<String>]>,
-    /// The syscalls, bytes and time in Linux since the last function returned. A guest
-    /// that has functions has one thread.
+    /// The syscalls, bytes and time in Linux since the last function of WASI returned, which count
+    /// towards the next one. A guest that has such functions has only one thread.
     pending: [AtomicU64; 3],
 }
 
@@ -71,6 +75,7 @@ struct Sample {
     bytes: u64,
     time: u64,
     kernel: u64,
+    /// See [`OTHER`].
     other: u64,
 }
 
@@ -105,6 +110,7 @@ impl Samples {
         self.histogram(row)[histogram::bucket(time)].fetch_add(1, Relaxed);
     }
 
+    /// Counts a call of a function of WASI, with the syscalls that are pending.
     fn add_function(&self, FunctionCall { name, index, time, result, .. }: FunctionCall<'_>) {
         let [other, bytes, kernel] = self.pending.each_ref().map(|word| {
             let value = word.load(Relaxed);
@@ -113,16 +119,19 @@ impl Samples {
         });
         if let Some(known) = self.names.get(index) {
             known.get_or_init(|| name.to_owned());
-            let (row, has_failed) = (Syscall::ALL.len() + index, result.is_some_and(|it| it != 0));
+            let row = Syscall::ALL.len() + index;
+            let has_failed = result.is_some_and(|it| it != 0);
             self.totals(row)[COUNT].fetch_add(1, Relaxed);
             self.add(row, Sample { has_failed, bytes, time: nanos(time), kernel, other });
         }
     }
 
+    /// A row's statistics and its [`OTHER`] total, or `None` if it has counted no call.
     fn statistics(&self, row: usize) -> Option<(Statistics, u64)> {
         let totals =
             self.words.as_chunks::<TOTALS>().0.get(row)?.each_ref().map(|it| it.load(Relaxed));
-        let (time, longest) = (|field: usize| Duration::from_nanos(totals[field]), totals[LONGEST]);
+        let time = |field: usize| Duration::from_nanos(totals[field]);
+        let longest = totals[LONGEST];
         (totals[COUNT] > 0).then(|| {
             let counts: Vec<_> = self.histogram(row).iter().map(|it| it.load(Relaxed)).collect();
             let percentile = |percent| {
@@ -158,7 +167,8 @@ impl Samples {
             profile.wasi.extend(name.get().cloned().zip(self.statistics(row).map(|it| it.0)));
         }
 
-        let (syscalls, wall) = (profile.syscalls.values(), usage.wall_time());
+        let syscalls = profile.syscalls.values();
+        let wall = usage.wall_time();
         let (in_syscalls, kernel) =
             (syscalls.clone().map(|it| it.total).sum(), syscalls.map(|it| it.kernel).sum());
         let wasi =
@@ -201,7 +211,7 @@ impl Layer for Profiler {
         for (word, more) in samples.pending.iter().zip([1, bytes, kernel]) {
             word.store(word.load(Relaxed).wrapping_add(more), Relaxed);
         }
-        // That function will not return.
+        // If the guest has ended, the function of WASI that made this call will not return.
         if let Some(function) = call.exit().and_then(|_| call.function()) {
             samples.add_function(function);
         }

@@ -13,11 +13,11 @@ const CHARTED: usize = 10;
 
 const STYLE: &str = include_str!("page.css");
 
-/// Any string, as the text of an element.
+/// Escapes any string, for use as the text of an element.
 fn text(string: &str) -> String {
     let escape = |c: char| match c {
         '&' | '<' | '>' | '"' | '\'' => format!("&#{};", u32::from(c)),
-        // These would be invisible, or turn the text around them.
+        // These would be invisible, or change the direction of the text around them.
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => c.escape_unicode().to_string(),
         _ if c.is_control() => c.escape_debug().to_string(),
         _ => c.into(),
@@ -41,7 +41,7 @@ fn time(time: Duration) -> String {
     format!("{value:.*}&nbsp;{unit}", usize::from(value < 100.0 && unit != "ns"))
 }
 
-/// With a thin space between thousands.
+/// Formats a number with a thin space between thousands.
 fn number(value: u64) -> String {
     let digits = value.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -58,6 +58,7 @@ fn chart(title: &str, series: &[&str], groups: &[(&str, Vec<Duration>)]) -> Stri
     format!("<figure>{}</figure>\n", chart.to_svg())
 }
 
+/// The section on syscalls or on functions of WASI: a chart of the costliest, and a table of all.
 fn calls(title: &str, all: &BTreeMap<String, Statistics>) -> String {
     let mut rows: Vec<_> = all.iter().collect();
     rows.sort_by_key(|(_, statistics)| Reverse(statistics.total));

@@ -26,7 +26,8 @@ pub struct Profile {
     pub time: Breakdown,
     /// Each function of WASI that was called.
     pub wasi: BTreeMap<String, Statistics>,
-    /// Each syscall that was made, under the name of its [modern form](thinwall_kernel::abi::Syscall::normalized).
+    /// Each syscall that was made, under the name of its [modern
+    /// form](thinwall_kernel::abi::Syscall::normalized).
     pub syscalls: BTreeMap<String, Statistics>,
     /// What looks wasteful, the costliest first.
     pub findings: Vec<Finding>,
@@ -63,15 +64,16 @@ pub struct Breakdown {
     /// In the WASI module, without its syscalls.
     #[serde(rename = "wasi_ns", with = "nanos")]
     pub wasi: Duration,
-    /// Decoding calls, and in layers.
+    /// In Thinwall's kernel while it decodes calls, and in layers.
     #[serde(rename = "interface_ns", with = "nanos")]
     pub interface: Duration,
-    /// [Carrying calls out](thinwall_kernel::Times::kernel).
+    /// [Carrying calls out](thinwall_kernel::Times::kernel): in Linux, and in the handlers around
+    /// it.
     #[serde(rename = "kernel_ns", with = "nanos")]
     pub kernel: Duration,
 }
 
-/// All calls of one syscall or function. Percentiles are within 7%.
+/// The totals and times of all calls of one syscall or function. Percentiles are within 7%.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -87,7 +89,7 @@ pub struct Statistics {
     /// How long they took together.
     #[serde(rename = "total_ns", with = "nanos")]
     pub total: Duration,
-    /// The kernel's part of that.
+    /// The part of `total` that counts as [`Breakdown::kernel`].
     #[serde(rename = "kernel_ns", with = "nanos")]
     pub kernel: Duration,
     /// The median time.
@@ -104,6 +106,7 @@ pub struct Statistics {
     pub max: Duration,
 }
 
+/// Has serde store a `Duration` as whole nanoseconds.
 mod nanos {
     use std::time::Duration;
 

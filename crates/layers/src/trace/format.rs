@@ -15,7 +15,7 @@ const DATA_LIMIT: usize = 32;
 /// How many elements of an array are shown.
 pub(super) const ARRAY_LIMIT: usize = 8;
 
-/// A string literal of C, in printable ASCII.
+/// Formats `bytes` as a C string literal, in printable ASCII.
 pub(super) fn quote(bytes: &[u8]) -> String {
     let mut text = String::from('"');
     for &byte in bytes {
@@ -30,12 +30,14 @@ pub(super) fn quote(bytes: &[u8]) -> String {
     text + "\""
 }
 
-/// The start of `bytes`, which are the start of `len` bytes.
+/// Quotes the start of some data, and adds `...` if there is more. The data has `len` bytes in all,
+/// of which `bytes` are the first.
 pub(super) fn excerpt(bytes: &[u8], len: usize) -> String {
     let shown = &bytes[..bytes.len().min(DATA_LIMIT)];
     quote(shown) + if shown.len() < len { "..." } else { "" }
 }
 
+/// Joins the first [`ARRAY_LIMIT`] items between brackets, with `...` for any others.
 pub(super) fn list(separator: &str, mut items: impl Iterator<Item = String>) -> String {
     let mut shown: Vec<_> = items.by_ref().take(ARRAY_LIMIT).collect();
     shown.extend(items.next().map(|_| "...".into()));
@@ -51,7 +53,7 @@ fn read(call: &Call<'_>, buffer: Buffer, limit: usize) -> Option<Vec<u8>> {
     call.read_memory(buffer.address(), &mut bytes).ok().map(|()| bytes)
 }
 
-/// The first `filled` bytes of a buffer.
+/// Quotes the first `filled` bytes of a guest's buffer, or gives its address if it is unreadable.
 fn data(call: &Call<'_>, buffer: Buffer, filled: usize) -> String {
     let len = filled.min(buffer.len() as usize);
     read(call, buffer, len.min(DATA_LIMIT))
@@ -112,7 +114,7 @@ pub(super) fn is_relevant(call: &Call<'_>, arg: Arg<'_>) -> bool {
     }
 }
 
-/// The argument as the guest passed it.
+/// Formats the argument as the guest passed it.
 pub(super) fn before(call: &Call<'_>, arg: Arg<'_>) -> String {
     match (arg.kind(), arg.value()) {
         (kind, Value::Int(value)) => number(kind, value),
@@ -138,7 +140,7 @@ pub(super) fn before(call: &Call<'_>, arg: Arg<'_>) -> String {
     }
 }
 
-/// The argument with what a successful call wrote there, or else `before`.
+/// Formats the argument with what a successful call wrote there. Otherwise it returns `before`.
 pub(super) fn after(
     call: &Call<'_>,
     arg: Arg<'_>,

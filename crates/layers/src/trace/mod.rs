@@ -1,4 +1,4 @@
-//! A line of text, or an event, for each syscall.
+//! The layer that traces syscalls, with a line of text or a `tracing` event for each.
 
 mod format;
 mod sink;
@@ -36,6 +36,7 @@ pub struct Trace {
     pub(crate) options: Options,
 }
 
+/// Which calls a [`Trace`] prints, and how: the part that can be sent to a subprocess as data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Options {
     calls: Chosen,
@@ -53,11 +54,11 @@ impl Trace {
         Self::new(UnlockedStderr)
     }
 
-    /// Traces to `output`, with one `write` for each line if it takes that.
+    /// Traces to `output`, with one `write` for each line if `output` accepts that much at once.
     ///
-    /// The guest waits for each. If it is stopped meanwhile, a syscall that `output` is blocked in
-    /// fails with `EINTR`, and the line is lost. A writer that tries again, as `BufWriter` does,
-    /// holds the guest up.
+    /// The guest waits for each line. If the guest is stopped meanwhile, a syscall that `output` is
+    /// blocked in fails with `EINTR`, and the line is lost. A writer that tries again, as
+    /// `BufWriter` does, holds the guest up.
     pub fn new(output: impl Write + Send + 'static) -> Self {
         Self::to(Sink::Writer(Box::new(output)))
     }
@@ -123,7 +124,8 @@ impl Layer for Trace {
         }
         // What the call reads is printed as it was before, and what it writes as it is after.
         let before = call.args().map(|arg| format::before(call, arg)).collect();
-        let (start, result) = (Instant::now(), forking::pass_on(call, next));
+        let start = Instant::now();
+        let result = forking::pass_on(call, next);
         let time = has_times.then(|| start.elapsed());
         if result.is_err() || !only_failures {
             let record = record(call, before, result, outcome(call, result));
@@ -133,6 +135,8 @@ impl Layer for Trace {
     }
 }
 
+/// Makes the record of a call. `before` has its arguments as they were formatted before it ran, and
+/// `text` is what to print as its result.
 fn record(
     call: &Call<'_>,
     before: Vec<String>,
@@ -159,13 +163,14 @@ fn record(
         args: args.join(", "),
         result: text,
         time: None,
-        ending: call.exit().map(|exit| match exit {
+        exit: call.exit().map(|exit| match exit {
             Exit::Code(code) => format!("exited with {code}"),
             exit => exit.to_string(),
         }),
     }
 }
 
+/// Formats a call's result, or gives `?` if the guest has ended.
 fn outcome(call: &Call<'_>, result: Result<i64, Errno>) -> String {
     match (result, call.syscall().returns()) {
         _ if call.exit().is_some() => "?".into(),

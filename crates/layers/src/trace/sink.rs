@@ -10,10 +10,13 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::{Deserialize, Serialize};
 use thinwall_kernel::write_until_stopped;
 
+/// The destination of a trace's records.
 pub(crate) enum Sink {
     Writer(Box<dyn Write + Send>),
+    /// Events of the crate `tracing`.
     Events,
-    /// A socket to the host, which has the real one, and answers each record once it is out.
+    /// In a subprocess, a socket to the host. The host has the real sink, and answers each record
+    /// once it has emitted it.
     Relay(OwnedFd),
 }
 
@@ -21,17 +24,18 @@ pub(crate) enum Sink {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(super) thread: i32,
+    /// Whether the line goes without a `[pid N]` prefix, as those of the first thread do.
     pub(super) is_first: bool,
     pub(super) syscall: String,
     pub(super) args: String,
     pub(super) result: String,
     pub(super) time: Option<Duration>,
     /// How the guest has ended, if it has.
-    pub(super) ending: Option<String>,
+    pub(super) exit: Option<String>,
 }
 
 impl Sink {
-    /// A failure loses only the record.
+    /// Writes or sends one record. A failure loses that record, and is otherwise ignored.
     pub(super) fn emit(&mut self, record: &Record) {
         match self {
             Self::Writer(output) => {
@@ -57,11 +61,11 @@ impl Sink {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { thread, is_first, syscall, args, result, time, ending } = self;
+        let Self { thread, is_first, syscall, args, result, time, exit } = self;
         let prefix = if *is_first { String::new() } else { format!("[pid {thread}] ") };
         write!(f, "{prefix}{syscall}({args}) = {result}")?;
         time.iter().try_for_each(|time| write!(f, " <{:.6}>", time.as_secs_f64()))?;
         writeln!(f)?;
-        ending.iter().try_for_each(|ending| writeln!(f, "{prefix}+++ {ending} +++"))
+        exit.iter().try_for_each(|exit| writeln!(f, "{prefix}+++ {exit} +++"))
     }
 }

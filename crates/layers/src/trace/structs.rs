@@ -10,12 +10,13 @@ use zerocopy::FromBytes;
 
 use super::format::{excerpt, list, quote};
 
-/// The struct that `bytes` start with. They can be too few, where the guest chose the size.
+/// Reads the struct that `bytes` start with. There can be too few bytes, if the guest chose the
+/// size.
 fn read<T: FromBytes>(bytes: &[u8]) -> Option<T> {
     T::read_from_prefix(bytes).ok().map(|(value, _)| value)
 }
 
-/// A string up to its NUL.
+/// Quotes a string up to its NUL.
 fn string(bytes: &[u8]) -> String {
     quote(bytes.split(|byte| *byte == 0).next().unwrap_or_default())
 }
@@ -24,6 +25,7 @@ fn timespec(Timespec { tv_sec, tv_nsec }: Timespec) -> String {
     format!("{{tv_sec={tv_sec}, tv_nsec={tv_nsec}}}")
 }
 
+/// Formats a struct, or quotes its bytes if they cannot be read as one.
 pub(super) fn format(layout: Layout, bytes: &[u8]) -> String {
     fields(layout, bytes).unwrap_or_else(|| excerpt(bytes, bytes.len()))
 }
@@ -137,7 +139,7 @@ fn socket_address(bytes: &[u8]) -> Option<String> {
     })
 }
 
-/// A set that is mostly full is shown as the complement.
+/// Formats a set of signals. A set that is mostly full is shown as `~` and its complement.
 fn signal_set(set: Sigset) -> String {
     let (prefix, set) = if set.count_ones() > 32 { ("~", !set) } else { ("", set) };
     let name = |signal| match Names::SIGNALS.get(signal) {
@@ -153,6 +155,7 @@ pub(super) fn fd_set(bytes: &[u8]) -> String {
     list(" ", members.map(|fd| fd.to_string()))
 }
 
+/// Formats an array of `pollfd`, with each `revents` if the call has `returned`.
 pub(super) fn poll_fds(bytes: &[u8], returned: bool) -> String {
     let names = |events: i16| Names::POLL_EVENTS.flags(events.cast_unsigned().into());
     let entry = |&PollFd { fd, events, revents }| {

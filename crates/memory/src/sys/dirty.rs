@@ -17,14 +17,16 @@ use super::{Region, ioctl};
 
 const PAGEMAP_SCAN: u32 = opcode::read_write::<pm_scan_arg>(b'f', 16);
 
+/// This process's `/proc/self/pagemap`, opened once.
 struct Pagemap {
     file: File,
-    /// A page whose first byte is 1, and that a fork wipes. The child inherits the
-    /// file, and would be told about its parent's pages.
+    /// Detects a fork: a page whose first byte is 1, and that a fork wipes. The child inherits the
+    /// file, and would otherwise be told about its parent's pages.
     witness: Region,
 }
 
 impl Pagemap {
+    /// The file, or `None` if it cannot be opened or was opened before a fork.
     fn get() -> Option<&'static File> {
         static PAGEMAP: LazyLock<Option<Pagemap>> = LazyLock::new(Pagemap::open);
         // SAFETY: the page is readable, and is not written after `open`.

@@ -8,10 +8,11 @@ use std::sync::OnceLock;
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use thinwall_os::{check_file_size, memfd};
 
+/// A memory's initial contents: the data segments that a pass took out of a module, as one range.
 pub(crate) struct Image {
     offset: usize,
     bytes: Vec<u8>,
-    /// The same bytes, for arenas to map. Made for the first of them.
+    /// A sealed memfd with the same bytes, for arenas to map. It is made when the first one does.
     file: OnceLock<File>,
 }
 

@@ -2,9 +2,8 @@
 //!
 //! # Safety
 //!
-//! A [`Region`] owns its mapping, and every operation here is checked to stay
-//! inside it. Its contents are read or changed
-//! here only where no guest can be using them: in an arena that is
+//! A [`Region`] owns its mapping, and every operation here is checked to stay inside it. Its
+//! contents are read or changed here only where no guest can be using them: in an arena that is
 //! between instances, or beyond a memory's size.
 #![expect(unsafe_code, reason = "maps memory, and handles a signal")]
 
@@ -25,6 +24,8 @@ pub(crate) use sigbus::Watched;
 pub(crate) use userfaultfd::Userfaultfd;
 pub(crate) use words::Word;
 
+/// Makes an `ioctl` whose argument is a pointer.
+///
 /// # Safety
 ///
 /// `request` must take a pointer to a `T`, and what it does with that must be sound.

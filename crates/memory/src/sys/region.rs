@@ -35,7 +35,8 @@ pub(super) fn mapped<T>(address: *mut T) -> NonNull<c_void> {
 }
 
 impl Region {
-    /// An `alignment` of 0 asks for none.
+    /// Maps `len` bytes, which are inaccessible unless `writable`. An `alignment` of 0 asks for
+    /// none.
     pub(crate) fn reserve(len: usize, alignment: usize, writable: bool) -> io::Result<Self> {
         let len = len.next_multiple_of(rustix::param::page_size());
         let below = if alignment == 0 { 0 } else { GAP };
@@ -74,6 +75,7 @@ impl Region {
         self.len
     }
 
+    /// The address at which `range` starts. Panics unless the range lies within the region.
     pub(super) fn start_of(&self, range: &Range<usize>) -> *mut c_void {
         assert!(range.start <= range.end && range.end <= self.len);
         self.base.wrapping_add(range.start).cast()
@@ -86,7 +88,7 @@ impl Region {
             .map_err(Into::into)
     }
 
-    /// A kernel without huge pages refuses, which does no harm.
+    /// Turns transparent huge pages on or off. A Linux without them refuses, which does no harm.
     pub(crate) fn advise_huge_pages(&self, enable: bool) {
         let advice = if enable { MmapAdvise::MADV_HUGEPAGE } else { MmapAdvise::MADV_NOHUGEPAGE };
         // SAFETY: this changes no contents.
@@ -112,7 +114,7 @@ impl Region {
         Ok(())
     }
 
-    /// The pages must be writable.
+    /// Writes zeroes to `range`. The pages must be writable.
     pub(crate) fn zero(&self, range: Range<usize>) {
         // SAFETY: see the parent module's comment.
         unsafe { self.start_of(&range).write_bytes(0, range.len()) };

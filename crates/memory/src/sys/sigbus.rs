@@ -14,12 +14,14 @@ use thinwall_os::signals::{action_of, chain, set_handler, trap_as_segv};
 
 use super::Region;
 
-/// A bit for each 4 GiB of a 48-bit address space. A handler can read this, where
-/// it could not take a lock.
+/// Which addresses are watched: a bit for each 4 GiB of a 48-bit address space. A signal handler
+/// can read this, where it could not take a lock.
 static WATCHED: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
+/// The action that `SIGBUS` had before [`install`].
 static PREVIOUS: OnceLock<sigaction> = OnceLock::new();
 
+/// The word of [`WATCHED`] for an address, and the mask of its bit.
 fn bit(address: usize) -> Option<(&'static AtomicU64, u64)> {
     let index = address / Watched::ALIGNMENT;
     Some((WATCHED.get(index / 64)?, 1 << (index % 64)))

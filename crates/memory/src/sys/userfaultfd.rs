@@ -20,13 +20,15 @@ use super::{Region, ioctl};
 #[expect(clippy::cast_possible_truncation, reason = "both are bytes")]
 const UFFDIO_MOVE: u32 = opcode::read_write::<uffdio_move>(UFFDIO as u8, _UFFDIO_MOVE as u8);
 
-/// The most that is filled in by copying.
+/// The largest range that is filled in by copying zeroes.
 const SMALL: usize = 1 << 20;
 
+/// A userfaultfd, which the arenas of one creator share.
 pub(crate) struct Userfaultfd {
     /// Closing it would silently remove the checks, so every arena holds on to it.
     fd: OwnedFd,
-    /// What small ranges are filled from, if they are.
+    /// The zeroes that small ranges are copied from. Without them, every range gets the shared page
+    /// of zeroes.
     zeroes: Option<Region>,
 }
 
@@ -35,10 +37,10 @@ fn address(region: &Region, range: &Range<usize>) -> u64 {
 }
 
 impl Userfaultfd {
-    /// `pooled` says whether arenas will be reused.
+    /// Opens a userfaultfd. `pooled` says whether arenas will be reused.
     pub(crate) fn open(pooled: bool) -> io::Result<Self> {
         let with = |features: u32| {
-            // A user who is not root may have one that ignores faults inside Linux.
+            // A user who is not root may have a userfaultfd that ignores faults inside Linux.
             let flags =
                 UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
             // SAFETY: it affects no memory until a range is registered.
@@ -60,7 +62,8 @@ impl Userfaultfd {
         self.register_addresses(region.start_of(&range).expose_provenance(), range.len())
     }
 
-    /// For a forked child, where the descriptor still acts on the parent.
+    /// Puts a new userfaultfd at the same number. A forked child needs that, because the descriptor
+    /// that it inherits still acts on the parent.
     pub(crate) fn reopen(&self) -> io::Result<()> {
         let new = Self::open(true)?.fd;
         // SAFETY: the number stays open, and stays a userfaultfd.
@@ -70,7 +73,7 @@ impl Userfaultfd {
         }
     }
 
-    /// The addresses must lie in a [`Region`].
+    /// Makes missing pages at these addresses raise `SIGBUS`. They must lie in a [`Region`].
     pub(crate) fn register_addresses(&self, start: usize, len: usize) -> io::Result<()> {
         let range = uffdio_range { start: start as u64, len: len as u64 };
         let mut register =

@@ -16,10 +16,10 @@ use std::{io, slice};
 
 use super::Region;
 
-/// Linux has address space for a sixteenth as many arenas.
+/// How many words there is room for. Linux has address space for a sixteenth as many arenas.
 const WORDS: usize = 1 << 18;
 
-/// A cache line to itself: a guest loads its word in every loop.
+/// One word's slot. It has a cache line to itself, since a guest loads its word in every loop.
 #[repr(C, align(64))]
 struct CacheLine {
     word: AtomicU32,
@@ -31,24 +31,29 @@ thread_local! {
     static RECENT: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A word that starts as 0, and stays in place.
+/// A linear memory of four bytes, which starts as 0 and stays in place.
 pub(crate) struct Word(Home);
 
+/// Where a word lies.
 enum Home {
+    /// In the common region, at this index.
     Shared(&'static [CacheLine], usize),
-    /// Unlike a `Box`, an `Arc` can be moved while pointers into it are in use.
+    /// On the heap, for an engine with no reservation or guard. Unlike a `Box`, an `Arc` can be
+    /// moved while pointers into it are in use.
     Heap(Arc<AtomicU32>),
 }
 
 impl Word {
     pub(crate) const SIZE: usize = size_of::<AtomicU32>();
 
-    /// No arena will lie within `span` bytes above it. That must be 0, or the same in every call.
+    /// Makes a word with no arena within `span` bytes above it. `span` must be 0, or the same in
+    /// every call.
     pub(crate) fn new(span: usize) -> io::Result<Self> {
         if span == 0 {
             return Ok(Self(Home::Heap(Arc::default())));
         }
-        let (slots, recent) = (slots(span)?, RECENT.get());
+        let slots = slots(span)?;
+        let recent = RECENT.get();
         let take = |slot: &CacheLine| {
             !slot.is_taken.load(Ordering::Relaxed) && !slot.is_taken.swap(true, Ordering::Acquire)
         };
@@ -76,6 +81,7 @@ impl Drop for Word {
     }
 }
 
+/// The slots of the common region, which the first call maps.
 fn slots(span: usize) -> io::Result<&'static [CacheLine]> {
     const BYTES: usize = WORDS * size_of::<CacheLine>();
     static REGION: OnceLock<Region> = OnceLock::new();

@@ -5,7 +5,7 @@
 //! that it interrupted, and `longjmp` can leave a handler as it leaves any call.
 //!
 //! Each syscall goes through a wrapper that calls `deliver` afterwards, and makes
-//! the syscall again if the host asks. The [polls](super::polls) come later: they
+//! the syscall again if the host asks. The [polls](mod@super::polls) come later: they
 //! make that call conditional, and add others.
 
 use std::collections::HashMap;

@@ -1,10 +1,10 @@
 //! Makes a running guest notice signals.
 //!
-//! A module that has [`deliver`](super::signals) gets polls, in its loops and at the entry of
+//! A module that has [`deliver`](mod@super::signals) gets polls, in its loops and at the entry of
 //! some functions. Each loads a flag, and calls `deliver` if that is set.
 //!
 //! A call costs registers even where it is never made. So most functions go without
-//! a poll at their [entry](entries), and a loop that makes no other call has this
+//! a poll at their [entry](mod@entries), and a loop that makes no other call has this
 //! one put outside it:
 //!
 //! ```text
