@@ -1,4 +1,5 @@
-//! The imports that stand for `memory.atomic.wait` and `notify`, so that a wait can be interrupted.
+//! The imports with which a pass replaces `memory.atomic.wait` and `notify`, so that a wait can be
+//! interrupted.
 
 use thinwall_abi::Errno;
 use thinwall_kernel::dispatch::AtomicWord;
@@ -14,6 +15,7 @@ pub(crate) const NAMES: [&str; 3] = [WAIT32, WAIT64, NOTIFY];
 /// The operands that name a word: its address, the static offset and the memory.
 struct Place(u32, u32, u32);
 
+/// Defines the import `name` if it is one of [`NAMES`], and otherwise does nothing.
 pub(crate) fn define<T: 'static>(
     linker: &mut Linker<T>,
     name: &str,
@@ -52,6 +54,8 @@ pub(crate) fn define<T: 'static>(
     Ok(())
 }
 
+/// Calls `f` with the word of `size` bytes at a [`Place`]. A misaligned or stray address traps, as
+/// it would in the instruction.
 fn with_word<T>(
     caller: &mut Caller<'_, T>,
     get: impl Get<T>,

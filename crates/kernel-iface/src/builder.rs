@@ -1,4 +1,4 @@
-//! What a guest starts with.
+//! [`KernelBuilder`], which collects what a guest starts with.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -64,22 +64,22 @@ impl KernelBuilder {
         self
     }
 
-    /// Sets the directory in which [`spawn`](crate::spawn) starts the guest. The
+    /// Sets the directory in which [`spawn`](crate::spawn()) starts the guest. The
     /// default is the host's.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
         self.settings.directory = Some(directory.as_ref().into());
         self
     }
 
-    /// Stops the guest this long after [`spawn`](crate::spawn) starts it, or after
-    /// [`supervise`](crate::supervise) starts a call.
+    /// Stops the guest this long after [`spawn`](crate::spawn()) starts it, or after
+    /// [`supervise`](crate::supervise()) starts a call.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.settings.limits.time.timeout = Some(timeout);
         self
     }
 
-    /// How many descriptors the guest may have open. It can then use all of the process's
-    /// but the host's reserve, where by default it gets a small share.
+    /// Sets how many descriptors the guest may have open. By default it gets a small share of the
+    /// process's. With this it can use all of them but the host's reserve.
     pub fn max_descriptors(&mut self, limit: u32) -> &mut Self {
         self.settings.limits.descriptors = Some(limit);
         self

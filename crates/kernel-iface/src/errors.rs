@@ -7,7 +7,7 @@ use thinwall_kernel::backend::{EngineError, Failure, Unwind};
 use thinwall_kernel::stop::StopState;
 use wasmtime::{WasmBacktrace, format_err};
 
-/// Unwinds a thread that has exited by itself.
+/// The error that unwinds a thread which has exited by itself.
 #[derive(Debug)]
 struct ThreadExit;
 
@@ -34,12 +34,12 @@ pub(crate) fn check(stop: &StopState) -> wasmtime::Result<()> {
     stop.check().map_err(unwind_error)
 }
 
-/// What an error that has come out of the guest's code is to the kernel.
+/// Converts an error that has come out of the guest's code into the kernel's [`Unwind`].
 pub(crate) fn unwound(error: wasmtime::Error) -> Unwind {
     if error.is::<ThreadExit>() { Unwind::ThreadExit } else { Unwind::Engine(boxed(error)) }
 }
 
-/// The trap that has ended a guest.
+/// Converts the failure that has ended a guest into the error that the embedder sees as a trap.
 pub(crate) fn trap(failure: Failure) -> wasmtime::Error {
     match failure {
         Failure::Fatal(fatal, error) => {
@@ -51,6 +51,7 @@ pub(crate) fn trap(failure: Failure) -> wasmtime::Error {
     }
 }
 
+/// Wraps an error so that it can pass through the kernel, which knows no engine.
 pub(crate) fn boxed(error: wasmtime::Error) -> EngineError {
     Box::new(error)
 }

@@ -14,7 +14,8 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// With `has_token`, the last parameter is left out.
+    /// Returns the shape of `ty`, or `None` unless it takes at most [`MAX_ARGS`] integers and
+    /// returns at most one. With `has_token`, the last parameter must be an `i64`, and is left out.
     pub(crate) fn of_type(ty: &FuncType, has_token: bool) -> Option<Self> {
         if has_token && !ty.params().last()?.is_i64() {
             return None;
@@ -35,7 +36,8 @@ impl Shape {
 
     /// The usual type of a syscall with these parameters.
     pub(crate) const fn of_kinds(kinds: &[Kind]) -> Self {
-        let (mut wide, mut at) = (0, 0);
+        let mut wide = 0;
+        let mut at = 0;
         while at < kinds.len() {
             wide |= (kinds[at].is_wide() as u8) << at;
             at += 1;
@@ -46,13 +48,12 @@ impl Shape {
 
 /// The body of a host function.
 pub(crate) trait Import<T: 'static>: Send + Sync + 'static {
-    /// The only type that it can be defined at, if there is one. Knowing that
-    /// when compiling makes it faster to call.
+    /// The only type that this import can be defined at, if there is one. A type that is known at
+    /// compile time makes the call faster.
     const SHAPE: Option<Shape> = None;
 
-    /// Gets the arguments sign-extended, with zeroes for any that are absent.
-    /// The result is cut to the declared width, or dropped. `token` is a Wasm
-    /// layer's, or else 0.
+    /// Runs the import. `args` are sign-extended, with zeroes for any that are absent. The result
+    /// is cut to the declared width, or dropped. `token` is the calling Wasm layer's, or else 0.
     fn call(
         &self,
         caller: &mut Caller<'_, T>,
@@ -66,7 +67,7 @@ pub(crate) struct Declaration<'a> {
     pub(crate) module: &'a str,
     pub(crate) name: &'a str,
     pub(crate) ty: FuncType,
-    /// Whether it is a Wasm layer's, whose last parameter is its token.
+    /// Whether a Wasm layer declares the import. The last parameter is then that layer's token.
     pub(crate) has_token: bool,
 }
 
@@ -75,6 +76,7 @@ impl Declaration<'_> {
         Shape::of_type(&self.ty, self.has_token)
     }
 
+    /// Defines the import in `linker`, at its declared type, with `import` as its body.
     pub(crate) fn define<T: 'static, I: Import<T>>(
         self,
         linker: &mut Linker<T>,

@@ -18,9 +18,10 @@ use crate::memory::{Linear, StoreMemory};
 use crate::preempt::Preemptible;
 use crate::{errors, preempt};
 
-/// An instance that has `_start`, with its store.
+/// An instance that has `_start`, with its store: the kernel's [`backend::Instance`] for Wasmtime.
 pub struct StoreInstance<T: 'static, G> {
     pub(crate) store: Store<T>,
+    /// Finds the [`Kernel`] in the store's data.
     get: G,
     instance: Instance,
     start: TypedFunc<(), ()>,
@@ -32,7 +33,8 @@ pub struct StoreInstance<T: 'static, G> {
 }
 
 impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G> {
-    /// Fails if this is no program, or if its engine cannot run one safely.
+    /// Wraps an instance for the kernel to run. Fails if it has no `_start`, or if its engine
+    /// cannot run a Linux guest safely.
     pub fn new(mut store: Store<T>, instance: Instance, get: G) -> Result<Self, Error> {
         run::init()?;
         let start =
@@ -45,13 +47,15 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
         Ok(Self { store, get, instance, start, process, layers, linear, sealed })
     }
 
-    /// Gives this process over to the guest; see [`run::take_over`]. `finish` ends the process.
+    /// Gives this process over to the guest; see [`run::take_over`]. `finish` ends the process. It
+    /// gets the guest's outcome, its usage, and whether this is a child that the guest has forked.
     pub fn take_over(
         self,
         link: Option<ParentLink>,
         finish: impl Fn(wasmtime::Result<Exit>, Usage, bool) + Send + Sync + 'static,
     ) -> Error {
-        let (process, layers) = (Arc::clone(&self.process), self.layers.clone());
+        let process = Arc::clone(&self.process);
+        let layers = self.layers.clone();
         let finish = move |outcome: Outcome, usage, is_fork| {
             finish(outcome.map_err(errors::trap), usage, is_fork);
         };
@@ -62,6 +66,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
         (self.get)(self.store.data_mut())
     }
 
+    /// Tells the kernel where the instance's memories lie, and what the passes have added to it.
     fn info(&mut self) -> InstanceInfo {
         let Self { store, instance, linear, sealed, .. } = self;
         let flag = instance.get_memory(&mut *store, reserved::SIGNAL_FLAG);
@@ -79,6 +84,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
         }
     }
 
+    /// Runs the deferred start function and then `entry`, in such a way that a stop can end either.
     fn run_code(&mut self, entry: EntryPoint) -> wasmtime::Result<()> {
         let instances = [Some(self.instance), self.kernel().linked.instance];
         let Self { store, instance, start, process, linear, .. } = self;
@@ -128,7 +134,8 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> backend::Instance
 
     #[expect(unsafe_code, reason = "vouches for where the memories lie")]
     fn run(&mut self, entry: EntryPoint) -> Result<(), Unwind> {
-        let (process, info) = (Arc::clone(&self.process), self.info());
+        let process = Arc::clone(&self.process);
+        let info = self.info();
         // SAFETY: the store keeps both memories alive. `check_engine` has found that the guest's
         // cannot move, and `signal_flag` that the flag's cannot.
         unsafe { run::enter(&process, entry, &info, || self.run_code(entry)) }
@@ -153,6 +160,7 @@ fn signal_flag<T>(store: &StoreContextMut<'_, T>, memory: Option<Memory>) -> *co
     word.filter(|word| word.is_aligned()).unwrap_or(ptr::null())
 }
 
+/// Checks that the engine and the memory suit a Linux guest, which can map and protect pages.
 /// Returns how much of the memory's start must not be remapped.
 fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
     let engine = store.engine();
@@ -174,6 +182,7 @@ fn check_engine<T>(store: &Store<T>, linear: &Linear) -> Result<u64, Error> {
     Ok(if engine.get_memory_init_cow() { ty.minimum() * ty.page_size() } else { 0 })
 }
 
+/// The stack that a C or Rust program keeps in its linear memory, once the host has mapped it.
 struct ShadowStack {
     pointer: Global,
     guard: std::ops::Range<u64>,

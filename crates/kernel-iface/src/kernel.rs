@@ -20,7 +20,8 @@ use crate::memory::{Linear, StoreMemory};
 pub struct Kernel {
     pub(crate) process: Arc<Process>,
     pub(crate) layers: LayerStack,
-    /// Made by the first call, and taken out for the length of each.
+    /// The instance's router and memory. The first call makes this if it is missing, and each call
+    /// takes it out for as long as it runs; see [`with_router`].
     pub(crate) attached: Option<Box<Attached>>,
     pub(crate) linked: LinkedLayer,
 }
@@ -36,8 +37,9 @@ pub(crate) struct Attached {
 pub(crate) struct LinkedLayer {
     pub(crate) instance: Option<wasmtime::Instance>,
     pub(crate) memory: Linear,
-    /// What the layer passes with each call.
+    /// The number that the layer passes with each call, to show that it belongs to this kernel.
     pub(crate) token: i64,
+    /// The bytes from [`Kernel::set_layer_settings`].
     pub(crate) settings: Arc<[u8]>,
 }
 
@@ -63,7 +65,7 @@ impl Kernel {
         self.linked.settings = settings.into();
     }
 
-    /// For a guest that [`thinwall_kernel::run::create`] has made.
+    /// Wraps the process and the layers that [`thinwall_kernel::run::create`] has made.
     #[doc(hidden)]
     pub fn new(process: Arc<Process>, layers: LayerStack) -> Self {
         Self { process, layers, attached: None, linked: LinkedLayer::default() }
@@ -76,11 +78,13 @@ impl Kernel {
         &self.process
     }
 
+    /// Makes the [`Attached`] for an instance with this memory, on this kind of thread.
     pub(crate) fn attach(&self, memory: Linear, thread: ThreadKind) -> Box<Attached> {
         Box::new(Attached { router: Router::new(&self.process, &self.layers, thread), memory })
     }
 
-    /// For a guest on a thread of the embedder's, unless a layer cannot allow that.
+    /// Makes the [`Attached`] for a guest that runs on a thread of the embedder's. Fails if a layer
+    /// needs the guest to have a thread of its own.
     pub(crate) fn attach_borrowing(&self, memory: Linear) -> Result<Box<Attached>> {
         ensure!(
             !self.layers.needs_own_thread(),
@@ -94,6 +98,8 @@ impl Kernel {
         self.attached.as_ref().map_or(&Linear::Missing, |attached| &attached.memory)
     }
 
+    /// Fails unless `token` is that of this kernel's linked layer. So a layer cannot act on another
+    /// kernel that has taken this one's place in the store.
     #[inline(always)]
     pub(crate) fn check_token(&self, token: i64) -> Result<()> {
         ensure!(
@@ -111,8 +117,8 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// Runs the body of an import, with the [`Attached`] taken out of the store. A call needs both,
-/// because `mmap` grows the memory.
+/// Runs the body of an import, with the [`Attached`] taken out of the store. A call needs to borrow
+/// both that and the store, because `mmap` grows the memory.
 ///
 /// Fails if the guest has ended, before or meanwhile, which unwinds it.
 #[inline(always)]
@@ -142,6 +148,7 @@ pub(crate) fn with_memory<T, R>(
     })
 }
 
+/// Makes the [`Attached`] at the first call of a guest whose exports the embedder calls directly.
 #[cold]
 fn attach_first<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) -> Result<Box<Attached>> {
     let memory = caller.get_export("memory").into();

@@ -2,7 +2,7 @@
 //! [WALI](https://github.com/arjunr2/WALI).
 //!
 //! This crate works in any Wasmtime embedding: keep a [`Kernel`] in the store,
-//! call [`add_to_linker`], and [`spawn`] the instance.
+//! call [`add_to_linker`], and [`spawn`](spawn()) the instance.
 //!
 //! ```
 //! use thinwall_kernel_iface::{Exit, Kernel, add_to_linker, spawn};
@@ -32,7 +32,7 @@
 //! instance with [`instantiate_with_threads`].
 //!
 //! To call a guest's exports yourself, and still have a timeout or a kill stop
-//! it, do so inside [`supervise`].
+//! it, do so inside [`supervise`](supervise()).
 //!
 //! To give a guest another interface on top of this one, as `thinwall-wasi-layer`
 //! does, write a [`WasmLayer`].

@@ -6,6 +6,7 @@ use thinwall_kernel::limits::{MemoryKind, Meter};
 use thinwall_memory::{Account, Purpose};
 use wasmtime::{ResourceLimiter, Result};
 
+/// A guest's meter, as the [`Account`] that `thinwall-memory` charges.
 struct MeterAccount(Arc<Meter>);
 
 /// The account that pays for a guest's memories, if they are limited.
@@ -41,14 +42,16 @@ pub struct TableLimiter {
 }
 
 impl TableLimiter {
-    /// The store must have this as its limiter.
+    /// Makes a limiter that charges `meter`. It has no effect until it is set as the store's
+    /// limiter.
     pub fn new(meter: Arc<Meter>) -> Self {
         Self { meter, bytes: 0 }
     }
 }
 
 impl ResourceLimiter for TableLimiter {
-    /// Their creator charges for memories, since a limiter does not see shared ones.
+    /// Allows any growth. The memory creator charges for memories instead, since a limiter does not
+    /// see shared ones.
     fn memory_growing(&mut self, _: usize, _: usize, _: Option<usize>) -> Result<bool> {
         Ok(true)
     }

@@ -20,8 +20,8 @@ use crate::{atomics, signals, support, syscalls};
 /// A module that imports a syscall that [has no type](Syscall::is_typed), or one at
 /// an unusual type, needs [`add_imports_to_linker`] instead.
 ///
-/// The first call of either installs the signal handlers that the
-/// [crate's documentation](crate#signals) describes.
+/// The first call of either function installs the signal handlers that the [crate's
+/// documentation](crate#signals) describes.
 pub fn add_to_linker<T: 'static>(
     linker: &mut Linker<T>,
     get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
@@ -50,13 +50,13 @@ pub fn add_to_linker<T: 'static>(
         .try_for_each(|name| define_reserved(linker, name, get))
 }
 
-/// An import that a pass has added.
+/// Defines an import that a pass has added: one for atomics or for signal handlers.
 fn define_reserved<T: 'static>(linker: &mut Linker<T>, name: &str, get: impl Get<T>) -> Result<()> {
     atomics::define(linker, name, get)?;
     signals::define(linker, name, get)
 }
 
-/// Defines what `module` imports of this interface, at the types that it declares.
+/// Defines what `module` imports from the kernel, at the types that it declares.
 ///
 /// Arguments are widened, and absent ones are zero. Any syscall links, even one
 /// that Thinwall has never heard of; it then fails with `ENOSYS`. Imports from
@@ -85,7 +85,8 @@ pub fn provides(module: &str, name: &str) -> bool {
         && (name.starts_with(IMPORT_PREFIX) || support::IMPORTS.iter().any(|it| it.name == name))
 }
 
-/// Leaves a name that is no part of the interface undefined.
+/// Defines the import `name` from `wali`. A name that is neither a syscall's nor one of
+/// [`support::IMPORTS`] is left undefined.
 fn define<T: 'static>(
     linker: &mut Linker<T>,
     name: &str,

@@ -31,11 +31,12 @@ impl From<Option<Extern>> for Linear {
 }
 
 impl Linear {
-    /// Where it lies and how large it is.
+    /// The memory's base address, and its size in bytes.
     #[inline(always)]
     pub(crate) fn extent<T>(&self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
         match self {
-            // `data_ptr` and `data_size` would each walk to the memory. The slice is not used.
+            // `data_ptr` and `data_size` would each look the memory up. Nothing is accessed through
+            // the slice.
             Self::Unshared(memory) => {
                 let data = memory.data_mut(store);
                 (data.as_mut_ptr(), data.len())
@@ -90,7 +91,7 @@ unsafe impl<T> backend::Memory for StoreMemory<'_, T> {
     }
 }
 
-/// Two memories of one store. Neither can grow.
+/// Borrows two memories of one store at once. Neither can be grown through the result.
 #[inline(always)]
 pub(crate) fn pair<'a, T>(
     store: &'a mut StoreContextMut<'_, T>,
@@ -101,7 +102,8 @@ pub(crate) fn pair<'a, T>(
     unsafe { [GuestMemory::from_extent(extents[0]), GuestMemory::from_extent(extents[1])] }
 }
 
-/// The memory that a store's data names, and that data. It cannot grow.
+/// Borrows the memory that `linear` finds in a store's data, together with that data. The memory
+/// cannot be grown through the result.
 ///
 /// A shared memory must be one that an instance in this store uses.
 #[inline(always)]
@@ -123,19 +125,19 @@ pub(crate) fn in_data<'a, T>(
 pub struct ExportedMemory(Linear);
 
 impl ExportedMemory {
-    /// Without a memory, every range is bad.
+    /// Wraps the export. If that is missing or is not a memory, every range is bad.
     pub fn new(export: Option<Extern>) -> Self {
         Self(export.into())
     }
 
-    /// Checks the range before it allocates anything.
+    /// Copies `len` bytes out of the memory. The range is checked before anything is allocated.
     pub fn read(&self, mut store: impl AsContextMut, at: u32, len: u32) -> Result<Vec<u8>, Errno> {
         let mut stored = StoreMemory { store: store.as_context_mut(), linear: &self.0 };
         let mut bytes = Vec::new();
         GuestMemory::new(&mut stored).append(at, len as usize, &mut bytes).map(|()| bytes)
     }
 
-    /// Writes nothing if the range is outside the memory.
+    /// Copies `bytes` into the memory. Nothing is written if the range is outside it.
     pub fn write(&self, mut store: impl AsContextMut, at: u32, bytes: &[u8]) -> Result<(), Errno> {
         let mut stored = StoreMemory { store: store.as_context_mut(), linear: &self.0 };
         GuestMemory::new(&mut stored).write(at, bytes)

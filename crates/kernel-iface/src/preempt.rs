@@ -1,9 +1,9 @@
 //! Stops Wasmtime's code from a signal handler on its own thread.
 //!
 //! The handler raises the store's stack limit above any stack. Wasmtime tests that limit at the
-//! entry of every function that calls another, so the next such call traps. If the thread is in
-//! the middle of a function, the kernel also makes it call one at once: the
-//! [check](reserved::CHECK) that ends each rewritten module. Wasmtime then unwinds as from any trap.
+//! entry of every function that calls another, so the next such call traps. If the thread is in the
+//! middle of a function, the kernel also makes it call one at once: the [check](reserved::CHECK)
+//! that ends each rewritten module. Wasmtime then unwinds as from any trap.
 //!
 //! # Safety
 //!
@@ -28,27 +28,31 @@ use wasmtime_environ::{HostPtr, PtrSize};
 
 /// The stack limit of a store that runs no code.
 const IDLE: usize = usize::MAX;
-/// One that no stack is above. A frame's size is added to it, which must not overflow.
+/// A stack limit that no stack is above. A frame's size is added to it, which must not overflow.
 const UNREACHABLE: usize = usize::MAX / 2;
 
 /// An instance that can be stopped while it computes.
 #[derive(Clone, Copy)]
 pub(crate) struct Preemptible {
     instance: Instance,
+    /// The instance's [check](reserved::CHECK), which traps once the stack limit has been raised.
     check: Func,
 }
 
 impl Preemptible {
-    /// `None` if the instance's module has not been rewritten for this.
+    /// Finds the instance's check. Returns `None` if no pass has added one to its module.
     pub(crate) fn new(mut store: impl AsContextMut, instance: Instance) -> Option<Self> {
         // A module that was never rewritten can export anything under this name.
         let check = instance.get_typed_func::<i32, ()>(&mut store, reserved::CHECK).ok()?;
         Some(Self { instance, check: *check.func() })
     }
 
+    /// Reads the addresses that the signal handler needs. Returns `None` if the check is not a
+    /// function of this module.
     fn code<T>(self, store: &mut StoreContextMut<'_, T>) -> Option<InstanceCode> {
         let text = self.instance.module(&*store).text().as_ptr_range();
-        let (function, layout) = (self.check.to_raw(&mut *store).addr(), HostPtr.vm_func_ref());
+        let function = self.check.to_raw(&mut *store).addr();
+        let layout = HostPtr.vm_func_ref();
         // SAFETY: see the module's comment.
         unsafe {
             let check = field(function, layout.wasm_call()).read();
@@ -67,9 +71,9 @@ fn field(base: usize, offset: u8) -> *mut usize {
     ptr::with_exposed_provenance_mut(base + usize::from(offset))
 }
 
-/// The addresses of a [`Preemptible`].
+/// The addresses that the signal handler needs to stop a [`Preemptible`].
 struct InstanceCode {
-    /// It ends where the check starts.
+    /// The machine code of the module's functions, up to the start of the check.
     functions: Range<usize>,
     /// The instance's `VMContext`.
     context: usize,
@@ -80,7 +84,8 @@ struct InstanceCode {
 /// The code of a guest and of the layer that is linked to it, which share a store.
 struct StoreCode([Option<InstanceCode>; 2]);
 
-/// Calls `f`, in which the stop signal ends any code of these instances once their guest has ended.
+/// Calls `f`. While it runs, the stop signal ends any code of `instances`, once `stop` says that
+/// their guest has ended.
 pub(crate) fn with_code<T, R>(
     mut store: StoreContextMut<'_, T>,
     stop: &StopState,
@@ -112,9 +117,12 @@ unsafe impl Code for StoreCode {
         }
     }
 
+    /// Returns the call of the check that the interrupted thread is to make, if it is in this
+    /// store's code.
+    ///
     /// All instances of a module share its code, so a host function of the stopped guest may be
-    /// running the same code for another guest. That one must not be harmed. So no call of the
-    /// host's may lie between the interrupted frame and the one by which the store was entered.
+    /// running the same code for another guest, which must not be harmed. So no call of the host's
+    /// may lie between the interrupted frame and the frame by which the store was entered.
     fn trap_now(&self, frames: &mut dyn Iterator<Item = Frame>) -> Option<TrapCall> {
         let innermost = frames.next()?;
         let code = self.at(innermost.pc)?;

@@ -10,6 +10,7 @@ pub(crate) const NAMES: [&str; 2] = [SIGNAL_BEGIN, SIGNAL_END];
 
 const _: () = assert!(reserved::RESTART == thinwall_kernel::process::RESTART);
 
+/// Defines the import `name` if it is one of [`NAMES`], and otherwise does nothing.
 pub(crate) fn define<T: 'static>(
     linker: &mut Linker<T>,
     name: &str,

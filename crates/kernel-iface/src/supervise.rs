@@ -14,9 +14,9 @@ use crate::{errors, preempt};
 
 /// Runs `call`, in which you call exports of `instance`, so that the kernel's
 /// [timeout](crate::KernelBuilder::timeout), its [budget](crate::KernelBuilder::max_cpu) and its
-/// [`KillHandle`](crate::KillHandle) can stop the guest.
+/// [`KillHandle`] can stop the guest.
 ///
-/// Each interrupts a blocked syscall. A guest that computes is stopped too if its
+/// All three interrupt a blocked syscall. A guest that computes is stopped too if its
 /// module went through `thinwall-rewrite`; otherwise use Wasmtime's epochs or fuel for that.
 /// Each use of this function gets the whole timeout and budget, unless it is inside another.
 ///
@@ -24,8 +24,8 @@ use crate::{errors, preempt};
 ///
 /// # Errors
 ///
-/// That of `call`. If the guest has been stopped, now or earlier, the error downcasts
-/// to an [`Exit`](crate::Exit).
+/// Returns the error of `call`. If the guest has been stopped, now or earlier, the error downcasts
+/// to an [`Exit`].
 pub fn supervise<T: 'static, R>(
     mut store: impl AsContextMut<Data = T>,
     instance: Instance,
@@ -41,13 +41,15 @@ pub fn supervise<T: 'static, R>(
 /// Makes the calls into one instance, under a [`Supervisor`].
 pub struct SupervisedCalls {
     supervisor: Supervisor,
-    /// The guest's, and that of the layer which is linked to it.
+    /// The guest's instance, and that of the layer which is linked to it.
     instances: [Option<Instance>; 2],
+    /// The same instances with their checks, which are looked up by the first call that can be
+    /// stopped.
     preemptible: OnceCell<[Option<Preemptible>; 2]>,
 }
 
 impl SupervisedCalls {
-    /// For the guest in `instance`.
+    /// Prepares to call the guest in `instance`, whose state is `kernel`.
     pub fn new(instance: Instance, kernel: &Kernel) -> Self {
         Self {
             supervisor: Supervisor::new(&kernel.process, &kernel.layers),
@@ -56,7 +58,7 @@ impl SupervisedCalls {
         }
     }
 
-    /// For a guest that has no kernel; see [`Supervisor::for_pure`].
+    /// Prepares to call a pure function, which has no kernel; see [`Supervisor::for_pure`].
     pub fn for_pure(instance: Instance, meter: Arc<Meter>) -> Self {
         let supervisor = Supervisor::for_pure(meter);
         Self { supervisor, instances: [Some(instance), None], preemptible: OnceCell::new() }
@@ -67,7 +69,9 @@ impl SupervisedCalls {
         self.supervisor.kill_handle()
     }
 
-    /// Returns what `call` does, or else how the guest ended during it; see [`Supervisor::run`].
+    /// Runs `call` under the supervisor; see [`Supervisor::run`]. The inner result is the value of
+    /// `call`, or else how the guest ended during it. The outer error means that it could not
+    /// start.
     pub fn run<T, R>(
         &self,
         store: &mut Store<T>,
@@ -82,6 +86,7 @@ impl SupervisedCalls {
         Ok(self.exit_outcome(result?))
     }
 
+    /// Runs `call` so that a stop can end the guest's code, unless the guest has ended already.
     fn preemptible<T, R>(
         &self,
         mut store: StoreContextMut<'_, T>,
@@ -93,6 +98,7 @@ impl SupervisedCalls {
         preempt::with_code(store, self.supervisor.stop(), instances, call)
     }
 
+    /// Returns the call's value if the guest lives on, and otherwise its exit or its trap.
     fn exit_outcome<R>(&self, result: wasmtime::Result<R>) -> Result<R, wasmtime::Result<Exit>> {
         let stop = self.supervisor.stop();
         match (stop.check(), result) {

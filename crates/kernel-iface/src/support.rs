@@ -28,7 +28,8 @@ pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
     SupportImport { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
     SupportImport { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
-    // A pass replaces these. Without it, only a later `longjmp` could tell that they saved nothing.
+    // A pass replaces `setjmp` and `longjmp`. Without that pass `setjmp` saves nothing, which shows
+    // only when a later `longjmp` traps.
     SupportImport { name: "setjmp", params: 1, results: 1, run: nothing_to_do },
     SupportImport { name: "_setjmp", params: 1, results: 1, run: nothing_to_do },
     SupportImport { name: "sigsetjmp", params: 2, results: 1, run: nothing_to_do },
@@ -83,6 +84,8 @@ fn copy_argv(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Resul
     write(memory, args[0], argument(router, args[1])?.as_bytes_with_nul()).map(|()| 0)
 }
 
+/// Writes the path from which the guest can read its environment, and returns 1. Returns 0 if the
+/// environment is empty.
 fn environment_file(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
     let Some(path) = router.process().environment_path() else { return Ok(0) };
     let path = path.to_bytes_with_nul();

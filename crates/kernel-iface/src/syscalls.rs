@@ -27,11 +27,12 @@ pub(crate) enum Origin {
     Guest,
     /// The guest's linked layer, in its own memory.
     Layer,
-    /// That layer, through [`thinwall_abi::GUEST_MODULE`].
+    /// The linked layer on the guest's data, through [`thinwall_abi::GUEST_MODULE`].
     LayerForGuest,
 }
 
-/// Has `route` carry out a call. `copies` says whether it can copy from a layer's memory.
+/// Finds the memories that a call from `origin` points into, and has `route` carry the call out.
+/// `copies` says whether that route may copy paths or structs from the layer's memory.
 #[inline(always)]
 fn with_origin<T>(
     caller: &mut Caller<'_, T>,
@@ -65,7 +66,7 @@ fn with_origin<T>(
     )
 }
 
-/// Any syscall, at any type.
+/// An import that always takes the decoded route. It serves any syscall, at any type.
 struct Decoded<G>(G, Syscall, Origin);
 
 impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
@@ -89,7 +90,8 @@ impl<T: 'static, G: Get<T>> Import<T> for Decoded<G> {
     }
 }
 
-/// `sigaltstack` has to know whether the guest is on that stack.
+/// Tells the kernel the guest's stack pointer, since `sigaltstack` has to know whether the guest is
+/// on the alternate stack.
 #[cold]
 fn note_stack_pointer<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) {
     let global = caller.get_export(reserved::STACK_POINTER).and_then(Extern::into_global);
@@ -97,10 +99,12 @@ fn note_stack_pointer<T>(caller: &mut Caller<'_, T>, get: impl Get<T>) {
     get(caller.data_mut()).process.set_stack_pointer(pointer.cast_unsigned());
 }
 
-/// The syscall whose arguments are `A`, at its usual type. It is decoded only if it has to be.
+/// An import of the syscall whose arguments are `A`, at its usual type. It takes the fast path or
+/// `no_copy` where it can, and otherwise the decoded route.
 struct Specialised<G, A>(G, Origin, PhantomData<fn() -> A>);
 
 impl<G, A: Args> Specialised<G, A> {
+    /// Tries the fast path. `None` means that nothing was done, and the call has to be decoded.
     #[inline(always)]
     fn fast_path<T>(
         caller: &mut Caller<'_, T>,
@@ -112,10 +116,10 @@ impl<G, A: Args> Specialised<G, A> {
         let (memory, process) = match origin {
             Origin::Guest => {
                 let process = &*get(store.data_mut()).process;
-                // This also shows that the guest has a thread of its own.
+                // Only a guest that has a thread of its own has a remembered memory.
                 (GuestMemory::remembered(process.stop())?, process)
             }
-            // Its pointers lead into two memories.
+            // This call's pointers lead into two memories, and the fast path has only one.
             Origin::LayerForGuest if !NoCopy::<A>::APPLIES => return None,
             _ => {
                 let (memory, data) = memory::in_data(&mut store, |data| match get(data) {
@@ -138,7 +142,7 @@ impl<T: 'static, G: Get<T>, A: Args> Import<T> for Specialised<G, A> {
         let &Self(get, origin, _) = self;
         let kernel = get(caller.data_mut());
         if origin != Origin::Guest && token != kernel.linked.token {
-            // It is refused below.
+            // The token is wrong, so the decoded route below refuses the call.
         } else if !kernel.layers.wants(const { A::SYSCALL.normalized() }) {
             if let Some(result) = Self::fast_path(caller, get, origin, raw) {
                 return result.map_err(unwind_error);
@@ -157,6 +161,7 @@ impl<T: 'static, G: Get<T>, A: Args> Import<T> for Specialised<G, A> {
     }
 }
 
+/// Takes the decoded route for a [`Specialised`] import, out of line.
 #[cold]
 #[inline(never)]
 fn decode_after_all<T>(
@@ -168,7 +173,7 @@ fn decode_after_all<T>(
     import.call(caller, &mut raw, token)
 }
 
-/// A syscall that is not in the table.
+/// An import of a syscall that is not in the table. It fails with `ENOSYS`.
 struct Unknown<G>(G);
 
 impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
@@ -178,7 +183,7 @@ impl<T: 'static, G: Get<T>> Import<T> for Unknown<G> {
     }
 }
 
-/// Defines an import of a syscall, which is `None` if the table lacks it.
+/// Defines an import of a syscall. `syscall` is `None` if the table lacks it.
 pub(crate) fn define<T: 'static, G: Get<T>>(
     linker: &mut Linker<T>,
     import: Declaration<'_>,
@@ -188,7 +193,8 @@ pub(crate) fn define<T: 'static, G: Get<T>>(
 ) -> Result<()> {
     type Define<T, G> = fn(&mut Linker<T>, Declaration<'_>, Origin, G) -> Result<()>;
 
-    /// Finds how to define a syscall that has a fast path. It is compiled for every row of the table.
+    /// Finds how to define a syscall that has a fast path. It is compiled for every row of the
+    /// table.
     struct Specialise<T, G>(PhantomData<(T, G)>);
 
     impl<T: 'static, G: Get<T>> Visitor for Specialise<T, G> {

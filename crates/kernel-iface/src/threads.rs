@@ -16,7 +16,7 @@ use crate::errors;
 use crate::instance::StoreInstance;
 use crate::kernel::{Get, Kernel};
 
-/// Makes the first instance of a program that can start threads, for [`spawn`](crate::spawn).
+/// Makes the first instance of a program that can start threads, for [`spawn`](crate::spawn()).
 ///
 /// The module must have gone through a [`Rewriter`](thinwall_rewrite::Rewriter::threads) with
 /// `threads` on. Each thread is an instance in a store of its own, over one shared memory that
@@ -54,7 +54,8 @@ pub fn instantiate_with_threads<T: Send + 'static>(
     new_store: impl Fn(Kernel) -> Store<T> + Send + Sync + 'static,
     get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
 ) -> Result<(Store<T>, Instance)> {
-    let (mut store, mut linker) = (new_store(kernel), linker.clone());
+    let mut store = new_store(kernel);
+    let mut linker = linker.clone();
     for import in module.imports().filter(|import| import.module() == reserved::MODULE) {
         if let ExternType::Memory(ty) = import.ty() {
             let memory = SharedMemory::new(module.engine(), ty)?;
@@ -67,6 +68,7 @@ pub fn instantiate_with_threads<T: Send + 'static>(
     Ok((store, instance))
 }
 
+/// The [`StoreLoader`] of [`instantiate_with_threads`]. It makes threads, and refuses `execve`.
 struct ThreadLoader<T, F> {
     linked: InstancePre<T>,
     new_store: F,
@@ -99,11 +101,13 @@ pub fn set_loader<T: Send + 'static>(
     program: Arc<dyn StoreLoader<T>>,
     get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
 ) {
-    let (process, layers) = (Arc::downgrade(&kernel.process), kernel.layers.clone());
+    let process = Arc::downgrade(&kernel.process);
+    let layers = kernel.layers.clone();
     kernel.process.set_loader(Arc::new(GuestLoader { process, layers, program, get }));
 }
 
-/// A [`StoreLoader`] that is tied to one guest, whose process owns it.
+/// A [`StoreLoader`] that is tied to one guest, as the kernel's [`backend::Loader`]. The guest's
+/// process owns this, and so is held weakly.
 struct GuestLoader<T: 'static, G> {
     process: Weak<Process>,
     layers: LayerStack,

@@ -16,7 +16,8 @@ pub fn max_file_size() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
-/// Call this before you make a file this long: beyond the limit, Linux ends the process with `SIGXFSZ`.
+/// Fails if a file of `len` bytes would exceed `RLIMIT_FSIZE`. Call this before you make such a
+/// file: beyond the limit, Linux ends the process with `SIGXFSZ`.
 pub fn check_file_size(len: u64) -> io::Result<()> {
     let limit = max_file_size();
     if len > limit {

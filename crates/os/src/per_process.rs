@@ -19,16 +19,17 @@ static FORKS: AtomicU64 = AtomicU64::new(0);
 pub struct PerProcess<T>(AtomicPtr<(u64, T)>, PhantomData<T>);
 
 impl<T: Default + 'static> PerProcess<T> {
-    /// With no value yet.
+    /// Makes an empty cell. The first [`get`](Self::get) fills it.
     #[expect(clippy::new_without_default, reason = "it is only of use in a static")]
     pub const fn new() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
     }
 
-    /// The value of this process.
+    /// Returns this process's value, and makes it if there is none yet.
     pub fn get(&'static self) -> &'static T {
         loop {
-            let (known, forks) = (self.0.load(Ordering::Acquire), FORKS.load(Ordering::Relaxed));
+            let known = self.0.load(Ordering::Acquire);
+            let forks = FORKS.load(Ordering::Relaxed);
             // SAFETY: see the module's comment.
             if let Some((_, value)) = unsafe { known.as_ref() }.filter(|it| it.0 == forks) {
                 return value;
@@ -36,14 +37,17 @@ impl<T: Default + 'static> PerProcess<T> {
             count_forks();
             let new = Box::into_raw(Box::new((forks, T::default())));
             if self.0.compare_exchange(known, new, Ordering::Release, Ordering::Relaxed).is_err() {
-                // SAFETY: it was not published.
+                // SAFETY: the box was not published.
                 drop(unsafe { Box::from_raw(new) });
             }
         }
     }
 }
 
-/// Not behind a `Once`, which a fork could catch half done. To count a fork twice does no harm.
+/// Registers the `pthread_atfork` handler that counts [`FORKS`].
+///
+/// This uses no `Once`, which a fork could catch half done. Two threads may thus both register the
+/// handler, but to count a fork twice does no harm.
 fn count_forks() {
     static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 

@@ -72,7 +72,7 @@ pub unsafe fn trap_as_segv(info: *mut siginfo_t, context: *mut c_void) -> bool {
             (&raw const (*context.cast::<libc::ucontext_t>()).uc_mcontext).cast::<Registers>();
         let before = registers.read();
         chain(&action_of(SIGSEGV), SIGSEGV, info, context);
-        // A handler that leaves them alone would only have the fault recur.
+        // A handler that leaves the registers alone has made no trap: the fault would only recur.
         registers.read() != before
     }
 }

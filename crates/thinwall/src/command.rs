@@ -1,4 +1,4 @@
-//! What a run is given.
+//! [`Command`], which collects what a run is given. The ways to run one are in [`crate::run`].
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ pub enum Isolation {
 pub struct Command {
     pub(crate) program: Program,
     pub(crate) linking: Linking,
-    /// All that is plain data.
+    /// The options that are plain data: arguments, environment, directory and limits.
     pub(crate) settings: Settings,
     pub(crate) layers: LayerList,
     pub(crate) mounts: Vec<Mount>,
@@ -58,10 +58,12 @@ pub struct Command {
     pub(crate) network: Option<Policy>,
     /// What [`max_memory`](Self::max_memory) has set. A pure function has another default.
     pub(crate) max_memory: Option<u64>,
-    /// What a WASI guest gets besides.
+    /// What only a WASI guest gets: preopened directories, listeners and the right to make sockets.
     pub(crate) grants: Grants,
-    /// The defaults of the first three depend on how the command is run.
+    /// The descriptors that have been set, by the guest's numbers. The defaults of 0, 1 and 2
+    /// depend on how the command is run.
     pub(crate) fds: BTreeMap<u16, Stdio>,
+    /// What [`linux`](Self::linux) has granted.
     pub(crate) linux: Option<Isolation>,
 }
 
@@ -97,7 +99,7 @@ impl Command {
         self.uses_linux() && self.linux == Some(Isolation::Process)
     }
 
-    /// The command's own layers, and beneath them the one for its addresses.
+    /// The command's own layers, and beneath them the policy that [`net`](Self::net) has made.
     pub(crate) fn layers_above_mounts(&self) -> LayerList {
         let mut layers = self.layers.clone();
         self.network.iter().for_each(|policy| layers.push(policy.clone()));
@@ -194,7 +196,7 @@ impl Command {
     }
 
     /// Stops the guest this long after it starts, whether it computes or is blocked.
-    /// That ends all its threads and its children, and it cannot mask or catch it.
+    /// That ends all its threads and its children, and the guest cannot mask or catch the stop.
     /// An [`Instance`](crate::Instance) has this long for each call. By default there is none.
     pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
         self.settings.limits.time.timeout = Some(timeout);
@@ -213,6 +215,7 @@ impl Command {
         self.bound_collections()
     }
 
+    /// Gives the GC heap its default limit, because a guest cannot be stopped during a collection.
     fn bound_collections(&mut self) -> &mut Self {
         self.settings.limits.gc_heap.get_or_insert(64 << 20);
         self
@@ -224,7 +227,7 @@ impl Command {
     ///
     /// A guest cannot be stopped while the engine collects that heap, or fills one of its arrays,
     /// which takes up to a millisecond for each MiB. So with a timeout or a budget of CPU time the
-    /// default is 64 MiB. Without, there is none.
+    /// default is 64 MiB. With neither, there is no limit.
     pub fn max_gc_heap(&mut self, bytes: u64) -> &mut Self {
         self.settings.limits.gc_heap = Some(bytes);
         self

@@ -35,7 +35,8 @@ pub enum Error {
         reason: String,
     },
 
-    /// The module is larger than [`RuntimeBuilder::max_module_size`](crate::RuntimeBuilder::max_module_size).
+    /// The module is larger than
+    /// [`RuntimeBuilder::max_module_size`](crate::RuntimeBuilder::max_module_size).
     #[error(
         "cannot load {program}: it is larger than the limit of {limit} bytes; raise that with \
          `RuntimeBuilder::max_module_size` or --max-module-size"
@@ -64,8 +65,8 @@ pub enum Error {
         limit: u64,
     },
 
-    /// The bytes are precompiled, and only [`Runtime::load_precompiled`](crate::Runtime::load_precompiled)
-    /// loads native code.
+    /// The bytes are precompiled, and only
+    /// [`Runtime::load_precompiled`](crate::Runtime::load_precompiled) loads native code.
     #[error("{program} is precompiled native code, which only `Runtime::load_precompiled` loads")]
     #[non_exhaustive]
     Precompiled {
@@ -141,13 +142,14 @@ pub enum Error {
     #[error("the guest takes no more calls, because it {0}")]
     AlreadyEnded(ExitStatus),
 
-    /// An instance has written more than can be [captured](crate::Command::max_output). It lives on.
+    /// An instance has written more than can be [captured](crate::Command::max_output). It lives
+    /// on.
     #[error(
         "the guest's output has been cut off; take it more often, or raise `Command::max_output`"
     )]
     OutputLimit,
 
-    /// A function has returned what cannot be taken.
+    /// A function's outputs are too large, or cannot be read.
     #[error("cannot take the outputs of {program}: {reason}")]
     #[non_exhaustive]
     Outputs {
@@ -179,7 +181,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A step of the host's has failed.
+    /// A composition's step that runs your own code has failed.
     #[error("a step of the composition {composition:?} has failed")]
     #[non_exhaustive]
     Step {
@@ -229,7 +231,8 @@ pub enum Error {
         source: io::Error,
     },
 
-    /// The guest's process has gone without a status, because something has killed its parent.
+    /// The guest's process has gone without a status, because something has killed the monitor,
+    /// which is the process between the host and the guest.
     #[error("cannot tell how the guest has ended: {reason}")]
     #[non_exhaustive]
     Wait {
@@ -283,7 +286,7 @@ impl Error {
         self.captured(0)
     }
 
-    /// The same for standard error.
+    /// What was captured of standard error, in the same cases as for [`stdout`](Self::stdout).
     pub fn stderr(&self) -> &[u8] {
         self.captured(1)
     }
@@ -295,6 +298,7 @@ impl Error {
         }
     }
 
+    /// Makes an [`Ended`](Self::Ended) that carries the guest's captured output.
     pub(crate) fn ended(Output { mut status, stdout, stderr, .. }: Output) -> Self {
         status.captured = Some(Arc::new([stdout, stderr]));
         Self::Ended(status)

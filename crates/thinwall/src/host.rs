@@ -15,12 +15,13 @@ use crate::kernel::internal::{ExportedMemory, TableLimiter};
 /// The data of a guest's store.
 pub struct StoreData {
     pub(crate) kernel: Kernel,
+    /// The embedder's state, which the host functions share.
     pub(crate) state: Box<dyn Any + Send>,
-    /// The state of the functions that have none.
+    /// What [`Host::state`] returns to a host function whose state is `()`.
     nothing: (),
     pub(crate) memory: ExportedMemory,
     pub(crate) tables: TableLimiter,
-    /// For async host functions, on threads that have not entered it.
+    /// The tokio runtime for async host functions, on threads that have not entered one.
     #[cfg(feature = "tokio")]
     pub(crate) executor: Option<tokio::runtime::Handle>,
 }
@@ -136,7 +137,7 @@ thread_local! {
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this thread is in a host function, or works for one.
+/// Whether this thread is in a host function, or is a worker that runs a job for one.
 pub(crate) fn is_running() -> bool {
     IS_RUNNING.get()
 }
@@ -191,9 +192,10 @@ pub(crate) use for_each_arity;
 
 for_each_arity!(define_for);
 
+/// Puts a host function in a linker, under a module and a name.
 type Erased = dyn Fn(&mut Linker<StoreData>, &str, &str) -> Result<()> + Send + Sync;
 
-/// A host function under its name.
+/// A host function of any type, with the module and the name under which a guest imports it.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "tokio"), expect(unreachable_pub, reason = "`AsyncHostFn` names it"))]
 pub struct HostImport {
@@ -227,6 +229,7 @@ impl HostImport {
         (self.define)(linker, &self.module, &self.name)
     }
 
+    /// Fails if the function needs state of another type than `S`.
     pub(crate) fn check_state<S: 'static>(&self) -> Result<()> {
         let Some((expected, expected_name)) = self.state else { return Ok(()) };
         ensure!(

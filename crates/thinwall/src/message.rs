@@ -1,6 +1,7 @@
 //! Text for messages, which may quote a module and must stay text on a terminal.
 
-/// An error with its causes, on one line, since it may quote names from a module.
+/// Formats an error with its causes, on one line. It is escaped and shortened, since it may quote
+/// names from a module.
 pub(crate) fn describe(error: impl std::fmt::Display) -> String {
     printable(&format!("{error:#}"), 500)
 }

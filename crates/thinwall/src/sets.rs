@@ -26,7 +26,7 @@ pub struct Set {
 }
 
 impl Item {
-    /// The name can be any bytes, or none, and need not be unique. The key is 0.
+    /// Makes an item with the key 0. The name can be any bytes, or none, and need not be unique.
     pub fn new(name: impl Into<OsString>, data: impl Into<Vec<u8>>) -> Self {
         Self { name: name.into(), key: 0, data: data.into().into() }
     }
@@ -37,7 +37,8 @@ impl Item {
         Self { key, ..self }
     }
 
-    /// In an output, this is the guest's choice. To store the item, use [`Set::file_names`].
+    /// The item's name. In an output, that is the guest's choice, so to store the item use
+    /// [`Set::file_names`].
     pub fn name(&self) -> &OsStr {
         &self.name
     }
@@ -57,6 +58,7 @@ impl Item {
         self.data.into()
     }
 
+    /// The bytes for which the item counts against a limit.
     pub(crate) fn cost(&self) -> usize {
         ITEM_COST + self.name.len() + self.data.len()
     }
@@ -101,6 +103,7 @@ impl Set {
     }
 }
 
+/// Makes a name safe for a file, with the `%` escapes that [`Set::file_names`] describes.
 pub(crate) fn escape(name: &OsStr) -> String {
     fn in_hex(to: &mut String, bytes: &[u8]) {
         bytes.iter().for_each(|byte| _ = write!(to, "%{byte:02X}"));
@@ -109,7 +112,7 @@ pub(crate) fn escape(name: &OsStr) -> String {
     let mut escaped = String::new();
     for chunk in name.as_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
-            // Those last ones would turn the text around them.
+            // The two ranges are bidirectional controls, which would reorder the text around them.
             let is_special =
                 matches!(c, '/' | '%' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
             match is_special || c.is_control() || c == '.' && escaped.is_empty() {

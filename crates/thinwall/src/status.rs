@@ -13,8 +13,9 @@ use crate::layers::{Profile, Profiler};
 use crate::message::describe;
 use crate::{Limit, Usage};
 
-/// The statuses of a process whose guest has timed out, and has trapped.
+/// The exit status of a process whose guest has timed out.
 const TIMED_OUT: i32 = 124;
+/// The exit status of a process whose guest has trapped.
 pub(crate) const TRAPPED: i32 = 134;
 
 /// How a guest ended: it exited, was signalled, timed out or trapped.
@@ -81,7 +82,7 @@ impl ExitStatus {
     /// this waits no longer than the guest could have.
     #[doc(hidden)]
     pub fn report(&self, program: &str, timeout: Option<Duration>) {
-        /// For a reader that is merely behind.
+        /// The shortest wait, which gives a reader that is merely behind time to catch up.
         const GRACE: Duration = Duration::from_millis(50);
 
         let message = format!("thinwall: {program} {self:#}\n");
@@ -162,7 +163,7 @@ impl Trap {
         }
     }
 
-    /// One that has happened in another process.
+    /// Rebuilds a trap that has happened in a subprocess.
     pub(crate) fn from_parts(
         cause: String,
         code: Option<wasmtime::Trap>,

@@ -22,8 +22,11 @@ pub struct Stdio(
 /// Who gets the output of a [piped](Stdio::piped) stream.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reader {
+    /// The embedder, through the pipes of a [`Child`](crate::Child).
     Child,
+    /// A buffer, which captures the output.
     Memory,
+    /// The output is dropped.
     Nobody,
 }
 

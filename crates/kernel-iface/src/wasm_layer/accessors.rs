@@ -1,4 +1,5 @@
-//! A layer's accessors as host functions, for where no module can import both memories.
+//! A layer's *accessors*, the imports by which it reads and writes its guest's memory, as host
+//! functions. They serve where no module can import both memories.
 
 use thinwall_abi::Errno;
 use thinwall_kernel::mm::GuestMemory;
@@ -6,10 +7,10 @@ use thinwall_kernel::stop;
 use thinwall_rewrite::reserved::ACCESSORS;
 use wasmtime::{Caller, Linker, Result, Trap};
 
-/// Takes the guest's memory and the layer's.
+/// The body of one accessor. It takes the guest's memory, and then the layer's.
 pub(super) type Access<'a> = &'a dyn Fn(&GuestMemory<'_>, &GuestMemory<'_>) -> Result<u64>;
 
-/// `with` finds the two memories.
+/// Defines the six accessors. `with` finds the two memories, and runs an [`Access`] on them.
 pub(super) fn define<T: 'static>(
     linker: &mut Linker<T>,
     with: impl Fn(&mut Caller<'_, T>, Access<'_>) -> Result<u64> + Copy + Send + Sync + 'static,
@@ -50,6 +51,8 @@ pub(super) fn define<T: 'static>(
         .map(drop)
 }
 
+/// Copies from one memory to another, in pieces, so that a stop need not wait for the end. Both
+/// ranges are checked first.
 fn copy(
     (to, at): (&GuestMemory<'_>, u32),
     (from, start): (&GuestMemory<'_>, u32),

@@ -1,4 +1,4 @@
-//! What a Wasm layer can import.
+//! The imports of a linked layer, which runs in its guest's store.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,8 +15,10 @@ use crate::syscalls::Origin;
 use crate::wasm_layer::accessors::Access;
 use crate::{errors, memory, syscalls};
 
-/// `no_accessors` is the error of an accessor that is called without a guest's memory.
-/// Usually a module takes over from these accessors.
+/// Makes a linker with all that `layer` can import.
+///
+/// The accessors here are host functions, which a small module usually replaces once the guest has
+/// an instance. `no_accessors` is the error of one that is called without a guest's memory.
 pub(super) fn linker<T: 'static>(
     layer: &Module,
     no_accessors: &'static str,
@@ -62,6 +64,7 @@ pub(super) fn linker<T: 'static>(
     Ok(linker)
 }
 
+/// The import `layer.settings`: returns the length of the settings, and copies them if they fit.
 fn settings<T>(
     mut caller: Caller<'_, T>,
     get: impl Get<T>,

@@ -1,4 +1,4 @@
-//! A guest together with a Wasm layer.
+//! A linked layer: a Wasm layer in its guest's store, whose functions the guest imports.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,7 +24,8 @@ const NO_MEMORY: &str = "the guest passed a pointer, but exports no memory named
 const TOO_EARLY: &str = "the guest's start section made a call that needs its memory, which is \
     not known yet; load the module through Thinwall's `Rewriter`, which defers the section";
 
-/// A kernel and a layer that have no partner yet hold 0, and so does a guest's own call.
+/// The next token, which pairs a layer's instance with its kernel. 0 is never given out: a kernel
+/// or a layer that is not paired yet holds it, and a guest's own call passes it.
 static TOKENS: AtomicI64 = AtomicI64::new(1);
 
 type Get<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
@@ -39,11 +40,12 @@ struct Inner<T> {
     guest: Prepared,
     /// For each of the guest's imports, the layer's export that answers it, if one does.
     answers: Vec<Option<usize>>,
-    /// For a run that is timed.
+    /// The host functions that the [`watcher`] calls, in a run that is timed.
     hooks: Linker<T>,
-    /// Has the other imports.
+    /// Defines those of the guest's imports that the layer does not answer.
     linker: Linker<T>,
-    /// The guest's memory, and the module with the accessors for it, if it can have one.
+    /// The guest's export `memory`, and the module with the accessors for it. A shared memory has
+    /// no such module.
     memory: Option<(ModuleExport, Option<Prepared>)>,
     get: Box<Get<T>>,
 }
@@ -61,7 +63,8 @@ impl WasmLayer {
         get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
     ) -> Result<LayeredPre<T>> {
         run::init()?;
-        let (layer, guest) = (&self.0.prepared, guest.into());
+        let layer = &self.0.prepared;
+        let guest = guest.into();
         let module = guest.module();
         let mut linker = guest.complete(linker)?.into_owned();
         linker.allow_shadowing(true);
@@ -69,10 +72,11 @@ impl WasmLayer {
             atomics::NAMES.iter().try_for_each(|name| atomics::define(&mut linker, name, get))?;
         }
 
-        // The layer's functions exist only in a store. With stand-ins for them,
-        // Wasmtime can check the types now, and says which the linker has already.
+        // The layer's functions exist only in a store. With placeholders for them,
+        // Wasmtime can check the types now, and refuses the names that the linker defines already.
         linker.allow_shadowing(false);
-        let (mut known, mut has_two_types) = (BTreeMap::new(), false);
+        let mut known = BTreeMap::new();
+        let mut has_two_types = false;
         let mut answer = |import: ImportType<'_>| {
             let (from, name) = (import.module(), import.name());
             let named = (0..)
@@ -100,7 +104,7 @@ impl WasmLayer {
                     "the guest's memory must have 32-bit addresses and pages of 64 KiB"
                 );
                 // A store that imports a shared memory of its own holds it twice, and Wasmtime
-                // then panics on a stray access. Host functions have to serve.
+                // then panics on a stray access. So the accessors remain host functions.
                 Some((export, (!ty.is_shared()).then(|| self.accessors().cloned()).transpose()?))
             }
             _ => None,
@@ -109,7 +113,9 @@ impl WasmLayer {
         let linked_layer = layer
             .link(&imports::linker(layer.module(), no_accessors, get)?)
             .context("cannot link the layer")?;
-        let (layer, hooks, get) = (self.clone(), watcher::hooks(self, get)?, Box::new(get));
+        let layer = self.clone();
+        let hooks = watcher::hooks(self, get)?;
+        let get = Box::new(get);
         let inner = Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get };
         Ok(LayeredPre(Arc::new(inner)))
     }
@@ -125,7 +131,7 @@ impl<T: 'static> LayeredPre<T> {
     ///
     /// A [`Kernel`] serves one guest, whose calls into the layer trap if you replace it.
     /// If the guest's start function was [deferred](thinwall_rewrite::START_EXPORT), it is
-    /// left to you or to [`spawn`](crate::spawn).
+    /// left to you or to [`spawn`](crate::spawn()).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
         let Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get } = &*self.0;
         let mut store = store.as_context_mut();
@@ -148,7 +154,8 @@ impl<T: 'static> LayeredPre<T> {
         kernel.linked.instance = Some(outer);
         kernel.linked.memory = Some(own_memory.clone()).into();
         let attached = kernel.attached.insert(kernel.attach_borrowing(Linear::Missing)?);
-        let (account, mut watched) = (limits::account(kernel.process.meter()), None);
+        let account = limits::account(kernel.process.meter());
+        let mut watched = None;
         if kernel.layers.is_timed() {
             attached.router.set_function_names(layer.names());
             let all =
@@ -189,7 +196,7 @@ impl<T: 'static> LayeredPre<T> {
         Ok(instance)
     }
 
-    /// As [`supervise`](crate::supervise), for an instance that this has made.
+    /// As [`supervise`](crate::supervise()), for an instance that this has made.
     pub fn supervise<R>(
         &self,
         store: impl AsContextMut<Data = T>,

@@ -14,6 +14,7 @@ use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};
 use wasmtime::{ExternType, FuncType, ModuleExport, Result, bail, format_err};
 
+/// Compiles a binary module: the layer itself, or one of its helpers.
 type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 
 /// A layer that is a WebAssembly module, with a memory of its own. Clones are cheap.
@@ -26,12 +27,20 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// | Module | Functions |
 /// |---|---|
 /// | `wali` | The syscalls, with pointers into the layer's memory |
-/// | `wali.guest` | The same [on the guest's data](thinwall_abi::GUEST_MODULE) |
-/// | `guest` | `size() -> i64`, `load64(at) -> i64`, `store32(at, i32)`, `store64(at, i64)`, `copy_in(to, from, len)` and `copy_out(to, from, len)`, on the guest's export `memory`. They trap outside it. |
-/// | `layer` | `settings(buffer, capacity) -> i32` returns the length of the [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does not return if the guest has been stopped. `out_of_descriptors()` reports that it has hit [that limit](crate::Limit::Descriptors). |
+/// | `wali.guest` | The syscalls [on the guest's data](thinwall_abi::GUEST_MODULE) |
+/// | `guest` | The *accessors* of the guest's export `memory`, which trap outside it |
+/// | `layer` | `settings`, `check_stop` and `out_of_descriptors` |
 ///
-/// A layer is as trusted as the embedder: it has the whole kernel interface, less
-/// what later layers take away. It is stopped with its guest. It must call its imports directly, and not through a table.
+/// The accessors are `size() -> i64`, `load64(at) -> i64`, `store32(at, i32)`, `store64(at, i64)`,
+/// `copy_in(to, from, len)` and `copy_out(to, from, len)`.
+///
+/// `settings(buffer, capacity) -> i32` returns the length of the
+/// [settings](crate::Kernel::set_layer_settings), and copies them if they fit. `check_stop()` does
+/// not return if the guest has been stopped. `out_of_descriptors()` reports that the guest has hit
+/// [that limit](crate::Limit::Descriptors).
+///
+/// A layer is as trusted as the embedder: it can make any syscall, less what later layers take
+/// away. It is stopped with its guest. It must call its imports directly, and not through a table.
 ///
 /// # As a `Layer`
 ///
@@ -52,17 +61,20 @@ pub struct WasmLayer(Arc<Inner>);
 struct Inner {
     prepared: Prepared,
     memory: ModuleExport,
+    /// The table through which the layer calls its accessors.
     table: ModuleExport,
+    /// The global that holds the token which the layer passes with each call.
     token: ModuleExport,
     /// Its start function, which is deferred.
     start: Option<ModuleExport>,
     table_size: u64,
+    /// The module that implements the accessors for a memory that is not shared.
     accessors: OnceLock<Prepared>,
     compile: Box<Compile>,
     exports: Vec<Export>,
-    /// Made when it is first used as a `Layer`.
+    /// The layer as a hosted one. Made when it is first used as a `Layer`.
     plan: OnceLock<hosted::Plan>,
-    /// Made when it is first linked in a run that is timed.
+    /// The module that times the guest's calls. Made when the layer is first linked in a timed run.
     watcher: OnceLock<Prepared>,
 }
 
@@ -75,6 +87,7 @@ struct Export {
 }
 
 impl Export {
+    /// Lists the functions that `layer` exports as `module#name`. Fails if one passes a reference.
     fn all(layer: &wasmtime::Module) -> Result<Vec<Self>> {
         let exports = layer.exports().filter_map(|export| {
             let (module, name) = export.name().split_once('#')?;
@@ -155,7 +168,7 @@ impl WasmLayer {
         }
     }
 
-    /// Compiles now whatever it could need when it is linked.
+    /// Compiles now the small modules that the layer could need when it is linked.
     pub fn compile_helpers(&self) -> Result<()> {
         self.accessors().and_then(|_| self.watcher()).map(drop)
     }
@@ -164,7 +177,7 @@ impl WasmLayer {
         self.helper(&self.0.accessors, || layer::accessors(self.0.table_size))
     }
 
-    /// A small module that is compiled when it is first needed.
+    /// Returns the helper module in `slot`, which is compiled from `wasm` when it is first needed.
     fn helper<'a>(
         &self,
         slot: &'a OnceLock<Prepared>,

@@ -1,7 +1,7 @@
 //! Times a guest's calls into a linked layer.
 //!
-//! Those calls are direct. In a timed run, a small module stands between the two, and
-//! tells the host when each starts and ends.
+//! Those calls are direct. In a timed run a small module, the *watcher*, stands between the guest
+//! and the layer, and tells the host when each call starts and ends.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use wasmtime::{Caller, Extern, Instance, Linker, Result, StoreContextMut, ValTyp
 use crate::kernel::Get;
 use crate::wasm_layer::WasmLayer;
 
-/// The host's side.
+/// Defines `enter` and `leave`, the host functions that the watcher calls around each call.
 pub(super) fn hooks<T: 'static>(layer: &WasmLayer, get: impl Get<T>) -> Result<Linker<T>> {
     let mut linker = Linker::new(layer.0.prepared.module().engine());
     linker.func_wrap("", "enter", move |mut caller: Caller<'_, T>, index: u32| {
@@ -29,12 +29,12 @@ pub(super) fn hooks<T: 'static>(layer: &WasmLayer, get: impl Get<T>) -> Result<L
 }
 
 impl WasmLayer {
-    /// The names of its functions, by the indices that the hooks get.
+    /// The names of the layer's functions, by the indices that the hooks get.
     pub(super) fn names(&self) -> Arc<[Box<str>]> {
         self.0.exports.iter().map(|export| export.name.clone()).collect()
     }
 
-    /// Returns a timed stand-in for each of `functions`, which are the layer's exports.
+    /// Returns a timed wrapper of each of `functions`, which are the layer's exports.
     pub(super) fn watch<T>(
         &self,
         mut store: StoreContextMut<'_, T>,
@@ -47,6 +47,7 @@ impl WasmLayer {
         Ok(watcher.exports(&mut store).map(|export| export.into_extern()).collect())
     }
 
+    /// Returns the watcher's module, which is compiled on first use.
     pub(super) fn watcher(&self) -> Result<&Prepared> {
         let convert = |ty: ValType| match ty {
             ValType::I32 => layer::ValType::I32,

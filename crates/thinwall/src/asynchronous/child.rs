@@ -28,6 +28,7 @@ pub struct AsyncChild {
     pub stderr: Option<Receiver>,
     id: Option<u32>,
     handles: Handles,
+    /// The work of starting the guest and waiting for it, on a worker.
     job: Job<Result<Waited, Error>>,
     status: Option<Waited>,
 }
@@ -37,7 +38,8 @@ impl AsyncChild {
         let (report, started) = oneshot::channel();
         let job = WorkerPermit::wait(command.program.runtime()).await?.start(move |caller| {
             let mut child = command.spawn_for(caller)?;
-            // It may have the last copies of the guest's streams.
+            // The command may have the last copies of the guest's streams, which would keep them
+            // open.
             drop(command);
             let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
             let _ = report.send((pipes, child.id(), child.handles.clone()));
@@ -60,7 +62,7 @@ impl AsyncChild {
         })
     }
 
-    /// As [`Child::kill`](crate::Child::kill).
+    /// Kills the guest, as [`Child::kill`](crate::Child::kill) does.
     pub fn kill(&self) {
         self.handles.kill.kill();
     }
@@ -70,13 +72,13 @@ impl AsyncChild {
         self.handles.kill.clone()
     }
 
-    /// As [`Child::signal`](crate::Child::signal).
+    /// Sends the guest a signal, as [`Child::signal`](crate::Child::signal) does.
     pub fn signal(&self, signal: i32) -> io::Result<()> {
         self.handles.signaller.send(signal)
     }
 
     /// The id of the guest's process, if it has [its own](crate::Isolation::Process). Once
-    /// the guest has ended, that can be another's, even before you have waited.
+    /// the guest has ended, the id can be another process's, even before you have waited.
     pub fn id(&self) -> Option<u32> {
         self.id.filter(|_| self.status.is_none())
     }
@@ -135,9 +137,11 @@ impl AsyncChild {
     }
 }
 
-/// Reads until the pipe is to be closed.
+/// Reads what a pipe has into `to`. It is ready when the pipe is to be closed: at its end, or at
+/// the limit on output.
 fn poll_end(pipe: &Receiver, to: &mut Capture, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-    // Readiness does not count against the task's budget, and a guest may always be ahead.
+    // Yield after 16 reads. Readiness does not count against tokio's budget for the task, and a
+    // guest may write fast enough to keep the pipe ready.
     for _ in 0..16 {
         ready!(pipe.poll_read_ready(context))?;
         match pipe.try_io(|| to.read(pipe)) {

@@ -10,12 +10,12 @@ use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Outpu
 /// guest. The futures do not borrow the command, and pass on the panic of a host
 /// function or a layer.
 impl Command {
-    /// As [`status`](Self::status).
+    /// Runs the guest to its end, as [`status`](Self::status) does.
     pub fn status_async(&self) -> impl Future<Output = Result<ExitStatus, Error>> + Send + use<> {
         self.on_worker(|command, caller| Ok(command.run(Reader::Nobody, caller)?.status))
     }
 
-    /// As [`output`](Self::output).
+    /// Runs the guest and captures its output, as [`output`](Self::output) does.
     ///
     /// ```
     /// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
@@ -30,7 +30,8 @@ impl Command {
         self.on_worker(|command, caller| command.run(Reader::Memory, caller))
     }
 
-    /// As [`spawn`](Self::spawn). The guest takes up its room until it has ended.
+    /// Starts the guest, as [`spawn`](Self::spawn) does. The guest counts towards
+    /// [`max_concurrent`](crate::RuntimeBuilder::max_concurrent) until it has ended.
     ///
     /// # Panics
     ///
@@ -39,14 +40,14 @@ impl Command {
         AsyncChild::spawn(self.clone())
     }
 
-    /// As [`instantiate`](Self::instantiate).
+    /// Makes an instance, as [`instantiate`](Self::instantiate) does.
     pub fn instantiate_async(
         &self,
     ) -> impl Future<Output = Result<Instance, Error>> + Send + use<> {
         self.instantiate_with_async(())
     }
 
-    /// As [`instantiate_with`](Self::instantiate_with).
+    /// Makes an instance with state, as [`instantiate_with`](Self::instantiate_with) does.
     pub fn instantiate_with_async<S: Send + 'static>(
         &self,
         state: S,

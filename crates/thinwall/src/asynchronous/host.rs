@@ -16,7 +16,7 @@ impl<F: IntoImport<S, Params, R>, S, Params, R> AsyncHostFn<S, Params, R> for F 
 
 /// Seals [`AsyncHostFn`].
 pub trait IntoImport<S, Params, R>: Send + Sync + 'static {
-    /// A function that blocks the guest's thread until the future is ready.
+    /// Wraps this in a host function that blocks the guest's thread until the future is ready.
     fn into_import(self, module: &str, name: &str) -> HostImport;
 }
 

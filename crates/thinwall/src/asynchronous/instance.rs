@@ -12,7 +12,7 @@ use crate::{Error, Instance};
 /// Dropping the future of a call that has started kills the guest. Its state, memory
 /// and output can still be read; the first method to do so waits for it to have stopped.
 impl<S: Send + 'static> Instance<S> {
-    /// As [`call`](Self::call).
+    /// Calls the export `name`, as [`call`](Self::call) does.
     pub async fn call_async<P, R>(&mut self, name: &str, params: P) -> Result<R, Error>
     where
         P: WasmParams + 'static,
@@ -22,13 +22,14 @@ impl<S: Send + 'static> Instance<S> {
         self.on_worker(move |core| core.call(&name, params)).await
     }
 
-    /// As [`call_bytes`](Self::call_bytes).
+    /// Passes bytes to the export `name`, as [`call_bytes`](Self::call_bytes) does.
     pub async fn call_bytes_async(
         &mut self,
         name: &str,
         request: impl Into<Vec<u8>>,
     ) -> Result<Vec<u8>, Error> {
-        let (name, request) = (name.to_owned(), request.into());
+        let name = name.to_owned();
+        let request = request.into();
         self.on_worker(move |core| core.call_bytes(&name, &request)).await
     }
 
@@ -38,7 +39,7 @@ impl<S: Send + 'static> Instance<S> {
     ) -> Result<R, Error> {
         let permit = WorkerPermit::wait(&self.runtime).await?;
         let call = self.core.lend(|core| {
-            // Only from here on does the supervisor watch for a kill.
+            // The supervisor watches for a kill only once it has been asked for a handle.
             core.supervisor.kill_handle();
             call(core)
         });

@@ -19,17 +19,20 @@ pub(super) struct WorkerPermit {
     permit: OwnedSemaphorePermit,
 }
 
-/// The result of some work.
+/// The future of some work that runs on another thread. Dropping it kills the work's guest.
 pub(crate) struct Job<R> {
     result: oneshot::Receiver<thread::Result<R>>,
     kill_on_drop: Arc<KillOnDrop>,
 }
 
+/// What a [`Job`] shares with its work, so that dropping the job can reach the guest.
 #[derive(Default)]
 struct KillOnDrop(Mutex<Held>);
 
+/// The state of a [`KillOnDrop`].
 #[derive(Default)]
 enum Held {
+    /// There is no guest yet, or the job has finished.
     #[default]
     Nothing,
     Guest(KillHandle),
@@ -44,7 +47,8 @@ impl WorkerPermit {
         Ok(Self { worker: Worker::get().map_err(Error::thread)?, permit })
     }
 
-    /// The permit lasts until `work` returns, even if the job is dropped before.
+    /// Runs `work` on the thread. The permit lasts until `work` returns, even if the job is dropped
+    /// before.
     pub(super) fn start<R: Send + 'static>(
         self,
         work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
@@ -60,13 +64,14 @@ impl WorkerPermit {
 }
 
 impl<R: Send + 'static> Job<R> {
-    /// Also returns what another thread has to run for it.
+    /// Returns a job, and the closure that another thread has to run to complete it.
     pub(crate) fn new(
         work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
     ) -> (Self, impl FnOnce() + Send + 'static) {
-        let ((report, result), kill_on_drop) = (oneshot::channel(), Arc::<KillOnDrop>::default());
-        let (job, executor) =
-            (Self { result, kill_on_drop: Arc::clone(&kill_on_drop) }, Handle::try_current().ok());
+        let (report, result) = oneshot::channel();
+        let kill_on_drop = Arc::<KillOnDrop>::default();
+        let job = Self { result, kill_on_drop: Arc::clone(&kill_on_drop) };
+        let executor = Handle::try_current().ok();
         let is_nested = host::is_running();
         let run = move || {
             let _running = host::InHostFn::set(is_nested);
@@ -77,7 +82,7 @@ impl<R: Send + 'static> Job<R> {
         (job, run)
     }
 
-    /// For a guest that exists already.
+    /// Has the job kill `guest`, which exists already, if the job is dropped.
     pub(super) fn attach(self, guest: KillHandle) -> Self {
         self.kill_on_drop.attach(guest);
         self
@@ -108,7 +113,7 @@ impl<R> Future for Job<R> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
         let result = ready!(Pin::new(&mut self.result).poll(context));
-        // An instance lives on.
+        // An instance outlives its call, so dropping a finished job must not kill it.
         *self.kill_on_drop.held() = Held::Nothing;
         let result = result.expect("a worker reports even a panic");
         Poll::Ready(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))

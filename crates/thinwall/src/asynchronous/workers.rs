@@ -19,13 +19,15 @@ type Work = Box<dyn FnOnce() + Send>;
 /// A thread that is waiting for one job.
 pub(super) struct Worker(Sender<Work>);
 
-/// The last is taken first, so that threads which are not needed can end.
+/// Locks the list of idle workers. The last is taken first, so that threads which are not needed
+/// can end.
 fn idle() -> MutexGuard<'static, Vec<(ThreadId, Worker)>> {
     static IDLE: PerProcess<Mutex<Vec<(ThreadId, Worker)>>> = PerProcess::new();
     thinwall_os::lock(IDLE.get())
 }
 
 impl Worker {
+    /// Takes an idle worker, or else starts a thread.
     pub(super) fn get() -> io::Result<Self> {
         if let Some((_, worker)) = idle().pop() {
             return Ok(worker);
@@ -40,8 +42,10 @@ impl Worker {
     }
 }
 
+/// The body of a worker's thread: runs jobs until none has come for [`PATIENCE`].
 fn serve(first: Receiver<Work>) {
-    let (id, mut next) = (thread::current().id(), first.recv());
+    let id = thread::current().id();
+    let mut next = first.recv();
     while let Ok(work) = next {
         work();
         let (sender, receiver) = mpsc::channel();

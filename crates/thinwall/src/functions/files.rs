@@ -12,6 +12,7 @@ use crate::stdio::Reader;
 use crate::waiter::Caller;
 use crate::{Command, Error, Limit, Mount, Scratch, Stdio, Tar, guest};
 
+/// The name of the set whose items are the standard streams.
 const STREAMS: &str = "stdio";
 
 /// How many files and directories a call may make.
@@ -24,6 +25,7 @@ const DESCRIPTORS: usize = 12;
 /// For how many of its files a tar keeps a descriptor.
 const KEPT_BY_TAR: usize = 32;
 
+/// Checks that the names of sets can be those of directories: none is empty, and no two are equal.
 pub(super) fn check_names<'a>(
     command: &Command,
     mut names: impl Iterator<Item = &'a String>,
@@ -37,6 +39,8 @@ pub(super) fn check_names<'a>(
     }
 }
 
+/// Runs the program once, with the inputs in a tar at `/in`, and a scratch at `/out` for the
+/// outputs.
 pub(super) fn invoke(
     mut command: Command,
     (inputs, outputs): (&[Set], &[String]),
@@ -44,18 +48,20 @@ pub(super) fn invoke(
     caller: Caller<'_>,
 ) -> Result<Vec<Set>, Error> {
     check_names(&command, inputs.iter().map(|set| &set.name))?;
-    let (program, limit) = (command.program.clone(), command.settings.limits.output);
+    let program = command.program.clone();
+    let limit = command.settings.limits.output;
     let unready = |error| program.cannot_start(crate::kernel::Error::Layer(error));
     timeout.into_iter().for_each(|timeout| _ = command.timeout(timeout));
     let reader =
         if outputs.iter().any(|name| name == STREAMS) { Reader::Memory } else { Reader::Nobody };
-    let (mut needs, files) =
-        (guest::needs_of_run(&command, reader), inputs.iter().flat_map(Set::items));
+    let mut needs = guest::needs_of_run(&command, reader);
+    let files = inputs.iter().flat_map(Set::items);
     needs.given +=
         u32::try_from(DESCRIPTORS + files.take(KEPT_BY_TAR).count()).expect("it is small");
     needs.opens = true;
     let admission = guest::admit(&command, needs, caller)?;
-    // The command gets the mounts, so it has to go before the turn does.
+    // The command gets the mounts, so it has to be dropped before the admission. Binding it again
+    // here ensures that.
     let mut command = command;
 
     let tar = pack(inputs).map_err(unready)?;
@@ -88,6 +94,7 @@ pub(super) fn invoke(
         .map_err(|it| Error::Outputs { program: program.name(), reason: describe(it) })
 }
 
+/// Makes a tar with a directory for each set, and a file for each item.
 fn pack(inputs: &[Set]) -> io::Result<Tar> {
     let mut tar = Tar::builder().max_size(u64::MAX);
     for set in inputs {
@@ -104,11 +111,13 @@ fn too_large(limit: usize) -> io::Error {
     io::Error::other(format!("they take more than the limit of {limit} bytes"))
 }
 
-/// A file can have many names, so the scratch's own limit is not enough.
+/// Reads the files that the program has left into `sets`, up to `limit` bytes in all. A file can
+/// have many names, so the scratch's own limit is not enough.
 fn collect(scratch: &Scratch, sets: &mut [Set], limit: usize) -> io::Result<()> {
     let too_large = || too_large(limit);
     let streams = sets.iter().flat_map(Set::items).map(Item::cost).sum();
-    let (paths, mut left) = (scratch.files()?, limit.checked_sub(streams).ok_or_else(too_large)?);
+    let paths = scratch.files()?;
+    let mut left = limit.checked_sub(streams).ok_or_else(too_large)?;
     for set in sets {
         let directory = escape(set.name.as_ref());
         for (path, name) in

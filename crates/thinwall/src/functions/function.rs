@@ -1,4 +1,4 @@
-//! A function of either kind.
+//! [`Function`], which is either a pure function or a WASI program.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,22 +18,23 @@ use crate::{Command, Error, KillHandle};
 /// # Pure functions
 ///
 /// A module that imports nothing but its memory, and speaks the ABI of
-/// [Dandelion](https://github.com/eth-easl/dandelion). Its memory has 128 MiB, or whatever you
-/// set as [`max_memory`](Command::max_memory), and cannot grow. What the module does not start with
-/// holds the inputs and its heap.
+/// [Dandelion](https://github.com/eth-easl/dandelion). Its memory has 128 MiB, or whatever you set
+/// as [`max_memory`](Command::max_memory), and cannot grow. The part beyond the module's initial
+/// size holds the inputs and its heap.
 ///
 /// # WASI programs
 ///
-/// An input is the file `/in/SET/ITEM`, with the names of [`Set::file_names`]. Each file that it
-/// leaves beneath `/out/SET` is an output, with the key 0. If there are sets named `stdio`, the input
-/// `stdin` and the outputs `stdout` and `stderr` are those streams. All else is as the command says.
+/// An input is the file `/in/SET/ITEM`, with the names of [`Set::file_names`]. Each file that the
+/// program leaves beneath `/out/SET` is an output, with the key 0. If there are sets named `stdio`,
+/// the input `stdin` and the outputs `stdout` and `stderr` are those streams. All else is as the
+/// command says.
 #[derive(Clone)]
 pub struct Function(Arc<Inner>);
 
 struct Inner {
     command: Command,
     outputs: Vec<String>,
-    /// `None` for a WASI program.
+    /// The pure function, or `None` for a WASI program.
     pure: Option<Pure>,
 }
 
@@ -80,7 +81,7 @@ impl Function {
         self.invoke_within(inputs, None, Caller::Killable(&started))
     }
 
-    /// The earlier of `limit` and the command's timeout counts.
+    /// Runs the function with `limit` or the command's timeout, whichever is shorter.
     pub(super) fn invoke_within(
         &self,
         inputs: &[Set],

@@ -16,11 +16,12 @@ use crate::waiter::Caller;
 /// directory, its Landlock rules, and what a layer has looked up.
 const FOR_THREAD: u32 = 4;
 
-/// Those that it holds while it starts a guest's process, besides streams and mounts.
+/// The descriptors that the host holds while it starts a subprocess, besides streams and mounts.
 const TO_START_PROCESS: u32 = 16;
 
 type GetKernel = fn(&mut StoreData) -> &mut Kernel;
 
+/// Fails unless the command has granted Linux's syscalls.
 pub(super) fn check(command: &Command) -> Result<(), Error> {
     match command.linux {
         Some(_) => Ok(()),
@@ -28,6 +29,7 @@ pub(super) fn check(command: &Command) -> Result<(), Error> {
     }
 }
 
+/// The descriptors that the host needs to run this guest, on a thread or in a subprocess.
 pub(super) fn needs(command: &Command) -> FdNeeds {
     let count = |len: usize| u32::from(u16::try_from(len).unwrap_or(u16::MAX));
     let passed = 3 + count(command.fds.len());
@@ -55,7 +57,8 @@ pub(crate) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel,
 /// Makes the instance of a guest that is to take this process over. `default` is for the standard
 /// streams that were not set.
 ///
-/// This drops the command: the guest has copies of its descriptors, and must be able to close the files.
+/// This drops the command: the guest has copies of its descriptors, and must be able to close the
+/// files.
 pub(crate) fn instantiate_for_takeover(
     command: Command,
     default: Stdio,

@@ -33,14 +33,16 @@ pub(crate) fn check(command: &Command) -> Result<(), Error> {
     if command.uses_linux() { linux::check(command) } else { wasi::check(command) }
 }
 
-/// The descriptors that a child needs, which lives for as long as the host likes.
+/// The descriptors that a guest needs as a [`Child`](crate::Child), which lives for as long as the
+/// host likes.
 pub(crate) fn needs_of_child(command: &Command, reader: Reader) -> FdNeeds {
     let needs =
         if command.uses_linux() { linux::needs(command) } else { wasi::needs(command, reader) };
     FdNeeds { timeout: command.settings.limits.time.timeout, ..needs }
 }
 
-/// The descriptors that a guest needs which is run to its end, or a call of one.
+/// The descriptors that a guest needs if it is run to its end, or that one call of an instance
+/// needs.
 pub(crate) fn needs_of_run(command: &Command, reader: Reader) -> FdNeeds {
     let can_wait_for_others = command.uses_linux()
         || command.grants.has_sockets()

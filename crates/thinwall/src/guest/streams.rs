@@ -12,7 +12,8 @@ use crate::stdio::{Reader, Stdio};
 /// The host's ends of the piped streams.
 pub(crate) type Pipes = [Option<OwnedFd>; 3];
 
-/// What a way of running a command does with its streams.
+/// The defaults for a guest's standard streams, and who reads them. Both depend on how the command
+/// is run.
 pub(crate) struct Streams {
     /// Standard input, if it was not set.
     pub(crate) input: Stdio,
@@ -22,7 +23,7 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    /// Calls `connect` with each of the guest's numbers, and what it leads to.
+    /// Opens the guest's descriptors, and calls `connect` with the number and the source of each.
     pub(crate) fn open(
         &self,
         command: &Command,
@@ -34,10 +35,10 @@ impl Streams {
         let others = command.fds.range(3..).map(|(number, fd)| (*number, fd));
         let mut pipes = Pipes::default();
         for (number, stream) in standard.chain(others) {
-            let (source, hosts) = stream.open(number, self.reader).map_err(Error::stdio)?;
+            let (source, host_end) = stream.open(number, self.reader).map_err(Error::stdio)?;
             connect(number, &source).map_err(|source| command.program.cannot_start(source))?;
             if let Some(pipe) = pipes.get_mut(usize::from(number)) {
-                *pipe = hosts;
+                *pipe = host_end;
             }
         }
         Ok(pipes)

@@ -9,6 +9,7 @@ use crate::layers::internal::mount_for_wasi;
 use crate::program::Interface;
 use crate::stdio::Reader;
 
+/// Fails if the command asks for what only a Linux guest can have.
 pub(super) fn check(command: &Command) -> Result<(), Error> {
     let is_wasi = matches!(command.program.interface(), Interface::Wasi(_));
     let reason = if command.linux == Some(Isolation::Process) {
@@ -24,6 +25,7 @@ pub(super) fn check(command: &Command) -> Result<(), Error> {
     Err(command.unsupported(reason))
 }
 
+/// The descriptors that the host needs to run this guest.
 pub(super) fn needs(command: &Command, reader: Reader) -> FdNeeds {
     let streams = command.fds.iter().map(|(number, it)| it.descriptors(*number, reader)).sum();
     command.grants.needs(&command.settings, streams)

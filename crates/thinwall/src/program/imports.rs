@@ -8,10 +8,11 @@ use crate::rewrite::reserved;
 
 /// The most imports that a message lists.
 const MOST_LISTED: usize = 1000;
-/// The most bytes that it shows of each.
+/// The most bytes that a message shows of each import.
 const LONGEST: usize = 200;
 
-/// Each import is a module and a name. The error lists those that are missing.
+/// Checks that all imports are provided. Each is a module and a name. The error lists those that
+/// are missing.
 pub(crate) fn check<'a>(
     imports: impl IntoIterator<Item = (&'a str, &'a str)>,
     is_provided: impl Fn(&str, &str) -> bool,

@@ -17,6 +17,7 @@ use crate::rewrite::reserved;
 use crate::runtime::source::ModuleSource;
 use crate::{Error, Limit, Program};
 
+/// Makes the instances of one program in one run. For a Linux guest it is the kernel's loader.
 pub(crate) struct Launcher {
     program: Program,
     linking: Linking,
@@ -50,6 +51,7 @@ impl Launcher {
         Ok((store, instance))
     }
 
+    /// Makes an instance in a new store. `is_first` is false for that of a thread or an `execve`.
     fn make<S: Send + 'static>(
         &self,
         kernel: Kernel,
@@ -57,7 +59,7 @@ impl Launcher {
         is_first: bool,
     ) -> Result<(Store<StoreData>, Instance), Error> {
         let resolved = self.program.resolve::<S>(&self.linking)?;
-        // The guest's clock is not to run while modules of ours are compiled.
+        // Compile the layer's helper modules now, so that their time does not count as the guest's.
         if let Resolved::Layered(pre) = resolved {
             pre.compile_for(&kernel).map_err(|error| self.program.cannot_link(error))?;
         }
@@ -81,7 +83,10 @@ impl Launcher {
         Ok((store, instance))
     }
 
-    /// Only a memory that a module defines comes from the strategy's creator.
+    /// Links a program with threads to this run's shared memory, which the first call makes.
+    ///
+    /// The memory is that of an instance of `definer`, because only a memory that a module defines
+    /// comes from the strategy's creator.
     fn with_memory(
         &self,
         linker: &Linker<StoreData>,

@@ -12,23 +12,25 @@ use crate::host::{HostImport, StoreData};
 use crate::kernel::{self, LayeredPre, WasmLayer};
 use crate::memory::Linked;
 
-/// A program's imports, which are resolved when it first runs.
+/// The host functions and Wasm layers that a program can import from. Its imports are resolved when
+/// it first runs.
 #[derive(Clone, Default)]
 pub(crate) struct Linking {
     imports: Vec<HostImport>,
-    /// These may have an API of their own.
+    /// The command's Wasm layers, which may export functions for the guest to import.
     layers: Vec<WasmLayer>,
     resolved: Arc<OnceLock<Resolved>>,
 }
 
+/// A program with its imports resolved, ready to be instantiated.
 pub(crate) enum Resolved {
+    /// All imports come from the linker.
     Direct(Linked<StoreData>),
+    /// A WASI guest, with the WASI module as its linked layer.
     Layered(LayeredPre<StoreData>),
-    /// The linker has all but the memory, which each run gets from the other module.
-    Threaded {
-        linker: Linker<StoreData>,
-        memory: Linked<()>,
-    },
+    /// A program with threads. `linker` has all its imports but the shared memory, which each run
+    /// gets from a new instance of `memory`.
+    Threaded { linker: Linker<StoreData>, memory: Linked<()> },
 }
 
 impl Linking {
@@ -53,7 +55,8 @@ impl Linking {
         !self.imports.is_empty()
     }
 
-    /// An async host function could wait for ever on an executor that its caller blocks.
+    /// Fails if a host function is async, and so rules out the blocking methods. Such a function
+    /// could wait for ever on an executor that its caller blocks.
     pub(crate) fn check_may_block(&self) -> Result<(), String> {
         match self.imports.iter().find(|import| import.is_async) {
             Some(import) => Err(format!(
@@ -63,12 +66,15 @@ impl Linking {
         }
     }
 
+    /// The same host functions and layers, not yet resolved, for a program that the guest executes.
     pub(crate) fn for_another_program(&self) -> Self {
         Self { resolved: Arc::default(), ..self.clone() }
     }
 }
 
 impl Program {
+    /// Resolves the imports, once for each [`Linking`]. Checks each time that the host functions
+    /// can take state of type `S`.
     pub(crate) fn resolve<'a, S: 'static>(
         &self,
         linking: &'a Linking,
@@ -91,7 +97,7 @@ impl Program {
             kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;
         }
         linker.allow_shadowing(true);
-        // The layer nearest to the guest has the last word, after host functions.
+        // Later definitions win: host functions first, and then the layer nearest to the guest.
         let mut layers = linking.layers.iter().rev();
         layers.try_for_each(|layer| layer.add_to_linker(&mut linker, StoreData::kernel))?;
         linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;

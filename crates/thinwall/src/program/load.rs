@@ -17,9 +17,9 @@ impl Runtime {
 
     /// As [`load`](Self::load), for a caller who knows what it will add to the program's commands.
     ///
-    /// `provides` says whether a host function or a [Wasm layer](crate::WasmLayer::provides) will answer an
-    /// import, given its module and its name. Imports that nobody provides are then reported
-    /// before the module is compiled, and not when it first runs.
+    /// `provides` says whether a host function or a [Wasm layer](crate::WasmLayer::provides) will
+    /// answer an import, given its module and its name. Imports that nobody provides are then
+    /// reported before the module is compiled, and not when it first runs.
     ///
     /// ```no_run
     /// let runtime = thinwall::Runtime::new()?;
@@ -35,7 +35,7 @@ impl Runtime {
         let program = self.load_file(path.as_ref(), &|imports| {
             Interface::of(self, name, imports)?.check(name, imports, &provides)
         })?;
-        // It may have come from the cache.
+        // A module that came from the cache has not been checked yet.
         program.check_imports(&provides).map(|()| program)
     }
 
@@ -51,7 +51,7 @@ impl Runtime {
         self.load_source(&source, Duration::ZERO, &|_| Ok(()))
     }
 
-    /// `load` is how long reading the source took.
+    /// Compiles a module, or takes it from the cache. `load` is how long reading the source took.
     pub(crate) fn load_source(
         &self,
         source: &ModuleSource<'_>,
@@ -66,7 +66,8 @@ impl Runtime {
 
 #[expect(unsafe_code, reason = "loads native code")]
 impl Runtime {
-    /// Loads what `RuntimeBuilder::precompile` or `thinwall compile` has made, which needs no compiler.
+    /// Loads what `RuntimeBuilder::precompile` or `thinwall compile` has made, which needs no
+    /// compiler.
     ///
     /// # Errors
     ///
@@ -84,7 +85,7 @@ impl Runtime {
         unsafe { self.load_artifact(&source, start.elapsed()) }
     }
 
-    /// The same from memory, such as from `include_bytes!`.
+    /// As [`load_precompiled`](Self::load_precompiled), from memory, such as from `include_bytes!`.
     ///
     /// # Safety
     ///

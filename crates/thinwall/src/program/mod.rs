@@ -27,13 +27,15 @@ struct Inner {
     name: OsString,
     runtime: Runtime,
     prepared: Prepared,
-    /// The serialised code, once a process has been spawned with it.
+    /// The serialised code, to send to a subprocess. It is made for the first such run, or kept
+    /// from a precompiled file.
     code: OnceLock<Bytes>,
     interface: Interface,
+    /// Whether it exports `_start`, with no parameters and no results.
     is_command: bool,
-    /// Without the time to instantiate.
+    /// How long loading and compiling took. Each run adds its own time to instantiate.
     startup: Startup,
-    /// For the commands that have no host functions.
+    /// The imports that its commands share until they add a host function or a Wasm layer.
     linking: Linking,
 }
 
@@ -45,7 +47,7 @@ pub(crate) enum Interface {
 }
 
 impl Interface {
-    /// That of a module with these imports, each of which is a module and a name.
+    /// Finds the interface of a module from its imports, each of which is a module and a name.
     pub(crate) fn of(
         runtime: &Runtime,
         name: &OsStr,
@@ -87,7 +89,8 @@ fn imports_of(prepared: &Prepared) -> Vec<(&str, &str)> {
 }
 
 impl Program {
-    /// The times are how long reading took, and when compiling began.
+    /// Wraps a compiled module. `load` is how long reading it took, and `compiling` is when
+    /// compiling began.
     pub(crate) fn new(
         runtime: &Runtime,
         name: &OsStr,
@@ -99,8 +102,10 @@ impl Program {
             prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
         );
-        let (runtime, code) = (runtime.clone(), OnceLock::new());
-        let (name, linking) = (name.to_owned(), Linking::default());
+        let runtime = runtime.clone();
+        let code = OnceLock::new();
+        let name = name.to_owned();
+        let linking = Linking::default();
         let mut startup = Startup::default();
         (startup.load, startup.compile) = (load, compiling.elapsed());
         let inner =
@@ -113,7 +118,7 @@ impl Program {
         &self.0.name
     }
 
-    /// The imports of the commands that have no host functions.
+    /// The imports that a new command starts with: no host functions, and no Wasm layers.
     pub(crate) fn linking(&self) -> &Linking {
         &self.0.linking
     }
@@ -123,7 +128,7 @@ impl Program {
         matches!(self.0.interface, Interface::Linux)
     }
 
-    /// For a run whose setup began then, and is done.
+    /// The startup times of a run whose setup started at `began`, and has just finished.
     pub(crate) fn startup(&self, began: Instant) -> Startup {
         let mut startup = self.0.startup;
         startup.instantiate = began.elapsed();

@@ -13,12 +13,14 @@ use crate::{ExitStatus, Limit, Output};
 /// What has come through one pipe.
 pub(crate) struct Capture {
     bytes: Vec<u8>,
-    /// Without one, nothing is kept.
+    /// The most bytes to keep. With `None`, all output is read and dropped.
     limit: Option<usize>,
+    /// Whether the guest has written more than the limit.
     is_cut: bool,
 }
 
 impl Capture {
+    /// Makes the captures for standard output and standard error.
     pub(crate) fn pair(limit: Option<usize>) -> [Self; 2] {
         [(); 2].map(|()| Self { bytes: Vec::new(), limit, is_cut: false })
     }
@@ -33,8 +35,8 @@ impl Capture {
         Ok(if self.is_cut { 0 } else { len })
     }
 
-    /// Reads what the pipe holds now. Its end may never come, since a guest can pass
-    /// it to another process.
+    /// Reads what the pipe holds now. End of file may never come, since a guest can pass
+    /// the pipe to another process.
     pub(crate) fn read_rest(&mut self, pipe: impl AsFd) -> io::Result<()> {
         let mut left = ioctl_fionread(&pipe)?;
         while left > 0

@@ -23,7 +23,7 @@ pub struct Child {
     pub stdout: Option<PipeReader>,
     /// The guest's standard error, if it is piped.
     pub stderr: Option<PipeReader>,
-    /// Exactly one of these two is set.
+    /// The guest, until it has been waited for. Exactly one of this and `status` is set.
     guest: Option<Running>,
     status: Option<Waited>,
     pub(crate) handles: Handles,
@@ -32,7 +32,7 @@ pub struct Child {
 /// A guest's status, or the reason for an [`Error::Wait`].
 pub(crate) type Waited = Result<ExitStatus, String>;
 
-/// What is needed of a guest, but for waiting for it.
+/// All that a child needs of its guest, except the means to wait for it. An async child has a copy.
 #[derive(Clone, Debug)]
 pub(crate) struct Handles {
     pub(crate) kill: KillHandle,
@@ -41,6 +41,7 @@ pub(crate) struct Handles {
     pub(crate) max_output: usize,
 }
 
+/// A guest that has not been waited for, on a thread of this process or in a subprocess.
 pub(crate) enum Running {
     InProcess(Guest<StoreData>),
     Subprocess(Box<GuestProcess>),
@@ -102,7 +103,8 @@ impl Child {
         self.handles.signaller.send(signal)
     }
 
-    /// A handle with which another thread can [signal](Self::signal) the guest while this one waits.
+    /// A handle with which another thread can [signal](Self::signal) the guest while this one
+    /// waits.
     pub fn signaller(&self) -> Signaller {
         self.handles.signaller.clone()
     }
@@ -139,6 +141,7 @@ impl Child {
         self.join().map_err(|reason| Error::Wait { reason })
     }
 
+    /// As [`wait`](Self::wait), with an error that can be cloned.
     pub(crate) fn join(&mut self) -> Waited {
         self.stdin = None;
         match self.guest.take() {
@@ -164,11 +167,12 @@ impl Child {
         self.wait_capturing(Some(limit))
     }
 
-    /// Without a limit, the output is read and dropped.
+    /// Waits for the guest, and captures up to `limit` bytes of each piped output stream. Without a
+    /// limit, the output is read and dropped.
     pub(crate) fn wait_capturing(mut self, limit: Option<usize>) -> Result<Output, Error> {
         self.stdin = None;
-        let (pipes, mut captures) =
-            ([self.stdout.take(), self.stderr.take()], Capture::pair(limit));
+        let pipes = [self.stdout.take(), self.stderr.take()];
+        let mut captures = Capture::pair(limit);
         let has_ended = || self.guest.as_ref().is_none_or(Running::is_finished);
         capture::read_both(pipes, &mut captures, has_ended).map_err(Error::stdio)?;
         Ok(Output::new(self.wait()?, captures, self.handles.layers.clone()))

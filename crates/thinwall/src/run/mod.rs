@@ -45,10 +45,10 @@ impl Command {
 
     /// Runs the guest in place of this program, and returns only if it cannot be started.
     ///
-    /// The standard streams that were not set are inherited. Under [`Isolation::Process`](crate::Isolation::Process)
-    /// the guest keeps this process's id, and also inherits every other descriptor that
-    /// an executed program would. End your other threads first: they are not stopped, and
-    /// would be missing in a child that the guest forks.
+    /// The standard streams that were not set are inherited. Under
+    /// [`Isolation::Process`](crate::Isolation::Process) the guest keeps this process's id, and
+    /// also inherits every other descriptor that an executed program would. End your other threads
+    /// first: they are not stopped, and would be missing in a child that the guest forks.
     ///
     /// The process ends as the guest does, and runs no destructors. After a timeout its
     /// status is 124, and after a trap 134, with a message on standard error. If there is a
@@ -112,11 +112,12 @@ impl Command {
         self.start(admission, Stdio::null(), caller)
     }
 
-    /// `reader` is `Memory` or `Nobody`.
+    /// Waits for admission, and runs the guest to its end. `reader` is `Memory` or `Nobody`.
     pub(crate) fn run(&self, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
         self.run_in(guest::admit(self, guest::needs_of_run(self, reader), caller)?, reader, caller)
     }
 
+    /// Runs a guest that has been admitted to its end.
     fn run_in(
         &self,
         admission: Admission,
@@ -150,6 +151,8 @@ impl Command {
         Ok(take_output(core, status))
     }
 
+    /// Instantiates a guest that is to run on the calling thread, and gives `caller` its kill
+    /// handle.
     fn make_core<S: Send + 'static>(
         &self,
         admission: &Admission,

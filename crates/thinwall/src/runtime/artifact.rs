@@ -5,8 +5,8 @@
 //! thing that it was built for. The second is the guest's code. Then each helper module has two:
 //! its WebAssembly, by which it is found, and its code.
 //!
-//! This is a cache. The frame and the label's first line stay as they are, so that any release
-//! can say which other has made a file.
+//! An artifact is only a cache, so its format may change. But the framing and the label's first
+//! line stay as they are, so that any release can say which other has made a file.
 
 use std::hash::Hash;
 use std::sync::LazyLock;
@@ -20,7 +20,7 @@ use crate::{Error, RuntimeBuilder};
 
 pub(crate) const MAGIC: &[u8] = b"\0thinwall precompiled\n";
 
-/// What has to be the same when the code is made and when it is loaded.
+/// The entries of the label: what has to be the same when the code is made and when it is loaded.
 pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static str, String); 7] {
     /// Tells apart two builds with one version number.
     static SOURCES: LazyLock<u32> = LazyLock::new(|| {
@@ -42,6 +42,7 @@ pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static 
     ]
 }
 
+/// Joins sections into an artifact.
 #[cfg(feature = "compiler")]
 pub(crate) fn assemble(sections: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
@@ -53,6 +54,7 @@ pub(crate) fn assemble(sections: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     bytes
 }
 
+/// Splits an artifact into its sections. Returns `None` if it is damaged or cut off.
 fn sections(bytes: &[u8]) -> Option<Vec<&[u8]>> {
     let (checked, checksum) = bytes.split_last_chunk()?;
     let mut rest = checked
@@ -102,7 +104,8 @@ impl Compiler {
         }
 
         let deserialize = |code| {
-            // SAFETY: the caller vouches for the code, and the label shows that it suits this engine.
+            // SAFETY: the caller vouches for the code, and the label shows that it suits this
+            // engine.
             unsafe { self.memories.deserialize(&self.engine, code) }.map_err(|error| {
                 refuse(format!(
                     "it was made for the CPU {}, and Wasmtime refuses it: {}",
@@ -111,7 +114,8 @@ impl Compiler {
                 ))
             })
         };
-        let (prepared, mut known) = (deserialize(guest)?, thinwall_os::lock(&self.helpers));
+        let prepared = deserialize(guest)?;
+        let mut known = thinwall_os::lock(&self.helpers);
         for [wasm, code] in helpers.as_chunks().0 {
             if !known.contains_key(*wasm) {
                 known.insert(wasm.to_vec(), deserialize(code)?);

@@ -13,14 +13,15 @@ const MEGABYTE: u64 = 1_000_000;
 
 /// The nanoseconds of CPU for a module of up to a megabyte, and for each further one.
 const TIME: [u64; 2] = [10_000_000_000, 30_000_000_000];
-/// The same in bytes of memory.
+/// The bytes of memory for a module of up to a megabyte, and for each further one.
 const MEMORY: [u64; 2] = [1000 * MEGABYTE; 2];
 
-/// What one module may take.
+/// The time and the memory that compiling one module may take.
 pub(crate) struct Budget<'a> {
     source: &'a ModuleSource<'a>,
-    /// At the default limit.
+    /// The nanoseconds allowed at the default limit.
     time: u64,
+    /// The bytes allowed at the default limit.
     memory: u64,
     limit: u64,
 }
@@ -59,6 +60,8 @@ impl<'a> Budget<'a> {
         (2..=available).rfind(|&threads| self.cost(estimate, threads) <= self.limit).unwrap_or(1)
     }
 
+    /// The cost in percent of the default limit: that of time or that of memory, whichever is
+    /// higher.
     fn cost(&self, estimate: &Estimate, threads: usize) -> u64 {
         let time = estimate.nanoseconds().div_ceil(self.time / DEFAULT_LIMIT);
         time.max(estimate.bytes(threads).div_ceil(self.memory / DEFAULT_LIMIT))

@@ -34,7 +34,7 @@ impl Inspection {
         RuntimeBuilder::default().inspect(path)
     }
 
-    /// The same from memory.
+    /// Inspects a module in memory, in binary or as text.
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
         Self::of(&ModuleSource::unnamed(bytes.as_ref()), DEFAULT_LIMIT)
     }

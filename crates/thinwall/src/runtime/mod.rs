@@ -30,20 +30,21 @@ use crate::{Bounds, Error};
 #[derive(Clone)]
 pub struct Runtime {
     compiler: Arc<Compiler>,
-    /// Compiled when the first WASI guest is loaded.
+    /// The WASI module, which is compiled when the first WASI guest is loaded.
     wasi: Arc<Mutex<Option<WasmLayer>>>,
-    /// One for each async run or call that may go on at once.
+    /// Has a permit for each async run or call that may go on at once.
     #[cfg(feature = "tokio")]
     pub(crate) permits: Arc<tokio::sync::Semaphore>,
 }
 
+/// The engine, with all else that turns a module's bytes into a [`Prepared`] module.
 #[cfg_attr(not(feature = "compiler"), expect(dead_code, reason = "nothing can be compiled"))]
 pub(crate) struct Compiler {
     pub(crate) engine: Engine,
     pub(crate) memories: Memories,
     pub(crate) rewriter: Rewriter,
     pub(crate) options: RuntimeBuilder,
-    /// The modules of ours that came with precompiled programs, by their WebAssembly.
+    /// Thinwall's helper modules that came with precompiled programs, keyed by their WebAssembly.
     pub(crate) helpers: Mutex<HashMap<Vec<u8>, Prepared>>,
 }
 
@@ -54,7 +55,8 @@ pub(crate) enum Role {
     Layer,
 }
 
-/// Is shown the module and the name of each import before anything is compiled, and can refuse them.
+/// A check that sees the module and the name of each import before anything is compiled, and can
+/// refuse them.
 pub(crate) type CheckImports<'a> = dyn Fn(&[(&str, &str)]) -> Result<(), Error> + 'a;
 
 /// Configures a [`Runtime`].
@@ -67,6 +69,7 @@ pub struct RuntimeBuilder {
     pub(crate) cache_dir: Option<PathBuf>,
 }
 
+/// A runtime's numeric limits, as the `max_*` methods of [`RuntimeBuilder`] set them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sizes {
     pub(crate) stack: usize,
@@ -89,6 +92,7 @@ impl Default for Sizes {
     }
 }
 
+/// A runtime's options that are on or off, named as the methods of [`RuntimeBuilder`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Switches {
     spectre_hardening: bool,
@@ -135,8 +139,8 @@ impl RuntimeBuilder {
     /// Whether a guest can be stopped while it computes, which is the default.
     ///
     /// Turning it off saves a nanosecond after each bulk instruction, each call of a host function
-    /// and each allocation on the GC heap. A timeout or a kill then takes effect only in a syscall, so a
-    /// guest can run for ever.
+    /// and each allocation on the GC heap. A timeout or a kill then takes effect only in a syscall,
+    /// so a guest can run for ever.
     pub fn interruptible(&mut self, enable: bool) -> &mut Self {
         self.switches.interruptible = enable;
         self
@@ -149,8 +153,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// The bytes of native stack for the Wasm frames of each of a guest's threads. The
-    /// default is 8 MiB, whatever the size of the thread that you call it from, and the most is 1 GiB.
+    /// The bytes of native stack for the Wasm frames of each of a guest's threads. The default is 8
+    /// MiB, whatever the size of the thread that you call it from, and the most is 1 GiB.
     ///
     /// Beyond it the guest traps. The stack that a C or Rust program keeps in its linear
     /// memory is another, and counts as memory.
@@ -171,10 +175,10 @@ impl RuntimeBuilder {
 
     /// The most that compiling a module or a layer may cost, in percent of the default limit.
     ///
-    /// Compiling cannot be interrupted, so its cost is estimated first, and a module beyond
-    /// the limit is refused with [`Error::TooCostly`]. The default, 100, allows 10 s of CPU and 1 GB of
-    /// memory for a module of up to 1 MB, and 30 s and 1 GB more for each further MB. The
-    /// estimate errs on the high side, and is the same on every machine.
+    /// Compiling cannot be interrupted, so its cost is estimated first, and a module beyond the
+    /// limit is refused with [`Error::TooCostly`]. The default, 100, allows 10 s of CPU and 1 GB of
+    /// memory for a module of up to 1 MB, and 30 s and 1 GB more for each further MB. The estimate
+    /// errs on the high side, and is the same on every machine.
     pub fn max_compile_cost(&mut self, percent: u64) -> &mut Self {
         self.sizes.compile_cost = percent;
         self
@@ -182,7 +186,7 @@ impl RuntimeBuilder {
 
     /// How many async runs and calls may go on at once, at least one. The default is 1,024.
     ///
-    /// Each takes a thread. Further ones wait their turn, which does not count
+    /// Each takes a thread. Further ones wait, which does not count
     /// towards their timeouts.
     #[cfg(feature = "tokio")]
     pub fn max_concurrent(&mut self, guests: usize) -> &mut Self {
@@ -212,13 +216,16 @@ impl RuntimeBuilder {
         })
     }
 
+    /// Makes the engine and the passes for these options. `adjust` changes Wasmtime's settings
+    /// last.
     pub(crate) fn compiler(
         &self,
         adjust: impl FnOnce(&mut Config) -> wasmtime::Result<()>,
     ) -> Result<Compiler, Error> {
         let mut config = Config::new();
         let Switches { spectre_hardening, huge_pages, interruptible, adapt_casts } = self.switches;
-        let (mut memories, mut rewriter) = (MemoriesBuilder::default(), Rewriter::new());
+        let mut memories = MemoriesBuilder::default();
+        let mut rewriter = Rewriter::new();
         memories.bounds(self.bounds).spectre_hardening(spectre_hardening).huge_pages(huge_pages);
         if let Some(size) = self.pool_size {
             memories.pool_size(size);
@@ -231,14 +238,15 @@ impl RuntimeBuilder {
             .functions(true);
         let memories = memories.configure(&mut config).map_err(Error::Bounds)?;
         config
-            // Their defaults follow Wasmtime's Cargo features, which any other crate can turn on.
-            // Precompiled code would then suit only hosts with the same dependencies.
+            // The defaults of these two follow Wasmtime's Cargo features, which any other crate can
+            // turn on. Precompiled code would then suit only hosts with the same dependencies.
             .wasm_features(WasmFeatures::COMPONENT_MODEL, false)
             .concurrency_support(false)
             // Reference counting can take 30 ms for each MiB that it frees, and keeps cycles.
             .collector(Collector::Copying)
             .shared_memory(true)
-            // For the flag that a guest with signal handlers polls. Guests are validated without it.
+            // For the flag that a guest with signal handlers polls. Guests are validated without
+            // it.
             .wasm_custom_page_sizes(true)
             .max_wasm_stack(self.sizes.stack)
             .async_stack_size(self.sizes.stack)
@@ -259,7 +267,8 @@ impl RuntimeBuilder {
 }
 
 impl Compiler {
-    /// For a module that needs no passes for guests.
+    /// Compiles a layer or a helper module, which gets none of a guest's passes. One that came with
+    /// a precompiled program is reused.
     fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
         let known = thinwall_os::lock(&self.helpers).get(wasm).cloned();
         known.map_or_else(
@@ -280,7 +289,8 @@ impl Runtime {
         RuntimeBuilder::default()
     }
 
-    /// Loads a layer from a file, in binary or as text, for [`Command::layer`](crate::Command::layer).
+    /// Loads a layer from a file, in binary or as text, for
+    /// [`Command::layer`](crate::Command::layer).
     pub fn load_layer(&self, path: impl AsRef<Path>) -> Result<WasmLayer, Error> {
         self.load_layer_source(&ModuleSource::read(path.as_ref(), self.max_module_size())?)
     }
@@ -307,6 +317,7 @@ impl Runtime {
         })
     }
 
+    /// The function with which a [`WasmLayer`] compiles itself and its helper modules.
     pub(crate) fn layer_compiler(&self) -> impl Fn(&[u8]) -> wasmtime::Result<Prepared> + use<> {
         let compiler = Arc::clone(&self.compiler);
         move |wasm| Ok(compiler.helper(wasm)?)
@@ -329,6 +340,7 @@ impl Runtime {
         self.compiler.helper(&wasm)
     }
 
+    /// Returns the WASI module, which the first call compiles.
     pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
         let mut wasi = thinwall_os::lock(&self.wasi);
         if let Some(layer) = &*wasi {

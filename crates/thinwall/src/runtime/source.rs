@@ -13,6 +13,7 @@ use crate::message::describe;
 use crate::runtime::artifact::MAGIC;
 use crate::runtime::text;
 
+/// What was given to be loaded: a module in binary or as text, or precompiled code.
 pub(crate) struct ModuleSource<'a> {
     pub(crate) name: &'a OsStr,
     pub(crate) bytes: Cow<'a, [u8]>,
@@ -23,7 +24,8 @@ impl<'a> ModuleSource<'a> {
         Self::read_from(path, open(path)?, limit)
     }
 
-    /// Stops reading once it is beyond the limit, since a file can be endless.
+    /// Reads a module from `file`. It stops once it is beyond the limit, since a file can be
+    /// endless.
     pub(crate) fn read_from(path: &'a Path, file: impl Read, limit: u64) -> Result<Self, Error> {
         Self::read_start(
             path,
@@ -42,7 +44,8 @@ impl<'a> ModuleSource<'a> {
         )
     }
 
-    /// `more` is told whether the file starts as a precompiled one, and says how much more to read.
+    /// Reads as many bytes as [`MAGIC`] has, and then as many as `more` says. `more` is told
+    /// whether the file starts as a precompiled one.
     fn read_start(
         path: &'a Path,
         mut file: impl Read,
@@ -55,7 +58,8 @@ impl<'a> ModuleSource<'a> {
         Ok(Self { name: path.as_os_str(), bytes: bytes.into() })
     }
 
-    /// The limit is for modules. [`binary`](Self::binary) refuses precompiled code of any size.
+    /// Fails if this is a module of more than `limit` bytes. Precompiled code passes, so that
+    /// [`binary`](Self::binary) can refuse it for what it is, whatever its size.
     pub(crate) fn within(self, limit: u64) -> Result<Self, Error> {
         if self.bytes.len() as u64 > limit && !self.bytes.starts_with(MAGIC) {
             return Err(Error::TooLarge { program: self.program(), limit });
@@ -76,7 +80,8 @@ impl<'a> ModuleSource<'a> {
         Error::Invalid { program: self.program(), reason: describe(reason) }
     }
 
-    /// Turns a panic into an error. Cranelift has limits that it enforces in no other way.
+    /// Calls `load`, and turns a panic into an error. Cranelift has limits that it enforces in no
+    /// other way.
     pub(crate) fn catching<R>(&self, load: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
         catch_unwind(AssertUnwindSafe(load)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -85,6 +90,7 @@ impl<'a> ModuleSource<'a> {
         })
     }
 
+    /// Returns the module in the binary format, and converts text if need be.
     pub(crate) fn binary(&self) -> Result<Cow<'_, [u8]>, Error> {
         if self.bytes.starts_with(MAGIC) {
             return Err(Error::Precompiled { program: self.program() });
@@ -107,7 +113,8 @@ fn open(path: &Path) -> Result<File, Error> {
     File::open(path).map_err(|source| Error::Read { path: path.into(), source })
 }
 
-/// What people have in place of the module that they meant.
+/// Says what bytes that are not WebAssembly seem to be, from the files that people often load by
+/// mistake.
 fn what_else(bytes: &[u8]) -> &'static str {
     const KNOWN: [(&[u8], &str); 8] = [
         (b"\x7fELF", "it is a native program (ELF), and not WebAssembly"),

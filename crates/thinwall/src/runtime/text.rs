@@ -7,16 +7,17 @@ use wast::{Error, Wat};
 
 use crate::message::{describe, printable};
 
-/// Real programs need a few of the [`resolving_steps`] for each byte.
+/// The most [`resolving_steps`] that are allowed for each byte of text. Real programs need a few.
 const STEPS_PER_BYTE: usize = 400;
 /// The steps for copying one of a type's parameters.
 const COPY: usize = 10;
-/// The same for a function, which keeps its copy: 100 bytes for each parameter.
+/// The steps for such a copy in a function, which keeps it: 100 bytes for each parameter.
 const KEPT_COPY: usize = 100;
 /// The most bytes of a line that an error quotes.
 const QUOTED: usize = 200;
 
-/// An error has the line and the column, and quotes that line.
+/// Converts a module from text to binary. An error has the line and the column, and quotes that
+/// line.
 pub(crate) fn parse(text: &str) -> Result<Vec<u8>, String> {
     let explain = |error: Error| {
         let (line, column) = error.span().linecol_in(text);
@@ -36,7 +37,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<u8>, String> {
     module.encode().map_err(explain)
 }
 
-/// The work that grows faster than the text. The parser searches all open blocks for each
+/// Estimates the work that grows faster than the text. The parser searches all open blocks for each
 /// label, and copies a function type for each use of it.
 fn resolving_steps(module: &Module<'_>) -> usize {
     use Instruction::*;
@@ -80,6 +81,7 @@ fn resolving_steps(module: &Module<'_>) -> usize {
     searches + copies * widths.max().unwrap_or(0)
 }
 
+/// At most how many labels the parser has to search for in this instruction.
 fn labels_to_find(instruction: &Instruction<'_>) -> usize {
     use Instruction::*;
 

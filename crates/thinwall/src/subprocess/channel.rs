@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 /// The most bytes in one packet. A longer message takes several.
 const LONGEST: usize = 32 << 10;
 
+/// One end of the `SOCK_SEQPACKET` socket, which carries serialised messages and descriptors.
 pub(super) struct Channel(pub(super) OwnedFd);
 
-/// What the process tells the host.
+/// What the subprocess tells the host.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     Started,
@@ -26,7 +27,7 @@ pub(super) enum Reply {
 }
 
 impl Channel {
-    /// The host's end, and the other.
+    /// Makes the socket, and returns the host's end and the subprocess's.
     pub(super) fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
@@ -66,7 +67,8 @@ impl Channel {
         received.ok_or_else(|| io::Error::other("a descriptor did not arrive"))
     }
 
-    /// Sends a message's length, and then its bytes. A file in memory would count against `ulimit -f`.
+    /// Sends a message's length, and then its bytes. They go through the socket because a memfd
+    /// would count against `ulimit -f`.
     pub(super) fn send(&self, message: &impl Serialize) -> io::Result<()> {
         let bytes = postcard::to_allocvec(message).map_err(io::Error::other)?;
         for packet in [&bytes.len().to_ne_bytes()[..]].into_iter().chain(bytes.chunks(LONGEST)) {

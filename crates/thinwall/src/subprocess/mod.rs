@@ -4,8 +4,9 @@
 //! of Wasmtime's locks taken for ever. Its program is executed again instead, and
 //! [`start`] takes that process over before `main`.
 //!
-//! The host sends it one [`SpawnRequest`], and the descriptors that go with that. It answers with
-//! a [`Reply`] once the guest has an instance, and with another if the guest traps.
+//! The host sends the subprocess one [`SpawnRequest`], and the descriptors that go with that. The
+//! subprocess answers with a [`Reply`] once the guest has an instance, and with another if the
+//! guest traps.
 
 mod channel;
 mod request;
@@ -38,13 +39,15 @@ pub(crate) struct GuestProcess {
     pub(crate) processes: Subprocess,
     channel: Channel,
     startup: Startup,
-    /// These two are dropped last, once the guest has gone.
+    /// The threads that pass traces on. They and the admission are dropped last, once the guest has
+    /// gone.
     _relays: Relays,
     _admission: Admission,
 }
 
 impl GuestProcess {
-    /// Returns once the guest has an instance, with what its layers record and its pipes.
+    /// Starts a subprocess, and returns once the guest has an instance there. Also returns what the
+    /// guest's layers record, and the host's ends of its pipes.
     pub(crate) fn spawn(
         command: &Command,
         mut admission: Admission,
@@ -52,7 +55,8 @@ impl GuestProcess {
     ) -> Result<(Self, LayerStates, Pipes), Error> {
         let began = Instant::now();
         let program = &command.program;
-        // This finds what is wrong with the command, as it would there, and has the layers' counters.
+        // No guest runs on this kernel. Making it finds what is wrong with the command, as the
+        // subprocess would, and sets up the layers' counters.
         let kernel = linux::kernel(command, &admission).map_err(|it| program.cannot_start(it))?;
         program.check_is_command()?;
         let (mut request, layer_files, relays) = SpawnRequest::new(command, kernel.layers())?;
@@ -113,7 +117,7 @@ fn start_process(stdin: &OpenedFd) -> io::Result<(Channel, Subprocess, ParentLin
     let mut command = process::Command::new("/proc/self/exe");
     command.arg0("thinwall-guest").env(start::MARK, "1");
     command.stdin(theirs).stdout(process::Stdio::null());
-    // From another group, it could not read the terminal or get its signals.
+    // From another process group, the guest could not read the terminal or get its signals.
     let is_in_foreground = tcgetpgrp(stdin) == Ok(getpgrp());
     match Subprocess::spawn(command, !is_in_foreground, |socket| channel.send_fd(socket.as_fd())) {
         Ok((processes, link)) => Ok((channel, processes, link)),

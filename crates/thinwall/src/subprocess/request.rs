@@ -1,5 +1,5 @@
-//! What a host tells the process that it has started. Both are the same program, so the format
-//! never has to be kept.
+//! The spawn request: what a host tells the subprocess that it has started. Both are the same
+//! program, so the format need not be stable.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -19,8 +19,8 @@ use crate::program::Program;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{RuntimeBuilder, Sizes, Switches, artifact};
 
-/// A [`Command`], as far as it is data. Its descriptors follow it through the socket: those of
-/// `fds`, of `counters`, and of `layers`.
+/// A [`Command`], as far as it is data. Descriptors follow it through the socket: that of the
+/// shared usage, and then those of `fds`, of `counters`, and of `layers`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SpawnRequest {
     bounds: String,
@@ -29,6 +29,7 @@ pub(super) struct SpawnRequest {
     sizes: Sizes,
     cache_dir: Option<OsString>,
     pub(super) program: OsString,
+    /// The program's native code: a serialised module, or a precompiled artifact.
     code: Bytes,
     settings: Settings,
     /// The guest's numbers for its descriptors.
@@ -57,7 +58,7 @@ impl SpawnRequest {
         };
         let RuntimeBuilder { bounds, pool_size, switches, sizes, cache_dir } = &compiler.options;
         let mut settings = command.settings.clone();
-        // The host keeps the guest's time from outside.
+        // The host enforces the limits on time, from outside.
         settings.limits.time = TimeLimits::default();
         let request = Self {
             bounds: bounds.to_string(),
@@ -134,6 +135,8 @@ impl SpawnRequest {
     }
 }
 
+/// Packs the command's layers and mounts for the subprocess. Fails if the command has a host
+/// function, or a layer that cannot be sent.
 fn pack_layers(command: &Command) -> Result<Packer, Error> {
     let program = &command.program;
     let failed = |source| Error::Spawn { program: program.name(), source };

@@ -24,6 +24,7 @@ use crate::stdio::Stdio;
 /// The variable that marks such a process. Its standard input is then the channel.
 pub(super) const MARK: &str = "THINWALL_GUEST_PROCESS";
 
+/// The exit status of a subprocess whose guest could not be started.
 const CANNOT_START: i32 = 125;
 
 #[used]
@@ -45,13 +46,16 @@ pub(super) fn is_in_main_program() -> bool {
     object_of(ptr::without_provenance(entry)) == object_of((&raw const CONSTRUCTOR).cast())
 }
 
+/// Runs before `main` in every program that links Thinwall. In a subprocess, it forks into the
+/// monitor and the guest, and never returns.
 extern "C" fn start() {
     // SAFETY: this only reads the auxiliary vector.
     if env::var_os(MARK).is_none() || unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
         return;
     }
     let open_channel = || io::stdin().as_fd().try_clone_to_owned().map(Channel);
-    // The parent must be left with no copy of the channel, whose end tells of the guest's death.
+    // This copy of the channel is closed before the fork. The monitor must be left with none, since
+    // the channel's closing tells the host of the guest's death.
     let socket = open_channel().and_then(|it| it.receive_fd());
     // SAFETY: this runs before `main`, which it never lets start.
     let forked = socket.and_then(|socket| unsafe { run::fork_guest(socket) });
@@ -64,7 +68,8 @@ extern "C" fn start() {
     run::exit(CANNOT_START);
 }
 
-/// Returns only why the guest could not be started.
+/// Receives the spawn request, and gives this process over to its guest. Returns only if the guest
+/// cannot be started.
 fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let request: SpawnRequest = channel.receive()?;
     let link = ParentLink { shared_usage: channel.receive_fd()? };

@@ -1,4 +1,4 @@
-//! What a layer imports when it runs in a store of its own.
+//! The imports of a hosted layer, which runs in a store of its own.
 
 use std::collections::BTreeSet;
 
@@ -53,6 +53,7 @@ pub(super) fn linker(layer: &Module) -> Result<Linker<LayerData>> {
     Ok(linker)
 }
 
+/// Calls `f` with the guest's call that has been lent to the layer's store. Fails if there is none.
 fn with_call<R>(
     caller: &mut Caller<'_, LayerData>,
     f: impl FnOnce(&mut Caller<'_, LayerData>, &mut HostedCall<'_, '_>) -> Result<R>,
@@ -60,10 +61,10 @@ fn with_call<R>(
     lending::borrow(caller, f).context("the layer has called the host outside any guest's call")?
 }
 
-/// A syscall that goes to the later layers.
+/// The import of a syscall that a hosted layer makes. The call goes to the later layers.
 struct Onward {
     syscall: Option<Syscall>,
-    /// Whether it is on the guest's data.
+    /// Whether it is imported from [`GUEST_MODULE`], and so works on the guest's data.
     for_guest: bool,
 }
 

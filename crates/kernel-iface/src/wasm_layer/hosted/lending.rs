@@ -2,8 +2,9 @@
 //!
 //! # Safety
 //!
-//! The pointer is set only inside [`lend`], which borrows its target. [`borrow`] takes it out
-//! while it is in use, and its closure can keep nothing of any lifetime.
+//! The pointer is set only inside [`lend`], which borrows its target. [`borrow`] takes the pointer
+//! out while it is in use. The closure of `borrow` must accept any lifetime, so it can keep no
+//! reference to the call.
 #![expect(unsafe_code, reason = "erases the lifetimes of the call")]
 
 use std::ptr::NonNull;
@@ -11,17 +12,20 @@ use std::ptr::NonNull;
 use thinwall_kernel::dispatch::HostedCall;
 use wasmtime::{Caller, Store};
 
+/// The place in a store's data for a pointer to the [`HostedCall`] that is lent to that store.
 #[derive(Default)]
 pub(crate) struct CallCell(Option<NonNull<()>>);
 
-// SAFETY: it is empty except while `lend` has the store borrowed on one thread.
+// SAFETY: the cell is empty except while `lend` has the store borrowed on one thread.
 unsafe impl Send for CallCell {}
 
+/// Calls `f`, during which the store's host functions can [`borrow`] `call`.
 pub(crate) fn lend<T: AsMut<CallCell>, R>(
     store: &mut Store<T>,
     call: &mut HostedCall<'_, '_>,
     f: impl FnOnce(&mut Store<T>) -> R,
 ) -> R {
+    /// Empties the cell when it is dropped, even after a panic.
     struct Reclaim<'a, T: AsMut<CallCell> + 'static>(&'a mut Store<T>);
 
     impl<T: AsMut<CallCell>> Drop for Reclaim<'_, T> {
@@ -34,7 +38,7 @@ pub(crate) fn lend<T: AsMut<CallCell>, R>(
     f(Reclaim(store).0)
 }
 
-/// Returns `None` if nothing is lent.
+/// Calls `f` with the call that is lent to the caller's store. Returns `None` if nothing is lent.
 pub(crate) fn borrow<T: AsMut<CallCell>, R>(
     caller: &mut Caller<'_, T>,
     f: impl FnOnce(&mut Caller<'_, T>, &mut HostedCall<'_, '_>) -> R,

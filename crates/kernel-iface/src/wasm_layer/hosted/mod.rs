@@ -1,4 +1,4 @@
-//! A Wasm layer in the stack of host layers.
+//! A hosted layer: a Wasm layer that stands in the stack of layers.
 //!
 //! Its exports must serve WASI's module as they serve a Linux guest, and follow that guest
 //! into other instances. So it runs in a store of its own, one for each thread, and reaches
@@ -31,7 +31,7 @@ use crate::wasm_layer::hosted::lending::CallCell;
 use crate::wasm_layer::{Export, WasmLayer};
 use crate::{errors, preempt};
 
-/// A layer that has been checked and linked for this use.
+/// A layer that has been checked and linked for use as a hosted layer.
 pub(super) struct Plan {
     linked: Linked<LayerData>,
     /// By syscall, the index of the export that answers it.
@@ -43,11 +43,13 @@ struct Hosted {
     layer: WasmLayer,
     store: Store<LayerData>,
     preemptible: Option<Preemptible>,
-    /// As the layer lists its exports.
+    /// The layer's functions, in the order of its [`Export`]s.
     functions: Vec<Func>,
+    /// The pages of the layer's memory that hold the copies of a call's paths and structs.
     area: StagingArea,
 }
 
+/// The data of a hosted layer's store.
 struct LayerData {
     slot: CallCell,
     memory: Linear,
@@ -65,6 +67,7 @@ impl Export {
         self.name.strip_prefix(IMPORT_PREFIX).filter(|_| &*self.module == MODULE)
     }
 
+    /// Looks up the syscall `name`, and checks that this export can answer it.
     fn syscall(&self, name: &str) -> Result<Syscall> {
         let syscall = Syscall::from_name(name).filter(|syscall| syscall.is_typed());
         let syscall = syscall.context("Thinwall supports no such syscall")?;
@@ -110,6 +113,7 @@ impl WasmLayer {
         Ok(())
     }
 
+    /// Returns the layer's [`Plan`], which the first use makes.
     fn plan(&self) -> Result<&Plan> {
         if let Some(plan) = self.0.plan.get() {
             return Ok(plan);
@@ -129,6 +133,7 @@ impl WasmLayer {
         Ok(self.0.plan.get_or_init(|| Plan { linked, answers }))
     }
 
+    /// Makes an instance for this thread, and runs its start function and its `_initialize`.
     fn instantiate(&self, call: &mut HostedCall<'_, '_>) -> Result<Box<Hosted>> {
         let (mut store, instance) = call.process().without_forks(|| {
             let data = LayerData { slot: CallCell::default(), memory: Linear::Missing };
@@ -137,7 +142,8 @@ impl WasmLayer {
         })?;
         let mut export = |index| instance.get_module_export(&mut store, index);
         let functions = self.0.exports.iter().filter_map(|it| export(&it.index)?.into_func());
-        let (functions, memory) = (functions.collect(), export(&self.0.memory));
+        let functions = functions.collect();
+        let memory = export(&self.0.memory);
         store.data_mut().memory = memory.into();
 
         let starts = [reserved::START, "_initialize"].map(|it| instance.get_func(&mut store, it));
@@ -151,7 +157,7 @@ impl WasmLayer {
         Ok(hosted)
     }
 
-    /// Calls `f` with this thread's instance of the layer. One that fails is not used again.
+    /// Calls `f` with this thread's instance of the layer. If `f` fails, that instance is dropped.
     fn with_instance<R>(
         &self,
         call: &mut HostedCall<'_, '_>,
@@ -196,7 +202,8 @@ impl WasmLayer {
 }
 
 impl Hosted {
-    /// Runs the layer's code on a stack of its own, since the guest may have used most of its.
+    /// Runs the layer's code, with `call` lent to its imports. The code gets a stack of its own,
+    /// since the guest may have used up most of the current one.
     fn enter(
         &mut self,
         call: &mut HostedCall<'_, '_>,
@@ -218,7 +225,7 @@ impl Hosted {
         f(&mut self.area, &mut GuestMemory::new(&mut memory))
     }
 
-    /// Has an export answer the call. The [`Plan`] must have it as the answer to a syscall.
+    /// Has an export answer the call. The [`Plan`] must list `export` as the answer to a syscall.
     #[expect(
         unsafe_code,
         reason = "checking the types at each call would take as long as the call"
@@ -226,7 +233,8 @@ impl Hosted {
     fn answer(&mut self, export: usize, call: &mut HostedCall<'_, '_>) -> Result<i64> {
         let raw = self.with_area(|area, memory| area.fill(memory, call));
         let raw = raw.context("a Wasm layer's memory has no room for a call's arguments")?;
-        let (function, mut slots) = (self.functions[export], raw.map(ValRaw::i64));
+        let function = self.functions[export];
+        let mut slots = raw.map(ValRaw::i64);
         // SAFETY: the plan has checked that the export takes at most six integers, which are read
         // from the low bytes of their slots, and returns an `i64`.
         self.enter(call, |store| unsafe { function.call_unchecked(store, &raw mut slots[..]) })?;

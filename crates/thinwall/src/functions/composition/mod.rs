@@ -38,6 +38,7 @@ pub struct Composition {
     steps: Vec<Arc<Step>>,
 }
 
+/// One step of a [`Composition`]: what it runs, the sets that it takes, and those that it makes.
 #[derive(Debug)]
 struct Step {
     action: Action,
@@ -45,6 +46,7 @@ struct Step {
     outputs: Vec<String>,
 }
 
+/// What a step runs: a registered function, by its name, or the embedder's own code.
 enum Action {
     Function(String),
     Host(Box<HostStep>),
@@ -57,11 +59,12 @@ enum Action {
 #[must_use]
 pub struct Input {
     set: String,
-    /// What the step knows it as.
+    /// The name under which the step gets the set.
     name: String,
     split: Split,
 }
 
+/// How an input is divided among a step's calls; see the constructors of [`Input`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Split {
     All,
@@ -109,7 +112,8 @@ impl Composition {
         Self { inputs: strings(inputs), outputs: strings(outputs), steps: Vec::new() }
     }
 
-    /// Adds a step that calls a registered function. `outputs` names what that returns, in order.
+    /// Adds a step that calls a registered function. `outputs` names the sets that the function
+    /// returns, in order.
     pub fn call(
         self,
         function: impl Into<String>,
@@ -149,7 +153,8 @@ impl Composition {
         self
     }
 
-    /// A step can use only what comes before it, so there is no cycle.
+    /// Checks that the steps' sets fit together. A step can use only the sets that are made before
+    /// it, so there is no cycle.
     pub(super) fn check(&self) -> Result<(), String> {
         fn define<'a>(known: &mut HashSet<&'a String>, names: &'a [String]) -> Result<(), String> {
             names

@@ -21,11 +21,11 @@ struct Run {
     name: String,
     dispatcher: Dispatcher,
     deadline: Option<Instant>,
-    /// The bytes that they have returned.
+    /// The bytes that the steps have returned so far.
     size: AtomicUsize,
 }
 
-/// The next task to finish. Dropping the set stops the others.
+/// Waits for the next task to finish, and passes on its panic. Dropping `tasks` stops the others.
 async fn next<T: 'static>(tasks: &mut JoinSet<T>) -> Option<T> {
     match tasks.join_next().await? {
         Ok(value) => Some(value),
@@ -36,6 +36,7 @@ async fn next<T: 'static>(tasks: &mut JoinSet<T>) -> Option<T> {
 }
 
 impl Composition {
+    /// Starts each step once its inputs exist, and returns the composition's outputs.
     pub(in crate::functions) async fn run(
         &self,
         name: &str,
@@ -43,7 +44,8 @@ impl Composition {
         inputs: Vec<Set>,
         deadline: Option<Instant>,
     ) -> Result<Vec<Set>, Error> {
-        let (name, dispatcher) = (name.to_owned(), dispatcher.clone());
+        let name = name.to_owned();
+        let dispatcher = dispatcher.clone();
         let run = Arc::new(Run { name, dispatcher, deadline, size: AtomicUsize::new(0) });
         let given: Vec<_> = inputs.iter().map(Set::name).collect();
         if given.len() != self.inputs.len() || self.inputs.iter().any(|it| !given.contains(&&**it))
@@ -54,7 +56,8 @@ impl Composition {
         }
 
         let mut sets: HashMap<_, _> = inputs.into_iter().map(|set| (set.name, set.items)).collect();
-        let (mut waiting, mut running) = (self.steps.clone(), JoinSet::new());
+        let mut waiting = self.steps.clone();
+        let mut running = JoinSet::new();
         loop {
             let is_ready =
                 |step: &mut Arc<Step>| step.inputs.iter().all(|it| sets.contains_key(&it.set));
@@ -74,6 +77,7 @@ impl Run {
         Error::Composition { name: self.name.clone(), reason }
     }
 
+    /// Makes one call of a step, and checks the number and the size of the sets that it returns.
     async fn call(&self, step: &Step, inputs: Vec<Set>) -> Result<Vec<Set>, Error> {
         let sets = match &step.action {
             Action::Function(name) => self.dispatcher.step(name, inputs, self.deadline).await?,
@@ -81,10 +85,8 @@ impl Run {
                 .await
                 .map_err(|source| Error::Step { composition: self.name.clone(), source })?,
         };
-        let (size, limit) = (
-            sets.iter().flat_map(Set::items).map(Item::cost).sum(),
-            self.dispatcher.options().max_composition_size,
-        );
+        let size = sets.iter().flat_map(Set::items).map(Item::cost).sum();
+        let limit = self.dispatcher.options().max_composition_size;
         if sets.len() != step.outputs.len() {
             let Step { action, outputs, .. } = step;
             Err(self
@@ -99,9 +101,11 @@ impl Run {
 }
 
 impl Step {
-    /// For each call, its part of each input that is divided.
+    /// Takes the divided inputs out of `inputs`, and returns each call's part of them, indexed by
+    /// call and then by input.
     fn divide(&self, inputs: &mut [Vec<Item>]) -> Vec<Vec<Vec<Item>>> {
-        let (mut calls, none) = (BTreeMap::new(), vec![Vec::new(); inputs.len()]);
+        let mut calls = BTreeMap::new();
+        let none = vec![Vec::new(); inputs.len()];
         for (index, (input, items)) in self.inputs.iter().zip(inputs).enumerate() {
             if input.split != Split::All {
                 for (position, item) in items.drain(..).enumerate() {
@@ -117,12 +121,14 @@ impl Step {
         }
     }
 
+    /// Makes all of the step's calls, several at once, and joins their outputs in order.
     async fn run(
         self: Arc<Self>,
         run: Arc<Run>,
         mut inputs: Vec<Vec<Item>>,
     ) -> Result<Vec<Set>, Error> {
-        // A wide step takes its turn with other calls, instead of filling the queue.
+        // Limit the calls under way, so that a step with many does not fill the queue ahead of
+        // other callers.
         let width = match self.action {
             Action::Function(_) => 2 * run.dispatcher.options().workers,
             Action::Host(_) => HOST_CALLS,
@@ -132,14 +138,17 @@ impl Step {
         let copied: usize =
             inputs.iter().flatten().map(|item| item.cost() - item.data().len()).sum();
         let width = (run.dispatcher.options().max_composition_size / copied.max(1)).clamp(1, width);
-        let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
+        let mut running = JoinSet::new();
+        let mut results = BTreeMap::new();
         loop {
             for (position, parts) in calls.by_ref().take(width - running.len()) {
                 let all = self.inputs.iter().zip(&inputs).zip(parts);
                 let sets = all.map(|((input, whole), part)| {
                     Set::new(&input.name, whole.iter().cloned().chain(part))
                 });
-                let (step, run, sets) = (Arc::clone(&self), Arc::clone(&run), sets.collect());
+                let step = Arc::clone(&self);
+                let run = Arc::clone(&run);
+                let sets = sets.collect();
                 running.spawn(async move { (position, run.call(&step, sets).await) });
             }
             let Some((position, result)) = next(&mut running).await else { break };

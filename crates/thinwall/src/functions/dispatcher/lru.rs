@@ -13,14 +13,17 @@ type Load = dyn Fn() -> Result<Function, Error> + Send + Sync;
 /// A function that has been registered.
 pub(super) struct Entry {
     load: Box<Load>,
-    /// Locked while it loads, so that it does so once.
+    /// The function, if it is loaded. This is locked during loading, so that callers load it once.
     loaded: Mutex<Option<Function>>,
+    /// The value of [`Lru::uses`] at the function's last call.
     last_use: AtomicU64,
 }
 
+/// The functions that are loaded, of which at most `capacity` are kept.
 pub(super) struct Lru {
     entries: Mutex<Vec<Arc<Entry>>>,
     capacity: usize,
+    /// Counts the calls of all functions, and so serves as a clock.
     uses: AtomicU64,
 }
 

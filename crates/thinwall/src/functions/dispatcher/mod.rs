@@ -42,11 +42,12 @@ struct Inner {
     registry: Mutex<HashMap<String, Registered>>,
     lru: Arc<Lru>,
     queue: Queue,
-    /// One for each call that may be running or waiting.
+    /// Has a permit for each call that may be running or waiting.
     room: Arc<Semaphore>,
     options: DispatcherBuilder,
 }
 
+/// What a name in the registry stands for.
 #[derive(Clone)]
 enum Registered {
     Function(Arc<Entry>),
@@ -114,7 +115,7 @@ impl DispatcherBuilder {
 }
 
 impl Dispatcher {
-    /// Makes one with the default options.
+    /// Makes a dispatcher with the default options.
     pub fn new() -> Result<Self, Error> {
         Self::builder().build()
     }
@@ -138,7 +139,8 @@ impl Dispatcher {
         self.replace(name.into(), Some(Registered::Function(Entry::new(Box::new(load)))));
     }
 
-    /// Registers a composition likewise. Its functions are looked up when it runs.
+    /// Registers a composition, in place of whatever has this name. Its functions are looked up
+    /// when it runs.
     ///
     /// # Errors
     ///
@@ -188,7 +190,9 @@ impl Dispatcher {
         inputs: I,
         timeout: Duration,
     ) -> impl Future<Output = Result<Vec<Set>, Error>> + Send + use<I> {
-        let (this, name, inputs) = (self.clone(), name.to_owned(), inputs.into());
+        let this = self.clone();
+        let name = name.to_owned();
+        let inputs = inputs.into();
         let deadline = Instant::now().checked_add(timeout);
         let admitted = self.find(&name).and_then(|found| {
             Ok((found, Arc::clone(&self.0.room).try_acquire_owned().map_err(|_| Error::Busy)?))
@@ -219,7 +223,8 @@ impl Dispatcher {
         &self.0.options
     }
 
-    /// For a composition, which has been admitted already.
+    /// Calls a function as a step of a composition. This takes no permit, since the composition
+    /// holds one.
     pub(super) async fn step(
         &self,
         name: &str,
@@ -235,6 +240,7 @@ impl Dispatcher {
         }
     }
 
+    /// Queues a call for a worker, and waits for its result.
     async fn run(
         &self,
         entry: Arc<Entry>,
@@ -244,7 +250,7 @@ impl Dispatcher {
         let lru = Arc::clone(&self.0.lru);
         let (job, work) = Job::new(move |caller| {
             let function = lru.get(&entry)?;
-            // The guest keeps its own time, in case nobody polls the future.
+            // The guest gets a timeout of its own, in case nobody polls the future.
             match deadline.map(|time| time.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => Err(timed_out()),
                 left => function.invoke_within(&inputs, left, caller),

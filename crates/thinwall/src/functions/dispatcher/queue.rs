@@ -8,7 +8,7 @@ use super::lock;
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// The workers end when this is dropped.
+/// A queue of work, with the threads that run it. Those workers end when this is dropped.
 pub(super) struct Queue(Arc<Shared>);
 
 #[derive(Default)]
@@ -19,14 +19,15 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// In order of arrival.
+    /// The work that has not started, by its number in the order of arrival.
     waiting: BTreeMap<u64, Work>,
     arrivals: u64,
+    /// How many workers are waiting for work.
     idle: usize,
     is_closed: bool,
 }
 
-/// Takes work out of the queue when it is dropped, unless that has started.
+/// A place in the queue. Dropping it takes the work out, unless that has started.
 pub(super) struct Ticket<'a>(&'a Queue, u64);
 
 impl Queue {
@@ -46,10 +47,11 @@ impl Queue {
     pub(super) fn push(&self, work: Work) -> Ticket<'_> {
         let mut state = lock(&self.0.state);
         state.arrivals += 1;
-        let (number, has_idle) = (state.arrivals, state.idle > 0);
+        let number = state.arrivals;
+        let has_idle = state.idle > 0;
         state.waiting.insert(number, work);
         drop(state);
-        // That is a syscall, even if nobody waits.
+        // Notifying costs a syscall, even if nobody waits.
         if has_idle {
             self.0.changed.notify_one();
         }
@@ -58,6 +60,7 @@ impl Queue {
 }
 
 impl Shared {
+    /// Waits for work. Returns `None` once the queue is closed and empty.
     fn next(&self) -> Option<Work> {
         let mut state = lock(&self.state);
         state.idle += 1;
@@ -70,6 +73,7 @@ impl Shared {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
+        // The binding has the work dropped after the lock is released.
         let _unlocked_first = lock(&self.0.0.state).waiting.remove(&self.1);
     }
 }

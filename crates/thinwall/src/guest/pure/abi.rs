@@ -12,11 +12,11 @@ const SYSTEM_DATA: usize = 9;
 const SET: usize = 3;
 const BUFFER: usize = 5;
 
-/// The fields of the system data that the function writes.
+/// The indices of the fields of the system data that the function writes.
 const EXIT_CODE: usize = 0;
 const OUTPUT_BUFFERS: usize = 8;
 
-/// Enough for any type, vectors included.
+/// The alignment of names, data and the heap. It is enough for any type, vectors included.
 const ALIGNMENT: usize = 16;
 
 /// Where one call's structs are.
@@ -26,7 +26,8 @@ pub(super) struct Call {
     output_sets: usize,
 }
 
-/// Every address and length that is passed lies within the memory, and so has 32 bits.
+/// Writes `words` at `at`, as 32 bits each, and advances `at`. Nothing is cut off: every address
+/// and length that is passed lies within the memory.
 fn put(memory: &mut [u8], at: &mut usize, words: &[usize]) {
     for (to, word) in memory[*at..][..4 * words.len()].as_chunks_mut::<4>().0.iter_mut().zip(words)
     {
@@ -44,7 +45,8 @@ fn word(bytes: &[u8], index: usize) -> u32 {
 }
 
 impl Call {
-    /// Writes all but the system data, which is at `address`, into the memory from `start` on.
+    /// Writes the inputs and the arrays of sets and buffers into the memory, from `start` on. The
+    /// system data, at `address`, is left to [`announce`](Self::announce).
     pub(super) fn lay_out(
         memory: &mut [u8],
         address: u32,
@@ -118,7 +120,8 @@ impl Call {
         let buffers = range(memory, first, 4 * BUFFER * count).or((count == 0).then_some(&[]));
         let buffers = buffers
             .ok_or_else(|| format!("its {count} buffers at {first:#x} are not in its memory"))?;
-        let (buffers, mut left) = (buffers.as_chunks::<{ 4 * BUFFER }>().0, limit);
+        let buffers = buffers.as_chunks::<{ 4 * BUFFER }>().0;
+        let mut left = limit;
 
         let mut read = |set: &str, (position, buffer): (usize, &[u8; 4 * BUFFER])| {
             let part = |what, field| {

@@ -17,28 +17,33 @@ use crate::sets::Set;
 use crate::waiter::Caller;
 use crate::{Command, Error, ExitStatus};
 
-/// As much as Dandelion gives. Only the pages that are touched cost anything.
+/// The default size of the memory, which is Dandelion's. Only the pages that are touched cost
+/// anything.
 const DEFAULT_MEMORY: u64 = 128 << 20;
 
-/// The end of the heap has to fit in 32 bits.
+/// The most pages that the memory can have, since the end of the heap has to fit in 32 bits.
 const MAX_PAGES: u64 = (1 << 16) - 1;
 
+/// A pure function that has been checked and linked. Each call makes a new instance of it.
 pub(crate) struct Pure {
     linked: Linked<TableLimiter>,
     memory: ModuleExport,
+    /// The global with the address of Dandelion's system data.
     system_data: ModuleExport,
     /// The start function if there is one, and `_start`.
     entries: [Option<ModuleExport>; 2],
-    /// The part of the memory that the module does not start with.
+    /// The part of the memory beyond the module's initial size, for the inputs and the heap.
     spare: std::ops::Range<usize>,
 }
 
 impl Pure {
     pub(crate) fn new(command: &Command) -> Result<Self, Error> {
-        let (prepared, refuse) = (command.program.prepared(), |why: &str| command.unsupported(why));
+        let prepared = command.program.prepared();
+        let refuse = |why: &str| command.unsupported(why);
         let module = prepared.module();
         let cannot_link = |reason| Error::Link { program: command.program.name(), reason };
-        // Where there is another import, the memory is still one too, and would get the blame.
+        // Leave the memory out. In a module with any other import, the pass has left the memory as
+        // an import too, and it would be reported as missing.
         let others = module.imports().filter(|import| import.ty().memory().is_none());
         imports::check(others.map(|import| (import.module(), import.name())), |_, _| false)
             .map_err(|list| {
@@ -93,8 +98,8 @@ impl Pure {
         let mut store =
             Store::new(program.prepared().module().engine(), TableLimiter::new(Arc::clone(&meter)));
         store.limiter(|tables| tables);
-        let (account, grown) =
-            (account(&meter).expect("the memory has a limit"), (&self.memory, self.spare.end));
+        let account = account(&meter).expect("the memory has a limit");
+        let grown = (&self.memory, self.spare.end);
         let (instance, memory) = meter
             .instantiating(true, || self.linked.instantiate_grown(account, grown, &mut store))
             .map_err(|error| Error::Instantiate {
@@ -119,7 +124,8 @@ impl Pure {
         let supervisor = SupervisedCalls::for_pure(instance, Arc::clone(&meter));
         caller.hand_over(|| supervisor.kill_handle());
         let run = |mut store: StoreContextMut<'_, TableLimiter>| {
-            // A start function may initialise the data that holds the struct.
+            // The start function goes first, since it may initialise the part of the memory that
+            // holds the system data.
             start
                 .iter()
                 .try_for_each(|start| start.typed::<(), ()>(&store)?.call(&mut store, ()))?;

@@ -13,7 +13,8 @@ use crate::message::describe;
 use crate::rewrite::START_EXPORT;
 use crate::{Error, ExitStatus, Program, Usage};
 
-/// An instance, whatever the type of its state.
+/// A guest that runs on the calling thread, with its store. It is the body of an
+/// [`Instance`](crate::Instance), whatever the type of the state, and also runs WASI commands.
 pub(crate) struct Core {
     pub(super) program: Program,
     pub(super) store: Store<StoreData>,
@@ -21,9 +22,10 @@ pub(crate) struct Core {
     pub(crate) supervisor: SupervisedCalls,
     /// The exports that have been called, each as a `TypedFunc` of its last type.
     typed: HashMap<Box<str>, Box<dyn std::any::Any + Send>>,
+    /// How the guest has ended, once it has.
     pub(super) ended: Option<ExitStatus>,
     pub(crate) layers: LayerStates,
-    /// For the calls of an instance that can open descriptors.
+    /// The admission that each call resumes, if the instance can open descriptors.
     pub(crate) admission: Option<Admission>,
     /// Why only async calls are allowed, if that is so.
     may_block: Result<(), String>,
@@ -37,7 +39,8 @@ impl Core {
         guest: wasmtime::Instance,
     ) -> Self {
         let supervisor = SupervisedCalls::new(guest, &store.data().kernel);
-        let (layers, typed) = (store.data().kernel.layers().clone(), HashMap::new());
+        let layers = store.data().kernel.layers().clone();
+        let typed = HashMap::new();
         Self {
             program,
             store,
@@ -59,6 +62,7 @@ impl Core {
         self.store.data_mut()
     }
 
+    /// Refuses a blocking call of the export `name` if the guest has an async host function.
     pub(super) fn for_blocking_call(&mut self, name: &str) -> Result<&mut Self, Error> {
         self.may_block.as_ref().map_err(|reason| failed(name, reason))?;
         Ok(self)
@@ -116,6 +120,7 @@ impl Core {
         reply.map_err(|error| failed(name, error))
     }
 
+    /// Looks up the export `name` at this type. Fails if the guest has ended.
     fn function<P, R>(&mut self, name: &str) -> Result<wasmtime::TypedFunc<P, R>, Error>
     where
         P: WasmParams + 'static,
@@ -147,6 +152,8 @@ impl Core {
         self.ended.clone().map_or(Ok(()), |status| Err(Error::AlreadyEnded(status)))
     }
 
+    /// Runs `call` under the supervisor, and records the guest's status if it ends. `is_whole_run`
+    /// is true for a command's `_start`, and false for a call into an instance.
     fn run<R>(
         &mut self,
         is_whole_run: bool,
@@ -176,8 +183,8 @@ impl Core {
                 Err(Error::OutputLimit)
             }
             Ok(value) => Ok(value),
-            Err(ending) => {
-                let status = ExitStatus::new(ending, self.data().usage());
+            Err(exit) => {
+                let status = ExitStatus::new(exit, self.data().usage());
                 Err(Error::Ended(self.ended.insert(status).clone()))
             }
         }

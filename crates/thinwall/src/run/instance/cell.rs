@@ -5,8 +5,10 @@ use std::sync::mpsc::Receiver;
 
 use crate::run::instance::Core;
 
-/// If a call's future is dropped, the instance is away until its guest has stopped.
-/// Whoever needs it next waits for that.
+/// Holds an instance's [`Core`], except while that is lent to a worker.
+///
+/// If a call's future is dropped, the core stays away until its guest has stopped. Whoever needs it
+/// next waits for that.
 #[derive(Default)]
 pub(crate) struct CoreCell {
     here: OnceCell<Box<Core>>,

@@ -34,7 +34,7 @@ use crate::{Error, KillHandle, Usage};
 /// ```
 pub struct Instance<S = ()> {
     pub(crate) core: CoreCell,
-    /// These two are needed while the core may be away.
+    /// This and `kill` are kept outside the core, since they are needed while it is lent out.
     #[cfg(feature = "tokio")]
     pub(crate) runtime: crate::Runtime,
     #[cfg(feature = "tokio")]
@@ -81,7 +81,9 @@ impl<S: Send + 'static> Instance<S> {
     /// |---|---|
     /// | `alloc(len: i32) -> i32` | Returns room for the request, or 0 if it has none. |
     /// | `name(address: i32, len: i32) -> i64` | Returns the reply, as `address << 32 \| len`. |
-    /// | `dealloc(address: i32, len: i32)` | Optional. Gets the request, and then the reply unless it starts at the same address. |
+    /// | `dealloc(address: i32, len: i32)` | Optional. Frees the request and the reply. |
+    ///
+    /// `dealloc` gets the request, and then the reply unless that starts at the same address.
     ///
     /// # Errors
     ///
@@ -123,7 +125,7 @@ impl<S: Send + 'static> Instance<S> {
         self.core.get().data().state.downcast_ref().expect("the state is an `S`")
     }
 
-    /// The same, to change.
+    /// The state that the host functions share, to change.
     pub fn state_mut(&mut self) -> &mut S {
         self.core.get_mut().data_mut().state.downcast_mut().expect("the state is an `S`")
     }
@@ -139,7 +141,8 @@ impl<S: Send + 'static> Instance<S> {
         self.core.get_mut().data_mut().kernel.process().take_captured(1)
     }
 
-    /// The same for standard error.
+    /// What the guest has written to standard error since this was last called, if that is
+    /// captured.
     pub fn take_stderr(&mut self) -> Vec<u8> {
         self.core.get_mut().data_mut().kernel.process().take_captured(2)
     }

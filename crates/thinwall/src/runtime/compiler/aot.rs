@@ -82,6 +82,7 @@ impl Target {
         Self { cpu, ..self }
     }
 
+    /// Returns the triple's architecture, or why this build cannot compile for the target.
     fn architecture(&self) -> Result<&str, Error> {
         let (architecture, system) = self.triple.split_once('-').unwrap_or_default();
         let is_foreign = architecture != env::consts::ARCH;
@@ -117,13 +118,15 @@ impl Target {
     }
 }
 
-/// The WebAssembly of the WASI module and of all that linking it compiles, found by doing so.
+/// The WebAssembly of the WASI module and of its helper modules. They are found by compiling the
+/// layer once, with a compiler that records its inputs.
 fn wasi_modules() -> Result<&'static [Vec<u8>], Error> {
     static MODULES: LazyLock<Result<Vec<Vec<u8>>, String>> = LazyLock::new(|| {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let mut config = Config::new();
         config.parallel_compilation(false).cranelift_opt_level(wasmtime::OptLevel::None);
-        let (engine, log) = (Engine::new(&config).map_err(describe)?, Arc::clone(&seen));
+        let engine = Engine::new(&config).map_err(describe)?;
+        let log = Arc::clone(&seen);
         let compile = move |wasm: &[u8]| {
             thinwall_os::lock(&log).push(wasm.to_vec());
             Ok(Prepared::from(&Module::from_binary(&engine, wasm)?))
@@ -154,7 +157,7 @@ impl RuntimeBuilder {
         self.precompile_source(target, &ModuleSource::read(path.as_ref(), self.sizes.module)?)
     }
 
-    /// The same from memory.
+    /// As [`precompile`](Self::precompile), for a module in memory.
     pub fn precompile_bytes(
         &self,
         target: &Target,
@@ -174,6 +177,7 @@ impl RuntimeBuilder {
         source.catching(|| self.assemble(target, source))
     }
 
+    /// Compiles the guest and the helper modules that it needs, and joins them into an artifact.
     fn assemble(&self, target: &Target, source: &ModuleSource<'_>) -> Result<Vec<u8>, Error> {
         let label = artifact::label(self, target.architecture()?);
         let about = [("target", target.triple.clone()), ("cpu", target.cpu.to_string())];
@@ -181,7 +185,7 @@ impl RuntimeBuilder {
             label.iter().chain(&about).map(|(key, value)| format!("{key} {value}\n")).collect();
 
         let mut options = self.clone();
-        // The code is the same, and this machine need not allow a userfaultfd.
+        // `Mprotect` gets the same code as `Uffd`, and works where userfaultfd is not allowed.
         options.bounds(if self.bounds == Bounds::Uffd { Bounds::Mprotect } else { self.bounds });
         let compiler = options.compiler(|config| target.configure(config))?;
         let precompile = |source: &ModuleSource<'_>, role| {

@@ -25,12 +25,14 @@ use crate::memory::{Memories, Prepared};
 /// Beyond this many bytes, the entries that were used longest ago are removed.
 const CAPACITY: u64 = 2 << 30;
 
+/// The place of one module in the cache, whether or not its file exists yet.
 pub(super) struct Entry {
     /// Held open, so that the directory that was checked is the one that is used.
     directory: File,
     name: String,
 }
 
+/// Feeds any [`Hash`] value to SHA-256.
 struct KeyHasher(Sha256);
 
 impl Hasher for KeyHasher {
@@ -50,7 +52,8 @@ fn is_private(file: &File) -> bool {
 }
 
 impl Entry {
-    /// Returns `None` if the directory cannot be made, or cannot be trusted.
+    /// Opens the cache, and names the entry for `key`. Returns `None` if the directory cannot be
+    /// made, or cannot be trusted.
     pub(super) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
         let directory = File::open(directory).ok().filter(is_private)?;
@@ -60,7 +63,7 @@ impl Entry {
     }
 
     fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
-        // A FIFO in an entry's place then reads as empty.
+        // With `NONBLOCK`, a FIFO in an entry's place reads as empty.
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         Ok(fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
@@ -78,7 +81,8 @@ impl Entry {
         unsafe { memories.deserialize(engine, code) }.ok()
     }
 
-    /// Other processes see either no entry or a whole one.
+    /// Writes the entry as a draft and renames that, so other processes see either no entry or a
+    /// complete one.
     pub(super) fn store(&self, module: &Prepared) -> io::Result<()> {
         let code = module.serialize().map_err(io::Error::other)?;
         check_file_size(code.len() as u64 + 4)?;
@@ -94,7 +98,8 @@ impl Entry {
         stored.and_then(|()| self.evict())
     }
 
-    /// Drafts that a killed process has left count too. Files that are not ours do not.
+    /// Removes the entries that were used longest ago, until the others fit in [`CAPACITY`]. Drafts
+    /// that a killed process has left count too. Files that are not Thinwall's do not.
     fn evict(&self) -> io::Result<()> {
         let mut others = Vec::new();
         for file in Dir::read_from(&self.directory)? {

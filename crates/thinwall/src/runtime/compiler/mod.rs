@@ -20,7 +20,8 @@ impl Compiler {
         prepared.serialize().map_err(Error::engine)
     }
 
-    /// `check` is called only if the module is not in the cache.
+    /// Takes a module from the cache, or else compiles and stores it. `check` is called only if the
+    /// module is not in the cache.
     pub(crate) fn compile(
         &self,
         source: &ModuleSource<'_>,
@@ -71,11 +72,13 @@ impl Compiler {
             .map_err(|error| source.invalid(error))
     }
 
+    /// The limit on the cost of compiling a module in this role.
     fn max_cost(&self, role: Role) -> u64 {
         let limit = self.options.sizes.compile_cost;
         match role {
             Role::Guest => limit,
-            // A low limit must not refuse Thinwall's own modules. A user's layer has met it already.
+            // A low limit must not refuse Thinwall's own modules. A user's layer has met it
+            // already.
             Role::Layer => limit.max(DEFAULT_LIMIT),
         }
     }
