@@ -99,6 +99,7 @@ impl<'a> Arg<'a> {
         }
     }
 
+    /// The value of an argument that has no copy: a number, or a place in the guest's memory.
     fn in_place(self, kind: Kind) -> Value<'a> {
         let Self { call, index } = self;
         let array = |count: u32, layout: Layout| count.saturating_mul(layout.size());

@@ -13,10 +13,10 @@ use crate::sys::Buffer;
 /// Linux's `UIO_MAXIOV`.
 const MAX_IOVECS: u32 = 1024;
 
-/// A path that is cut to this length is still too long for Linux.
+/// The most that is copied of a path. One that is cut to this length is still too long for Linux.
 const PATH_MAX: usize = 4096;
 
-/// No struct of variable size that the table lists is larger.
+/// The most that is copied of a struct of variable size. None that the table lists is larger.
 const MAX_SIZED: u32 = 4096;
 
 /// Linux's default limit on the control messages of one call, `optmem_max`.
@@ -50,7 +50,7 @@ impl Call<'_> {
         }
     }
 
-    /// All of [`decode`](Self::decode) for a call such as `readv`.
+    /// Copies the iovecs of a call such as `readv`, which is all the decoding that it needs.
     #[inline(always)]
     pub(crate) fn decode_iovecs(&mut self) {
         self.storage.bytes.clear();
@@ -59,6 +59,7 @@ impl Call<'_> {
             .unwrap_or_else(ArgCopy::Failed);
     }
 
+    /// Copies what the argument at this position points to.
     fn copy(&mut self, index: usize, kind: &Kind) -> Result<ArgCopy, Errno> {
         let address = self.u32(index);
         let len = match *kind {
@@ -124,6 +125,7 @@ impl Call<'_> {
         Ok(Span { start, len })
     }
 
+    /// Copies an array of iovecs into `storage.buffers`. `too_many` is the error for a long one.
     #[inline]
     fn copy_iovecs(&mut self, address: u32, count: u32, too_many: Errno) -> Result<ArgCopy, Errno> {
         if count > MAX_IOVECS {
@@ -133,7 +135,8 @@ impl Call<'_> {
             Span { start: self.storage.bytes.len(), len: count as usize * size_of::<Iovec>() };
         match address {
             _ if count == 0 => {}
-            // The guest of a layer has no null pointer, unless the layer says so.
+            // In a layer's call on its guest's data, 0 is an address like any other. It is for the
+            // layer to refuse it.
             0 if self.layer_memory.is_none() => return Err(Errno::EFAULT),
             _ => self.memory.append(address, span.len, &mut self.storage.bytes)?,
         }
@@ -146,6 +149,7 @@ impl Call<'_> {
         Ok(ArgCopy::Buffers)
     }
 
+    /// Copies a `struct msghdr` and its iovecs, and when `sending`, its name and control messages.
     fn copy_message(&mut self, address: u32, sending: bool) -> Result<ArgCopy, Errno> {
         let raw: Msghdr = self.callers_memory().read_value(address)?;
         let name_len = match raw.msg_name {
@@ -174,7 +178,7 @@ impl Call<'_> {
         Ok(ArgCopy::Buffers)
     }
 
-    /// Gives the guest what the call, or a layer, left in the structs it updates.
+    /// Copies the structs that the call updates back to the guest, as Linux or a layer left them.
     pub(crate) fn write_back(&self) -> Result<(), Errno> {
         for index in 0..self.syscall.kinds().len() {
             if let ArgCopy::Bytes(span @ Span { len: 1.., .. }) = self.copies[index]

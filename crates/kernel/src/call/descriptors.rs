@@ -54,7 +54,8 @@ impl<'a> Call<'a> {
     /// # Errors
     ///
     /// `EBADF` if the number is not open, in which case the call should not be passed
-    /// on: another thread could open it. The same in a `fork`, which no hold can span.
+    /// on: another thread could open it. Also `EBADF` in a `fork`, across which no descriptor can
+    /// be held.
     pub fn descriptor(&mut self, number: i32) -> Result<Descriptor<'a>, Errno> {
         let fds = &self.process.fds;
         match self.syscall {
@@ -70,7 +71,8 @@ impl<'a> Call<'a> {
         pins.for_each(|pinned| f(&Descriptor(pinned)));
     }
 
-    /// As [`Descriptor::attached`], but quick if nothing is, and without a hold on the number.
+    /// The latest value of this type that is [attached](Descriptor::attach) to a guest's
+    /// descriptor. This is quick if nothing is attached, and does not tie the number to its file.
     #[inline]
     pub fn attached<T: Any + Send + Sync>(&self, number: i32) -> Option<Arc<T>> {
         let fds = &self.process.fds;
@@ -84,8 +86,8 @@ impl<'a> Call<'a> {
     ///
     /// # Errors
     ///
-    /// `EMFILE` if the guest may have no more. It counts twice against the guest's share, since
-    /// the value may hold a descriptor too.
+    /// `EMFILE` if the guest may have no more. The descriptor counts twice against the guest's
+    /// share, since the value may hold a descriptor too.
     pub fn install(
         &mut self,
         file: OwnedFd,

@@ -31,41 +31,46 @@ use crate::sys::{Buffer, HostIovec, procfs, translate_iovecs};
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
 pub(crate) struct Changes<'a> {
-    /// By position, other bytes for a struct, or a path of the host's with its NUL.
+    /// Replacements for arguments, by position: a struct's bytes, or a host path with its NUL.
     pub(crate) inputs: &'a [(usize, &'a [u8])],
-    /// That the call returns a new descriptor; see [`Returns::NewFd`].
+    /// If the call returns a new descriptor, the position of its flags; see [`Returns::NewFd`].
     pub(crate) new_fd: Option<usize>,
 }
 
-/// Makes the call as it is.
+/// Passes the call to Linux as it is.
 #[inline(always)]
 pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
     if let Returns::NewFd(flags) = call.syscall.returns() {
         return forward_with(call, &Changes { new_fd: Some(flags), inputs: &[] });
     }
     let mut args = [0; MAX_ARGS];
-    let (stop, syscall) = (&call.process.stop, call.syscall);
+    let stop = &call.process.stop;
+    let syscall = call.syscall;
     let _pins = translate_all(call, &[], &mut args)?;
     // SAFETY: see the module's comment.
     unsafe { enter(stop, syscall, args) }
 }
 
+/// Passes the call to Linux with a handler's changes.
 pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result<i64, Errno> {
     let mut args = [0; MAX_ARGS];
-    let (process, syscall) = (call.process, call.syscall);
+    let process = call.process;
+    let syscall = call.syscall;
     let _pins = translate_all(call, changes.inputs, &mut args)?;
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
         return unsafe { enter(&process.stop, syscall, args) };
     };
-    let (slot, close_on_exec) = (process.fds.reserve()?, args[flags] & word(O_CLOEXEC) != 0);
+    let slot = process.fds.reserve()?;
+    let close_on_exec = args[flags] & word(O_CLOEXEC) != 0;
     args[flags] |= word(O_CLOEXEC);
     // SAFETY: see the module's comment. By its row, the call returns a new descriptor.
     let fd = unsafe { created(enter(&process.stop, syscall, args)?) };
     Ok(slot.install(fd, close_on_exec).into())
 }
 
-/// Makes the call with other numbers, and leaves it as it was for the layers that it has passed.
+/// Passes the call to Linux with the numbers in `args`. Its own arguments are put back afterwards,
+/// for the layers that it has passed.
 #[inline(always)]
 pub(crate) fn forward_as<A: Args>(call: &mut Call<'_>, args: A) -> Result<i64, Errno> {
     let original = mem::replace(call.raw, args.to_raw());
@@ -100,7 +105,8 @@ fn translate_all<'a>(
     Ok(targets.pins)
 }
 
-/// The targets of a decoded call's pointers. A bad one becomes a pointer that Linux refuses.
+/// The [`Targets`] of a decoded call: Linux finds paths and structs in their copies. A bad pointer
+/// becomes one that Linux refuses.
 struct Copies<'a> {
     kinds: &'a [&'static Kind; MAX_ARGS],
     copies: &'a [ArgCopy; MAX_ARGS],

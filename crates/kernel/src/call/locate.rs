@@ -16,7 +16,8 @@ use crate::sys::procfs;
 /// Linux's limit on the links in one path.
 const MAX_LINKS: usize = 40;
 
-/// `openat` has four parameters. The two further places keep what `openat2` adds.
+/// The positions after `openat`'s four parameters, which keep what `openat2` adds: the `RESOLVE_`
+/// flags, and whether the call came as `openat2`.
 const RESOLVE: usize = 4;
 const HAS_RESOLVE: usize = 5;
 
@@ -36,13 +37,14 @@ pub struct Lookup<'a> {
     pub changes_name: bool,
 }
 
-/// Whether it is a path such as `/dev/stdin`.
+/// Whether a path names one of the guest's descriptors and nothing below it, as `/dev/stdin` does.
 fn names_descriptor(path: &[u8]) -> bool {
     proc_guard::own_descriptor(&[path, b"\0"].concat()).is_some_and(|(_, rest)| rest.is_empty())
 }
 
 impl Call<'_> {
-    /// Each path that could be read, in order. Linux refuses any other.
+    /// How each of the call's paths will be looked up, in order. A path that could not be read is
+    /// left out, and Linux refuses it.
     pub fn lookups(&self) -> impl Iterator<Item = Lookup<'_>> {
         (0..self.syscall.kinds().len()).filter_map(|index| self.lookup(index))
     }
@@ -56,7 +58,7 @@ impl Call<'_> {
             .then(|| low(self.raw[RESOLVE]))
     }
 
-    /// Makes an `openat` one that came as `openat2`, with at least these flags.
+    /// Marks an `openat` as having come as `openat2`, with at least these `RESOLVE_` flags.
     pub(crate) fn add_resolve_flags(&mut self, flags: i32) {
         self.raw[RESOLVE] |= i64::from(flags);
         self.raw[HAS_RESOLVE] = 1;
@@ -82,7 +84,8 @@ impl Call<'_> {
             (Some(path), _) if path.as_os_str().as_bytes() == ENVIRONMENT_PATH.to_bytes() => {
                 return Ok(path.to_owned());
             }
-            // Only the handler can turn this name into that of the host's descriptor.
+            // The call acts on a descriptor's link itself. That name is turned into the host's only
+            // when the call is carried out.
             (Some(path), _) if !lookup.follows && names_descriptor(path.as_os_str().as_bytes()) => {
                 return Ok(path.to_owned());
             }
@@ -119,6 +122,7 @@ impl Call<'_> {
         matches!(self.kinds[index], Kind::Path).then_some(index).ok_or(Errno::EINVAL)
     }
 
+    /// How the argument at this position will be looked up, if it is a path that could be read.
     fn lookup(&self, index: usize) -> Option<Lookup<'_>> {
         use Syscall::*;
 
@@ -161,8 +165,11 @@ impl Call<'_> {
         Some(Lookup { name: arg.name(), directory, path, follows, changes_name })
     }
 
+    /// Opens the file that a lookup leads to. If the last name is not followed or does not exist
+    /// yet, opens the directory that holds the name instead.
     fn find(&self, lookup: Lookup<'_>) -> Result<Located, Errno> {
-        let (start, resolve) = (lookup.directory.unwrap_or(AT_FDCWD), self.resolve_flags());
+        let start = lookup.directory.unwrap_or(AT_FDCWD);
+        let resolve = self.resolve_flags();
         let pin = |path: &[u8]| {
             let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
             self.resolver().pin(start, &path, resolve.unwrap_or(0))
@@ -184,7 +191,8 @@ impl Call<'_> {
                     ""
                 };
                 match pin(&path) {
-                    // The link of a descriptor that the guest lacks would be one of the host's.
+                    // Go on to the missing name's directory, unless the name is a descriptor that
+                    // the guest lacks: the link by that name would be one of the host's.
                     Err(Errno::ENOENT) if !is_dots && !names_descriptor(&path[..end]) => {}
                     pinned => return pinned.map(|file| Located { file, rest: rest.into() }),
                 }
@@ -195,7 +203,7 @@ impl Call<'_> {
                 // A link that leads to no file yet.
                 Some(Ok(target)) if target.as_bytes().starts_with(b"/") => target.into_bytes(),
                 Some(Ok(target)) => [parent, target.as_bytes()].concat(),
-                // Only this call can be told to follow no link that appears meanwhile.
+                // Only `openat` can be told to follow no link that appears meanwhile.
                 Some(Err(_)) if self.syscall != Syscall::openat => return Err(Errno::ENOENT),
                 _ => return Ok(Located { file, rest: [b"/", name].concat() }),
             };

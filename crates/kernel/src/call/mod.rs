@@ -1,4 +1,4 @@
-//! One syscall on its way from a guest to Linux.
+//! [`Call`]: one syscall on its way from a guest to Linux.
 
 mod argument;
 mod decode;
@@ -48,17 +48,18 @@ use crate::sys::{Buffer, HostIovec};
 /// [name](Syscall::param_names).
 pub struct Call<'a> {
     pub(crate) syscall: Syscall,
-    /// As the row has them, but with [`Kind::ByCommand`] resolved.
+    /// The arguments' kinds as the row has them, but with [`Kind::ByCommand`] resolved.
     pub(crate) kinds: [&'static Kind; MAX_ARGS],
     pub(crate) raw: &'a mut [i64; MAX_ARGS],
     pub(crate) copies: [ArgCopy; MAX_ARGS],
-    /// Set if decoding found that the call must not reach Linux.
+    /// The error to fail with, if decoding found that the call must not reach Linux.
     pub(crate) refusal: Option<Errno>,
     /// Whether any argument has to be written back.
     pub(crate) updates: bool,
     pub(crate) storage: &'a mut CallStorage,
+    /// The memory that holds the call's data.
     pub(crate) memory: GuestMemory<'a>,
-    /// Set for a Wasm layer's call on its guest's data. Paths and structs are then
+    /// The layer's memory, in a Wasm layer's call on its guest's data. Paths and structs are then
     /// copied from here, and not from `memory`.
     pub(crate) layer_memory: Option<GuestMemory<'a>>,
     pub(crate) process: &'a Process,
@@ -83,9 +84,9 @@ pub enum CallOrigin<'a> {
     Layer(GuestMemory<'a>),
     /// A Wasm layer, [on its guest's data](thinwall_abi::GUEST_MODULE).
     LayerForGuest {
-        /// Has the data.
+        /// The guest's memory, which has the data.
         guest: GuestMemory<'a>,
-        /// Has the paths and structs.
+        /// The layer's memory, which has the paths and structs.
         layer: GuestMemory<'a>,
     },
 }
@@ -97,8 +98,9 @@ pub(crate) enum ArgCopy {
     Nothing,
     Null,
     Bytes(Span),
-    /// See [`CallStorage::buffers`], and for a message [`CallStorage::header`].
+    /// Iovecs, which are in [`CallStorage::buffers`]. A message also has [`CallStorage::header`].
     Buffers,
+    /// The argument could not be read, or is too large.
     Failed(Errno),
 }
 
@@ -131,9 +133,9 @@ impl Span {
 pub(crate) struct Header {
     pub(crate) name: Buffer,
     pub(crate) control: Buffer,
-    /// Where its iovecs are.
+    /// The address of the message's iovecs.
     pub(crate) iovecs: u32,
-    /// For a message to send, the copies of those two.
+    /// The copies of `name` and `control`, in a message to send.
     pub(crate) name_copy: Span,
     pub(crate) control_copy: Span,
 }
@@ -142,19 +144,26 @@ pub(crate) struct Header {
 /// them from allocating.
 #[derive(Default)]
 pub(crate) struct CallStorage {
+    /// The copies of the call's paths and structs.
     pub(crate) bytes: Vec<u8>,
+    /// The call's iovecs, with the guest's addresses.
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) header: Header,
+    /// `buffers` with the host's addresses.
     pub(crate) iovecs: Vec<HostIovec>,
+    /// By position, a path that was rewritten to lead through one of the host's descriptors.
     pub(crate) respelled: [CString; MAX_ARGS],
+    /// Room for the list of a [`Pins`](crate::fd::Pins).
     pub(crate) pins: Vec<u32>,
+    /// The entries that `ppoll` gets, with the host's descriptors.
     pub(crate) polls: Vec<PollFd>,
+    /// The control messages that Linux reads or writes.
     pub(crate) ancillary: Vec<u8>,
     pub(crate) overrides: CallOverrides,
     pub(crate) stopwatch: Stopwatch,
-    /// This thread's instances of Wasm layers.
+    /// This thread's instances of hosted layers.
     pub(crate) instances: Vec<Box<dyn Any + Send>>,
-    /// For the calls that such a layer makes. It is taken out for the length of each.
+    /// The storage for the calls that a hosted layer makes. It is taken out for the length of each.
     pub(crate) nested: Option<Box<Self>>,
 }
 
@@ -210,7 +219,8 @@ impl Call<'_> {
     ///
     /// `EINVAL` if the call has no such argument, or if `path` contains a NUL.
     pub fn set_path(&mut self, name: &str, path: impl AsRef<OsStr>) -> Result<(), Errno> {
-        let (index, path) = (self.position(name)?, path.as_ref().as_bytes());
+        let index = self.position(name)?;
+        let path = path.as_ref().as_bytes();
         if !matches!(self.kinds[index], Kind::Path | Kind::Text) || path.contains(&0) {
             return Err(Errno::EINVAL);
         }
@@ -224,7 +234,7 @@ impl Call<'_> {
     /// # Errors
     ///
     /// `EINVAL` if the call has no such argument, or if `bytes` has the wrong
-    /// size. A struct of variable size takes its length along.
+    /// size. For a struct of variable size, the argument that gives its length changes too.
     pub fn set_struct(&mut self, name: &str, bytes: &[u8]) -> Result<(), Errno> {
         self.set_struct_at(self.position(name)?, bytes)
     }
@@ -278,7 +288,7 @@ impl Call<'_> {
     }
 }
 
-/// What the kernel itself uses. Code that serves any row goes by position.
+/// The methods that the kernel itself uses. Code that serves any row finds arguments by position.
 impl<'a> Call<'a> {
     /// A call whose arguments are not decoded yet.
     #[inline(always)]
@@ -319,15 +329,15 @@ impl<'a> Call<'a> {
         self.process.fds.view(&self.storage.overrides.held)
     }
 
-    /// Opens this call's paths.
+    /// The resolver that opens this call's paths.
     pub(crate) fn resolver(&self) -> Resolver<'_> {
         Resolver::new(&self.process.stop, self.fds())
     }
 
     /// The descriptor that the path at this position is relative to.
     pub(crate) fn directory_of(&self, index: usize) -> i32 {
-        let has_one = index > 0 && matches!(self.kinds[index - 1], Kind::DirFd);
-        if has_one { self.i32(index - 1) } else { AT_FDCWD }
+        let has_dirfd = index > 0 && matches!(self.kinds[index - 1], Kind::DirFd);
+        if has_dirfd { self.i32(index - 1) } else { AT_FDCWD }
     }
 
     fn position(&self, name: &str) -> Result<usize, Errno> {
@@ -365,7 +375,8 @@ impl<'a> Call<'a> {
         CStr::from_bytes_until_nul(bytes).map_err(|_| Errno::EINVAL)
     }
 
-    /// Whether an argument can change without changing the meaning of another.
+    /// Whether an argument is neither a pointer nor a command, and so can change without changing
+    /// the meaning of another.
     fn is_number(&self, index: usize) -> bool {
         !self.kinds[index].is_pointer() && !matches!(self.kinds[index], Kind::Command(_))
     }
@@ -401,6 +412,7 @@ impl<'a> Call<'a> {
         self.copies[index] = ArgCopy::Bytes(self.keep(bytes));
     }
 
+    /// Appends to [`CallStorage::bytes`].
     fn keep(&mut self, bytes: &[u8]) -> Span {
         let span = Span { start: self.storage.bytes.len(), len: bytes.len() };
         self.storage.bytes.extend_from_slice(bytes);

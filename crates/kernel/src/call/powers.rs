@@ -1,4 +1,5 @@
-//! The other things that a layer can do to a call: shorten it, delay it, or end its guest.
+//! What a layer can do besides changing a call's arguments: shorten or delay the call, end its
+//! guest, or forbid a native `execve`.
 
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -12,7 +13,9 @@ use crate::sys::Buffer;
 
 /// Where a transfer's length is.
 enum Length {
+    /// In the argument at this position.
     At(usize),
+    /// In the call's iovecs, as the sum of their lengths.
     OfBuffers,
 }
 
@@ -33,7 +36,7 @@ impl Call<'_> {
         })
     }
 
-    /// For any kind of read, write or copy, how many bytes it asks to transfer.
+    /// How many bytes the call asks to transfer, if it is any kind of read, write or copy.
     #[inline]
     pub fn transfer_len(&self) -> Option<u64> {
         Some(match self.length()? {
@@ -42,7 +45,7 @@ impl Call<'_> {
         })
     }
 
-    /// Makes such a call transfer at most this many bytes. It does nothing to another.
+    /// Makes a read, write or copy transfer at most this many bytes. Other calls are left alone.
     pub fn shorten(&mut self, len: u64) {
         let mut left = len;
         let mut take = |wanted: u32| {
@@ -62,7 +65,8 @@ impl Call<'_> {
         }
     }
 
-    /// Blocks the guest's thread. Unlike any other wait of a layer's, a timeout or a kill ends it.
+    /// Blocks the guest's thread for this long. Unlike any other wait of a layer's, this one ends
+    /// at a timeout or a kill.
     ///
     /// # Errors
     ///
@@ -77,15 +81,15 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Ends this process of the guest's as if by a signal, from 1 to 64, that it cannot handle.
-    /// Return from the layer afterwards; the guest will not see with what.
+    /// Ends the guest's calling process as if by a signal, from 1 to 64, that it cannot handle.
+    /// Return from the layer afterwards; the guest will not see the result.
     pub fn kill(&self, signal: i32) {
         let signal = signal.clamp(1, crate::sys::signals::LAST);
         self.process.stop.record(StopReason::Exit(Exit::Signal(signal)));
     }
 
-    /// Whether this `execve` may start a native program, which would be free of all layers.
-    /// If not, it fails with `ELIBEXEC` instead. Returns what was allowed before.
+    /// Sets whether this `execve` may start a native program, which would be free of all layers.
+    /// If not, it fails with `ELIBEXEC` instead. Returns the previous setting.
     pub fn allow_native(&mut self, allow: bool) -> bool {
         !std::mem::replace(&mut self.overrides().forbids_native, !allow)
     }

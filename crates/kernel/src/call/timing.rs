@@ -12,7 +12,7 @@ use crate::call::Call;
 
 static CLOCK: LazyLock<Clock> = LazyLock::new(Clock::new);
 
-/// Keeps the clock's setup out of the first call.
+/// Sets the clock up, so that the first timed call does not pay for that.
 pub(crate) fn calibrate() {
     LazyLock::force(&CLOCK);
 }
@@ -28,9 +28,9 @@ fn between(start: u64, end: u64) -> Duration {
 pub struct Times {
     /// From the end of this thread's last call until this one; zero for its first.
     pub before: Duration,
-    /// Decoding it, and all layers.
+    /// Decoding the call, and all layers.
     pub interface: Duration,
-    /// Carrying it out: Linux, and for a [`Handled`](thinwall_abi::Support::Handled) call
+    /// Carrying the call out: Linux, and for a [`Handled`](thinwall_abi::Support::Handled) call
     /// the code around that.
     pub kernel: Duration,
 }
@@ -39,7 +39,7 @@ pub struct Times {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FunctionCall<'a> {
-    /// Such as `fd_write`.
+    /// The function's name, such as `fd_write`.
     pub name: &'a str,
     /// A small number that stands for that name throughout the run.
     pub index: usize,
@@ -54,13 +54,17 @@ pub struct FunctionCall<'a> {
 pub(crate) struct Stopwatch {
     /// Whether the run is timed.
     pub(crate) is_on: bool,
-    /// When its last call ended, or 0.
+    /// When the thread's last call ended, or 0.
     left: u64,
+    /// The ticks between the last call and the current one.
     before: u64,
+    /// When the current call began.
     entered: u64,
+    /// The ticks that the current call has spent beyond the last layer.
     in_kernel: u64,
-    /// The function that it is in, and since when.
+    /// The index of the linked layer's function that the thread is in, and since when.
     function: Option<(usize, u64)>,
+    /// The names of those functions, by index.
     pub(crate) names: Arc<[Box<str>]>,
 }
 
@@ -99,7 +103,7 @@ impl Stopwatch {
 }
 
 impl Call<'_> {
-    /// Runs what comes after the last layer.
+    /// Runs `finish`, which is what comes after the last layer, and counts its time.
     #[inline(always)]
     pub(crate) fn in_kernel<R>(&mut self, finish: impl FnOnce(&mut Self) -> R) -> R {
         let start = self.storage.stopwatch.is_on.then(|| CLOCK.raw());

@@ -18,19 +18,19 @@ pub(crate) trait Targets {
     /// The host's descriptor for one of the guest's.
     fn descriptor(&mut self, fd: i32) -> RawFd;
 
-    /// Data, or room for a result, in the guest's memory.
+    /// A pointer to data, or to room for a result, in the guest's memory.
     fn in_place(&self, address: u32, len: u64) -> Result<usize, Errno>;
 
-    /// A struct or an array that Linux reads, and perhaps updates.
+    /// A pointer to a struct or an array that Linux reads, and perhaps updates.
     fn structure(&self, index: usize, address: u32, len: u64) -> Result<usize, Errno>;
 
-    /// Room for a struct, whose size the argument at position `capacity` points to.
+    /// A pointer to room for a struct, whose size the argument at position `capacity` points to.
     fn sized_out(&self, address: u32, capacity: usize) -> Result<usize, Errno>;
 
-    /// A string that ends in a NUL.
+    /// A pointer to a string that ends in a NUL.
     fn string(&mut self, index: usize, address: u32, is_path: bool) -> Result<usize, Errno>;
 
-    /// An array of the host's iovecs.
+    /// A pointer to an array of the host's iovecs.
     fn iovecs(&mut self, index: usize, address: u32, count: u32) -> Result<usize, Errno>;
 }
 

@@ -40,7 +40,7 @@ impl Call<'_> {
     /// # Errors
     ///
     /// `EINVAL`, with nothing changed, if the view is another syscall's, or differs in a pointer
-    /// or in a [command](Kind::Command).
+    /// or in a [command](thinwall_abi::Kind::Command).
     pub fn set_view<A: Args>(&mut self, view: A) -> Result<(), Errno> {
         let (old, new) = (self.view::<A>().ok_or(Errno::EINVAL)?.to_raw(), view.to_raw());
         let mut changed = (0..MAX_ARGS).filter(|&index| old[index] != new[index]);
@@ -62,8 +62,8 @@ impl Call<'_> {
         self.bytes(arg)?.map(parse).transpose()
     }
 
-    /// As [`get`](Self::get), for an array or a struct of variable size. It fails with another
-    /// error if that is too large.
+    /// The bytes of the array, or struct of variable size, that an argument points to. This is
+    /// like [`get`](Self::get), but also fails, with another error, if the argument is too large.
     #[inline]
     pub fn bytes<T: ?Sized>(&self, arg: Copied<T>) -> Result<Option<&[u8]>, Errno> {
         self.copy_at(arg.index())
@@ -92,7 +92,8 @@ impl Call<'_> {
         }
     }
 
-    /// Changes a struct that the call reads. If it also updates that, the guest gets the change.
+    /// Changes a struct that the call reads. If the call also updates the struct, the guest gets
+    /// the change.
     ///
     /// # Errors
     ///
@@ -117,7 +118,7 @@ impl Call<'_> {
         self.memory.write_value(arg.address(), value)
     }
 
-    /// As [`put`](Self::put), for a pointer that may be null.
+    /// Writes a result as [`put`](Self::put) does, but does nothing for a null pointer.
     #[inline]
     pub(crate) fn put_optional<T>(&self, arg: InPlace<T>, value: &T) -> Result<(), Errno>
     where
@@ -126,7 +127,7 @@ impl Call<'_> {
         if arg.address() == 0 { Ok(()) } else { self.put(arg, value) }
     }
 
-    /// As [`get`](Self::get), for a pointer that must not be null.
+    /// Reads a struct as [`get`](Self::get) does, but fails with `EFAULT` for a null pointer.
     #[inline]
     pub(crate) fn required<T: FromBytes>(&self, arg: Copied<T>) -> Result<T, Errno> {
         self.get(arg)?.ok_or(Errno::EFAULT)

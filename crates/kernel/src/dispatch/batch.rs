@@ -15,12 +15,13 @@ use crate::layer::Next;
 use crate::sys;
 use crate::sys::errno;
 
-/// Linux sends no more in one call.
+/// The most messages that Linux sends in one call.
 const MAX_SENT: u32 = 1024;
 
+/// Carries out a `sendmmsg` or `recvmmsg`, and returns how many messages were transferred.
 #[inline(never)]
 pub(super) fn transfer(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
-    // The parameters of `sendmmsg` are the first of these.
+    // `sendmmsg` has the same parameters, without the timeout.
     let args::recvmmsg { fd, msgvec, vlen, mut flags, timeout } = Args::from_raw(call.raw);
     let single = call.syscall.normalized();
     let sending = single == Syscall::sendmsg;
@@ -39,7 +40,8 @@ pub(super) fn transfer(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno
         outcome
     };
     if count == 0 {
-        // The layers still get their say, and the descriptor must still be a socket.
+        // With no messages, the layers still see one call, whose header is null. The descriptor
+        // must still be a socket.
         return match run(call, 0, flags) {
             Err(Errno::EFAULT) => {
                 let socket = call.process.fds.pin(fd)?;

@@ -20,7 +20,8 @@ pub(super) fn run(call: &mut Call<'_>, layers: &LayerStack) -> SyscallResult {
     legacy::complete(call, pending, result)
 }
 
-/// The same from the middle of the stack. `decoded` is called before the later layers are.
+/// Carries out a call as [`run`] does, but shows it only to the layers in `next`. `decoded` is
+/// called between decoding and those layers, except for a batch.
 pub(super) fn run_from(
     call: &mut Call<'_>,
     next: Next<'_>,

@@ -19,11 +19,13 @@ use crate::syscalls::{descriptors, open, poll, time};
 /// The most descriptors that are polled from the stack.
 const POLLED: usize = 8;
 
-pub(super) const fn has_one(syscall: Syscall) -> bool {
+/// Whether this module has a fast handler for the syscall.
+pub(super) const fn covers(syscall: Syscall) -> bool {
     use Syscall::*;
     matches!(syscall, clock_gettime | close | faccessat2 | ioctl | openat2 | poll | ppoll)
 }
 
+/// Calls the syscall's fast handler.
 #[inline(always)]
 pub(super) fn run(
     syscall: Syscall,
@@ -36,7 +38,7 @@ pub(super) fn run(
             time::read_clock(process, memory, Args::from_raw(raw)).ok().map(Ok)
         }
         Syscall::close => Some(descriptors::close_fd(process, args::close::from_raw(raw).fd)),
-        // Its handler answers only for a path in `/dev`, which is decoded in any case.
+        // The row's handler answers only for a path in `/dev`, which is decoded in any case.
         Syscall::faccessat2 => FastPath::<args::faccessat2>::forward(process, memory, raw, None),
         Syscall::ioctl if args::ioctl::from_raw(raw).request == FIONREAD => {
             FastPath::<args::ioctl>::forward(process, memory, raw, None)
@@ -82,6 +84,7 @@ fn ppoll(process: &Process, memory: &GuestMemory<'_>, args: args::ppoll) -> Opti
     Some(result)
 }
 
+/// Polls at most [`POLLED`] descriptors, for a guest whose descriptor map has one user.
 #[inline(always)]
 fn poll_few(
     process: &Process,

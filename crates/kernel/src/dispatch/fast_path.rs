@@ -1,7 +1,7 @@
-//! The route for a call that nothing needs to look at.
+//! The fast path: the route for a call whose arguments nothing needs to inspect.
 //!
 //! If no layer wants a `Direct` row, its structs need no copy: Linux reads them where they are.
-//! This is compiled for each row of the table, and what is left is straight-line code.
+//! This module is compiled for each row of the table, and what is left is straight-line code.
 //!
 //! # Safety
 //!
@@ -45,14 +45,15 @@ impl<A: Args> FastPath<A> {
         _ => A::SYSCALL,
     };
 
-    /// Whether any call of this syscall can take it.
-    pub const APPLIES: bool = fast_handlers::has_one(Self::TARGET)
+    /// Whether this syscall has a fast path. Any one call of it may still need decoding.
+    pub const APPLIES: bool = fast_handlers::covers(Self::TARGET)
         || matches!(Self::TARGET.support(), Support::Direct)
             && !matches!(Self::TARGET.returns(), Returns::NewFd(_));
 
-    /// Whether a call can use any memory.
+    /// Whether any argument can be a pointer, so that a call needs the guest's memory.
     pub const USES_MEMORY: bool = {
-        let (mut any, mut rest) = (false, A::SYSCALL.kinds());
+        let mut any = false;
+        let mut rest = A::SYSCALL.kinds();
         while let [kind, later @ ..] = rest {
             any |= kind.is_pointer() || matches!(kind, Kind::Command(_));
             rest = later;
@@ -60,9 +61,10 @@ impl<A: Args> FastPath<A> {
         any
     };
 
-    /// The target's parameters, and then unused ones.
+    /// The kinds of the target's parameters, padded with [`Kind::Unused`].
     pub(super) const KINDS: [&'static Kind; MAX_ARGS] = {
-        let (mut kinds, mut index) = ([&Kind::Unused; MAX_ARGS], 0);
+        let mut kinds = [&Kind::Unused; MAX_ARGS];
+        let mut index = 0;
         while index < Self::TARGET.kinds().len() {
             kinds[index] = &Self::TARGET.kinds()[index];
             index += 1;
@@ -70,9 +72,9 @@ impl<A: Args> FastPath<A> {
         kinds
     };
 
-    /// Makes a call that no layer wants, and returns what its import does. Returns `None`, having
-    /// done nothing, if it has to be [decoded](super::Router::dispatch) after all. That includes
-    /// any call with a pointer outside `memory`.
+    /// Makes a call that no layer wants, and returns the result of its import. Returns `None`,
+    /// having done nothing, if the call has to be [decoded](super::Router::dispatch) after all.
+    /// That includes any call with a pointer outside `memory`.
     ///
     /// `has_signals` says that the call is the guest's own, on a thread that was started for it.
     #[inline(always)]
@@ -91,6 +93,7 @@ impl<A: Args> FastPath<A> {
         Some(process.stop.check().map(|()| result))
     }
 
+    /// Forwards the call, or gives it to its fast handler. Returns `None` if it needs decoding.
     /// `raw` has the target's arguments, and `copied` its iovecs if layers have seen them.
     #[inline(always)]
     pub(super) fn run(
@@ -101,13 +104,14 @@ impl<A: Args> FastPath<A> {
     ) -> Option<SyscallResult> {
         if syscalls::may_be_stand_in(process, Self::TARGET, low(raw[0])) {
             None
-        } else if const { fast_handlers::has_one(Self::TARGET) } {
+        } else if const { fast_handlers::covers(Self::TARGET) } {
             fast_handlers::run(Self::TARGET, process, memory, raw)
         } else {
             Self::forward(process, memory, raw, copied)
         }
     }
 
+    /// Passes the call to Linux by the kinds of its arguments. Otherwise as [`run`](Self::run).
     #[inline(always)]
     pub(super) fn forward(
         process: &Process,
@@ -138,10 +142,11 @@ impl<A: Args> FastPath<A> {
     }
 }
 
-/// The targets of a call's pointers, where the guest has them.
+/// The fast path's [`Targets`]: Linux finds structs and data where the guest has them.
 struct InGuest<'a> {
     memory: &'a GuestMemory<'a>,
     fds: Unshared<'a>,
+    /// The iovecs that layers have seen, which are used in place of the guest's array.
     copied: Option<&'a [Buffer]>,
     /// The kinds that a command has selected for the later arguments.
     selected: &'static [Kind],
@@ -151,6 +156,8 @@ struct InGuest<'a> {
 }
 
 impl InGuest<'_> {
+    /// Linux's form of one argument, or `None` if it needs decoding. Call this in order, since a
+    /// command selects the kinds of the arguments after it.
     #[inline(always)]
     fn arg(&mut self, mut kind: &'static Kind, index: usize, raw: &RawArgs) -> Option<usize> {
         if let Kind::ByCommand | Kind::WideByCommand = kind {
@@ -181,7 +188,7 @@ impl Targets for InGuest<'_> {
         if address == 0 { Ok(0) } else { self.in_place(address, len) }
     }
 
-    /// The capacity is in the guest's memory, and could change after a check.
+    /// Always needs decoding: the capacity is in guest memory, and could change after a check.
     #[inline(always)]
     fn sized_out(&self, _: u32, _: usize) -> Result<usize, Errno> {
         Err(NEEDS_DECODING)

@@ -14,6 +14,8 @@ use crate::sys;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
+/// Finishes a decoded call that has returned: does what is `pending` for its legacy form, and
+/// writes back the structs that it updates.
 #[inline(always)]
 pub(super) fn complete(
     call: &mut Call<'_>,
@@ -44,10 +46,11 @@ pub(super) enum Pending {
     TimeLeft(u32),
     /// Rearrange the directory entries at this address.
     Entries(u32),
-    /// Everything: it stands for any number of calls, and none is decoded yet.
+    /// Do everything: a [batch](super::batch) stands for any number of calls, none yet decoded.
     Batch,
 }
 
+/// Decodes a call, in its modern form if it is a legacy one.
 pub(super) fn decode_normalized(call: &mut Call<'_>) -> Pending {
     match call.syscall.support() {
         Support::Alias(target, sources) => {
@@ -78,13 +81,14 @@ pub(super) fn rearrange(sources: &[ArgSource], legacy: &RawArgs) -> RawArgs {
     )
 }
 
-/// The timeout of `poll`, for `ppoll`.
+/// Converts the timeout of `poll` to that of `ppoll`. `None` means to wait for ever.
 #[inline(always)]
 pub(super) fn poll_timeout(millis: i32) -> Option<Timespec> {
     let millis = i64::from(millis);
     (millis >= 0).then_some(Timespec { tv_sec: millis / 1000, tv_nsec: millis % 1000 * 1_000_000 })
 }
 
+/// Writes the time that `pselect6` has left into the `struct timeval` of `select`.
 fn report_time_left(call: &Call<'_>, address: u32) {
     if let Ok(Some(left)) = call.get(args::pselect6::from_raw(call.raw).timeout) {
         // Linux allows a timeout in memory that cannot be written.
@@ -112,7 +116,7 @@ fn move_entry_types(call: &mut Call<'_>, address: u32, len: i64) -> Result<(), E
     call.memory.write(address, &bytes[start..])
 }
 
-/// The legacy calls whose arguments differ from their target's in more than order.
+/// Decodes a legacy call whose arguments differ from its target's in more than order.
 fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
     let decode = |call: &mut Call<'_>, target, raw: RawArgs| {
         *call.raw = raw;
@@ -122,7 +126,7 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
     match call.syscall {
         Syscall::dup2 => {
             let args::dup2 { oldfd, newfd } = Args::from_raw(legacy);
-            // `dup3` refuses two equal descriptors, where `dup2` checks the one.
+            // `dup3` refuses two equal descriptors, where `dup2` checks that this one is open.
             if oldfd == newfd {
                 decode(call, Syscall::fcntl, [oldfd.into(), F_GETFD.into(), 0, 0, 0, 0]);
                 return Pending::Descriptor;
@@ -153,7 +157,7 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
             let [nfds, readfds, writefds, exceptfds, ..] = *legacy;
             let timeval = args::select::from_raw(legacy).timeout;
             decode(call, target, [nfds, readfds, writefds, exceptfds, 0, 0]);
-            // Unlike other calls, `select` carries a second's worth of microseconds over.
+            // Unlike other calls, `select` carries surplus microseconds over into the seconds.
             supply_converted(call, args::pselect6::from_raw(call.raw).timeout, timeval, |time| {
                 Timespec {
                     tv_sec: time.tv_sec.wrapping_add(time.tv_usec / MICROS_PER_SECOND),
@@ -186,7 +190,7 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
     Pending::Nothing
 }
 
-/// The flags, the mode and the flags for resolving of an `openat2`.
+/// Reads the `struct open_how` of an `openat2`: its `flags`, `mode` and `resolve`.
 fn read_how(call: &mut Call<'_>, args: args::openat2) -> Result<[i32; 3], Errno> {
     if args.size > 4096 {
         return Err(Errno::E2BIG);
@@ -205,6 +209,7 @@ fn read_how(call: &mut Call<'_>, args: args::openat2) -> Result<[i32; 3], Errno>
     Ok([narrow(how.flags)?, narrow(how.mode)?, narrow(how.resolve)?])
 }
 
+/// Decodes `utime`, `utimes` or `futimesat` as `utimensat`.
 fn to_utimensat<T: FromBytes + IntoBytes>(
     call: &mut Call<'_>,
     dirfd: i32,

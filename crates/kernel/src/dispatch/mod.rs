@@ -1,32 +1,43 @@
 //! Every route from a call of an import to Linux.
 //!
-//! The decoded route can take any call. The others skip work that a call does not need, and each
-//! hands over to the decoded route, having done nothing, when it meets anything unusual.
+//! The decoded route can take any call. The others skip work that a call does not need. When the
+//! fast path meets anything unusual, it hands over to the decoded route, having done nothing. A
+//! call that came through `no_copy` has passed the layers by then, and joins that route below them.
+//! The engine's adapter chooses the route, in `crates/kernel-iface/src/syscalls.rs`.
 //!
 //! ```text
-//!                          import SYS_name
-//!                                 │
-//!                  does a layer want this syscall?
-//!               no │                             │ yes
-//!                  │                   is there more to copy than iovecs?
-//!                  │                  no │                          │ yes
-//!                  │               no_copy: layers                  │
+//!                                  import SYS_name
+//!                                         │
+//!            does the row have a fast path, and the import its usual type?
+//!                       yes │                                       │ no
+//!            does a layer want this syscall?                        │
+//!               no │                     │ yes                      │
+//!                  │     is it a modern form, with no command       │
+//!                  │       and nothing to copy but iovecs?          │
+//!                  │                 yes │             │ no         │
+//!                  │              no_copy: layers      └──────────► │
 //!                  ▼                     │                          ▼
 //!              fast_path ◄───────────────┘                       decoded ◄── hosted: a Wasm
 //!            │     │     └── anything unusual ────────────────────► │        layer's own calls
 //!            │  fast_handlers                          legacy, batch: the modern form
 //!            │     │                                                │
-//!            │     │                                  layers, unless they have seen it
+//!            │     │                                  the layers that it has yet to pass
 //!            │     │                                                │
 //!            │     │                                   the row's handler in `syscalls`,
 //!            │     │                                         or `call::forward`
 //!            ▼     ▼                                                ▼
-//!                     `sys::syscall::enter`, and Linux
+//!            Linux, unless a layer, a handler or the vDSO has the answer
 //! ```
 //!
-//! Every route turns arguments into Linux's with `call::translate`, so all share one set of checks.
+//! Every route forwards a call with `call::translate` and `sys::syscall::enter`, so all share one
+//! set of checks. A handler that does not forward its call checks the arguments itself, and uses
+//! the wrappers in `sys`, or rustix.
+//!
 //! The fast path is instantiated for each row of the table by [`Syscall::visit`]: a new `Direct`
-//! row has it without being listed anywhere, unless it returns a descriptor.
+//! row has it without being listed anywhere, unless it returns a descriptor. So does an `Alias` of
+//! such a row. "Anything unusual" includes a bad pointer, a long path, a path in `/dev` or `/proc`,
+//! a stand-in, a linked layer's call with pointers into two memories, and, for most rows, a guest
+//! with several threads.
 //!
 //! A shortcut stays only while a benchmark defends it. These are the nanoseconds that a call adds
 //! to Linux's own time, on the machine of `docs/performance.md`, with the shortcut and with it
@@ -70,8 +81,8 @@ pub struct Router {
 }
 
 impl Router {
-    /// For an instance on a thread of this kind. If the guest is running already, call this on
-    /// one of its threads.
+    /// Makes the router of an instance that runs on a thread of this kind. If the guest is running
+    /// already, call this on one of its threads.
     pub fn new(process: &Arc<Process>, layers: &LayerStack, thread: ThreadKind) -> Self {
         let mut storage = CallStorage::default();
         storage.stopwatch.is_on = layers.is_timed;
@@ -89,7 +100,7 @@ impl Router {
         &self.task.process
     }
 
-    /// Carries out any call, and returns what its import does.
+    /// Carries out any call by the decoded route, and returns the result of its import.
     #[inline(always)]
     pub fn dispatch(
         &mut self,
@@ -133,7 +144,7 @@ impl Router {
         self.storage.stopwatch.enter_function(index);
     }
 
-    /// Tells the layers that the function has returned.
+    /// Tells the layers that the [entered](Self::enter_function) function has returned.
     #[inline]
     pub fn leave_function(&mut self, result: Option<i32>) {
         if let Some(function) = self.storage.stopwatch.leave_function(result) {
@@ -144,7 +155,7 @@ impl Router {
 
 impl Drop for Router {
     fn drop(&mut self) {
-        // A layer may have panicked.
+        // If a layer has panicked, its call still holds descriptors.
         self.storage.overrides.held.release(&self.task.process.fds);
     }
 }

@@ -11,14 +11,16 @@ use crate::backend::Unwind;
 use crate::call::{ArgCopy, Call, CallOrigin, SyscallResult};
 use crate::dispatch::{FastPath, Router, decoded};
 
-/// The route of the syscall whose arguments are `A`.
+/// The `no_copy` route of the syscall whose arguments are `A`.
 pub struct NoCopy<A>(PhantomData<A>);
 
 impl<A: Args> NoCopy<A> {
-    /// Whether decoding would find no command to look up, and nothing to copy but iovecs.
+    /// Whether the syscall can take this route: it is a modern form with a fast path, and decoding
+    /// would find no command to look up, and nothing to copy but iovecs.
     pub const APPLIES: bool = {
         let is_modern = A::SYSCALL.normalized() as usize == A::SYSCALL as usize;
-        let (mut applies, mut rest) = (is_modern && FastPath::<A>::APPLIES, A::SYSCALL.kinds());
+        let mut applies = is_modern && FastPath::<A>::APPLIES;
+        let mut rest = A::SYSCALL.kinds();
         while let [kind, later @ ..] = rest {
             applies &= match kind {
                 Kind::Command(_) => false,
@@ -32,7 +34,7 @@ impl<A: Args> NoCopy<A> {
 
     const HAS_IOVECS: bool = matches!(FastPath::<A>::KINDS[1], Kind::IovecsIn | Kind::IovecsOut);
 
-    /// As [`Router::dispatch`], if this route [applies](Self::APPLIES).
+    /// Carries out a call as [`Router::dispatch`] does. This route must [apply](Self::APPLIES).
     #[inline(always)]
     pub fn call(
         router: &mut Router,

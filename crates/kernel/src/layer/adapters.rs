@@ -55,7 +55,7 @@ impl<F> fmt::Debug for LayerFn<F> {
 macro_rules! delegate {
     ($($pointer:ty),*) => {$(
         /// Lets you keep hold of a layer that you add. [`LayerStates`](super::LayerStates) has its
-        /// state under the pointer's type, and it cannot go to another process.
+        /// state under the pointer's type. Such a layer cannot go to another process.
         impl<L: Layer> Layer for $pointer {
             type State = L::State;
 

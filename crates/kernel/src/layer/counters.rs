@@ -1,4 +1,4 @@
-//! Numbers that survive a `fork`.
+//! Counters that a guest's processes and the host share, even after a `fork`.
 
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,17 +14,18 @@ use crate::sys::atomic_words::AtomicWords;
 /// A slice of atomic numbers that several processes can share. Clones share it too, and
 /// the default is empty.
 ///
-/// Those of one run come from [`Setup::counters`](crate::Setup::counters).
+/// The counters of one run come from [`Setup::counters`](crate::Setup::counters).
 #[derive(Clone, Default)]
 pub struct Counters(Option<Arc<Inner>>);
 
+/// Where the counters lie: on the heap, or in a mapping, with its files if it is shared.
 enum Inner {
     Heap(Box<[AtomicU64]>),
     Mapped(AtomicWords, Vec<OwnedFd>),
 }
 
 impl Counters {
-    /// This many zeroes, which every process that is forked from this one shares.
+    /// Makes `len` counters at zero, which every process that is forked from this one shares.
     pub fn shared(len: usize) -> io::Result<Self> {
         // One file is enough, unless `ulimit -f` is small.
         let page = rustix::param::page_size() as u64;
@@ -41,7 +42,8 @@ impl Counters {
         })
     }
 
-    /// For a guest that cannot fork. Of many counters, few are usually touched.
+    /// Makes counters that no other process shares, for a guest that cannot fork. A large set gets
+    /// a mapping, since few of its counters are usually touched.
     pub(super) fn private(len: usize) -> io::Result<Self> {
         Ok(Self(Some(Arc::new(match len {
             ..=4096 => Inner::Heap((0..len).map(|_| AtomicU64::new(0)).collect()),
@@ -49,7 +51,8 @@ impl Counters {
         }))))
     }
 
-    /// Those whose [`files`](Self::files) another process has sent, which `next_file` gives in order.
+    /// Maps the counters whose [`files`](Self::files) another process has sent. `next_file` gives
+    /// those files in order.
     pub fn in_files(
         len: usize,
         next_file: impl FnMut() -> io::Result<OwnedFd>,
@@ -58,7 +61,7 @@ impl Counters {
         Ok(Self(Some(Arc::new(Inner::Mapped(words, files)))))
     }
 
-    /// The files that hold them, if they are [shared](Self::shared).
+    /// The files that hold the counters, if they are [shared](Self::shared).
     pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let files = match self.0.as_deref() {
             Some(Inner::Mapped(_, files)) => &files[..],

@@ -29,7 +29,7 @@ use crate::call::{Call, FunctionCall};
 /// # Threads and children
 ///
 /// All of a guest's threads share one state. A child that the guest forks gets a copy,
-/// in which only [`Counters`] stay shared. If the state has a lock, hold that while you
+/// in which only [`Counters`] stay shared. If the state has a lock, hold the lock while you
 /// pass `fork` on, or the child can find it taken for ever.
 ///
 /// # Example
@@ -75,7 +75,7 @@ pub trait Layer: Send + Sync + 'static {
     /// Handles one call, on the guest's thread.
     ///
     /// Pass it on with [`Next::run`], changed or not, or answer it by returning
-    /// without. A guest cannot be stopped while a layer blocks.
+    /// without doing so. A guest cannot be stopped while a layer blocks.
     fn call(&self, state: &Self::State, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
 
     /// Learns that a function of WASI has returned, if the run's calls are

@@ -9,11 +9,12 @@ use std::{fmt, io};
 use crate::fd::{FdMap, FileMarks, MayOpen};
 use crate::layer::{Counters, LayerList};
 
+/// A hook from [`Setup::on_own_thread`].
 pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send>;
 
 /// A run that is about to start; see [`Layer::start`](crate::Layer::start).
 pub struct Setup<'a> {
-    options: &'a LayerList,
+    list: &'a LayerList,
     fds: &'a FdMap,
     pub(super) is_timed: bool,
     pub(super) counters: Vec<Counters>,
@@ -22,23 +23,23 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub(super) fn new(options: &'a LayerList, fds: &'a FdMap) -> Self {
+    pub(super) fn new(list: &'a LayerList, fds: &'a FdMap) -> Self {
         let (counters, hooks) = Default::default();
-        Self { options, fds, is_timed: false, counters, hooks, may_open: None }
+        Self { list, fds, is_timed: false, counters, hooks, may_open: None }
     }
 
     /// Whether the guest will have a process of its own, where it can `fork` and `execve`.
     pub fn can_fork(&self) -> bool {
-        self.options.can_fork
+        self.list.can_fork
     }
 
-    /// This many zeroes, which all of the guest's processes and the host will share.
+    /// Makes `len` counters at zero, which all of the guest's processes and the host will share.
     pub fn counters(&mut self, len: usize) -> io::Result<Counters> {
         if !self.can_fork() {
             return Counters::private(len);
         }
         let taken = self.counters.iter().flat_map(Counters::files).count();
-        let mut inherited = self.options.counters.iter().skip(taken);
+        let mut inherited = self.list.counters.iter().skip(taken);
         let counters = match inherited.len() {
             0 => Counters::shared(len)?,
             _ => Counters::in_files(len, || {
@@ -74,7 +75,7 @@ impl<'a> Setup<'a> {
     /// descriptors that it starts with. Its other threads and its children inherit
     /// what that does to the thread, such as applying Landlock.
     ///
-    /// It is never run on a thread of the embedder's. A guest that would run on one,
+    /// The hook is never run on a thread of the embedder's. A guest that would run on one,
     /// as a WASI guest does, is refused instead.
     pub fn on_own_thread(
         &mut self,
@@ -86,8 +87,9 @@ impl<'a> Setup<'a> {
     /// Tells which files the guest can still open after this layer's [hook](Self::on_own_thread).
     /// `may_open` gets a path without links, and whether it is to be written.
     ///
-    /// While the host has a lock on a file, its descriptors are not closed but reused. Without
-    /// this, a guest whose thread is restricted reuses only those that it has closed itself.
+    /// While the host has a lock on a file, descriptors of that file are not closed but reused.
+    /// Without `may_open`, a guest whose thread is restricted reuses only those that it has closed
+    /// itself.
     pub fn still_allows(&mut self, may_open: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) {
         self.may_open = Some(Box::new(may_open));
     }

@@ -14,7 +14,7 @@ use crate::fd::FdMap;
 use crate::layer::setup::ThreadHook;
 use crate::layer::{Counters, Layer, Next, Setup};
 
-/// A layer without its type.
+/// A [`Layer`] with its type erased, which can be started for a run.
 trait StartLayer: Any + Send + Sync {
     fn begin(self: Arc<Self>, setup: &mut Setup<'_>) -> io::Result<StackEntry>;
 }
@@ -30,10 +30,12 @@ impl<L: Layer> StartLayer for L {
 
 /// A layer in one run.
 pub(crate) struct StackEntry {
+    /// The syscalls that the layer wants, in their modern forms.
     pub(super) wants: SyscallSet,
     pub(super) started: Box<dyn StartedLayer>,
 }
 
+/// A [`Layer`] together with its state for one run, with both types erased.
 pub(super) trait StartedLayer: Any + Send + Sync {
     fn call(&self, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
 
@@ -42,6 +44,7 @@ pub(super) trait StartedLayer: Any + Send + Sync {
     fn layer(&self) -> &dyn Any;
 }
 
+/// The one implementation of [`StartedLayer`].
 struct WithState<L: Layer> {
     layer: Arc<L>,
     state: L::State,
@@ -132,7 +135,7 @@ impl fmt::Debug for LayerList {
 /// The layers of a run that has started. Clones share their states.
 #[derive(Clone)]
 pub struct LayerStack {
-    /// What any layer wants.
+    /// The syscalls that any layer wants.
     wanted: SyscallSet,
     pub(crate) is_timed: bool,
     states: LayerStates,
@@ -141,20 +144,21 @@ pub struct LayerStack {
 /// What the clones of a [`LayerStack`] share.
 struct Started {
     entries: Vec<StackEntry>,
-    /// Those that other processes can share.
+    /// The layers' counters that other processes can share.
     counters: Vec<Counters>,
-    /// Until the guest has a thread of its own.
+    /// The hooks that have yet to run, which they do once the guest has a thread of its own.
     hooks: Mutex<Vec<ThreadHook>>,
 }
 
 impl LayerStack {
-    pub(crate) fn start(options: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
-        let mut setup = Setup::new(options, fds);
-        let entries = options.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
+    /// Starts each layer of `list` for a new run.
+    pub(crate) fn start(list: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
+        let mut setup = Setup::new(list, fds);
+        let entries = list.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
         let Setup { is_timed, counters, hooks, may_open, .. } = setup;
-        if !hooks.is_empty() && !options.can_fork {
+        if !hooks.is_empty() && !list.can_fork {
             // One layer cannot answer for another's hook.
             let may_open = may_open.filter(|_| hooks.len() == 1);
             fds.confine(may_open.unwrap_or_else(|| Box::new(|_, _| false)));
@@ -183,15 +187,16 @@ impl LayerStack {
         self.wanted.contains(syscall)
     }
 
-    /// The whole way to Linux.
+    /// The way to Linux through all the layers.
     #[inline]
     pub(crate) fn next(&self) -> Next<'_> {
         Next(&self.states.0.entries)
     }
 
-    /// The way from the first layer of type `L` that `is_it`.
-    pub(crate) fn after<L: Layer>(&self, is_it: impl Fn(&L) -> bool) -> Option<Next<'_>> {
-        let matches = |entry: &StackEntry| entry.started.layer().downcast_ref().is_some_and(&is_it);
+    /// The way to Linux after the first layer of type `L` that `accept` returns true for.
+    pub(crate) fn after<L: Layer>(&self, accept: impl Fn(&L) -> bool) -> Option<Next<'_>> {
+        let matches =
+            |entry: &StackEntry| entry.started.layer().downcast_ref().is_some_and(&accept);
         self.states
             .0
             .entries
@@ -200,17 +205,18 @@ impl LayerStack {
             .map(|at| Next(&self.states.0.entries[at + 1..]))
     }
 
+    /// Tells every layer that a linked layer's function has returned.
     pub(crate) fn returned(&self, function: FunctionCall<'_>) {
         self.states.0.entries.iter().for_each(|entry| entry.started.returned(function));
     }
 
     /// Whether a layer [restricts the guest's thread](Setup::on_own_thread), and the guest has
-    /// none of its own yet. It must then make no call.
+    /// none of its own yet. The guest must then make no call.
     pub fn needs_own_thread(&self) -> bool {
         !self.is_empty() && !lock(&self.states.0.hooks).is_empty()
     }
 
-    /// To be called on the first thread that is the guest's own.
+    /// Runs the layers' hooks. Call this on the first thread that is the guest's own.
     pub(crate) fn enter_thread(&self, fds: &FdMap) -> Result<(), Error> {
         let hooks = mem::take(&mut *lock(&self.states.0.hooks));
         hooks.into_iter().try_for_each(|hook| {

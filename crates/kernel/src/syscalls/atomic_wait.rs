@@ -16,13 +16,15 @@ use crate::process::Process;
 use crate::sys;
 use crate::sys::guest_memory::GuestMemory;
 
+// The results of `memory.atomic.wait`.
 const WOKEN: i32 = 0;
 const NOT_EQUAL: i32 = 1;
 const TIMED_OUT: i32 = 2;
 
-/// By host address and then by arrival. Each waiter sleeps on a word of its own.
+/// The waiting threads, by host address and then by arrival. Each sleeps on a word of its own.
 /// The table is global because guests can share a memory.
 static WAITERS: Mutex<BTreeMap<(usize, u64), Arc<AtomicU32>>> = Mutex::new(BTreeMap::new());
+/// Numbers the waits in order of arrival.
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
 /// Keeps other threads from starting or ending a wait.
@@ -36,11 +38,12 @@ pub struct AtomicWord<'a> {
     process: &'a Process,
     memory: &'a GuestMemory<'a>,
     address: u32,
+    /// The word's address in the host, by which waiters and notifiers find each other.
     identity: usize,
 }
 
 impl<'a> AtomicWord<'a> {
-    /// Fails if the `size` bytes at `address` are not in the memory.
+    /// The word of `size` bytes at `address`. Fails if those are not in the memory.
     pub fn new(
         process: &'a Process,
         memory: &'a GuestMemory<'a>,
@@ -68,7 +71,8 @@ impl<'a> AtomicWord<'a> {
         // A negative timeout never ends.
         let deadline =
             u64::try_from(nanos).ok().map(Duration::from_nanos).and_then(sys::monotonic_deadline);
-        // No handler can run in this instruction, so a signal for one is better sent elsewhere.
+        // No signal handler can run during this instruction, so block the signals that have one:
+        // another thread may take them.
         let deflects = self.process.signals().deflect_handled();
         while signal.load(Ordering::Acquire) == 0
             && stop.check().is_ok()
@@ -82,7 +86,7 @@ impl<'a> AtomicWord<'a> {
         Ok(if lock(&WAITERS).remove(&key).is_none() { WOKEN } else { TIMED_OUT })
     }
 
-    /// `memory.atomic.notify`.
+    /// `memory.atomic.notify`: wakes at most `count` waiters, and returns how many it woke.
     pub fn notify(&self, count: u32) -> i32 {
         let mut waiters = lock(&WAITERS);
         let here = (self.identity, 0)..=(self.identity, u64::MAX);

@@ -21,6 +21,7 @@ pub(super) fn close(call: &Call<'_>, args: args::close) -> SyscallResult {
     close_fd(call.process, args.fd)
 }
 
+/// Carries out `close`, for the row's handler and the fast one.
 #[inline(always)]
 pub(crate) fn close_fd(process: &Process, fd: i32) -> SyscallResult {
     process.locks.release_file_of(&process.fds, fd);
@@ -30,7 +31,7 @@ pub(crate) fn close_fd(process: &Process, fd: i32) -> SyscallResult {
 pub(super) fn close_range(call: &Call<'_>, args: args::close_range) -> SyscallResult {
     let args::close_range { first, last, flags } = args;
     let fds = &call.process.fds;
-    // A guest's threads cannot have maps of their own.
+    // A thread cannot have a descriptor map of its own, so only a lone one may ask to unshare.
     let unshare = if fds.unshared().is_some() { CLOSE_RANGE_UNSHARE } else { 0 };
     if flags & !(CLOSE_RANGE_CLOEXEC | unshare) != 0 || first > last {
         return Err(Errno::EINVAL);
@@ -114,7 +115,7 @@ pub(super) fn fcntl(call: &mut Call<'_>, args: args::fcntl) -> Result<Step, Errn
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
         F_SETFD => fds.set_close_on_exec(fd, arg.int() & FD_CLOEXEC != 0).map(|()| 0),
         _ if call.process.owns_process() => return Ok(Step::Forward),
-        // On a terminal, this alone would have SIGIO sent to the host.
+        // On a terminal, `O_ASYNC` alone would have SIGIO sent to the host.
         F_SETFL if arg.int() & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
         F_GETLK | F_SETLK | F_SETLKW => record_lock(call, fd, cmd, arg),
         _ => return Ok(Step::Forward),
@@ -122,6 +123,7 @@ pub(super) fn fcntl(call: &mut Call<'_>, args: args::fcntl) -> Result<Step, Errn
     result.map(Step::Done)
 }
 
+/// Carries out `F_GETLK`, `F_SETLK` or `F_SETLKW` for a guest that shares its process.
 fn record_lock(call: &mut Call<'_>, fd: i32, command: i32, arg: ByCommand) -> SyscallResult {
     let Process { locks, stop, .. } = call.process;
     let asked = call.required(arg.copied::<Flock>());

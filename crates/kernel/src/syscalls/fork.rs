@@ -13,14 +13,17 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let (thread_index, own) =
         current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
 
-    // The child has only this thread, so no other may be holding a lock that it needs. They
-    // are taken in the order that `lib.rs` gives.
+    // The child has only this thread, so no other may be holding a lock that the child needs. The
+    // locks are taken in the order that `lib.rs` gives.
     let _fork_lock = lock(&process.threads.fork_lock);
     let mut signals = process.signals();
     let mut list = process.threads.list();
-    let (_mappings, mut waiters) = (process.mappings.lock_for_fork(), atomic_wait::lock_for_fork());
-    let (mut fds, mut targets) = (process.fds.lock_for_fork(), process.stop.targets());
-    let _brief = (lock(&process.threads.loader), lock(&process.arguments));
+    let _mappings = process.mappings.lock_for_fork();
+    let mut waiters = atomic_wait::lock_for_fork();
+    let mut fds = process.fds.lock_for_fork();
+    let mut targets = process.stop.targets();
+    let _loader = lock(&process.threads.loader);
+    let _arguments = lock(&process.arguments);
     signals.hold_real();
     if let Some(child) = own.fork()? {
         return Ok(child.into());
@@ -46,14 +49,14 @@ pub(super) fn wait4(call: &Call<'_>, args: args::wait4) -> Result<Step, Errno> {
 }
 
 pub(super) fn waitid(call: &Call<'_>, args: args::waitid) -> Result<Step, Errno> {
-    // The next kind of id is a descriptor, which Linux would take for one of the host's.
+    // With `P_PIDFD` the id is a descriptor, which Linux would take for one of the host's.
     let is_valid = args.idtype.cast_unsigned() < libc::P_PIDFD
         && args.options & !(WAIT4_OPTIONS | WEXITED | WNOWAIT) == 0
         && args.options & (WEXITED | WUNTRACED | WCONTINUED) != 0;
     if is_valid { wait(call) } else { Err(Errno::EINVAL) }
 }
 
-/// The host's children are hidden from a guest that shares its process.
+/// Forwards a wait if the guest owns its process. From any other, the host's children are hidden.
 fn wait(call: &Call<'_>) -> Result<Step, Errno> {
     if call.process.owns_process() { Ok(Step::Forward) } else { Err(Errno::ECHILD) }
 }

@@ -18,7 +18,7 @@ pub(super) fn semtimedop(call: &Call<'_>, args: args::semtimedop) -> Result<Step
     let bytes = call.bytes(args.sops).ok().flatten().unwrap_or_default();
     let operations = <[Sembuf]>::ref_from_bytes(bytes).unwrap_or_default();
     let undoes = operations.iter().any(|operation| i32::from(operation.sem_flg) & SEM_UNDO != 0);
-    // The adjustments would be the host's, and not undone when the guest ends.
+    // The adjustments of `SEM_UNDO` would be the host's, and not undone when the guest ends.
     if undoes && call.thread != ThreadKind::Own {
         return Err(Errno::EPERM);
     }

@@ -16,7 +16,7 @@ use crate::sys::pages::{Detached, PAGE, READ_WRITE};
 /// The bits of `mmap`'s flags that say whether a mapping is shared.
 const MAP_TYPE: i32 = 0xf;
 
-/// Accepted by `mprotect`, and without meaning.
+/// A flag that `mprotect` accepts, and that has no meaning.
 const PROT_SEM: i32 = 0x8;
 
 fn whole_pages(length: u32) -> u64 {
@@ -27,7 +27,7 @@ fn aligned(address: u32) -> Result<u64, Errno> {
     Some(u64::from(address)).filter(|address| address.is_multiple_of(PAGE)).ok_or(Errno::EINVAL)
 }
 
-/// The pages from an address that has to be aligned.
+/// The whole pages that `length` bytes from `address` cover. Fails if `address` is not aligned.
 fn pages(address: u32, length: u32) -> Result<Range<u64>, Errno> {
     aligned(address).map(|start| start..start + whole_pages(length))
 }
@@ -182,7 +182,7 @@ pub(super) fn munlockall(call: &mut Call<'_>, _: args::munlockall) -> SyscallRes
     edit(call, |space| space.unlock_all()).map(|()| 0)
 }
 
-/// Always locks on fault. Otherwise Linux would fill in the gigabytes that are only reserved.
+/// Always adds `MCL_ONFAULT`. Otherwise Linux would fill in the gigabytes that are only reserved.
 pub(super) fn mlockall(call: &mut Call<'_>, args: args::mlockall) -> SyscallResult {
     if !call.process.owns_process() {
         return Err(Errno::EPERM);
@@ -190,12 +190,12 @@ pub(super) fn mlockall(call: &mut Call<'_>, args: args::mlockall) -> SyscallResu
     forward_as(call, args::mlockall { flags: args.flags | libc::MCL_ONFAULT })
 }
 
-/// A break that never moves is how Linux reports failure.
+/// Always fails, which `brk` reports by returning a break that has not moved.
 pub(super) fn brk(_: &Call<'_>, _: args::brk) -> SyscallResult {
     Ok(0)
 }
 
 pub(super) fn membarrier(call: &mut Call<'_>, _: args::membarrier) -> SyscallResult {
-    // A query returns a bit for each command. Any other call returns 0.
+    // A query returns a bit for each command, and only this one is shown. Other calls return 0.
     forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
 }

@@ -29,8 +29,8 @@ use crate::call::{Call, SyscallResult};
 use crate::process::Process;
 use crate::sys::Buffer;
 
-/// What a handler returns if all that may be left is to forward the call. Doing
-/// that in [`execute`] keeps the handler's frame from spanning the syscall.
+/// The outcome of a handler that may leave its call to be forwarded. Forwarding it in [`execute`]
+/// keeps the handler's frame from spanning the syscall.
 pub(crate) enum Step {
     Forward,
     Done(i64),
@@ -42,6 +42,7 @@ impl From<i64> for Step {
     }
 }
 
+/// Defines `handle` from a list of handlers by file, and checks the list against the table.
 macro_rules! handlers {
     ($($family:ident: $($name:ident)+;)*) => {
         /// Calls the handler of a `Handled` row.
@@ -103,9 +104,11 @@ pub(crate) fn execute(call: &mut Call<'_>) -> SyscallResult {
     }
 }
 
+/// Refuses a call that its row or its decoding forbids. Otherwise calls its handler, if any.
 fn check_and_handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     let owns_process = call.process.owns_process();
-    // A command that is refused with `EPERM` acts on the whole process.
+    // A command that is refused with `EPERM` acts on the whole process, so a guest that owns its
+    // process may use it.
     if let Some(errno) = call.refusal.filter(|errno| !(owns_process && *errno == Errno::EPERM)) {
         // Linux looks at a descriptor before it looks at a command.
         if let Kind::Fd = call.kinds[0] {
@@ -132,7 +135,8 @@ pub(crate) fn may_be_stand_in(process: &Process, syscall: Syscall, fd: i32) -> b
         || matches!(syscall, read | readv | write | writev) && process.fds.has_signalfds()
 }
 
-/// `read`, `readv`, `write` and `writev`, whose parameters are alike in pairs.
+/// Answers a `read`, `readv`, `write` or `writev` of a stand-in, and forwards one of any other
+/// descriptor. A read has the same parameters as its write, so one view serves both.
 fn transfer_on_stand_in(call: &Call<'_>) -> Result<Step, Errno> {
     let args::write { fd, buf, count } = Args::from_raw(call.raw);
     let single = [Buffer::new(buf.address(), count)];

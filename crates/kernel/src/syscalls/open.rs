@@ -21,7 +21,7 @@ use crate::sys::{errno, open_flags};
 /// The bit of `O_TMPFILE` that is not `O_DIRECTORY`.
 const TMPFILE: i32 = O_TMPFILE & !O_DIRECTORY;
 
-/// The arguments as `openat2` takes them.
+/// The flags and mode of an `openat`, in the form that `openat2` takes.
 fn how_of(call: &Call<'_>, args::openat { flags, mode, .. }: args::openat) -> OpenHow {
     const WITH_PATH: i32 = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
     const KNOWN: i32 = WITH_PATH
@@ -48,7 +48,8 @@ fn how_of(call: &Call<'_>, args::openat { flags, mode, .. }: args::openat) -> Op
     OpenHow { flags: bits(flags), mode: mode.into(), resolve: 0 }
 }
 
-/// A terminal must not become the host's controlling one, nor a file go to its children.
+/// Adds the flags that protect the host: a terminal must not become its controlling one, nor a file
+/// go to its children.
 #[inline]
 fn for_host(process: &Process, how: OpenHow) -> OpenHow {
     let added =
@@ -56,7 +57,7 @@ fn for_host(process: &Process, how: OpenHow) -> OpenHow {
     OpenHow { flags: how.flags | bits(added), ..how }
 }
 
-/// Opens a file for the guest, unless one that [could not be closed](host_locks) will do.
+/// Opens a file for the guest, unless a descriptor that [could not be closed](host_locks) will do.
 #[inline(always)]
 fn open_or_reuse(
     process: &Process,
@@ -114,7 +115,7 @@ pub(super) fn openat(call: &Call<'_>, args: args::openat) -> SyscallResult {
 }
 
 /// Opens a file that needs no check, because its path cannot leave an ordinary
-/// mount. Returns `None`, having done nothing, for any other.
+/// mount. Returns `None`, having done nothing, for any other path.
 #[inline(always)]
 pub(crate) fn on_one_mount(
     process: &Process,

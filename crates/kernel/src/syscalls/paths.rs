@@ -17,6 +17,7 @@ use crate::fs::{ENVIRONMENT_PATH, proc_guard};
 use crate::sys::procfs;
 use crate::syscalls::Step;
 
+/// Answers for [`ENVIRONMENT_PATH`], which Linux does not know, and forwards any other path.
 pub(super) fn faccessat2(call: &Call<'_>, args: args::faccessat2) -> Result<Step, Errno> {
     match (call.bytes(args.path) == Ok(Some(ENVIRONMENT_PATH.to_bytes_with_nul())), args.mode) {
         (false, _) => Ok(Step::Forward),
@@ -25,7 +26,7 @@ pub(super) fn faccessat2(call: &Call<'_>, args: args::faccessat2) -> Result<Step
     }
 }
 
-/// Defines handlers whose first path always acts on the same thing.
+/// Defines the handlers of calls that have the same [`ActsOn`] whatever their flags.
 macro_rules! always_on {
     ($($acts_on:ident: $($name:ident)+;)*) => {$($(
         pub(super) fn $name(call: &mut Call<'_>, _: args::$name) -> SyscallResult {
@@ -55,7 +56,8 @@ pub(super) fn lremovexattr(call: &mut Call<'_>, args: args::lremovexattr) -> Sys
     change_last(call, args.path, false)
 }
 
-/// A watch changes nothing, but it would report the names in a directory of the host's.
+/// Follows no magic link either. A watch changes nothing, but it would report the names in a
+/// directory of the host's.
 pub(super) fn inotify_add_watch(
     call: &mut Call<'_>,
     args: args::inotify_add_watch,
@@ -65,7 +67,7 @@ pub(super) fn inotify_add_watch(
 
 pub(super) fn mknodat(call: &mut Call<'_>, args: args::mknodat) -> SyscallResult {
     match args.mode.cast_signed() & S_IFMT {
-        // A disk holds the host's files and its swapped memory.
+        // No device nodes: a disk holds the host's files and its swapped memory.
         S_IFCHR | S_IFBLK => Err(Errno::EPERM),
         _ => change(call, ActsOn::Name),
     }
@@ -112,7 +114,9 @@ enum ActsOn {
 /// Such calls take no flags for resolving. So the file, or the directory that
 /// holds the name, is opened here, and Linux gets a path through that descriptor.
 fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
-    let (mut opened, mut paths, mut failure) = (Vec::new(), Vec::new(), None);
+    let mut opened = Vec::new();
+    let mut paths = Vec::new();
+    let mut failure = None;
     let indices = (0..call.kinds.len()).filter(|index| matches!(call.kinds[*index], Kind::Path));
     for (index, target) in indices.zip([first, ActsOn::Name]) {
         // What a layer has located is not looked up again.
@@ -139,7 +143,7 @@ fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
         .map_err(|errno| failure.filter(|_| errno == Errno::ENOENT).unwrap_or(errno))
 }
 
-/// The part of a path to open, and what follows it; `None` if no link can be
+/// Splits a path into the part to open and what follows it. Returns `None` if no link can be
 /// followed on the way to the target.
 fn split(path: &CStr, target: ActsOn) -> Option<(CString, &[u8])> {
     let bytes = path.to_bytes();
@@ -165,7 +169,7 @@ fn split(path: &CStr, target: ActsOn) -> Option<(CString, &[u8])> {
     CString::new(start).ok().filter(|start| !start.is_empty()).map(|start| (start, rest))
 }
 
-/// As [`change`], for a call with one path, which may or may not follow a last link.
+/// Calls [`change`] for a call with one path. `follows` says whether it follows a last symlink.
 fn change_last(call: &mut Call<'_>, path: Copied<CStr>, follows: bool) -> SyscallResult {
     // After a slash, Linux follows the link whatever the flags say.
     let ends_in_slash = call.c_str(path).is_ok_and(|path| path.to_bytes().ends_with(b"/"));

@@ -93,7 +93,7 @@ pub(super) fn pselect6(call: &mut Call<'_>, args: args::pselect6) -> SyscallResu
     left.map_or(Ok(()), |left| call.set(args.timeout, &left)).and(result)
 }
 
-/// Done with `ppoll`, because the host's numbers may not fit in an `fd_set`.
+/// Carries out a `select` with `ppoll`, because the host's numbers may not fit in an `fd_set`.
 fn select(
     call: &mut Call<'_>,
     args: args::pselect6,
@@ -109,7 +109,7 @@ fn select(
 
     let process = call.process;
     let CallStorage { bytes, pins, polls, overrides, .. } = &mut *call.storage;
-    // The sets that hold a descriptor, by their position.
+    // Whether each of the three sets holds a descriptor.
     let members = |bytes: &[u8], fd: usize| {
         sets.each_ref()
             .map(|set| bytes[set.clone()].get(fd / 8).is_some_and(|byte| byte >> (fd % 8) & 1 == 1))
@@ -140,7 +140,8 @@ fn select(
     };
 
     outcome.map(|_| {
-        let (mut polls, mut total) = (polls.iter(), 0);
+        let mut polls = polls.iter();
+        let mut total = 0;
         for fd in 0..sets.iter().map(|set| set.len() * 8).max().unwrap_or(0) {
             let was_polled = fd < count && members(bytes, fd).contains(&true);
             let ready = was_polled.then(|| polls.next()).flatten().map_or([false; 3], ready_in);
@@ -163,6 +164,7 @@ pub(super) fn epoll_pwait2(call: &mut Call<'_>, args: args::epoll_pwait2) -> Res
     epoll_wait(call, args.sigmask, args.sigsetsize)
 }
 
+/// Forwards an epoll wait. Its signal mask is applied by [`with_mask`], and kept from Linux.
 fn epoll_wait(call: &mut Call<'_>, mask: Copied<Sigset>, size: u32) -> Result<Step, Errno> {
     if call.get(mask) == Ok(None) {
         return Ok(Step::Forward);

@@ -28,7 +28,7 @@ pub(super) fn prlimit64(call: &mut Call<'_>, args: args::prlimit64) -> SyscallRe
     if sets && !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
-    // The limit can be set although the old one cannot be reported.
+    // Linux can set the new limit and still fail, if it cannot report the old one.
     let result = forward(call);
     if sets && resource == RLIMIT_NOFILE {
         call.process.fds.follow_limit();
@@ -61,8 +61,8 @@ pub(super) fn set_tid_address(_: &Call<'_>, _: args::set_tid_address) -> Syscall
     Ok(sys::thread::gettid().into())
 }
 
-/// Only checks the length, which is that of three `long`s. The host's libc has its own list on
-/// this thread.
+/// Registers no list, because the host's libc has its own on this thread. Only the length is
+/// checked, which is that of three `long`s.
 pub(super) fn set_robust_list(_: &Call<'_>, args: args::set_robust_list) -> SyscallResult {
     if args.len == 24 { Ok(0) } else { Err(Errno::EINVAL) }
 }

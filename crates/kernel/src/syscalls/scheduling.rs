@@ -19,12 +19,12 @@ use crate::syscalls::Step;
 const IO_CLASS_SHIFT: u32 = 13;
 const IO_CLASS_REAL_TIME: u32 = 1;
 
-/// Linux's name for the thread that a guest means.
+/// The id to give Linux for the thread that a guest means. The process's id means the caller.
 fn for_linux(id: i32) -> i32 {
     if id == sys::getpid() { 0 } else { id }
 }
 
-/// Fails unless `id` names the calling thread, and that is the guest's.
+/// Fails unless `id` names the calling thread, and that thread is the guest's own.
 fn check_own(call: &Call<'_>, id: i32) -> Result<(), Errno> {
     let is_caller = [0, sys::getpid(), sys::thread::gettid()].contains(&id);
     if is_caller && call.thread != ThreadKind::Borrowed { Ok(()) } else { Err(Errno::EPERM) }
@@ -89,7 +89,7 @@ pub(super) fn sched_setattr(call: &Call<'_>, args: args::sched_setattr) -> Sysca
     attr[..given.len()].copy_from_slice(given);
     let result = attributes::sched_setattr(&mut attr);
     if result == Err(Errno::E2BIG) {
-        // Linux has left the size that it knows. It too ignores a failure here.
+        // Linux has put the size that it knows in `attr`. It too ignores a failure to write that.
         let _ = call.callers_memory().write(args.attr.address(), &attr[..size_of::<u32>()]);
     }
     result.map(|()| 0)
@@ -118,7 +118,8 @@ pub(super) fn ioprio_set(call: &mut Call<'_>, args: args::ioprio_set) -> Syscall
     forward_as(call, args::ioprio_set { who: 0, ..args })
 }
 
-/// Checks whose priority is to be set. `kind` is 0 for a thread, 1 for a process group and 2 for a user.
+/// Checks whose priority is to be set. `kind` is 0 for a thread, 1 for a process group and 2 for a
+/// user.
 fn check_target(call: &Call<'_>, kind: i32, who: i32) -> Result<(), Errno> {
     match kind {
         0 => check_own(call, who),
@@ -146,6 +147,7 @@ pub(super) fn capget(call: &Call<'_>, args: args::capget) -> SyscallResult {
     }
 }
 
+/// Allows only a query.
 pub(super) fn personality(_: &Call<'_>, args: args::personality) -> Result<Step, Errno> {
     const QUERY: i32 = -1;
 

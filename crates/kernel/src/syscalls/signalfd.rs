@@ -1,4 +1,5 @@
-//! `signalfd`. See [`watchers`] for what it is made of where a guest shares its process.
+//! `signalfd`. A guest that owns its process gets Linux's. Any other gets a stand-in, which
+//! [`watchers`] describes.
 
 use rustix::fs::OFlags;
 use thinwall_abi::consts::{O_CLOEXEC, O_NONBLOCK};
@@ -33,10 +34,9 @@ pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallRe
 
     let mut signals = process.signals();
     let (fd, id) = if fd == -1 {
-        let (mut slot, (new, id)) = (
-            process.fds.reserve()?,
-            signals.new_descriptor(|id| process.fds.find(Tag::Signals(id)).is_some())?,
-        );
+        let mut slot = process.fds.reserve()?;
+        let (new, id) =
+            signals.new_descriptor(|id| process.fds.find(Tag::Signals(id)).is_some())?;
         rustix::fs::fcntl_setfl(&new, OFlags::from_bits_retain(flags.cast_unsigned()))
             .map_err(errno)?;
         slot.set_tag(Tag::Signals(id));
@@ -49,7 +49,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallRe
     Ok(fd.into())
 }
 
-/// Answers a read or a write, if it is one of a signalfd.
+/// Answers a read or a write of a signalfd. Returns `None` if `fd` is no signalfd.
 pub(super) fn transfer(
     call: &Call<'_>,
     fd: i32,
@@ -89,6 +89,7 @@ pub(super) fn transfer(
     Some(outcome)
 }
 
+/// What a read of a signalfd returns for one signal.
 fn record(info: &SiginfoHead) -> SignalfdSiginfo {
     let record = SignalfdSiginfo {
         ssi_signo: info.si_signo,

@@ -60,7 +60,7 @@ pub(super) fn with_mask(
     let process = call.process;
     process.signals().wait_with(mask);
     let result = process.stop.check().map_err(|_| Errno::EINTR).and_then(|()| wait(call));
-    // The handler that has interrupted the wait runs with this mask, and restores the other.
+    // A handler that has interrupted the wait runs with `mask`, and restores the old mask itself.
     if result != Err(Errno::EINTR) || call.thread == ThreadKind::Borrowed {
         process.signals().end_wait();
     }
@@ -166,7 +166,7 @@ fn send(
     info: Option<Copied<Siginfo>>,
 ) -> Result<Step, Errno> {
     let own_pid = sys::getpid();
-    // A guest that kills itself leaves no handler to kill its descendants afterwards.
+    // `SIGKILL` runs no handler, so a guest that kills itself has its descendants killed first.
     if let Some(subreaper) = call.process.subreaper()
         && signal == libc::SIGKILL
         && (pid == own_pid || call.syscall == Syscall::kill && pid == 0)

@@ -67,7 +67,7 @@ pub(super) fn recvmsg(call: &mut Call<'_>, args: args::recvmsg) -> SyscallResult
     }
     let mut numbers = slots.iter().map(|slot| slot.number());
     cmsg::visit_descriptors(ancillary, |fd| *fd = numbers.next().unwrap_or(-1));
-    // The data has been consumed, so Linux does not fail the call for this.
+    // The data has been consumed, so on Linux a bad control buffer does not fail the call.
     if !ancillary.is_empty() && memory.write(header.control.address(), ancillary).is_err() {
         ancillary.clear();
         slots.clear();

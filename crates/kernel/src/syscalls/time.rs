@@ -15,13 +15,13 @@ use crate::sys::errno;
 use crate::sys::guest_memory::GuestMemory;
 use crate::syscalls::Step;
 
-/// The host's clock for the guest's.
+/// The id of the clock to ask Linux for, given the id that the guest has passed.
 #[inline]
 fn host_clock(process: &Process, id: i32) -> Result<i32, Errno> {
     match id {
-        // The host's time is not the guest's.
+        // The process's CPU time would include the host's.
         CLOCK_PROCESS_CPUTIME_ID if !process.owns_process() => Ok(CLOCK_THREAD_CPUTIME_ID),
-        // Such an id holds the number of one of the host's descriptors.
+        // A dynamic clock's id holds a descriptor, which Linux would take for one of the host's.
         ..0 if id & 7 == 3 => Err(Errno::EINVAL),
         _ => Ok(id),
     }
@@ -31,6 +31,7 @@ pub(super) fn clock_gettime(call: &Call<'_>, args: args::clock_gettime) -> Sysca
     read_clock(call.process, &call.memory, args)
 }
 
+/// Carries out `clock_gettime`, for the row's handler and the fast one.
 #[inline(always)]
 pub(crate) fn read_clock(
     process: &Process,
@@ -72,6 +73,7 @@ pub(super) fn times(call: &mut Call<'_>, args: args::times) -> Result<Step, Errn
     forward_as(call, args::times::from_raw(&RawArgs::default())).map(Step::Done)
 }
 
+/// Forwards only the modes that read the clock's state.
 pub(super) fn clock_adjtime(call: &Call<'_>, args: args::clock_adjtime) -> Result<Step, Errno> {
     let modes = call.required(args.buf)?.modes;
     host_clock(call.process, args.clockid)?;

@@ -1,4 +1,5 @@
-//! Timers that raise signals. A guest that has its process to itself gets Linux's.
+//! Timers that raise signals. A guest that owns its process gets Linux's timers. For any other,
+//! [`signal::timers`] keeps them.
 
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ pub(super) fn alarm(call: &Call<'_>, args: args::alarm) -> SyscallResult {
     Ok(seconds.min(u32::MAX.into()).cast_signed())
 }
 
-/// The other two interval timers count the CPU time of the whole process.
+/// Accepts only `ITIMER_REAL`. The other two interval timers count the whole process's CPU time.
 fn check_is_real_time(which: i32) -> Result<(), Errno> {
     if which == libc::ITIMER_REAL { Ok(()) } else { Err(Errno::EINVAL) }
 }
@@ -93,13 +94,14 @@ pub(super) fn timer_create(call: &mut Call<'_>, args: args::timer_create) -> Sys
     call.put(args.timerid, &id).inspect_err(|_| _ = signals.delete_timer(id)).map(|()| 0)
 }
 
+/// Has Linux create the timer, for a guest that owns its process.
 fn create_real_timer(
     call: &mut Call<'_>,
     args: args::timer_create,
     event: Option<Sigevent>,
 ) -> SyscallResult {
     let Some(event) = event else { return forward_with(call, &Changes::default()) };
-    // The host's value has 64 bits, and its struct is padded.
+    // The host's `sigev_value` has 64 bits, and its `struct sigevent` is padded.
     let mut host = [0; size_of::<libc::sigevent>() / size_of::<i32>()];
     host[..5].copy_from_slice(&[
         event.sigev_value,
@@ -111,7 +113,7 @@ fn create_real_timer(
     forward_with(call, &Changes { inputs: &[(args.sevp.index(), host.as_bytes())], new_fd: None })
 }
 
-/// Calls `f` for a timer that is kept here. Otherwise the call is Linux's.
+/// Calls `f` for a timer that the kernel keeps. If the guest owns its process, forwards the call.
 fn on_timer(
     call: &Call<'_>,
     id: i32,
@@ -124,7 +126,7 @@ fn on_timer(
     }
 }
 
-/// A guest must not change the timers that enforce its timeout.
+/// Fails for a timer of the subreaper's: a guest must not change those that enforce its timeout.
 fn check_is_guests(process: &Process, id: i32) -> Result<(), Errno> {
     match process.subreaper().is_some_and(|subreaper| subreaper.has_timer(id)) {
         true => Err(Errno::EINVAL),

@@ -1,4 +1,4 @@
-//! The calls of a Wasm layer that runs in a store of its own.
+//! The calls of a hosted layer: a Wasm layer that runs in a store of its own.
 //!
 //! Such a layer is an ordinary [`Layer`], whose code makes syscalls of its own while it answers
 //! one. Those take the [`decoded`] route, from that layer's place in the stack.
@@ -27,7 +27,7 @@ pub struct HostedCall<'a, 'c> {
 }
 
 impl<'a, 'c> HostedCall<'a, 'c> {
-    /// From the arguments of [`Layer::call`].
+    /// Wraps the arguments of [`Layer::call`].
     pub fn new(call: &'a mut Call<'c>, next: Next<'a>) -> Self {
         Self { call, next }
     }
@@ -42,7 +42,8 @@ impl<'a, 'c> HostedCall<'a, 'c> {
         &self.call.memory
     }
 
-    /// Whether the call is bound to fail, and the layer could not pass it on to fail in the same way.
+    /// Whether the call is bound to fail, and would not fail in the same way if the layer passed it
+    /// on. Such a call should bypass the layer.
     pub fn is_malformed(&self) -> bool {
         let is_too_large =
             |copy: &ArgCopy| matches!(copy, ArgCopy::Failed(why) if *why != Errno::EFAULT);
@@ -50,10 +51,11 @@ impl<'a, 'c> HostedCall<'a, 'c> {
             || self.call.copies.iter().any(is_too_large)
     }
 
-    /// Takes out the instance that this thread has [kept](Self::keep_instance) for a layer.
-    pub fn take_instance<T: Any>(&mut self, is_it: impl Fn(&T) -> bool) -> Option<Box<T>> {
+    /// Takes out the layer's instance that this thread has [kept](Self::keep_instance), which is
+    /// the first that `accept` returns true for.
+    pub fn take_instance<T: Any>(&mut self, accept: impl Fn(&T) -> bool) -> Option<Box<T>> {
         let instances = &mut self.call.storage.instances;
-        let position = instances.iter().position(|it| it.downcast_ref().is_some_and(&is_it))?;
+        let position = instances.iter().position(|it| it.downcast_ref().is_some_and(&accept))?;
         instances.swap_remove(position).downcast().ok()
     }
 
@@ -67,7 +69,7 @@ impl<'a, 'c> HostedCall<'a, 'c> {
         self.call.overrides().unwinding = Some(Unwind::Engine(error));
     }
 
-    /// Makes a syscall for the layer, whose memory is `own`, and returns what its import does.
+    /// Makes a syscall for the layer, whose memory is `own`, and returns the result of its import.
     /// With `for_guest`, the call is [on the guest's data](thinwall_abi::GUEST_MODULE).
     pub fn syscall(
         &mut self,
@@ -102,9 +104,9 @@ impl<'a, 'c> HostedCall<'a, 'c> {
             decoded::last_step,
         );
         let result = decoded::run_from(&mut call, self.next, |call| {
-            inherited.into_iter().for_each(|inherited| inherited.give(call));
+            inherited.into_iter().for_each(|inherited| inherited.apply(call));
         });
-        let ended = if passes_on { Inherited::give_back(&mut call) } else { call.end() };
+        let ended = if passes_on { Inherited::end(&mut call) } else { call.end() };
         if passes_on {
             mem::swap(&mut storage.overrides, outer.overrides());
         }
@@ -116,7 +118,8 @@ impl<'a, 'c> HostedCall<'a, 'c> {
     }
 }
 
-/// The later layers' instances, and the time, are the thread's, and go along into a nested call.
+/// Moves what belongs to the thread into a nested call's storage, or back: the later layers'
+/// instances, and the stopwatch.
 fn swap_thread_state(inner: &mut CallStorage, outer: &mut CallStorage) {
     mem::swap(&mut inner.instances, &mut outer.instances);
     mem::swap(&mut inner.stopwatch, &mut outer.stopwatch);
@@ -124,17 +127,18 @@ fn swap_thread_state(inner: &mut CallStorage, outer: &mut CallStorage) {
 
 impl Router {
     /// Calls `serve` for a guest's call of a layer's own API, which is no syscall. Returns `None`
-    /// if no layer of type `L` in the stack `is_it`.
+    /// if the stack has no layer of type `L` that `accept` returns true for.
     pub fn serve_in_layer<L: Layer>(
         &mut self,
         memory: GuestMemory<'_>,
-        is_it: impl Fn(&L) -> bool,
+        accept: impl Fn(&L) -> bool,
         serve: impl FnOnce(HostedCall<'_, '_>) -> Result<(), EngineError>,
     ) -> Option<Result<(), Unwind>> {
         let Self { task: Task { process, thread }, layers, storage } = self;
-        let next = layers.after(is_it)?;
-        // The layer reaches the guest through a call. Any without arguments will do.
-        let (raw, origin) = (&mut RawArgs::default(), CallOrigin::Guest(memory));
+        let next = layers.after(accept)?;
+        // The layer reaches the guest through a `Call`. Any syscall without arguments will do.
+        let raw = &mut RawArgs::default();
+        let origin = CallOrigin::Guest(memory);
         let mut call = Call::new(
             Syscall::sched_yield,
             raw,
@@ -153,22 +157,27 @@ impl Router {
 /// confined, and what earlier layers have tied it to.
 struct Inherited {
     overrides: CallOverrides,
+    /// The `RESOLVE_` flags of an `openat2`.
     resolve: Option<i32>,
-    /// By position, what each located path was.
+    /// The position, directory and spelling of each path that was located.
     located: Vec<(usize, i32, CString)>,
 }
 
 impl Inherited {
+    /// Takes these from the call that the layer is answering.
     fn take(outer: &mut Call<'_>) -> Self {
         let located =
             (0..MAX_ARGS).filter(|index| outer.storage.overrides.located[*index].is_some());
         let spelling =
             |at| (at, outer.directory_of(at), outer.c_str_at(at).unwrap_or_default().to_owned());
-        let (located, resolve) = (located.map(spelling).collect(), outer.resolve_flags());
+        let located = located.map(spelling).collect();
+        let resolve = outer.resolve_flags();
         Self { overrides: mem::take(outer.overrides()), resolve, located }
     }
 
-    fn give(mut self, call: &mut Call<'_>) {
+    /// Gives these to the call that the layer passes on. A path that the layer has changed is no
+    /// longer tied to where it was located.
+    fn apply(mut self, call: &mut Call<'_>) {
         for (index, directory, path) in self.located {
             if (call.directory_of(index), call.c_str_at(index)) != (directory, Ok(&path)) {
                 self.overrides.located[index] = None;
@@ -183,8 +192,9 @@ impl Inherited {
         }
     }
 
-    /// Leaves the notes for the outer call to settle.
-    fn give_back(call: &mut Call<'_>) -> Result<(), Unwind> {
+    /// Ends a call that was passed on. Unlike [`Call::end`], this leaves the overrides for the
+    /// outer call to clear.
+    fn end(call: &mut Call<'_>) -> Result<(), Unwind> {
         call.overrides().unwinding.take().map_or(Ok(()), Err)
     }
 }

@@ -14,15 +14,15 @@ use crate::dispatch::HostedCall;
 use crate::sys::Buffer;
 use crate::sys::guest_memory::GuestMemory;
 
-/// Stands for a pointer that could not be read. Nothing fits there.
+/// The address that the layer gets for something that could not be read. Nothing fits there.
 const UNREADABLE: u32 = u32::MAX;
 
-/// Pages that the host has added to the layer's memory.
+/// Pages that the host has added to a hosted layer's memory, to hold a call's paths and structs.
 #[derive(Default)]
 pub struct StagingArea {
     start: u32,
     len: usize,
-    /// What is to go there.
+    /// The bytes that are to be written at `start`.
     staged: Vec<u8>,
 }
 
@@ -45,6 +45,7 @@ impl StagingArea {
         memory.write(self.start, &self.staged).ok().map(|()| raw)
     }
 
+    /// Lays out the call's copies in `staged`, and returns arguments that point to them.
     fn stage(&mut self, call: &Call<'_>) -> [i64; MAX_ARGS] {
         self.staged.clear();
         std::array::from_fn(|index| match (call.kinds[index], call.copies[index]) {
@@ -67,7 +68,7 @@ impl StagingArea {
         })
     }
 
-    /// Returns the address of `len` bytes that start with `bytes`.
+    /// Stages `bytes`, padded with zeroes to `len`, and returns their address.
     fn push(&mut self, bytes: &[u8], len: usize) -> u32 {
         let offset = self.staged.len();
         self.staged.extend_from_slice(bytes);
@@ -79,7 +80,7 @@ impl StagingArea {
         self.push(value.as_bytes(), size_of_val(value))
     }
 
-    /// Returns the address of a `struct msghdr`, whose name and control messages are staged too.
+    /// Stages the call's `struct msghdr`, with its name and control messages. Returns its address.
     fn message(&mut self, call: &Call<'_>, is_sent: bool) -> u32 {
         let CallStorage { bytes, buffers, header, .. } = &*call.storage;
         let mut stage = |place: Buffer, copy: Span| match place.address() {
@@ -102,7 +103,8 @@ impl StagingArea {
         })
     }
 
-    /// Gives the call what the layer has left in the structs that it updates.
+    /// Copies the structs that the call updates back from the layer's memory. `raw` is what
+    /// [`fill`](Self::fill) returned, and `result` is the layer's answer.
     pub fn report(
         &mut self,
         memory: &GuestMemory<'_>,
@@ -134,6 +136,7 @@ impl StagingArea {
         })
     }
 
+    /// Copies a received message's name, control messages and flags from the layer to the caller.
     fn report_message(
         &mut self,
         from: &GuestMemory<'_>,
@@ -141,7 +144,8 @@ impl StagingArea {
         call: &Call<'_>,
     ) -> Result<(), Errno> {
         let header: Msghdr = from.read_value(at)?;
-        let (to, own) = (call.callers_memory(), &call.storage.header);
+        let to = call.callers_memory();
+        let own = &call.storage.header;
         let guests = args::recvmsg::from_raw(call.raw).msg.address();
         let mut copy_back = |place: Buffer, address: u32, len: u32| {
             self.staged.clear();

@@ -41,7 +41,8 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
         (strings(call, args.argv, &mut room)?, strings(call, args.envp, &mut room)?);
 
     // Linux runs scripts by itself, unless the interpreter is a Wasm module.
-    let (mut name, mut script_args) = (path.to_owned(), args.clone());
+    let mut name = path.to_owned();
+    let mut script_args = args.clone();
     for _ in 0..=MAX_SCRIPTS {
         let mut bytes = Vec::new();
         let Some(mut reader) = file else { break };
@@ -88,7 +89,8 @@ fn open_executable(pinned: &OwnedFd, path: &CStr) -> Result<Option<File>, Errno>
     Ok(fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from))
 }
 
-/// Copies an array of strings that ends in a null pointer, and may be one.
+/// Copies the strings of `argv` or `envp`, an array that ends in a null pointer. `next` is its
+/// address, which may be null too. Their size is taken from `room`, or the error is `E2BIG`.
 fn strings(call: &Call<'_>, mut next: u32, room: &mut usize) -> Result<Vec<CString>, Errno> {
     let mut strings = Vec::new();
     while next != 0 {
@@ -130,7 +132,8 @@ fn become_alone(process: &Process) -> Result<bool, Errno> {
     process.stop.check().map(|()| true).map_err(|_| Errno::EINTR)
 }
 
-/// The old program is unwound when the call returns, and the new one takes its place.
+/// Loads a Wasm module as the guest's next program. The old program is unwound when the call
+/// returns, and the new one takes its place.
 fn exec_wasm(
     process: &Process,
     name: &CStr,
@@ -140,7 +143,7 @@ fn exec_wasm(
     let loader = lock(&process.threads.loader).clone().ok_or(Errno::ENOEXEC)?;
     let next = {
         let _fork_lock = lock(&process.threads.fork_lock);
-        // The compiler's threads inherit this mask.
+        // Block real signals while loading: the compiler's threads inherit this thread's mask.
         let mut signals = process.signals();
         signals.hold_real();
         let path = Path::new(OsStr::from_bytes(name.to_bytes()));

@@ -16,7 +16,8 @@ use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{STOPPING, bit, masks};
 use crate::sys::{children, current, process as real};
 
-/// Returns only if it fails, or once the guest has ended.
+/// Executes a native program in place of the guest, or in a child if this process is a subreaper.
+/// Returns only if that fails, or once the guest has ended.
 pub(super) fn exec_native(
     own: OwnProcess,
     process: &Process,
@@ -24,19 +25,19 @@ pub(super) fn exec_native(
     args: &[CString],
     environment: &[CString],
 ) -> Errno {
-    // They would use the descriptors that are about to be replaced.
+    // Other threads would use the descriptors that are about to be replaced.
     let had_threads = match become_alone(process) {
         Ok(had_threads) => had_threads,
         Err(errno) => return errno,
     };
     let mut displaced = Vec::new();
     let error = loop {
-        let error = match arrange(own, process, &mut displaced) {
+        let error = match place_descriptors(own, process, &mut displaced) {
             Ok(()) if process.subreaper().is_some() => {
                 match children::execute(own, &process.stop, path, args, environment) {
                     Ok(child) => {
                         restore(own, &mut displaced);
-                        stand_in_for(child, process);
+                        supervise_child(child, process);
                         return Errno::EINTR;
                     }
                     Err(errno) => errno,
@@ -49,7 +50,7 @@ pub(super) fn exec_native(
         if !had_threads || error != Errno::EINTR || process.stop.check().is_err() {
             break error;
         }
-        // It is too late for a handler to run.
+        // The other threads are gone, so it is too late for a signal handler to run. Try again.
         current::clear_interrupt();
     };
     if had_threads {
@@ -59,7 +60,7 @@ pub(super) fn exec_native(
     error
 }
 
-/// A number of the host's, and a copy of what it was.
+/// A descriptor number of the host's that was taken over, and a duplicate of what it held, if any.
 type Displaced = (RawFd, Option<OwnedFd>);
 
 /// Whether a path to a program or an interpreter could lead through this descriptor.
@@ -71,9 +72,9 @@ fn may_lead_to_program(process: &Process, number: i32) -> bool {
     })
 }
 
-/// Makes the guest's descriptors real, under its numbers. Each takes two more of the host's, so
-/// those that close on exec are left out where Linux cannot need them.
-fn arrange(
+/// Duplicates the guest's descriptors to the real numbers by which the guest knows them. Each takes
+/// two more of the host's, so those that close on exec are left out where Linux cannot need them.
+fn place_descriptors(
     own: OwnProcess,
     process: &Process,
     displaced: &mut Vec<Displaced>,
@@ -105,6 +106,7 @@ fn arrange(
     Ok(())
 }
 
+/// Undoes [`place_descriptors`].
 fn restore(own: OwnProcess, displaced: &mut Vec<Displaced>) {
     for (number, before) in displaced.drain(..) {
         match before {
@@ -115,9 +117,9 @@ fn restore(own: OwnProcess, displaced: &mut Vec<Displaced>) {
 }
 
 /// Passes signals on to a child that runs a native program in the guest's place, and
-/// ends the guest as that ends. Executing the program here would end the timeout.
-fn stand_in_for(child: Pid, process: &Process) {
-    // A terminal sends these to both.
+/// ends the guest with the child's status. Executing the program here would end the timeout.
+fn supervise_child(child: Pid, process: &Process) {
+    // A terminal sends these signals to the child as well as to this process.
     const FROM_TERMINAL: u64 = bit(libc::SIGINT) | bit(libc::SIGQUIT) | bit(libc::SIGWINCH);
 
     let awaited = !(STOPPING | masks::reserved());
@@ -135,7 +137,7 @@ fn stand_in_for(child: Pid, process: &Process) {
                 status.signal().map_or(Exit::Code(status.code().unwrap_or(0)), Exit::Signal)
             }
             Ok(Some(_)) => continue,
-            // It ended while the guest still had `SIGCHLD` ignored.
+            // The child ended while the guest still had `SIGCHLD` ignored.
             Err(_) => Exit::Code(0),
             Ok(None) => {
                 if let Some(signal) = children::await_signal(&process.stop, awaited)
