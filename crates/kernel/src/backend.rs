@@ -56,7 +56,7 @@ pub struct Frame {
     pub fp: usize,
 }
 
-/// A call of a Wasm function that takes an `i32`, and traps.
+/// A call that stops a guest: that of a Wasm function which takes an `i32`, and traps.
 #[derive(Clone, Copy, Debug)]
 pub struct TrapCall {
     /// The address of the function.
@@ -79,7 +79,7 @@ pub trait Instance: Send {
     /// Runs the guest's code on this thread, inside [`run::enter`](crate::run::enter).
     fn run(&mut self, entry: EntryPoint) -> Result<(), Unwind>;
 
-    /// Detaches the instance, and has its process remove the mappings from its memory.
+    /// Detaches the instance from the kernel, and has the guest's mappings removed from its memory.
     fn release_memory(&mut self);
 }
 
@@ -92,7 +92,7 @@ pub trait Loader: Send + Sync {
     fn load(&self, path: &Path, wasm: &mut dyn Read) -> Result<Arc<dyn Loader>, EngineError>;
 }
 
-/// Tells a guest's threads apart. The first has 0.
+/// The number that tells a guest's threads apart. The first thread has 0.
 pub type ThreadIndex = u32;
 
 /// Where a thread starts.
@@ -121,12 +121,13 @@ impl EntryPoint {
 /// Whose thread a call is made on, which decides how much of it the guest may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadKind {
-    /// The embedder's, of which nothing may change. A Wasm layer's own calls count as made there.
+    /// The embedder's thread, of which the guest may change nothing. A Wasm layer's own calls count
+    /// as made on such a thread.
     Borrowed,
-    /// The guest's, but for the working directory and the umask, which it still shares with the
+    /// The guest's own thread, except that it shares the working directory and the umask with the
     /// host. Some container profiles forbid `unshare`.
     OwnWithSharedDirectory,
-    /// The guest's.
+    /// The guest's own thread.
     Own,
 }
 
@@ -156,7 +157,7 @@ pub type Outcome = Result<Exit, Failure>;
 /// What has ended a guest, other than an [`Exit`].
 #[derive(Debug)]
 pub enum Failure {
-    /// The kernel has made it trap. The error that unwound it, if any, can have a backtrace.
+    /// The kernel has made the guest trap. The engine's error, if any, can have a backtrace.
     Fatal(Fatal, Option<EngineError>),
     /// Wasm code or a host function has failed.
     Engine(EngineError),

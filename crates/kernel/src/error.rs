@@ -82,6 +82,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// A function for `map_err`, which makes an [`Error::Resource`] that reads "cannot `action`".
     pub(crate) fn resource<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
         move |source| Self::Resource { action, source: source.into() }
     }

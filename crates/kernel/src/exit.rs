@@ -21,7 +21,8 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// The status that Linux keeps of the one that a program passes.
+    /// The exit of a program that passes `status` to `exit`. As on Linux, only the low byte is
+    /// kept.
     pub(crate) fn with_status(status: i32) -> Self {
         Self::Code(status & 0xff)
     }
@@ -72,8 +73,8 @@ pub enum StopReason {
 }
 
 impl StopReason {
-    /// A word that is not zero, so that a signal handler can record an ending
-    /// and a syscall can test for one.
+    /// Encodes the reason for the stop word, so that a signal handler can record it and a syscall
+    /// can test for it. The result is never zero.
     pub(crate) fn to_word(self) -> u32 {
         let (tag, number) = match self {
             Self::Exit(Exit::Code(code)) => (1, code),

@@ -10,6 +10,7 @@ use crate::sys::signals::{HARMLESS, LAST, UNCATCHABLE, bit, fatal, masks};
 /// `SIG_IGN` in Rust's `libc`, whose standard library sets it for `SIGPIPE` before `main`.
 const RUST_SIG_IGN: i32 = 1;
 
+/// Turns a Rust guest's `SIG_IGN` into the usual one.
 pub(super) fn read_from_rust(action: Sigaction) -> Sigaction {
     if action.sa_handler == RUST_SIG_IGN {
         Sigaction { sa_handler: SIG_IGN, ..action }
@@ -18,6 +19,7 @@ pub(super) fn read_from_rust(action: Sigaction) -> Sigaction {
     }
 }
 
+/// The reverse of [`read_from_rust`].
 pub(super) fn spelled_for_rust(action: Sigaction) -> Sigaction {
     if action.sa_handler == SIG_IGN {
         Sigaction { sa_handler: RUST_SIG_IGN, ..action }
@@ -31,13 +33,14 @@ fn plain_action(sa_handler: i32) -> Sigaction {
     Sigaction { sa_handler, ..Sigaction::new_zeroed() }
 }
 
+/// A guest's action for each signal, as `sigaction` sets it.
 #[derive(Default)]
 pub(crate) struct Actions {
-    /// Only those that the guest has set.
+    /// The actions that have been set, by signal. Any other signal has the default.
     list: Vec<(i32, Sigaction)>,
     handled: Sigset,
     ignored: Sigset,
-    /// Whether Linux is told, because the process is the guest's.
+    /// Whether actions are also set in Linux, because the guest owns its process.
     pub(super) is_real: bool,
 }
 
@@ -86,7 +89,7 @@ impl Actions {
         }
     }
 
-    /// As `execve` does.
+    /// Resets each handler to the default, as `execve` does. Ignored signals stay ignored.
     pub(super) fn forget_handlers(&mut self) {
         for (signal, action) in self.list.clone() {
             let handler = if action.sa_handler == SIG_IGN { SIG_IGN } else { SIG_DFL };
@@ -98,12 +101,12 @@ impl Actions {
         self.handled
     }
 
-    /// Those that are ignored, also by default.
+    /// The signals that are ignored, by request or by default.
     pub(super) fn ignored(&self) -> Sigset {
         self.ignored | HARMLESS & !self.handled
     }
 
-    /// Those whose default action, to stop or to kill, stands.
+    /// The signals that have their default action, where that is to suspend or to kill.
     pub(crate) fn by_default(&self) -> Sigset {
         !(self.handled | self.ignored())
     }

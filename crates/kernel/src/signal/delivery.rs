@@ -1,8 +1,8 @@
-//! Running a guest's handlers.
+//! Running a guest's signal handlers.
 //!
-//! The host never calls one. A pass gives the guest a function that does, between
-//! two imports, [`begin`] and [`end`], and calls it from its polls and after its syscalls. So a
-//! handler can leave by `longjmp`, with no frame of the host's in the way.
+//! The host never calls a handler. A pass gives the guest a function that does, between calls of
+//! two imports, [`begin`] and [`end`]. The guest calls that function from its polls and after its
+//! syscalls. So a handler can leave by `longjmp`, with no frame of the host's in the way.
 
 use thinwall_abi::layout::{SIG_DFL, Sigaction, Siginfo, Sigset, Stack};
 use thinwall_abi::{Errno, Layout};
@@ -17,7 +17,7 @@ use crate::sys::signals::{bit, masks};
 /// What a syscall returns to have the guest run its handlers, and then make the call again.
 pub const RESTART: i64 = -512;
 
-/// What a function that calls no other may use below its stack pointer.
+/// The bytes below the stack pointer that a leaf function may use, and so a handler must not.
 const RED_ZONE: u32 = 128;
 
 /// What a handler with `SA_SIGINFO` finds on its stack: a `siginfo_t`, and a `ucontext_t` of which
@@ -34,7 +34,7 @@ struct HandlerFrame {
 /// The offset of `uc_sigmask` in a `ucontext_t`.
 const CONTEXT_MASK: u32 = 280;
 
-/// A call of a signal handler, for the guest to make. The default is none.
+/// A call of a signal handler, for the guest to make. The default means that none is due.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HandlerCall {
     /// How many parameters the handler has: 1, 3, or 0 if there is nothing to call.
@@ -53,12 +53,14 @@ pub struct HandlerCall {
     pub mask: u64,
 }
 
+/// Whether a stack pointer lies on this alternate stack.
 pub(crate) fn is_on(stack: &Stack, pointer: u32) -> bool {
     // A full stack's pointer is at its base, and an empty one's at its end.
     pointer.wrapping_sub(stack.ss_sp) <= stack.ss_size
 }
 
-/// Takes a signal that is due, and blocks what its handler asks for.
+/// Takes a signal that is due, blocks what its action asks for, and returns the call of its
+/// handler. `pointer` is the shadow stack's pointer, or 0 if the module has none.
 pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32) -> HandlerCall {
     if current::thread_index(&owner.stop).is_none() {
         return HandlerCall::default();
@@ -71,10 +73,12 @@ pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32)
         return HandlerCall::default();
     };
 
-    let (signal, action) = (info.si_signo, signals.action(info.si_signo));
+    let signal = info.si_signo;
+    let action = signals.action(signal);
     let has = |flag| action.sa_flags & flag != 0;
     let own = signals.own();
-    let (blocked, stack) = (own.blocked, own.alternate_stack);
+    let blocked = own.blocked;
+    let stack = own.alternate_stack;
     let restored = own.saved.take().unwrap_or(blocked);
     let deferred = if has(libc::SA_NODEFER) { 0 } else { bit(signal) };
     signals.block_exactly(blocked | action.sa_mask | deferred);
@@ -128,7 +132,8 @@ pub(crate) fn end(owner: &SignalState, memory: &GuestMemory<'_>, context: u32, m
 
 /// What the guest gets from a syscall that has failed: the error, or [`RESTART`].
 ///
-/// Call it only on a thread that was started for the guest.
+/// This also passes on the `SIGPIPE` or `SIGXFSZ` that the syscall has raised. Call it only on a
+/// thread that was started for the guest.
 #[cold]
 pub(crate) fn after_failure(owner: &SignalState, errno: Errno) -> i64 {
     let raised = match errno {
@@ -148,13 +153,15 @@ pub(crate) fn after_failure(owner: &SignalState, errno: Errno) -> i64 {
     -i64::from(errno.number())
 }
 
+/// Whether a syscall that has failed with `EINTR` is to be made again after the handlers.
 fn restarts(owner: &SignalState) -> bool {
-    let (restart, mut signals) = (current::take_restart(), owner.lock());
+    let restart = current::take_restart();
+    let mut signals = owner.lock();
     let Some(restart) = restart.filter(|_| signals.state.has_polls) else {
         signals.end_wait();
         return false;
     };
-    // The polls after this call must run, if only to let the next one start.
+    // The polls after this call must run, if only to clear the interrupt word for the next call.
     current::set_interrupt();
     match signals.claim() {
         // Another thread has had the signal ignored meanwhile.
@@ -162,7 +169,8 @@ fn restarts(owner: &SignalState) -> bool {
             signals.end_wait();
             true
         }
-        // To wait again would be to miss what the handler was waited for to do.
+        // A call with its own mask, such as `ppoll`, waits for a handler to run. If it waited
+        // again, the guest would miss what the handler has done.
         Some(_) if signals.own().saved.is_some() => false,
         Some(signal) => {
             restart == Restart::Always
@@ -173,7 +181,8 @@ fn restarts(owner: &SignalState) -> bool {
 }
 
 impl Signals<'_> {
-    /// The next signal whose handler the caller will run, which no other thread can now take.
+    /// Returns the next signal whose handler the caller will run. The signal moves to the caller's
+    /// own queue, so that no other thread can take it.
     fn claim(&mut self) -> Option<i32> {
         let due = self.state.actions.handled() & !self.blocked();
         if self.own().pending.peek(due).is_none() {

@@ -1,10 +1,9 @@
 //! A guest's signals: actions, masks and what is pending.
 //!
-//! All of this is kept here. A guest that shares its process has no other signals,
-//! so neither the host nor another guest sees them. For one that has its process
-//! to itself, actions and masks are mirrored in Linux, which keeps and chooses the
-//! pending signals, and those that it delivers pass through here on their way to
-//! a handler.
+//! A guest that shares its process has only the signals that are kept here, so neither the host nor
+//! another guest sees them. For a guest that owns its process, actions and masks are also set in
+//! Linux, which then keeps and chooses the pending signals. Those that Linux delivers pass through
+//! here on their way to a handler. *Real* signals, masks and handlers are Linux's.
 
 mod action;
 pub(crate) mod delivery;
@@ -33,35 +32,38 @@ use crate::sys::current;
 use crate::sys::signals::{STOPPING, UNCATCHABLE, bit, caught, masks};
 use crate::sys::thread;
 
+/// Everything that the lock of a [`SignalState`] protects.
 #[derive(Default)]
 struct State {
     actions: Actions,
-    /// For whichever thread takes it first.
+    /// The signals that were sent to the whole process, for whichever thread takes them first.
     pending: Queue,
-    /// Never empty once it has been locked.
+    /// One entry for each thread. [`SignalState::lock`] adds the first, so this is never seen
+    /// empty.
     threads: Vec<ThreadSignals>,
     /// Whether the guest's code has the polls that run handlers.
     has_polls: bool,
-    /// Whether the guest spells `SIG_IGN` as Rust does.
+    /// Whether the guest uses the value for `SIG_IGN` that Rust's `libc` has.
     is_rust: bool,
     timers: Timers,
     watchers: Watchers,
 }
 
+/// One thread's mask, pending signals and alternate stack.
 #[derive(Default)]
 pub(crate) struct ThreadSignals {
     thread_index: ThreadIndex,
-    /// 0 until the thread has been started.
+    /// Linux's id for the thread, or 0 until the thread has been started.
     id: i32,
     blocked: Sigset,
     /// The mask to go back to, during a call such as `ppoll` that has its own.
     saved: Option<Sigset>,
-    /// The real mask, if that is known.
-    mirrored: Option<Sigset>,
-    /// What the thread waits to take by itself.
+    /// The mask that was last set in Linux, or `None` if the thread's real mask may differ.
+    real_mask: Option<Sigset>,
+    /// The signals that the thread waits for in [`watchers::wait`], to take them without a handler.
     awaited: Sigset,
-    /// The process's pending signals for which this thread has been interrupted. No other takes
-    /// them, since the interrupted call would then start again with its whole timeout.
+    /// The process's pending signals for which this thread has been interrupted. No other thread
+    /// takes them, since the interrupted call would then start again with its whole timeout.
     assigned: Sigset,
     pending: Queue,
     pub(crate) alternate_stack: Option<Stack>,
@@ -69,11 +71,12 @@ pub(crate) struct ThreadSignals {
     pub(crate) stack_pointer: u32,
 }
 
-/// A guest's signals, locked. When this is dropped, whatever can be delivered is.
+/// A guest's signals, locked. Dropping this acts on the signals that are due, and brings the
+/// signalfds and the real mask up to date.
 pub(crate) struct Signals<'a> {
     owner: &'a SignalState,
     state: MutexGuard<'a, State>,
-    /// The guest's thread that has locked it, if one has.
+    /// The guest's thread that holds the lock, or `None` if the holder is any other thread.
     caller: Option<ThreadIndex>,
 }
 
@@ -88,7 +91,7 @@ pub(crate) enum Recipient {
 pub(crate) struct SignalState {
     stop: Arc<StopState>,
     state: Mutex<State>,
-    /// For its timers, which must not keep it alive.
+    /// A reference to itself for the jobs of its timers, which must not keep it alive.
     this: Weak<Self>,
 }
 
@@ -97,8 +100,10 @@ impl SignalState {
         Arc::new_cyclic(|this| Self { stop, state: Mutex::default(), this: this.clone() })
     }
 
+    /// Locks the state, and queues the real signal that this thread has caught, if any.
     pub(crate) fn lock(&self) -> Signals<'_> {
-        let (mut state, caller) = (lock(&self.state), current::thread_index(&self.stop));
+        let mut state = lock(&self.state);
+        let caller = current::thread_index(&self.stop);
         if state.threads.is_empty() {
             state.threads.push(ThreadSignals::default());
         }
@@ -107,7 +112,7 @@ impl SignalState {
             && signals.state.actions.is_real
             && let Some(info) = caught::take()
         {
-            signals.own().mirrored = None;
+            signals.own().real_mask = None;
             let _ = signals.own().pending.push(info, true);
         }
         signals
@@ -115,6 +120,7 @@ impl SignalState {
 }
 
 impl Signals<'_> {
+    /// A thread's position in `State::threads`. That of an unknown thread is 0.
     fn position(&self, thread_index: Option<ThreadIndex>) -> usize {
         self.state
             .threads
@@ -145,6 +151,7 @@ impl Signals<'_> {
         if self.state.is_rust { action::spelled_for_rust(action) } else { action }
     }
 
+    /// Whether the signal would suspend the guest, as `SIGTSTP` does by default.
     pub(crate) fn would_stop(&self, signal: i32) -> bool {
         bit(signal) & STOPPING & self.state.actions.by_default() != 0
     }
@@ -170,8 +177,8 @@ impl Signals<'_> {
         own.saved.get_or_insert(mem::replace(&mut own.blocked, set & !UNCATCHABLE));
     }
 
-    /// Blocks each signal that has a handler until [`end_wait`](Self::end_wait), and returns
-    /// whether that changes anything.
+    /// Blocks each signal that has a handler until [`end_wait`](Self::end_wait), so that another
+    /// thread takes it. Returns whether that changes anything.
     pub(crate) fn deflect_handled(&mut self) -> bool {
         let (blocked, handled) = (self.blocked(), self.state.actions.handled());
         let deflects = self.caller.is_some() && handled & !blocked != 0;
@@ -181,19 +188,21 @@ impl Signals<'_> {
         deflects
     }
 
+    /// Restores the mask that the caller had before [`wait_with`](Self::wait_with).
     pub(crate) fn end_wait(&mut self) {
         let own = self.own();
         own.blocked = own.saved.take().unwrap_or(own.blocked);
     }
 
-    /// What waits for the caller, here and not in Linux.
+    /// The signals that are pending for the caller, without those that Linux keeps.
     pub(crate) fn pending(&mut self) -> Sigset {
         self.own().pending.set() | self.state.pending.set()
     }
 
+    /// Queues a signal, unless it is ignored. It takes effect when `self` is dropped.
     pub(crate) fn send(&mut self, to: Recipient, info: SiginfoHead) -> Result<(), Errno> {
-        let (signal, thread_index) =
-            (bit(info.si_signo), if let Recipient::Thread(to) = to { Some(to) } else { None });
+        let signal = bit(info.si_signo);
+        let thread_index = if let Recipient::Thread(to) = to { Some(to) } else { None };
         let position = self.position(thread_index);
         let State { actions, pending, threads, watchers, .. } = &mut *self.state;
         let has_room = threads.iter().fold(pending.len(), |n, it| n + it.pending.len()) < CAPACITY;
@@ -210,14 +219,14 @@ impl Signals<'_> {
         Ok(())
     }
 
-    /// Takes one of these for the caller, whether or not it is blocked.
+    /// Takes a pending signal in `wanted` for the caller, whether or not it is blocked.
     pub(crate) fn take(&mut self, wanted: Sigset) -> Option<SiginfoHead> {
         let info = self.own().pending.take(wanted).or_else(|| self.take_shared(wanted))?;
         self.state.timers.taken(&info);
         Some(info)
     }
 
-    /// Takes one of these from the process's queue, unless it is assigned to another thread.
+    /// Takes one of `wanted` from the process's queue, unless it is assigned to another thread.
     fn take_shared(&mut self, wanted: Sigset) -> Option<SiginfoHead> {
         let assigned = self.state.threads.iter().fold(0, |all, thread| all | thread.assigned);
         let open = !assigned | self.own().assigned;
@@ -233,19 +242,23 @@ impl Signals<'_> {
         }
     }
 
-    /// Carries out the default actions, and gets a thread's attention for each handler.
+    /// Acts on the signals that are due: carries out default actions, and notifies a thread for
+    /// each handler.
     fn review(&mut self) {
-        let (stop, first) = (&self.owner.stop, self.position(self.caller));
+        let stop = &self.owner.stop;
+        let first = self.position(self.caller);
         let State { actions, pending, threads, has_polls, .. } = &mut *self.state;
         let mut unclaimed = threads.iter().fold(pending.set(), |left, it| left & !it.assigned);
-        // A signal that a thread sends its own process is handled before the call returns.
+        // The caller comes first, so that a signal which it sends its own process is handled before
+        // the call returns.
         let (before, after) = threads.split_at_mut(first);
         for thread in after.iter_mut().chain(before) {
             let open = !(thread.blocked | thread.awaited);
             thread.assigned |= unclaimed & open;
             let due = (thread.pending.set() | thread.assigned) & open;
             unclaimed &= !(open | thread.awaited);
-            // Only Linux can stop a guest, and a signal that reaches here was caught instead.
+            // Discard what is ignored, and what would suspend the guest. Only Linux can suspend it,
+            // and a signal that reaches here was caught instead.
             let void = due & (actions.ignored() | STOPPING & actions.by_default());
             thread.pending.discard(void);
             pending.discard(void);
@@ -263,22 +276,24 @@ impl Signals<'_> {
     }
 }
 
-/// What threads and processes do to the signals.
+/// The changes that come when threads and processes start and end.
 impl Signals<'_> {
-    /// The process is the guest's from now on.
+    /// Starts to use real signals, for a guest that takes over the process. The guest inherits the
+    /// ignored signals, and the mask `blocked`.
     pub(crate) fn inherit(&mut self, blocked: Sigset) {
         self.state.actions.inherit();
         self.block_exactly(blocked);
     }
 
-    /// The caller is about to run the guest's code.
+    /// Registers the calling thread, which is about to run the guest's code.
     pub(crate) fn start(&mut self, has_polls: bool, is_rust: bool) {
         self.state.has_polls = has_polls;
         self.state.is_rust = is_rust;
-        (self.own().id, self.own().mirrored) = (thread::gettid(), None);
+        (self.own().id, self.own().real_mask) = (thread::gettid(), None);
     }
 
-    /// Until its C library has set up its stack, a new thread must take no signal.
+    /// Adds a thread with every signal blocked: it must take none until its C library has set up
+    /// its stack.
     pub(crate) fn add_thread(&mut self, thread_index: ThreadIndex) {
         self.state.threads.push(ThreadSignals {
             thread_index,
@@ -287,6 +302,7 @@ impl Signals<'_> {
         });
     }
 
+    /// Records Linux's id for a thread.
     pub(crate) fn name_thread(&mut self, thread_index: ThreadIndex, id: i32) {
         let threads = self.state.threads.iter_mut();
         threads
@@ -297,18 +313,18 @@ impl Signals<'_> {
     pub(crate) fn remove_thread(&mut self, thread_index: ThreadIndex) {
         if self.state.threads.len() > 1 {
             self.state.threads.retain(|thread| thread.thread_index != thread_index);
-            // One of them may wait for a signal that was assigned to this thread.
+            // Another thread may wait for a signal that was assigned to this thread.
             self.state.watchers.wake_sleepers();
         }
     }
 
-    /// Blocks every real signal until this is dropped.
+    /// Blocks every real signal but the reserved ones on this thread, until `self` is dropped.
     pub(crate) fn hold_real(&mut self) {
         masks::block_host_signals();
-        self.own().mirrored = None;
+        self.own().real_mask = None;
     }
 
-    /// The caller is the only thread of a new process, with nothing pending.
+    /// Resets the state in a forked child: the caller is its only thread, and nothing is pending.
     pub(crate) fn after_fork(&mut self) {
         let own = mem::take(self.own());
         self.state.threads =
@@ -341,7 +357,7 @@ impl Drop for Signals<'_> {
 
         if self.caller.is_some() && self.state.actions.is_real {
             let own = self.own();
-            if own.mirrored.replace(own.blocked) != Some(own.blocked) {
+            if own.real_mask.replace(own.blocked) != Some(own.blocked) {
                 masks::set(own.blocked);
             }
         }

@@ -14,26 +14,29 @@ pub(crate) const ALARM: i32 = -1;
 
 const MAX_TIMERS: usize = 1024;
 
-/// One thread keeps time for all guests, so on average it attends to one guest's timers
-/// at most this often. The expiries in between count as overruns.
+/// The shortest average time between two expiries of one guest's timers, since one timer thread
+/// serves all guests. The expiries in between count as overruns.
 const RESOLUTION: Duration = Duration::from_micros(100);
 
-/// As Linux does, a later time is cut to about 292 years.
+/// The longest time that a timer can be set to, about 292 years. Linux cuts it there too.
 const LONGEST: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
 
+/// A guest's timers, by id.
 #[derive(Default)]
 pub(super) struct Timers {
     by_id: BTreeMap<i32, Timer>,
     next_id: i32,
 }
 
+/// A timer of `timer_create`, or the [`ALARM`].
 struct Timer {
     clock: i32,
-    /// `None` for a timer that only counts down.
+    /// The signal to send and its recipient, or `None` for a timer that only counts down.
     event: Option<(Recipient, SiginfoHead)>,
     interval: Duration,
+    /// The time of the next expiry, and the timer thread's job for it.
     armed: Option<(Instant, Deadline)>,
-    /// That of the signal which was taken last.
+    /// The overrun count of the timer's signal that was taken last.
     overruns: i32,
 }
 
@@ -44,18 +47,20 @@ pub(crate) struct Setting {
     pub(crate) interval: Duration,
 }
 
-/// The timer that sent a signal, if one did.
+/// The id of the timer that sent a signal, if one did. `si_timerid` has the place of `si_pid`.
 fn sender(info: &SiginfoHead) -> Option<i32> {
     (info.si_code == libc::SI_TIMER).then_some(info.si_pid)
 }
 
 impl Timers {
+    /// Notes the overruns of a signal that the guest has taken, if a timer sent it.
     pub(super) fn taken(&mut self, info: &SiginfoHead) {
         if let Some(timer) = sender(info).and_then(|id| self.by_id.get_mut(&id)) {
             timer.overruns = info.si_uid;
         }
     }
 
+    /// The timer with this id. The [`ALARM`] is made on first use.
     fn get(&mut self, id: i32) -> Result<&mut Timer, Errno> {
         if id == ALARM {
             let event = Some((Recipient::Process, super::info(libc::SIGALRM, libc::SI_KERNEL)));
@@ -72,7 +77,7 @@ impl Timer {
 }
 
 impl Signals<'_> {
-    /// `event` gets the new timer's id.
+    /// Makes a timer, and returns its id. `event` is given that id, and returns the signal to send.
     pub(crate) fn create_timer(
         &mut self,
         clock: i32,
@@ -106,9 +111,10 @@ impl Signals<'_> {
         Ok(Setting { value, interval: timer.interval })
     }
 
-    /// Returns the setting before.
+    /// Arms or disarms a timer, and returns its previous setting.
     pub(crate) fn set_timer(&mut self, id: i32, setting: Setting) -> Result<Setting, Errno> {
-        let (before, timer) = (self.timer(id)?, self.state.timers.get(id)?);
+        let before = self.timer(id)?;
+        let timer = self.state.timers.get(id)?;
         (timer.armed, timer.interval, timer.overruns) = (None, Duration::ZERO, 0);
         if !setting.value.is_zero() {
             timer.interval = setting.interval.min(LONGEST);
@@ -118,6 +124,8 @@ impl Signals<'_> {
         Ok(before)
     }
 
+    /// Schedules the expiry that is `due`. The timer thread handles it at `wake`, which may be
+    /// later.
     fn arm(&mut self, id: i32, due: Instant, wake: Instant) -> Result<(), Errno> {
         let owner = self.owner.this.clone();
         let expire = move || _ = owner.upgrade().map(|owner| owner.lock().expire(id, due));
@@ -125,19 +133,23 @@ impl Signals<'_> {
         self.state.timers.get(id).map(|timer| timer.armed = Some((due, deadline)))
     }
 
+    /// Handles an expiry: arms a periodic timer again, and sends the signal. If the timer's last
+    /// signal is still pending, this adds to its overruns instead.
     fn expire(&mut self, id: i32, due: Instant) -> Option<()> {
         let count = u32::try_from(self.state.timers.by_id.len()).ok()?;
         let timer = self.state.timers.by_id.get_mut(&id)?;
-        // It may have been set again since the job started.
+        // The timer may have been set again since the job started.
         timer.armed.take_if(|(armed, _)| *armed == due)?;
-        let (event, interval, now) = (timer.event, timer.interval, Instant::now());
+        let (event, interval) = (timer.event, timer.interval);
+        let now = Instant::now();
         let missed = (now - due).as_nanos().checked_div(interval.as_nanos()).unwrap_or(0);
         if !interval.is_zero() {
             let next = due + Duration::from_nanos_u128((missed + 1) * interval.as_nanos());
             self.arm(id, next, next.max(now + RESOLUTION * count)).ok()?;
         }
 
-        let ((to, mut info), missed) = (event?, i32::try_from(missed).unwrap_or(i32::MAX));
+        let (to, mut info) = event?;
+        let missed = i32::try_from(missed).unwrap_or(i32::MAX);
         let State { pending, threads, .. } = &mut *self.state;
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
         // A timer's signal has its overruns in `si_uid`.

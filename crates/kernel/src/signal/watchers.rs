@@ -1,8 +1,7 @@
-//! Those who take signals without a handler: signalfds, and threads that wait.
+//! The ways to take a signal without a handler: signalfds, and threads that wait for one.
 //!
-//! A signalfd of a guest that shares its process is an epoll descriptor. It watches an
-//! eventfd that the guest cannot reach, which is kept readable for as long as a signal of
-//! the mask is pending.
+//! A signalfd of a guest that shares its process is an epoll descriptor. It watches an eventfd that
+//! the guest cannot reach, which is kept readable for as long as a signal of the mask is pending.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -18,12 +17,14 @@ use crate::sys;
 use crate::sys::current::{self, Restart};
 use crate::sys::errno;
 
-/// Each takes a descriptor of the host's that the guest's limit does not count.
+/// The most signalfds that a guest can have. Each takes an eventfd of the host's, which the guest's
+/// limit on descriptors does not count.
 const MAX_DESCRIPTORS: usize = 16;
 
-/// Ids stay below this, so that they fit in a descriptor's tag.
+/// The ids of signalfds stay below this, so that they fit in a descriptor's tag.
 const IDS: u32 = 1 << 31;
 
+/// A guest's signalfds, and its threads that wait for a signal.
 #[derive(Default)]
 pub(super) struct Watchers {
     descriptors: Vec<Descriptor>,
@@ -32,6 +33,7 @@ pub(super) struct Watchers {
     sleepers: Vec<Arc<AtomicU32>>,
 }
 
+/// The kernel's side of a signalfd.
 struct Descriptor {
     id: u32,
     mask: Sigset,
@@ -47,6 +49,7 @@ impl Watchers {
         }
     }
 
+    /// Makes each signalfd readable exactly if a signal of its mask is pending.
     #[inline]
     pub(super) fn update(&mut self, pending: impl Fn() -> Sigset) {
         for Descriptor { mask, event, is_readable, .. } in &mut self.descriptors {
@@ -82,6 +85,7 @@ impl Signals<'_> {
         Ok((fd, id))
     }
 
+    /// Sets the mask of the signalfd with this id.
     pub(crate) fn watch(&mut self, id: u32, mask: Sigset) {
         let descriptors = self.state.watchers.descriptors.iter_mut();
         descriptors.filter(|descriptor| descriptor.id == id).for_each(|found| found.mask = mask);
@@ -94,13 +98,15 @@ impl Signals<'_> {
     }
 }
 
-/// Takes one of the signals that `wanted` names, waiting until a time on the monotonic clock.
+/// Takes one of the signals that `wanted` returns, and waits for one if need be. At `deadline`, a
+/// time on the monotonic clock, it fails with `EAGAIN`.
 pub(crate) fn wait(
     owner: &SignalState,
     wanted: impl Fn(&Signals<'_>) -> Sigset,
     deadline: Option<Timespec>,
 ) -> Result<SiginfoHead, Errno> {
-    let (futex, mut waited) = (Arc::new(AtomicU32::new(0)), Ok(()));
+    let futex = Arc::new(AtomicU32::new(0));
+    let mut waited = Ok(());
     loop {
         let mut signals = owner.lock();
         let set = wanted(&signals);
@@ -110,7 +116,8 @@ pub(crate) fn wait(
             (Some(info), _) => return Ok(info),
             (None, Err(Errno::ETIMEDOUT)) => return Err(Errno::EAGAIN),
             (None, Err(Errno::EINTR)) => {
-                // The call may have waited before, however the futex was interrupted.
+                // The call counts as started even if this futex wait was not: an earlier round of
+                // the loop may have waited.
                 current::set_restart(Restart::IfAsked);
                 return Err(Errno::EINTR);
             }

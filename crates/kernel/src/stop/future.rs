@@ -11,7 +11,7 @@ use crate::exit::StopReason;
 use crate::stop::KillHandle;
 use crate::sys;
 
-/// Not zero once the future has asked to be polled.
+/// The waker: a futex that is not zero once the future has asked to be polled.
 #[derive(Default)]
 struct Woken(AtomicU32);
 
@@ -23,9 +23,11 @@ impl Wake for Woken {
     }
 }
 
-/// Waits for a future on a guest's thread. If the guest is stopped, this drops the future and returns why.
+/// Waits for a future on a guest's thread. If the guest is stopped first, this drops the future and
+/// returns the stop reason.
 pub fn block_on<R>(guest: &KillHandle, future: impl Future<Output = R>) -> Result<R, StopReason> {
-    let (mut future, woken) = (pin!(future), Arc::<Woken>::default());
+    let mut future = pin!(future);
+    let woken = Arc::<Woken>::default();
     let waker = Waker::from(Arc::clone(&woken));
     loop {
         guest.0.check()?;

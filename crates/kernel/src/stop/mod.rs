@@ -4,29 +4,39 @@
 //! # The protocol
 //!
 //! Each guest has a [`StopState`]. Its [`StopWord`] is zero until the guest has ended, and its
-//! *targets* are the threads that run the guest. Whoever stops the guest:
+//! *targets* are the threads that run the guest. To stop the guest from any thread,
+//! `StopState::enforce`:
 //!
 //! 1. records a [`StopReason`] in the word. The first reason stands, except that of an `execve`,
-//!    which only clears away the other threads and is taken back afterwards;
+//!    which gives way to an enforced [`Exit`], and is otherwise taken back afterwards;
 //! 2. sets each target's *interrupt word*, and sends that thread the *stop signal*;
-//! 3. repeats step 2 until no target is left, after 50 µs at first and every 5 ms in the end.
+//! 3. has a timer thread repeat step 2 until no target is left, after 50 µs at first and every 5 ms
+//!    in the end.
 //!
-//! What happens next depends on where the signal finds the thread.
+//! A thread that ends its own guest, as by `exit_group`, records the reason, and stops the other
+//! threads once it has unwound. If the guest owns its process, the thread signals them once, and
+//! ends the process. A thread in `execve` signals the others every 5 ms until all have gone.
 //!
-//! | The thread is | What gets it out | Code |
-//! |---|---|---|
-//! | In the guest's code | The handler makes it call a function that traps | `sys::signals::preempt` |
-//! | Blocked in a syscall | The syscall fails with `EINTR` | `sys::signals::interrupts` |
-//! | About to make a syscall | The interrupt word is tested just before. A signal that comes between the test and the syscall cancels the syscall. | `sys::arch` |
-//! | Waiting in a layer or a host function | The wait fails with `EINTR`, and [`is_stopping`] says not to retry | [`write_until_stopped`], [`block_on`] |
-//! | Anywhere else in the host | It goes on. Every import tests the stop word before it returns, and unwinds. | [`StopWord::check`] |
+//! What gets a thread out depends on where the signal finds it:
+//!
+//! - **In the guest's code.** The handler, in `sys::signals::preempt`, makes the thread call a
+//!   function that traps. A pass adds that function; a module without it runs on.
+//! - **Blocked in a syscall.** The syscall fails with `EINTR`. See `sys::signals::interrupts`.
+//! - **About to make a syscall.** `sys::arch` tests the interrupt word just before. A signal that
+//!   comes between the test and the syscall cancels the syscall.
+//! - **Waiting in a layer or a host function.** The wait's syscall fails with `EINTR`, and
+//!   [`is_stopping`] says not to retry. [`write_until_stopped`] and [`block_on`] give up then. A
+//!   wait that retries regardless, such as `thread::sleep`, is not cut short.
+//! - **Anywhere else in the host.** The thread goes on. A syscall's import calls
+//!   [`StopWord::check`] before it returns, and unwinds. After any other import, the guest's code
+//!   calls the function that traps.
 //!
 //! No stop is lost to a thread that is just starting: it becomes a target first, and tests the
 //! stop word second. The embedder's own thread has no interrupt word, so its syscalls test the
 //! stop word itself.
 //!
-//! A guest's own signals use the interrupt word too, with the *notify signal*, which leaves the
-//! host's syscalls alone.
+//! A guest's own signals use the interrupt word too, with the *notify signal*. That signal has
+//! `SA_RESTART`, so it leaves alone those of the host's own syscalls that Linux can restart.
 //!
 //! # Who stops a guest
 //!
@@ -34,8 +44,12 @@
 //! |---|---|
 //! | The embedder | [`KillHandle`] |
 //! | A timeout, or a budget of CPU time | `Watchdog`, on a `TimerThread` |
-//! | The same for a guest that has taken over the process, with its descendants | `Subreaper` |
-//! | A guest in a subprocess | The monitor, in [`run`](crate::run) |
+//!
+//! Both also serve a guest in a subprocess, from the host. They send its first process `SIGKILL`,
+//! and the monitor, in [`run`](crate::run), kills the rest.
+//!
+//! A guest that has taken over the host's own process has no monitor. If it has a limit on time, a
+//! `Subreaper` kills its descendants, and ends the process should the watchdog fail to.
 
 mod future;
 mod output;
@@ -69,8 +83,9 @@ pub use crate::sys::signals::preempt::{is_stopping, with_code};
 use crate::sys::signals::{interrupts, masks};
 use crate::sys::{self, cpu_clock};
 
-/// The longest that a stopped guest's thread goes without a signal. One may not be enough: it can
-/// find the thread between its code and the host's, and closing a socket can block again.
+/// The longest pause between two stop signals to a thread. A single signal may not be enough: it
+/// can find the thread between the guest's code and the host's, and closing a socket can block
+/// again.
 pub(crate) const REPEAT: Duration = Duration::from_millis(5);
 const FIRST_REPEAT: Duration = Duration::from_micros(50);
 
@@ -82,13 +97,14 @@ pub(crate) struct StopTarget {
 }
 
 impl StopTarget {
-    /// For a thread that is to end.
+    /// Sets the thread's interrupt word, and sends it the stop signal.
     fn interrupt(&self) {
         self.words.set(1);
         interrupts::stop(self.thread);
     }
 
-    /// Gets the thread's attention, unless it is about to look anyway.
+    /// Sets the thread's interrupt word, and sends it the notify signal. If the word was set
+    /// already, the thread is about to look at its signals anyway, and nothing is sent.
     fn notify(&self) {
         if !self.words.set(1) {
             interrupts::notify(self.thread);
@@ -100,10 +116,10 @@ impl StopTarget {
 #[derive(Default)]
 pub struct StopState {
     word: StopWord,
-    /// Whether its threads are being signalled until they have gone.
+    /// Whether the targets are being signalled until they have gone.
     is_repeating: AtomicBool,
     targets: Mutex<Vec<StopTarget>>,
-    /// The nanoseconds of CPU time of threads that have exited. It changes with `targets` locked.
+    /// The nanoseconds of CPU time of threads that have exited. Changed only with `targets` locked.
     cpu_of_exited: AtomicU64,
     /// Kills a guest that runs in other processes.
     kill_processes: Option<Box<dyn Fn() + Send + Sync + RefUnwindSafe>>,
@@ -119,7 +135,7 @@ impl Deref for StopState {
 }
 
 impl StopState {
-    /// For a guest that runs in other processes, which `kill` ends.
+    /// The host's stop state for a guest in a subprocess. `kill` ends that guest's processes.
     pub(crate) fn of_processes(kill: impl Fn() + Send + Sync + RefUnwindSafe + 'static) -> Self {
         Self { kill_processes: Some(Box::new(kill)), ..Self::default() }
     }
@@ -129,13 +145,14 @@ impl StopState {
         KillHandle(Arc::clone(self))
     }
 
-    /// Takes back the reason that `execve` has stopped the other threads with.
+    /// Takes back the stop reason with which `execve` has stopped the guest's threads.
     pub(crate) fn resume(&self) {
         self.replace(Some(StopReason::Fatal(Fatal::Replaced)), None);
         self.set_stopping(false);
     }
 
-    /// As [`record`](StopWord::record), but an exit is not lost to an `execve` that is under way.
+    /// Records a reason as [`record`](StopWord::record) does, except that an exit replaces the
+    /// reason of an `execve` that is under way.
     fn end(&self, reason: StopReason) {
         if let StopReason::Exit(_) = reason {
             self.replace(Some(StopReason::Fatal(Fatal::Replaced)), Some(reason));
@@ -155,6 +172,7 @@ impl StopState {
         }
     }
 
+    /// Interrupts every target, and does so again after ever longer pauses until none is left.
     fn interrupt_until_gone(self: Arc<Self>, pause: Duration) {
         let targets = self.targets();
         if targets.is_empty() {
@@ -163,12 +181,12 @@ impl StopState {
         targets.iter().for_each(StopTarget::interrupt);
         drop(targets);
         let again = move || self.interrupt_until_gone((pause + pause / 16).min(REPEAT));
-        // The clock lacks its thread only if a kill comes first and none can be had. The one
+        // This fails only if the timer thread has not been started yet, and cannot be. The one
         // signal then has to do.
         mem::forget(TimerThread::Timeouts.call_at(Instant::now() + pause, again));
     }
 
-    /// Signals the guest's other threads once, after an ending has been recorded.
+    /// Signals the guest's other threads once, after a stop reason has been recorded.
     pub(crate) fn interrupt_others(&self) {
         let own = sys::thread::gettid();
         self.set_stopping(true);
@@ -190,8 +208,8 @@ impl StopState {
         lock(&self.targets)
     }
 
-    /// Makes this thread a target. The caller must call [`check`](StopWord::check) afterwards, for a
-    /// stop that came before.
+    /// Makes this thread a target. The caller must call [`check`](StopWord::check) afterwards, to
+    /// notice a stop that came before.
     pub(crate) fn set_target(&self, thread_index: ThreadIndex, words: InterruptWords) {
         let target = StopTarget { thread_index, thread: sys::thread::gettid(), words };
         let mut targets = self.targets();
@@ -203,7 +221,8 @@ impl StopState {
         self.targets().retain(|target| target.thread_index != thread_index);
     }
 
-    /// The same for a thread that was started for the guest, and that exits.
+    /// Removes the target of an exiting thread that was started for the guest, and keeps count of
+    /// the CPU time that the thread has used.
     pub(crate) fn retire_target(&self, thread_index: ThreadIndex) {
         for target in self.targets().extract_if(.., |target| target.thread_index == thread_index) {
             let nanos = cpu_clock::of_thread(target.thread).as_nanos().try_into();
@@ -211,14 +230,15 @@ impl StopState {
         }
     }
 
-    /// The sum of its threads' CPU clocks.
+    /// The CPU time of the guest's threads, including those that have exited.
     fn cpu_time(&self) -> Duration {
         let targets = self.targets();
         let running = targets.iter().map(|target| cpu_clock::of_thread(target.thread));
         running.sum::<Duration>() + Duration::from_nanos(self.cpu_of_exited.load(Ordering::Relaxed))
     }
 
-    /// Calls `f` with this thread, which is the embedder's, as a target. The thread is left as it was.
+    /// Calls `f` with this thread, which is the embedder's, as a target. Afterwards the thread has
+    /// its old signal mask, and no stop signal is on its way.
     pub(crate) fn visit<R>(&self, f: impl FnOnce() -> R) -> R {
         struct Leave<'a>(&'a StopState);
 
@@ -249,7 +269,7 @@ impl KillHandle {
     ///
     /// This returns without waiting for it. A guest that was not rewritten to be
     /// interruptible runs on until it calls the host. So does one whose export you call
-    /// outside `supervise`, and a blocked call of its is not interrupted.
+    /// outside `supervise`, and that guest's blocked syscalls are not interrupted either.
     pub fn kill(&self) {
         self.0.enforce(StopReason::Exit(Exit::Signal(thinwall_abi::consts::SIGKILL)));
     }

@@ -1,4 +1,5 @@
-//! Writes for a guest, such as its trace, to a stream that perhaps nobody reads.
+//! Writes that a stop can interrupt, for output such as a guest's trace, which perhaps nobody
+//! reads.
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
@@ -36,17 +37,18 @@ impl Write for UnlockedStderr {
     }
 }
 
-/// Lets a thread that is no guest's be stopped as one that is.
+/// Lets a thread that runs no guest be interrupted in the same way as a guest's thread.
 #[derive(Clone)]
 pub struct Interruptible(Arc<StopState>);
 
 impl Interruptible {
-    /// Fails where no guest could run.
+    /// Installs the signal handlers if need be. Fails on a host that cannot run guests.
     pub fn new() -> Result<Self, Error> {
         sys::init().map(|()| Self(Arc::default()))
     }
 
-    /// Calls `f`, for which [`is_stopping`](preempt::is_stopping) holds once it is interrupted.
+    /// Calls `f` on this thread. Once it is interrupted, its blocking syscalls fail with `EINTR`,
+    /// and [`is_stopping`](preempt::is_stopping) returns true.
     pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
         self.0.visit(|| {
             if self.0.is_stopping() {
@@ -56,7 +58,7 @@ impl Interruptible {
         })
     }
 
-    /// The same, and interrupts `f` after this long.
+    /// As [`run`](Self::run), and interrupts `f` after `time`.
     pub fn run_for<R>(&self, time: Duration, f: impl FnOnce() -> R) -> R {
         self.run(|| {
             let _deadline = Deadline::after(time, &self.0);

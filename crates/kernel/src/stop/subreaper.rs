@@ -1,7 +1,8 @@
 //! Enforces a timeout from inside, for a guest that has taken over its host's process.
 //!
-//! The guest keeps the process's id, so no monitor can be put above it.
-//! The process is a subreaper itself, and kills its descendants however it ends.
+//! The guest keeps the process's id, so no monitor can be put above it. The process becomes a
+//! subreaper itself, and kills its descendants however it ends. A watchdog still stops the guest;
+//! the timers here are for when it cannot.
 
 use std::io;
 use std::time::Duration;
@@ -13,13 +14,14 @@ use crate::sys::children;
 use crate::sys::descendants::Descendants;
 use crate::sys::signals::fatal;
 
-/// How long after its deadline a process that is still there is ended by a signal.
+/// How long after the timeout a process that is still running is ended by a signal.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// This process as a subreaper: the descendants to kill, and the timers that back up its watchdog.
 pub(crate) struct Subreaper {
     descendants: &'static Descendants,
-    /// They wake this process at the deadline, should it have been stopped, and end it, should it
-    /// be stopped again each time before it can notice.
+    /// The ids of Linux's timers. They continue this process at the timeout, in case `SIGSTOP` has
+    /// suspended it. Later they end it, in case it is suspended again each time before it notices.
     timers: [i32; 4],
 }
 
@@ -38,6 +40,7 @@ impl Subreaper {
         Ok(Self { descendants, timers })
     }
 
+    /// Whether `id` is one of these timers, which the guest must not touch.
     pub(crate) fn has_timer(&self, id: i32) -> bool {
         self.timers.contains(&id)
     }

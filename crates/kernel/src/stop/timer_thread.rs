@@ -1,5 +1,7 @@
-//! Things that happen at a set time. Timeouts, budgets of CPU time and guests' own timers each
-//! have one thread for all guests, so that nothing a guest does can hold up a timeout.
+//! The timer threads, which run jobs at set times.
+//!
+//! Timeouts, budgets of CPU time and guests' own timers each have one thread for all guests, so
+//! that nothing a guest does can hold up a timeout.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -12,15 +14,16 @@ use crate::exit::{Exit, StopReason};
 use crate::stop::StopState;
 use crate::sys::signals::masks;
 
-/// A time, and a number to make it unique.
+/// A job's place in a schedule: its time, and a number to make the key unique.
 type Key = (Instant, u64);
 
+/// What a timer thread does when the time comes.
 enum Job {
     TimeOut(Arc<StopState>),
     Call(Box<dyn FnOnce() + Send>),
 }
 
-/// Which thread keeps the time.
+/// One of the process's three timer threads.
 #[derive(Clone, Copy)]
 pub(crate) enum TimerThread {
     Timeouts,
@@ -28,19 +31,21 @@ pub(crate) enum TimerThread {
     Timers,
 }
 
+/// A timer thread's schedule, and the means to wake that thread for an earlier job.
 #[derive(Default)]
 struct TimerQueue {
     schedule: Mutex<Schedule>,
     earlier: Condvar,
 }
 
+/// The jobs that wait for one timer thread.
 #[derive(Default)]
 struct Schedule {
     pending: BTreeMap<Key, Job>,
     jobs_made: u64,
     has_thread: bool,
-    /// When the thread looks next without being woken. Most timeouts are cancelled long
-    /// before then, and the next one is later, so setting it takes no syscall.
+    /// When the thread next wakes by itself. Most timeouts are cancelled long before then, and the
+    /// next timeout is later still, so adding it takes no syscall.
     next_look: Option<Instant>,
 }
 
@@ -50,12 +55,13 @@ impl TimerThread {
         &QUEUES.get()[self as usize]
     }
 
-    /// Starts its thread, which is otherwise left to its first job. Call this on a thread of the
-    /// host's: the new one inherits priority and timer slack, which a guest can change.
+    /// Starts the thread, which otherwise starts with its first job. Call this on a thread of the
+    /// host's: the new thread inherits priority and timer slack, which a guest can change.
     pub(crate) fn start(self) -> io::Result<()> {
         self.schedule().map(drop)
     }
 
+    /// Locks the schedule, and starts the thread if there is none yet.
     fn schedule(self) -> io::Result<MutexGuard<'static, Schedule>> {
         let queue = self.queue();
         let mut schedule = lock(&queue.schedule);
@@ -68,7 +74,8 @@ impl TimerThread {
     }
 
     fn add(self, time: Instant, job: Job) -> io::Result<Deadline> {
-        let (queue, mut schedule) = (self.queue(), self.schedule()?);
+        let queue = self.queue();
+        let mut schedule = self.schedule()?;
         schedule.jobs_made += 1;
         let key = (time, schedule.jobs_made);
         if schedule.next_look.is_none_or(|look| time < look) {
@@ -76,10 +83,12 @@ impl TimerThread {
             queue.earlier.notify_one();
         }
         schedule.pending.insert(key, job);
-        Ok(Deadline { clock: self, queue, key })
+        Ok(Deadline { timer_thread: self, queue, key })
     }
 
-    /// `call` holds up this clock's other jobs, and may have started when the result is dropped.
+    /// Has this timer thread run `call` at `time`, unless the result is dropped first.
+    ///
+    /// `call` holds up the thread's other jobs, and may have started when the result is dropped.
     pub(crate) fn call_at(
         self,
         time: Instant,
@@ -89,15 +98,15 @@ impl TimerThread {
     }
 }
 
-/// Something that happens at a set time, unless this is dropped first.
+/// A job in a timer thread's schedule. Dropping this cancels the job.
 pub(crate) struct Deadline {
-    clock: TimerThread,
+    timer_thread: TimerThread,
     queue: &'static TimerQueue,
     key: Key,
 }
 
 impl Deadline {
-    /// Stops a guest. Returns `None` for a time that will never come.
+    /// Stops a guest as timed out after `timeout`. Returns `None` for a time that will never come.
     pub(super) fn after(timeout: Duration, stop: &Arc<StopState>) -> io::Result<Option<Self>> {
         let time = Instant::now().checked_add(timeout);
         time.map(|time| TimerThread::Timeouts.add(time, Job::TimeOut(Arc::clone(stop)))).transpose()
@@ -107,13 +116,14 @@ impl Deadline {
 impl Drop for Deadline {
     fn drop(&mut self) {
         // A forked child leaves its parent's schedule alone, which may be locked for ever.
-        if ptr::eq(self.queue, self.clock.queue()) {
+        if ptr::eq(self.queue, self.timer_thread.queue()) {
             lock(&self.queue.schedule).pending.remove(&self.key);
         }
     }
 }
 
 impl TimerQueue {
+    /// The body of a timer thread: sleeps until a job is due, and runs it.
     fn keep_time(&self) {
         masks::block_host_signals();
         let mut schedule = lock(&self.schedule);
@@ -121,7 +131,8 @@ impl TimerQueue {
             let now = Instant::now();
             let Some(due) = schedule.pending.first_entry().filter(|it| it.key().0 <= now) else {
                 let first = schedule.pending.keys().next().map(|&(time, _)| time);
-                // The job that it was woken for may have gone already. Its successor is not far.
+                // Keep the planned time even if its job has been cancelled: the next job is not far
+                // off.
                 let look = schedule.next_look.filter(|look| *look > now).into_iter().chain(first);
                 schedule.next_look = look.min();
                 let left = schedule.next_look.map_or(Duration::MAX, |look| look - now);
@@ -131,7 +142,8 @@ impl TimerQueue {
             };
             match due.remove() {
                 Job::TimeOut(stop) => {
-                    // Whoever has dropped the deadline knows from then on whether it has passed.
+                    // Record the reason before unlocking. Whoever drops the `Deadline` then knows
+                    // for certain whether it has passed.
                     stop.end(StopReason::Exit(Exit::TimedOut));
                     drop(schedule);
                     stop.enforce(StopReason::Exit(Exit::TimedOut));

@@ -5,21 +5,23 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{fs, io};
 
+/// A CPU clock for a process tree. Each reading, or *look*, walks the tree in procfs.
 pub(crate) struct TreeClock {
     /// The first process's id in procfs, which may be that of another PID namespace than ours.
     root: u32,
     /// Each process that was there at the last look.
     seen: HashMap<u32, Stat>,
-    /// The ticks that the earlier ones had used themselves, when they were last seen.
+    /// The ticks that processes which have gone had used themselves, when they were last seen.
     gone: u64,
 }
 
-/// Times in ticks.
+/// A process's times from `/proc/PID/stat`, in clock ticks.
 #[derive(Clone, Copy)]
 struct Stat {
+    /// When it started, which tells it from a later process with the same id.
     started: u64,
     own: u64,
-    /// Those of the children that it has waited for.
+    /// The CPU time of the children that it has waited for.
     children: u64,
 }
 
@@ -37,12 +39,16 @@ impl TreeClock {
         })
     }
 
-    /// The larger of two sums, neither of which is ever too high. Linux's own leaves out a child
-    /// that nobody waits for, as when `SIGCHLD` is ignored. Ours has only what the looks have seen.
+    /// The tree's CPU time so far.
+    ///
+    /// It is the larger of two sums, neither of which is ever too high. Linux's own leaves out a
+    /// child that nobody waits for, as when `SIGCHLD` is ignored. Ours has only what the looks have
+    /// seen.
     pub(super) fn cpu_time(&mut self) -> Duration {
         // Each process is read before its children, so a child that is waited for meanwhile is
         // missed until the next time, and never counted twice.
-        let (mut found, mut unread) = (HashMap::new(), vec![self.root]);
+        let mut found = HashMap::new();
+        let mut unread = vec![self.root];
         while let Some(process) = unread.pop() {
             found.extend(stat(process).map(|stat| (process, stat)));
             let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();

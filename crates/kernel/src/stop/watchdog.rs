@@ -1,9 +1,9 @@
 //! Holds a guest to its timeout and its budget of CPU time.
 //!
-//! Linux has timers on CPU clocks, but none on the sum of several threads or processes. So a
-//! thread reads the guest's clocks whenever it could have used its budget up, had it kept every
-//! core busy since the last look. Processes that are busy are read at every tick, since one that
-//! nobody waits for takes its clock with it.
+//! Linux has timers on CPU clocks, but none on the sum of several threads or processes. So a timer
+//! thread *looks* at the guest's clocks whenever the guest could have used up its budget, had it
+//! kept every core busy since the last look. Busy processes are looked at every tick, since a
+//! process that nobody waits for takes its clock with it when it exits.
 
 use std::num::NonZero;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,9 +26,9 @@ const TICK: Duration = Duration::from_millis(10);
 /// Whose CPU time counts.
 #[derive(Clone, Copy)]
 pub(crate) enum CpuClock<'a> {
-    /// That of the control's threads.
+    /// That of the threads that are the stop state's targets.
     Threads,
-    /// That of the process with this pidfd, or else of this one, and of its descendants.
+    /// That of a process and its descendants. The process is given by a pidfd; `None` is this one.
     Processes(Option<BorrowedFd<'a>>),
 }
 
@@ -38,16 +38,17 @@ pub(crate) struct Watchdog {
     budget: Option<Arc<Budget>>,
 }
 
+/// A guest's budget of CPU time, and the clock that it is compared with.
 struct Budget {
     stop: Arc<StopState>,
     meter: Arc<Meter>,
-    /// `None` if the control's threads count.
+    /// The clock of the guest's process tree, or `None` for [`CpuClock::Threads`].
     processes: Option<Mutex<TreeClock>>,
-    /// Whether the first of those processes is this one.
+    /// Whether this process is the root of that tree.
     is_inside: bool,
     /// The CPU time at which the guest is stopped.
     end: Duration,
-    /// `None` once the watchdog has gone. It is locked throughout a look.
+    /// The job for the next look, or `None` once the watchdog is dropped. Locked throughout a look.
     next_look: Mutex<Option<Deadline>>,
 }
 
@@ -94,12 +95,14 @@ impl Drop for Watchdog {
 impl Budget {
     fn cpu_time(&self) -> Duration {
         let Some(processes) = &self.processes else { return self.stop.cpu_time() };
-        // A guest in this process can keep procfs from us, by `chroot` or its limit on descriptors.
+        // A guest in this process can put procfs out of reach, by `chroot` or by its limit on
+        // descriptors. The process's own clock still works then.
         let least = if self.is_inside { cpu_clock::of_process() } else { Duration::ZERO };
         lock(processes).cpu_time().max(least)
     }
 
-    /// Plans the next look, at most `longest` from now. Returns `None` if that will never come.
+    /// Plans the next look, given the CPU time that is `left`. For a process tree it comes at most
+    /// `longest` from now. Returns `None` for a time that will never come.
     fn schedule(
         self: &Arc<Self>,
         left: Duration,
@@ -119,7 +122,8 @@ impl Budget {
             .transpose()
     }
 
-    /// `was_left` is from the last look, which was `pause` ago.
+    /// Reads the clock, and either stops the guest or plans the next look. `was_left` is the budget
+    /// that remained at the last look, which was `pause` ago.
     fn look(self: Arc<Self>, was_left: Duration, pause: Duration) {
         let mut next_look = lock(&self.next_look);
         if next_look.is_none() {
@@ -132,7 +136,7 @@ impl Budget {
             *next_look = self.schedule(left, longest).expect("this is the clock's own thread");
             return;
         }
-        // A guest that has ended may be gone before the ending is recorded.
+        // Note the hit first: once the stop reason is recorded, the guest may be gone.
         if self.stop.check().is_ok() {
             self.meter.hit(Limit::Cpu);
         }

@@ -16,6 +16,7 @@ use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
+/// An array of `AtomicU64` in a mapping that is private, or shared with other processes.
 pub(crate) struct AtomicWords {
     start: NonNull<AtomicU64>,
     len: usize,
@@ -23,11 +24,11 @@ pub(crate) struct AtomicWords {
 
 // SAFETY: it owns the mapping, as a `Box<[AtomicU64]>` would.
 unsafe impl Send for AtomicWords {}
-// SAFETY: the same.
+// SAFETY: as for `Send`.
 unsafe impl Sync for AtomicWords {}
 
 impl AtomicWords {
-    /// Makes private zeroes.
+    /// Maps `len` private words, all zero.
     pub(crate) fn zeroes(len: usize) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<AtomicU64>()).ok_or(io::ErrorKind::InvalidInput)?;
         let bytes = NonZero::new(bytes).unwrap_or(NonZero::<usize>::MIN);
@@ -36,14 +37,16 @@ impl AtomicWords {
         Ok(Self { start: start.cast(), len })
     }
 
-    /// Maps files one after another until they hold `len` words, and returns them. All but the
-    /// last must be whole pages.
+    /// Maps files one after another until they hold `len` words, and returns the words and the
+    /// files. Each file but the last must consist of whole pages.
     pub(crate) fn shared(
         len: usize,
         mut next_file: impl FnMut() -> io::Result<OwnedFd>,
     ) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let (words, mut files) = (Self::zeroes(len)?, Vec::new());
-        let (bytes, mut mapped) = (size_of_val(words.get()), 0);
+        let words = Self::zeroes(len)?;
+        let mut files = Vec::new();
+        let bytes = size_of_val(words.get());
+        let mut mapped = 0;
         while mapped < bytes {
             let file = next_file()?;
             if !fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {

@@ -1,4 +1,4 @@
-//! The attributes of a thread, through structs whose size Linux takes from their contents.
+//! Syscalls for a thread's attributes, whose structs tell Linux their own size.
 //!
 //! # Safety
 //!
@@ -23,7 +23,7 @@ pub(crate) fn sched_setattr(attr: &mut [u8; MAX_SCHED_ATTR]) -> Result<(), Errno
     status(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, attr.as_mut_ptr(), 0) })
 }
 
-/// `capget`, with a header of version 3.
+/// A thread's capabilities, from `capget` with a header of version 3.
 pub(crate) fn capget(pid: i32) -> Result<[u8; 24], Errno> {
     let (mut header, mut data) = ([0x2008_0522, pid], [0; 24]);
     // SAFETY: this version has two structs of three words.

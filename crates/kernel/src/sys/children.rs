@@ -1,4 +1,4 @@
-//! The calls by which one process keeps a hold on another.
+//! Starting, signalling and waiting for child processes, and the signals that wake their parent.
 //!
 //! # Safety
 //!
@@ -72,7 +72,8 @@ pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> 
     let setting = [interval, first].map(timespec);
     // SAFETY: zeroes are a valid `sigevent`. See also the module's comment.
     unsafe {
-        let (mut event, mut id) = (mem::zeroed::<libc::sigevent>(), 0_i32);
+        let mut event = mem::zeroed::<libc::sigevent>();
+        let mut id = 0_i32;
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
         checked(libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id))?;
         checked(libc::syscall(libc::SYS_timer_settime, id, 0, &setting, ptr::null_mut::<u8>()))?;
@@ -80,8 +81,8 @@ pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> 
     }
 }
 
-/// Executes a program in a child, which does not outlive this thread. If that works,
-/// every signal is blocked here from before the program started.
+/// Executes a native program in a child, which does not outlive this thread. On success, this
+/// thread has had all but the reserved signals blocked since before the program started.
 pub(crate) fn execute(
     own: OwnProcess,
     stop: &StopWord,
@@ -100,6 +101,7 @@ pub(crate) fn execute(
     child.inspect_err(|_| _ = masks::set(mask))
 }
 
+/// Forks and executes, with the signal mask `mask`. A pipe brings back the child's errno.
 fn execute_with(
     own: OwnProcess,
     mask: Sigset,
@@ -107,7 +109,8 @@ fn execute_with(
     args: &[CString],
     env: &[CString],
 ) -> Result<Pid, Errno> {
-    let (args, env, parent) = (process::array(args), process::array(env), getpid());
+    let (args, env) = (process::array(args), process::array(env));
+    let parent = getpid();
     let (mut reader, writer) = io::pipe().map_err(errno)?;
     let Some(child) = own.fork()?.and_then(Pid::from_raw) else {
         if set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent)
@@ -137,7 +140,8 @@ pub(crate) struct Received {
     pub(crate) sender: Option<Pid>,
 }
 
-/// Takes one of these blocked signals, unless the guest is stopped first.
+/// Waits for one of the blocked signals in `wanted`, and takes it. Returns `None` if the guest has
+/// ended, or the wait is interrupted.
 pub(crate) fn await_signal(stop: &StopWord, wanted: Sigset) -> Option<Received> {
     // SAFETY: zeroes are a valid `siginfo_t`. See also the module's comment.
     unsafe {
@@ -153,7 +157,7 @@ pub(crate) fn await_signal(stop: &StopWord, wanted: Sigset) -> Option<Received> 
     }
 }
 
-/// The process may have ended.
+/// Sends a process a signal. Failure is ignored, since the process may have ended.
 pub(crate) fn send(to: Pid, signal: i32) {
     let _ = process::signal_from(signal).map(|signal| kill_process(to, signal));
 }

@@ -30,6 +30,7 @@ fn walk(
     Ok(())
 }
 
+/// Replaces each descriptor in a message's data with what `f` returns for it.
 fn replace_each(
     data: &mut [u8],
     mut f: impl FnMut(i32) -> Result<i32, Errno>,
@@ -69,7 +70,7 @@ pub(crate) fn visit_descriptors(messages: &mut [u8], mut visit: impl FnMut(&mut 
     debug_assert!(walked.is_ok(), "Linux writes whole headers");
 }
 
-/// Cuts the messages off after `keep` descriptors, as Linux does when a table is full.
+/// Cuts the messages off after `keep` descriptors, as Linux does when no more numbers are free.
 /// Returns the length of what remains.
 pub(crate) fn keep_descriptors(messages: &mut [u8], mut keep: usize) -> usize {
     let mut start = 0;

@@ -1,10 +1,11 @@
-//! Reads CPU clocks. That of a thread which has gone reads as zero.
+//! Reads CPU clocks. The clock of a thread that has gone reads as zero.
 
 use std::time::Duration;
 
 use nix::time::ClockId;
 
-/// Linux numbers such a clock by the complement of an id, and then three bits for its kind.
+/// Bits in the id of a CPU clock. Linux makes that id from the complement of a thread's or
+/// process's id, followed by three bits for the kind of clock.
 const EXACT: i32 = 2;
 const OF_THREAD: i32 = 4;
 

@@ -1,7 +1,7 @@
-//! The guest's thread that is running on this one.
+//! Thread-local state: which of a guest's threads is running on this thread of the host's.
 //!
-//! Each such thread has an *attention* word. While that is set, the thread starts
-//! no syscall: the guest has ended, or there is a signal for it to handle.
+//! Each such thread has an *interrupt word*. While that is set, the thread starts no syscall: the
+//! guest has ended, or there is a signal for it to handle.
 //!
 //! # Safety
 //!
@@ -17,20 +17,24 @@ use std::sync::atomic::{AtomicU32, fence};
 use crate::backend::ThreadIndex;
 use crate::sys::StopWord;
 
-/// What may become of a syscall that has failed with `EINTR`.
+/// Whether a syscall that has failed with `EINTR` is made again after a signal handler.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Restart {
-    /// It had not started.
+    /// Yes, since it had not started.
     Always,
-    /// If the handler has `SA_RESTART`.
+    /// Only if the handler has `SA_RESTART`.
     IfAsked,
+    /// No: Linux itself has returned `EINTR`.
     Never,
 }
 
+/// What this thread knows of the guest that it runs.
 struct CurrentThread {
+    /// The guest's stop word, which also identifies the guest. Null if none runs here.
     stop: Cell<*const StopWord>,
     thread_index: Cell<ThreadIndex>,
     interrupt: AtomicU32,
+    /// The word that the guest's polls load, or null.
     flag: Cell<*const AtomicU32>,
     restart: Cell<Option<Restart>>,
 }
@@ -47,7 +51,7 @@ thread_local! {
     };
 }
 
-/// The words that get a thread's attention: before a syscall, and in its polls.
+/// A thread's interrupt word, which its syscalls test, and the flag that its polls load.
 #[derive(Clone, Copy)]
 pub(crate) struct InterruptWords([*const AtomicU32; 2]);
 
@@ -55,14 +59,15 @@ pub(crate) struct InterruptWords([*const AtomicU32; 2]);
 unsafe impl Send for InterruptWords {}
 
 impl InterruptWords {
+    /// No words, for a thread whose syscalls test the stop word itself.
     pub(crate) const NONE: Self = Self([ptr::null(); 2]);
 
-    /// Returns whether the thread's attention was asked for already.
+    /// Stores `value` in both words, and returns whether the interrupt word was set before.
     pub(crate) fn set(self, value: u32) -> bool {
         // SAFETY: see the module's comment.
         let [interrupt, flag] = self.0.map(|word| unsafe { word.as_ref() });
-        // The flag goes up last and down first. A thread that finds it up, and lowers
-        // both, then never keeps the one without the other.
+        // The flag is set last and cleared first. So a thread that finds the flag set, and clears
+        // both, is never left with the interrupt word set and the flag clear.
         let lowered = flag.filter(|_| value == 0).map(|flag| flag.store(0, SeqCst));
         let was_set = interrupt.is_some_and(|word| word.swap(value, SeqCst) != 0);
         if let (Some(flag), None) = (flag, lowered) {
@@ -76,6 +81,8 @@ fn words(current: &CurrentThread) -> InterruptWords {
     InterruptWords([&raw const current.interrupt, current.flag.get()])
 }
 
+/// Makes this thread one of a guest's until [`leave`]. `flag` is the word that its polls load.
+///
 /// # Safety
 ///
 /// `flag` must be null or stay valid until [`leave`].
@@ -106,7 +113,8 @@ pub(crate) fn thread_index(stop: &StopWord) -> Option<ThreadIndex> {
     CURRENT.with(|current| ptr::eq(current.stop.get(), stop).then(|| current.thread_index.get()))
 }
 
-/// The word that keeps a syscall of this guest from starting.
+/// The word that a syscall of this guest tests before it starts: this thread's interrupt word if
+/// the thread was started for the guest, and otherwise the stop word.
 #[inline(always)]
 pub(crate) fn stop_word(stop: &StopWord) -> &AtomicU32 {
     let own = CURRENT.with(|current| (current.stop.get(), &raw const current.interrupt));
@@ -114,7 +122,7 @@ pub(crate) fn stop_word(stop: &StopWord) -> &AtomicU32 {
     if ptr::eq(own.0, stop) { unsafe { &*own.1 } } else { stop.word() }
 }
 
-/// Gets the attention of the guest's thread that runs here. Returns whether one does.
+/// Sets this thread's interrupt word and flag if it runs a guest, and returns whether it does.
 pub(crate) fn set_interrupt() -> bool {
     CURRENT.with(|current| {
         let is_running = !current.stop.get().is_null();
@@ -125,7 +133,8 @@ pub(crate) fn set_interrupt() -> bool {
     })
 }
 
-/// Lets this thread go on. Look for what needs its attention *afterwards*.
+/// Clears this thread's interrupt word and flag. Look for a stop or a signal *afterwards*, or one
+/// that comes in between is missed.
 pub(crate) fn clear_interrupt() {
     CURRENT.with(|current| words(current).set(0));
     fence(SeqCst);
@@ -135,7 +144,7 @@ pub(crate) fn set_restart(restart: Restart) {
     CURRENT.with(|current| current.restart.set(Some(restart)));
 }
 
-/// `None` if the `EINTR` did not come from Linux.
+/// Takes what was noted about the last `EINTR`. `None` if that error did not come from Linux.
 pub(crate) fn take_restart() -> Option<Restart> {
     CURRENT.with(|current| current.restart.take())
 }

@@ -21,8 +21,9 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// How long killed processes are given to exit, before procfs is read again.
 const PAUSE: Duration = Duration::from_micros(500);
 
+/// The processes below this one, which must be a subreaper.
 pub(crate) struct Descendants {
-    /// Opened in advance, since a guest can change its root directory.
+    /// `/proc`, opened in advance, since a guest can change its root directory.
     procfs: Result<OwnedFd>,
     /// The names in procfs of the children to leave alone.
     spared: Vec<CString>,
@@ -33,7 +34,8 @@ impl Descendants {
         Self { procfs: fs::open(c"/proc", DIRECTORY, Mode::empty()), spared: Vec::new() }
     }
 
-    /// Spares the children that exist now, such as a shell's process substitutions.
+    /// All descendants but the children that exist already, such as a shell's process
+    /// substitutions.
     pub(crate) fn from_now_on() -> Self {
         let all = Self::all();
         let mut spared = Vec::new();
@@ -41,7 +43,8 @@ impl Descendants {
         Self { spared, ..all }
     }
 
-    /// Returns once all that this user may signal have been reaped. Async-signal-safe.
+    /// Kills the descendants, and returns once all that this user may signal have been reaped.
+    /// Async-signal-safe.
     pub(crate) fn kill(&self) {
         // A child that reaped itself during a scan could hand on its own children unseen.
         set_disposition(libc::SIGCHLD, Disposition::Default, 0);

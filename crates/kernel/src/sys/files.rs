@@ -22,7 +22,8 @@ use crate::sys::{StopWord, arch};
 /// A lingering socket does not hold up a guest that is being stopped.
 #[inline(always)]
 pub(crate) fn close(stop: &StopWord, fd: OwnedFd) -> Result<(), Errno> {
-    let (fd, number) = (fd.into_raw_fd(), word(libc::SYS_close));
+    let fd = fd.into_raw_fd();
+    let number = word(libc::SYS_close);
     // SAFETY: the descriptor is ours. Linux never restarts this call.
     match unsafe { arch::syscall(number, &[word(fd), 0, 0, 0, 0, 0], stop.word()) } {
         arch::NOT_STARTED => {
@@ -59,7 +60,7 @@ pub(crate) const READ_LOCK: i16 = 0;
 pub(crate) const WRITE_LOCK: i16 = 1;
 pub(crate) const UNLOCK: i16 = 2;
 
-/// A lock on a range, which starts from the beginning of the file.
+/// A `struct flock` for a range, whose offset counts from the beginning of the file.
 pub(crate) fn flock_range(l_type: i16, l_start: i64, l_len: i64) -> Flock {
     Flock { l_type, l_start, l_len, ..Flock::new_zeroed() }
 }
@@ -85,7 +86,7 @@ pub(crate) fn fcntl_ofd(
     unsafe { interruptible(stop, word(libc::SYS_fcntl), args) }.map(drop)
 }
 
-/// Leaves the time that remains in `timeout`.
+/// `ppoll` without a signal mask. It leaves the time that remains in `timeout`.
 #[inline(always)]
 pub(crate) fn ppoll(
     stop: &StopWord,

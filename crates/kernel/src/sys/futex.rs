@@ -1,4 +1,4 @@
-//! Waiting on a word of our own, until a guest is stopped.
+//! Waits on a futex in the host's memory, which stopping a guest interrupts.
 //!
 //! # Safety
 //!
@@ -12,7 +12,8 @@ use thinwall_abi::layout::Timespec;
 use crate::sys::syscall::{failure, optional, pointer, word};
 use crate::sys::{StopWord, arch, current};
 
-/// Waits while `futex` is 0, until a time on the monotonic clock.
+/// Waits while `futex` is 0, until a time on the monotonic clock. A stop, or a signal for the
+/// guest, makes it fail with `EINTR`.
 pub(crate) fn futex_wait(
     stop: &StopWord,
     futex: &AtomicU32,
@@ -21,7 +22,8 @@ pub(crate) fn futex_wait(
     wait_unless(current::stop_word(stop), futex, deadline)
 }
 
-/// As [`futex_wait`], but a signal for the guest is left to wait.
+/// As [`futex_wait`], but it tests the stop word and not the interrupt word. So a signal that is
+/// due for the guest does not keep it from waiting.
 pub(crate) fn futex_wait_until_stopped(
     stop: &StopWord,
     futex: &AtomicU32,

@@ -1,4 +1,4 @@
-//! The one door to a guest's memory.
+//! Checked access to a guest's memory. Only here does a guest address become a host pointer.
 //!
 //! # Safety
 //!
@@ -21,13 +21,13 @@ use crate::sys::pages::Pages;
 use crate::sys::signals::preempt;
 use crate::sys::{StopWord, arch};
 
-/// A pointer into the kernel's half of the address space, which Linux refuses.
+/// A pointer into Linux's own half of the address space, which every syscall refuses.
 ///
 /// It stands in for a bad guest pointer. Linux then decides whether that is an
 /// error, and whether another error comes first.
 pub(crate) const FAULTING: usize = usize::MAX << 32;
 
-/// Where the memory of the guest on this thread lies.
+/// Where the memory of the guest on this thread lies, cached for [`GuestMemory::remembered`].
 #[derive(Clone, Copy)]
 pub(crate) struct Remembered {
     stop: *const StopWord,
@@ -42,6 +42,8 @@ thread_local! {
 impl Remembered {
     const NOTHING: Self = Self { stop: ptr::null(), base: ptr::null_mut(), size: 0 };
 
+    /// Remembers, for this thread, the memory of the guest whose stop word is `stop`.
+    ///
     /// # Safety
     ///
     /// The memory with this extent must stay alive and in place until [`clear`](Self::clear).
@@ -68,7 +70,8 @@ impl ShortPath {
 pub struct GuestMemory<'a> {
     base: *mut u8,
     size: usize,
-    /// A `&'a mut`, but covariant. That borrow keeps the memory from moving or being freed.
+    /// The engine's memory, if this can grow. It stands for a `&'a mut`, but is covariant. That
+    /// borrow keeps the memory from moving or being freed.
     owner: Option<NonNull<dyn Memory + 'a>>,
 }
 
@@ -109,7 +112,7 @@ impl<'a> GuestMemory<'a> {
         }
     }
 
-    /// The same memory for a call within this one. [`refresh`](Self::refresh) afterwards.
+    /// Lends the memory to a nested call. Call [`refresh`](Self::refresh) afterwards.
     pub(crate) fn reborrow(&mut self) -> GuestMemory<'_> {
         GuestMemory { ..*self }
     }
@@ -136,7 +139,8 @@ impl<'a> GuestMemory<'a> {
         }
     }
 
-    /// The check that every access goes through.
+    /// The host's pointer to a range, or `EFAULT` if that is not all inside the memory. Every
+    /// access goes through this check.
     #[inline]
     fn checked(&self, address: u64, len: u64) -> Result<*mut u8, Errno> {
         let offset = usize::try_from(address).map_err(|_| Errno::EFAULT)?;
@@ -146,7 +150,7 @@ impl<'a> GuestMemory<'a> {
         }
     }
 
-    /// A pointer through which Linux may access `len` bytes.
+    /// A pointer through which Linux may access `len` bytes, or [`FAULTING`] for a bad range.
     #[inline]
     pub(crate) fn for_linux(&self, address: u32, len: u64) -> usize {
         match self.checked(address.into(), len) {
@@ -173,7 +177,7 @@ impl<'a> GuestMemory<'a> {
         let [start, end] = [range.start, range.end].map(|offset| self.checked(offset, 0));
         let offsets = start?.addr() - self.base.addr()..end?.addr() - self.base.addr();
         let mut owner = self.owner.ok_or(Errno::ENOMEM)?;
-        // SAFETY: `self` stands for an exclusive borrow of the owner, in whose memory the range lies.
+        // SAFETY: `self` stands for an exclusive borrow of the owner, whose memory has the range.
         unsafe { owner.as_mut().take_over(offsets) }.map_err(|_| Errno::ENOMEM)
     }
 
@@ -249,7 +253,8 @@ impl<'a> GuestMemory<'a> {
         Ok(())
     }
 
-    /// Copies a path that is short, as nearly all are.
+    /// Copies a path into `room`, where nearly all paths fit. Returns `None` for one that is too
+    /// long, null or unreadable.
     #[inline(always)]
     pub(crate) fn short_path<'r>(&self, address: u32, room: &'r mut ShortPath) -> Option<&'r CStr> {
         let len = self.string_into(address, &mut room.0).filter(|_| address != 0)?;
@@ -257,11 +262,12 @@ impl<'a> GuestMemory<'a> {
         Some(unsafe { CStr::from_bytes_with_nul_unchecked(room.0[..len].assume_init_ref()) })
     }
 
-    /// Returns the length of a string with its NUL, if that much could be copied.
+    /// Copies a string into `room`, and returns its length with the NUL. Returns `None` if it does
+    /// not fit or cannot be read.
     fn string_into(&self, address: u32, room: &mut [MaybeUninit<u8>]) -> Option<usize> {
         let mut len = 0;
         loop {
-            // As below, no piece reaches into a page that the string does not.
+            // Pieces end at multiples of 32, so none reaches into a page that the string does not.
             let at = u64::from(address) + len as u64;
             let piece = room.get_mut(len..len + 32 - (at % 32) as usize)?;
             let from = self.checked(at, piece.len() as u64).ok()?;
@@ -291,7 +297,8 @@ impl<'a> GuestMemory<'a> {
         let start = into.len();
         let mut next = Some(address);
         while into.len() - start < limit {
-            let (address, filled) = (next.ok_or(Errno::EFAULT)?, into.len());
+            let address = next.ok_or(Errno::EFAULT)?;
+            let filled = into.len();
             let len = PIECE - address % PIECE;
             self.append(address, len as usize, into)?;
             if let Some(end) = find_nul(&into[filled..]) {
@@ -311,7 +318,7 @@ fn non_null(address: u32) -> Result<u32, Errno> {
     if address == 0 { Err(Errno::EFAULT) } else { Ok(address) }
 }
 
-/// Uses the C library's search, which is vectorised.
+/// The position of the first NUL. This uses the C library's search, which is vectorised.
 #[inline]
 fn find_nul(bytes: &[u8]) -> Option<usize> {
     // SAFETY: it reads no more than this length.

@@ -1,4 +1,5 @@
-//! Wrappers for what the kernel asks of Linux, named as their syscalls, and the real signal handlers.
+//! Wrappers for what the kernel asks of Linux, named as their syscalls, and the real signal
+//! handlers.
 //!
 //! # Safety
 //!
@@ -72,7 +73,7 @@ pub fn init() -> Result<(), Error> {
     outcome.map_err(|reason| Error::UnsupportedHost { reason: reason.into() })
 }
 
-/// The guest's view of an error from the host.
+/// The errno that a guest gets for an error of the host's, or `EIO` if that has no number.
 pub(crate) fn errno(error: impl Into<io::Error>) -> Errno {
     error.into().raw_os_error().and_then(Errno::new).unwrap_or(Errno::EIO)
 }

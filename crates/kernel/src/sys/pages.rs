@@ -73,7 +73,7 @@ impl Pages<'_> {
 
     /// Replaces the pages with inaccessible zeroes.
     ///
-    /// Those are charged to no limit, so Linux fails early or not at all.
+    /// Such pages are charged to no limit, so Linux fails early or not at all.
     pub(crate) fn blank(&self) -> Result<(), Errno> {
         self.map_inaccessible(MapFlags::MAP_FIXED)
     }
@@ -93,7 +93,7 @@ impl Pages<'_> {
         .map_err(errno)
     }
 
-    /// `advice` must come from the table, which lists none that unmaps anything.
+    /// Calls `madvise`. `advice` must come from the syscall table, which lists none that unmaps.
     pub(crate) fn advise(&self, advice: &thinwall_abi::Command) -> Result<(), Errno> {
         // SAFETY: at most this changes the contents of the guest's pages.
         status(unsafe { libc::madvise(self.start.as_ptr(), self.len, advice.value()) })
@@ -217,7 +217,7 @@ impl Detached {
         let moved =
             unsafe { mman::mremap(self.start, self.len, self.len, flags, Some(pages.start)) };
         if let Err(error) = moved {
-            // A kernel that ran out of memory may have unmapped the target already.
+            // If Linux ran out of memory, it may have unmapped the target already.
             let _ = pages.map_inaccessible(MapFlags::MAP_FIXED_NOREPLACE);
             return Err(errno(error));
         }

@@ -30,7 +30,7 @@ impl OwnProcess {
         Self(())
     }
 
-    /// Returns the child's id, or `None` in the child. The caller must hold every lock
+    /// Forks, and returns the child's id, or `None` in the child. The caller must hold every lock
     /// that the child will need.
     pub(crate) fn fork(self) -> Result<Option<i32>, Errno> {
         // SAFETY: the process is ours. The C library looks after its own locks.
@@ -40,7 +40,7 @@ impl OwnProcess {
         })
     }
 
-    /// Returns only if it fails.
+    /// Executes a native program, and so returns only if that fails.
     pub(crate) fn execve(
         self,
         stop: &StopWord,
@@ -102,7 +102,7 @@ pub(super) fn array(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-/// Runs no destructor, and nothing that the embedder has registered.
+/// Ends the process at once. It runs no destructor, and nothing that the embedder has registered.
 pub fn exit(status: i32) -> ! {
     // SAFETY: this has no preconditions.
     unsafe { libc::_exit(status) }
@@ -114,11 +114,11 @@ pub fn die_of(signal: i32) -> ! {
     masks::change(libc::SIG_UNBLOCK, bit(signal));
     // SAFETY: no pointers.
     unsafe { libc::kill(getpid(), signal) };
-    // The first process of a container is immune.
+    // Process 1, as in a container, survives a signal that has no handler.
     exit(128 + signal)
 }
 
-/// Any of Linux's signals, also one that the host's C library keeps for itself.
+/// Converts the number of any of Linux's signals, even one that the host's C library reserves.
 pub(crate) fn signal_from(number: i32) -> Option<rustix::process::Signal> {
     // SAFETY: it is only sent to a guest's process, whose C library is another.
     (1..=crate::sys::signals::LAST)

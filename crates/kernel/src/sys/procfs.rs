@@ -18,7 +18,7 @@ pub(crate) fn host_path(fd: RawFd, rest: &[u8]) -> CString {
     CString::new(path).unwrap_or_default()
 }
 
-/// Where an open file is.
+/// The path of an open file, as procfs gives it. Fails with `ENOSYS` without procfs.
 pub(crate) fn path_of(file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
     if !is_mounted() {
         return Err(Errno::ENOSYS);
@@ -28,9 +28,10 @@ pub(crate) fn path_of(file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
 }
 
 const UNKNOWN: u8 = 2;
+/// The cached answer of [`is_mounted`]: 0, 1 or [`UNKNOWN`].
 static MOUNTED: AtomicU8 = AtomicU8::new(UNKNOWN);
 
-/// Whether [`host_path`] leads anywhere.
+/// Whether procfs is mounted at `/proc`, so that [`host_path`] leads anywhere.
 pub(crate) fn is_mounted() -> bool {
     let look = || fs::statfs("/proc").is_ok_and(|proc| proc.f_type == PROC_SUPER_MAGIC);
     match MOUNTED.load(Ordering::Relaxed) {
@@ -43,7 +44,7 @@ pub(crate) fn is_mounted() -> bool {
     }
 }
 
-/// To be called when the process has a new root.
+/// Forgets whether procfs is mounted. Call this when the process has a new root directory.
 pub(crate) fn look_again() {
     MOUNTED.store(UNKNOWN, Ordering::Relaxed);
 }

@@ -48,12 +48,12 @@ fn stat(id: i32, command: i32) -> Result<(i64, SemidDs), Errno> {
     }
 }
 
-/// `IPC_STAT`, in the guest's layout.
+/// A set's status from `IPC_STAT`, in the guest's layout.
 pub(crate) fn status(id: i32) -> Result<SemidDs, Errno> {
     Ok(stat(id, libc::IPC_STAT)?.1)
 }
 
-/// `IPC_SET`, from the guest's layout.
+/// Sets a set's owner and mode with `IPC_SET`, from a struct in the guest's layout.
 pub(crate) fn set_permissions(id: i32, guest: &SemidDs) -> Result<i64, Errno> {
     let mut host = [0; size_of::<libc::semid_ds>()];
     host[..guest.sem_perm.len()].copy_from_slice(&guest.sem_perm);
@@ -102,13 +102,13 @@ impl Values {
         unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
 
-    /// `GETALL`.
+    /// Reads the set's values into this room, with `GETALL`.
     pub(crate) fn load(&mut self) -> Result<i64, Errno> {
         // SAFETY: see the module's comment.
         unsafe { semctl(self.id, libc::GETALL, self.start()) }
     }
 
-    /// `SETALL`.
+    /// Gives the set these values, with `SETALL`.
     pub(crate) fn store(&self) -> Result<i64, Errno> {
         // SAFETY: see the module's comment.
         unsafe { semctl(self.id, libc::SETALL, self.start()) }

@@ -15,7 +15,8 @@ use crate::sys::guest_memory::GuestMemory;
 use crate::sys::syscall::{interruptible, optional, word};
 use crate::sys::{Buffer, HostIovec, StopWord, cmsg, translate_iovecs};
 
-/// `SIOCGIFCONF`, into the guest's buffer if it has one. Returns the length.
+/// Lists the network interfaces with `SIOCGIFCONF`, into the guest's buffer if it has given one.
+/// Returns the list's length in bytes.
 pub(crate) fn siocgifconf(
     stop: &StopWord,
     socket: BorrowedFd<'_>,
@@ -60,7 +61,7 @@ pub(crate) struct Received {
 }
 
 impl MessageParts<'_> {
-    /// Returns the result, and the header as Linux left it.
+    /// Calls `sendmsg` or `recvmsg`, and returns the result and the header as Linux left it.
     ///
     /// # Safety
     ///
@@ -103,7 +104,7 @@ impl MessageParts<'_> {
         Ok(unsafe { self.transfer(libc::SYS_sendmsg, (socket, flags), name, ancillary)? }.0)
     }
 
-    /// Cuts `ancillary` to what was received.
+    /// Calls `recvmsg`, and cuts `ancillary` to the control messages that were received.
     pub(crate) fn receive(
         self,
         socket: BorrowedFd<'_>,

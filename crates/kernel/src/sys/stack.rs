@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use corosensei::stack::{DefaultStack, Stack};
 
-/// The stack for the host's frames, layers included, below the guest's.
+/// The bytes of stack for the host's frames, layers included, below the guest's.
 const HOST_STACK: usize = 2 << 20;
 
 /// How many stacks a thread keeps: one for a guest, and the others for its Wasm layers.
@@ -47,8 +47,9 @@ pub fn on_stack<R>(wasm_stack: usize, f: impl FnOnce() -> R) -> io::Result<R> {
     Ok(result)
 }
 
-/// A new stack holds zeroes, and every frame a return address. This can miss a recursion whose
-/// frames are large and mostly unwritten.
+/// Whether a stack has been used to the depth [`DEEP`], judged by a sample there: a new stack holds
+/// zeroes, and every frame holds a return address. This can miss a recursion whose frames are large
+/// and mostly unwritten.
 fn was_deep(stack: &DefaultStack) -> bool {
     let sample = ptr::with_exposed_provenance::<[u64; 64]>(stack.base().get() - DEEP);
     // SAFETY: every stack is larger than this, and nothing runs on it now.

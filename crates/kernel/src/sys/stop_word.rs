@@ -1,4 +1,4 @@
-//! The word in which a guest's end is recorded. [`stop`](crate::stop) describes the protocol.
+//! The stop word, which records why a guest has ended. [`stop`](crate::stop) has the protocol.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -33,8 +33,8 @@ impl StopWord {
         }
     }
 
-    /// Ends the guest when its current host call returns. Only the first reason counts, and
-    /// returns true.
+    /// Records a stop reason, so that the guest ends when its current host call returns. No signal
+    /// is sent. Only the first reason counts; returns whether this was the first.
     pub(crate) fn record(&self, reason: StopReason) -> bool {
         let is_first = self.replace(None, Some(reason));
         if current::thread_index(self).is_some() {

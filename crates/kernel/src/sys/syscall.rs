@@ -28,7 +28,7 @@ pub(super) unsafe fn interruptible(
     }
 }
 
-/// As [`interruptible`], but a signal for the guest is left to wait.
+/// As [`interruptible`], but only a stop interrupts it. The guest's signal handlers have to wait.
 ///
 /// # Safety
 ///
@@ -49,6 +49,8 @@ pub(super) unsafe fn until_ended(
     Err(Errno::EINTR)
 }
 
+/// Turns a negative result of [`arch::syscall`] into an errno. For `EINTR`, it also notes whether
+/// the call may be restarted.
 #[cold]
 pub(super) fn failure(result: i64) -> Result<i64, Errno> {
     current::set_restart(match result {
@@ -67,14 +69,18 @@ pub(crate) fn word(value: impl Into<i64>) -> usize {
     value.into().cast_unsigned() as usize
 }
 
+/// A pointer argument, as a register holds it.
 pub(crate) fn pointer<T: ?Sized>(value: *const T) -> usize {
     value.expose_provenance()
 }
 
+/// A pointer argument that is null for `None`.
 pub(super) fn optional<T>(value: Option<&mut T>) -> usize {
     value.map_or(0, |value| pointer(ptr::from_mut(value)))
 }
 
+/// Takes ownership of the descriptor that a syscall has returned.
+///
 /// # Safety
 ///
 /// `result` must be a descriptor that a syscall has just created.
@@ -83,10 +89,10 @@ pub(crate) unsafe fn created(result: i64) -> OwnedFd {
     unsafe { OwnedFd::from_raw_fd(low(result)) }
 }
 
-/// What Linux answers with `ENOSYS`.
+/// A syscall number that Linux answers with `ENOSYS`.
 const NO_NUMBER: u16 = u16::MAX;
 
-/// The host's number for each row. A `Direct` row that has none fails the build.
+/// The host's syscall number for each row. A `Direct` row that has none fails the build.
 static NUMBERS: [u16; Syscall::ALL.len()] = {
     let mut numbers = [NO_NUMBER; _];
     let mut row = 0;
@@ -114,7 +120,8 @@ const fn number_of(name: &str) -> u16 {
     NO_NUMBER
 }
 
-/// Makes a row's syscall, whose structs and flags are still the guest's.
+/// Makes a row's syscall. Its structs and flags are still the guest's, which are x86-64's, and are
+/// translated here for any other host.
 ///
 /// # Safety
 ///

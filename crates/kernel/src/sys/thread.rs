@@ -14,7 +14,7 @@ pub(crate) fn unshare_attributes() -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::SYSVSEM) }
 }
 
-/// This thread's id. It takes no syscall.
+/// This thread's id, found without a syscall.
 pub fn gettid() -> i32 {
     // SAFETY: this thread exists.
     unsafe { id_in_libc(libc::pthread_self()) }.expect("the C library knows this thread")
@@ -26,6 +26,8 @@ pub(crate) fn id_of<T>(thread: &JoinHandle<T>) -> Option<i32> {
     unsafe { id_in_libc(thread.as_pthread_t()) }
 }
 
+/// A thread's id as the C library knows it, taken from the id of the thread's CPU clock.
+///
 /// # Safety
 ///
 /// The thread must be running or joinable.

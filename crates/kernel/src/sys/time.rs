@@ -8,7 +8,7 @@ use thinwall_abi::layout::{Timespec, Timeval};
 
 use crate::sys::errno;
 
-/// Returns the seconds that were left of the alarm before.
+/// Sets the real alarm, or cancels it for 0. Returns the seconds that the previous one had left.
 pub(crate) fn alarm(seconds: u32) -> u32 {
     if seconds == 0 { alarm::cancel() } else { alarm::set(seconds) }.unwrap_or(0)
 }
@@ -18,7 +18,8 @@ pub(crate) fn timer_delete(id: i32) {
     unsafe { libc::syscall(libc::SYS_timer_delete, id) };
 }
 
-/// Reads a clock through the vDSO. nix's wrapper is not inlined, which adds a tenth to a guest's call.
+/// Reads a clock through the vDSO. This calls libc, because nix's wrapper is not inlined, which
+/// adds a tenth to a guest's call.
 #[inline]
 pub(crate) fn clock_gettime(clock: i32) -> Result<Timespec, Errno> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

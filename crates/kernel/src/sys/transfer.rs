@@ -20,7 +20,8 @@ use crate::sys::guest_memory::FAULTING;
 use crate::sys::syscall::{interruptible, pointer, until_ended, word};
 use crate::sys::{HostIovec, StopWord};
 
-/// About 10 ms of work. It is a multiple of any alignment that `O_DIRECT` asks for.
+/// The bytes in one piece, about 10 ms of work. It is a multiple of any alignment that `O_DIRECT`
+/// asks for.
 pub(super) const PIECE: usize = 8 << 20;
 
 /// The most that Linux transfers in one call.
@@ -39,6 +40,8 @@ const fn has_iovecs(syscall: Syscall) -> bool {
     matches!(syscall, readv | writev | preadv | pwritev | preadv2 | pwritev2)
 }
 
+/// The array of iovecs among a syscall's arguments, which is empty for a bad pointer.
+///
 /// # Safety
 ///
 /// See the module's comment. The syscall must have iovecs.
@@ -70,7 +73,7 @@ pub(super) unsafe fn is_large(syscall: Syscall, args: &Args) -> bool {
     }
 }
 
-/// Carries out a transfer that [`is_large`]. `number` is the host's for the syscall.
+/// Carries out a transfer that [`is_large`]. `number` is the host's number for the syscall.
 ///
 /// # Safety
 ///
@@ -99,16 +102,18 @@ pub(super) unsafe fn in_pieces(
         return unsafe { interruptible(stop, number, whole) };
     }
 
-    let (total, mut done) = (total.min(MAX_RW_COUNT), 0);
+    let total = total.min(MAX_RW_COUNT);
+    let mut done = 0;
     while done < total {
-        let (len, mut args) = (PIECE.min(total - done), whole);
+        let len = PIECE.min(total - done);
+        let mut args = whole;
         let piece = part(buffers, done, len);
         [args[DATA], args[COUNT]] = match has_iovecs(syscall) {
             true => [pointer(piece.as_ptr()), piece.len()],
             false => [piece[0].base, len],
         };
         args[OFFSET] = offset.map_or(whole[OFFSET], |offset| offset + done);
-        // SAFETY: see the module's comment. Once it has begun, a signal's handler has to wait.
+        // SAFETY: see the module's comment. After the first piece, a signal's handler has to wait.
         let moved = unsafe {
             match done {
                 0 => interruptible(stop, number, args)?,
@@ -123,8 +128,8 @@ pub(super) unsafe fn in_pieces(
     Ok((done as u64).cast_signed())
 }
 
-/// Whether a write has reached `RLIMIT_FSIZE`. Linux cuts one short that crosses the limit, but
-/// raises `SIGXFSZ` for one that starts there.
+/// Whether a write has reached `RLIMIT_FSIZE`. Linux shortens a write that crosses the limit, but
+/// raises `SIGXFSZ` for a write that starts there, as the next piece would.
 fn is_at_limit(syscall: Syscall, fd: usize, offset: Option<usize>) -> bool {
     use Syscall::{pwrite64, pwritev, pwritev2, write, writev};
 
@@ -138,7 +143,8 @@ fn borrow(fd: usize) -> Option<BorrowedFd<'static>> {
     i32::try_from(fd).ok().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
-/// Anything else can be interrupted, and to some the size of a transfer has a meaning.
+/// Whether a descriptor is a regular file or a block device, the only kinds that are split. Any
+/// other can be interrupted, and to some the size of a transfer has a meaning.
 fn is_file(fd: usize) -> bool {
     let kind = borrow(fd).and_then(|fd| Some(FileType::from_raw_mode(fstat(fd).ok()?.st_mode)));
     matches!(kind, Some(FileType::RegularFile | FileType::BlockDevice))

@@ -1,7 +1,10 @@
 //! What depends on the host's architecture.
 //!
-//! Each architecture supplies a syscall and a copy in assembly, because a signal
-//! handler must be able to tell exactly where in them a thread stands.
+//! Each architecture supplies a syscall and a copy in assembly, because a signal handler must be
+//! able to tell exactly where in them a thread stands.
+//!
+//! [`syscall`] first tests the word `stop`, which is a thread's interrupt word or a guest's stop
+//! word, and enters Linux only if that is zero.
 
 /// The name of a label in those routines. It carries the crate's version, so
 /// that two versions can be linked into one program.
@@ -55,15 +58,15 @@ unsafe extern "C" {
     static COPY_FAILED: u8;
 }
 
-/// From where [`syscall`] tests its stop word to where it has entered Linux.
+/// The addresses of the instructions from where [`syscall`] tests `stop` to where it enters Linux.
 ///
-/// A signal handler that finds a thread here moves it back to the start. So no
-/// signal can slip in between the test and a call that blocks.
+/// A signal handler that finds a thread here moves it back to the start. So no signal can slip in
+/// between the test and a call that blocks.
 pub(in crate::sys) fn syscall_window(context: &mut libc::ucontext_t) -> Range<usize> {
     host::syscall_window(context).unwrap_or_default()
 }
 
-/// Keeps a thread that a signal has interrupted from blocking, if its stop word is set.
+/// Keeps a thread that a signal has interrupted from blocking in [`syscall`], if `stop` is set.
 ///
 /// A call that Linux does not restart has returned `EINTR` already.
 ///
@@ -80,6 +83,7 @@ pub(in crate::sys) unsafe fn interrupt(context: &mut libc::ucontext_t) {
     }
 }
 
+/// The addresses of the instructions of [`copy`]. The range ends at the exit that returns false.
 pub(in crate::sys) fn copy_window() -> Range<usize> {
     (copy as *const ()).addr()..(&raw const COPY_FAILED).addr()
 }

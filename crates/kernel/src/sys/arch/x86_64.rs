@@ -1,4 +1,4 @@
-//! x86-64.
+//! The x86-64 host. A guest has the same flags and structs, so nothing needs translating.
 
 use std::arch::{asm, global_asm};
 use std::ops::Range;
@@ -8,12 +8,12 @@ use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
 use crate::sys::syscall::word;
 
-/// The guest's flags are this architecture's.
+/// Converts `open` flags between guest and host, which changes nothing here.
 pub(crate) const fn open_flags(flags: u64) -> u64 {
     flags
 }
 
-/// So are its structs.
+/// Has `enter` make a syscall, with its arguments as they are.
 ///
 /// # Safety
 ///
@@ -76,7 +76,8 @@ pub(in crate::sys) unsafe fn call(
 
 /// The [window](super::syscall_window) that the thread is in or has just left, if any.
 ///
-/// Each copy of it is known by its start in r13, and by its bytes.
+/// [`syscall`] is inlined, so there are many. Each is recognised by its start in r13, and by its
+/// bytes.
 pub(in crate::sys) fn syscall_window(context: &mut libc::ucontext_t) -> Option<Range<usize>> {
     const CODE: [u8; 11] = [0x31, 0xc9, 0x41, 0x83, 0x3c, 0x24, 0x00, 0x75, 0x04, 0x0f, 0x05];
 
@@ -90,8 +91,8 @@ pub(in crate::sys) fn syscall_window(context: &mut libc::ucontext_t) -> Option<R
     is_window.then(|| start..start + CODE.len())
 }
 
-/// Whether Linux had entered the syscall, and has put the thread back before it.
-/// If so, this makes the syscall return [`ABANDONED`](super::ABANDONED) instead.
+/// Cancels a syscall that Linux had entered and is about to restart, if `stop` is set. The syscall
+/// then returns [`ABANDONED`](super::ABANDONED), and this returns true.
 ///
 /// # Safety
 ///
@@ -104,9 +105,9 @@ pub(in crate::sys) unsafe fn abandon(
     let [pc, rcx, rax, r12] = [libc::REG_RIP, libc::REG_RCX, libc::REG_RAX, libc::REG_R12]
         .map(|name| name.unsigned_abs() as usize);
     let word = |register: usize| word(registers[register]);
-    // SAFETY: within the window, r12 points to the stop word.
+    // SAFETY: within the window, r12 points to the word that is tested.
     let stop = unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(word(r12)) };
-    // The instruction leaves the address after it in rcx.
+    // The `syscall` instruction leaves the address after it in rcx.
     let was_entered = word(pc) == window.end - 2 && word(rcx) == window.end;
     let abandons = was_entered && stop.load(std::sync::atomic::Ordering::Relaxed) != 0;
     if abandons {
@@ -125,7 +126,7 @@ pub(in crate::sys) unsafe fn syscall(number: usize, args: &[usize; 6], stop: &At
     let result;
     // SAFETY: this changes only what `syscall` does, and r13.
     unsafe {
-        // Not a routine: after a syscall, the way back from one is mispredicted.
+        // This is inline, because a function's return after a syscall is mispredicted.
         asm!(
             "lea r13, [rip + 2f]",
             "2: xor ecx, ecx",

@@ -1,8 +1,8 @@
-//! Real signals, for a guest that has its process to itself.
+//! Catches real signals, for a guest that owns its process.
 //!
-//! The real handler notes one signal for its thread, gets that thread's attention,
-//! and returns with every signal blocked. The guest's handler runs at the next
-//! poll, and that is when the real mask is set again.
+//! The real handler notes one signal for its thread, sets that thread's interrupt word, and returns
+//! with all but the reserved signals blocked. The guest's handler runs at the next poll, and that
+//! is when the real mask is set again.
 //!
 //! # Safety
 //!
@@ -26,16 +26,18 @@ thread_local! {
     static IS_FULL: AtomicBool = const { AtomicBool::new(false) };
 }
 
+/// What the process does with a real signal.
 #[derive(Clone, Copy)]
 pub(crate) enum Disposition {
     Default,
     Ignore,
+    /// Note the signal for the guest's handler.
     Catch,
     /// The default action, carried out by [`fatal::on_signal`].
     Fatal,
 }
 
-/// Of `flags`, only those about children count.
+/// Sets a signal's real action. Of `flags`, only `SA_NOCLDSTOP` and `SA_NOCLDWAIT` count.
 pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_int) {
     // SAFETY: zeroes are a valid `sigaction`. See also the module's comment.
     unsafe {
@@ -59,7 +61,8 @@ pub(crate) fn is_ignored(signal: c_int) -> bool {
     action_of(signal).sa_sigaction == libc::SIG_IGN
 }
 
-/// The signal that has been caught on this thread, whose real mask is then full.
+/// Takes the signal that has been caught on this thread, if any. The handler has then blocked
+/// signals, so the caller must set the real mask again.
 pub(crate) fn take() -> Option<SiginfoHead> {
     IS_FULL.with(|is_full| {
         let info = is_full.load(Ordering::SeqCst).then(|| CAUGHT.get())??;
@@ -69,16 +72,18 @@ pub(crate) fn take() -> Option<SiginfoHead> {
 }
 
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: Linux passed a valid context and description. See also the module's comment.
+    // SAFETY: Linux passed a valid context and `siginfo_t`. See also the module's comment.
     unsafe {
-        let (context, errno) =
-            (&mut *context.cast::<libc::ucontext_t>(), *libc::__errno_location());
+        let context = &mut *context.cast::<libc::ucontext_t>();
+        let errno = *libc::__errno_location();
         (&raw mut context.uc_sigmask).cast::<Sigset>().write(!masks::reserved());
         if !current::set_interrupt() {
-            // This thread is not the guest's, and will not be chosen again.
+            // This thread is not the guest's, so send the signal again. With the new mask, Linux
+            // will choose another thread.
             libc::kill(crate::sys::getpid(), signal);
         } else if IS_FULL.with(|is_full| is_full.load(Ordering::SeqCst)) {
-            // The thread has set its mask since the last one. Linux keeps this one meanwhile.
+            // The last signal has not been taken, but the thread has set its mask since. Queue this
+            // one in Linux again.
             libc::syscall(
                 libc::SYS_rt_tgsigqueueinfo,
                 crate::sys::getpid(),

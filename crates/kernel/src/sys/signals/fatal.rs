@@ -21,22 +21,25 @@ use crate::sys::signals::{HARMLESS, STOPPING, UNCATCHABLE, bit, masks};
 /// The signal for a timer that ends the process as timed out. No guest can block or catch it.
 pub(crate) const OVERDUE: c_int = libc::SIGTRAP;
 
+/// The exit status after a timeout, as timeout(1) has it.
 const TIMED_OUT: i32 = 124;
 
-/// With the process whose they are, since a forked child inherits the handler.
+/// The descendants to kill before the process ends, and the id of the process whose they are. The
+/// id is needed because a forked child inherits the handler.
 static DOOMED: OnceLock<(Pid, Descendants)> = OnceLock::new();
 
 fn is_fatal(signal: c_int) -> bool {
     bit(signal) & (HARMLESS | STOPPING | UNCATCHABLE | masks::reserved()) == 0
 }
 
-/// Has [`OVERDUE`], and each signal that gets [`default_for`], kill these before the process.
+/// Has `descendants` killed before a signal ends the process. This holds for [`OVERDUE`], and for
+/// each signal whose disposition is set from [`default_for`] afterwards.
 pub(crate) fn kill_first(descendants: Descendants) -> &'static Descendants {
     set_disposition(OVERDUE, Disposition::Fatal, 0);
     &DOOMED.get_or_init(|| (getpid(), descendants)).1
 }
 
-/// What stands for a guest's `SIG_DFL`.
+/// The real disposition that stands for a guest's `SIG_DFL`.
 pub(crate) fn default_for(signal: c_int) -> Disposition {
     if DOOMED.get().is_some() && is_fatal(signal) {
         Disposition::Fatal
@@ -56,6 +59,7 @@ pub fn end_on_signals_as_init() {
     }
 }
 
+/// Kills the descendants, if there are any to kill, and then ends the process.
 pub(crate) unsafe extern "C" fn on_signal(
     signal: c_int,
     info: *mut libc::siginfo_t,
@@ -64,7 +68,7 @@ pub(crate) unsafe extern "C" fn on_signal(
     if let Some((_, descendants)) = DOOMED.get().filter(|(owner, _)| *owner == getpid()) {
         descendants.kill();
     }
-    // SAFETY: Linux passed a valid description.
+    // SAFETY: Linux passed a valid `siginfo_t`.
     if signal == OVERDUE && unsafe { (*info).si_code } == libc::SI_TIMER {
         process::exit(TIMED_OUT);
     }

@@ -1,4 +1,7 @@
-//! Lets host code finish that has faulted in a guest's memory, as `memory.copy` can.
+//! Recovery from a fault of host code in a guest's memory, as can happen in `memory.copy`.
+//!
+//! Host code cannot be unwound from a signal handler. So the guest is stopped, and the host code
+//! finishes on scratch pages.
 //!
 //! # Safety
 //!
@@ -21,7 +24,7 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    /// Pages below this may be protected, but not replaced.
+    /// The end of the memory's sealed start, whose pages may be protected but not replaced.
     pub(crate) fn sealed(&self) -> usize {
         self.sealed.load(Ordering::Relaxed).min(self.end())
     }
@@ -44,7 +47,7 @@ pub(super) struct FaultRecovery<'a> {
     stop: &'a StopWord,
     base: *mut u8,
     extent: &'a Extent,
-    /// What [`discard`](Self::discard) has opened, oldest first.
+    /// The offsets of the scratch windows that [`discard`](Self::discard) has opened, oldest first.
     windows: Cell<[Option<usize>; 8]>,
 }
 
@@ -52,7 +55,7 @@ thread_local! {
     static RECOVERY: Cell<*const FaultRecovery<'static>> = const { Cell::new(ptr::null()) };
 }
 
-/// Calls `f` if `address` is in the mappings of the guest on this thread.
+/// Returns what `f` does if `address` is in the mappings of this thread's guest, or else false.
 pub(super) fn with_guest_at(address: usize, f: impl FnOnce(&FaultRecovery<'_>) -> bool) -> bool {
     // SAFETY: the pointer is set only while its target is alive, in `with_recovery`.
     unsafe { RECOVERY.get().as_ref() }.is_some_and(|guest| {

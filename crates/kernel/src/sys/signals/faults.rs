@@ -25,6 +25,7 @@ use thinwall_os::signals::{action_of, chain, set_handler, trap_as_segv};
 use crate::sys::arch;
 use crate::sys::signals::{fault_recovery, interrupts};
 
+/// What the fault handler needs, gathered when it is installed.
 struct Installed {
     previous_segv: sigaction,
     previous_bus: sigaction,
@@ -91,6 +92,9 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut
     }
 }
 
+/// Deals with a fault in one of the module's three places. Returns false to leave the fault to the
+/// previous handler.
+///
 /// # Safety
 ///
 /// The last three arguments must be those of a handler, for a fault.
@@ -100,7 +104,7 @@ unsafe fn recover(
     info: *mut siginfo_t,
     context: *mut c_void,
 ) -> bool {
-    // SAFETY: Linux passed a valid context and description.
+    // SAFETY: Linux passed a valid context and `siginfo_t`.
     let (pc, address) =
         unsafe { (arch::program_counter(&mut *context.cast()).read(), (*info).si_addr().addr()) };
     if arch::copy_window().contains(&pc) {

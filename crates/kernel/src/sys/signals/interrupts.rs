@@ -1,7 +1,8 @@
-//! The two signals by which one thread gets the attention of a guest's.
+//! The two real-time signals by which one thread interrupts a guest's thread.
 //!
-//! A *poke* has the guest look at its own signals, and so must leave the host's syscalls alone.
-//! A *stop* ends it, and makes whatever its thread is blocked in fail with `EINTR`.
+//! The *notify signal* has the guest look at its own signals. It must leave the host's syscalls
+//! alone, and so has `SA_RESTART`. The *stop signal* ends the guest, and makes whatever syscall the
+//! thread is blocked in fail with `EINTR`.
 //!
 //! # Safety
 //!
@@ -18,6 +19,7 @@ use thinwall_os::signals::{action_of, set_handler};
 use crate::sys::arch;
 use crate::sys::signals::{bit, preempt};
 
+/// The numbers that [`install`] has chosen.
 struct Signals {
     stop: c_int,
     notify: c_int,
@@ -25,7 +27,7 @@ struct Signals {
 
 static SIGNALS: OnceLock<Signals> = OnceLock::new();
 
-/// Whether `SIGBUS` has ever stood in for a stop.
+/// Whether `SIGBUS` has ever stood in for the stop signal.
 static HAS_SENT_SIGBUS: AtomicBool = AtomicBool::new(false);
 
 /// Reserves two real-time signals that have no handler yet.
@@ -45,6 +47,7 @@ pub(crate) fn install() -> Result<(), &'static str> {
     Ok(())
 }
 
+/// The set of the stop and notify signals, which is empty before [`install`].
 pub(crate) fn both() -> Sigset {
     SIGNALS.get().map_or(0, |signals| bit(signals.stop) | bit(signals.notify))
 }
@@ -54,6 +57,8 @@ unsafe extern "C" fn on_notify(_: c_int, _: *mut libc::siginfo_t, context: *mut 
     unsafe { arch::interrupt(&mut *context.cast()) }
 }
 
+/// The handler of the stop signal.
+///
 /// # Safety
 ///
 /// The arguments must be those of a handler.
@@ -69,6 +74,7 @@ pub(crate) fn notify(thread: libc::pid_t) {
     SIGNALS.get().inspect(|signals| _ = send(thread, signals.notify));
 }
 
+/// Sends a thread the stop signal, or `SIGBUS` in its place.
 pub(crate) fn stop(thread: libc::pid_t) {
     // Beyond `RLIMIT_SIGPENDING`, which all of a user's processes share, Linux refuses a
     // real-time signal. It never refuses a standard one.
@@ -80,7 +86,8 @@ pub(crate) fn stop(thread: libc::pid_t) {
     }
 }
 
-/// Whether a signal stands in for a stop. With no room in the queue, it has lost its sender.
+/// Whether this is a `SIGBUS` that stands in for the stop signal. Its sender may be 0, since Linux
+/// drops that when the queue is full.
 pub(crate) fn is_stop(info: &libc::siginfo_t) -> bool {
     info.si_signo == libc::SIGBUS
         && matches!(info.si_code, libc::SI_USER | libc::SI_TKILL)

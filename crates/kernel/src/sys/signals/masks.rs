@@ -3,7 +3,7 @@
 //! # Safety
 //!
 //! Sets are passed to Linux by reference, at their true size. These are raw
-//! syscalls, because the C library hides two signals that a guest's has uses for.
+//! syscalls, because the C library hides two signals that a guest's C library uses.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -13,25 +13,25 @@ use thinwall_abi::layout::Sigset;
 
 use crate::sys::signals::{bit, interrupts};
 
-/// The signals by which a guest traps, or is interrupted. Linux kills a process that faults
-/// with one of the former blocked.
+/// The signals by which a guest traps, and the stop and notify signals. Linux kills a process that
+/// faults with one of the former blocked.
 fn for_guests() -> Sigset {
     let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
     faults.into_iter().map(bit).sum::<Sigset>() | interrupts::both()
 }
 
-/// The signals that the host needs on every thread: those, and its C library's.
+/// The signals that the host needs on every thread: [`for_guests`], and the two of its C library.
 pub(crate) fn reserved() -> Sigset {
     for_guests() | bit(32) | bit(33)
 }
 
 thread_local! {
-    /// Whether [`Unblocked`] has found nothing to do on this thread, the last time it looked.
+    /// Whether [`Unblocked`] found nothing to unblock on this thread, the last time it looked.
     static WAS_OPEN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Lets a guest run on a thread of the embedder's, whatever signals that has blocked. They are
-/// blocked again when this is dropped.
+/// A guard that unblocks the signals which a guest needs, on a thread of the embedder's. Those that
+/// were blocked are blocked again when it is dropped.
 pub(crate) struct Unblocked(Sigset);
 
 impl Unblocked {
@@ -41,7 +41,8 @@ impl Unblocked {
         Self(blocked)
     }
 
-    /// Saves the syscall, which takes longer than a call into a guest, on most threads.
+    /// As [`new`](Self::new), but does nothing if this thread had nothing to unblock last time.
+    /// That is so on most threads, and the syscall takes longer than a call into a guest.
     #[inline]
     pub(crate) fn if_needed_last_time() -> Option<Self> {
         (!WAS_OPEN.get()).then(Self::new)
@@ -57,7 +58,7 @@ impl Drop for Unblocked {
     }
 }
 
-/// Returns the mask before.
+/// Calls `rt_sigprocmask`, and returns the previous mask.
 pub(crate) fn change(how: c_int, set: Sigset) -> Sigset {
     let mut before: Sigset = 0;
     // SAFETY: see the module's comment.
@@ -65,13 +66,13 @@ pub(crate) fn change(how: c_int, set: Sigset) -> Sigset {
     before
 }
 
-/// Blocks exactly these, but for the reserved ones, and returns the mask before.
+/// Blocks exactly these signals, except the reserved ones, and returns the previous mask.
 pub(crate) fn set(blocked: Sigset) -> Sigset {
     change(libc::SIG_SETMASK, blocked & !reserved())
 }
 
-/// Blocks the host's signals on a thread of our own, so that none is handled
-/// there, and so that a SIGPIPE that a guest earns cannot kill the host.
+/// Blocks all but the reserved signals on a thread of our own, and returns the previous mask. None
+/// of the host's is then handled there, and a guest's `SIGPIPE` cannot kill the host.
 pub(crate) fn block_host_signals() -> Sigset {
     set(Sigset::MAX)
 }
@@ -85,7 +86,8 @@ pub(crate) fn pending() -> Sigset {
 
 /// Takes `signal` if it is blocked and pending.
 pub(crate) fn take_pending(signal: c_int) -> bool {
-    let (set, now) = (bit(signal), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let set = bit(signal);
+    let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     let info = ptr::null_mut::<c_void>();
     // SAFETY: see the module's comment.
     let taken =

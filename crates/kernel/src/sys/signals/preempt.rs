@@ -1,8 +1,8 @@
 //! Stops Wasm code from a signal handler on its own thread.
 //!
-//! Each thread keeps a list of the guests that it is working for, with their [`Code`]. The handler
-//! asks the code of each that has ended to trap. If the thread is anywhere else it is left to go
-//! on, and the signal is [repeated](crate::stop).
+//! Each thread keeps a list of the guests that it is working for, with their [`Code`]. For each
+//! guest that has ended, the handler asks that code to trap. A thread that is not in such code is
+//! left to go on, and the stop signal is [repeated](crate::stop).
 //!
 //! # Safety
 //!
@@ -26,8 +26,8 @@ thread_local! {
     static INNERMOST: Cell<*const Scope<'static>> = const { Cell::new(ptr::null()) };
 }
 
-/// Calls `f`, in which the stop signal ends this code once its guest has ended. Without code,
-/// `f` can still ask whether the guest [`is_stopping`].
+/// Calls `f`, during which the stop signal makes `code` trap if its guest has ended. Without
+/// `code`, `f` can still ask whether the guest [`is_stopping`].
 pub fn with_code<R>(stop: &StopWord, code: Option<&dyn Code>, f: impl FnOnce() -> R) -> R {
     struct Leave(*const Scope<'static>);
 
@@ -43,7 +43,8 @@ pub fn with_code<R>(stop: &StopWord, code: Option<&dyn Code>, f: impl FnOnce() -
     f()
 }
 
-/// A handler finds the scope complete for as long as it can find it at all.
+/// Sets the head of this thread's list. The fences ensure that any scope which a signal handler can
+/// find is complete.
 fn set_innermost(scope: *const Scope<'static>) {
     use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -52,7 +53,7 @@ fn set_innermost(scope: *const Scope<'static>) {
     compiler_fence(Ordering::SeqCst);
 }
 
-/// From the inside out. The references must not outlive the caller.
+/// This thread's scopes, from the inside out. The references must not outlive the caller.
 fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'a>> {
     // SAFETY: a scope is linked only while `with_code` has it on this thread's stack.
     let scope = |pointer: *const Scope<'static>| unsafe { pointer.as_ref() };
@@ -75,7 +76,7 @@ pub(super) fn trap_at_next_call() {
     ended_code().for_each(Code::trap_at_next_call);
 }
 
-/// Also has the thread trap now, if it is in such a guest's code.
+/// As [`trap_at_next_call`], and has the thread trap now if it is in an ended guest's code.
 ///
 /// # Safety
 ///
@@ -91,11 +92,13 @@ pub(super) unsafe fn preempt(context: &mut libc::ucontext_t) {
     }
 }
 
-/// Follows frame pointers for as long as they lead up the stack. It reads no frame ahead.
+/// Walks a stack by its frame pointers, for as long as they lead upwards. No frame is read before
+/// it is asked for.
 fn frames(innermost: Frame) -> impl Iterator<Item = Frame> {
     let mut inner = innermost.fp;
     let callers = iter::from_fn(move || {
-        let (mut record, at) = ([0_usize; 2], ptr::with_exposed_provenance(inner));
+        let mut record = [0_usize; 2];
+        let at = ptr::with_exposed_provenance(inner);
         // SAFETY: the record has the room, and a fault is recovered.
         let is_read = unsafe { arch::copy(record.as_mut_ptr().cast(), at, size_of_val(&record)) };
         let [fp, pc] = record;
@@ -104,7 +107,8 @@ fn frames(innermost: Frame) -> impl Iterator<Item = Frame> {
     iter::once(innermost).chain(callers)
 }
 
-/// Where a `TrapCall` returns to, if it does not trap. Its module could as well have looped.
+/// Where a `TrapCall` returns to if it does not trap. Spinning gives such a module nothing new,
+/// since it could have looped by itself.
 extern "C" fn hang() -> ! {
     loop {
         std::hint::spin_loop();

@@ -1,7 +1,7 @@
 //! Keeps the signals that a guest's write raises from killing the host.
 //!
 //! A write to a closed pipe raises `SIGPIPE`, and one beyond `RLIMIT_FSIZE` raises
-//! `SIGXFSZ`. A thread of our own blocks both, but doing that on the embedder's
+//! `SIGXFSZ`. A thread that was started for a guest blocks both, but doing that on the embedder's
 //! would cost two syscalls for each call into a guest.
 //!
 //! # Safety
@@ -15,7 +15,7 @@ use thinwall_os::signals::action_of;
 
 use crate::sys::arch;
 
-/// Leaves a signal alone if the host ignores or handles it.
+/// Installs the handler for both signals, except for one that the host ignores or handles.
 pub(crate) fn install() {
     let action = SigAction::new(
         SigHandler::SigAction(on_signal),
@@ -30,7 +30,8 @@ pub(crate) fn install() {
     }
 }
 
-/// Does nothing as a guest's syscall returns, and otherwise takes the default action.
+/// Ignores a signal that arrives just as a guest's syscall returns. Any other gets the default
+/// action.
 extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: Linux passed a valid context. See also the module's comment.
     unsafe {

@@ -1,4 +1,4 @@
-//! AArch64.
+//! The AArch64 host.
 
 mod translate;
 
@@ -60,16 +60,16 @@ unsafe extern "C" {
     static SYSCALL_DONE: u8;
 }
 
-/// There is only one [window](super::syscall_window).
+/// The [window](super::syscall_window). There is only one, since all syscalls share a routine.
 pub(in crate::sys) fn syscall_window(_: &mut libc::ucontext_t) -> Option<Range<usize>> {
     Some((&raw const SYSCALL_CHECK).addr()..(&raw const SYSCALL_DONE).addr())
 }
 
-/// Whether Linux had entered the syscall, and has put the thread back before it.
-/// If so, this makes the syscall return [`ABANDONED`](super::ABANDONED) instead.
+/// Cancels a syscall that Linux had entered and is about to restart, if `stop` is set. The syscall
+/// then returns [`ABANDONED`](super::ABANDONED), and this returns true.
 ///
-/// No register tells that from a thread which was just about to enter it. So a call counts
-/// as entered if it could have blocked. Its caller then has to expect `EINTR` anyway.
+/// No register tells such a thread from one that was just about to enter the syscall. So a call
+/// counts as entered if it could have blocked. Its caller then has to expect `EINTR` anyway.
 ///
 /// # Safety
 ///
@@ -78,10 +78,11 @@ pub(in crate::sys) unsafe fn abandon(
     context: &mut libc::ucontext_t,
     window: &Range<usize>,
 ) -> bool {
-    let (registers, end) = (&mut context.uc_mcontext, window.end as u64);
+    let registers = &mut context.uc_mcontext;
+    let end = window.end as u64;
     let [first, stop, number] = [0, 7, 8].map(|index| registers.regs[index].cast_signed());
     let stop = std::ptr::with_exposed_provenance::<AtomicU32>(crate::word(stop));
-    // SAFETY: within the window, x7 points to the stop word.
+    // SAFETY: within the window, x7 points to the word that is tested.
     let is_wanted = unsafe { &*stop }.load(Ordering::Relaxed) != 0;
     let abandons =
         is_wanted && registers.pc == end - 4 && can_block(number, first, registers.regs[1]);
@@ -102,7 +103,8 @@ fn can_block(number: i64, first: i64, second: u64) -> bool {
     let is_slow = || {
         // SAFETY: zeroes are a valid `stat`, and Linux fills it. A signal handler may do this.
         unsafe {
-            let (mut status, errno): (stat, _) = (mem::zeroed(), *__errno_location());
+            let mut status: stat = mem::zeroed();
+            let errno = *__errno_location();
             fstat(low(first), &mut status);
             *__errno_location() = errno;
             !matches!(status.st_mode & S_IFMT, S_IFREG | S_IFDIR | S_IFBLK)

@@ -1,6 +1,6 @@
-//! Where this architecture differs from x86-64, whose flags and structs a guest has.
+//! Translates a guest's flags and structs, which are x86-64's, where AArch64's differ.
 //!
-//! The legacy calls that it lacks never get here: each has become its modern form.
+//! The legacy calls that AArch64 lacks never get here: each has become its modern form.
 
 use std::{mem, ptr};
 
@@ -15,10 +15,10 @@ use crate::sys::guest_memory::FAULTING;
 type Args = [usize; MAX_ARGS];
 type Outcome = Result<i64, Errno>;
 
-/// The most events that one call takes. Any others stay for the next.
+/// The most events that one `epoll_pwait` returns. Any others stay for the next call.
 const MAX_EVENTS: usize = 1 << 16;
 
-/// From the guest's flags to the host's, or back. `O_DIRECT` and `O_LARGEFILE` have
+/// Converts `open` flags from the guest's to the host's, or back. `O_DIRECT` and `O_LARGEFILE` have
 /// changed places with `O_DIRECTORY` and `O_NOFOLLOW`.
 pub(crate) const fn open_flags(flags: u64) -> u64 {
     const LOWER: u64 = 0b11 << 14;
@@ -26,7 +26,8 @@ pub(crate) const fn open_flags(flags: u64) -> u64 {
     flags & !(LOWER | UPPER) | (flags & LOWER) << 2 | (flags & UPPER) >> 2
 }
 
-/// Has `enter` make a syscall whose arguments are in Linux's registers, and point to the guest's structs.
+/// Has `enter` make a syscall, and translates its flags and structs on the way in and out. `args`
+/// are as Linux takes them, but point to structs in the guest's layout.
 ///
 /// # Safety
 ///
@@ -37,7 +38,7 @@ pub(in crate::sys) unsafe fn translated(
     mut args: Args,
     enter: impl FnOnce(Args) -> Outcome,
 ) -> Outcome {
-    // Linux judges the other two for itself.
+    // A pointer that is null or `FAULTING` goes to Linux as it is.
     let is_real = |index: usize| !matches!(args[index], 0 | FAULTING);
     let swap = |flags: &mut usize| *flags = word(open_flags(*flags as u64).cast_signed());
     // SAFETY: the caller's promise.
@@ -45,9 +46,9 @@ pub(in crate::sys) unsafe fn translated(
         match (syscall, low((args[1] as u64).cast_signed())) {
             (Syscall::fstat, _) if is_real(1) => return stat(args, 1, enter),
             (Syscall::newfstatat, _) if is_real(2) => return stat(args, 2, enter),
-            (Syscall::epoll_ctl, _) if is_real(3) => return control(args, enter),
+            (Syscall::epoll_ctl, _) if is_real(3) => return epoll_ctl(args, enter),
             (Syscall::epoll_pwait | Syscall::epoll_pwait2, _) if is_real(1) => {
-                return wait(args, enter);
+                return epoll_pwait(args, enter);
             }
             (Syscall::fcntl, libc::F_GETFL) => {
                 return enter(args).map(|flags| open_flags(flags.cast_unsigned()).cast_signed());
@@ -60,6 +61,8 @@ pub(in crate::sys) unsafe fn translated(
     enter(args)
 }
 
+/// Copies a translated result to where Linux would have written it.
+///
 /// # Safety
 ///
 /// Linux may write that many bytes at `to`.
@@ -70,6 +73,8 @@ unsafe fn deliver(to: usize, bytes: &[u8]) -> Result<(), Errno> {
     if is_done { Ok(()) } else { Err(Errno::EFAULT) }
 }
 
+/// Makes a call that fills a `struct stat`, and delivers that in the guest's layout.
+///
 /// # Safety
 ///
 /// The argument at `index` is room for the guest's `struct stat`.
@@ -102,13 +107,13 @@ unsafe fn stat(mut args: Args, index: usize, enter: impl FnOnce(Args) -> Outcome
 /// # Safety
 ///
 /// The arguments are those of `epoll_ctl`, with the guest's event.
-unsafe fn control(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
+unsafe fn epoll_ctl(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
     let mut guest = EpollEvent::new_zeroed();
     // SAFETY: the caller's promise. A fault is recovered.
     let is_read = unsafe {
         copy((&raw mut guest).cast(), ptr::with_exposed_provenance(args[3]), size_of_val(&guest))
     };
-    // The guest's is packed, and the host's is not.
+    // The guest's struct is packed, and the host's is not.
     let host = libc::epoll_event { events: guest.events, u64: guest.data };
     args[3] = if is_read { pointer(&host) } else { FAULTING };
     enter(args)
@@ -117,7 +122,7 @@ unsafe fn control(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcom
 /// # Safety
 ///
 /// The arguments are those of `epoll_pwait`, with room for the guest's events.
-unsafe fn wait(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
+unsafe fn epoll_pwait(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
     // Linux refuses any other count before it uses the pointer.
     if args[2].cast_signed() <= 0 {
         return enter(args);
@@ -127,7 +132,8 @@ unsafe fn wait(mut args: Args, enter: impl FnOnce(Args) -> Outcome) -> Outcome {
     let to = mem::replace(&mut args[1], pointer(events.as_mut_ptr()));
     let count = enter(args)?;
     for index in 0..word(count) {
-        // SAFETY: Linux has written all of the event but its padding. The guest has room for as many.
+        // SAFETY: Linux has written all of the event but its padding. The guest has room for as
+        // many events.
         unsafe {
             let host = events.as_ptr().add(index).read();
             let guest = EpollEvent { events: host.events, data: host.u64 };
