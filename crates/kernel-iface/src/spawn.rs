@@ -16,7 +16,7 @@ use crate::kernel::Kernel;
 ///
 /// The thread has a working directory and a umask of its own, and the host's
 /// signals are blocked there. Only a guest that was started this way may change
-/// those, map memory, or be stopped while it is blocked.
+/// those, or map memory.
 ///
 /// If the module went through `thinwall-rewrite`, this also runs its deferred
 /// start function, gives it a main stack of 8 MiB, and lets it be stopped and

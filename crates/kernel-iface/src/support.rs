@@ -60,7 +60,7 @@ fn argc(router: &Router, _: &GuestMemory<'_>, _: &RawArgs) -> Result<i32> {
     Ok(router.process().with_args(<[_]>::len).try_into()?)
 }
 
-// The imports below cannot report an error, so a bad argument is a trap.
+// The imports for arguments and the environment cannot report an error, so they trap instead.
 
 fn argument(router: &Router, index: i64) -> Result<CString> {
     let index = low(index).cast_unsigned();

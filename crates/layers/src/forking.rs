@@ -11,25 +11,25 @@ use std::time::Duration;
 use thinwall_kernel::{Call, Errno, Next, Syscall, is_stopping};
 
 /// The layers' fork lock: held for reading with any [`Lock`], and for writing during a fork.
-static GATE: RwLock<()> = RwLock::new(());
+static FORK_LOCK: RwLock<()> = RwLock::new(());
 
 thread_local! {
-    /// Whether this thread holds [`GATE`], for reading or for writing.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread holds [`FORK_LOCK`], for reading or for writing.
+    static HOLDS_FORK_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `f` under [`GATE`]. `enter` takes that lock, and is skipped if this thread holds it
+/// Runs `f` under [`FORK_LOCK`]. `enter` takes that lock, and is skipped if this thread holds it
 /// already.
 fn inside<G, R>(enter: impl FnOnce() -> G, f: impl FnOnce() -> R) -> R {
     struct Leave;
 
     impl Drop for Leave {
         fn drop(&mut self) {
-            IS_INSIDE.set(false);
+            HOLDS_FORK_LOCK.set(false);
         }
     }
 
-    let _held = (!IS_INSIDE.replace(true)).then(|| (Leave, enter()));
+    let _held = (!HOLDS_FORK_LOCK.replace(true)).then(|| (Leave, enter()));
     f()
 }
 
@@ -59,21 +59,21 @@ impl<T> Lock<T> {
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
         };
-        inside(|| GATE.read(), wait);
+        inside(|| FORK_LOCK.read(), wait);
     }
 
     /// Calls `f` with the lock held.
     pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        inside(|| GATE.read(), || f(&mut thinwall_kernel::os::lock(&self.0)))
+        inside(|| FORK_LOCK.read(), || f(&mut thinwall_kernel::os::lock(&self.0)))
     }
 }
 
-/// Passes a call on, and holds [`GATE`] if the call is a `fork`. A layer that has a [`Lock`] must
+/// Passes a call on, and holds [`FORK_LOCK`] if the call is a `fork`. A layer that has a [`Lock`] must
 /// pass its calls on this way, and must list `fork` in
 /// [`Layer::syscalls`](thinwall_kernel::Layer::syscalls).
 pub(crate) fn pass_on(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
     match call.syscall() {
-        Syscall::fork => inside(|| GATE.write(), || next.run(call)),
+        Syscall::fork => inside(|| FORK_LOCK.write(), || next.run(call)),
         _ => next.run(call),
     }
 }

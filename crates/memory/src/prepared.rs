@@ -308,7 +308,7 @@ thread_local! {
 
 impl Request {
     /// The request for a memory of a module that was not prepared.
-    const PLAIN: Self =
+    const UNPREPARED: Self =
         Self { image: None, is_clamped: false, max_memory: u64::MAX, grows_to: 0, account: None };
 
     /// The request for the heap for exceptions and GC, which has the limit of the instance that
@@ -316,10 +316,10 @@ impl Request {
     pub(crate) fn for_gc_heap() -> Self {
         EXPECTED.with_borrow(|expected| match expected.as_ref().map(|it| &it.request) {
             Some(Self { account: Some(account), .. }) => {
-                Self { account: Some(Arc::clone(account)), ..Self::PLAIN }
+                Self { account: Some(Arc::clone(account)), ..Self::UNPREPARED }
             }
-            Some(&Self { max_memory, .. }) => Self { max_memory, ..Self::PLAIN },
-            None => Self::PLAIN,
+            Some(&Self { max_memory, .. }) => Self { max_memory, ..Self::UNPREPARED },
+            None => Self::UNPREPARED,
         })
     }
 
@@ -337,7 +337,7 @@ impl Request {
                     ..*request
                 }
             }
-            _ => Self::PLAIN,
+            _ => Self::UNPREPARED,
         })
     }
 }

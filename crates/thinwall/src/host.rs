@@ -138,17 +138,17 @@ thread_local! {
 }
 
 /// Whether this thread is in a host function, or is a worker that runs a job for one.
-pub(crate) fn is_running() -> bool {
+pub(crate) fn is_in_host_fn() -> bool {
     IS_RUNNING.get()
 }
 
-/// Sets [`is_running`] until it is dropped.
+/// Sets [`is_in_host_fn`] until it is dropped.
 pub(crate) struct InHostFn(bool);
 
 impl InHostFn {
     #[inline]
-    pub(crate) fn set(is_running: bool) -> Self {
-        Self(IS_RUNNING.replace(is_running))
+    pub(crate) fn set(is_in_host_fn: bool) -> Self {
+        Self(IS_RUNNING.replace(is_in_host_fn))
     }
 }
 

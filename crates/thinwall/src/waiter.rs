@@ -4,7 +4,7 @@ use crate::KillHandle;
 
 /// Who waits for a run.
 #[derive(Clone, Copy)]
-pub(crate) enum Caller<'a> {
+pub(crate) enum RunCaller<'a> {
     /// A thread that blocks until the run is done.
     Blocking,
     /// A thread that blocks too, and wants a kill handle as soon as there is a guest.
@@ -23,7 +23,7 @@ pub(crate) trait Waiter {
     fn has_gone(&self) -> bool;
 }
 
-impl Caller<'_> {
+impl RunCaller<'_> {
     /// Gives the caller the guest's kill handle, if it wants one. `handle` is called only then,
     /// since a guest that can be killed costs more to run.
     pub(crate) fn hand_over(self, handle: impl FnOnce() -> KillHandle) {

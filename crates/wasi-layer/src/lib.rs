@@ -22,8 +22,8 @@
 //! let instance = linked.instantiate(&mut store)?;
 //!
 //! let start = instance.get_typed_func::<(), ()>(&mut store, "_start")?;
-//! let ending = start.call(&mut store, ()).unwrap_err();
-//! assert_eq!(ending.downcast_ref(), Some(&Exit::Code(7)));
+//! let exit = start.call(&mut store, ()).unwrap_err();
+//! assert_eq!(exit.downcast_ref(), Some(&Exit::Code(7)));
 //! assert_eq!(store.data_mut().take_stdout(), b"hello\n");
 //! # Ok::<(), wasmtime::Error>(())
 //! ```

@@ -28,7 +28,7 @@ const TOO_EARLY: &str = "the guest's start section made a call that needs its me
 /// or a layer that is not paired yet holds it, and a guest's own call passes it.
 static TOKENS: AtomicI64 = AtomicI64::new(1);
 
-type Get<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
+type DynGet<T> = dyn Fn(&mut T) -> &mut Kernel + Send + Sync;
 
 /// A guest and a [`WasmLayer`] with their imports resolved, ready to be
 /// instantiated any number of times. Clones are cheap.
@@ -47,7 +47,7 @@ struct Inner<T> {
     /// The guest's export `memory`, and the module with the accessors for it. A shared memory has
     /// no such module.
     memory: Option<(ModuleExport, Option<Prepared>)>,
-    get: Box<Get<T>>,
+    get: Box<DynGet<T>>,
 }
 
 impl WasmLayer {

@@ -116,7 +116,7 @@ impl WasmLayer {
 
     /// As [`new`](Self::new), with a compiler of your choice, such as one with a
     /// cache or [`Memories::compile`](thinwall_memory::Memories). It is called for
-    /// the layer, and later for the small modules that hold the accessors.
+    /// the layer, and later for the small modules that hold the accessors or time its calls.
     pub fn with_compiler(
         wasm: &[u8],
         compile: impl Fn(&[u8]) -> Result<Prepared> + Send + Sync + 'static,

@@ -172,7 +172,7 @@ impl Call<'_> {
         let resolve = self.resolve_flags();
         let pin = |path: &[u8]| {
             let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
-            self.resolver().pin(start, &path, resolve.unwrap_or(0))
+            self.resolver().open_path(start, &path, resolve.unwrap_or(0))
         };
         let mut path = lookup.path.map_or(&b"."[..], |it| it.as_os_str().as_bytes()).to_vec();
         for _ in 0..MAX_LINKS {

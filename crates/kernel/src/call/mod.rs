@@ -1,12 +1,12 @@
 //! [`Call`]: one syscall on its way from a guest to Linux.
 
+mod actions;
 mod argument;
 mod decode;
 mod descriptors;
 pub(crate) mod forward;
 mod locate;
 mod overrides;
-mod powers;
 mod timing;
 pub(crate) mod translate;
 mod view;

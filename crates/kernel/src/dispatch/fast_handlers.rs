@@ -65,7 +65,7 @@ fn openat2(
     let how = memory.read_value(args.how.address()).ok()?;
     let mut room = ShortPath::new();
     let path = memory.short_path(args.path.address(), &mut room)?;
-    open::on_one_mount(process, process.fds.plain_view(), args.dirfd, path, how)
+    open::on_one_mount(process, process.fds.view_without_held(), args.dirfd, path, how)
 }
 
 #[inline(always)]

@@ -160,7 +160,7 @@ impl FdMap {
 
     /// A view without held files, for a call that no layer has seen.
     #[inline]
-    pub(crate) fn plain_view(&self) -> FdView<'_, 'static> {
+    pub(crate) fn view_without_held(&self) -> FdView<'_, 'static> {
         FdView { map: self, held: &[] }
     }
 

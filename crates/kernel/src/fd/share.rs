@@ -160,7 +160,7 @@ impl FdShare {
     pub(super) fn note(&self, new: BorrowedFd<'_>) {
         let number = new.as_raw_fd().cast_unsigned();
         let host_limit = self.host_limit.load(Relaxed);
-        // No more than half of the table is ever promised.
+        // Only nested runs take the promises past half of the table.
         if number >= host_limit / 4 {
             FdPool::lock().note_use(number, host_limit);
         }

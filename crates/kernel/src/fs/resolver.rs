@@ -37,7 +37,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Opens a path with `O_PATH`, which gets hold of the file without opening it for any use.
-    pub(crate) fn pin(self, dirfd: i32, path: &CStr, resolve: i32) -> Result<OwnedFd, Errno> {
+    pub(crate) fn open_path(self, dirfd: i32, path: &CStr, resolve: i32) -> Result<OwnedFd, Errno> {
         let how = OpenHow { flags: bits(O_PATH | O_CLOEXEC), mode: 0, resolve: bits(resolve) };
         self.open(dirfd, path, how)
     }

@@ -17,8 +17,11 @@ fn a_path_leads_to_the_guests_descriptors_and_never_to_the_hosts() {
     let inode = fstat(&guests).unwrap().st_ino;
     fds.replace(3, guests.into(), false).unwrap();
     let find = |path: &str| {
-        let file =
-            Resolver::new(&stop, fds.plain_view()).pin(AT_FDCWD, &CString::new(path).unwrap(), 0);
+        let file = Resolver::new(&stop, fds.view_without_held()).open_path(
+            AT_FDCWD,
+            &CString::new(path).unwrap(),
+            0,
+        );
         file.map(|file| fstat(file).unwrap().st_ino)
     };
     assert_eq!([find("/dev/fd/3"), find("/proc/self/fd/3")], [Ok(inode); 2]);
@@ -43,7 +46,9 @@ fn two_guests_in_one_process_exclude_each_other_until_one_closes_the_file() {
     });
     let ask = |(fds, locks): &(crate::fd::FdMap, Locks), command| {
         let asked = Ok(flock_range(WRITE_LOCK, 0, 0));
-        locks.fcntl(&StopWord::default(), fds.plain_view(), 0, command, asked).map(|it| it.l_type)
+        locks
+            .fcntl(&StopWord::default(), fds.view_without_held(), 0, command, asked)
+            .map(|it| it.l_type)
     };
     assert_eq!([ask(&first, F_SETLK), ask(&first, F_GETLK)], [Ok(WRITE_LOCK), Ok(UNLOCK)]);
     assert_eq!(

@@ -75,7 +75,8 @@ pub trait Layer: Send + Sync + 'static {
     /// Handles one call, on the guest's thread.
     ///
     /// Pass it on with [`Next::run`], changed or not, or answer it by returning
-    /// without doing so. A guest cannot be stopped while a layer blocks.
+    /// without doing so. A stop waits for the layer, so one that blocks should use [`Call::sleep`],
+    /// or give up on `EINTR` once the guest [is stopping](crate::is_stopping).
     fn call(&self, state: &Self::State, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno>;
 
     /// Learns that a function of WASI has returned, if the run's calls are

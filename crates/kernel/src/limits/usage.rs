@@ -40,7 +40,7 @@ impl Usage {
     /// The CPU time of all its threads, with their syscalls and host functions.
     ///
     /// For a guest in its own process this is that process's time, with that of
-    /// its descendants. For a pure function it is not measured.
+    /// its descendants. For a pure function it is measured only if there is a budget.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time
     }

@@ -26,7 +26,7 @@ const NEWCOMER: usize = 128;
 const GRANT: usize = 2048;
 
 /// For how long a count that found no room is trusted. Counting a full list is slow.
-const PATIENCE: Duration = Duration::from_millis(250);
+const RECOUNT_AFTER: Duration = Duration::from_millis(250);
 
 /// How many changes all guests may make before the next count. A short run never
 /// needs one.
@@ -71,7 +71,7 @@ impl Budget {
         }
         let mut full_since = lock(&FULL_SINCE);
         if ROOM.load(Ordering::Relaxed) == 0
-            && full_since.is_none_or(|time| time.elapsed() > PATIENCE)
+            && full_since.is_none_or(|time| time.elapsed() > RECOUNT_AFTER)
         {
             *full_since = (!recount()).then(Instant::now);
         }

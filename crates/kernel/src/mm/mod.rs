@@ -94,7 +94,7 @@ impl Mappings {
     }
 
     /// Whether the host can spare the mappings of a thread's stacks and their guards.
-    pub(crate) fn admit_thread(&self) -> bool {
+    pub(crate) fn reserve_thread(&self) -> bool {
         let budget = &mut lock(&self.table).budget;
         budget.spend() && budget.spend()
     }

@@ -62,7 +62,7 @@ impl Threads {
         self.list().present == 1
     }
 
-    /// Takes back an [`admit`](Self::admit) for a thread that could not be started. The caller must
+    /// Takes back an [`add`](Self::add) for a thread that could not be started. The caller must
     /// also call [`remove`](Self::remove).
     pub(crate) fn cancel(&self) {
         self.list().running -= 1;
@@ -113,7 +113,7 @@ impl Threads {
     }
 
     /// Counts a new thread and returns its index, or `None` if the guest is at its limit.
-    pub(crate) fn admit(&self) -> Option<ThreadIndex> {
+    pub(crate) fn add(&self) -> Option<ThreadIndex> {
         let mut list = self.list();
         if list.running >= self.limit {
             return None;

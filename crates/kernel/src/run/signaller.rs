@@ -47,7 +47,7 @@ impl Signaller {
             _ if !(1..=LAST).contains(&signal) => Err(Errno::EINVAL),
             Place::Subprocess(tree) => tree.signal(signal),
             Place::InProcess(signals) => match signals.upgrade() {
-                Some(signals) if signals.lock().would_stop(signal) => Err(Errno::ENOSYS),
+                Some(signals) if signals.lock().would_suspend(signal) => Err(Errno::ENOSYS),
                 Some(signals) => {
                     let info = crate::signal::info_from_self(signal, libc::SI_USER);
                     signals.lock().send(Recipient::Process, info)

@@ -27,7 +27,7 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
     let threads = &process.threads;
     let is_possible = threads.are_possible.load(Ordering::Relaxed) && *kind != ThreadKind::Borrowed;
     let loader = lock(&threads.loader).clone().filter(|_| is_possible).ok_or(Errno::ENOSYS)?;
-    let thread_index = process.mappings.admit_thread().then(|| threads.admit()).flatten();
+    let thread_index = process.mappings.reserve_thread().then(|| threads.add()).flatten();
     let Some(thread_index) = thread_index else {
         process.meter.hit(Limit::Threads);
         return Err(Errno::EAGAIN);

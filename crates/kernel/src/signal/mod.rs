@@ -29,7 +29,7 @@ use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 use crate::stop::StopState;
 use crate::sys::current;
-use crate::sys::signals::{STOPPING, UNCATCHABLE, bit, caught, masks};
+use crate::sys::signals::{SUSPENDING, UNCATCHABLE, bit, caught, masks};
 use crate::sys::thread;
 
 /// Everything that the lock of a [`SignalState`] protects.
@@ -152,8 +152,8 @@ impl Signals<'_> {
     }
 
     /// Whether the signal would suspend the guest, as `SIGTSTP` does by default.
-    pub(crate) fn would_stop(&self, signal: i32) -> bool {
-        bit(signal) & STOPPING & self.state.actions.by_default() != 0
+    pub(crate) fn would_suspend(&self, signal: i32) -> bool {
+        bit(signal) & SUSPENDING & self.state.actions.by_default() != 0
     }
 
     pub(crate) fn set_action(&mut self, signal: i32, action: Sigaction) {
@@ -259,7 +259,7 @@ impl Signals<'_> {
             unclaimed &= !(open | thread.awaited);
             // Discard what is ignored, and what would suspend the guest. Only Linux can suspend it,
             // and a signal that reaches here was caught instead.
-            let void = due & (actions.ignored() | STOPPING & actions.by_default());
+            let void = due & (actions.ignored() | SUSPENDING & actions.by_default());
             thread.pending.discard(void);
             pending.discard(void);
             thread.assigned &= !void;

@@ -133,7 +133,7 @@ impl Budget {
         if !left.is_zero() {
             let is_busy = was_left.saturating_sub(left) >= TICK / 2;
             let longest = if is_busy { TICK } else { pause.saturating_add(pause / 8) };
-            *next_look = self.schedule(left, longest).expect("this is the clock's own thread");
+            *next_look = self.schedule(left, longest).expect("this is the timer thread");
             return;
         }
         // Note the hit first: once the stop reason is recorded, the guest may be gone.

@@ -91,7 +91,7 @@ pub(crate) fn execute(
     env: &[CString],
 ) -> Result<Pid, Errno> {
     let mask = masks::block_host_signals();
-    let child = if current::stop_word(stop).load(Ordering::SeqCst) == 0 {
+    let child = if current::word_to_test(stop).load(Ordering::SeqCst) == 0 {
         execute_with(own, mask, path, args, env)
     } else {
         // As for any syscall, a handler that is due runs first.

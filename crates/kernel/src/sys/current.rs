@@ -116,7 +116,7 @@ pub(crate) fn thread_index(stop: &StopWord) -> Option<ThreadIndex> {
 /// The word that a syscall of this guest tests before it starts: this thread's interrupt word if
 /// the thread was started for the guest, and otherwise the stop word.
 #[inline(always)]
-pub(crate) fn stop_word(stop: &StopWord) -> &AtomicU32 {
+pub(crate) fn word_to_test(stop: &StopWord) -> &AtomicU32 {
     let own = CURRENT.with(|current| (current.stop.get(), &raw const current.interrupt));
     // SAFETY: the word lives as long as the thread, which does not lend it to another.
     if ptr::eq(own.0, stop) { unsafe { &*own.1 } } else { stop.word() }

@@ -19,7 +19,7 @@ pub(crate) fn futex_wait(
     futex: &AtomicU32,
     deadline: Option<Timespec>,
 ) -> Result<(), Errno> {
-    wait_unless(current::stop_word(stop), futex, deadline)
+    wait_unless(current::word_to_test(stop), futex, deadline)
 }
 
 /// As [`futex_wait`], but it tests the stop word and not the interrupt word. So a signal that is

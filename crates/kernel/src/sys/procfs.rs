@@ -45,6 +45,6 @@ pub(crate) fn is_mounted() -> bool {
 }
 
 /// Forgets whether procfs is mounted. Call this when the process has a new root directory.
-pub(crate) fn look_again() {
+pub(crate) fn forget_mount() {
     MOUNTED.store(UNKNOWN, Ordering::Relaxed);
 }

@@ -22,7 +22,7 @@ pub(super) unsafe fn interruptible(
     args: [usize; MAX_ARGS],
 ) -> Result<i64, Errno> {
     // SAFETY: the caller vouches for the arguments.
-    match unsafe { arch::syscall(number, &args, current::stop_word(stop)) } {
+    match unsafe { arch::syscall(number, &args, current::word_to_test(stop)) } {
         result @ 0.. => Ok(result),
         result => failure(result),
     }
@@ -33,7 +33,7 @@ pub(super) unsafe fn interruptible(
 /// # Safety
 ///
 /// The arguments must be valid for the syscall, and it must do no harm to make it again.
-pub(super) unsafe fn until_ended(
+pub(super) unsafe fn until_stopped(
     stop: &StopWord,
     number: usize,
     args: [usize; MAX_ARGS],

@@ -17,7 +17,7 @@ use rustix::process::{Resource, getrlimit};
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
 use crate::sys::guest_memory::FAULTING;
-use crate::sys::syscall::{interruptible, pointer, until_ended, word};
+use crate::sys::syscall::{interruptible, pointer, until_stopped, word};
 use crate::sys::{HostIovec, StopWord};
 
 /// The bytes in one piece, about 10 ms of work. It is a multiple of any alignment that `O_DIRECT`
@@ -117,7 +117,7 @@ pub(super) unsafe fn in_pieces(
         let moved = unsafe {
             match done {
                 0 => interruptible(stop, number, args)?,
-                _ => until_ended(stop, number, args).unwrap_or(0),
+                _ => until_stopped(stop, number, args).unwrap_or(0),
             }
         };
         done += word(moved);

@@ -93,7 +93,7 @@ pub(super) fn chroot(call: &mut Call<'_>, _: args::chroot) -> SyscallResult {
     if !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
-    change(call, ActsOn::File).inspect(|_| procfs::look_again())
+    change(call, ActsOn::File).inspect(|_| procfs::forget_mount())
 }
 
 /// Fails if the thread shares its working directory and its umask with the host.
@@ -123,7 +123,7 @@ fn change(call: &mut Call<'_>, first: ActsOn) -> SyscallResult {
         let path =
             call.c_str_at(index).ok().filter(|_| call.storage.overrides.located[index].is_none());
         let Some((start, rest)) = path.and_then(|path| split(path, target)) else { continue };
-        match call.resolver().pin(call.directory_of(index), &start, 0) {
+        match call.resolver().open_path(call.directory_of(index), &start, 0) {
             Ok(fd) if procfs::is_mounted() => {
                 paths.push((index, procfs::host_path(fd.as_raw_fd(), rest)));
                 opened.push(fd);

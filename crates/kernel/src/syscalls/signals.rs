@@ -194,7 +194,7 @@ fn send(
     let missing = if call.syscall == Syscall::tkill { Errno::EPERM } else { Errno::ESRCH };
     match (to.ok_or(missing)?, signal) {
         (_, 0) => {}
-        _ if signals.would_stop(signal) => return Err(Errno::ENOSYS),
+        _ if signals.would_suspend(signal) => return Err(Errno::ENOSYS),
         (to, _) => signals.send(to, info)?,
     }
     Ok(Step::Done(0))

@@ -2,7 +2,7 @@
 
 use super::job::WorkerPermit;
 use crate::stdio::Reader;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Output};
 
 /// The guest runs on a thread of Thinwall's, once the runtime has
@@ -90,7 +90,7 @@ impl Command {
     fn on_worker<R, F>(&self, work: F) -> impl Future<Output = Result<R, Error>> + Send + use<R, F>
     where
         R: Send + 'static,
-        F: FnOnce(&Self, Caller<'_>) -> Result<R, Error> + Send + 'static,
+        F: FnOnce(&Self, RunCaller<'_>) -> Result<R, Error> + Send + 'static,
     {
         let command = self.clone();
         async move {

@@ -3,7 +3,7 @@
 use wasmtime::{WasmParams, WasmResults};
 
 use super::job::WorkerPermit;
-use crate::run::instance::Core;
+use crate::run::instance::InstanceCore;
 use crate::{Error, Instance};
 
 /// A call runs on a thread of Thinwall's, once the runtime has
@@ -35,7 +35,7 @@ impl<S: Send + 'static> Instance<S> {
 
     async fn on_worker<R: Send + 'static>(
         &mut self,
-        call: impl FnOnce(&mut Core) -> Result<R, Error> + Send + 'static,
+        call: impl FnOnce(&mut InstanceCore) -> Result<R, Error> + Send + 'static,
     ) -> Result<R, Error> {
         let permit = WorkerPermit::wait(&self.runtime).await?;
         let call = self.core.lend(|core| {

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::workers::Worker;
-use crate::waiter::{Caller, Waiter};
+use crate::waiter::{RunCaller, Waiter};
 use crate::{Error, KillHandle, Runtime, host};
 
 /// A thread, and one of the runtime's permits to use it.
@@ -27,11 +27,11 @@ pub(crate) struct Job<R> {
 
 /// What a [`Job`] shares with its work, so that dropping the job can reach the guest.
 #[derive(Default)]
-struct KillOnDrop(Mutex<Held>);
+struct KillOnDrop(Mutex<KillState>);
 
 /// The state of a [`KillOnDrop`].
 #[derive(Default)]
-enum Held {
+enum KillState {
     /// There is no guest yet, or the job has finished.
     #[default]
     Nothing,
@@ -51,7 +51,7 @@ impl WorkerPermit {
     /// before.
     pub(super) fn start<R: Send + 'static>(
         self,
-        work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
+        work: impl FnOnce(RunCaller<'_>) -> R + Send + 'static,
     ) -> Job<R> {
         let Self { worker, permit } = self;
         let (job, work) = Job::new(move |caller| {
@@ -66,17 +66,17 @@ impl WorkerPermit {
 impl<R: Send + 'static> Job<R> {
     /// Returns a job, and the closure that another thread has to run to complete it.
     pub(crate) fn new(
-        work: impl FnOnce(Caller<'_>) -> R + Send + 'static,
+        work: impl FnOnce(RunCaller<'_>) -> R + Send + 'static,
     ) -> (Self, impl FnOnce() + Send + 'static) {
         let (report, result) = oneshot::channel();
         let kill_on_drop = Arc::<KillOnDrop>::default();
         let job = Self { result, kill_on_drop: Arc::clone(&kill_on_drop) };
         let executor = Handle::try_current().ok();
-        let is_nested = host::is_running();
+        let is_nested = host::is_in_host_fn();
         let run = move || {
             let _running = host::InHostFn::set(is_nested);
             let _entered = executor.as_ref().map(Handle::enter);
-            let work = || work(Caller::Async(&*kill_on_drop));
+            let work = || work(RunCaller::Async(&*kill_on_drop));
             let _ = report.send(panic::catch_unwind(AssertUnwindSafe(work)));
         };
         (job, run)
@@ -90,20 +90,20 @@ impl<R: Send + 'static> Job<R> {
 }
 
 impl KillOnDrop {
-    fn held(&self) -> MutexGuard<'_, Held> {
+    fn state(&self) -> MutexGuard<'_, KillState> {
         thinwall_os::lock(&self.0)
     }
 }
 
 impl Waiter for KillOnDrop {
     fn has_gone(&self) -> bool {
-        matches!(*self.held(), Held::Dropped)
+        matches!(*self.state(), KillState::Dropped)
     }
 
     fn attach(&self, guest: KillHandle) {
-        match &mut *self.held() {
-            Held::Dropped => guest.kill(),
-            held => *held = Held::Guest(guest),
+        match &mut *self.state() {
+            KillState::Dropped => guest.kill(),
+            state => *state = KillState::Guest(guest),
         }
     }
 }
@@ -114,7 +114,7 @@ impl<R> Future for Job<R> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<R> {
         let result = ready!(Pin::new(&mut self.result).poll(context));
         // An instance outlives its call, so dropping a finished job must not kill it.
-        *self.kill_on_drop.held() = Held::Nothing;
+        *self.kill_on_drop.state() = KillState::Nothing;
         let result = result.expect("a worker reports even a panic");
         Poll::Ready(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))
     }
@@ -122,7 +122,9 @@ impl<R> Future for Job<R> {
 
 impl<R> Drop for Job<R> {
     fn drop(&mut self) {
-        if let Held::Guest(guest) = mem::replace(&mut *self.kill_on_drop.held(), Held::Dropped) {
+        if let KillState::Guest(guest) =
+            mem::replace(&mut *self.kill_on_drop.state(), KillState::Dropped)
+        {
             guest.kill();
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use thinwall_os::PerProcess;
 
 /// How long a thread waits for another job before it ends.
-const PATIENCE: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -42,7 +42,7 @@ impl Worker {
     }
 }
 
-/// The body of a worker's thread: runs jobs until none has come for [`PATIENCE`].
+/// The body of a worker's thread: runs jobs until none has come for [`IDLE_TIMEOUT`].
 fn serve(first: Receiver<Work>) {
     let id = thread::current().id();
     let mut next = first.recv();
@@ -50,7 +50,7 @@ fn serve(first: Receiver<Work>) {
         work();
         let (sender, receiver) = mpsc::channel();
         idle().push((id, Worker(sender)));
-        next = receiver.recv_timeout(PATIENCE).or_else(|_| {
+        next = receiver.recv_timeout(IDLE_TIMEOUT).or_else(|_| {
             // Someone may have just taken this worker, and then its job is on the way.
             idle().retain(|(other, _)| *other != id);
             receiver.recv()

@@ -9,7 +9,7 @@ use super::{Item, Set};
 use crate::message::describe;
 use crate::sets::escape;
 use crate::stdio::Reader;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 use crate::{Command, Error, Limit, Mount, Scratch, Stdio, Tar, guest};
 
 /// The name of the set whose items are the standard streams.
@@ -45,7 +45,7 @@ pub(super) fn invoke(
     mut command: Command,
     (inputs, outputs): (&[Set], &[String]),
     timeout: Option<Duration>,
-    caller: Caller<'_>,
+    caller: RunCaller<'_>,
 ) -> Result<Vec<Set>, Error> {
     check_names(&command, inputs.iter().map(|set| &set.name))?;
     let program = command.program.clone();

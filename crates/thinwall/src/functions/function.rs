@@ -9,7 +9,7 @@ use thinwall_kernel::limits::TimeLimits;
 use super::{Set, files};
 use crate::guest::pure::Pure;
 use crate::program::Interface;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 use crate::{Command, Error, KillHandle};
 
 /// A program that is run anew for each call, made by [`Command::function`]. Clones are cheap,
@@ -68,7 +68,7 @@ impl Function {
     /// [`Error::Outputs`] if what it returns is not in its memory or is too large. Later calls are
     /// not affected.
     pub fn invoke(&self, inputs: &[Set]) -> Result<Vec<Set>, Error> {
-        self.invoke_within(inputs, None, Caller::Blocking)
+        self.invoke_within(inputs, None, RunCaller::Blocking)
     }
 
     /// As [`invoke`](Self::invoke), and gives `started` a handle with which another thread can end
@@ -78,7 +78,7 @@ impl Function {
         inputs: &[Set],
         started: impl Fn(KillHandle),
     ) -> Result<Vec<Set>, Error> {
-        self.invoke_within(inputs, None, Caller::Killable(&started))
+        self.invoke_within(inputs, None, RunCaller::Killable(&started))
     }
 
     /// Runs the function with `limit` or the command's timeout, whichever is shorter.
@@ -86,7 +86,7 @@ impl Function {
         &self,
         inputs: &[Set],
         limit: Option<Duration>,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let Inner { command, outputs, pure } = &*self.0;
         let limits = command.settings.limits.time;

@@ -10,7 +10,7 @@ use crate::kernel::internal::StoreInstance;
 use crate::kernel::{self, Kernel};
 use crate::layers::internal::mount_for_linux;
 use crate::stdio::{Reader, Stdio};
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 
 /// The descriptors that the host holds for a guest on a thread, besides its streams: its working
 /// directory, its Landlock rules, and what a layer has looked up.
@@ -64,7 +64,7 @@ pub(crate) fn instantiate_for_takeover(
     default: Stdio,
 ) -> Result<StoreInstance<StoreData, GetKernel>, Error> {
     let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
-    let admission = super::admit(&command, needs, Caller::Blocking)?;
+    let admission = super::admit(&command, needs, RunCaller::Blocking)?;
     let streams = Streams { input: default.clone(), output: default, reader: Reader::Nobody };
     let NewGuest { store, instance, .. } = super::instantiate(&command, &admission, &streams, ())?;
     StoreInstance::new(store, instance, StoreData::kernel as GetKernel)

@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::host::{self, StoreData};
 use crate::program::launcher::Launcher;
 use crate::stdio::Reader;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 
 /// An instance none of whose code has run.
 pub(crate) struct NewGuest {
@@ -58,13 +58,13 @@ pub(crate) fn needs_of_run(command: &Command, reader: Reader) -> FdNeeds {
 pub(crate) fn admit(
     command: &Command,
     needs: FdNeeds,
-    caller: Caller<'_>,
+    caller: RunCaller<'_>,
 ) -> Result<Admission, Error> {
-    if !matches!(caller, Caller::Async(_)) {
+    if !matches!(caller, RunCaller::Async(_)) {
         command.linking.check_may_block().map_err(|why| command.unsupported(&why))?;
     }
     check(command)?;
-    needs.admit(host::is_running(), || caller.has_gone()).map_err(|error| Error::Descriptors {
+    needs.admit(host::is_in_host_fn(), || caller.has_gone()).map_err(|error| Error::Descriptors {
         program: command.program.name(),
         reason: error.to_string(),
     })

@@ -51,7 +51,7 @@ impl Running {
     fn is_finished(&self) -> bool {
         match self {
             Self::InProcess(guest) => guest.is_finished(),
-            Self::Subprocess(process) => process.processes.is_finished(),
+            Self::Subprocess(process) => process.subprocess.is_finished(),
         }
     }
 }
@@ -61,7 +61,7 @@ impl fmt::Debug for Running {
         match self {
             Self::InProcess(guest) => guest.fmt(f),
             Self::Subprocess(process) => {
-                f.debug_tuple("Process").field(&process.processes.id()).finish()
+                f.debug_tuple("Process").field(&process.subprocess.id()).finish()
             }
         }
     }
@@ -79,7 +79,7 @@ impl Child {
         let (kill, signaller) = match &guest {
             Running::InProcess(guest) => (guest.kill_handle(), guest.signaller()),
             Running::Subprocess(process) => {
-                (process.processes.kill_handle(), process.processes.signaller())
+                (process.subprocess.kill_handle(), process.subprocess.signaller())
             }
         };
         let handles = Handles { kill, signaller, layers, max_output };
@@ -113,7 +113,7 @@ impl Child {
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Subprocess(process)) => Some(process.processes.id()),
+            Some(Running::Subprocess(process)) => Some(process.subprocess.id()),
             _ => None,
         }
     }

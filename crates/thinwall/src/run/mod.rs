@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use thinwall_kernel::fd::{Admission, FdNeeds};
 
 use self::child::{Child, Running};
-use self::instance::{Core, Instance};
+use self::instance::{Instance, InstanceCore};
 use crate::command::Command;
 use crate::error::Error;
 use crate::guest::{self, NewGuest, Streams, linux};
@@ -18,7 +18,7 @@ use crate::kernel::{self, Exit};
 use crate::status::{ExitStatus, Output};
 use crate::stdio::{Reader, Stdio};
 use crate::subprocess::GuestProcess;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 
 /// If the process is short of descriptors, each of these first waits for other guests to end.
 /// That does not count towards the timeout. If waiting cannot help, the error is
@@ -26,7 +26,7 @@ use crate::waiter::Caller;
 impl Command {
     /// Starts the guest on a new thread or in a new process, and returns while it runs.
     pub fn spawn(&self) -> Result<Child, Error> {
-        self.spawn_for(Caller::Blocking)
+        self.spawn_for(RunCaller::Blocking)
     }
 
     /// Runs the guest to its end. Any but a Linux guest runs on this thread.
@@ -35,12 +35,12 @@ impl Command {
     ///
     /// Passes on the panic of a host function or a layer.
     pub fn status(&self) -> Result<ExitStatus, Error> {
-        Ok(self.run(Reader::Nobody, Caller::Blocking)?.status)
+        Ok(self.run(Reader::Nobody, RunCaller::Blocking)?.status)
     }
 
     /// As [`status`](Self::status), and captures the output streams that were not set.
     pub fn output(&self) -> Result<Output, Error> {
-        self.run(Reader::Memory, Caller::Blocking)
+        self.run(Reader::Memory, RunCaller::Blocking)
     }
 
     /// Runs the guest in place of this program, and returns only if it cannot be started.
@@ -62,8 +62,8 @@ impl Command {
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
             self.linux = self.linux.filter(|_| self.uses_linux());
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
-            let output = guest::admit(&self, needs, Caller::Blocking)
-                .and_then(|admission| self.run_in(admission, Reader::Nobody, Caller::Blocking));
+            let output = guest::admit(&self, needs, RunCaller::Blocking)
+                .and_then(|admission| self.run_in(admission, Reader::Nobody, RunCaller::Blocking));
             return output.map_or_else(|error| error, |it| it.status.end_process(&name, timeout));
         }
         let program = self.program.clone();
@@ -86,13 +86,13 @@ impl Command {
     /// As [`instantiate`](Self::instantiate), with state for the
     /// [host functions](Self::host_fn).
     pub fn instantiate_with<S: Send + 'static>(&self, state: S) -> Result<Instance<S>, Error> {
-        self.instantiate_for(state, Caller::Blocking)
+        self.instantiate_for(state, RunCaller::Blocking)
     }
 
     pub(crate) fn instantiate_for<S: Send + 'static>(
         &self,
         state: S,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Instance<S>, Error> {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
@@ -107,13 +107,13 @@ impl Command {
         }
     }
 
-    pub(crate) fn spawn_for(&self, caller: Caller<'_>) -> Result<Child, Error> {
+    pub(crate) fn spawn_for(&self, caller: RunCaller<'_>) -> Result<Child, Error> {
         let admission = guest::admit(self, guest::needs_of_child(self, Reader::Child), caller)?;
         self.start(admission, Stdio::null(), caller)
     }
 
     /// Waits for admission, and runs the guest to its end. `reader` is `Memory` or `Nobody`.
-    pub(crate) fn run(&self, reader: Reader, caller: Caller<'_>) -> Result<Output, Error> {
+    pub(crate) fn run(&self, reader: Reader, caller: RunCaller<'_>) -> Result<Output, Error> {
         self.run_in(guest::admit(self, guest::needs_of_run(self, reader), caller)?, reader, caller)
     }
 
@@ -122,7 +122,7 @@ impl Command {
         &self,
         admission: Admission,
         reader: Reader,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Output, Error> {
         if !self.uses_linux() {
             return self.run_on_this_thread(&admission, reader, caller);
@@ -139,7 +139,7 @@ impl Command {
         &self,
         admission: &Admission,
         reader: Reader,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Output, Error> {
         let mut core = self.make_core(admission, reader, (), caller)?;
         self.program.check_is_command()?;
@@ -158,12 +158,17 @@ impl Command {
         admission: &Admission,
         reader: Reader,
         state: S,
-        caller: Caller<'_>,
-    ) -> Result<Core, Error> {
+        caller: RunCaller<'_>,
+    ) -> Result<InstanceCore, Error> {
         let streams = Streams { input: Stdio::null(), output: Stdio::piped(), reader };
         let NewGuest { store, instance, .. } =
             guest::instantiate(self, admission, &streams, state)?;
-        let core = Core::new(self.program.clone(), self.linking.check_may_block(), store, instance);
+        let core = InstanceCore::new(
+            self.program.clone(),
+            self.linking.check_may_block(),
+            store,
+            instance,
+        );
         caller.hand_over(|| core.supervisor.kill_handle());
         Ok(core)
     }
@@ -173,7 +178,7 @@ impl Command {
         &self,
         admission: Admission,
         output: Stdio,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Child, Error> {
         let streams = Streams { input: Stdio::null(), output, reader: Reader::Child };
         let (running, layers, pipes) = if self.has_own_process() {
@@ -194,7 +199,7 @@ impl Command {
     }
 }
 
-fn take_output(mut core: Core, status: ExitStatus) -> Output {
+fn take_output(mut core: InstanceCore, status: ExitStatus) -> Output {
     let [stdout, stderr] =
         [1, 2].map(|number| core.data_mut().kernel.process().take_captured(number));
     Output { status, stdout, stderr, layers: core.layers }

@@ -36,7 +36,7 @@ const HELD_DESCRIPTORS: u32 = 8;
 
 /// The host's side of a guest in a process of its own.
 pub(crate) struct GuestProcess {
-    pub(crate) processes: Subprocess,
+    pub(crate) subprocess: Subprocess,
     channel: Channel,
     startup: Startup,
     /// The threads that pass traces on. They and the admission are dropped last, once the guest has
@@ -72,7 +72,7 @@ impl GuestProcess {
         }
 
         let start = || {
-            let (channel, mut processes, link) = start_process(&fds[0])?;
+            let (channel, mut subprocess, link) = start_process(&fds[0])?;
             channel.send(&request)?;
             let files = kernel.layers().counter_files().chain(layer_files.iter().map(AsFd::as_fd));
             let mut files = [link.shared_usage.as_fd()]
@@ -81,23 +81,23 @@ impl GuestProcess {
                 .chain(files);
             files.try_for_each(|fd| channel.send_fd(fd))?;
             let reply = channel.receive().map_err(|_| io::Error::other("it has ended at once"))?;
-            processes.start_clock(command.settings.limits.time)?;
-            Ok((reply, channel, processes))
+            subprocess.start_watchdog(command.settings.limits.time)?;
+            Ok((reply, channel, subprocess))
         };
-        let (reply, channel, processes) =
+        let (reply, channel, subprocess) =
             start().map_err(|source| Error::Spawn { program: program.name(), source })?;
         if let Reply::Failed(reason) = reply {
             return Err(Error::Instantiate { program: program.name(), reason });
         }
         admission.settle(HELD_DESCRIPTORS);
         let startup = program.startup(began);
-        let process = Self { processes, channel, startup, _relays: relays, _admission: admission };
+        let process = Self { subprocess, channel, startup, _relays: relays, _admission: admission };
         Ok((process, kernel.layers().clone(), pipes))
     }
 
     /// Returns the guest's status, or the reason for an [`Error::Wait`].
     pub(crate) fn wait(self) -> Result<ExitStatus, String> {
-        let (exit, usage) = self.processes.wait(self.startup);
+        let (exit, usage) = self.subprocess.wait(self.startup);
         match (self.channel.try_receive(), exit) {
             (Some(Reply::Trapped { cause, code, backtrace }), _) => {
                 let trap =
@@ -120,7 +120,7 @@ fn start_process(stdin: &OpenedFd) -> io::Result<(Channel, Subprocess, ParentLin
     // From another process group, the guest could not read the terminal or get its signals.
     let is_in_foreground = tcgetpgrp(stdin) == Ok(getpgrp());
     match Subprocess::spawn(command, !is_in_foreground, |socket| channel.send_fd(socket.as_fd())) {
-        Ok((processes, link)) => Ok((channel, processes, link)),
+        Ok((subprocess, link)) => Ok((channel, subprocess, link)),
         Err(error) => Err(match channel.try_receive() {
             Some(Reply::Failed(reason)) => io::Error::other(reason),
             _ => error,

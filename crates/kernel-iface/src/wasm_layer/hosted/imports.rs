@@ -46,7 +46,8 @@ pub(super) fn linker(layer: &Module) -> Result<Linker<LayerData>> {
         if let (MODULE | GUEST_MODULE, Some(syscall), ExternType::Func(ty)) =
             (from, name.strip_prefix(IMPORT_PREFIX), import.ty())
         {
-            let body = Onward { syscall: Syscall::from_name(syscall), for_guest: from != MODULE };
+            let body =
+                HostedSyscall { syscall: Syscall::from_name(syscall), for_guest: from != MODULE };
             Declaration { module: from, name, ty, has_token: true }.define(&mut linker, body)?;
         }
     }
@@ -62,13 +63,13 @@ fn with_call<R>(
 }
 
 /// The import of a syscall that a hosted layer makes. The call goes to the later layers.
-struct Onward {
+struct HostedSyscall {
     syscall: Option<Syscall>,
     /// Whether it is imported from [`GUEST_MODULE`], and so works on the guest's data.
     for_guest: bool,
 }
 
-impl Import<LayerData> for Onward {
+impl Import<LayerData> for HostedSyscall {
     fn call(
         &self,
         caller: &mut Caller<'_, LayerData>,

@@ -239,7 +239,7 @@ impl Hosted {
         // from the low bytes of their slots, and returns an `i64`.
         self.enter(call, |store| unsafe { function.call_unchecked(store, &raw mut slots[..]) })?;
         let result = slots[0].get_i64();
-        Ok(match self.with_area(|area, memory| area.report(memory, call, &raw, result)) {
+        Ok(match self.with_area(|area, memory| area.copy_back(memory, call, &raw, result)) {
             Ok(()) => result,
             Err(errno) => -i64::from(errno.number()),
         })

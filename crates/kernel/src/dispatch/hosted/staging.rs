@@ -105,7 +105,7 @@ impl StagingArea {
 
     /// Copies the structs that the call updates back from the layer's memory. `raw` is what
     /// [`fill`](Self::fill) returned, and `result` is the layer's answer.
-    pub fn report(
+    pub fn copy_back(
         &mut self,
         memory: &GuestMemory<'_>,
         hosted: &mut HostedCall<'_, '_>,

@@ -78,7 +78,7 @@ impl Subprocess {
     }
 
     /// Starts to measure the guest's time, and to enforce `limits`. Call this once the guest runs.
-    pub fn start_clock(&mut self, limits: TimeLimits) -> io::Result<()> {
+    pub fn start_watchdog(&mut self, limits: TimeLimits) -> io::Result<()> {
         self.started = Instant::now();
         let clock = CpuClock::Processes(Some(self.tree.monitor()));
         self.watchdog = Some(Watchdog::start(limits, clock, &self.stop, &self.meter)?);

@@ -16,7 +16,7 @@ use thinwall_os::signals::action_of;
 use crate::sys::descendants::Descendants;
 use crate::sys::process;
 use crate::sys::signals::caught::{Disposition, set_disposition};
-use crate::sys::signals::{HARMLESS, STOPPING, UNCATCHABLE, bit, masks};
+use crate::sys::signals::{HARMLESS, SUSPENDING, UNCATCHABLE, bit, masks};
 
 /// The signal for a timer that ends the process as timed out. No guest can block or catch it.
 pub(crate) const OVERDUE: c_int = libc::SIGTRAP;
@@ -29,7 +29,7 @@ const TIMED_OUT: i32 = 124;
 static DOOMED: OnceLock<(Pid, Descendants)> = OnceLock::new();
 
 fn is_fatal(signal: c_int) -> bool {
-    bit(signal) & (HARMLESS | STOPPING | UNCATCHABLE | masks::reserved()) == 0
+    bit(signal) & (HARMLESS | SUSPENDING | UNCATCHABLE | masks::reserved()) == 0
 }
 
 /// Has `descendants` killed before a signal ends the process. This holds for [`OVERDUE`], and for

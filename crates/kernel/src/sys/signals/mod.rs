@@ -23,6 +23,6 @@ pub(crate) const fn bit(signal: i32) -> Sigset {
 pub(crate) const LAST: i32 = 64;
 pub(crate) const UNCATCHABLE: Sigset = bit(SIGKILL) | bit(SIGSTOP);
 /// The signals that stop a process by default.
-pub(crate) const STOPPING: Sigset = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+pub(crate) const SUSPENDING: Sigset = bit(SIGSTOP) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
 /// The signals that do nothing by default.
 pub(crate) const HARMLESS: Sigset = bit(SIGCHLD) | bit(SIGCONT) | bit(SIGURG) | bit(SIGWINCH);

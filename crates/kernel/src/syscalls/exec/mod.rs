@@ -34,7 +34,7 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     let mut file = match &call.storage.overrides.located[args.path.index()] {
         Some(Ok(found)) => open_executable(&found.file, path)?,
         Some(Err(errno)) => return Err(*errno),
-        None => open_executable(&call.resolver().pin(AT_FDCWD, path, 0)?, path)?,
+        None => open_executable(&call.resolver().open_path(AT_FDCWD, path, 0)?, path)?,
     };
     let mut room = MAX_TOTAL;
     let (args, environment) =
@@ -69,7 +69,7 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
             .chain([script])
             .chain(script_args.into_iter().skip(1))
             .collect();
-        file = open_executable(&call.resolver().pin(AT_FDCWD, &name, 0)?, &name)?;
+        file = open_executable(&call.resolver().open_path(AT_FDCWD, &name, 0)?, &name)?;
     }
     if call.storage.overrides.forbids_native {
         return Err(Errno::ELIBEXEC);

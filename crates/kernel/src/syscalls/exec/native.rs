@@ -13,7 +13,7 @@ use crate::exit::{Exit, StopReason};
 use crate::process::Process;
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::caught::{Disposition, set_disposition};
-use crate::sys::signals::{STOPPING, bit, masks};
+use crate::sys::signals::{SUSPENDING, bit, masks};
 use crate::sys::{children, current, process as real};
 
 /// Executes a native program in place of the guest, or in a child if this process is a subreaper.
@@ -122,7 +122,7 @@ fn supervise_child(child: Pid, process: &Process) {
     // A terminal sends these signals to the child as well as to this process.
     const FROM_TERMINAL: u64 = bit(libc::SIGINT) | bit(libc::SIGQUIT) | bit(libc::SIGWINCH);
 
-    let awaited = !(STOPPING | masks::reserved());
+    let awaited = !(SUSPENDING | masks::reserved());
     masks::set(awaited);
     set_disposition(libc::SIGCHLD, Disposition::Default, 0);
     // A reader must see the end of a pipe that the child closes. Keep stderr open: the timeout

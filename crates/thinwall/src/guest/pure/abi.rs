@@ -46,7 +46,7 @@ fn word(bytes: &[u8], index: usize) -> u32 {
 
 impl Call {
     /// Writes the inputs and the arrays of sets and buffers into the memory, from `start` on. The
-    /// system data, at `address`, is left to [`announce`](Self::announce).
+    /// system data, at `address`, is left to [`write_system_data`](Self::write_system_data).
     pub(super) fn lay_out(
         memory: &mut [u8],
         address: u32,
@@ -99,7 +99,7 @@ impl Call {
     }
 
     /// Writes the system data.
-    pub(super) fn announce(&self, memory: &mut [u8]) {
+    pub(super) fn write_system_data(&self, memory: &mut [u8]) {
         put(memory, &mut { self.address }, &self.system_data);
     }
 

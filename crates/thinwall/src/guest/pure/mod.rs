@@ -14,7 +14,7 @@ use crate::message::describe;
 use crate::program::imports;
 use crate::rewrite::reserved;
 use crate::sets::Set;
-use crate::waiter::Caller;
+use crate::waiter::RunCaller;
 use crate::{Command, Error, ExitStatus};
 
 /// The default size of the memory, which is Dandelion's. Only the pages that are touched cost
@@ -87,7 +87,7 @@ impl Pure {
         command: &Command,
         (inputs, outputs): (&[Set], &[String]),
         time_limits: TimeLimits,
-        caller: Caller<'_>,
+        caller: RunCaller<'_>,
     ) -> Result<Vec<Set>, Error> {
         let program = &command.program;
         let meter = Meter::new(Limits {
@@ -129,7 +129,7 @@ impl Pure {
             start
                 .iter()
                 .try_for_each(|start| start.typed::<(), ()>(&store)?.call(&mut store, ()))?;
-            call.announce(memory.data_mut(&mut store));
+            call.write_system_data(memory.data_mut(&mut store));
             entry.iter().try_for_each(|entry| entry.typed::<(), ()>(&store)?.call(&mut store, ()))
         };
         let ended = |outcome| Error::Ended(ExitStatus::new(outcome, meter.usage()));

@@ -15,7 +15,7 @@ use crate::{Error, ExitStatus, Program, Usage};
 
 /// A guest that runs on the calling thread, with its store. It is the body of an
 /// [`Instance`](crate::Instance), whatever the type of the state, and also runs WASI commands.
-pub(crate) struct Core {
+pub(crate) struct InstanceCore {
     pub(super) program: Program,
     pub(super) store: Store<StoreData>,
     guest: wasmtime::Instance,
@@ -31,7 +31,7 @@ pub(crate) struct Core {
     may_block: Result<(), String>,
 }
 
-impl Core {
+impl InstanceCore {
     pub(crate) fn new(
         program: Program,
         may_block: Result<(), String>,
@@ -173,7 +173,7 @@ impl Core {
         let busy = self
             .admission
             .as_ref()
-            .map(|admission| admission.resume(kernel.process().stop(), host::is_running()));
+            .map(|admission| admission.resume(kernel.process().stop(), host::is_in_host_fn()));
         let unwinding = Unwinding(&mut self.ended);
         let outcome = self.supervisor.run(&mut self.store, is_whole_run, call);
         std::mem::forget(unwinding);

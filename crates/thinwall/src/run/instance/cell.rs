@@ -3,36 +3,36 @@
 use std::cell::OnceCell;
 use std::sync::mpsc::Receiver;
 
-use crate::run::instance::Core;
+use crate::run::instance::InstanceCore;
 
-/// Holds an instance's [`Core`], except while that is lent to a worker.
+/// Holds an instance's [`InstanceCore`], except while that is lent to a worker.
 ///
 /// If a call's future is dropped, the core stays away until its guest has stopped. Whoever needs it
 /// next waits for that.
 #[derive(Default)]
 pub(crate) struct CoreCell {
-    here: OnceCell<Box<Core>>,
-    away: Option<Receiver<Box<Core>>>,
+    here: OnceCell<Box<InstanceCore>>,
+    away: Option<Receiver<Box<InstanceCore>>>,
 }
 
 impl CoreCell {
-    pub(super) fn new(core: Core) -> Self {
+    pub(super) fn new(core: InstanceCore) -> Self {
         Self { here: Box::new(core).into(), away: None }
     }
 
-    pub(crate) fn get(&self) -> &Core {
+    pub(crate) fn get(&self) -> &InstanceCore {
         self.here.get_or_init(|| {
             let returned = self.away.as_ref().and_then(|away| away.recv().ok());
             returned.expect("a borrower returns the instance, even after a panic")
         })
     }
 
-    pub(super) fn get_mut(&mut self) -> &mut Core {
+    pub(super) fn get_mut(&mut self) -> &mut InstanceCore {
         self.get();
         self.here.get_mut().expect("it is here")
     }
 
-    pub(super) fn into_inner(self) -> Box<Core> {
+    pub(super) fn into_inner(self) -> Box<InstanceCore> {
         self.get();
         self.here.into_inner().expect("it is here")
     }
@@ -44,11 +44,11 @@ mod lending {
     use std::panic::{self, AssertUnwindSafe};
     use std::sync::mpsc;
 
-    use super::{Core, CoreCell};
+    use super::{CoreCell, InstanceCore};
 
     impl CoreCell {
         /// Returns a job that runs `f` and gives the instance back. It must be run.
-        pub(crate) fn lend<R, F: FnOnce(&mut Core) -> R>(
+        pub(crate) fn lend<R, F: FnOnce(&mut InstanceCore) -> R>(
             &mut self,
             f: F,
         ) -> impl FnOnce() -> R + use<R, F> {

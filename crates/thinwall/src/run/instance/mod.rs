@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use wasmtime::{WasmParams, WasmResults};
 
-pub(crate) use self::calls::Core;
+pub(crate) use self::calls::InstanceCore;
 use self::calls::failed;
 pub(crate) use self::cell::CoreCell;
 use crate::host::StoreData;
@@ -43,7 +43,7 @@ pub struct Instance<S = ()> {
 }
 
 impl<S: Send + 'static> Instance<S> {
-    pub(crate) fn new(core: Core) -> Self {
+    pub(crate) fn new(core: InstanceCore) -> Self {
         Self {
             #[cfg(feature = "tokio")]
             runtime: core.program.runtime().clone(),
@@ -101,8 +101,8 @@ impl<S: Send + 'static> Instance<S> {
     /// What the guest has used in all its calls, and which limits it has hit.
     ///
     /// Reading the clocks costs more than a call does. So only the calls that can be
-    /// stopped are timed: with a timeout, once there is a [handle](Self::kill_handle),
-    /// or if they are async.
+    /// stopped are timed: with a limit on time, once there is a [handle](Self::kill_handle),
+    /// or if they are async. So are all calls if a layer times syscalls.
     pub fn usage(&self) -> Usage {
         let core = self.core.get();
         core.ended.as_ref().map_or_else(|| core.data().usage(), |status| status.usage())

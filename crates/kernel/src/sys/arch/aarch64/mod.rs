@@ -7,8 +7,11 @@ use std::mem;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use thinwall_abi::args::low;
+
 pub(crate) use self::translate::open_flags;
 pub(in crate::sys) use self::translate::translated;
+use crate::sys::syscall::word;
 
 /// Linux's name for a syscall of the table.
 pub(in crate::sys) const fn host_name(name: &'static str) -> &'static str {
@@ -24,7 +27,7 @@ pub(in crate::sys) fn program_counter(context: &mut libc::ucontext_t) -> *mut us
 }
 
 pub(in crate::sys) fn frame_pointer(context: &libc::ucontext_t) -> usize {
-    crate::word(context.uc_mcontext.regs[29].cast_signed())
+    word(context.uc_mcontext.regs[29].cast_signed())
 }
 
 /// Has an interrupted thread leave what it was doing, and call a Wasm function that takes an
@@ -81,7 +84,7 @@ pub(in crate::sys) unsafe fn abandon(
     let registers = &mut context.uc_mcontext;
     let end = window.end as u64;
     let [first, stop, number] = [0, 7, 8].map(|index| registers.regs[index].cast_signed());
-    let stop = std::ptr::with_exposed_provenance::<AtomicU32>(crate::word(stop));
+    let stop = std::ptr::with_exposed_provenance::<AtomicU32>(word(stop));
     // SAFETY: within the window, x7 points to the word that is tested.
     let is_wanted = unsafe { &*stop }.load(Ordering::Relaxed) != 0;
     let abandons =

@@ -11,6 +11,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::sys::arch::copy;
 use crate::sys::guest_memory::FAULTING;
+use crate::sys::syscall::{pointer, word};
 
 type Args = [usize; MAX_ARGS];
 type Outcome = Result<i64, Errno>;

@@ -65,8 +65,8 @@ impl Call<'_> {
         }
     }
 
-    /// Blocks the guest's thread for this long. Unlike any other wait of a layer's, this one ends
-    /// at a timeout or a kill.
+    /// Blocks the guest's thread for this long. Unlike `thread::sleep`, this ends at a timeout or
+    /// a kill.
     ///
     /// # Errors
     ///
