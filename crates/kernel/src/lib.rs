@@ -47,13 +47,13 @@
 //! | `StopState::targets` | The threads that a stop signals | Yes |
 //! | `Threads::loader` | The maker of further instances | Yes |
 //! | `Process::arguments` | The arguments and the environment | Yes |
+//! | `Threads::failure` | The first trap or panic of any thread | Yes |
 //! | `TimerQueue::schedule` | The jobs of one timer thread | No |
 //!
-//! No lock is taken while one of the rest is held: `Threads::failure`, `Process::directory`,
-//! `Process::next_program`, `Capture::bytes` and a layer stack's `hooks`. Signal handlers take no
-//! locks.
+//! No lock is taken while one of the rest is held: `Process::directory`, `Process::next_program`,
+//! `Capture::bytes` and a layer stack's `hooks`. Signal handlers take no locks.
 //!
-//! `fork` takes its ten locks so that the child, which has one thread, finds none of them held by
+//! `fork` takes those locks so that the child, which has one thread, finds none of them held by
 //! a thread that it lacks. A new lock that a forked child uses must join them, or be made anew in
 //! the child, as the timer threads' schedules are. The child departs from the order once, while it
 //! still has one thread: `ForkGuard::after_fork` unlocks `POOL`, and takes it again.

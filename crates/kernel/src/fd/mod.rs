@@ -281,7 +281,11 @@ impl FdMap {
             return Err(self.refuse(Limit::Descriptors));
         }
         allocator.set_taken(number, true);
-        Ok(Reserved { map: self, number, file: allocator.new_file(), tag: Tag::None })
+        let file = allocator.new_file();
+        // Chunks are made under the lock, so that a forked child finds none half made.
+        self.slots.get_or_create(number as usize);
+        self.files.get_or_create(file as usize);
+        Ok(Reserved { map: self, number, file, tag: Tag::None })
     }
 
     /// Fills in a file, and makes `number` lead to it. The caller must have the number to itself,

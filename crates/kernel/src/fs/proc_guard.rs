@@ -62,11 +62,18 @@ fn parse_descriptor(path: &[u8]) -> Option<(i32, &[u8])> {
     }
 }
 
+/// The file system that holds the devices.
+static DEVICES: LazyLock<Option<u64>> =
+    LazyLock::new(|| fs::stat("/dev").ok().map(|stat| stat.st_dev));
+
+/// Keeps a forked child from finding [`DEVICES`] half initialised by a thread that it lacks.
+pub(crate) fn prepare_fork() {
+    LazyLock::force(&DEVICES);
+}
+
 /// Whether a directory is on a mount that needs no [`check_opened`]: neither
 /// procfs nor the one that holds the devices.
 pub(crate) fn is_ordinary(directory: BorrowedFd<'_>) -> bool {
-    static DEVICES: LazyLock<Option<u64>> =
-        LazyLock::new(|| fs::stat("/dev").ok().map(|stat| stat.st_dev));
     fs::fstat(directory).is_ok_and(|stat| {
         FileType::from_raw_mode(stat.st_mode) == FileType::Directory
             && Some(stat.st_dev) != *DEVICES

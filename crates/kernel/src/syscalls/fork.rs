@@ -1,10 +1,14 @@
 //! `fork`, and waiting for children.
 
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
 use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WUNTRACED};
 use thinwall_abi::{Errno, args};
 use thinwall_os::lock;
 
 use crate::call::{Call, SyscallResult};
+use crate::fs::proc_guard;
 use crate::sys::{self, current};
 use crate::syscalls::{Step, atomic_wait};
 
@@ -13,6 +17,7 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let (thread_index, own) =
         current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
 
+    proc_guard::prepare_fork();
     // The child has only this thread, so no other may be holding a lock that the child needs. The
     // locks are taken in the order that `lib.rs` gives.
     let _fork_lock = lock(&process.threads.fork_lock);
@@ -24,17 +29,19 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     let mut targets = process.stop.targets();
     let _loader = lock(&process.threads.loader);
     let _arguments = lock(&process.arguments);
+    let mut failure = lock(&process.threads.failure);
     signals.hold_real();
     if let Some(child) = own.fork()? {
         return Ok(child.into());
     }
 
-    process.is_fork.store(true, std::sync::atomic::Ordering::Relaxed);
+    process.is_fork.store(true, Relaxed);
     targets.retain(|target| target.thread_index == thread_index);
     targets.iter_mut().for_each(|target| target.thread = sys::thread::gettid());
     signals.after_fork();
     list.after_fork();
     waiters.clear();
+    mem::forget(failure.take());
     fds.after_fork();
     Ok(0)
 }
