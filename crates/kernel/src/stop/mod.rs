@@ -147,8 +147,11 @@ impl StopState {
 
     /// Takes back the stop reason with which `execve` has stopped the guest's threads.
     pub(crate) fn resume(&self) {
-        self.replace(Some(StopReason::Fatal(Fatal::Replaced)), None);
+        // In this order, a kill or a timeout that comes at any moment stays in force.
         self.set_stopping(false);
+        if !self.replace(Some(StopReason::Fatal(Fatal::Replaced)), None) {
+            self.set_stopping(true);
+        }
     }
 
     /// Records a reason as [`record`](StopWord::record) does, except that an exit replaces the

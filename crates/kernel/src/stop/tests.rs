@@ -32,11 +32,13 @@ fn only_the_first_reason_counts() {
 fn a_kill_is_not_lost_to_an_execve() {
     let stop = Arc::<StopState>::default();
     stop.record(StopReason::Fatal(Fatal::Replaced));
+    stop.interrupt_others();
     stop.resume();
+    assert!(!stop.is_stopping());
     assert!(stop.record(StopReason::Fatal(Fatal::Replaced)));
     stop.kill_handle().kill();
     stop.resume();
-    assert_eq!(stop.check(), Err(KILLED));
+    assert_eq!((stop.check(), stop.is_stopping()), (Err(KILLED), true));
 }
 
 #[test]
