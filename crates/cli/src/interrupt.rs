@@ -15,10 +15,14 @@ use thinwall_os::signals::action_of;
 /// Whether no part of the command has yet taken these signals over.
 static IS_UNHANDLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// The signals that end the command, less any that `nohup` or a shell has set to be ignored.
+/// Whether `nohup` or a shell has set this signal to be ignored.
+pub(crate) fn is_ignored(signal: i32) -> bool {
+    action_of(signal).sa_sigaction == libc::SIG_IGN
+}
+
+/// The signals that end the command, less any that are ignored.
 fn heeded() -> impl Iterator<Item = i32> {
-    let is_heeded = |signal: &i32| action_of(*signal).sa_sigaction != libc::SIG_IGN;
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(is_heeded)
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal))
 }
 
 /// If this is process 1, as in a container, installs handlers that end the command. Linux takes no

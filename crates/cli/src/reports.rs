@@ -15,6 +15,7 @@ use thinwall::layers::Recorder;
 use thinwall::{Command, ExitStatus, Output, Stdio};
 
 use crate::destination::{self, Destination};
+use crate::interrupt;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reports")]
@@ -106,9 +107,10 @@ impl Reports {
 
 /// Runs the guest with this process's streams, and passes signals on to it.
 pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
-    let mut signals =
-        SignalsInfo::<WithRawSiginfo>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-    crate::interrupt::hand_over();
+    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let heeded = forwarded.into_iter().filter(|signal| !interrupt::is_ignored(*signal));
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(heeded)?;
+    interrupt::hand_over();
     let child = command
         .stdin(Stdio::inherit())
         .stdout(Stdio::inherit())

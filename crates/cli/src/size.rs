@@ -11,7 +11,7 @@ pub(crate) fn memory(text: &str) -> Result<u64> {
     ensure!(
         bytes >= WASM_PAGE,
         "{bytes} bytes is less than a page of WebAssembly memory, which is 64KiB; \
-         write a size with its unit, such as 64MiB, or leave the option out for the default of 4GiB"
+         write a size with its unit, such as 64MiB, or leave the option out for its default"
     );
     Ok(bytes)
 }

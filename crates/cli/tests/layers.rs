@@ -169,3 +169,18 @@ fn a_guest_that_is_interrupted_or_times_out_still_leaves_its_profile() {
     assert_eq!(child.wait().unwrap().code(), Some(124));
     assert_eq!(folder.profile()["syscalls"]["read"]["bytes"], 5);
 }
+
+#[test]
+fn a_report_does_not_undo_nohup() {
+    let folder = Folder::new();
+    let line = "setsid nohup thinwall run --linux --profile p.json tools.wasm cat";
+    let mut child =
+        folder.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.as_ref().unwrap().write_all(b"line\n").unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    // Of two pending signals, the lower arrives first.
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    let _input = child.stdin.take();
+    assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+}
