@@ -5,7 +5,7 @@ use std::path::Path;
 
 use thinwall_abi::{IMPORT_PREFIX, MODULE};
 
-use crate::runtime::cost::{Budget, DEFAULT_LIMIT};
+use crate::runtime::cost::Budget;
 use crate::runtime::source::ModuleSource;
 use crate::{Error, RuntimeBuilder, Syscall, SyscallSet};
 
@@ -34,9 +34,10 @@ impl Inspection {
         RuntimeBuilder::default().inspect(path)
     }
 
-    /// Inspects a module in memory, in binary or as text.
+    /// As [`of_file`](Self::of_file), for a module in memory.
     pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Self::of(&ModuleSource::unnamed(bytes.as_ref()), DEFAULT_LIMIT)
+        let sizes = RuntimeBuilder::default().sizes;
+        Self::of(&ModuleSource::unnamed(bytes.as_ref()).within(sizes.module)?, sizes.compile_cost)
     }
 
     fn of(source: &ModuleSource<'_>, max_cost: u64) -> Result<Self, Error> {
