@@ -19,13 +19,15 @@ pub struct Setup<'a> {
     pub(super) is_timed: bool,
     pub(super) counters: Vec<Counters>,
     pub(super) hooks: Vec<ThreadHook>,
+    /// Whether the layer that is starting has added a hook.
+    pub(super) has_own_hook: bool,
     pub(super) may_open: Option<MayOpen>,
 }
 
 impl<'a> Setup<'a> {
     pub(super) fn new(list: &'a LayerList, fds: &'a FdMap) -> Self {
         let (counters, hooks) = Default::default();
-        Self { list, fds, is_timed: false, counters, hooks, may_open: None }
+        Self { list, fds, is_timed: false, counters, hooks, has_own_hook: false, may_open: None }
     }
 
     /// Whether the guest will have a process of its own, where it can `fork` and `execve`.
@@ -82,16 +84,19 @@ impl<'a> Setup<'a> {
         hook: impl FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send + 'static,
     ) {
         self.hooks.push(Box::new(hook));
+        self.has_own_hook = true;
     }
 
-    /// Tells which files the guest can still open after this layer's [hook](Self::on_own_thread).
-    /// `may_open` gets a path without links, and whether it is to be written.
+    /// Tells which files the guest can still open after the [hook](Self::on_own_thread) that this
+    /// layer has added. `may_open` gets a path without links, and whether it is to be written.
     ///
     /// While the host has a lock on a file, descriptors of that file are not closed but reused.
     /// Without `may_open`, a guest whose thread is restricted reuses only those that it has closed
     /// itself.
     pub fn still_allows(&mut self, may_open: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) {
-        self.may_open = Some(Box::new(may_open));
+        if self.has_own_hook {
+            self.may_open = Some(Box::new(may_open));
+        }
     }
 }
 

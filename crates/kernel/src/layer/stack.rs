@@ -154,7 +154,10 @@ impl LayerStack {
     /// Starts each layer of `list` for a new run.
     pub(crate) fn start(list: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
         let mut setup = Setup::new(list, fds);
-        let entries = list.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
+        let entries = list.layers.iter().map(|layer| {
+            setup.has_own_hook = false;
+            Arc::clone(layer).begin(&mut setup)
+        });
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
         let Setup { is_timed, counters, hooks, may_open, .. } = setup;
