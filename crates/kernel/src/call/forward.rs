@@ -143,8 +143,8 @@ impl Copies<'_> {
 
 impl Targets for Copies<'_> {
     #[inline]
-    fn descriptor(&mut self, fd: i32) -> RawFd {
-        self.pins.for_linux(fd)
+    fn descriptor(&mut self, fd: i32) -> Result<RawFd, Errno> {
+        Ok(self.pins.for_linux(fd))
     }
 
     #[inline]

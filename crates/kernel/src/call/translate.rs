@@ -16,7 +16,7 @@ use crate::sys::syscall::word;
 /// its value.
 pub(crate) trait Targets {
     /// The host's descriptor for one of the guest's.
-    fn descriptor(&mut self, fd: i32) -> RawFd;
+    fn descriptor(&mut self, fd: i32) -> Result<RawFd, Errno>;
 
     /// A pointer to data, or to room for a result, in the guest's memory.
     fn in_place(&self, address: u32, len: u64) -> Result<usize, Errno>;
@@ -55,7 +55,7 @@ pub(crate) fn translate(
         Kind::Size => Ok(word(address)),
         Kind::Long => Ok(word(raw[index])),
         Kind::DirFd if value == AT_FDCWD => Ok(word(value)),
-        Kind::Fd | Kind::DirFd => Ok(word(targets.descriptor(value))),
+        Kind::Fd | Kind::DirFd => targets.descriptor(value).map(word),
 
         Kind::BufferIn | Kind::BufferOut => targets.in_place(address, next()),
         Kind::Futex => nullable(4),
