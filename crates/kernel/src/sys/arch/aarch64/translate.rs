@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use thinwall_abi::args::low;
 use thinwall_abi::layout::{EpollEvent, Stat, Timespec};
-use thinwall_abi::{Errno, Layout, MAX_ARGS, Syscall};
+use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::sys::arch::copy;
