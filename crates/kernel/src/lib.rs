@@ -53,6 +53,9 @@
 //! No lock is taken while one of the rest is held: `Process::directory`, `Process::next_program`,
 //! `Capture::bytes` and a layer stack's `hooks`. Signal handlers take no locks.
 //!
+//! Layers are called with none of these held, so a layer's own locks come before them all. The
+//! ready-made layers hold theirs across `fork`; see `crates/layers/src/forking.rs`.
+//!
 //! `fork` takes those locks so that the child, which has one thread, finds none of them held by
 //! a thread that it lacks. A new lock that a forked child uses must join them, or be made anew in
 //! the child, as the timer threads' schedules are. The child departs from the order once, while it

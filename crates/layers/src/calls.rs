@@ -136,8 +136,8 @@ mod tests {
 
     use super::*;
 
-    /// What each group means in a policy of format 1. To change a list changes what stored
-    /// policies allow.
+    /// What each group means in a policy of format 1. A call that becomes supported may join a
+    /// list. To move or remove one would change what stored policies do with it.
     #[rustfmt::skip]
     const FORMAT_1: [(&str, &str); GROUPS.len()] = [
         ("@io", "close close_range copy_file_range dup3 eventfd2 fadvise fallocate fcntl \

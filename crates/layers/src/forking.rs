@@ -68,8 +68,8 @@ impl<T> Lock<T> {
     }
 }
 
-/// Passes a call on, and holds [`FORK_LOCK`] if the call is a `fork`. A layer that has a [`Lock`] must
-/// pass its calls on this way, and must list `fork` in
+/// Passes a call on, and holds [`FORK_LOCK`] if the call is a `fork`. A layer that has a [`Lock`]
+/// must pass its calls on this way, and must list `fork` in
 /// [`Layer::syscalls`](thinwall_kernel::Layer::syscalls).
 pub(crate) fn pass_on(call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {
     match call.syscall() {

@@ -1,9 +1,9 @@
 //! The library, tested through its public API.
 
-mod apart;
 mod api;
 mod cache;
 mod command;
+mod differences;
 mod embedding;
 mod faults;
 mod isolation;

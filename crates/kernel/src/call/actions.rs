@@ -66,7 +66,7 @@ impl Call<'_> {
     }
 
     /// Blocks the guest's thread for this long. Unlike `thread::sleep`, this ends at a timeout or
-    /// a kill.
+    /// a kill. The guest's signal handlers wait until it is over.
     ///
     /// # Errors
     ///
