@@ -68,6 +68,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
 
     /// Tells the kernel where the instance's memories lie, and what the passes have added to it.
     fn info(&mut self) -> InstanceInfo {
+        let has_linked_layer = self.kernel().linked.instance.is_some();
         let Self { store, instance, linear, sealed, .. } = self;
         let flag = instance.get_memory(&mut *store, reserved::SIGNAL_FLAG);
         let mut store = store.as_context_mut();
@@ -81,6 +82,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
             has_polls,
             has_threads,
             is_rust,
+            has_linked_layer,
         }
     }
 

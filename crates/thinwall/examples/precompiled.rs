@@ -15,11 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut args = env::args_os().skip(1);
     let file = args.next().ok_or("usage: precompiled FILE [ARG]...")?;
     // SAFETY: whoever runs this could as well run the file as a native program.
-    let program = unsafe { Runtime::new()?.load_precompiled(file) }?;
-    let mut command = program.command();
-    if program.uses_linux() {
-        command.linux(Isolation::Process);
-    }
-    let status = command.args(args).stdout(Stdio::inherit()).status()?;
+    let mut command = unsafe { Runtime::new()?.load_precompiled(file) }?.command();
+    let status = command.linux(Isolation::Process).args(args).stdout(Stdio::inherit()).status()?;
     if status.success() { Ok(()) } else { Err(format!("the guest {status:#}").into()) }
 }

@@ -96,14 +96,28 @@ impl Command {
     }
 
     pub(crate) fn has_own_process(&self) -> bool {
-        self.uses_linux() && self.linux == Some(Isolation::Process)
+        self.linux == Some(Isolation::Process)
     }
 
     /// The command's own layers, and beneath them the policy that [`net`](Self::net) has made.
     pub(crate) fn layers_above_mounts(&self) -> LayerList {
         let mut layers = self.layers.clone();
+        if self.has_own_process() {
+            layers.set_own_process(self.uses_linux());
+        }
         self.network.iter().for_each(|policy| layers.push(policy.clone()));
         layers
+    }
+
+    /// Fails if the command asks for a process of its own, which `what` cannot have.
+    pub(crate) fn check_runs_here(&self, what: &str) -> Result<(), Error> {
+        match self.has_own_process() {
+            true => Err(self.unsupported(&format!(
+                "{what} runs in your process, so it cannot have `Isolation::Process`; \
+                 leave out `Command::linux`"
+            ))),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn unsupported(&self, reason: &str) -> Error {
@@ -115,8 +129,9 @@ impl Command {
     /// The guest gets the authority of the user who runs the host, less what
     /// layers take away. Grant it only to programs that you would run natively.
     ///
-    /// Any [other guest](Program::uses_linux) runs in your process, so for it
-    /// [`Isolation::Process`] is an error, except under [`exec`](Self::exec).
+    /// Any [other guest](Program::uses_linux) gains no authority by this, but
+    /// [`Isolation::Process`] gives it a process of its own too. It can then be no
+    /// [`Instance`](crate::Instance) and no [function](Self::function).
     pub fn linux(&mut self, isolation: Isolation) -> &mut Self {
         self.linux = Some(isolation);
         self

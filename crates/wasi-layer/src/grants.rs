@@ -4,6 +4,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::net::TcpListener;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ const MODULES_OWN: u32 = 3;
 pub struct Grants {
     /// Whether the guest may make sockets.
     pub makes_sockets: bool,
-    listeners: Vec<FdSource>,
+    listeners: Vec<Arc<OwnedFd>>,
     preopens: Vec<Preopen>,
 }
 
@@ -50,8 +51,13 @@ impl Grants {
         // Guests share the listener, so the module does their waiting. On a socket, this call
         // cannot fail.
         let _ = listener.set_nonblocking(true);
-        self.listeners.push(FdSource::Fd(Arc::new(listener.into())));
+        self.listeners.push(Arc::new(listener.into()));
         settings.environment.insert("LISTEN_FDS".into(), self.listeners.len().to_string().into());
+    }
+
+    /// The listening sockets, in order.
+    pub fn listeners(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.iter().map(AsFd::as_fd)
     }
 
     /// The descriptor of the first directory.
@@ -117,9 +123,10 @@ impl Grants {
         })?;
         kernel.set_layer_settings(encoded);
 
+        let listeners = Vec::from_iter(self.listeners.iter().cloned().map(FdSource::Fd));
         let directories = self.preopens.iter().map(|preopen| preopen.directory.as_ref());
         (3..=u16::MAX)
-            .zip(self.listeners.iter().map(Some).chain(directories))
+            .zip(listeners.iter().map(Some).chain(directories))
             .filter_map(|(number, source)| Some((number, source?)))
             .try_for_each(|(number, source)| kernel.process().connect(number, source))
     }

@@ -88,14 +88,12 @@ async fn what_a_guest_has_said_before_it_failed_is_in_the_error() {
 fn a_guest_that_cannot_have_a_process_is_refused_one() {
     let bare = thinwall_tests::command(r#"(module (func (export "_start")))"#);
     for mut command in [Kind::Wasi.command("", ""), bare] {
-        assert!(command.linux(Isolation::Thread).status().unwrap().success());
-        command.linux(Isolation::Process);
-        for error in [command.status().err(), command.spawn().err(), command.instantiate().err()] {
-            assert!(error.unwrap().to_string().contains("only a Linux guest can have"));
-        }
+        assert!(command.linux(Isolation::Process).status().unwrap().success());
+        let error = command.instantiate().unwrap_err();
+        assert!(error.to_string().contains("an `Instance` runs in your process"), "{error}");
     }
     for module in [Kind::Wasi.module("", "").as_bytes(), thinwall_tests::MATMUL] {
         let error = thinwall_tests::command(module).linux(Isolation::Process).function(["out"]);
-        assert!(error.unwrap_err().to_string().contains("only a Linux guest can have"));
+        assert!(error.unwrap_err().to_string().contains("a function runs in your process"));
     }
 }

@@ -14,6 +14,7 @@ mod process;
 mod reactors;
 mod sockets;
 mod streams;
+mod subprocess;
 mod tree;
 mod twins;
 mod wasmedge;

@@ -37,7 +37,7 @@ impl<'a> Setup<'a> {
 
     /// Makes `len` counters at zero, which all of the guest's processes and the host will share.
     pub fn counters(&mut self, len: usize) -> io::Result<Counters> {
-        if !self.can_fork() {
+        if !self.list.has_own_process {
             return Counters::private(len);
         }
         let taken = self.counters.iter().flat_map(Counters::files).count();

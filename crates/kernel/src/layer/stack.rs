@@ -99,6 +99,8 @@ impl fmt::Debug for LayerStates {
 pub struct LayerList {
     layers: Vec<Arc<dyn StartLayer>>,
     pub(super) can_fork: bool,
+    /// Whether the guest will be in another process, so that counters must be shared.
+    pub(super) has_own_process: bool,
     /// The files of the counters that the same layers have made in the host's process.
     pub(super) counters: Vec<Arc<OwnedFd>>,
 }
@@ -114,8 +116,10 @@ impl LayerList {
         self.layers.iter().map(|layer| &**layer as &dyn Any)
     }
 
-    /// Tells the layers whether the guest will have a process of its own.
-    pub fn set_can_fork(&mut self, can_fork: bool) {
+    /// Tells the layers that the guest will have a process of its own, and whether it can `fork`
+    /// and `execve` there, as only a Linux guest can.
+    pub fn set_own_process(&mut self, can_fork: bool) {
+        self.has_own_process = true;
         self.can_fork = can_fork;
     }
 

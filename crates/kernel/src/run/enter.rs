@@ -26,6 +26,8 @@ pub struct InstanceInfo {
     pub has_threads: bool,
     /// Whether it spells `SIG_IGN` as Rust's `libc` does.
     pub is_rust: bool,
+    /// Whether its syscalls are made by a linked layer, so that it knows nothing of signals.
+    pub has_linked_layer: bool,
 }
 
 /// Calls `f` with the guest open to signals and to being stopped, and with its faults recovered.
@@ -66,6 +68,9 @@ pub unsafe fn enter<R>(
         stop.set_target(index, words);
         if stop.check().is_ok() {
             process.signals().start(instance.has_polls, instance.is_rust);
+        }
+        if instance.has_linked_layer && process.owns_process() {
+            process.signals().ignore_write_signals();
         }
         f()
     };

@@ -29,7 +29,7 @@ pub(super) fn spelled_for_rust(action: Sigaction) -> Sigaction {
 }
 
 /// An action with no flags and no mask.
-fn plain_action(sa_handler: i32) -> Sigaction {
+pub(super) fn plain_action(sa_handler: i32) -> Sigaction {
     Sigaction { sa_handler, ..Sigaction::new_zeroed() }
 }
 

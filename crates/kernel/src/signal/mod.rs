@@ -20,7 +20,8 @@ use action::Actions;
 use queue::{CAPACITY, Queue};
 pub(crate) use queue::{info, info_from_self, whole_info};
 use thinwall_abi::Errno;
-use thinwall_abi::layout::{Sigaction, SiginfoHead, Sigset, Stack};
+use thinwall_abi::consts::{SIGPIPE, SIGXFSZ};
+use thinwall_abi::layout::{SIG_IGN, Sigaction, SiginfoHead, Sigset, Stack};
 use thinwall_os::lock;
 
 use self::timers::Timers;
@@ -283,6 +284,13 @@ impl Signals<'_> {
     pub(crate) fn inherit(&mut self, blocked: Sigset) {
         self.state.actions.inherit();
         self.block_exactly(blocked);
+    }
+
+    /// Lets a write to a closed pipe, or beyond the limit on a file's size, fail without a signal.
+    pub(crate) fn ignore_write_signals(&mut self) {
+        for signal in [SIGPIPE, SIGXFSZ] {
+            self.state.actions.set(signal, action::plain_action(SIG_IGN));
+        }
     }
 
     /// Registers the calling thread, which is about to run the guest's code.

@@ -8,7 +8,6 @@ mod page;
 mod report;
 
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,6 +20,8 @@ use self::histogram::BUCKETS;
 
 /// How many functions of WASI there is room for.
 const FUNCTIONS: usize = 96;
+/// How many words hold a function's name, which is padded with NULs.
+const NAME: usize = 16;
 /// A row of counters for each syscall, and then one for each function.
 const ROWS: usize = Syscall::ALL.len() + FUNCTIONS;
 
@@ -55,10 +56,9 @@ impl Profiler {
 /// What a [`Profiler`] has measured in one run, in all of the guest's threads and processes.
 #[derive(Debug, Default)]
 pub struct Samples {
-    /// The totals of each syscall and then of each function, and then their histograms.
+    /// The totals of each syscall and then of each function, then their histograms, and then the
+    /// name of each function that has been called.
     words: Counters,
-    /// The name of each function that has been called, by its index.
-    names: Box<[OnceLock<String>]>,
     /// The syscalls, bytes and time in Linux since the last function of WASI returned, which count
     /// towards the next one. A guest that has such functions has only one thread.
     pending: [AtomicU64; 3],
@@ -110,6 +110,22 @@ impl Samples {
         self.histogram(row)[histogram::bucket(time)].fetch_add(1, Relaxed);
     }
 
+    fn name(&self, function: usize) -> &[AtomicU64] {
+        &self.words[ROWS * (TOTALS + BUCKETS) + function * NAME..][..NAME]
+    }
+
+    #[cold]
+    fn set_name(&self, function: usize, name: &str) {
+        for (word, bytes) in self.name(function).iter().zip(name.as_bytes().chunks(8)) {
+            word.store(bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)), Relaxed);
+        }
+    }
+
+    fn read_name(&self, function: usize) -> String {
+        let bytes = self.name(function).iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+        String::from_utf8_lossy(&Vec::from_iter(bytes.take_while(|byte| *byte != 0))).into()
+    }
+
     /// Counts a call of a function of WASI, with the syscalls that are pending.
     fn add_function(&self, FunctionCall { name, index, time, result, .. }: FunctionCall<'_>) {
         let [other, bytes, kernel] = self.pending.each_ref().map(|word| {
@@ -117,9 +133,11 @@ impl Samples {
             word.store(0, Relaxed);
             value
         });
-        if let Some(known) = self.names.get(index) {
-            known.get_or_init(|| name.to_owned());
+        if index < FUNCTIONS {
             let row = Syscall::ALL.len() + index;
+            if self.totals(row)[COUNT].load(Relaxed) == 0 {
+                self.set_name(index, name);
+            }
             let has_failed = result.is_some_and(|it| it != 0);
             self.totals(row)[COUNT].fetch_add(1, Relaxed);
             self.add(row, Sample { has_failed, bytes, time: nanos(time), kernel, other });
@@ -163,8 +181,11 @@ impl Samples {
                 profile.syscalls.insert(syscall.name().into(), statistics);
             }
         }
-        for (row, name) in (Syscall::ALL.len()..).zip(&self.names) {
-            profile.wasi.extend(name.get().cloned().zip(self.statistics(row).map(|it| it.0)));
+        for function in 0..FUNCTIONS {
+            let found = self.statistics(Syscall::ALL.len() + function);
+            profile
+                .wasi
+                .extend(found.map(|(statistics, _)| (self.read_name(function), statistics)));
         }
 
         let syscalls = profile.syscalls.values();
@@ -187,8 +208,9 @@ impl Layer for Profiler {
 
     fn start(&self, samples: &mut Samples, setup: &mut Setup<'_>) -> io::Result<()> {
         setup.time_calls();
-        samples.names = (0..FUNCTIONS).map(|_| OnceLock::new()).collect();
-        setup.counters(ROWS * (TOTALS + BUCKETS)).map(|words| samples.words = words)
+        setup
+            .counters(ROWS * (TOTALS + BUCKETS) + FUNCTIONS * NAME)
+            .map(|words| samples.words = words)
     }
 
     fn call(&self, samples: &Samples, call: &mut Call<'_>, next: Next<'_>) -> Result<i64, Errno> {

@@ -53,6 +53,7 @@ impl Command {
             Interface::Wasi(_) => files::check_names(self, outputs.iter()).map(|()| None)?,
             Interface::Nothing => Some(Pure::new(self)?),
         };
+        self.check_runs_here("a function")?;
         crate::guest::check(self)?;
         self.program.check_is_command()?;
         Ok(Function(Arc::new(Inner { command: self.clone(), outputs, pure })))

@@ -3,7 +3,7 @@
 //! A module that imports neither WASI nor Linux is set up as a [`wasi`] guest, unless it is called
 //! as a [`pure`] function.
 
-pub(crate) mod linux;
+mod linux;
 pub(crate) mod pure;
 mod streams;
 mod wasi;
@@ -17,9 +17,16 @@ pub(crate) use self::streams::{Pipes, Streams};
 use crate::command::Command;
 use crate::error::Error;
 use crate::host::{self, StoreData};
+use crate::kernel::Kernel;
+use crate::kernel::internal::StoreInstance;
 use crate::program::launcher::Launcher;
-use crate::stdio::Reader;
+use crate::stdio::{Reader, Stdio};
 use crate::waiter::RunCaller;
+
+/// The descriptors that the host holds while it starts a subprocess, besides streams and mounts.
+const TO_START_PROCESS: u32 = 16;
+
+type GetKernel = fn(&mut StoreData) -> &mut Kernel;
 
 /// An instance none of whose code has run.
 pub(crate) struct NewGuest {
@@ -36,9 +43,25 @@ pub(crate) fn check(command: &Command) -> Result<(), Error> {
 /// The descriptors that a guest needs as a [`Child`](crate::Child), which lives for as long as the
 /// host likes.
 pub(crate) fn needs_of_child(command: &Command, reader: Reader) -> FdNeeds {
-    let needs =
-        if command.uses_linux() { linux::needs(command) } else { wasi::needs(command, reader) };
+    let needs = match command.uses_linux() {
+        _ if command.has_own_process() => needs_of_subprocess(command),
+        true => linux::needs(command),
+        false => wasi::needs(command, reader),
+    };
     FdNeeds { timeout: command.settings.limits.time.timeout, ..needs }
+}
+
+/// The descriptors that the host needs to check the command and send it to a subprocess.
+fn needs_of_subprocess(command: &Command) -> FdNeeds {
+    let passed = 3 + command.fds.len() + command.grants.listeners().count();
+    // To check a WASI guest's mounts is to open them.
+    let for_mounts = command.mounts.len() * if command.uses_linux() { 1 } else { 2 };
+    FdNeeds { given: TO_START_PROCESS + count(passed + for_mounts), ..FdNeeds::default() }
+}
+
+/// A number of descriptors, which is small enough to add to.
+fn count(len: usize) -> u32 {
+    u16::try_from(len).unwrap_or(u16::MAX).into()
 }
 
 /// The descriptors that a guest needs if it is run to its end, or that one call of an instance
@@ -70,6 +93,15 @@ pub(crate) fn admit(
     })
 }
 
+/// Makes a guest's kernel, which has no streams yet.
+pub(crate) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, Error> {
+    let kernel = match command.uses_linux() {
+        true => linux::kernel(command, admission),
+        false => wasi::kernel(command, admission),
+    };
+    kernel.map_err(|source| command.program.cannot_start(source))
+}
+
 /// Makes a guest's kernel, connects its streams, and makes its first instance.
 pub(crate) fn instantiate<S: Send + 'static>(
     command: &Command,
@@ -79,11 +111,7 @@ pub(crate) fn instantiate<S: Send + 'static>(
 ) -> Result<NewGuest, Error> {
     let began = Instant::now();
     let program = &command.program;
-    let kernel = match command.uses_linux() {
-        true => linux::kernel(command, admission),
-        false => wasi::kernel(command, admission),
-    };
-    let kernel = kernel.map_err(|source| program.cannot_start(source))?;
+    let kernel = kernel(command, admission)?;
     let pipes = streams.open(command, |number, source| match command.uses_linux() {
         true => kernel.process().connect_privately(number, source),
         false => kernel.process().connect(number, source),
@@ -92,4 +120,21 @@ pub(crate) fn instantiate<S: Send + 'static>(
     let (store, instance) = launcher.first(kernel, state)?;
     store.data().kernel.process().meter().set_startup(program.startup(began));
     Ok(NewGuest { store, instance, pipes })
+}
+
+/// Makes the instance of a guest that is to take this process over. `default` is for the standard
+/// streams that were not set.
+///
+/// This drops the command: the guest has copies of its descriptors, and must be able to close the
+/// files.
+pub(crate) fn instantiate_for_takeover(
+    command: Command,
+    default: Stdio,
+) -> Result<StoreInstance<StoreData, GetKernel>, Error> {
+    let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
+    let admission = admit(&command, needs, RunCaller::Blocking)?;
+    let streams = Streams { input: default.clone(), output: default, reader: Reader::Nobody };
+    let NewGuest { store, instance, .. } = instantiate(&command, &admission, &streams, ())?;
+    StoreInstance::new(store, instance, StoreData::kernel as GetKernel)
+        .map_err(|source| command.program.cannot_start(source))
 }

@@ -2,7 +2,7 @@
 
 use thinwall_kernel::fd::{Admission, FdNeeds};
 
-use crate::command::{Command, Isolation};
+use crate::command::Command;
 use crate::error::Error;
 use crate::kernel::{self, Kernel};
 use crate::layers::internal::mount_for_wasi;
@@ -12,10 +12,7 @@ use crate::stdio::Reader;
 /// Fails if the command asks for what only a Linux guest can have.
 pub(super) fn check(command: &Command) -> Result<(), Error> {
     let is_wasi = matches!(command.program.interface(), Interface::Wasi(_));
-    let reason = if command.linux == Some(Isolation::Process) {
-        "only a Linux guest can have `Isolation::Process`; \
-         call `Command::linux` only if `Program::uses_linux`"
-    } else if is_wasi && command.settings.directory.is_some() {
+    let reason = if is_wasi && command.settings.directory.is_some() {
         "a WASI guest has no working directory; mount the directory as \".\" or \"/\""
     } else if is_wasi && command.fds.range(3..).next().is_some() {
         "a WASI guest gets only its standard streams, its listeners and its mounts"

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, ImportType, Linker};
 
-use super::{Inner, Interface, Program};
+use super::{Interface, Program};
 use crate::error::Error;
 use crate::host::{HostImport, StoreData};
 use crate::kernel::{self, LayeredPre, WasmLayer};
@@ -91,7 +91,7 @@ impl Program {
     }
 
     fn link(&self, linking: &Linking) -> wasmtime::Result<Resolved> {
-        let Inner { prepared, interface, .. } = &*self.0;
+        let (prepared, interface) = (self.prepared(), self.interface());
         let mut linker = Linker::new(prepared.module().engine());
         if !matches!(interface, Interface::Wasi(_)) {
             kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;

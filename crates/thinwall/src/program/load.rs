@@ -60,7 +60,7 @@ impl Runtime {
     ) -> Result<Program, Error> {
         let start = Instant::now();
         let prepared = source.catching(|| self.compiler().compile(source, Role::Guest, check))?;
-        Program::new(self, source.name, prepared, (load, start))
+        Program::new(self, source.name, prepared.into(), (load, start))
     }
 }
 
@@ -98,19 +98,14 @@ impl Runtime {
     /// # Safety
     ///
     /// As for [`load_precompiled`](Self::load_precompiled).
-    pub(crate) unsafe fn load_artifact(
+    unsafe fn load_artifact(
         &self,
         source: &ModuleSource<'_>,
         load: Duration,
     ) -> Result<Program, Error> {
         let start = Instant::now();
         // SAFETY: the caller's promise.
-        let prepared = unsafe { self.compiler().open_artifact(source)? };
-        let program = Program::new(self, source.name, prepared, (load, start))?;
-        // Without the compiler, Wasmtime cannot give the code back for a guest's own process.
-        if let Interface::Linux = program.interface() {
-            program.code().get_or_init(|| source.bytes.to_vec().into());
-        }
-        Ok(program)
+        let module = unsafe { self.compiler().open_artifact(source)? };
+        Program::new(self, source.name, module, (load, start))
     }
 }

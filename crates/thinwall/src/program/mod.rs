@@ -7,16 +7,16 @@ mod load;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use wasmtime::ExternType;
 
 pub(crate) use self::linking::{Linking, Resolved};
 use crate::kernel::{self, Startup, WasmLayer};
 use crate::memory::Prepared;
 use crate::message::describe;
+use crate::runtime::Compiled;
 use crate::{Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
@@ -26,10 +26,7 @@ pub struct Program(Arc<Inner>);
 struct Inner {
     name: OsString,
     runtime: Runtime,
-    prepared: Prepared,
-    /// The serialised code, to send to a subprocess. It is made for the first such run, or kept
-    /// from a precompiled file.
-    code: OnceLock<Bytes>,
+    module: Compiled,
     interface: Interface,
     /// Whether it exports `_start`, with no parameters and no results.
     is_command: bool,
@@ -94,22 +91,20 @@ impl Program {
     pub(crate) fn new(
         runtime: &Runtime,
         name: &OsStr,
-        prepared: Prepared,
+        module: Compiled,
         (load, compiling): (Duration, Instant),
     ) -> Result<Self, Error> {
-        let interface = Interface::of(runtime, name, &imports_of(&prepared))?;
+        let interface = Interface::of(runtime, name, &imports_of(&module.prepared))?;
         let is_command = matches!(
-            prepared.module().get_export("_start"),
+            module.prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
         );
         let runtime = runtime.clone();
-        let code = OnceLock::new();
         let name = name.to_owned();
         let linking = Linking::default();
         let mut startup = Startup::default();
         (startup.load, startup.compile) = (load, compiling.elapsed());
-        let inner =
-            Inner { name, runtime, prepared, code, interface, is_command, startup, linking };
+        let inner = Inner { name, runtime, module, interface, is_command, startup, linking };
         Ok(Self(Arc::new(inner)))
     }
 
@@ -144,11 +139,11 @@ impl Program {
     }
 
     pub(crate) fn prepared(&self) -> &Prepared {
-        &self.0.prepared
+        &self.0.module.prepared
     }
 
-    pub(crate) fn code(&self) -> &OnceLock<Bytes> {
-        &self.0.code
+    pub(crate) fn compiled(&self) -> &Compiled {
+        &self.0.module
     }
 
     pub(crate) fn name(&self) -> String {
@@ -168,7 +163,7 @@ impl Program {
     }
 
     pub(crate) fn check_imports(&self, provides: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
-        self.0.interface.check(&self.0.name, &imports_of(&self.0.prepared), provides)
+        self.0.interface.check(&self.0.name, &imports_of(&self.0.module.prepared), provides)
     }
 }
 

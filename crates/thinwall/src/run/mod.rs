@@ -12,7 +12,7 @@ use self::child::{Child, Running};
 use self::instance::{Instance, InstanceCore};
 use crate::command::Command;
 use crate::error::Error;
-use crate::guest::{self, NewGuest, Streams, linux};
+use crate::guest::{self, NewGuest, Streams};
 use crate::host::StoreData;
 use crate::kernel::{self, Exit};
 use crate::status::{ExitStatus, Output};
@@ -29,7 +29,8 @@ impl Command {
         self.spawn_for(RunCaller::Blocking)
     }
 
-    /// Runs the guest to its end. Any but a Linux guest runs on this thread.
+    /// Runs the guest to its end. Any but a Linux guest runs on this thread, unless it has a
+    /// process of its own.
     ///
     /// # Panics
     ///
@@ -57,10 +58,11 @@ impl Command {
         let _ = io::stdout().flush();
         let name = self.program.name();
         let timeout = self.settings.limits.time.timeout;
+        // Any other guest has this process to itself without taking it over.
+        self.linux = self.linux.filter(|_| self.uses_linux());
         if !self.has_own_process() {
             thinwall_kernel::run::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
-            self.linux = self.linux.filter(|_| self.uses_linux());
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
             let output = guest::admit(&self, needs, RunCaller::Blocking)
                 .and_then(|admission| self.run_in(admission, Reader::Nobody, RunCaller::Blocking));
@@ -69,7 +71,7 @@ impl Command {
         let program = self.program.clone();
         let finish =
             move |outcome, usage, _| ExitStatus::new(outcome, usage).end_process(&name, timeout);
-        match linux::instantiate_for_takeover(self, Stdio::inherit()) {
+        match guest::instantiate_for_takeover(self, Stdio::inherit()) {
             Ok(instance) => program.cannot_start(instance.take_over(None, finish)),
             Err(error) => error,
         }
@@ -97,6 +99,7 @@ impl Command {
         if self.uses_linux() {
             return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
         }
+        self.check_runs_here("an `Instance`")?;
         let admission = guest::admit(self, guest::needs_of_run(self, Reader::Memory), caller)?;
         let mut core = self.make_core(&admission, Reader::Memory, state, caller)?;
         core.admission = admission.for_calls();
@@ -124,7 +127,7 @@ impl Command {
         reader: Reader,
         caller: RunCaller<'_>,
     ) -> Result<Output, Error> {
-        if !self.uses_linux() {
+        if !self.uses_linux() && !self.has_own_process() {
             return self.run_on_this_thread(&admission, reader, caller);
         }
         let captures = reader == Reader::Memory;

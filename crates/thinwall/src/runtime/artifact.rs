@@ -11,8 +11,7 @@
 use std::hash::Hash;
 use std::sync::LazyLock;
 
-use super::{Compiler, Switches};
-use crate::memory::Prepared;
+use super::{Compiled, Compiler, Switches};
 use crate::message::describe;
 use crate::rewrite::Rewriter;
 use crate::runtime::source::ModuleSource;
@@ -79,7 +78,7 @@ impl Compiler {
     pub(crate) unsafe fn open_artifact(
         &self,
         source: &ModuleSource<'_>,
-    ) -> Result<Prepared, Error> {
+    ) -> Result<Compiled, Error> {
         let refuse =
             |reason| Error::Artifact { program: source.name.display().to_string(), reason };
         if !source.bytes.starts_with(MAGIC) {
@@ -103,24 +102,13 @@ impl Compiler {
             }
         }
 
-        let deserialize = |code| {
-            // SAFETY: the caller vouches for the code, and the label shows that it suits this
-            // engine.
-            unsafe { self.memories.deserialize(&self.engine, code) }.map_err(|error| {
-                refuse(format!(
-                    "it was made for the CPU {}, and Wasmtime refuses it: {}",
-                    recorded("cpu"),
-                    describe(error)
-                ))
-            })
-        };
-        let prepared = deserialize(guest)?;
-        let mut known = thinwall_os::lock(&self.helpers);
-        for [wasm, code] in helpers.as_chunks().0 {
-            if !known.contains_key(*wasm) {
-                known.insert(wasm.to_vec(), deserialize(code)?);
-            }
-        }
-        Ok(prepared)
+        // SAFETY: the caller vouches for the code, and the label shows that it suits this engine.
+        unsafe { self.deserialize(guest, helpers.as_chunks().0) }.map_err(|error| {
+            refuse(format!(
+                "it was made for the CPU {}, and Wasmtime refuses it: {}",
+                recorded("cpu"),
+                describe(error)
+            ))
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The engine, and everything that affects the code that it generates.
 
-pub(crate) mod artifact;
+mod artifact;
+mod compiled;
 #[cfg(feature = "compiler")]
 mod compiler;
 mod cost;
@@ -13,10 +14,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 
+pub(crate) use self::compiled::Compiled;
 #[cfg(feature = "compiler")]
 pub use self::compiler::{Cpu, Target};
 pub use self::inspect::Inspection;
@@ -44,8 +47,8 @@ pub(crate) struct Compiler {
     pub(crate) memories: Memories,
     pub(crate) rewriter: Rewriter,
     pub(crate) options: RuntimeBuilder,
-    /// Thinwall's helper modules that came with precompiled programs, keyed by their WebAssembly.
-    pub(crate) helpers: Mutex<HashMap<Vec<u8>, Prepared>>,
+    /// WASI's modules, and the helpers that came with precompiled programs, by their WebAssembly.
+    helpers: Mutex<HashMap<Bytes, Arc<Compiled>>>,
 }
 
 /// What a module is for, which decides the passes that it gets.
@@ -266,18 +269,6 @@ impl RuntimeBuilder {
     }
 }
 
-impl Compiler {
-    /// Compiles a layer or a helper module, which gets none of a guest's passes. One that came with
-    /// a precompiled program is reused.
-    fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
-        let known = thinwall_os::lock(&self.helpers).get(wasm).cloned();
-        known.map_or_else(
-            || self.compile(&ModuleSource::unnamed(wasm), Role::Layer, &|_| Ok(())),
-            Ok,
-        )
-    }
-}
-
 impl Runtime {
     /// Makes a runtime with the default options.
     pub fn new() -> Result<Self, Error> {
@@ -346,8 +337,13 @@ impl Runtime {
         if let Some(layer) = &*wasi {
             return Ok(layer.clone());
         }
-        let layer = WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, self.layer_compiler())
-            .map_err(Error::engine)?;
+        let compiler = Arc::clone(&self.compiler);
+        // Its modules are kept, so that a subprocess need not compile them again.
+        let compile = move |wasm: &[u8]| {
+            Ok(compiler.helper(wasm).inspect(|it| compiler.keep_helper(wasm, it.clone().into()))?)
+        };
+        let layer =
+            WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, compile).map_err(Error::engine)?;
         Ok(wasi.insert(layer).clone())
     }
 }

@@ -1,4 +1,4 @@
-//! A Linux guest in a process of its own.
+//! A guest in a process of its own.
 //!
 //! The host is never forked: a child of a process with other threads can find any
 //! of Wasmtime's locks taken for ever. Its program is executed again instead, and
@@ -26,7 +26,7 @@ use self::channel::{Channel, Reply};
 use self::request::SpawnRequest;
 use crate::command::Command;
 use crate::error::Error;
-use crate::guest::{Pipes, Streams, linux};
+use crate::guest::{self, Pipes, Streams};
 use crate::kernel::{LayerStates, Startup};
 use crate::layers::internal::Relays;
 use crate::status::{ExitStatus, Trap};
@@ -57,7 +57,7 @@ impl GuestProcess {
         let program = &command.program;
         // No guest runs on this kernel. Making it finds what is wrong with the command, as the
         // subprocess would, and sets up the layers' counters.
-        let kernel = linux::kernel(command, &admission).map_err(|it| program.cannot_start(it))?;
+        let kernel = guest::kernel(command, &admission)?;
         program.check_is_command()?;
         let (mut request, layer_files, relays) = SpawnRequest::new(command, kernel.layers())?;
         let mut fds = Vec::new();
@@ -77,6 +77,7 @@ impl GuestProcess {
             let files = kernel.layers().counter_files().chain(layer_files.iter().map(AsFd::as_fd));
             let mut files = [link.shared_usage.as_fd()]
                 .into_iter()
+                .chain(command.grants.listeners())
                 .chain(fds.iter().map(AsFd::as_fd))
                 .chain(files);
             files.try_for_each(|fd| channel.send_fd(fd))?;

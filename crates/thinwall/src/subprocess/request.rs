@@ -15,12 +15,11 @@ use crate::command::{Command, Isolation};
 use crate::error::Error;
 use crate::kernel::{LayerStates, WasmLayer};
 use crate::layers::internal::{PackedLayers, Packer, Relays, Unpacked};
-use crate::program::Program;
-use crate::runtime::source::ModuleSource;
-use crate::runtime::{RuntimeBuilder, Sizes, Switches, artifact};
+use crate::program::{Interface, Program};
+use crate::runtime::{RuntimeBuilder, Sizes, Switches};
 
 /// A [`Command`], as far as it is data. Descriptors follow it through the socket: that of the
-/// shared usage, and then those of `fds`, of `counters`, and of `layers`.
+/// shared usage, and then those of `listeners`, `fds`, `counters` and `layers`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SpawnRequest {
     bounds: String,
@@ -29,9 +28,14 @@ pub(super) struct SpawnRequest {
     sizes: Sizes,
     cache_dir: Option<OsString>,
     pub(super) program: OsString,
-    /// The program's native code: a serialised module, or a precompiled artifact.
+    /// The program's native code.
     code: Bytes,
+    /// The WebAssembly and the native code of WASI, and of other modules that it may need.
+    helpers: Vec<[Bytes; 2]>,
     settings: Settings,
+    /// How many listeners a WASI guest has.
+    listeners: usize,
+    makes_sockets: bool,
     /// The guest's numbers for its descriptors.
     pub(super) fds: Vec<u16>,
     /// How many files the layers' counters are in.
@@ -49,12 +53,14 @@ impl SpawnRequest {
         let program = &command.program;
         let compiler = program.runtime().compiler();
         let (layers, files, relays) = pack_layers(command)?.finish();
-        let code = match program.code().get() {
-            Some(code) => code,
-            None => {
-                let code = compiler.serialize(program.prepared())?;
-                program.code().get_or_init(|| code.into())
+        let helpers = match program.interface() {
+            Interface::Wasi(layer) => {
+                layer.compile_helpers().map_err(Error::engine)?;
+                compiler.helper_code()?
             }
+            // At most it needs a shared memory, which takes no time to compile.
+            _ if cfg!(feature = "compiler") => Vec::new(),
+            _ => compiler.helper_code()?,
         };
         let RuntimeBuilder { bounds, pool_size, switches, sizes, cache_dir } = &compiler.options;
         let mut settings = command.settings.clone();
@@ -67,8 +73,11 @@ impl SpawnRequest {
             sizes: *sizes,
             cache_dir: cache_dir.as_ref().and_then(|it| path::absolute(it).ok()).map(Into::into),
             program: program.file_name().into(),
-            code: code.clone(),
+            code: compiler.code(program.compiled())?,
+            helpers,
             settings,
+            listeners: command.grants.listeners().count(),
+            makes_sockets: command.grants.makes_sockets,
             fds: Vec::new(),
             counters: states.counter_files().count(),
             layers,
@@ -95,22 +104,15 @@ impl SpawnRequest {
         };
         let runtime = options.build()?;
         let compiler = runtime.compiler();
-        // SAFETY: the host has compiled or loaded this, for these options.
-        let load = |code: &[u8]| unsafe { compiler.memories.deserialize(&compiler.engine, code) };
-        let program = if self.code.starts_with(artifact::MAGIC) {
-            let source = ModuleSource { name: &self.program, bytes: (*self.code).into() };
-            // SAFETY: as above.
-            unsafe { runtime.load_artifact(&source, Duration::ZERO)? }
-        } else {
-            Program::new(
-                &runtime,
-                &self.program,
-                load(&self.code)?,
-                (Duration::ZERO, Instant::now()),
-            )?
-        };
-
-        let mut command = program.command();
+        // SAFETY: the host has compiled or loaded all of this, for these options.
+        let load = |code: &[u8]| unsafe { compiler.deserialize(code, &self.helpers) };
+        let times = (Duration::ZERO, Instant::now());
+        let mut command =
+            Program::new(&runtime, &self.program, load(&self.code)?, times)?.command();
+        for _ in 0..self.listeners {
+            command.listener(next_file()?.into());
+        }
+        command.grants.makes_sockets = self.makes_sockets;
         command.linux(Isolation::Process).settings = self.settings;
         for number in self.fds {
             command.fd(number, next_file()?);
@@ -125,9 +127,10 @@ impl SpawnRequest {
                 Unpacked::Faults(layer) => command.layer(layer),
                 Unpacked::Profiler(layer) => command.layer(layer),
                 Unpacked::Recorder(layer) => command.layer(layer),
-                Unpacked::Wasm(code) => {
-                    command.layer(WasmLayer::from_prepared(load(&code)?, runtime.layer_compiler())?)
-                }
+                Unpacked::Wasm(code) => command.layer(WasmLayer::from_prepared(
+                    load(&code)?.prepared,
+                    runtime.layer_compiler(),
+                )?),
                 Unpacked::Mount(mount) => command.mount(mount),
             };
         }

@@ -16,7 +16,7 @@ use thinwall_kernel::run::ParentLink;
 
 use super::channel::{Channel, Reply};
 use super::request::SpawnRequest;
-use crate::guest::linux;
+use crate::guest;
 use crate::message::describe;
 use crate::status::{ExitStatus, TRAPPED};
 use crate::stdio::Stdio;
@@ -76,7 +76,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let name = request.program.display().to_string();
     // SAFETY: see the module's comment.
     let command = unsafe { request.into_command(|| channel.receive_fd())? };
-    let instance = linux::instantiate_for_takeover(command, Stdio::null())?;
+    let instance = guest::instantiate_for_takeover(command, Stdio::null())?;
 
     channel.send(&Reply::Started)?;
     let channel = Arc::clone(channel);
