@@ -21,7 +21,7 @@ use super::{fast_handlers, import_result, legacy};
 use crate::call::SyscallResult;
 use crate::call::translate::{Targets, translate};
 use crate::exit::StopReason;
-use crate::fd::FdMap;
+use crate::fd::Unshared;
 use crate::fs::proc_guard;
 use crate::process::Process;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
@@ -123,7 +123,7 @@ impl<A: Args> FastPath<A> {
         let mut path = ShortPath::new();
         let mut guest = InGuest {
             memory,
-            fds: &process.fds,
+            fds: process.fds.unshared(),
             copied,
             selected: &[],
             iovecs: &mut iovecs,
@@ -145,7 +145,8 @@ impl<A: Args> FastPath<A> {
 /// The fast path's [`Targets`]: Linux finds structs and data where the guest has them.
 struct InGuest<'a> {
     memory: &'a GuestMemory<'a>,
-    fds: &'a FdMap,
+    /// `None` if another thread could close a descriptor. That takes a pin, and so decoding.
+    fds: Option<Unshared<'a>>,
     /// The iovecs that layers have seen, which are used in place of the guest's array.
     copied: Option<&'a [Buffer]>,
     /// The kinds that a command has selected for the later arguments.
@@ -173,10 +174,9 @@ impl InGuest<'_> {
 }
 
 impl Targets for InGuest<'_> {
-    /// A descriptor that another thread could close needs a pin, which only a decoded call has.
     #[inline(always)]
     fn descriptor(&mut self, fd: i32) -> Result<RawFd, Errno> {
-        self.fds.unshared().map(|fds| fds.for_linux(fd)).ok_or(NEEDS_DECODING)
+        self.fds.map(|fds| fds.for_linux(fd)).ok_or(NEEDS_DECODING)
     }
 
     #[inline(always)]
