@@ -40,7 +40,7 @@
 //! with several threads.
 //!
 //! A shortcut stays only while a benchmark defends it. These are the nanoseconds that a call adds
-//! to Linux's own time, on the machine of `docs/performance.md`, with the shortcut and with it
+//! to Linux's own time, on two cores of an AMD EPYC (Zen 5), with the shortcut and with it
 //! switched off:
 //!
 //! | Shortcut | Benchmark | With | Without |
