@@ -10,17 +10,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use thinwall::KillHandle;
-use thinwall_os::signals::action_of;
+use thinwall_os::signals::is_ignored;
 
 /// Whether no part of the command has yet taken these signals over.
 static IS_UNHANDLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// Whether `nohup` or a shell has set this signal to be ignored.
-pub(crate) fn is_ignored(signal: i32) -> bool {
-    action_of(signal).sa_sigaction == libc::SIG_IGN
-}
-
-/// The signals that end the command, less any that are ignored.
+/// The signals that end the command, less any that `nohup` or a shell has set to be ignored.
 fn heeded() -> impl Iterator<Item = i32> {
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal))
 }

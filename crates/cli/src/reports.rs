@@ -13,6 +13,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use thinwall::layers::Recorder;
 use thinwall::{Command, ExitStatus, Output, Stdio};
+use thinwall_os::signals::is_ignored;
 
 use crate::destination::{self, Destination};
 use crate::interrupt;
@@ -108,7 +109,7 @@ impl Reports {
 /// Runs the guest with this process's streams, and passes signals on to it.
 pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
     let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let heeded = forwarded.into_iter().filter(|signal| !interrupt::is_ignored(*signal));
+    let heeded = forwarded.into_iter().filter(|signal| !is_ignored(*signal));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(heeded)?;
     interrupt::hand_over();
     let child = command

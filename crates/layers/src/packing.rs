@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 use serde::{Deserialize, Serialize};
 use thinwall_kernel::Counters;
 use thinwall_kernel::stop::Interruptible;
@@ -117,12 +117,7 @@ impl Packer {
     /// Starts the thread that relays records to `trace`, and adds the subprocess's end of its
     /// socket to the descriptors. Returns the options for the subprocess's own trace.
     fn relay(&mut self, trace: &Trace) -> io::Result<trace::Options> {
-        let (ours, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
+        let (ours, theirs) = thinwall_kernel::os::seqpacket_pair()?;
         let socket = Arc::new(ours);
         let sink = trace.clone();
         let receiver = Arc::clone(&socket);

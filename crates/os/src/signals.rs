@@ -19,6 +19,11 @@ pub fn action_of(signal: c_int) -> sigaction {
     }
 }
 
+/// Whether the process ignores a signal.
+pub fn is_ignored(signal: c_int) -> bool {
+    action_of(signal).sa_sigaction == libc::SIG_IGN
+}
+
 /// Installs a handler that runs on the alternate stack.
 ///
 /// # Safety

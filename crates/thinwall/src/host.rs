@@ -134,12 +134,12 @@ pub trait Define<S, Params, R>: Send + Sync + 'static {
 }
 
 thread_local! {
-    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_HOST_FN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether this thread is in a host function, or is a worker that runs a job for one.
 pub(crate) fn is_in_host_fn() -> bool {
-    IS_RUNNING.get()
+    IS_IN_HOST_FN.get()
 }
 
 /// Sets [`is_in_host_fn`] until it is dropped.
@@ -148,14 +148,14 @@ pub(crate) struct InHostFn(bool);
 impl InHostFn {
     #[inline]
     pub(crate) fn set(is_in_host_fn: bool) -> Self {
-        Self(IS_RUNNING.replace(is_in_host_fn))
+        Self(IS_IN_HOST_FN.replace(is_in_host_fn))
     }
 }
 
 impl Drop for InHostFn {
     #[inline]
     fn drop(&mut self) {
-        IS_RUNNING.set(self.0);
+        IS_IN_HOST_FN.set(self.0);
     }
 }
 

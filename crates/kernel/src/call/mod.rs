@@ -301,10 +301,9 @@ impl<'a> Call<'a> {
         origin: CallOrigin<'a>,
         last_step: LastStep,
     ) -> Self {
-        let (thread, memory, layer_memory) = match origin {
-            CallOrigin::Guest(memory) => (thread, memory, None),
-            CallOrigin::Layer(memory) => (ThreadKind::Borrowed, memory, None),
-            CallOrigin::LayerForGuest { guest, layer } => (thread, guest, Some(layer)),
+        let (memory, layer_memory) = match origin {
+            CallOrigin::Guest(memory) | CallOrigin::Layer(memory) => (memory, None),
+            CallOrigin::LayerForGuest { guest, layer } => (guest, Some(layer)),
         };
         Self {
             syscall,

@@ -52,7 +52,7 @@ impl Actions {
             (1..=LAST).filter(|signal| bit(*signal) & (UNCATCHABLE | masks::reserved()) == 0)
         {
             // Rust ignores SIGPIPE for itself, and restores it for a program that it executes.
-            if signal != SIGPIPE && caught::is_ignored(signal) {
+            if signal != SIGPIPE && thinwall_os::signals::is_ignored(signal) {
                 self.set(signal, plain_action(SIG_IGN));
             } else {
                 caught::set_disposition(signal, fatal::default_for(signal), 0);

@@ -29,9 +29,8 @@ use self::watchers::Watchers;
 use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 use crate::stop::StopState;
-use crate::sys::current;
 use crate::sys::signals::{SUSPENDING, UNCATCHABLE, bit, caught, masks};
-use crate::sys::thread;
+use crate::sys::{current, thread};
 
 /// Everything that the lock of a [`SignalState`] protects.
 #[derive(Default)]

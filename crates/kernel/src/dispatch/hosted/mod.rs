@@ -13,7 +13,7 @@ use thinwall_abi::args::RawArgs;
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
 pub use self::staging::StagingArea;
-use crate::backend::{EngineError, Unwind};
+use crate::backend::{EngineError, ThreadKind, Unwind};
 use crate::call::{ArgCopy, Call, CallOrigin, CallOverrides, CallStorage};
 use crate::dispatch::{Router, decoded, import_result};
 use crate::layer::{Layer, Next};
@@ -86,6 +86,8 @@ impl<'a, 'c> HostedCall<'a, 'c> {
         let is_batch = matches!(syscall, Syscall::sendmmsg | Syscall::recvmmsg);
         let passes_on = for_guest && !is_batch && syscall.normalized() == outer.syscall;
         let inherited = passes_on.then(|| Inherited::take(outer));
+        // Only a call on the guest's behalf may change the thread.
+        let thread = if for_guest { outer.thread } else { ThreadKind::Borrowed };
         let origin = match for_guest {
             true => CallOrigin::LayerForGuest { guest: outer.memory.reborrow(), layer: own },
             false => CallOrigin::Layer(own),
@@ -94,15 +96,8 @@ impl<'a, 'c> HostedCall<'a, 'c> {
         if !passes_on {
             storage.stopwatch.enter();
         }
-        let mut call = Call::new(
-            syscall,
-            raw,
-            process,
-            outer.thread,
-            &mut storage,
-            origin,
-            decoded::last_step,
-        );
+        let mut call =
+            Call::new(syscall, raw, process, thread, &mut storage, origin, decoded::last_step);
         let result = decoded::run_from(&mut call, self.next, |call| {
             inherited.into_iter().for_each(|inherited| inherited.apply(call));
         });

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::Timespec;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::Pid;
 
 pub use self::monitor::fork_guest;
@@ -52,8 +51,7 @@ impl Subprocess {
         own_group: bool,
         send: impl FnOnce(OwnedFd) -> io::Result<()>,
     ) -> io::Result<(Self, ParentLink)> {
-        let (socket, theirs) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, theirs) = thinwall_os::seqpacket_pair()?;
         let shared_usage = OwnedFd::from(thinwall_os::memfd("thinwall-usage")?);
         let link = ParentLink { shared_usage: shared_usage.try_clone()? };
         if own_group {

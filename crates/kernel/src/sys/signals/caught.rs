@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, ptr};
 
 use thinwall_abi::layout::{SiginfoHead, Sigset};
-use thinwall_os::signals::action_of;
 
 use crate::sys::signals::{fatal, masks};
 use crate::sys::{arch, current, thread};
@@ -55,10 +54,6 @@ pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_
         (&raw mut action.sa_mask).cast::<Sigset>().write(!masks::reserved());
         libc::sigaction(signal, &action, ptr::null_mut());
     }
-}
-
-pub(crate) fn is_ignored(signal: c_int) -> bool {
-    action_of(signal).sa_sigaction == libc::SIG_IGN
 }
 
 /// Takes the signal that has been caught on this thread, if any. The handler has then blocked
