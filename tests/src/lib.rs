@@ -4,6 +4,7 @@ mod functions;
 mod overload;
 mod puppet;
 mod scratch;
+mod seccomp;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -43,6 +44,7 @@ pub use overload::{Figures, Role, limit_descriptors, overload};
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
 pub use scratch::unprivileged;
+pub use seccomp::{forbid_syscall, landlock_level};
 use thinwall::memory::Memories;
 use thinwall::{Bounds, Command, Isolation, Runtime};
 

@@ -73,7 +73,12 @@ impl Step {
             Self::Aarch64 => cross::check(workspace),
             Self::Tests => {
                 // A test that lacks one says so itself.
-                packages::provide(&[("bsdtar", "libarchive-tools"), ("strace", "strace")]);
+                packages::provide(&[
+                    ("bsdtar", "libarchive-tools"),
+                    ("strace", "strace"),
+                    ("zip", "zip"),
+                    ("zstd", "zstd"),
+                ]);
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }
             Self::Examples => examples::run(workspace),

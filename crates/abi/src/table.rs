@@ -175,7 +175,7 @@ syscalls! {
     // Descriptors
 
     /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
-    /// Its links to open files, such as `exe`, give `ELOOP`, except for the guest's own descriptors.
+    /// Its links to open files give `ELOOP`, except for the guest's own in `/proc/self`.
     /// In a shared process, a terminal never becomes the controlling one.
     openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) in Files = Handled;
     /// As `openat`.
@@ -206,13 +206,13 @@ syscalls! {
 
     fstat(fd: Fd, statbuf: Out(Stat)) in Io = Direct;
     newfstatat(dirfd: DirFd, path: Path, statbuf: Out(Stat), flags: Flags(AT_FLAGS))
-        in Files = Direct;
+        in Files = Handled;
     stat(path: Path, statbuf: Out(Stat)) = Alias(newfstatat, &[CWD, Arg(0), Arg(1), ZERO]);
     lstat(path: Path, statbuf: Out(Stat))
         = Alias(newfstatat, &[CWD, Arg(0), Arg(1), Value(AT_SYMLINK_NOFOLLOW)]);
     statx(dirfd: DirFd, path: Path, flags: Flags(AT_FLAGS), mask: Size, statxbuf: Out(Statx))
-        in Files = Direct;
-    statfs(path: Path, buf: Out(Statfs)) in Files = Direct;
+        in Files = Handled;
+    statfs(path: Path, buf: Out(Statfs)) in Files = Handled;
     fstatfs(fd: Fd, buf: Out(Statfs)) in Files = Direct;
     faccessat2(dirfd: DirFd, path: Path, mode: Flags(ACCESS_MODES), flags: Flags(ACCESS_FLAGS))
         in Files = Handled;
@@ -238,11 +238,11 @@ syscalls! {
 
     // Extended attributes
 
-    getxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Direct;
-    lgetxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Direct;
+    getxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Handled;
+    lgetxattr(path: Path, name: Text, value: BufferOut, size: Size) in Files = Handled;
     fgetxattr(fd: Fd, name: Text, value: BufferOut, size: Size) in Files = Direct;
-    listxattr(path: Path, list: BufferOut, size: Size) in Files = Direct;
-    llistxattr(path: Path, list: BufferOut, size: Size) in Files = Direct;
+    listxattr(path: Path, list: BufferOut, size: Size) in Files = Handled;
+    llistxattr(path: Path, list: BufferOut, size: Size) in Files = Handled;
     flistxattr(fd: Fd, list: BufferOut, size: Size) in Files = Direct;
     setxattr(path: Path, name: Text, value: BufferIn, size: Size, flags: Flags(XATTR_FLAGS))
         in Files = Handled;
@@ -258,7 +258,7 @@ syscalls! {
 
     getdents64(fd: Fd, dirp: BufferOut, count: Size) in Files = Direct;
     getdents(fd: Fd, dirp: BufferOut, count: Size) = Converted(getdents64);
-    getcwd(buf: BufferOut, size: Size) in Files = Direct;
+    getcwd(buf: BufferOut, size: Size) in Files = Handled;
     chdir(path: Path) in Files = Handled;
     fchdir(fd: Fd) in Files = Handled;
     mkdirat(dirfd: DirFd, path: Path, mode: Mode) in Files = Handled;
@@ -280,10 +280,10 @@ syscalls! {
     link(oldpath: Path, newpath: Path) = Alias(linkat, &[CWD, Arg(0), CWD, Arg(1), ZERO]);
     symlinkat(target: Text, newdirfd: DirFd, linkpath: Path) in Files = Handled;
     symlink(target: Text, linkpath: Path) = Alias(symlinkat, &[Arg(0), CWD, Arg(1)]);
-    readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) in Files = Direct;
+    readlinkat(dirfd: DirFd, path: Path, buf: BufferOut, bufsiz: Size) in Files = Handled;
     readlink(path: Path, buf: BufferOut, bufsiz: Size)
         = Alias(readlinkat, &[CWD, Arg(0), Arg(1), Arg(2)]);
-    /// In a shared process it gives `EPERM`.
+    /// In a shared process, or with mounts, it gives `EPERM`.
     chroot(path: Path) in Files = Handled;
 
     // Polling

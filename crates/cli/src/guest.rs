@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use thinwall::{Command, Mount};
+use thinwall::Command;
 
 use crate::{environment, mounts, size};
 
@@ -16,13 +16,8 @@ pub(crate) struct Linux {
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Let the guest read and change a directory, which it knows as GUEST; any mount confines a Linux guest
-    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::directory())]
-    dir: Vec<Mount>,
-
-    /// The same, only to read
-    #[arg(long, value_name = "HOST[::GUEST]", value_parser = mounts::directory())]
-    ro_dir: Vec<Mount>,
+    #[command(flatten)]
+    directories: mounts::Directories,
 
     /// Set a variable; without a value, pass on the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
@@ -56,10 +51,7 @@ impl Options {
         // The guest has no neighbours to share descriptors with.
         command.max_descriptors(u32::MAX);
         command.envs(self.env.iter().filter_map(|entry| environment::from_option(entry)));
-        let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
-        for mount in self.dir.iter().cloned().chain(read_only) {
-            command.mount(mount);
-        }
+        self.directories.apply(command);
         if let Some(timeout) = self.timeout {
             command.timeout(timeout);
         }

@@ -14,7 +14,7 @@ use thinwall::functions::{Item, Set};
 use thinwall::{Error, Stdio};
 
 use crate::destination::{self, Identity, Replacement, Route};
-use crate::{guest, interrupt, loading, status};
+use crate::{guest, interrupt, loading, mounts, status};
 
 /// Calls a function once: a pure one, or a WASI program whose sets are files.
 ///
@@ -31,6 +31,9 @@ pub(crate) struct Invoke {
 
     #[command(flatten)]
     guest: guest::Options,
+
+    #[command(flatten)]
+    mounts: mounts::Options,
 
     #[command(flatten)]
     loading: loading::Options,
@@ -59,12 +62,15 @@ impl Invoke {
         let file = Path::new(file);
         let mut sources = vec![PathBuf::from(file)];
         let inputs = read_sets(&self.input, &mut sources)?;
+        sources.extend(self.mounts.files());
+        let mounts = self.mounts.load()?;
         let mut command = self.loading.load(&self.loading.runtime()?, file, &[])?.command();
         self.guest.apply(command.args(args));
         if self.output.iter().all(|(set, _)| set != "stdio") {
             command.stdout(Stdio::inherit()).stderr(Stdio::inherit());
         }
-        let function = command.function(self.output.iter().map(|(set, _)| set))?;
+        let sets = || self.output.iter().map(|(set, _)| set);
+        command.function(sets())?;
         let mut directories = HashSet::new();
         let mut routes = Vec::new();
         for (set, path) in &self.output {
@@ -74,12 +80,18 @@ impl Invoke {
             routes.push((&**path, Route::to_directory(path).with_context(|| cannot_use(path))?));
         }
 
-        // Hold signals back: the call has to return, to remove its scratch directory.
-        let call = || function.invoke_with_kill_handle(&inputs, interrupt::kill_on_signal);
-        let outputs = match interrupt::defer(call)? {
+        // Hold signals back: the call has to return, to remove its scratch directories.
+        let call = || -> Result<_> {
+            let _scratches = mounts.apply(&mut command)?;
+            Ok(command
+                .function(sets())?
+                .invoke_with_kill_handle(&inputs, interrupt::kill_on_signal))
+        };
+        let outputs = match interrupt::defer(call)?? {
             Err(Error::Ended(status)) => {
                 status
                     .code()
+                    .filter(|_| !status.needs_report())
                     .inspect(|_| status.report(&file.display().to_string(), self.guest.timeout));
                 return Ok(status::imitate(file, &status, self.guest.timeout));
             }

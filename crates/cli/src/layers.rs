@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use thinwall::layers::{Calls, Endpoints, Fault, Faults, Policy, Profiler, Recorder, Trace};
-use thinwall::{Command, Mount, Runtime, WasmLayer};
+use thinwall::{Command, Runtime, WasmLayer};
 
-use crate::mounts::Archive;
 use crate::progress::while_compiling;
 use crate::reports::Reports;
 
@@ -14,12 +13,8 @@ use crate::reports::Reports;
 #[command(next_help_heading = "Layers")]
 #[group(id = "layers")]
 pub(crate) struct Options {
-    /// Mount an uncompressed archive, read-only and in memory
-    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = Archive::parser())]
-    tar: Vec<Archive>,
-
-    /// Let the guest make sockets for these addresses and no others, such as 10.0.0.0/8:443
-    #[arg(long, value_name = "CIDR[:PORT]")]
+    /// Let the guest make sockets for these addresses and no others, such as localhost:8080 or 10.0.0.0/8:443
+    #[arg(long, value_name = "HOSTNAME|CIDR[:PORT]")]
     net: Vec<Endpoints>,
 
     /// Make these syscalls or groups fail with EPERM, such as unlink,@network
@@ -51,19 +46,17 @@ pub(crate) struct Options {
     fault_seed: u64,
 }
 
-/// The options, with the policies and archives that they name. Those are read before anything is
+/// The options, with the policies that they name. Those are read before anything is
 /// compiled.
 pub(crate) struct Loaded {
     options: Options,
     policies: Vec<Policy>,
-    mounts: Vec<Mount>,
 }
 
 impl Options {
     /// The files that the options name, which no report may overwrite.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
-        let archives = self.tar.iter().map(|archive| archive.path.clone().into());
-        archives.chain(self.policy.clone()).chain(self.layer.clone()).collect()
+        [&self.policy[..], &self.layer].concat()
     }
 
     pub(crate) fn load(self) -> Result<Loaded> {
@@ -72,8 +65,7 @@ impl Options {
         if !self.deny.is_empty() {
             policies.push(self.deny.iter().cloned().fold(Policy::allow_all(), Policy::deny));
         }
-        let mounts = self.tar.iter().map(Archive::load).collect::<Result<_>>()?;
-        Ok(Loaded { options: self, policies, mounts })
+        Ok(Loaded { options: self, policies })
     }
 }
 
@@ -89,7 +81,7 @@ impl Loaded {
         reports: &Reports,
         command: &mut Command,
     ) {
-        let Self { options, policies, mounts } = self;
+        let Self { options, policies } = self;
         wasm_layers.into_iter().fold(&mut *command, Command::layer);
         if reports.has_profile() {
             command.layer(Profiler::new());
@@ -114,7 +106,6 @@ impl Loaded {
                 options.fault.into_iter().fold(Faults::seeded(options.fault_seed), Faults::with),
             );
         }
-        options.net.into_iter().fold(&mut *command, Command::net);
-        mounts.into_iter().fold(command, Command::mount);
+        options.net.into_iter().fold(command, Command::net);
     }
 }

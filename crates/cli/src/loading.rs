@@ -75,7 +75,7 @@ impl Options {
     pub(crate) fn runtime(&self) -> Result<Runtime> {
         let mut runtime = self.limits.builder();
         runtime.bounds(self.bounds);
-        if let Some(directory) = cache_dir().filter(|_| !self.no_cache) {
+        if let Some(directory) = cache_dirs().next().filter(|_| !self.no_cache) {
             runtime.cache_dir(directory);
         }
         Ok(runtime.build()?)
@@ -110,8 +110,15 @@ impl Options {
     }
 }
 
-fn cache_dir() -> Option<PathBuf> {
-    let absolute = |path: PathBuf| path.is_absolute().then_some(path);
-    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).and_then(absolute);
-    Some(base.or_else(|| absolute(env::home_dir()?.join(".cache")))?.join("thinwall").join("code"))
+/// Where the cache is, and then where it would be without `XDG_CACHE_HOME`.
+pub(crate) fn cache_dirs() -> impl Iterator<Item = PathBuf> {
+    let bases = [
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from),
+        env::home_dir().map(|it| it.join(".cache")),
+    ];
+    bases
+        .into_iter()
+        .flatten()
+        .filter(|base| base.is_absolute())
+        .map(|base| base.join("thinwall/code"))
 }

@@ -1,14 +1,131 @@
-//! The values of `--dir`, `--ro-dir` and `--tar`.
+//! The options that give a guest files.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use thinwall::{Mount, Tar};
+use thinwall::{Command, Mount, Scratch, Tar};
+
+use crate::{loading, size};
+
+/// A scratch may have a file for each so many bytes, as a disk would, and at least [`MIN_ENTRIES`].
+const BYTES_PER_ENTRY: u64 = 4096;
+const MIN_ENTRIES: u64 = 1024;
+
+#[derive(clap::Args)]
+pub(crate) struct Directories {
+    /// Let the guest read and change a directory, which it knows as GUEST; any mount confines a Linux guest
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = directory())]
+    dir: Vec<Mount>,
+
+    /// The same, only to read
+    #[arg(long, value_name = "HOST[::GUEST]", value_parser = directory())]
+    ro_dir: Vec<Mount>,
+}
+
+impl Directories {
+    pub(crate) fn apply(&self, command: &mut Command) {
+        let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
+        self.dir.iter().cloned().chain(read_only).fold(&mut *command, Command::mount);
+        // Even a run that has no cache must not plant code for the next.
+        loading::cache_dirs().fold(command, Command::protect);
+    }
+}
+
+/// The mounts that are made for one run.
+#[derive(clap::Args)]
+#[group(id = "mounts")]
+pub(crate) struct Options {
+    /// Mount a tar, tar.gz, tar.zst or zip file, read-only and in memory
+    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = pair("ARCHIVE::GUEST, such as site.tar::/site"))]
+    tar: Vec<(OsString, OsString)>,
+
+    /// Mount an archive or a directory that the guest can change; the changes go when it ends
+    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = pair("ARCHIVE::GUEST, such as image.tar::/"))]
+    overlay: Vec<(OsString, OsString)>,
+
+    /// Mount an empty directory of this size, which goes when the guest ends
+    #[arg(long, value_name = "SIZE::GUEST", value_parser = scratch())]
+    scratch: Vec<(u64, OsString)>,
+
+    /// Refuse an archive that is larger than this when unpacked
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, default_value = "1GiB")]
+    max_archive_size: u64,
+
+    /// Keep the files that the guest changes in each overlay within this size
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, default_value = "1GiB")]
+    max_overlay_size: u64,
+}
+
+impl Options {
+    /// The files that the options name, which no report may overwrite.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        self.tar.iter().chain(&self.overlay).map(|(path, _)| path.into()).collect()
+    }
+
+    /// Loads the archives.
+    pub(crate) fn load(&self) -> Result<Loaded<'_>> {
+        let archive = |(path, guest): &(OsString, OsString)| -> Result<Mount> {
+            Ok(Mount::tar(
+                &Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?,
+                guest,
+            ))
+        };
+        let lower = |value: &(OsString, OsString)| match Path::new(&value.0).is_dir() {
+            true => Ok(Mount::dir(&value.0, &value.1)),
+            false => archive(value),
+        };
+        let archives = self.tar.iter().map(archive).collect::<Result<_>>()?;
+        Ok(Loaded {
+            options: self,
+            archives,
+            lower: self.overlay.iter().map(lower).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// The options, with their archives. Those are read before anything is compiled.
+pub(crate) struct Loaded<'a> {
+    options: &'a Options,
+    archives: Vec<Mount>,
+    /// The lower halves of the overlays.
+    lower: Vec<Mount>,
+}
+
+impl Loaded<'_> {
+    /// Whether [`apply`](Self::apply) makes directories, which someone has to stay and remove.
+    pub(crate) fn has_scratch(&self) -> bool {
+        !(self.lower.is_empty() && self.options.scratch.is_empty())
+    }
+
+    /// Gives the command its mounts, and returns their scratches. Dropping those removes them.
+    pub(crate) fn apply(&self, command: &mut Command) -> Result<Vec<Scratch>> {
+        let Self { options, archives, lower } = self;
+        let sizes = lower
+            .iter()
+            .map(|_| options.max_overlay_size)
+            .chain(options.scratch.iter().map(|it| it.0));
+        let scratches =
+            sizes.map(|size| Scratch::new(size, (size / BYTES_PER_ENTRY).max(MIN_ENTRIES)));
+        let scratches = scratches.collect::<Result<Vec<_>, _>>().with_context(|| {
+            format!(
+                "cannot make a scratch in {}; set TMPDIR to another directory",
+                std::env::temp_dir().display()
+            )
+        })?;
+        let (uppers, plain) = scratches.split_at(lower.len());
+        let overlays = lower.iter().zip(uppers).map(|(lower, upper)| lower.clone().overlaid(upper));
+        let plain =
+            options.scratch.iter().zip(plain).map(|((_, guest), it)| Mount::scratch(it, guest));
+        archives.iter().cloned().chain(overlays).chain(plain).fold(command, Command::mount);
+        Ok(scratches)
+    }
+}
 
 /// Parses `HOST[::GUEST]`.
-pub(crate) fn directory() -> impl TypedValueParser<Value = Mount> {
+fn directory() -> impl TypedValueParser<Value = Mount> {
     OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
         let (host, guest) = split(&value).unwrap_or((&value, &value));
         ensure!(!host.is_empty() && !guest.is_empty(), "expected a directory, or HOST::GUEST");
@@ -16,26 +133,19 @@ pub(crate) fn directory() -> impl TypedValueParser<Value = Mount> {
     })
 }
 
-/// A tar mount that has not been loaded yet.
-#[derive(Clone)]
-pub(crate) struct Archive {
-    pub(crate) path: OsString,
-    guest: OsString,
+/// Parses two parts around `::`, as `expected` describes them.
+fn pair(expected: &'static str) -> impl TypedValueParser<Value = (OsString, OsString)> {
+    OsStringValueParser::new().try_map(move |value: OsString| -> Result<_> {
+        let parts = split(&value).filter(|(first, guest)| !first.is_empty() && !guest.is_empty());
+        let (first, guest) = parts.with_context(|| format!("expected {expected}"))?;
+        Ok((first.into(), guest.into()))
+    })
 }
 
-impl Archive {
-    pub(crate) fn parser() -> impl TypedValueParser<Value = Self> {
-        OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
-            let parts = split(&value).filter(|(path, guest)| !path.is_empty() && !guest.is_empty());
-            let (path, guest) =
-                parts.context("expected ARCHIVE::GUEST, such as site.tar::/site")?;
-            Ok(Self { path: path.into(), guest: guest.into() })
-        })
-    }
-
-    pub(crate) fn load(&self) -> Result<Mount> {
-        Ok(Mount::tar(&Tar::open(&self.path)?, &self.guest))
-    }
+fn scratch() -> impl TypedValueParser<Value = (u64, OsString)> {
+    pair("SIZE::GUEST, such as 64MiB::/tmp").try_map(|(size, guest): (OsString, OsString)| {
+        size::parse(&size.to_string_lossy()).map(|size| (size, guest))
+    })
 }
 
 fn split(value: &OsStr) -> Option<(&OsStr, &OsStr)> {

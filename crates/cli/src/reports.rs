@@ -16,7 +16,7 @@ use thinwall::{Command, ExitStatus, Output, Stdio};
 use thinwall_os::signals::is_ignored;
 
 use crate::destination::{self, Destination};
-use crate::interrupt;
+use crate::{interrupt, mounts};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reports")]
@@ -106,12 +106,13 @@ impl Reports {
     }
 }
 
-/// Runs the guest with this process's streams, and passes signals on to it.
-pub(crate) fn run_beside(command: &mut Command) -> Result<Output> {
+/// Runs the guest with this process's streams, passes signals on to it, and removes its scratches.
+pub(crate) fn run_beside(command: &mut Command, mounts: &mounts::Loaded<'_>) -> Result<Output> {
     let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
     let heeded = forwarded.into_iter().filter(|signal| !is_ignored(*signal));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(heeded)?;
     interrupt::hand_over();
+    let _scratches = mounts.apply(command)?;
     let child = command
         .stdin(Stdio::inherit())
         .stdout(Stdio::inherit())

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use thinwall::layers::{Recorded, Recorder};
 use thinwall::{Command, Error, Isolation};
 
-use crate::{environment, guest, layers, loading, reports, status};
+use crate::{environment, guest, layers, loading, mounts, reports, status};
 
 /// Runs a program.
 ///
@@ -22,6 +22,9 @@ pub(crate) struct Run {
 
     #[command(flatten)]
     guest: guest::Options,
+
+    #[command(flatten)]
+    mounts: mounts::Options,
 
     /// Give the guest this name as its first argument, in place of FILE
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
@@ -61,9 +64,11 @@ impl Run {
         for path in &self.env_file {
             variables.extend(environment::from_file(path)?);
         }
-        let inputs = [&[file.into()], &self.env_file[..], &self.layers.files()];
+        let inputs =
+            [&[file.into()], &self.env_file[..], &self.layers.files(), &self.mounts.files()];
         let reports = self.reports.open(&inputs.concat())?;
         let layers = self.layers.load()?;
+        let mounts = self.mounts.load()?;
 
         let listeners =
             self.tcplisten.iter().map(|address| listen(address)).collect::<Result<Vec<_>>>()?;
@@ -86,10 +91,11 @@ impl Run {
             command.linux(Isolation::Process);
         }
 
-        let output = if reports.is_empty() {
+        let output = if reports.is_empty() && !mounts.has_scratch() {
+            mounts.apply(&mut command)?;
             Err(command.exec().into())
         } else {
-            reports::run_beside(&mut command)
+            reports::run_beside(&mut command, &mounts)
         };
         let output = output.map_err(|error| match error.downcast_ref() {
             Some(Error::LinuxNotGranted { .. }) => status::needs_linux(file),

@@ -23,10 +23,11 @@ pub(crate) fn code(status: &ExitStatus) -> u8 {
 
 /// Ends as `Command::exec` would have, had the guest run in place of this program.
 pub(crate) fn imitate(file: &Path, status: &ExitStatus, timeout: Option<Duration>) -> ExitCode {
+    if status.needs_report() {
+        status.report(&file.display().to_string(), timeout);
+    }
     if let Some(signal) = status.signal() {
         crate::interrupt::die_of(signal);
-    } else if status.code().is_none() {
-        status.report(&file.display().to_string(), timeout);
     }
     code(status).into()
 }

@@ -78,7 +78,14 @@ fn text_reads_the_same_as_windows_saves_it() {
     save("variables", "# None matter.\n\nA=1\n");
     let run =
         folder.run("thinwall run --dir data --policy policy.toml --env-file variables guest.wat");
-    assert_eq!((run.code, &*run.stdout, &*run.stderr), (Some(29), "hello\n", ""));
+    assert_eq!(
+        (run.code, &*run.stdout, &*run.stderr),
+        (
+            Some(29),
+            "hello\n",
+            "thinwall: guest.wat exited with status 29 (its policy refused unlinkat)\n"
+        )
+    );
 }
 
 #[test]

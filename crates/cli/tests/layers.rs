@@ -39,7 +39,15 @@ fn each_option_applies_to_a_wasi_guest() {
     ];
     for (options, printed, code) in cases {
         let run = folder.run(&format!("thinwall run {options} greet.wat"));
-        assert_eq!((run.code, &*run.stdout, &*run.stderr), (Some(code), printed, ""), "{options}");
+        let said = format!(
+            "thinwall: greet.wat exited with status {code} (its policy refused unlinkat)\n"
+        );
+        let said = if [EPERM, ENOSYS].contains(&code) { &said } else { "" };
+        assert_eq!(
+            (run.code, &*run.stdout, &*run.stderr),
+            (Some(code), printed, said),
+            "{options}"
+        );
     }
 }
 
@@ -48,9 +56,9 @@ fn each_option_applies_to_a_linux_guest_with_a_report_and_without() {
     let folder = Folder::new();
     assert_eq!(folder.run("tar -cf data.tar -C data .").code, Some(0));
     let cases = [
-        ("--tar data.tar::/in", "/in/greeting.txt greet.wat", "hello\n", "EACCES"),
-        ("--ro-dir data --layer loud.wasm", "data/greeting.txt greet.wat", "HELLO\n", "EACCES"),
-        ("--deny open", "greet.wat", "", "EPERM"),
+        ("--tar data.tar::/in", "/in/greeting.txt greet.wat", "hello\n", "ENOENT"),
+        ("--ro-dir data --layer loud.wasm", "data/greeting.txt greet.wat", "HELLO\n", "ENOENT"),
+        ("--deny open", "greet.wat", "", "(its policy refused openat)"),
         (
             "--net 127.0.0.1:1 --trace=close --trace-times",
             "data/greeting.txt",
@@ -64,7 +72,8 @@ fn each_option_applies_to_a_linux_guest_with_a_report_and_without() {
                 .run(&format!("thinwall run --linux {options}{report} tools.wasm cat {files}"));
             assert_eq!(run.stdout, printed, "{options}{report}");
             assert!(
-                run.stderr.contains(complaint) && run.stderr.lines().count() == 1,
+                run.stderr.contains(complaint)
+                    && run.stderr.lines().count() == 1 + usize::from(printed.is_empty()),
                 "{}",
                 run.stderr
             );
@@ -99,7 +108,11 @@ fn a_bad_option_is_status_125_and_costs_no_file() {
         ("--tar bad.toml::/", "bad.toml: it is not a tar archive"),
         ("--tar data.tar", "ARCHIVE::GUEST"),
         ("--layer greet.wat", "greet.wat"),
-        ("--net localhost", "in numbers"),
+        ("--net http://localhost", "a host's name"),
+        ("--scratch /tmp", "SIZE::GUEST"),
+        ("--scratch much::/tmp", "much"),
+        ("--overlay missing::/", "cannot read missing"),
+        ("--dir data::/a --scratch 1M::/a/", "two mounts are at /a"),
         ("--deny network", "@network"),
         ("--trace=wirte", "wirte"),
         ("--fault write", ":error=NAME"),

@@ -35,7 +35,9 @@ const GUEST: &str = r#"(module
         (call $print (call $env (i32.const 64) (i32.const 1024)))
         (local.set $dir (i32.const 3))
         (loop $next
-            (if (call $prestat (local.get $dir) (i32.const 0))
+            ;; The last is /dev.
+            (if (i32.or (call $prestat (i32.add (local.get $dir) (i32.const 1)) (i32.const 0))
+                    (call $prestat (local.get $dir) (i32.const 0)))
                 (then (call $exit (local.get $errno))))
             (call $print (call $name (local.get $dir) (i32.const 1024) (i32.load (i32.const 4))))
             (drop (call $open (local.get $dir) (i32.const 0) (i32.const 16) (i32.const 2)
@@ -106,7 +108,7 @@ fn what_keeps_a_wasi_guest_from_starting_is_status_125_with_the_cause() {
         (&GUEST.replace("\"_start\"", "\"_initialize\""), "run guest", "_start"),
         (&GUEST.replace("\"fd_read\"", "\"fd_reed\""), "run guest", "fd_reed"),
         ("\0asm\r\0\x01\0", "run guest", "component"),
-        (linux, "run --linux --dir a::/b guest", "/b"),
+        (linux, "run --linux --dir a::/b --dir b::/b guest", "/b"),
     ];
     for (module, args, cause) in cases {
         let run = thinwall(module, args);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use thinwall_kernel::fd::{FdNeeds, SharedFd, standard_stream};
+use thinwall_kernel::fs::Mounts;
 use thinwall_kernel::process::Settings;
 use thinwall_kernel::{Error, Layer, LayerList, run};
 
@@ -114,7 +115,8 @@ impl KernelBuilder {
             fds.extend((0..3).map(|number| (number, standard_stream(number))));
         }
         fds.extend(self.fds.iter().map(|(number, fd)| (*number, Arc::clone(fd) as SharedFd)));
-        let (process, layers) = run::create(&self.settings, &self.layers, &admission, fds)?;
+        let (process, layers) =
+            run::create(&self.settings, &Mounts::default(), &self.layers, &admission, fds)?;
         Ok(Kernel::new(process, layers))
     }
 }

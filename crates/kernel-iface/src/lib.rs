@@ -79,8 +79,9 @@ pub use supervise::supervise;
 pub use thinwall_kernel::run::Signaller;
 pub use thinwall_kernel::{
     Arg, Buffer, Call, Counters, Descriptor, Errno, Error, Exit, FunctionCall, KillHandle, Layer,
-    LayerFn, LayerStates, Limit, Lookup, Message, Next, Setup, Startup, Syscall, SyscallSet, Times,
-    UnlockedStderr, Usage, Value, is_stopping, layer_fn, write_until_stopped,
+    LayerFn, LayerStates, Limit, Lookup, Message, NativeRefusal, Next, Refusals, Setup, Startup,
+    Syscall, SyscallSet, Times, UnlockedStderr, Usage, Value, is_stopping, layer_fn,
+    write_until_stopped,
 };
 pub use threads::instantiate_with_threads;
 pub use wasm_layer::{LayeredPre, WasmLayer};

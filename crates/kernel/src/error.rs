@@ -43,6 +43,14 @@ pub enum Error {
     #[error("{0:?} cannot name a directory in the guest: it is empty or contains a NUL byte")]
     InvalidMountPoint(OsString),
 
+    /// Two mounts have the same path in the guest.
+    #[error("two mounts are at {}, where one would hide the other; move one of them", .0.display())]
+    DuplicateMount(PathBuf),
+
+    /// The paths of the mounts have too many names.
+    #[error("the paths of the mounts have more than 65,000 names; mount fewer directories")]
+    TooManyMounts,
+
     /// A [layer](crate::Layer::start) cannot be set up.
     #[error(transparent)]
     Layer(io::Error),

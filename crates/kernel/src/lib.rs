@@ -19,7 +19,7 @@
 //! | 4 | `syscalls` | The handlers, in a file for each family |
 //! | 3 | `call`, `layer` | A decoded [`Call`]; the [`Layer`] trait, and the stack of layers |
 //! | 2 | [`process`] | `Process` and `Task`, which own the state below |
-//! | 1 | [`fd`], `fs`, [`mm`], `signal`, [`stop`], [`limits`] | State, tested without an engine |
+//! | 1 | `counters`, [`fd`], [`fs`], `ipc`, [`mm`], `signal`, [`stop`], [`limits`] | State, tested without an engine |
 //! | 0 | `sys`, [`backend`], `error`, `exit` | Syscall wrappers; an engine's traits; plain types |
 //!
 //! `docs/architecture.md` has a glossary, and the steps to add a syscall, a layer or a limit.
@@ -30,12 +30,14 @@
 //!
 //! | Lock | Guards | `fork` takes it |
 //! |---|---|---|
-//! | `Threads::fork_lock` | Making and dropping instances, and compiling for `execve` | Yes |
+//! | `Files::fork_lock` | Calls of a `FileSystem`, and each open directory's listing | Yes |
+//! | `Threads::fork_lock` | Making and dropping instances, compiling for `execve`, and IPC keys | Yes |
 //! | `SignalState::state` | A guest's signals and timers | Yes |
 //! | `Threads::list` | The thread list | Yes |
 //! | `Mappings::table` | A guest's address space | Yes |
 //! | `mm::budget::FULL_SINCE` | Counting the host's mappings | No |
 //! | `atomic_wait::WAITERS` | The threads in `memory.atomic.wait` | Yes |
+//! | `Files::state` | The working directory, the program, and recent files | Yes |
 //! | `Locks::holders` | A guest's record locks | No |
 //! | `FdMap::admission` | The admission that a running guest keeps | No |
 //! | `FdMap::allocator` | A guest's descriptor numbers, and attached values | Yes |
@@ -63,11 +65,13 @@
 
 pub mod backend;
 mod call;
+mod counters;
 pub mod dispatch;
 mod error;
 mod exit;
 pub mod fd;
-mod fs;
+pub mod fs;
+mod ipc;
 mod layer;
 pub mod limits;
 pub mod mm;
@@ -79,12 +83,11 @@ mod sys;
 mod syscalls;
 
 pub use call::{Arg, Call, Descriptor, FunctionCall, Lookup, Message, Times, Value};
+pub use counters::Counters;
 pub use error::Error;
 pub use exit::{Exit, Fatal, StopReason};
-pub use layer::{
-    Counters, Layer, LayerFn, LayerList, LayerStack, LayerStates, Next, Setup, layer_fn,
-};
-pub use limits::{Limit, Startup, Usage};
+pub use layer::{Layer, LayerFn, LayerList, LayerStack, LayerStates, Next, Setup, layer_fn};
+pub use limits::{Limit, NativeRefusal, Refusals, Startup, Usage};
 pub use stop::{KillHandle, UnlockedStderr, is_stopping, write_until_stopped};
 pub use sys::Buffer;
 pub use thinwall_abi::{self as abi, Errno, Syscall, SyscallSet};

@@ -34,7 +34,6 @@ fn inside<G, R>(enter: impl FnOnce() -> G, f: impl FnOnce() -> R) -> R {
 }
 
 /// A mutex that no other thread holds when a guest forks, if the `fork` goes through [`pass_on`].
-#[derive(Default)]
 pub(crate) struct Lock<T>(Mutex<T>);
 
 impl<T> Lock<T> {
@@ -42,7 +41,7 @@ impl<T> Lock<T> {
         Self(Mutex::new(value))
     }
 
-    /// As [`with`](Self::with), for a lock whose holder can block. If this thread's guest is being
+    /// Calls `f` with the lock held. Its holder can block, so if this thread's guest is being
     /// stopped, the wait soon ends, and `f` is not called.
     pub(crate) fn with_unless_stopped(&self, f: impl FnOnce(&mut T)) {
         const LONGEST_PAUSE: Duration = Duration::from_millis(5);
@@ -60,11 +59,6 @@ impl<T> Lock<T> {
             }
         };
         inside(|| FORK_LOCK.read(), wait);
-    }
-
-    /// Calls `f` with the lock held.
-    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        inside(|| FORK_LOCK.read(), || f(&mut thinwall_kernel::os::lock(&self.0)))
     }
 }
 

@@ -8,10 +8,11 @@
 //! | Find where the time goes | [`Profiler`] |
 //! | Give a guest files | A [`Mount`] of a directory, a [`Tar`] or a [`Scratch`] |
 //!
-//! Each implements `Layer`, and so is also an example for a layer of your own.
+//! All but the mounts implement `Layer`, and so are also examples for a layer of your own.
 //!
 //! # Features
 //!
+//! - `gzip`, `zstd` and `zip`: archives of those kinds, for a [`Tar`].
 //! - `html` (default): `Profile::to_html`, a profile as a page with charts.
 
 mod calls;
@@ -22,7 +23,6 @@ mod mount;
 mod packing;
 mod policy;
 mod profile;
-mod scratch;
 mod tar;
 mod trace;
 
@@ -32,7 +32,7 @@ pub use faults::{Fault, Faults, Injected};
 pub use mount::Mount;
 pub use policy::{Endpoints, Policy, Recorded, Recorder, Violations};
 pub use profile::{Breakdown, Finding, Profile, Profiler, Samples, StartupTimes, Statistics};
-pub use scratch::Scratch;
+pub use thinwall_kernel::fs::Scratch;
 pub use trace::Trace;
 
 pub use self::tar::{Tar, TarBuilder};
@@ -40,6 +40,5 @@ pub use self::tar::{Tar, TarBuilder};
 /// What Thinwall's other crates build on. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::mount::{Preopen, mount_for_linux, mount_for_wasi};
     pub use crate::packing::{PackedLayers, Packer, Relays, Unpacked};
 }

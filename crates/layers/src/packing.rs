@@ -6,19 +6,17 @@
 use std::any::Any;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 use serde::{Deserialize, Serialize};
-use thinwall_kernel::Counters;
+use thinwall_kernel::fs::{MountSource, MountSpec, Space};
 use thinwall_kernel::stop::Interruptible;
 
 use crate::forking::Lock;
-use crate::mount::Backing;
-use crate::scratch::{Ledger, Space};
 use crate::tar::Tree;
 use crate::trace::{self, Sink};
 use crate::{Faults, Mount, Policy, Profiler, Recorder, Tar, Trace, faults, policy};
@@ -37,7 +35,7 @@ enum Item {
     Profiler,
     Recorder,
     Wasm(Vec<u8>),
-    Mount(Files, OsString, bool),
+    Mount { source: Files, upper: Option<PackedScratch>, guest: OsString, read_only: bool },
 }
 
 /// What a packed mount is backed by.
@@ -45,8 +43,12 @@ enum Item {
 enum Files {
     Directory(OsString),
     Tar(Tree),
-    Scratch(OsString, [u64; 2]),
+    Scratch(PackedScratch),
 }
+
+/// The path and the limits of a scratch.
+#[derive(Serialize, Deserialize)]
+struct PackedScratch(OsString, [u64; 2]);
 
 /// Collects the layers and mounts that the host sends to a subprocess.
 #[derive(Default)]
@@ -100,18 +102,33 @@ impl Packer {
     }
 
     /// Adds a mount. The files of a tar or a scratch are shared with the subprocess, not copied.
-    pub fn add_mount(&mut self, mount: &Mount) -> io::Result<()> {
-        let (files, fd) = match &mount.source {
-            Backing::Directory(path) => (Files::Directory(path.into()), None),
-            Backing::Tar(tar) => (Files::Tar(tar.tree().clone()), Some(tar.data().as_fd())),
-            Backing::Scratch(it) => (
-                Files::Scratch(it.path.clone().into(), it.ledger.limits),
-                it.ledger.words.files().next(),
-            ),
+    /// Returns false, and adds nothing, for a file system of the embedder's.
+    pub fn add_mount(&mut self, mount: &MountSpec) -> io::Result<bool> {
+        let source = match &mount.source {
+            MountSource::Directory(path) => Files::Directory(path.into()),
+            MountSource::Scratch(space) => Files::Scratch(self.add_scratch(space)?),
+            MountSource::BuiltIn(files) | MountSource::Foreign(files) => {
+                let Some(tar) = (&**files as &dyn Any).downcast_ref::<Tar>() else {
+                    return Ok(false);
+                };
+                self.files.push(tar.data().try_clone()?);
+                Files::Tar(tar.tree().clone())
+            }
         };
-        self.files.extend(fd.as_ref().map(BorrowedFd::try_clone_to_owned).transpose()?);
-        self.items.push(Item::Mount(files, mount.guest.clone(), mount.read_only));
-        Ok(())
+        let upper = mount.upper.as_ref().map(|space| self.add_scratch(space)).transpose()?;
+        self.items.push(Item::Mount {
+            source,
+            upper,
+            guest: mount.guest.clone(),
+            read_only: mount.read_only,
+        });
+        Ok(true)
+    }
+
+    fn add_scratch(&mut self, space: &Space) -> io::Result<PackedScratch> {
+        let (limits, file) = space.share();
+        self.files.extend(file.as_ref().map(BorrowedFd::try_clone_to_owned).transpose()?);
+        Ok(PackedScratch(space.path().into(), limits))
     }
 
     /// Starts the thread that relays records to `trace`, and adds the subprocess's end of its
@@ -168,15 +185,12 @@ impl PackedLayers {
         let trace = |options| {
             next_file().map(|it| Trace { sink: Arc::new(Lock::new(Sink::Relay(it))), options })
         };
+        let scratch = |PackedScratch(path, limits)| Space::join(path.into(), limits, &next_file);
         let source = |files| {
             io::Result::Ok(match files {
-                Files::Directory(path) => Backing::Directory(path.into()),
-                Files::Tar(tree) => Backing::Tar(Tar::new(tree, next_file()?)),
-                Files::Scratch(path, limits) => {
-                    let ledger =
-                        Ledger::join(Counters::in_files(Ledger::WORDS, &next_file)?, limits)?;
-                    Backing::Scratch(Space::open(path.into(), ledger)?)
-                }
+                Files::Directory(path) => MountSource::Directory(path.into()),
+                Files::Tar(tree) => MountSource::BuiltIn(Arc::new(Tar::new(tree, next_file()?))),
+                Files::Scratch(packed) => MountSource::Scratch(scratch(packed)?),
             })
         };
         let unpacked = self.0.into_iter().map(|item| {
@@ -189,8 +203,9 @@ impl PackedLayers {
                 Item::Profiler => Unpacked::Profiler(Profiler),
                 Item::Recorder => Unpacked::Recorder(Recorder),
                 Item::Wasm(code) => Unpacked::Wasm(code),
-                Item::Mount(files, guest, read_only) => {
-                    Unpacked::Mount(Mount { source: source(files)?, guest, read_only })
+                Item::Mount { source: files, upper, guest, read_only } => {
+                    let (source, upper) = (source(files)?, upper.map(scratch).transpose()?);
+                    Unpacked::Mount(Mount(MountSpec { source, upper, guest, read_only }))
                 }
             })
         });

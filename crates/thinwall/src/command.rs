@@ -14,7 +14,6 @@ use thinwall_kernel::process::Settings;
 
 use crate::error::Error;
 use crate::host::HostImport;
-use crate::layers::internal::Preopen;
 use crate::layers::{Endpoints, Policy};
 use crate::program::Linking;
 use crate::wasi::Grants;
@@ -53,12 +52,11 @@ pub struct Command {
     /// The options that are plain data: arguments, environment, directory and limits.
     pub(crate) settings: Settings,
     pub(crate) layers: LayerList,
-    pub(crate) mounts: Vec<Mount>,
     /// What [`net`](Self::net) has allowed.
     pub(crate) network: Option<Policy>,
     /// What [`max_memory`](Self::max_memory) has set. A pure function has another default.
     pub(crate) max_memory: Option<u64>,
-    /// What only a WASI guest gets: preopened directories, listeners and the right to make sockets.
+    /// The mounts, and what only a WASI guest gets: listeners and the right to make sockets.
     pub(crate) grants: Grants,
     /// The descriptors that have been set, by the guest's numbers. The defaults of 0, 1 and 2
     /// depend on how the command is run.
@@ -71,19 +69,21 @@ impl Program {
     /// Starts to describe a run, with nothing granted.
     pub fn command(&self) -> Command {
         let limits = Limits { memory: Some(4 << 30), ..Limits::default() };
+        let mut grants = Grants::default();
+        grants.mounts.protected.extend(self.runtime().compiler().options.cache_dir.clone());
         Command {
             program: self.clone(),
             linking: self.linking().clone(),
             settings: Settings {
                 args: vec![self.file_name().into()],
+                program: self.file().map(Into::into),
                 limits,
                 ..Settings::default()
             },
             layers: LayerList::default(),
-            mounts: Vec::new(),
             network: None,
             max_memory: None,
-            grants: Grants::default(),
+            grants,
             fds: BTreeMap::new(),
             linux: None,
         }
@@ -100,7 +100,7 @@ impl Command {
     }
 
     /// The command's own layers, and beneath them the policy that [`net`](Self::net) has made.
-    pub(crate) fn layers_above_mounts(&self) -> LayerList {
+    pub(crate) fn all_layers(&self) -> LayerList {
         let mut layers = self.layers.clone();
         if self.has_own_process() {
             layers.set_own_process(self.uses_linux());
@@ -175,7 +175,8 @@ impl Command {
         self
     }
 
-    /// Sets a Linux guest's working directory, which may be in a mount. The default is the host's.
+    /// Sets a Linux guest's working directory, by the guest's path. The default is the host's, or `/`
+    /// if the guest's mounts do not have that.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
         self.settings.directory = Some(directory.as_ref().into());
         self
@@ -284,13 +285,17 @@ impl Command {
 
     /// Lets the guest use these files. Mounts lie beneath all layers.
     ///
-    /// From the first mount on, a Linux guest can open no others, but for a few devices such as
-    /// `/dev/null`. That needs Landlock, which also binds your layers and host functions while
-    /// they run on its threads.
+    /// From the first mount on, a Linux guest has a root of its own, with its mounts, `/dev` and
+    /// `/proc/self` and nothing else. It then reaches no processes and no IPC objects but its own.
     pub fn mount(&mut self, mount: Mount) -> &mut Self {
-        let Preopen { host, guest, read_only } = Preopen::from(&mount);
-        self.grants.preopen(host, guest, read_only);
-        self.mounts.push(mount);
+        self.grants.mounts.list.push(mount.into());
+        self
+    }
+
+    /// Keeps the guest from making or changing this file or directory of the host's through any
+    /// mount, and from moving a directory above it. The runtime's cache is always protected so.
+    pub fn protect(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.grants.mounts.protected.push(path.as_ref().into());
         self
     }
 
@@ -311,13 +316,15 @@ impl Command {
     }
 
     /// Lets the guest use these addresses, and from the first such call on, no others. Without
-    /// it, a WASI guest can make no socket at all.
+    /// it, a WASI guest can make no socket at all. A host's name is looked up now, and the guest finds
+    /// the same addresses by it.
     ///
     /// This is a [`Policy`] beneath all layers, so a native program can no longer be executed.
     pub fn net(&mut self, endpoints: Endpoints) -> &mut Self {
         self.grants.makes_sockets = true;
-        self.network =
-            Some(self.network.take().unwrap_or_else(Policy::allow_all).allow_net(endpoints));
+        let policy = self.network.take().unwrap_or_else(Policy::allow_all).allow_net(endpoints);
+        self.grants.hosts = policy.hosts().into();
+        self.network = Some(policy);
         self
     }
 

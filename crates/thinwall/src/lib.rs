@@ -20,7 +20,7 @@
 //! ```
 //!
 //! A WASI guest is recognised by its imports, and gets only the directories that
-//! you [`Mount`]. To call a guest's functions, make an [`Instance`].
+//! you [`Mount`], which can also be [files of your own](fs::FileSystem). To call a guest's functions, make an [`Instance`].
 //!
 //! For a fresh instance on each request, see [`functions`].
 //!
@@ -37,6 +37,7 @@
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
 //!   only [`Runtime::load_precompiled`] works.
 //! - `cross`: precompiling for the other architecture.
+//! - `gzip`, `zstd` and `zip`: archives of those kinds, for a [`Tar`].
 //! - `html` (default): `Profile::to_html`, a profile as a page with charts.
 //! - `tokio`: the methods that end in `_async`, and `functions::Dispatcher`.
 //! - `uffd` (default): the strategy [`Bounds::Uffd`].
@@ -78,6 +79,7 @@ pub use runtime::{Inspection, Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Output, Trap};
 pub use stdio::Stdio;
 pub use thinwall_abi as abi;
+pub use thinwall_kernel::fs;
 pub use thinwall_kernel_iface as kernel;
 pub use thinwall_kernel_iface::{
     Call, Errno, KillHandle, Layer, Limit, Next, Setup, Syscall, SyscallSet, Usage, WasmLayer,

@@ -78,6 +78,17 @@ impl ExitStatus {
         matches!(self.outcome, Ok(Exit::TimedOut))
     }
 
+    /// Whether a person needs to be told more than a shell would show: that the guest has trapped or
+    /// timed out, has failed after a refusal or with a full scratch, or was refused a native program.
+    #[doc(hidden)]
+    pub fn needs_report(&self) -> bool {
+        let refusals = self.usage.refusals();
+        let was_hindered = !refusals.is_empty() || self.usage.hit(Limit::Scratch);
+        self.code().or(self.signal()).is_none()
+            || refusals.native_program().is_some()
+            || was_hindered && self.code() != Some(0)
+    }
+
     /// Says on standard error how `program` has ended. The guest may have filled that stream, so
     /// this waits no longer than the guest could have.
     #[doc(hidden)]
@@ -99,14 +110,21 @@ impl ExitStatus {
 
     /// Ends this process as the guest has ended, so that a shell sees what it would have seen of a
     /// native program.
-    pub(crate) fn end_process(&self, program: &str, timeout: Option<Duration>) -> ! {
+    ///
+    /// Unless this is the first process of the host's own guest, someone else reports an exit.
+    pub(crate) fn end_process(
+        &self,
+        program: &str,
+        timeout: Option<Duration>,
+        is_first: bool,
+    ) -> ! {
+        if self.needs_report() && (is_first || self.code().or(self.signal()).is_none()) {
+            self.report(program, timeout);
+        }
         if let Some(signal) = self.signal() {
             run::die_of(signal);
         }
-        run::exit(self.code().unwrap_or_else(|| {
-            self.report(program, timeout);
-            if self.timed_out() { TIMED_OUT } else { TRAPPED }
-        }))
+        run::exit(self.code().unwrap_or(if self.timed_out() { TIMED_OUT } else { TRAPPED }))
     }
 
     /// Its trap, if it trapped.
@@ -124,7 +142,7 @@ impl fmt::Debug for ExitStatus {
     }
 }
 
-/// This names the limits that were hit. With `{:#}`, a trap is followed by its backtrace.
+/// This names the limits that were hit, and what was refused. With `{:#}`, a trap is followed by its backtrace.
 impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.outcome {
@@ -134,6 +152,10 @@ impl fmt::Display for ExitStatus {
         let limits: Vec<_> = self.usage.limits_hit().map(|limit| limit.to_string()).collect();
         if !limits.is_empty() {
             write!(f, " (at its limit on {})", limits.join(", and on "))?;
+        }
+        let refusals = self.usage.refusals();
+        if !refusals.is_empty() {
+            write!(f, " ({refusals})")?;
         }
         let frames = self.trap().filter(|_| f.alternate()).into_iter().flat_map(Trap::backtrace);
         frames.enumerate().try_for_each(|(depth, name)| write!(f, "\n{depth:>4}: {name}"))

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use thinwall_kernel::LayerList;
 use thinwall_kernel::fd::FdSource;
+use thinwall_kernel::fs::{MountSource, MountSpec};
 use thinwall_kernel::process::Settings;
 use thinwall_kernel_iface::{Kernel, KillHandle, Layer, LayerStates, Limit};
 
@@ -156,10 +157,10 @@ impl ContextBuilder {
     }
 
     /// Lets the guest read and change what is beneath the directory `host`, which
-    /// it knows as `guest`. Each [`build`](Self::build) opens it.
+    /// it knows as `guest`. Each [`build`](Self::build) opens it. A minimal `/dev` follows the last
+    /// preopen, unless one of them covers that path.
     pub fn preopen(&mut self, host: impl AsRef<Path>, guest: impl AsRef<OsStr>) -> &mut Self {
-        self.grants.preopen(Some(host.as_ref()), guest.as_ref(), false);
-        self
+        self.mount(host.as_ref(), guest.as_ref(), false)
     }
 
     /// As [`preopen`](Self::preopen), but any change fails with `EROFS`.
@@ -168,7 +169,17 @@ impl ContextBuilder {
         host: impl AsRef<Path>,
         guest: impl AsRef<OsStr>,
     ) -> &mut Self {
-        self.grants.preopen(Some(host.as_ref()), guest.as_ref(), true);
+        self.mount(host.as_ref(), guest.as_ref(), true)
+    }
+
+    fn mount(&mut self, host: &Path, guest: &OsStr, read_only: bool) -> &mut Self {
+        let source = MountSource::Directory(host.into());
+        self.grants.mounts.list.push(MountSpec {
+            source,
+            upper: None,
+            guest: guest.into(),
+            read_only,
+        });
         self
     }
 

@@ -2,14 +2,13 @@
 //!
 //! The format of the settings is described in `module/src/settings.rs`.
 
-use std::ffi::{OsStr, OsString};
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use thinwall_kernel::fd::{Admission, FdNeeds, FdSource};
+use thinwall_kernel::fs::Mounts;
 use thinwall_kernel::limits::Limits;
 use thinwall_kernel::process::Settings;
 use thinwall_kernel::{LayerList, run};
@@ -19,33 +18,21 @@ use thinwall_kernel_iface::{Error, Kernel};
 /// rename.
 const MODULES_OWN: u32 = 3;
 
-/// What a WASI guest is granted: directories, listeners, and the right to make sockets.
+/// What a WASI guest is granted: mounts, listeners, and the right to make sockets.
 ///
 /// It is public for `thinwall`'s `Command`, which makes a guest's kernel without a `Context`.
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
     /// Whether the guest may make sockets.
     pub makes_sockets: bool,
+    /// The names that the guest can look up, with each of their addresses.
+    pub hosts: Vec<(String, IpAddr)>,
+    /// The guest's files.
+    pub mounts: Mounts,
     listeners: Vec<Arc<OwnedFd>>,
-    preopens: Vec<Preopen>,
-}
-
-/// A directory that the guest starts with.
-#[derive(Clone, Debug)]
-struct Preopen {
-    /// The host's directory, or `None` if a layer gives the guest the descriptor.
-    directory: Option<FdSource>,
-    name: OsString,
-    read_only: bool,
 }
 
 impl Grants {
-    /// Adds a directory. `host` is `None` if a layer will give the guest the descriptor.
-    pub fn preopen(&mut self, host: Option<&Path>, guest: &OsStr, read_only: bool) {
-        let directory = host.map(|host| FdSource::Directory(host.to_owned()));
-        self.preopens.push(Preopen { directory, name: guest.to_owned(), read_only });
-    }
-
     /// Adds a listening socket.
     pub fn listen(&mut self, listener: TcpListener, settings: &mut Settings) {
         // Guests share the listener, so the module does their waiting. On a socket, this call
@@ -61,13 +48,13 @@ impl Grants {
     }
 
     /// The descriptor of the first directory.
-    pub fn first_preopen(&self) -> u16 {
+    fn first_preopen(&self) -> u16 {
         u16::try_from(3 + self.listeners.len()).unwrap_or(u16::MAX)
     }
 
     /// The descriptors that a guest with these grants needs, given how many its streams take.
     pub fn needs(&self, settings: &Settings, streams: u32) -> FdNeeds {
-        let opens = self.has_sockets() || !self.preopens.is_empty();
+        let opens = self.has_sockets() || !self.mounts.list.is_empty();
         let given = streams + self.preopen_count() + if opens { MODULES_OWN } else { 0 };
         FdNeeds { given, opens, max: settings.limits.descriptors, ..FdNeeds::default() }
     }
@@ -78,7 +65,7 @@ impl Grants {
     }
 
     fn preopen_count(&self) -> u32 {
-        u16::try_from(self.preopens.len()).unwrap_or(u16::MAX).into()
+        u16::try_from(self.mounts.list.len()).unwrap_or(u16::MAX).into()
     }
 
     /// Makes the kernel of a guest that has these grants, and no streams yet.
@@ -90,23 +77,26 @@ impl Grants {
     ) -> Result<Kernel, Error> {
         // The module keeps the arguments and variables, and counts the guest's descriptors.
         let for_kernel = Settings {
-            directory: settings.directory.clone(),
             limits: Limits { descriptors: None, ..settings.limits },
             ..Settings::default()
         };
-        let (process, layers) = run::create(&for_kernel, layers, admission, [])?;
+        let preopens = (&self.mounts, self.first_preopen());
+        let (process, layers, has_dev) =
+            run::create_with_preopens(&for_kernel, preopens, layers, admission)?;
         let mut kernel = Kernel::new(process, layers);
-        self.apply(settings, &mut kernel).map(|()| kernel)
+        self.apply(settings, has_dev, &mut kernel).map(|()| kernel)
     }
 
-    /// Gives the module its settings, and the guest its listeners and directories.
-    fn apply(&self, settings: &Settings, kernel: &mut Kernel) -> Result<(), Error> {
+    /// Gives the module its settings, and the guest its listeners.
+    fn apply(&self, settings: &Settings, has_dev: bool, kernel: &mut Kernel) -> Result<(), Error> {
         let mut encoded = Vec::with_capacity(256);
         let first_preopen = u32::from(self.first_preopen());
         let limit = settings.limits.descriptors.unwrap_or_else(|| {
             kernel.process().default_share().saturating_add(first_preopen + self.preopen_count())
         });
-        let numbers = [limit, first_preopen - 3, self.makes_sockets.into()];
+        // `/dev` takes none of the descriptors that the guest may have.
+        let numbers =
+            [limit.saturating_add(has_dev.into()), first_preopen - 3, self.makes_sockets.into()];
         encoded.extend(numbers.map(u32::to_le_bytes).as_flattened());
         list(&mut encoded, &settings.args, |arg| {
             let parts = [arg.as_bytes()];
@@ -117,18 +107,17 @@ impl Grants {
             let parts = [name.as_bytes(), b"=", value.as_bytes()];
             check(parts, is_name, || Error::InvalidEnvironment(name.clone()))
         })?;
-        list(&mut encoded, &self.preopens, |Preopen { name, read_only, .. }| {
-            let parts = [if *read_only { b"r" } else { b"w" }, name.as_bytes()];
-            check(parts, !name.is_empty(), || Error::InvalidMountPoint(name.clone()))
-        })?;
+        let names = self.mounts.list.iter().map(|mount| mount.guest.as_bytes());
+        list(&mut encoded, names.chain(has_dev.then_some(&b"/dev"[..])), |name| Ok([name]))?;
+        let hosts =
+            Vec::from_iter(self.hosts.iter().map(|(name, address)| format!("{name} {address}")));
+        list(&mut encoded, &hosts, |line| Ok([line.as_bytes()]))?;
         kernel.set_layer_settings(encoded);
 
-        let listeners = Vec::from_iter(self.listeners.iter().cloned().map(FdSource::Fd));
-        let directories = self.preopens.iter().map(|preopen| preopen.directory.as_ref());
+        let listeners = self.listeners.iter().cloned().map(FdSource::Fd);
         (3..=u16::MAX)
-            .zip(listeners.iter().map(Some).chain(directories))
-            .filter_map(|(number, source)| Some((number, source?)))
-            .try_for_each(|(number, source)| kernel.process().connect(number, source))
+            .zip(listeners)
+            .try_for_each(|(number, it)| kernel.process().connect(number, &it))
     }
 }
 

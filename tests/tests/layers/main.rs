@@ -1,13 +1,11 @@
-//! The ready-made layers and the mounts, each under every kind of guest.
+//! The ready-made layers, each under every kind of guest.
 
+#[expect(dead_code, reason = "the tests of mounts use the rest")]
 mod actors;
-mod archives;
-mod confinement;
 mod faults;
 #[expect(dead_code, reason = "the tests of WASI use the rest")]
 #[path = "../wasi/guest.rs"]
 mod guest;
-mod members;
 mod network;
 mod policy;
 #[expect(dead_code, reason = "the tests of WASI use the rest")]
@@ -15,10 +13,9 @@ mod policy;
 mod preview1;
 mod profile;
 mod races;
+#[expect(dead_code, reason = "the tests of mounts use the rest")]
 mod remote;
-mod scratch;
 mod stack;
-mod tar;
 mod trace;
 #[path = "../wasi/tree.rs"]
 mod tree;

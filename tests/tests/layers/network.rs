@@ -219,10 +219,8 @@ fn a_recorded_policy_has_every_address_up_to_its_limit_and_refuses_the_rest() {
 
 #[test]
 fn a_native_program_that_is_allowed_keeps_to_the_ports() {
-    if !thinwall_tests::can_run(
-        crate::confinement::landlock_level() >= 4,
-        "Landlock's rules on ports",
-    ) {
+    if !thinwall_tests::can_run(thinwall_tests::landlock_level() >= 4, "Landlock's rules on ports")
+    {
         return;
     }
     let servers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());

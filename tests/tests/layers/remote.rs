@@ -84,6 +84,7 @@ pub(crate) struct Remote {
     line: UnixStream,
     child: Child,
     next_free: i64,
+    is_dying: bool,
 }
 
 /// A number, or a string or bytes that stand for a pointer to them.
@@ -125,7 +126,7 @@ impl Remote {
     pub(crate) fn try_start(command: &Command) -> Result<Self, thinwall::Error> {
         let (line, theirs) = UnixStream::pair().unwrap();
         let child = command.clone().fd(LINE, OwnedFd::from(theirs)).spawn()?;
-        Ok(Self { line, child, next_free: 64 })
+        Ok(Self { line, child, next_free: 64, is_dying: false })
     }
 
     pub(crate) fn start(command: &Command) -> Self {
@@ -194,7 +195,16 @@ impl Remote {
         self.send(FORK, &[]);
         self.reply().unwrap();
         script(self);
-        self.call(Syscall::exit_group, &[&0]).unwrap()
+        match std::mem::take(&mut self.is_dying) {
+            true => self.reply().unwrap(),
+            false => self.call(Syscall::exit_group, &[&0]).unwrap(),
+        }
+    }
+
+    /// Ends the script of [`in_child`](Self::in_child) with a call that the child does not survive.
+    pub(crate) fn die_by(&mut self, syscall: Syscall, args: &[i64]) {
+        self.send(syscall as i64, args);
+        self.is_dying = true;
     }
 
     /// Runs `script` in a new thread.

@@ -44,7 +44,7 @@ fn a_guest_changes_the_attributes_of_no_thread_but_its_own() {
 #[test]
 fn no_attribute_or_watch_reaches_a_file_through_a_descriptor_of_the_host() {
     let folder = tempfile::tempdir().unwrap();
-    let open = fs::File::open(&folder).unwrap();
+    let open = rustix::io::fcntl_dupfd_cloexec(fs::File::open(&folder).unwrap(), 100).unwrap();
     let path = format!("/proc/self/./fd/{}/", open.as_raw_fd());
     Stage::usual().run(&Kernel::builder(), move |guest| {
         let (inside, path) = (guest.string(format!("{path}fifo")), guest.string(path));
@@ -58,7 +58,7 @@ fn no_attribute_or_watch_reaches_a_file_through_a_descriptor_of_the_host() {
             (Syscall::inotify_add_watch, &[watcher.unwrap(), path, IN_CREATE.into()]),
         ];
         for (syscall, args) in calls {
-            assert_eq!(guest.call(syscall, args), Err(Errno::ELOOP), "{syscall}");
+            assert_eq!(guest.call(syscall, args), Err(Errno::ENOENT), "{syscall}");
         }
     });
 }

@@ -63,6 +63,7 @@ fn the_memory_of_the_host_is_closed_by_any_spelling() {
             &format!("/proc/self/fd/{handle}"),
             "link",
             "self/mem",
+            "/proc/self/root/proc/self/mem",
             "/proc/self/environ",
             "/proc/self/auxv",
         ];
@@ -71,7 +72,6 @@ fn the_memory_of_the_host_is_closed_by_any_spelling() {
                 assert_eq!(guest.open(path, flags), Err(Errno::EACCES), "{path}");
             }
         }
-        assert_eq!(guest.open("/proc/self/root/proc/self/mem", O_RDONLY), Err(Errno::ELOOP));
 
         let (mem, how) = (guest.string("mem"), guest.put(&[0; 24]));
         assert_eq!(guest.call(Syscall::openat, &[directory, mem]), Err(Errno::EACCES));
@@ -147,14 +147,15 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
         assert_eq!(guest.call(Syscall::sendmsg, &[0, message]), Err(Errno::EBADF));
 
         let spellings = [
-            (format!("/dev/fd/{fd}"), Errno::ENOENT),
-            (format!("/proc/self/fd/{fd}"), Errno::ENOENT),
-            (format!("/proc/self/./fd/{fd}"), Errno::ELOOP),
-            ("link".into(), Errno::ENOENT),
-            ("./link-to-link".into(), Errno::ELOOP),
+            format!("/dev/fd/{fd}"),
+            format!("/proc/self/fd/{fd}"),
+            format!("/proc/self/./fd/{fd}"),
+            format!("/proc/self/task/{}/fd/{fd}", std::process::id()),
+            "link".into(),
+            "./link-to-link".into(),
         ];
         let (cwd, new) = (AT_FDCWD.into(), guest.string("new"));
-        for (spelling, errno) in spellings {
+        for spelling in spellings {
             let path = guest.string(&spelling);
             let calls: [(Syscall, &[i64]); 7] = [
                 (Syscall::open, &[path]),
@@ -166,7 +167,7 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
                 (Syscall::linkat, &[cwd, path, cwd, new, AT_SYMLINK_FOLLOW.into()]),
             ];
             for (syscall, args) in calls {
-                assert_eq!(guest.call(syscall, args), Err(errno), "{syscall} {spelling}");
+                assert_eq!(guest.call(syscall, args), Err(Errno::ENOENT), "{syscall} {spelling}");
             }
         }
     });
@@ -178,7 +179,7 @@ fn a_descriptor_of_the_host_has_no_name_in_the_guest() {
 fn a_directory_that_the_host_has_open_cannot_be_changed_through_procfs() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("file"), "").unwrap();
-    let directory = File::open(&folder).unwrap();
+    let directory = rustix::io::fcntl_dupfd_cloexec(File::open(&folder).unwrap(), 100).unwrap();
     let way = format!("/proc/self/./fd/{}", directory.as_raw_fd());
     Stage::usual().run(Kernel::builder().current_dir(&folder), move |guest| {
         let [old, new, itself] =
@@ -197,7 +198,7 @@ fn a_directory_that_the_host_has_open_cannot_be_changed_through_procfs() {
             (Syscall::chdir, &[itself]),
         ];
         for (syscall, args) in calls {
-            assert_eq!(guest.call(syscall, args), Err(Errno::ELOOP), "{syscall}");
+            assert_eq!(guest.call(syscall, args), Err(Errno::ENOENT), "{syscall}");
         }
     });
 }

@@ -185,10 +185,7 @@ fn what_cannot_run_is_refused_with_its_cause() {
         (run(&module(MEMORY)), "_start"),
         (mounting("missing"), "missing"),
         (mounting("file"), "Not a directory"),
-        (
-            linux.linux(Isolation::Thread).mount(Mount::dir(&folder, "/")).status().map(drop),
-            "mount",
-        ),
+        (linux.linux(Isolation::Thread).mount(Mount::dir(&folder, "")).status().map(drop), "empty"),
     ];
     for (result, cause) in cases {
         let error: &dyn std::error::Error = &result.expect_err(cause);

@@ -329,7 +329,7 @@ fn a_folder_that_the_guest_opened_confines_to_itself() {
 }
 
 #[test]
-fn every_change_through_a_read_only_preopen_is_erofs() {
+fn every_change_through_a_read_only_preopen_fails_as_on_linux() {
     let scratch = tempfile::tempdir().unwrap();
     let world = World::new(scratch.path(), true);
     let (before, mut explorer) = (snapshot(&world.top), Explorer::new(&world));
@@ -344,7 +344,13 @@ fn every_change_through_a_read_only_preopen_is_erofs() {
             |(path, oflags, rights)| Attempt { oflags, rights, ..Attempt::new(Open, dir, path, 0) },
         );
         for attempt in changes.map(|(call, path)| Attempt::new(call, dir, path, 0)).chain(opens) {
-            assert_eq!(explorer.attempt(&attempt), Err("EROFS"), "{attempt:?}");
+            // The other end of these is in another mount.
+            let errno = if matches!(attempt.call, LinkFrom | RenameFrom | RenameTo) {
+                "EXDEV"
+            } else {
+                "EROFS"
+            };
+            assert_eq!(explorer.attempt(&attempt), Err(errno), "{attempt:?}");
         }
         assert!(explorer.attempt(&Attempt::new(Open, dir, "file", 0)).unwrap().contains("inner"));
     }

@@ -22,7 +22,7 @@ pub(crate) fn raise_file_limit() -> u64 {
 fn preopens_follow_the_streams_in_order_under_their_names() {
     let folder = folder(&["a/", "b/", "b/file = "]);
     let (long, mut command) = ("n".repeat(100_000), puppet());
-    let names = [&b"/"[..], b".", b"/caf\xe9", long.as_bytes()];
+    let names = [&b"/"[..], b"../b", b"/caf\xe9", long.as_bytes()];
     for (name, host) in names.iter().zip(["a", "b", "a", "a"]) {
         command.mount(Mount::dir(folder.path().join(host), OsStr::from_bytes(name)));
     }

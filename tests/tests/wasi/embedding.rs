@@ -98,7 +98,7 @@ fn a_context_has_what_its_builder_was_given_and_nothing_more() {
         );
         assert_eq!(guest.read(0).unwrap(), "input");
         let opened = [WRITE, READ, READ].map(|rights| guest.open("file", 0, rights));
-        assert_eq!(opened, [Err("EROFS"), Ok(4), Err("EMFILE")]);
+        assert_eq!(opened, [Err("EROFS"), Ok(5), Err("EMFILE")]);
         guest.write(2, "error").unwrap();
         assert_eq!(guest.instance.0.data_mut().wasi.take_stderr(), b"error");
     }
@@ -267,7 +267,7 @@ fn an_engine_with_thinwalls_memories_takes_a_prepared_module() {
 fn session(guest: &mut Guest<impl Embedding>) -> Vec<String> {
     let mut log = Vec::new();
     let mut note = |value: &dyn Debug| log.push(format!("{value:?}"));
-    note(&(guest.strings("args"), guest.strings("environ"), guest.preopen(ROOT), guest.preopen(4)));
+    note(&(guest.strings("args"), guest.strings("environ"), guest.preopen(ROOT)));
     note(&guest.call("path_create_directory", &[&ROOT, &"dir"]));
     let file = guest.open("dir/file", CREAT | EXCL, READ | WRITE).unwrap();
     note(&[

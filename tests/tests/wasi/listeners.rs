@@ -48,7 +48,7 @@ fn listeners_come_before_mounts_and_every_run_shares_them() {
         thread::sleep(Duration::from_millis(30));
         TcpStream::connect(address).unwrap()
     });
-    assert_eq!(second.get("sock_accept", &[&LISTENER, &0]), Ok(5));
+    assert_eq!(second.get("sock_accept", &[&LISTENER, &0]), Ok(6));
     client.join().unwrap();
 }
 

@@ -88,6 +88,11 @@ impl Call<'_> {
         self.process.stop.record(StopReason::Exit(Exit::Signal(signal)));
     }
 
+    /// Notes that a layer refuses this call, so that the guest's status can say so.
+    pub fn note_refusal(&self) {
+        self.process.meter.refuse_call(self.syscall);
+    }
+
     /// Sets whether this `execve` may start a native program, which would be free of all layers.
     /// If not, it fails with `ELIBEXEC` instead. Returns the previous setting.
     pub fn allow_native(&mut self, allow: bool) -> bool {

@@ -10,6 +10,7 @@ use thinwall_abi::{Errno, Syscall};
 
 use crate::call::Call;
 use crate::fd::{FileMarks, Pinned};
+use crate::fs::OpenFile;
 use crate::sys::procfs;
 
 /// The host's file behind one of a guest's descriptors, kept open.
@@ -17,9 +18,13 @@ pub struct Descriptor<'a>(Pinned<'a>);
 
 impl Descriptor<'_> {
     /// Where the file is on the host, as procfs shows it. That may be no path, as for
-    /// a pipe, and ends in ` (deleted)` if the file has been removed.
+    /// a pipe, and ends in ` (deleted)` if the file has been removed. For a file that is not the
+    /// host's, as in an archive, it is the guest's path.
     pub fn path(&self) -> Result<PathBuf, Errno> {
-        procfs::path_of(self.as_fd())
+        match self.attached::<OpenFile>() {
+            Some(file) => file.place.path_for_layer(),
+            None => procfs::path_of(self.as_fd()),
+        }
     }
 
     /// Keeps a value with the descriptor, and with the duplicates that the guest makes

@@ -12,8 +12,7 @@
 //! matter what a layer or a handler did to the call before.
 #![expect(unsafe_code, reason = "makes the syscall")]
 
-use std::ffi::CString;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::{mem, slice};
 
 use thinwall_abi::args::Args;
@@ -23,10 +22,9 @@ use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns};
 use super::translate::{Targets, translate};
 use crate::call::{ArgCopy, Call, CallStorage};
 use crate::fd::Pins;
-use crate::fs::{Located, proc_guard};
 use crate::sys::guest_memory::{FAULTING, GuestMemory};
 use crate::sys::syscall::{created, enter, word};
-use crate::sys::{Buffer, HostIovec, procfs, translate_iovecs};
+use crate::sys::{Buffer, HostIovec, translate_iovecs};
 
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
@@ -35,13 +33,15 @@ pub(crate) struct Changes<'a> {
     pub(crate) inputs: &'a [(usize, &'a [u8])],
     /// If the call returns a new descriptor, the position of its flags; see [`Returns::NewFd`].
     pub(crate) new_fd: Option<usize>,
+    /// A descriptor of the host's in place of the first argument.
+    pub(crate) first_fd: Option<RawFd>,
 }
 
 /// Passes the call to Linux as it is.
 #[inline(always)]
 pub(crate) fn forward(call: &mut Call<'_>) -> Result<i64, Errno> {
     if let Returns::NewFd(flags) = call.syscall.returns() {
-        return forward_with(call, &Changes { new_fd: Some(flags), inputs: &[] });
+        return forward_with(call, &Changes { new_fd: Some(flags), ..Changes::default() });
     }
     let mut args = [0; MAX_ARGS];
     let stop = &call.process.stop;
@@ -57,6 +57,7 @@ pub(crate) fn forward_with(call: &mut Call<'_>, changes: &Changes<'_>) -> Result
     let process = call.process;
     let syscall = call.syscall;
     let _pins = translate_all(call, changes.inputs, &mut args)?;
+    args[0] = changes.first_fd.map_or(args[0], word);
     let Some(flags) = changes.new_fd else {
         // SAFETY: see the module's comment.
         return unsafe { enter(&process.stop, syscall, args) };
@@ -86,7 +87,7 @@ fn translate_all<'a>(
     args: &mut [usize; MAX_ARGS],
 ) -> Result<Pins<'a>, Errno> {
     let Call { syscall, kinds, raw, copies, memory, process, storage, .. } = call;
-    let CallStorage { bytes, buffers, iovecs, respelled, pins, overrides, .. } = &mut **storage;
+    let CallStorage { bytes, buffers, iovecs, pins, overrides, .. } = &mut **storage;
     let mut targets = Copies {
         kinds,
         copies,
@@ -95,8 +96,6 @@ fn translate_all<'a>(
         bytes: bytes.as_mut_ptr(),
         buffers,
         iovecs,
-        respelled,
-        located: &overrides.located,
         pins: Pins::new(process.fds.view(&overrides.held), pins),
     };
     for (index, kind) in kinds.iter().enumerate().take(syscall.kinds().len()) {
@@ -116,8 +115,6 @@ struct Copies<'a> {
     bytes: *mut u8,
     buffers: &'a [Buffer],
     iovecs: &'a mut Vec<HostIovec>,
-    respelled: &'a mut [CString; MAX_ARGS],
-    located: &'a [Option<Result<Located, Errno>>; MAX_ARGS],
     pins: Pins<'a>,
 }
 
@@ -167,7 +164,7 @@ impl Targets for Copies<'_> {
         self.in_place(address, unsafe { capacity.cast::<u32>().read_unaligned() }.into())
     }
 
-    fn string(&mut self, index: usize, _: u32, is_path: bool) -> Result<usize, Errno> {
+    fn string(&mut self, index: usize, _: u32, _: bool) -> Result<usize, Errno> {
         let (start, len) = match self.copy(index) {
             Ok(copy) => copy,
             Err(pointer) => return Ok(pointer),
@@ -175,17 +172,7 @@ impl Targets for Copies<'_> {
         // SAFETY: the copy has this length, and nothing writes it meanwhile.
         let text = unsafe { slice::from_raw_parts(start, len) };
         assert_eq!(text.last(), Some(&0), "strings are copied with their NUL");
-        let through_descriptor = match &self.located[index] {
-            _ if !is_path || self.input(index).is_some() => None,
-            Some(Ok(located)) => Some((located.file.as_raw_fd(), &located.rest[..])),
-            Some(Err(errno)) => return Err(*errno),
-            None => {
-                proc_guard::own_descriptor(text).map(|(fd, rest)| (self.pins.for_linux(fd), rest))
-            }
-        };
-        let Some((fd, rest)) = through_descriptor else { return Ok(start.expose_provenance()) };
-        self.respelled[index] = procfs::host_path(fd, rest);
-        Ok(self.respelled[index].as_ptr().expose_provenance())
+        Ok(start.expose_provenance())
     }
 
     fn iovecs(&mut self, index: usize, _: u32, count: u32) -> Result<usize, Errno> {

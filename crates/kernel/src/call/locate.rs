@@ -1,20 +1,18 @@
 //! Where a call's paths lead.
 
 use std::ffi::{CString, OsStr};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use thinwall_abi::args::{Args, low};
 use thinwall_abi::consts::*;
-use thinwall_abi::{Errno, Kind, Syscall, args};
+use thinwall_abi::{Errno, Kind, MAX_ARGS, Syscall, args};
 
 use crate::call::{Arg, Call, Value};
-use crate::fs::{ENVIRONMENT_PATH, Located, proc_guard};
+use crate::fd::{Site, Tag};
+use crate::fs::{ENVIRONMENT_PATH, Located, Place, Rules, stays_at_start};
 use crate::sys::procfs;
-
-/// Linux's limit on the links in one path.
-const MAX_LINKS: usize = 40;
 
 /// The positions after `openat`'s four parameters, which keep what `openat2` adds: the `RESOLVE_`
 /// flags, and whether the call came as `openat2`.
@@ -37,12 +35,20 @@ pub struct Lookup<'a> {
     pub changes_name: bool,
 }
 
-/// Whether a path names one of the guest's descriptors and nothing below it, as `/dev/stdin` does.
-fn names_descriptor(path: &[u8]) -> bool {
-    proc_guard::own_descriptor(&[path, b"\0"].concat()).is_some_and(|(_, rest)| rest.is_empty())
+/// What a call does to the file that its path leads to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Intent {
+    Look,
+    Change,
 }
 
-impl Call<'_> {
+impl Lookup<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.path.map_or(b"", |path| path.as_os_str().as_bytes())
+    }
+}
+
+impl<'a> Call<'a> {
     /// How each of the call's paths will be looked up, in order. A path that could not be read is
     /// left out, and Linux refuses it.
     pub fn lookups(&self) -> impl Iterator<Item = Lookup<'_>> {
@@ -64,39 +70,43 @@ impl Call<'_> {
         self.raw[HAS_RESOLVE] = 1;
     }
 
-    /// Where the path with this name leads on the host: absolute, and without any link that
-    /// the call would follow. Its last name need not exist.
+    /// Where the path with this name leads: absolute, and without any link that the call would
+    /// follow. Its last name need not exist. This is the host's path if the file is the host's, and
+    /// otherwise the guest's, as in an archive.
     ///
     /// The call is tied to what was found. It acts on that file or name, or fails as this
     /// did, whatever is renamed, relinked or closed meanwhile. Only a native program that
-    /// `execve` starts is looked up again. This takes two syscalls or more, and procfs.
+    /// `execve` starts is looked up again. This takes several syscalls, and procfs.
     ///
     /// # Errors
     ///
-    /// Linux's, for a path that leads nowhere on the host, and `EINVAL` if the call has no
-    /// such path.
+    /// Linux's, for a path that leads nowhere, and `EINVAL` if the call has no such path.
     pub fn locate(&mut self, name: &str) -> Result<PathBuf, Errno> {
         let index = self.path_position(name)?;
         let lookup = self.lookup(index).ok_or(Errno::EFAULT)?;
+        let (resolver, dirfd) = (self.resolver(), self.directory_of(index));
         let found = match (lookup.path, lookup.directory) {
             _ if self.storage.overrides.located[index].is_some() => None,
             (None, Some(number)) => return self.descriptor(number)?.path(),
-            (Some(path), _) if path.as_os_str().as_bytes() == ENVIRONMENT_PATH.to_bytes() => {
+            (None, None) => return resolver.start(dirfd)?.path_for_layer(),
+            (Some(path), _) if lookup.bytes() == ENVIRONMENT_PATH.to_bytes() => {
                 return Ok(path.to_owned());
             }
-            // The call acts on a descriptor's link itself. That name is turned into the host's only
-            // when the call is carried out.
-            (Some(path), _) if !lookup.follows && names_descriptor(path.as_os_str().as_bytes()) => {
-                return Ok(path.to_owned());
-            }
-            _ => Some(self.find(lookup)),
+            _ if lookup.changes_name => Some(resolver.name(dirfd, lookup.bytes())),
+            _ => Some(resolver.locate(dirfd, lookup.bytes(), self.rules(lookup, Intent::Change))),
         };
+        let found = found.map(|found| found.and_then(Located::into_owned));
         let slot = &mut self.overrides().located[index];
         let found = found.or_else(|| slot.take()).ok_or(Errno::EINVAL)?;
-        let Located { file, rest } = slot.insert(found).as_ref().map_err(|errno| *errno)?;
-        let last = Path::new(OsStr::from_bytes(rest)).file_name();
-        procfs::path_of(file.as_fd())
-            .map(|path| last.into_iter().fold(path, |it, name| it.join(name)))
+        match slot.insert(found).as_ref().map_err(|errno| *errno)? {
+            Located::File(file) => file.path_for_layer(),
+            Located::Name(directory, name) => {
+                let last = Path::new(OsStr::from_bytes(name.to_bytes())).file_name();
+                directory
+                    .path_for_layer()
+                    .map(|path| last.into_iter().fold(path, |it, name| it.join(name)))
+            }
+        }
     }
 
     /// Makes the path with this name lead to `file`, which needs no name on the host.
@@ -107,7 +117,7 @@ impl Call<'_> {
     pub fn redirect(&mut self, name: &str, file: OwnedFd) -> Result<(), Errno> {
         let index = self.path_position(name)?;
         self.lookup(index).filter(|lookup| lookup.follows).ok_or(Errno::EINVAL)?;
-        self.overrides().located[index] = Some(Ok(Located { file, rest: Vec::new() }));
+        self.overrides().located[index] = Some(Ok(Located::File(Place::new(Site::ON_HOST, file))));
         Ok(())
     }
 
@@ -158,56 +168,79 @@ impl Call<'_> {
             Value::Path(path) => {
                 Some(path).filter(|it| !(may_be_empty && it.as_os_str().is_empty()))
             }
-            Value::Null if may_be_empty || self.syscall == utimensat => None,
+            Value::Null if self.syscall == utimensat && self.directory_of(index) != AT_FDCWD => {
+                None
+            }
+            Value::Null if may_be_empty && matches!(self.syscall, statx | newfstatat) => None,
             _ => return None,
         };
         let directory = Some(self.directory_of(index)).filter(|number| *number != AT_FDCWD);
         Some(Lookup { name: arg.name(), directory, path, follows, changes_name })
     }
 
-    /// Opens the file that a lookup leads to. If the last name is not followed or does not exist
-    /// yet, opens the directory that holds the name instead.
-    fn find(&self, lookup: Lookup<'_>) -> Result<Located, Errno> {
-        let start = lookup.directory.unwrap_or(AT_FDCWD);
-        let resolve = self.resolve_flags();
-        let pin = |path: &[u8]| {
-            let path = CString::new(path).map_err(|_| Errno::EINVAL)?;
-            self.resolver().open_path(start, &path, resolve.unwrap_or(0))
-        };
-        let mut path = lookup.path.map_or(&b"."[..], |it| it.as_os_str().as_bytes()).to_vec();
-        for _ in 0..MAX_LINKS {
-            let end = path.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
-            let first = path[..end].iter().rposition(|byte| *byte == b'/').map_or(0, |at| at + 1);
-            let (parent, name) = path.split_at(first);
-            let is_dots = matches!(&path[first..end], b"" | b"." | b"..");
-            let follows = lookup.follows || end < path.len() && !lookup.changes_name;
-            if is_dots || follows {
-                // With a slash, Linux follows the descriptor's link whatever the flags say.
-                let rest = if is_dots {
-                    "/."
-                } else if end < path.len() {
-                    "/"
-                } else {
-                    ""
-                };
-                match pin(&path) {
-                    // Go on to the missing name's directory, unless the name is a descriptor that
-                    // the guest lacks: the link by that name would be one of the host's.
-                    Err(Errno::ENOENT) if !is_dots && !names_descriptor(&path[..end]) => {}
-                    pinned => return pinned.map(|file| Located { file, rest: rest.into() }),
-                }
+    fn rules(&self, lookup: Lookup<'_>, intent: Intent) -> Rules {
+        let resolve = self.resolve_flags().unwrap_or(0);
+        Rules { follows: lookup.follows, resolve, only_looks: intent == Intent::Look }
+    }
+
+    /// Whether Linux can be given the call's paths as they are. If so, the descriptors that they
+    /// start at are tied to their files.
+    pub(crate) fn is_direct(&mut self, intent: Intent) -> bool {
+        let files = &self.process.files;
+        let mut first = None;
+        for index in 0..MAX_ARGS {
+            if !matches!(self.kinds[index], Kind::Path) {
+                continue;
             }
-            let file = pin(if parent.is_empty() { b"." } else { parent })?;
-            let target = follows.then(|| rustix::fs::readlinkat(&file, &path[first..end], vec![]));
-            path = match target {
-                // A link that leads to no file yet.
-                Some(Ok(target)) if target.as_bytes().starts_with(b"/") => target.into_bytes(),
-                Some(Ok(target)) => [parent, target.as_bytes()].concat(),
-                // Only `openat` can be told to follow no link that appears meanwhile.
-                Some(Err(_)) if self.syscall != Syscall::openat => return Err(Errno::ENOENT),
-                _ => return Ok(Located { file, rest: [b"/", name].concat() }),
+            let dirfd = self.directory_of(index);
+            let can_change = dirfd != AT_FDCWD && self.process.fds.unshared().is_none();
+            if self.storage.overrides.located[index].is_some()
+                || can_change && self.descriptor(dirfd).is_err()
+            {
+                return false;
+            }
+            // Linux refuses a path that could not be read.
+            let Some(lookup) = self.lookup(index) else { continue };
+            let tag = || self.fds().pin(dirfd).map_or(Tag::None, |start| start.tag());
+            let Some(site) = files.direct_site(dirfd, lookup.bytes(), tag) else { return false };
+            let stays = stays_at_start(lookup.bytes(), lookup.follows);
+            let is_direct = match intent {
+                // Without procfs there is no link that could lead to a descriptor of the host's.
+                _ if site.mount == Site::HOST => {
+                    intent == Intent::Look || stays || !procfs::is_mounted()
+                }
+                Intent::Look => stays && self.syscall != Syscall::faccessat2,
+                Intent::Change => stays && !site.read_only,
             };
+            if !is_direct || *first.get_or_insert(site.mount) != site.mount {
+                return false;
+            }
         }
-        Err(Errno::ELOOP)
+        true
+    }
+
+    /// The file that the path at this position leads to.
+    pub(crate) fn file_at(&self, index: usize, intent: Intent) -> Result<Place<'a>, Errno> {
+        let (lookup, dirfd) = (self.lookup(index).ok_or(Errno::EFAULT)?, self.directory_of(index));
+        match &self.storage.overrides.located[index] {
+            Some(located) => located.clone()?.into_file(),
+            None if lookup.path.is_none() => self.resolver().start(dirfd),
+            None => self.resolver().file(dirfd, lookup.bytes(), self.rules(lookup, intent)),
+        }
+    }
+
+    /// The last name of the path at this position, and its directory.
+    pub(crate) fn name_at(&self, index: usize) -> Result<(Place<'a>, CString), Errno> {
+        let located = match &self.storage.overrides.located[index] {
+            Some(located) => located.clone()?,
+            None => {
+                self.resolver().name(self.directory_of(index), self.c_str_at(index)?.to_bytes())?
+            }
+        };
+        if let Located::Name(directory, name) = located {
+            Ok((directory, name))
+        } else {
+            Err(Errno::EIO)
+        }
     }
 }

@@ -12,7 +12,7 @@ pub(crate) mod translate;
 mod view;
 
 use std::any::Any;
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, OsStr};
 use std::fmt;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +20,7 @@ use std::path::Path;
 
 pub use argument::{Arg, Message, Value};
 pub use descriptors::Descriptor;
+pub(crate) use locate::Intent;
 pub use locate::Lookup;
 pub(crate) use overrides::CallOverrides;
 use thinwall_abi::args::low;
@@ -151,8 +152,6 @@ pub(crate) struct CallStorage {
     pub(crate) header: Header,
     /// `buffers` with the host's addresses.
     pub(crate) iovecs: Vec<HostIovec>,
-    /// By position, a path that was rewritten to lead through one of the host's descriptors.
-    pub(crate) respelled: [CString; MAX_ARGS],
     /// Room for the list of a [`Pins`](crate::fd::Pins).
     pub(crate) pins: Vec<u32>,
     /// The entries that `ppoll` gets, with the host's descriptors.
@@ -329,8 +328,8 @@ impl<'a> Call<'a> {
     }
 
     /// The resolver that opens this call's paths.
-    pub(crate) fn resolver(&self) -> Resolver<'_> {
-        Resolver::new(&self.process.stop, self.fds())
+    pub(crate) fn resolver(&self) -> Resolver<'a, '_> {
+        self.process.resolver(self.fds())
     }
 
     /// The descriptor that the path at this position is relative to.

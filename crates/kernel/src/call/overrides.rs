@@ -18,7 +18,7 @@ pub(crate) struct CallOverrides {
     /// The descriptors that layers have looked at, each tied to its file.
     pub(crate) held: HeldFds,
     /// By position, where a path was found to lead.
-    pub(crate) located: [Option<Result<Located, Errno>>; MAX_ARGS],
+    pub(crate) located: [Option<Result<Located<'static>, Errno>>; MAX_ARGS],
     /// Checks on a file that is being opened.
     pub(crate) open_checks: Vec<OpenCheck>,
     /// Whether `execve` must not start a native program.

@@ -4,8 +4,8 @@
 //! nothing was done, and the call has to be decoded after all.
 
 use thinwall_abi::args::{Args, Copied, RawArgs, low};
-use thinwall_abi::consts::FIONREAD;
-use thinwall_abi::layout::{PollFd, Timespec};
+use thinwall_abi::consts::{AT_SYMLINK_NOFOLLOW, FIONREAD};
+use thinwall_abi::layout::{OpenHow, PollFd, Timespec};
 use thinwall_abi::{Layout, Syscall, args};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -22,7 +22,18 @@ const POLLED: usize = 8;
 /// Whether this module has a fast handler for the syscall.
 pub(super) const fn covers(syscall: Syscall) -> bool {
     use Syscall::*;
-    matches!(syscall, clock_gettime | close | faccessat2 | ioctl | openat2 | poll | ppoll)
+    matches!(syscall, clock_gettime | close | ioctl | openat | openat2 | poll | ppoll)
+        || matches!(syscall, faccessat2 | newfstatat | readlinkat | statx)
+}
+
+/// Whether a call with a path may follow a symlink that the path ends in.
+#[inline(always)]
+pub(super) fn follows(syscall: Syscall, raw: &RawArgs) -> bool {
+    match syscall {
+        Syscall::newfstatat => args::newfstatat::from_raw(raw).flags & AT_SYMLINK_NOFOLLOW == 0,
+        Syscall::readlinkat => false,
+        _ => true,
+    }
 }
 
 /// Calls the syscall's fast handler.
@@ -38,10 +49,17 @@ pub(super) fn run(
             time::read_clock(process, memory, Args::from_raw(raw)).ok().map(Ok)
         }
         Syscall::close => Some(descriptors::close_fd(process, args::close::from_raw(raw).fd)),
-        // The row's handler answers only for a path in `/dev`, which is decoded in any case.
+        // Their handlers only forward a path that is direct, and any other is decoded.
         Syscall::faccessat2 => FastPath::<args::faccessat2>::forward(process, memory, raw, None),
+        Syscall::newfstatat => FastPath::<args::newfstatat>::forward(process, memory, raw, None),
+        Syscall::readlinkat => FastPath::<args::readlinkat>::forward(process, memory, raw, None),
+        Syscall::statx => FastPath::<args::statx>::forward(process, memory, raw, None),
         Syscall::ioctl if args::ioctl::from_raw(raw).request == FIONREAD => {
             FastPath::<args::ioctl>::forward(process, memory, raw, None)
+        }
+        Syscall::openat => {
+            let args::openat { dirfd, path, flags, mode } = Args::from_raw(raw);
+            open_short(process, memory, dirfd, path.address(), open::how_of(flags, mode))
         }
         Syscall::openat2 => openat2(process, memory, Args::from_raw(raw)),
         Syscall::poll => {
@@ -63,9 +81,20 @@ fn openat2(
         return None;
     }
     let how = memory.read_value(args.how.address()).ok()?;
+    open_short(process, memory, args.dirfd, args.path.address(), how)
+}
+
+#[inline(always)]
+fn open_short(
+    process: &Process,
+    memory: &GuestMemory<'_>,
+    dirfd: i32,
+    path: u32,
+    how: OpenHow,
+) -> Option<SyscallResult> {
     let mut room = ShortPath::new();
-    let path = memory.short_path(args.path.address(), &mut room)?;
-    open::on_one_mount(process, process.fds.view_without_held(), args.dirfd, path, how)
+    let path = memory.short_path(path, &mut room)?;
+    open::open_directly(process, process.fds.view_without_held(), dirfd, path, how)
 }
 
 #[inline(always)]

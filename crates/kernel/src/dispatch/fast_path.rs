@@ -21,8 +21,8 @@ use super::{fast_handlers, import_result, legacy};
 use crate::call::SyscallResult;
 use crate::call::translate::{Targets, translate};
 use crate::exit::StopReason;
-use crate::fd::Unshared;
-use crate::fs::proc_guard;
+use crate::fd::{Site, Unshared};
+use crate::fs::stays_at_start;
 use crate::process::Process;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
 use crate::sys::syscall::enter;
@@ -102,7 +102,7 @@ impl<A: Args> FastPath<A> {
         raw: &RawArgs,
         copied: Option<&[Buffer]>,
     ) -> Option<SyscallResult> {
-        if syscalls::may_be_stand_in(process, Self::TARGET, low(raw[0])) {
+        if syscalls::is_intercepted(process, Self::TARGET, raw) {
             None
         } else if const { fast_handlers::covers(Self::TARGET) } {
             fast_handlers::run(Self::TARGET, process, memory, raw)
@@ -122,6 +122,8 @@ impl<A: Args> FastPath<A> {
         let mut iovecs = [const { MaybeUninit::uninit() }; IOVECS];
         let mut path = ShortPath::new();
         let mut guest = InGuest {
+            process,
+            start: (low(raw[0]), fast_handlers::follows(Self::TARGET, raw)),
             memory,
             fds: process.fds.unshared(),
             copied,
@@ -144,6 +146,9 @@ impl<A: Args> FastPath<A> {
 
 /// The fast path's [`Targets`]: Linux finds structs and data where the guest has them.
 struct InGuest<'a> {
+    process: &'a Process,
+    /// For a call with a path, the descriptor that it starts at, and whether a last symlink is followed.
+    start: (i32, bool),
     memory: &'a GuestMemory<'a>,
     /// `None` if another thread could close a descriptor. That takes a pin, and so decoding.
     fds: Option<Unshared<'a>>,
@@ -196,9 +201,16 @@ impl Targets for InGuest<'_> {
     }
 
     #[inline(always)]
-    fn string(&mut self, _: usize, address: u32, _: bool) -> Result<usize, Errno> {
+    fn string(&mut self, _: usize, address: u32, is_path: bool) -> Result<usize, Errno> {
+        let (Process { files, fds, .. }, (dirfd, follows)) = (self.process, self.start);
+        let is_direct = |path: &[u8]| {
+            let site = files.direct_site(dirfd, path, || fds.peek_tag(dirfd));
+            site.is_some_and(|site| {
+                site.mount == Site::HOST || !follows && stays_at_start(path, false)
+            })
+        };
         let text = self.path.take().and_then(|room| self.memory.short_path(address, room));
-        let text = text.filter(|text| !proc_guard::may_name_descriptor(text.to_bytes()));
+        let text = text.filter(|text| !is_path || is_direct(text.to_bytes()));
         text.map(|text| text.as_ptr().expose_provenance()).ok_or(NEEDS_DECODING)
     }
 

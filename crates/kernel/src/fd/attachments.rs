@@ -14,8 +14,8 @@ pub(crate) type Attached = Arc<dyn Any + Send + Sync>;
 /// A file's tag and attached values, which a duplicate inherits from its original.
 #[derive(Default)]
 pub(crate) struct FileMarks {
-    pub(super) tag: Tag,
-    pub(super) values: Vec<Attached>,
+    pub(crate) tag: Tag,
+    pub(crate) values: Vec<Attached>,
 }
 
 impl FileMarks {

@@ -1,7 +1,6 @@
 //! How a map keeps to its guest's limit on numbers, and to its [`FdShare`](super::FdShare).
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,11 +11,6 @@ use thinwall_os::lock;
 use crate::fd::share::{self, Charge};
 use crate::fd::{Admission, Counted, FdMap, host_locks};
 use crate::limits::Limit;
-use crate::sys::procfs;
-
-/// A function that says whether Linux is sure to let a confined guest open a file. It is given the
-/// file's path without links, and whether the file is to be written.
-pub(crate) type MayOpen = Box<dyn Fn(&Path, bool) -> bool + Send + Sync>;
 
 impl FdMap {
     /// Reads the process's `RLIMIT_NOFILE` again. Call this when that has changed.
@@ -44,14 +38,19 @@ impl FdMap {
         if self.share.owns_process { u32::MAX } else { share::default_share(self.host_limit()) }
     }
 
+    /// How many closed files may be kept for the guest's next opens. Each takes two descriptors.
+    pub(crate) fn spare_files(&self) -> usize {
+        (self.share.limit as usize / 32).min(32)
+    }
+
     /// Keeps the admission until the guest's descriptors are [all closed](Self::close_all).
     pub(crate) fn keep_admission(&self, admission: Admission) {
         *lock(&self.admission) = Some(admission);
     }
 
     /// Notes that Linux may refuse this guest files that it lets others open.
-    pub(crate) fn confine(&mut self, may_open: MayOpen) {
-        self.confinement = Some(may_open);
+    pub(crate) fn confine(&mut self) {
+        self.is_confined = true;
         if !self.share.owns_process {
             host_locks::open_lock_list();
         }
@@ -105,11 +104,7 @@ impl FdMap {
         located: BorrowedFd<'_>,
         flags: OFlags,
     ) -> Result<Option<OwnedFd>, Errno> {
-        let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
-        let may_open = self.confinement.as_ref().is_none_or(|may_open| {
-            procfs::path_of(located).is_ok_and(|path| may_open(&path, writes))
-        });
-        match host_locks::reuse(located, flags, (!may_open).then_some(&self.share)) {
+        match host_locks::reuse(located, flags, self.is_confined.then_some(&self.share)) {
             None if host_locks::has_too_many(located, self.host_limit()) => {
                 Err(self.refuse(Limit::HostDescriptors))
             }

@@ -34,13 +34,12 @@ pub(crate) use attachments::FileMarks;
 pub(crate) use captures::Captures;
 use chunks::Chunks;
 pub(crate) use host_locks::Counted;
-pub(crate) use limits::MayOpen;
 pub(crate) use pins::{FdView, HeldFds, Pinned, Pins, Unshared};
 use rustix::fs::{FileType, fstat};
-pub(crate) use share::FdShare;
-pub(crate) use source::file_with;
+pub(crate) use share::{Charge, FdShare};
 pub use source::{FdSource, OpenedFd, standard_stream};
-pub(crate) use tags::Tag;
+pub(crate) use source::{file_with, null};
+pub(crate) use tags::{Serving, Site, Tag};
 use thinwall_abi::Errno;
 use thinwall_abi::args::low;
 use thinwall_os::lock;
@@ -59,13 +58,14 @@ pub(crate) struct FdMap {
     /// How many threads use the map.
     users: AtomicU32,
     allocator: Mutex<Allocator>,
-    has_signalfds: AtomicBool,
+    /// Whether the guest has ever had a file whose reads or writes Linux cannot be left to do.
+    has_stand_ins: AtomicBool,
     /// Counts each file that the map owns, and each reservation.
     share: Arc<FdShare>,
     /// The run's admission, if the map is to keep it until all descriptors are closed.
     admission: Mutex<Option<Admission>>,
-    /// Set if a layer has had Linux confine the guest's threads, as Landlock does.
-    confinement: Option<MayOpen>,
+    /// Whether a layer has had Linux confine the guest's threads, as Landlock does.
+    is_confined: bool,
     stop: Arc<StopState>,
     meter: Arc<Meter>,
 }
@@ -77,7 +77,7 @@ struct File {
     references: AtomicU32,
     host: AtomicI32,
     /// An encoded [`Tag`].
-    tag: AtomicU32,
+    tag: AtomicU64,
     has_attachments: AtomicBool,
     /// Whether no other descriptor has the same open file description: the guest has opened the
     /// file, and has neither duplicated nor sent it.
@@ -181,10 +181,10 @@ impl FdMap {
             files: Chunks::default(),
             users: AtomicU32::default(),
             allocator: Mutex::default(),
-            has_signalfds: AtomicBool::default(),
+            has_stand_ins: AtomicBool::default(),
             share,
             admission: Mutex::default(),
-            confinement: None,
+            is_confined: false,
             stop,
             meter,
         }
@@ -336,7 +336,7 @@ impl FdMap {
         let is_regular =
             || fstat(&host).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
         if !self.share.owns_process && is_regular() {
-            return self.lend(fd, host);
+            return self.lend(fd, host, FileMarks::default());
         }
         self.replace_with(fd, false, || {
             Ok((host.as_fd().try_clone_to_owned().map_err(sys::errno)?, FileMarks::default()))
@@ -344,8 +344,9 @@ impl FdMap {
     }
 
     /// As [`replace`](Self::replace), but closing the number only lets go of `host`.
-    pub(crate) fn lend(&self, fd: i32, host: SharedFd) -> Result<(), Errno> {
-        self.put(fd, Tag::None, |allocator, file| {
+    pub(crate) fn lend(&self, fd: i32, host: SharedFd, marks: FileMarks) -> Result<(), Errno> {
+        self.put(fd, marks.tag, |allocator, file| {
+            allocator.attach(file, self.files.get_or_create(file as usize), marks.values);
             let slot = FdEntry { file, host: host.as_fd().as_raw_fd(), close_on_exec: false };
             allocator.lent.push((file, host));
             slot
@@ -471,6 +472,16 @@ impl Reserved<'_> {
     /// whose description is therefore shared with no other descriptor.
     pub(crate) fn install_opened(self, host: OwnedFd, close_on_exec: bool) -> i32 {
         self.publish(host, close_on_exec, true)
+    }
+
+    /// As [`install`](Self::install), but closing the number only lets go of `host`.
+    pub(crate) fn lend(self, host: SharedFd, close_on_exec: bool) -> i32 {
+        let this = mem::ManuallyDrop::new(self);
+        let slot = FdEntry { file: this.file, host: host.as_fd().as_raw_fd(), close_on_exec };
+        lock(&this.map.allocator).lent.push((this.file, host));
+        this.map.share.give_back();
+        this.map.publish(this.number, slot, this.tag, false);
+        this.number()
     }
 
     fn publish(self, host: OwnedFd, close_on_exec: bool, is_sole: bool) -> i32 {

@@ -3,11 +3,9 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, thread};
 
-use rustix::fs::{Mode, OFlags};
 use thinwall_abi::Errno;
 use thinwall_os::{check_file_size, memfd};
 
@@ -27,8 +25,6 @@ pub enum FdSource {
     Bytes(Arc<Vec<u8>>),
     /// This very descriptor, which stays open for as long as anyone has it.
     Fd(Arc<OwnedFd>),
-    /// A directory, opened anew for each guest.
-    Directory(PathBuf),
     /// Output that is kept for [`take_captured`](crate::process::Process::take_captured). To the
     /// guest it looks like a pipe. Only `write` and `writev` on descriptors 1 and 2 themselves are
     /// captured.
@@ -56,7 +52,7 @@ impl FdSource {
     /// Whether [`Process::connect`](crate::process::Process::connect) opens a new descriptor for
     /// this source.
     pub fn takes_descriptor(&self) -> bool {
-        matches!(self, Self::Bytes(_) | Self::Directory(_))
+        matches!(self, Self::Bytes(_))
     }
 
     /// Opens the source for a Linux guest, which gets a `/dev/null` of its own.
@@ -73,12 +69,6 @@ impl FdSource {
             Self::Inherit => OpenedFd::Shared(standard_stream(number)),
             Self::Bytes(bytes) => OpenedFd::New(file_with("stdin", bytes).map_err(failed)?),
             Self::Fd(fd) => OpenedFd::Shared(fd.clone()),
-            Self::Directory(path) => {
-                let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-                let mount =
-                    |error| Error::Mount { path: path.clone(), source: io::Error::from(error) };
-                OpenedFd::New(rustix::fs::open(path, flags, Mode::empty()).map_err(mount)?)
-            }
             Self::Captured => OpenedFd::Shared(idle_pipe().map_err(failed)?),
         })
     }
@@ -141,7 +131,7 @@ fn shared(
     }
 }
 
-fn null(for_reading: bool) -> io::Result<SharedFd> {
+pub(crate) fn null(for_reading: bool) -> io::Result<SharedFd> {
     static NULLS: [OnceLock<SharedFd>; 2] = [const { OnceLock::new() }; 2];
     shared(&NULLS[usize::from(for_reading)], || Ok(Arc::new(open_null(for_reading)?)))
 }
@@ -172,7 +162,6 @@ impl fmt::Debug for FdSource {
             Self::Inherit => f.write_str("Inherit"),
             Self::Bytes(bytes) => write!(f, "Bytes({} bytes)", bytes.len()),
             Self::Fd(fd) => fd.fmt(f),
-            Self::Directory(path) => path.fmt(f),
             Self::Captured => f.write_str("Captured"),
         }
     }

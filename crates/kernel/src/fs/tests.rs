@@ -1,4 +1,3 @@
-use std::ffi::CString;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -10,30 +9,47 @@ use super::*;
 use crate::fd::tests::map;
 use crate::sys::{StopWord, UNLOCK, WRITE_LOCK, flock_range};
 
+struct Blank;
+
+impl Describe for Blank {
+    fn cmdline(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn maps(&self) -> String {
+        String::new()
+    }
+}
+
 #[test]
 fn a_path_leads_to_the_guests_descriptors_and_never_to_the_hosts() {
     let (fds, stop) = (map(16), StopWord::default());
-    let [hosts, guests] = ["hosts", "guests"].map(|name| thinwall_os::memfd(name).unwrap());
+    let (files, meter) = (Files::default(), Arc::default());
+    let guests = thinwall_os::memfd("guests").unwrap();
+    let hosts = rustix::io::fcntl_dupfd_cloexec(&guests, 100).unwrap();
     let inode = fstat(&guests).unwrap().st_ino;
     fds.replace(3, guests.into(), false).unwrap();
     let find = |path: &str| {
-        let file = Resolver::new(&stop, fds.view_without_held()).open_path(
-            AT_FDCWD,
-            &CString::new(path).unwrap(),
-            0,
-        );
-        file.map(|file| fstat(file).unwrap().st_ino)
+        let fds = fds.view_without_held();
+        let resolver = Resolver { files: &files, fds, stop: &stop, meter: &meter, guest: &Blank };
+        let file = resolver.file(AT_FDCWD, path.as_bytes(), Rules::FOLLOW);
+        file.map(|file| resolver.stat(&file).unwrap().st_ino)
     };
-    assert_eq!([find("/dev/fd/3"), find("/proc/self/fd/3")], [Ok(inode); 2]);
+    assert_eq!(
+        ["/dev/fd/3", "/proc/self/fd/3", "//proc/./self/fd/../fd/3"].map(find),
+        [Ok(inode); 3]
+    );
     assert_eq!(find("/dev/fd/4"), Err(Errno::ENOENT));
-    assert_eq!(find(&format!("/proc/self/./fd/{}", hosts.as_raw_fd())), Err(Errno::ELOOP));
+    assert_eq!(find(&format!("/proc/self/./fd/{}", hosts.as_raw_fd())), Err(Errno::ENOENT));
+    let parents = format!("/proc/{}/cwd", std::os::unix::process::parent_id());
+    assert_eq!(find(&parents), Err(Errno::ELOOP));
 }
 
 #[test]
 fn a_file_that_exposes_memory_is_refused() {
     let check = |path| proc_guard::check_opened(File::open(path).unwrap().as_fd());
     assert_eq!(["/proc/self/mem", "/proc/self/environ"].map(check), [Err(Errno::EACCES); 2]);
-    assert_eq!(["/proc/self/status", "/dev/null"].map(check), [Ok(()); 2]);
+    assert_eq!(["/proc/self/status", "/dev/null"].map(check), [Ok(true), Ok(false)]);
 }
 
 #[test]

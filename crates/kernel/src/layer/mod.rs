@@ -1,14 +1,12 @@
 //! Layers: code of the embedder's between a guest and Linux.
 
 mod adapters;
-mod counters;
 mod setup;
 mod stack;
 
 use std::{fmt, io};
 
 pub use adapters::{LayerFn, layer_fn};
-pub use counters::Counters;
 pub use setup::Setup;
 use stack::StackEntry;
 pub use stack::{LayerList, LayerStack, LayerStates};

@@ -1,13 +1,10 @@
 //! What a layer can ask for before a run.
 
-use std::any::Any;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
-use std::sync::Arc;
+use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
-use crate::fd::{FdMap, FileMarks, MayOpen};
-use crate::layer::{Counters, LayerList};
+use crate::counters::Counters;
+use crate::layer::LayerList;
 
 /// A hook from [`Setup::on_own_thread`].
 pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send>;
@@ -15,19 +12,15 @@ pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()>
 /// A run that is about to start; see [`Layer::start`](crate::Layer::start).
 pub struct Setup<'a> {
     list: &'a LayerList,
-    fds: &'a FdMap,
     pub(super) is_timed: bool,
     pub(super) counters: Vec<Counters>,
     pub(super) hooks: Vec<ThreadHook>,
-    /// Whether the layer that is starting has added a hook.
-    pub(super) has_own_hook: bool,
-    pub(super) may_open: Option<MayOpen>,
 }
 
 impl<'a> Setup<'a> {
-    pub(super) fn new(list: &'a LayerList, fds: &'a FdMap) -> Self {
+    pub(super) fn new(list: &'a LayerList) -> Self {
         let (counters, hooks) = Default::default();
-        Self { list, fds, is_timed: false, counters, hooks, has_own_hook: false, may_open: None }
+        Self { list, is_timed: false, counters, hooks }
     }
 
     /// Whether the guest will have a process of its own, where it can `fork` and `execve`.
@@ -59,20 +52,6 @@ impl<'a> Setup<'a> {
         self.is_timed = true;
     }
 
-    /// Gives the guest a descriptor under this number, with a value
-    /// [attached](crate::Descriptor::attach).
-    pub fn install(
-        &mut self,
-        number: u16,
-        file: OwnedFd,
-        value: Arc<dyn Any + Send + Sync>,
-    ) -> io::Result<()> {
-        let installed = self
-            .fds
-            .replace_with(number.into(), false, || Ok((file, FileMarks::with(vec![value]))));
-        installed.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
-    }
-
     /// Runs `hook` on the guest's first thread before any of its code, with the
     /// descriptors that it starts with. Its other threads and its children inherit
     /// what that does to the thread, such as applying Landlock.
@@ -84,19 +63,6 @@ impl<'a> Setup<'a> {
         hook: impl FnOnce(&[BorrowedFd<'_>]) -> io::Result<()> + Send + 'static,
     ) {
         self.hooks.push(Box::new(hook));
-        self.has_own_hook = true;
-    }
-
-    /// Tells which files the guest can still open after the [hook](Self::on_own_thread) that this
-    /// layer has added. `may_open` gets a path without links, and whether it is to be written.
-    ///
-    /// While the host has a lock on a file, descriptors of that file are not closed but reused.
-    /// Without `may_open`, a guest whose thread is restricted reuses only those that it has closed
-    /// itself.
-    pub fn still_allows(&mut self, may_open: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) {
-        if self.has_own_hook {
-            self.may_open = Some(Box::new(may_open));
-        }
     }
 }
 

@@ -9,10 +9,11 @@ use thinwall_abi::{Errno, Syscall, SyscallSet};
 use thinwall_os::lock;
 
 use crate::call::{Call, FunctionCall};
+use crate::counters::Counters;
 use crate::error::Error;
 use crate::fd::FdMap;
 use crate::layer::setup::ThreadHook;
-use crate::layer::{Counters, Layer, Next, Setup};
+use crate::layer::{Layer, Next, Setup};
 
 /// A [`Layer`] with its type erased, which can be started for a run.
 trait StartLayer: Any + Send + Sync {
@@ -157,18 +158,13 @@ struct Started {
 impl LayerStack {
     /// Starts each layer of `list` for a new run.
     pub(crate) fn start(list: &LayerList, fds: &mut FdMap) -> io::Result<Self> {
-        let mut setup = Setup::new(list, fds);
-        let entries = list.layers.iter().map(|layer| {
-            setup.has_own_hook = false;
-            Arc::clone(layer).begin(&mut setup)
-        });
+        let mut setup = Setup::new(list);
+        let entries = list.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
-        let Setup { is_timed, counters, hooks, may_open, .. } = setup;
+        let Setup { is_timed, counters, hooks, .. } = setup;
         if !hooks.is_empty() && !list.can_fork {
-            // One layer cannot answer for another's hook.
-            let may_open = may_open.filter(|_| hooks.len() == 1);
-            fds.confine(may_open.unwrap_or_else(|| Box::new(|_, _| false)));
+            fds.confine();
         }
         let states = LayerStates(Arc::new(Started { entries, counters, hooks: hooks.into() }));
         Ok(Self { wanted, is_timed, states })

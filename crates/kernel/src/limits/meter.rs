@@ -5,7 +5,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::limits::{Limit, Limits, SharedUsage, Startup, Usage};
+use thinwall_abi::Syscall;
+
+use crate::limits::{
+    Limit, Limits, NativeRefusal, Refusals, SharedUsage, Startup, Usage, refusals,
+};
 use crate::sys::cpu_clock;
 use crate::sys::signals::masks::Unblocked;
 
@@ -32,6 +36,8 @@ pub struct Meter {
     peak: AtomicU64,
     /// A bit for each [`Limit`] that the guest has hit.
     hits: AtomicU32,
+    /// The words of its [`Refusals`].
+    refusals: [AtomicU64; refusals::WORDS],
     wall_nanos: AtomicU64,
     cpu_nanos: AtomicU64,
     shared_usage: OnceLock<SharedUsage>,
@@ -56,6 +62,7 @@ impl Meter {
             cpu_time: Duration::from_nanos(self.cpu_nanos.load(Relaxed)),
             peak_memory: self.peak.load(Relaxed),
             hits: self.hits.load(Relaxed),
+            refusals: Refusals(self.refusals.each_ref().map(|word| word.load(Relaxed))),
             startup: self.startup.get().copied().unwrap_or_default(),
         }
     }
@@ -75,7 +82,35 @@ impl Meter {
         }
     }
 
-    /// Writes the peak of memory, and each later peak and hit, to a file that the host reads.
+    /// Notes that a layer has refused a call.
+    pub(crate) fn refuse_call(&self, syscall: Syscall) {
+        self.refuse(syscall as usize);
+    }
+
+    /// Notes that the guest cannot execute a native program.
+    pub(crate) fn refuse_native(&self, reason: NativeRefusal) {
+        self.refuse(reason.bit());
+    }
+
+    fn refuse(&self, bit: usize) {
+        if self.refusals[bit / 64].fetch_or(1 << (bit % 64), Relaxed) >> (bit % 64) & 1 == 0
+            && let Some(shared_usage) = self.shared_usage.get()
+        {
+            shared_usage.refuse(bit);
+        }
+    }
+
+    /// What the guest has used so far, with what its other processes have hit and been refused.
+    pub(crate) fn usage_with_children(&self) -> Usage {
+        let mut usage = self.usage();
+        if let Some(shared) = self.shared_usage.get().map(SharedUsage::usage) {
+            usage.hits |= shared.hits;
+            usage.refusals.0.iter_mut().zip(shared.refusals.0).for_each(|(own, all)| *own |= all);
+        }
+        usage
+    }
+
+    /// Writes the peak of memory, and each later peak, hit and refusal, to a file that the host reads.
     pub(crate) fn share_usage(&self, shared_usage: SharedUsage) {
         shared_usage.raise_peak(self.peak.load(Relaxed));
         self.shared_usage.get_or_init(|| shared_usage);

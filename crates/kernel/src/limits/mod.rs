@@ -1,6 +1,7 @@
 //! What a guest may use, and what it has used.
 
 mod meter;
+mod refusals;
 mod shared_usage;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use meter::{MemoryKind, Meter};
+pub use refusals::{NativeRefusal, Refusals};
 use serde::{Deserialize, Serialize};
 pub(crate) use shared_usage::SharedUsage;
 pub use usage::{Startup, Usage};
@@ -92,10 +94,12 @@ pub enum Limit {
     /// `table.grow` has failed, or an allocation on the heap for exceptions and GC, at the
     /// limit on those alone.
     GcHeap,
+    /// A call has found a scratch or an overlay full.
+    Scratch,
 }
 
 impl Limit {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Memory,
         Self::Stack,
         Self::Descriptors,
@@ -104,6 +108,7 @@ impl Limit {
         Self::Output,
         Self::Cpu,
         Self::GcHeap,
+        Self::Scratch,
     ];
 
     fn bit(self) -> u32 {
@@ -123,6 +128,7 @@ impl fmt::Display for Limit {
             Self::Output => "output",
             Self::Cpu => "CPU time",
             Self::GcHeap => "the GC heap",
+            Self::Scratch => "scratch space",
         })
     }
 }

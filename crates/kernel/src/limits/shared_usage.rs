@@ -9,13 +9,15 @@ use std::time::Duration;
 
 use thinwall_os::check_file_size;
 
-use crate::limits::{Limit, Usage};
+use crate::limits::{Limit, Refusals, Usage, refusals};
 
 /// The offsets of the file's 64-bit numbers. From `HITS` on, each limit has a number of its own, so
 /// that no write undoes another.
 const PEAK: u64 = 0;
 const WALL_NANOS: u64 = 8;
 const HITS: u64 = 16;
+/// After those numbers comes a byte for each bit of [`Refusals`].
+const REFUSALS: u64 = HITS + 8 * Limit::ALL.len() as u64;
 
 /// The file in which a subprocess and its forks report their usage to the host.
 pub(crate) struct SharedUsage(File);
@@ -43,6 +45,20 @@ impl SharedUsage {
         self.set(HITS + 8 * limit as u64, 1);
     }
 
+    pub(super) fn refuse(&self, bit: usize) {
+        let offset = REFUSALS + bit as u64;
+        let _ = check_file_size(offset + 1).and_then(|()| self.0.write_all_at(&[1], offset));
+    }
+
+    fn refusals(&self) -> Refusals {
+        let (mut bytes, mut refusals) = ([0; refusals::BITS], Refusals::default());
+        let _ = self.0.read_at(&mut bytes, REFUSALS);
+        for (bit, byte) in bytes.into_iter().enumerate() {
+            refusals.0[bit / 64] |= u64::from(byte) << (bit % 64);
+        }
+        refusals
+    }
+
     pub(super) fn raise_peak(&self, bytes: u64) {
         if bytes > self.get(PEAK) {
             self.set(PEAK, bytes);
@@ -53,7 +69,7 @@ impl SharedUsage {
         self.set(WALL_NANOS, time.as_nanos().try_into().unwrap_or(u64::MAX));
     }
 
-    /// Reads the wall time, the peak of memory and the hits. The CPU time comes from the monitor
+    /// Reads the wall time, the peak of memory, the hits and the refusals. The CPU time comes from the monitor
     /// instead, and is left at zero.
     pub(crate) fn usage(&self) -> Usage {
         let hits = Limit::ALL.into_iter().filter(|limit| self.get(HITS + 8 * *limit as u64) != 0);
@@ -61,6 +77,7 @@ impl SharedUsage {
             wall_time: Duration::from_nanos(self.get(WALL_NANOS)),
             peak_memory: self.get(PEAK),
             hits: hits.map(Limit::bit).sum(),
+            refusals: self.refusals(),
             ..Usage::default()
         }
     }

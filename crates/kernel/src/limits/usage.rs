@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::limits::Limit;
+use crate::limits::{Limit, Refusals};
 
 /// What a guest has used, and which limits it has run into.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub struct Usage {
     pub(super) peak_memory: u64,
     /// A bit for each [`Limit`].
     pub(super) hits: u32,
+    pub(super) refusals: Refusals,
 }
 
 /// How long it took to get a guest running.
@@ -67,6 +68,11 @@ impl Usage {
         Limit::ALL.into_iter().filter(move |limit| usage.hit(*limit))
     }
 
+    /// What the guest's policies and mounts have refused it.
+    pub fn refusals(&self) -> Refusals {
+        self.refusals
+    }
+
     /// Notes that the guest has hit a limit which its host enforces.
     pub fn add_hit(&mut self, limit: Limit) {
         self.hits |= limit.bit();
@@ -81,6 +87,7 @@ impl fmt::Debug for Usage {
             .field("startup", &self.startup)
             .field("peak_memory", &self.peak_memory)
             .field("limits_hit", &self.limits_hit().collect::<Vec<_>>())
+            .field("refusals", &self.refusals)
             .finish()
     }
 }

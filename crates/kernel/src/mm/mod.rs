@@ -19,7 +19,7 @@ use budget::Budget;
 use regions::{Backing, Mapping, Regions, State};
 pub(crate) use remap::Destination;
 use thinwall_abi::Errno;
-use thinwall_abi::consts::PROT_NONE;
+use thinwall_abi::consts::{PROT_NONE, PROT_READ, PROT_WRITE};
 use thinwall_os::lock;
 
 use crate::limits::Meter;
@@ -86,6 +86,22 @@ impl Mappings {
 
     pub(crate) fn extent(&self) -> &Extent {
         &self.extent
+    }
+
+    /// The mapped ranges, as `/proc/self/maps` has them. No line names a file.
+    pub(crate) fn describe(&self) -> String {
+        let regions = &lock(&self.table).regions;
+        let line = |(range, state): (Range<u64>, State)| {
+            let bit =
+                |bit, letter| if state?.protection & bit == 0 { Some('-') } else { Some(letter) };
+            let sharing = if let Backing::Segment { .. } = state?.backing { 's' } else { 'p' };
+            let (read, write) = (bit(PROT_READ, 'r')?, bit(PROT_WRITE, 'w')?);
+            Some(format!(
+                "{:08x}-{:08x} {read}{write}-{sharing} 00000000 00:00 0 \n",
+                range.start, range.end
+            ))
+        };
+        regions.pieces(0..regions.end()).filter_map(line).collect()
     }
 
     /// Keeps other threads from changing the mappings.

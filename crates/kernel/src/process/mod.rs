@@ -9,6 +9,7 @@
 //! | [`ThreadKind`] | task | Whether the thread is the guest's or the embedder's |
 //! | [`ThreadIndex`](crate::backend::ThreadIndex) | thread | Its number, for signals and stops |
 
+mod mounts;
 mod settings;
 mod streams;
 mod takeover;
@@ -17,11 +18,9 @@ mod threads;
 use std::ffi::{CStr, CString};
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustix::fs::{Mode, OFlags};
 use thinwall_os::lock;
 
 pub(crate) use self::settings::Arguments;
@@ -32,8 +31,9 @@ use self::threads::Threads;
 use crate::backend::{Loader, ThreadKind};
 use crate::error::Error;
 use crate::exit::{Exit, StopReason};
-use crate::fd::{Admission, Captures, FdMap};
-use crate::fs::{ENVIRONMENT_PATH, Locks};
+use crate::fd::{Admission, Captures, FdMap, FdView};
+use crate::fs::{Describe, ENVIRONMENT_PATH, Files, Locks, Resolver};
+use crate::ipc::IpcObjects;
 use crate::limits::Meter;
 use crate::mm::{GuestMemory, MainStack, Mappings};
 pub use crate::signal::delivery::{HandlerCall, RESTART};
@@ -45,13 +45,15 @@ pub struct Process {
     pub(crate) stop: Arc<StopState>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) fds: FdMap,
+    pub(crate) files: Files,
+    pub(crate) ipc: IpcObjects,
     pub(crate) captures: Captures,
     pub(crate) locks: Locks,
     pub(crate) mappings: Mappings,
     pub(crate) signals: Arc<SignalState>,
     pub(crate) threads: Threads,
     pub(crate) arguments: Mutex<Arguments>,
-    /// The working directory, until the first thread has entered it.
+    /// The real working directory, until the first thread has entered it.
     pub(crate) directory: Mutex<Option<OwnedFd>>,
     /// The loader of the program that `execve` has compiled, while the old program unwinds.
     pub(crate) next_program: Mutex<Option<Arc<dyn Loader>>>,
@@ -62,21 +64,22 @@ pub struct Process {
 }
 
 impl Process {
-    /// A process with no descriptors yet.
+    /// A process with no descriptors and no mounts yet.
     pub(crate) fn new(settings: &Settings, admission: &Admission) -> Result<Self, Error> {
         let stop = Arc::<StopState>::default();
         let meter = Meter::new(settings.limits);
         let arguments = Arguments::new(settings)?;
-        let directory = settings.directory.as_ref().map(Path::new).map(open_directory);
         Ok(Self {
             fds: FdMap::new(admission.share(), Arc::clone(&stop), Arc::clone(&meter)),
+            files: Files::default(),
+            ipc: IpcObjects::default(),
             captures: Captures::default(),
             locks: Locks::default(),
             mappings: Mappings::new(Arc::clone(&meter)),
             signals: SignalState::new(Arc::clone(&stop)),
             threads: Threads::new(settings.limits.threads),
             arguments: arguments.into(),
-            directory: directory.transpose()?.into(),
+            directory: Mutex::default(),
             next_program: Mutex::default(),
             takeover: OnceLock::new(),
             is_fork: AtomicBool::new(false),
@@ -148,18 +151,25 @@ impl Process {
         self.signals().own().stack_pointer = pointer;
     }
 
+    /// The resolver for a call that sees the descriptors as `fds` does.
+    pub(crate) fn resolver<'a, 'h>(&'a self, fds: FdView<'a, 'h>) -> Resolver<'a, 'h> {
+        Resolver { files: &self.files, fds, stop: &self.stop, meter: &self.meter, guest: self }
+    }
+
     /// Locks the guest's signals.
     pub(crate) fn signals(&self) -> Signals<'_> {
         self.signals.lock()
     }
 }
 
-fn open_directory(path: &Path) -> Result<OwnedFd, Error> {
-    // Looking up `.` needs the same permission as entering the directory.
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    rustix::fs::open(path, flags, Mode::empty())
-        .and_then(|directory| rustix::fs::openat(directory, ".", flags, Mode::empty()))
-        .map_err(|error| Error::WorkingDirectory { path: path.to_owned(), source: error.into() })
+impl Describe for Process {
+    fn cmdline(&self) -> Vec<u8> {
+        self.with_args(|args| args.iter().flat_map(CString::as_bytes_with_nul).copied().collect())
+    }
+
+    fn maps(&self) -> String {
+        self.mappings.describe()
+    }
 }
 
 impl fmt::Debug for Process {

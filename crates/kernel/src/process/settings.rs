@@ -21,6 +21,8 @@ pub struct Settings {
     /// The working directory, if it is not the host's. This is no `PathBuf`, for which serde would
     /// demand UTF-8.
     pub directory: Option<OsString>,
+    /// The file that a Linux guest's module was loaded from, for `/proc/self/exe`.
+    pub program: Option<OsString>,
     /// The limits.
     pub limits: Limits,
 }

@@ -1,7 +1,7 @@
 //! Connects a guest's descriptors, and collects its captured output.
 
 use crate::error::Error;
-use crate::fd::{Admission, FdSource, OpenedFd};
+use crate::fd::{Admission, FdSource, FileMarks, OpenedFd};
 use crate::process::Process;
 
 /// What a host does with a guest's descriptors.
@@ -14,9 +14,9 @@ impl Process {
             (_, OpenedFd::New(fd)) => fds.replace(number.into(), fd, false),
             (FdSource::Captured, OpenedFd::Shared(fd)) => {
                 self.captures.start(number, fd.as_fd());
-                fds.lend(number.into(), fd)
+                fds.lend(number.into(), fd, FileMarks::default())
             }
-            (_, OpenedFd::Shared(fd)) => fds.lend(number.into(), fd),
+            (_, OpenedFd::Shared(fd)) => fds.lend(number.into(), fd, FileMarks::default()),
         };
         connected.map_err(|errno| fds.cannot_pass(errno))
     }

@@ -11,6 +11,7 @@ use crate::exit::StopReason;
 use crate::limits::Usage;
 use crate::process::Process;
 use crate::stop::{REPEAT, Subreaper};
+use crate::sys::own_processes::OwnProcesses;
 use crate::sys::process as real;
 use crate::sys::process::OwnProcess;
 
@@ -23,6 +24,8 @@ pub(crate) struct Takeover {
     pub(crate) own: OwnProcess,
     pub(crate) finish: Finish,
     pub(crate) started: Instant,
+    /// Set if the guest is confined, and so reaches no other processes.
+    pub(crate) tree: Option<OwnProcesses>,
     /// Set if this process enforces a limit on time itself. For a subprocess, the host does that.
     pub(crate) subreaper: Option<Subreaper>,
 }
@@ -37,6 +40,11 @@ impl Process {
     /// The means to act on the real process, if the guest owns it.
     pub(crate) fn own(&self) -> Option<OwnProcess> {
         self.takeover.get().map(|takeover| takeover.own)
+    }
+
+    /// The processes that a confined guest can reach, if it owns its process.
+    pub(crate) fn own_processes(&self) -> Option<&OwnProcesses> {
+        self.takeover.get()?.tree.as_ref()
     }
 
     /// The subreaper, if this process enforces the guest's timeout from inside. A forked child does
@@ -72,13 +80,18 @@ impl Process {
         if let Some(subreaper) = self.subreaper() {
             subreaper.kill_descendants();
         }
+        if let Some(tree) = self.own_processes() {
+            self.ipc
+                .remove_all(|| tree.survey(None).iter().filter(|(_, is_own)| *is_own).count() == 1);
+        }
         if let Some(Takeover { finish, started, .. }) = self.takeover.get() {
             let is_fork = self.is_fork.load(Ordering::Relaxed);
             if let Some(shared_usage) = self.meter.shared_usage().filter(|_| !is_fork) {
                 shared_usage.set_wall_time(started.elapsed());
             }
             self.meter.add_wall_time(*started);
-            finish(outcome, self.meter.usage(), is_fork);
+            let usage = if is_fork { self.meter.usage() } else { self.meter.usage_with_children() };
+            finish(outcome, usage, is_fork);
         }
         real::exit(libc::EXIT_FAILURE)
     }

@@ -28,6 +28,7 @@ pub use self::takeover::take_over;
 pub use self::threads::{exit_outcome, spawn_thread};
 use crate::error::Error;
 use crate::fd::{Admission, SharedFd};
+use crate::fs::Mounts;
 use crate::layer::{LayerList, LayerStack};
 use crate::process::{Process, Settings};
 use crate::stop::{CpuClock, Watchdog};
@@ -37,19 +38,35 @@ pub use crate::sys::signals::fatal::end_on_signals_as_init;
 pub use crate::sys::stack::on_stack;
 pub use crate::sys::thread::gettid;
 
-/// Makes the state of one guest, gives it these descriptors, and starts its layers.
+/// Makes the state of a Linux guest, gives it these descriptors, and starts its layers.
 pub fn create(
     settings: &Settings,
+    mounts: &Mounts,
     layers: &LayerList,
     admission: &Admission,
     fds: impl IntoIterator<Item = (u16, SharedFd)>,
 ) -> Result<(Arc<Process>, LayerStack), Error> {
     let mut process = Process::new(settings, admission)?;
+    process.mount_root(settings, mounts)?;
     for (number, fd) in fds {
         process.fds.pass(number.into(), fd).map_err(|errno| process.fds.cannot_pass(errno))?;
     }
     let layers = LayerStack::start(layers, &mut process.fds).map_err(Error::Layer)?;
     Ok((Arc::new(process), layers))
+}
+
+/// Makes the state of a guest that has a descriptor for each mount, from the number `first` on, and
+/// starts its layers. Also returns whether one for `/dev` follows those.
+pub fn create_with_preopens(
+    settings: &Settings,
+    (mounts, first): (&Mounts, u16),
+    layers: &LayerList,
+    admission: &Admission,
+) -> Result<(Arc<Process>, LayerStack, bool), Error> {
+    let mut process = Process::new(settings, admission)?;
+    let has_dev = process.mount_preopens(mounts, first)?;
+    let layers = LayerStack::start(layers, &mut process.fds).map_err(Error::Layer)?;
+    Ok((Arc::new(process), layers, has_dev))
 }
 
 /// The error for an engine that lacks something which guests need.

@@ -44,6 +44,10 @@ pub fn spawn<I: Instance + 'static>(
             .map_err(Error::resource("give the guest a working directory of its own"))
             .and_then(|thread| layers.enter_thread(&process.fds).map(|()| thread));
         let thread = *isolated.as_ref().unwrap_or(&ThreadKind::OwnWithSharedDirectory);
+        if thread == ThreadKind::Own {
+            process.files.forget_starts();
+        }
+        process.files.add_second_wall(&process.fds, false);
         if isolated.is_err() {
             process.stop.record(StopReason::Exit(Exit::Code(0)));
         }
@@ -96,6 +100,8 @@ fn end(process: &Process, instance: &mut dyn Instance, _watchdog: Watchdog) {
     instance.release_memory();
     *lock(&process.threads.loader) = None;
     process.locks.release_all();
+    process.ipc.remove_all(|| true);
+    process.files.close_all();
     process.fds.close_all();
     process.stop.remove_target(0);
 }

@@ -7,7 +7,7 @@ use std::{io, mem, thread};
 
 use corosensei::stack::DefaultStack;
 use thinwall_abi::Errno;
-use thinwall_os::lock;
+use thinwall_os::{lock, memfd};
 
 use crate::backend::{EntryPoint, Instance, ThreadKind};
 use crate::error::Error;
@@ -16,6 +16,7 @@ use crate::process::{Finish, Process, Takeover};
 use crate::run::threads::exec_loop;
 use crate::run::{ParentLink, start_watchdog};
 use crate::stop::{CpuClock, Subreaper};
+use crate::sys::own_processes::OwnProcesses;
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::masks;
 use crate::sys::stack;
@@ -38,9 +39,17 @@ pub fn take_over(
             DefaultStack::new(size).map_err(Error::resource("make a stack for the guest"))?;
         let started = Instant::now();
         let inherit = link.is_none();
-        if let Some(ParentLink { shared_usage }) = link {
-            process.meter.share_usage(shared_usage.into());
+        let is_rooted = process.files.is_rooted();
+        // Its children have to tell the first process what they were refused.
+        let own_file =
+            || (is_rooted || !layers.is_empty()).then(|| memfd("thinwall-usage").ok())?;
+        if let Some(file) =
+            link.map(|link| link.shared_usage).or_else(|| own_file().map(Into::into))
+        {
+            process.meter.share_usage(file.into());
         }
+        let tree = is_rooted.then(|| OwnProcesses::new(!inherit)).transpose();
+        let tree = tree.map_err(Error::resource("keep track of the guest's processes"))?;
         let watchdog = start_watchdog(process, CpuClock::Processes(None))?;
         if let Some(directory) = lock(&process.directory).take() {
             rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
@@ -55,9 +64,11 @@ pub fn take_over(
         adopt_descriptors(own, process, layers, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         layers.enter_thread(&process.fds)?;
+        process.files.forget_starts();
+        process.files.add_second_wall(&process.fds, true);
         // The watchdog lasts as long as the process.
         mem::forget(watchdog);
-        Ok((stack, Takeover { own, finish, started, subreaper }))
+        Ok((stack, Takeover { own, finish, started, tree, subreaper }))
     };
     let (mut stack, takeover) = match prepare() {
         Ok(prepared) => prepared,

@@ -20,6 +20,8 @@ pub(crate) mod descendants;
 mod files;
 mod futex;
 pub(crate) mod guest_memory;
+pub(crate) mod ipc;
+pub(crate) mod own_processes;
 pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod procfs;
@@ -42,7 +44,8 @@ pub(crate) use self::arch::open_flags;
 pub use self::buffer::Buffer;
 pub(crate) use self::buffer::{HostIovec, translate_iovecs};
 pub(crate) use self::files::{
-    LockCommand, READ_LOCK, UNLOCK, WRITE_LOCK, close, fcntl_ofd, flock_range, openat2, ppoll,
+    LockCommand, READ_LOCK, UNLOCK, WRITE_LOCK, close, faccess, fcntl_ofd, flock_range, fstat,
+    fstatfs, has_openat2, landlock_version, openat, openat2, ppoll, take_lease,
 };
 pub(crate) use self::futex::{futex_wait, futex_wait_until_stopped};
 use self::signals::{faults, interrupts, write_signals};

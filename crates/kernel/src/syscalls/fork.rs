@@ -20,11 +20,17 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     proc_guard::prepare_fork();
     // The child has only this thread, so no other may be holding a lock that the child needs. The
     // locks are taken in the order that `lib.rs` gives.
+    let _file_systems = process.files.lock_for_fork();
     let _fork_lock = lock(&process.threads.fork_lock);
+    if process.files.is_rooted() {
+        // Without the table, no process of the guest's can make an object.
+        let _ = process.ipc.share();
+    }
     let mut signals = process.signals();
     let mut list = process.threads.list();
     let _mappings = process.mappings.lock_for_fork();
     let mut waiters = atomic_wait::lock_for_fork();
+    let _files = process.files.lock_state_for_fork();
     let mut fds = process.fds.lock_for_fork();
     let mut targets = process.stop.targets();
     let _loader = lock(&process.threads.loader);

@@ -5,29 +5,33 @@
 //! build fails until the list and the table agree.
 
 pub(crate) mod atomic_wait;
+mod confinement;
 pub(crate) mod descriptors;
 mod exec;
 mod fork;
 mod ipc;
 mod memory;
+mod names;
 pub(crate) mod open;
 mod paths;
 pub(crate) mod poll;
 mod process;
+mod quota;
 mod scheduling;
+mod served;
 mod signalfd;
 mod signals;
 mod sockets;
 pub(crate) mod time;
 mod timers;
+mod unix_sockets;
 
-use thinwall_abi::args::{self, Args};
+use thinwall_abi::args::{self, Args, RawArgs};
 use thinwall_abi::{Errno, Kind, Support, Syscall};
 
 use crate::call::forward::forward;
 use crate::call::{Call, SyscallResult};
 use crate::process::Process;
-use crate::sys::Buffer;
 
 /// The outcome of a handler that may leave its call to be forwarded. Forwarding it in [`execute`]
 /// keeps the handler's frame from spanning the syscall.
@@ -59,6 +63,12 @@ macro_rules! handlers {
                 let has_handler = matches!(Syscall::ALL[row], $($(Syscall::$name)|+)|*);
                 let needs_handler = matches!(Syscall::ALL[row].support(), Support::Handled);
                 assert!(has_handler == needs_handler, "`handlers!` must list the `Handled` rows");
+                let mut kinds = Syscall::ALL[row].kinds();
+                while let [kind, rest @ ..] = kinds {
+                    let is_direct = matches!(Syscall::ALL[row].support(), Support::Direct);
+                    assert!(!(is_direct && matches!(kind, Kind::Path)), "a path needs a handler");
+                    kinds = rest;
+                }
                 row += 1;
             }
         };
@@ -72,10 +82,11 @@ handlers! {
     ipc: mq_open semctl semtimedop shmat shmdt;
     memory: brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync munlock
         munlockall munmap;
+    names: linkat mkdirat mknodat renameat2 symlinkat unlinkat;
     open: openat;
-    paths: chdir chroot faccessat2 fchdir fchmodat fchownat inotify_add_watch linkat lremovexattr
-        lsetxattr mkdirat mknodat removexattr renameat2 setxattr symlinkat truncate umask unlinkat
-        utimensat;
+    paths: chdir chroot faccessat2 fchdir fchmodat fchownat getcwd getxattr inotify_add_watch
+        lgetxattr listxattr llistxattr lremovexattr lsetxattr newfstatat readlinkat removexattr
+        setxattr statfs statx truncate umask utimensat;
     poll: epoll_pwait epoll_pwait2 ppoll pselect6;
     process: exit exit_group getrusage prctl prlimit64 set_robust_list set_tid_address;
     scheduling: capget getpriority ioprio_get ioprio_set personality sched_getaffinity
@@ -93,12 +104,37 @@ handlers! {
 /// Carries out a decoded call that has come through the layers.
 #[inline(always)]
 pub(crate) fn execute(call: &mut Call<'_>) -> SyscallResult {
+    match is_intercepted(call.process, call.syscall, call.raw) {
+        true => intercept(call),
+        false => by_row(call),
+    }
+}
+
+/// Whether more than its row decides how a call is carried out: its descriptor is not what it seems,
+/// or its guest is confined.
+#[inline(always)]
+pub(crate) fn is_intercepted(process: &Process, syscall: Syscall, raw: &RawArgs) -> bool {
+    served::covers(process, syscall, raw)
+        || (unix_sockets::covers(syscall) || confinement::covers(syscall))
+            && process.files.is_rooted()
+}
+
+fn intercept(call: &mut Call<'_>) -> SyscallResult {
+    match call.syscall {
+        syscall if unix_sockets::covers(syscall) => unix_sockets::carry_out(call, by_row),
+        syscall if confinement::covers(syscall) => confinement::carry_out(call, by_row),
+        _ => served::carry_out(call, by_row),
+    }
+}
+
+/// Carries out a call as its row says.
+#[inline(always)]
+fn by_row(call: &mut Call<'_>) -> SyscallResult {
     let step = match (call.refusal, call.syscall.support()) {
-        _ if may_be_stand_in(call.process, call.syscall, call.i32(0)) => transfer_on_stand_in(call),
-        (None, Support::Direct) => Ok(Step::Forward),
-        _ => check_and_handle(call),
+        (None, Support::Direct) => Step::Forward,
+        _ => check_and_handle(call)?,
     };
-    match step? {
+    match step {
         Step::Forward => forward(call),
         Step::Done(result) => Ok(result),
     }
@@ -123,31 +159,4 @@ fn check_and_handle(call: &mut Call<'_>) -> Result<Step, Errno> {
         Support::Refused(errno, _) => Err(errno),
         _ => handle(call),
     }
-}
-
-/// Whether this may be a read or a write of a descriptor that Linux only has a stand-in for:
-/// captured output, or a signalfd.
-#[inline(always)]
-pub(crate) fn may_be_stand_in(process: &Process, syscall: Syscall, fd: i32) -> bool {
-    use Syscall::*;
-
-    process.captures.may_want(syscall, fd)
-        || matches!(syscall, read | readv | write | writev) && process.fds.has_signalfds()
-}
-
-/// Answers a `read`, `readv`, `write` or `writev` of a stand-in, and forwards one of any other
-/// descriptor. A read has the same parameters as its write, so one view serves both.
-fn transfer_on_stand_in(call: &Call<'_>) -> Result<Step, Errno> {
-    let args::write { fd, buf, count } = Args::from_raw(call.raw);
-    let single = [Buffer::new(buf.address(), count)];
-    let buffers = match call.syscall {
-        Syscall::readv | Syscall::writev => call.buffers(args::writev::from_raw(call.raw).iov),
-        _ => Ok(&single[..]),
-    };
-    let Process { captures, fds, .. } = call.process;
-    let answer = match captures.may_want(call.syscall, fd) {
-        true => captures.write(fds, fd, &call.memory, buffers),
-        false => signalfd::transfer(call, fd, buffers),
-    };
-    answer.map_or(Ok(Step::Forward), |result| result.map(Step::Done))
 }

@@ -25,8 +25,11 @@ pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallRe
     let process = call.process;
     if process.owns_process() {
         let real = (mask & !masks::reserved()).to_le_bytes();
-        let changes =
-            Changes { inputs: &[(args.mask.index(), &real)], new_fd: (fd == -1).then_some(FLAGS) };
+        let changes = Changes {
+            inputs: &[(args.mask.index(), &real)],
+            new_fd: (fd == -1).then_some(FLAGS),
+            ..Changes::default()
+        };
         return forward_with(call, &changes).map(|new| if fd == -1 { new } else { fd.into() });
     } else if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
         return Err(Errno::EINVAL);

@@ -91,7 +91,7 @@ pub(super) fn rt_sigtimedwait(call: &mut Call<'_>, args: args::rt_sigtimedwait) 
         let Some(info) = process.signals().take(set) else {
             let real = set & !masks::reserved();
             let inputs = [(args.set.index(), real.as_bytes())];
-            return forward_with(call, &Changes { inputs: &inputs, new_fd: None });
+            return forward_with(call, &Changes { inputs: &inputs, ..Changes::default() });
         };
         info
     } else {

@@ -110,7 +110,14 @@ fn create_real_timer(
         event.sigev_notify,
         event.sigev_tid,
     ]);
-    forward_with(call, &Changes { inputs: &[(args.sevp.index(), host.as_bytes())], new_fd: None })
+    forward_with(
+        call,
+        &Changes {
+            inputs: &[(args.sevp.index(), host.as_bytes())],
+            new_fd: None,
+            ..Changes::default()
+        },
+    )
 }
 
 /// Calls `f` for a timer that the kernel keeps. If the guest owns its process, forwards the call.

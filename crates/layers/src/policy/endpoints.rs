@@ -1,7 +1,7 @@
 //! Ranges of addresses and ports.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -10,26 +10,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
+pub(super) const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 
-/// Addresses and ports, parsed from `CIDR[:PORT]`.
+/// Addresses and ports, parsed from `CIDR[:PORT]` or `HOSTNAME[:PORT]`.
 ///
-/// Examples are `127.0.0.1`, `10.0.0.0/8:443`, `0.0.0.0/0:8000-8099`, `::1` and
-/// `[fd00::/8]:53`. An IPv4 address is the same when it is mapped into IPv6.
+/// Examples are `127.0.0.1`, `10.0.0.0/8:443`, `0.0.0.0/0:8000-8099`, `::1`,
+/// `[fd00::/8]:53` and `localhost:8080`. An IPv4 address is the same when it is mapped into IPv6.
+/// A name is looked up when it is added to a policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoints(pub(super) Range);
+pub struct Endpoints(Kind);
 
-/// The contents of [`Endpoints`]: a network in CIDR form, and a range of ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Kind {
+    Numbers(Range),
+    Name(String, RangeInclusive<u16>),
+}
+
+/// A network in CIDR form, and a range of ports.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Range {
-    address: IpAddr,
+    pub(super) address: IpAddr,
     prefix: u8,
     pub(super) ports: RangeInclusive<u16>,
 }
 
 impl Range {
     /// Makes a range. An IPv4 network that is mapped into IPv6 is stored as IPv4.
-    fn new(network: IpNet, ports: RangeInclusive<u16>) -> Self {
+    pub(super) fn new(network: IpNet, ports: RangeInclusive<u16>) -> Self {
         let (address, prefix) = match (network.addr().to_canonical(), network) {
             (mapped @ IpAddr::V4(_), IpNet::V6(net)) if net.prefix_len() >= 96 => {
                 (mapped, net.prefix_len() - 96)
@@ -50,15 +57,64 @@ impl Range {
     }
 }
 
+impl Endpoints {
+    /// The host's name, unless they are given in numbers.
+    pub(super) fn name(&self) -> Option<&str> {
+        if let Kind::Name(name, _) = &self.0 { Some(name) } else { None }
+    }
+
+    /// Refuses a name. A stored policy must mean the same wherever and whenever it is read.
+    pub(super) fn in_numbers(self) -> Result<Range, Error> {
+        match self.0 {
+            Kind::Numbers(range) => Ok(range),
+            Kind::Name(name, _) => Err(Error::new(format_args!(
+                "{name:?} is not an address in numbers, as a policy file needs; `--net` takes names"
+            ))),
+        }
+    }
+
+    /// The addresses, for which a name is looked up.
+    pub(super) fn resolve(&self) -> Result<Vec<Range>, Error> {
+        let (name, ports) = match &self.0 {
+            Kind::Numbers(range) => return Ok(vec![range.clone()]),
+            Kind::Name(name, ports) => (name, ports),
+        };
+        let found = (&**name, 0).to_socket_addrs().map_err(|error| {
+            Error::new(format_args!(
+                "cannot find the host {name} ({error}); check it, or give its address"
+            ))
+        })?;
+        Ok(found.map(|it| Range::new(it.ip().into(), ports.clone())).collect())
+    }
+}
+
+/// Whether this is a host's name. The last label of one is no number, so a mistyped address is not.
+fn is_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..64).contains(&label.len())
+            && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+    };
+    let last = text.rsplit('.').next().unwrap_or_default();
+    text.len() < 254
+        && text.split('.').all(is_label)
+        && last.starts_with(|it: char| it.is_ascii_alphabetic())
+}
+
+impl From<Range> for Endpoints {
+    fn from(range: Range) -> Self {
+        Self(Kind::Numbers(range))
+    }
+}
+
 impl From<IpAddr> for Endpoints {
     fn from(address: IpAddr) -> Self {
-        Self(Range::new(address.into(), ALL_PORTS))
+        Range::new(address.into(), ALL_PORTS).into()
     }
 }
 
 impl From<SocketAddr> for Endpoints {
     fn from(address: SocketAddr) -> Self {
-        Self(Range::new(address.ip().into(), address.port()..=address.port()))
+        Range::new(address.ip().into(), address.port()..=address.port()).into()
     }
 }
 
@@ -72,19 +128,22 @@ impl FromStr for Endpoints {
             })?;
             bare.parse().ok().or_else(|| bare.parse::<IpAddr>().ok().map(IpNet::from))
         };
+        let parse = |text: &str, ports| match network(text) {
+            Some(network) => Some(Kind::Numbers(Range::new(network, ports))),
+            None => is_name(text).then(|| Kind::Name(text.to_ascii_lowercase(), ports)),
+        };
         let with_ports = || {
             let (addresses, ports) = text.trim().rsplit_once(':')?;
             // `::1:80` is an address, so a port needs brackets or a prefix before it.
             let is_clear = !addresses.contains(':') || addresses.contains([']', '/']);
             let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
             let ports = first.parse().ok()?..=last.parse().ok()?;
-            (is_clear && !ports.is_empty()).then(|| Some(Range::new(network(addresses)?, ports)))?
+            (is_clear && !RangeInclusive::is_empty(&ports)).then(|| parse(addresses, ports))?
         };
-        let range = with_ports().or_else(|| Some(Range::new(network(text.trim())?, ALL_PORTS)));
-        range.map(Self).ok_or_else(|| {
+        with_ports().or_else(|| parse(text.trim(), ALL_PORTS)).map(Self).ok_or_else(|| {
             Error::new(format_args!(
-                "{text:?} is not an address in numbers with an optional prefix and ports, \
-                 such as 127.0.0.1, 10.0.0.0/8:443 or [::1]:8000-8099"
+                "{text:?} is not a host's name, or an address with an optional prefix, and optional \
+                 ports, such as localhost:8080, 10.0.0.0/8:443 or [::1]:8000-8099"
             ))
         })
     }
@@ -92,10 +151,14 @@ impl FromStr for Endpoints {
 
 impl fmt::Display for Endpoints {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Range { address, prefix, ports } = &self.0;
-        let is_single = *prefix == IpNet::from(*address).prefix_len();
-        let network = if is_single { address.to_string() } else { format!("{address}/{prefix}") };
-        match (address.is_ipv6(), self.0.has_all_ports()) {
+        let (network, ports) = match &self.0 {
+            Kind::Name(name, ports) => (name.clone(), ports),
+            Kind::Numbers(Range { address, prefix, ports }) => {
+                let is_single = *prefix == IpNet::from(*address).prefix_len();
+                (if is_single { address.to_string() } else { format!("{address}/{prefix}") }, ports)
+            }
+        };
+        match (network.contains(':'), *ports == ALL_PORTS) {
             (_, true) => return f.write_str(&network),
             (true, _) => write!(f, "[{network}]:{}", ports.start())?,
             (false, _) => write!(f, "{network}:{}", ports.start())?,
@@ -114,6 +177,7 @@ mod tests {
             ("127.0.0.1", "127.0.0.1", "127.0.0.1:9", "127.0.0.2:9"),
             (" 10.1.2.3/8:443", "10.1.2.3/8:443", "[::ffff:10.9.9.9]:443", "10.9.9.9:80"),
             ("0.0.0.0/0:80-81", "0.0.0.0/0:80-81", "192.0.2.1:81", "[::1]:81"),
+            ("LocalHost:80", "localhost:80", "127.0.0.1:80", "127.0.0.1:81"),
             ("::1:80", "::1:80", "[::1:80]:1", "[::1]:80"),
             ("[::1]:80", "[::1]:80", "[::1]:80", "[::1]:81"),
             ("[::1]", "::1", "[::1]:80", "127.0.0.1:80"),
@@ -125,10 +189,21 @@ mod tests {
             let endpoints: Endpoints = text.parse().unwrap();
             assert_eq!(endpoints.to_string(), shown);
             assert_eq!(shown.parse::<Endpoints>().unwrap(), endpoints);
-            assert!(endpoints.0.contains(inside.parse().unwrap()), "{text}");
-            assert!(!endpoints.0.contains(outside.parse().unwrap()), "{text}");
+            let has = |address: &str| {
+                endpoints.resolve().unwrap().iter().any(|it| it.contains(address.parse().unwrap()))
+            };
+            assert_eq!([has(inside), has(outside)], [true, false], "{text}");
         }
-        for text in ["", "localhost:80", "10.0.0.0/33", "10.0.0.1:65536", "10.0.0.1:9-8", ":80"] {
+        for text in [
+            "",
+            "a b",
+            "http://a",
+            "10.0.0.256",
+            "10.0.0.0/33",
+            "10.0.0.1:65536",
+            "10.0.0.1:9-8",
+            ":80",
+        ] {
             assert!(text.parse::<Endpoints>().is_err(), "{text}");
         }
     }

@@ -155,7 +155,9 @@ impl PolicyText<'_> {
     }
 
     fn ranges(&self, list: &List) -> Result<Vec<Range>, Error> {
-        list.iter().map(|item| Ok(self.read(item, str::parse::<Endpoints>)?.0)).collect()
+        list.iter()
+            .map(|item| self.read(item, |text| text.parse::<Endpoints>()?.in_numbers()))
+            .collect()
     }
 }
 
@@ -257,7 +259,9 @@ impl Policy {
             }
             let denied = Some(&network.denied).filter(|denied| !denied.is_empty());
             for (key, ranges) in [("allow", network.allowed.as_ref()), ("deny", denied)] {
-                text.extend(ranges.map(|ranges| list(key, ranges.iter().cloned().map(Endpoints))));
+                text.extend(
+                    ranges.map(|ranges| list(key, ranges.iter().cloned().map(Endpoints::from))),
+                );
             }
         }
         text

@@ -2,19 +2,21 @@
 
 mod endpoints;
 mod file;
+mod hosts;
 mod network;
 mod recorder;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use endpoints::Endpoints;
-pub(crate) use network::{takes_abstract_name, unix_address};
 pub use recorder::{Recorded, Recorder};
 use serde::{Deserialize, Serialize};
 use thinwall_kernel::abi::consts::SIGSYS;
 use thinwall_kernel::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
+use self::endpoints::Range;
 use self::network::Network;
 use crate::{Calls, Error, Trace, forking};
 
@@ -55,7 +57,7 @@ pub(crate) struct Rules {
     /// Whether `execve` may start a native program.
     allows_native: bool,
     only_logs: bool,
-    /// The error of the first [`Calls`] that did not parse. It keeps the guest from starting.
+    /// The error of the first [`Calls`] that did not parse, or name that was not found. It keeps the guest from starting.
     mistake: Option<String>,
 }
 
@@ -145,15 +147,38 @@ impl Policy {
     /// Under any rule on the network, these fail with `EACCES` too: sockets other than TCP, UDP and
     /// Unix ones, abstract Unix addresses, and source routing. Who connects to a listener is not
     /// checked.
+    ///
+    /// A host's name is looked up now. The guest then finds the same addresses by that name: a Linux
+    /// guest in `/etc/hosts`.
     pub fn allow_net(mut self, endpoints: Endpoints) -> Self {
-        self.rules.network.allowed.get_or_insert_default().push(endpoints.0);
+        let ranges = self.resolve(&endpoints);
+        let network = &mut self.rules.network;
+        network.hosts.extend(
+            endpoints
+                .name()
+                .into_iter()
+                .flat_map(|name| ranges.iter().map(|it| (name.into(), it.address))),
+        );
+        network.allowed.get_or_insert_default().extend(ranges);
         self
     }
 
     /// Refuses these addresses with `EACCES`, whatever is [allowed](Self::allow_net).
     pub fn deny_net(mut self, endpoints: Endpoints) -> Self {
-        self.rules.network.denied.push(endpoints.0);
+        let ranges = self.resolve(&endpoints);
+        self.rules.network.denied.extend(ranges);
         self
+    }
+
+    /// The addresses of `endpoints`. A name that is not found keeps the guest from starting.
+    fn resolve(&mut self, endpoints: &Endpoints) -> Vec<Range> {
+        let note = |error: &Error| _ = self.rules.mistake.get_or_insert_with(|| error.to_string());
+        endpoints.resolve().inspect_err(note).unwrap_or_default()
+    }
+
+    /// The names that have been [allowed](Self::allow_net), with each of their addresses.
+    pub fn hosts(&self) -> &[(String, IpAddr)] {
+        &self.rules.network.hosts
     }
 
     /// Allows what rules on the network otherwise refuse because they cannot check it: other kinds
@@ -209,7 +234,11 @@ impl Policy {
         if verdict == Verdict::Kill && !only_logs {
             call.kill(SIGSYS);
         }
-        if only_logs { Ok(()) } else { Err(errno) }
+        if only_logs {
+            return Ok(());
+        }
+        call.note_refusal();
+        Err(errno)
     }
 }
 
@@ -242,6 +271,7 @@ impl Layer for Policy {
         let mut wanted: SyscallSet = Syscall::ALL.iter().copied().filter(is_refused).collect();
         wanted.extend([Syscall::execve, Syscall::fork]);
         wanted.extend(network::CALLS.into_iter().filter(|_| self.rules.network.has_rules()));
+        wanted.extend([Syscall::openat].into_iter().filter(|_| !self.hosts().is_empty()));
         wanted
     }
 
@@ -262,6 +292,9 @@ impl Layer for Policy {
             }
             Verdict::Allow if call.syscall() == Syscall::execve && !self.rules.allows_native => {
                 return execute(call, next, |call, _| self.refuse(state, call, Verdict::Deny));
+            }
+            Verdict::Allow if call.syscall() == Syscall::openat => {
+                hosts::serve(self.hosts(), call)?
             }
             Verdict::Allow => {}
             verdict => self.refuse(state, call, verdict)?,

@@ -32,6 +32,8 @@ pub(super) struct Network {
     /// The ranges that the guest may use. `None` allows whatever is not denied.
     pub(super) allowed: Option<Vec<Range>>,
     pub(super) denied: Vec<Range>,
+    /// The names among `allowed`, with each of their addresses.
+    pub(super) hosts: Vec<(String, IpAddr)>,
     /// Whether to allow the calls for which [`is_unchecked`] holds.
     pub(super) allows_unchecked: bool,
 }
@@ -61,13 +63,13 @@ fn family(address: &[u8]) -> Option<i32> {
 }
 
 /// The `sun_path` that a call passes in, which starts with a NUL if it is abstract.
-pub(crate) fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
+fn unix_address<'a>(call: &'a Call<'_>) -> Option<&'a [u8]> {
     Some(address(call)).filter(|it| family(it) == Some(AF_UNIX) && it.len() > 2).map(|it| &it[2..])
 }
 
 /// For `bind` and `listen`, whether the socket would be known by an abstract name. Linux chooses
 /// such a name for a `bind` that gives none, and for a socket that passes credentials.
-pub(crate) fn takes_abstract_name(call: &mut Call<'_>) -> bool {
+fn takes_abstract_name(call: &mut Call<'_>) -> bool {
     match call.syscall() {
         Syscall::bind => {
             family(address(call)) == Some(AF_UNIX)

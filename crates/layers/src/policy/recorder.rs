@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use thinwall_kernel::{Call, Counters, Errno, Layer, Next, Setup, Syscall, SyscallSet};
 
+use super::endpoints::{ALL_PORTS, Range};
 use super::network::{self, Intent, intent, is_unchecked};
-use super::{Endpoints, Policy, execute};
+use super::{Policy, execute};
 
 /// The size of the hash table of addresses.
 const SLOTS: usize = 20_000;
@@ -76,8 +77,8 @@ impl Recorded {
         if network::CALLS.iter().any(was_made) {
             let used: BTreeSet<_> = self.addresses.as_chunks().0.iter().filter_map(read).collect();
             let range = |(ip, port): Address| match port {
-                Some(port) => Endpoints::from(SocketAddr::new(ip, port)).0,
-                None => Endpoints::from(ip).0,
+                Some(port) => Range::new(ip.into(), port..=port),
+                None => Range::new(ip.into(), ALL_PORTS),
             };
             policy.rules.network.allowed = Some(used.into_iter().map(range).collect());
             policy.rules.network.allows_unchecked = is_set(self.facts.get(UNCHECKED));

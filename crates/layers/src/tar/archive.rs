@@ -19,14 +19,6 @@ pub(super) const BLOCK: usize = 512;
 /// The most bytes in a long name, a pax header or a map of holes, which are read into memory.
 pub(super) const MAX_HEADER: u64 = 4 << 20;
 
-const COMPRESSORS: [(&[u8], &str); 5] = [
-    (b"\x1f\x8b", "gzip"),
-    (b"BZh", "bzip2"),
-    (b"\xfd7zXZ", "xz"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"PK\x03\x04", "zip"),
-];
-
 pub(super) fn damaged(error: io::Error) -> Error {
     match error.raw_os_error() {
         Some(_) => Error::io("it cannot be read", error),
@@ -54,7 +46,11 @@ pub(super) fn load(draft: &mut Draft, input: impl Read) -> Result<(), Error> {
         let mut block = Vec::with_capacity(BLOCK);
         loader.input.by_ref().take(BLOCK as u64).read_to_end(&mut block).map_err(damaged)?;
         if mem::take(&mut is_first) && !starts_an_archive(&block) {
-            return Err(foreign(&block));
+            return Err(Error::new(if block.is_empty() {
+                "it is empty"
+            } else {
+                "it is not a tar archive"
+            }));
         } else if is_blank(&block) {
             return loader.finish(block.len()).map_err(after);
         }
@@ -254,17 +250,7 @@ fn stated_size(header: &Header) -> Result<u64, Error> {
     if is_blank(&header.as_old().size) { Ok(0) } else { header.entry_size().map_err(damaged) }
 }
 
-fn starts_an_archive(block: &[u8]) -> bool {
+pub(super) fn starts_an_archive(block: &[u8]) -> bool {
     let has_magic = block.get(257..262) == Some(b"ustar");
     has_magic || block == [0; BLOCK] || checked(block).is_ok()
-}
-
-fn foreign(start: &[u8]) -> Error {
-    match COMPRESSORS.iter().find(|(magic, _)| start.starts_with(magic)) {
-        _ if start.is_empty() => Error::new("it is empty"),
-        Some((_, name)) => Error::new(format_args!(
-            "it is compressed with {name}, and must be a plain tar archive"
-        )),
-        None => Error::new("it is not a tar archive"),
-    }
 }

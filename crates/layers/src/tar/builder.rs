@@ -9,7 +9,8 @@ use std::path::Path;
 
 use thinwall_kernel::os::{check_file_size, memfd};
 
-use super::{Kind, MEMFD_NAME, Node, Tar, Tree, archive, quoted, seal};
+use super::archive::damaged;
+use super::{Kind, MEMFD_NAME, Node, Tar, Tree, formats, quoted, seal};
 use crate::Error;
 
 /// What a name counts for besides its bytes, which is about the memory that it takes.
@@ -42,7 +43,11 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn too_large(&self) -> Error {
-        Error::new(format_args!("the files take more than the limit of {} bytes", self.max_size))
+        Error::new(format_args!(
+            "unpacked, the files take more than the limit of {} bytes; raise that with \
+             `TarBuilder::max_size`, or with `--max-archive-size`",
+            self.max_size
+        ))
     }
 
     fn count(&mut self, bytes: u64) -> Result<(), Error> {
@@ -100,7 +105,10 @@ impl Draft {
                 return Err(Error::new("it is damaged: a sparse file has data beyond its end"));
             }
             self.data.seek(SeekFrom::Start(offset + start)).map_err(failed)?;
-            if io::copy(&mut from.by_ref().take(count), &mut self.data).map_err(failed)? < count {
+            let unreadable =
+                |it: io::Error| if it.raw_os_error().is_some() { failed(it) } else { damaged(it) };
+            if io::copy(&mut from.by_ref().take(count), &mut self.data).map_err(unreadable)? < count
+            {
                 return Err(Error::new("it is cut off"));
             }
         }
@@ -126,7 +134,7 @@ impl TarBuilder {
         Self(self.0.and_then(|mut draft| step(&mut draft).map(|()| draft)))
     }
 
-    /// The most bytes that the files may have together, by default 1 GiB. Holes count, and
+    /// The most bytes that the files may have together once unpacked, by default 1 GiB. Holes count, and
     /// so does each name, for 256 bytes more than its length. Set it before you add anything.
     pub fn max_size(self, bytes: u64) -> Self {
         self.step(|draft| {
@@ -166,16 +174,17 @@ impl TarBuilder {
         self.step(|draft| draft.add(path.as_ref().as_os_str().as_bytes(), node))
     }
 
-    /// Adds all that is in an uncompressed archive, in the format of GNU, pax or BSD tar.
+    /// Adds all that is in an archive, in the format of GNU, pax or BSD tar. With the Cargo features
+    /// of those names, it can also be compressed with `gzip` or `zstd`, or be a `zip` file.
     ///
     /// Names keep their bytes. Hard links and sparse files are understood. Devices and FIFOs
     /// are listed, and cannot be opened. Owners and extended attributes are ignored.
     ///
-    /// A stream need not end with the archive. Whatever has arrived behind the archive is read, to
+    /// A stream need not end with a plain tar. Whatever has arrived behind the archive is read, to
     /// tell its end from a header that was wiped, but nothing more is waited for.
     pub fn archive(self, archive: impl Read) -> Self {
         self.step(|draft| {
-            archive::load(draft, archive).map_err(|it| it.within("cannot load the archive"))
+            formats::load(draft, archive).map_err(|it| it.within("cannot load the archive"))
         })
     }
 
@@ -184,7 +193,7 @@ impl TarBuilder {
         let path = path.as_ref();
         self.step(|draft| {
             let file = File::open(path).map_err(|error| Error::unreadable(path, error))?;
-            let loaded = archive::load(draft, file);
+            let loaded = formats::load(draft, file);
             loaded.map_err(|error| error.within(format_args!("cannot load {}", path.display())))
         })
     }

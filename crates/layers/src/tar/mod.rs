@@ -2,26 +2,34 @@
 
 mod archive;
 mod builder;
+mod formats;
 mod pax;
 mod sparse;
 mod tree;
+#[cfg(feature = "zip")]
+mod zip;
 
 use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::io::Read;
 use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Weak};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use builder::TarBuilder;
 use rustix::fs::{SealFlags, SeekFrom, fcntl_add_seals, ftruncate, seek, sendfile};
-use rustix::io::{Errno, retry_on_intr};
-use thinwall_kernel::os::{check_file_size, memfd};
-pub(crate) use tree::{Kind, Node, NodeId, ROOT, Tree};
+use rustix::io::{Errno as HostErrno, retry_on_intr};
+use thinwall_kernel::abi::consts::{S_IFBLK, S_IFCHR};
+use thinwall_kernel::fs::{Contents, FileKind, FileSystem, Inode, Metadata, ROOT_INODE};
+use thinwall_kernel::os::{check_file_size, lock, memfd};
+use thinwall_kernel::{Errno, is_stopping};
+pub(crate) use tree::Tree;
+use tree::{Kind, Node, NodeId};
 
 use crate::Error;
-use crate::forking::Lock;
+use crate::error::errno;
 
 /// What procfs shows for the files of an archive.
 const MEMFD_NAME: &str = "thinwall-tar";
@@ -52,9 +60,7 @@ struct Inner {
     tree: Tree,
     /// The contents of all files, one after the other.
     data: OwnedFd,
-    /// What `stat` reports. No real device has such a major number.
-    device: u64,
-    files: Lock<Files>,
+    files: Mutex<Files>,
 }
 
 /// The memfds that exist.
@@ -75,19 +81,17 @@ impl Tar {
         Self::builder().archive_file(path).build()
     }
 
-    /// The same from a reader, such as a slice of bytes or a decompressor.
+    /// The same from a reader, such as a slice of bytes.
     pub fn from_reader(archive: impl Read) -> Result<Self, Error> {
         Self::builder().archive(archive).build()
     }
 
     pub(crate) fn new(tree: Tree, data: OwnedFd) -> Self {
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let device = rustix::fs::makedev(1 << 12, MADE.fetch_add(1, Ordering::Relaxed));
         let files = Files {
             alive: (0..tree.len()).map(|_| Weak::new()).collect(),
             recent: VecDeque::new(),
         };
-        Self(Arc::new(Inner { tree, data, device, files: Lock::new(files) }))
+        Self(Arc::new(Inner { tree, data, files: files.into() }))
     }
 
     pub(crate) fn tree(&self) -> &Tree {
@@ -98,66 +102,105 @@ impl Tar {
         &self.0.data
     }
 
-    pub(crate) fn device(&self) -> u64 {
-        self.0.device
-    }
-
-    /// A sealed memfd with a file's contents. That of any other node is empty.
-    ///
-    /// Gives up with `EINTR` once `is_stopped` says so.
-    pub(crate) fn contents(
-        &self,
-        id: NodeId,
-        is_stopped: impl Fn() -> bool,
-    ) -> rustix::io::Result<Arc<OwnedFd>> {
-        let (id, start, len) = match self.tree()[id].kind {
-            Kind::File { offset, len } => (id, offset, len),
-            _ => (ROOT, 0, 0),
-        };
-        if let Some(file) = self.0.files.with(|files| files.alive[id].upgrade()) {
+    /// A sealed memfd with a file's contents. Gives up with `EINTR` if the guest is being stopped.
+    fn memfd_of(&self, id: NodeId, start: u64, len: u64) -> rustix::io::Result<Arc<OwnedFd>> {
+        if let Some(file) = lock(&self.0.files).alive[id].upgrade() {
             return Ok(file);
         }
-        let file = self.copy(start, len, is_stopped)?;
+        let file = self.copy(start, len)?;
         seal(&file)?;
-        Ok(self.0.files.with(|Files { alive, recent }| {
-            // Another thread may have been quicker.
-            let file = alive[id].upgrade().unwrap_or_else(|| Arc::new(file));
-            alive[id] = Arc::downgrade(&file);
-            recent.truncate(RECENT - 1);
-            recent.push_front(Arc::clone(&file));
-            file
-        }))
+        let Files { alive, recent } = &mut *lock(&self.0.files);
+        // Another thread may have been quicker.
+        let file = alive[id].upgrade().unwrap_or_else(|| Arc::new(file));
+        alive[id] = Arc::downgrade(&file);
+        recent.truncate(RECENT - 1);
+        recent.push_front(Arc::clone(&file));
+        Ok(file)
+    }
+
+    fn node(&self, inode: Inode) -> Result<(NodeId, &Node), Errno> {
+        let id = usize::try_from(inode.wrapping_sub(ROOT_INODE))
+            .ok()
+            .filter(|id| *id < self.tree().len());
+        id.map(|id| (id, &self.tree()[id])).ok_or(Errno::ENOENT)
     }
 
     /// Copies a part of the data into a new memfd. Holes stay holes, and cost nothing.
-    fn copy(
-        &self,
-        start: u64,
-        len: u64,
-        is_stopped: impl Fn() -> bool,
-    ) -> rustix::io::Result<OwnedFd> {
-        check_file_size(len).map_err(|_| Errno::OVERFLOW)?;
+    fn copy(&self, start: u64, len: u64) -> rustix::io::Result<OwnedFd> {
+        check_file_size(len).map_err(|_| HostErrno::OVERFLOW)?;
         let file = OwnedFd::from(
-            memfd(MEMFD_NAME).map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?,
+            memfd(MEMFD_NAME)
+                .map_err(|it| HostErrno::from_io_error(&it).unwrap_or(HostErrno::IO))?,
         );
         ftruncate(&file, len)?;
         let (mut offset, end) = (start, start + len);
         while offset < end {
-            if is_stopped() {
-                return Err(Errno::INTR);
+            if is_stopping() {
+                return Err(HostErrno::INTR);
             }
             offset = match seek(self.data(), SeekFrom::Data(offset)) {
                 Ok(data) if data < end => data,
-                Ok(_) | Err(Errno::NXIO) => break,
+                Ok(_) | Err(HostErrno::NXIO) => break,
                 Err(error) => return Err(error),
             };
             seek(&file, SeekFrom::Start(offset - start))?;
             let piece = usize::try_from(PIECE.min(end - offset)).expect("a piece is small");
             if retry_on_intr(|| sendfile(&file, self.data(), Some(&mut offset), piece))? == 0 {
-                return Err(Errno::IO);
+                return Err(HostErrno::IO);
             }
         }
         Ok(file)
+    }
+}
+
+fn inode(id: NodeId) -> Inode {
+    ROOT_INODE + id as Inode
+}
+
+impl FileSystem for Tar {
+    fn lookup(&self, directory: Inode, name: &OsStr) -> Result<Inode, Errno> {
+        let child = self.tree().child(self.node(directory)?.0, name.as_bytes());
+        child.map(inode).ok_or(Errno::ENOENT)
+    }
+
+    fn metadata(&self, inode: Inode) -> Result<Metadata, Errno> {
+        let (_, node) = self.node(inode)?;
+        let mut metadata = match node.kind {
+            Kind::File { len, .. } => Metadata::new(FileKind::File, len),
+            Kind::Directory { .. } => Metadata::new(FileKind::Directory, 0),
+            Kind::Symlink(ref target) => Metadata::new(FileKind::Symlink, target.len() as u64),
+            Kind::Special(S_IFCHR) => Metadata::new(FileKind::CharacterDevice, 0),
+            Kind::Special(S_IFBLK) => Metadata::new(FileKind::BlockDevice, 0),
+            Kind::Special(_) => Metadata::new(FileKind::Fifo, 0),
+        };
+        (metadata.permissions, metadata.modified, metadata.links) =
+            (node.permissions, node.modified, node.links);
+        Ok(metadata)
+    }
+
+    fn read_dir(&self, directory: Inode) -> Result<Vec<(OsString, Inode)>, Errno> {
+        let Kind::Directory { entries, .. } = &self.node(directory)?.1.kind else {
+            return Err(Errno::ENOTDIR);
+        };
+        Ok(entries.iter().map(|(name, id)| (OsStr::from_bytes(name).into(), inode(*id))).collect())
+    }
+
+    fn contents(&self, file: Inode) -> Result<Contents, Errno> {
+        let (id, &Node { kind: Kind::File { offset, len }, .. }) = self.node(file)? else {
+            return Err(Errno::EINVAL);
+        };
+        self.memfd_of(id, offset, len).map(Contents::from).map_err(errno)
+    }
+
+    fn read_link(&self, link: Inode) -> Result<PathBuf, Errno> {
+        match &self.node(link)?.1.kind {
+            Kind::Symlink(target) => Ok(OsStr::from_bytes(target).into()),
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    fn is_immutable(&self) -> bool {
+        true
     }
 }
 

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
-use thinwall_kernel::abi::consts::{S_IFDIR, S_IFLNK, S_IFREG};
 
 pub(crate) type NodeId = usize;
 
-pub(crate) const ROOT: NodeId = 0;
+const ROOT: NodeId = 0;
 
 /// Linux's limit on one name.
 const NAME_MAX: usize = 255;
@@ -41,11 +40,9 @@ pub(crate) enum Kind {
         offset: u64,
         len: u64,
     },
-    /// The entries are in the order of the archive, and `index` finds one by its name.
     Directory {
         parent: NodeId,
-        entries: Vec<(Box<[u8]>, NodeId)>,
-        index: BTreeMap<Box<[u8]>, usize>,
+        entries: BTreeMap<Box<[u8]>, NodeId>,
     },
     Symlink(Box<[u8]>),
     /// A device or a FIFO with these bits of `S_IFMT`, which cannot be opened.
@@ -54,7 +51,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     pub(super) fn directory() -> Self {
-        Self::Directory { parent: ROOT, entries: Vec::new(), index: BTreeMap::new() }
+        Self::Directory { parent: ROOT, entries: BTreeMap::new() }
     }
 }
 
@@ -66,25 +63,6 @@ impl Node {
 
     pub(crate) fn is_directory(&self) -> bool {
         matches!(self.kind, Kind::Directory { .. })
-    }
-
-    /// Its `st_mode`.
-    pub(crate) fn mode(&self) -> u32 {
-        let format = match self.kind {
-            Kind::File { .. } => S_IFREG,
-            Kind::Directory { .. } => S_IFDIR,
-            Kind::Symlink(_) => S_IFLNK,
-            Kind::Special(format) => format,
-        };
-        format.cast_unsigned() | self.permissions
-    }
-
-    pub(crate) fn size(&self) -> u64 {
-        match &self.kind {
-            Kind::File { len, .. } => *len,
-            Kind::Symlink(target) => target.len() as u64,
-            _ => 0,
-        }
     }
 }
 
@@ -125,13 +103,8 @@ impl Tree {
     }
 
     pub(crate) fn child(&self, directory: NodeId, name: &[u8]) -> Option<NodeId> {
-        let Kind::Directory { entries, index, .. } = &self[directory].kind else { return None };
-        Some(entries[*index.get(name)?].1)
-    }
-
-    /// Follows no link.
-    pub(crate) fn find(&self, path: &[u8]) -> Option<NodeId> {
-        names(path).ok()?.into_iter().try_fold(ROOT, |node, name| self.child(node, name))
+        let Kind::Directory { entries, .. } = &self[directory].kind else { return None };
+        entries.get(name).copied()
     }
 
     /// Adds a node, and any directories that it needs. As when an archive is unpacked,
@@ -206,11 +179,10 @@ impl Tree {
             }
             self.0[directory].links -= 1;
         }
-        let Kind::Directory { entries, index, .. } = &mut self.0[directory].kind else {
+        let Kind::Directory { entries, .. } = &mut self.0[directory].kind else {
             return Err(NOT_A_DIRECTORY);
         };
-        let place = *index.entry(name.into()).or_insert(entries.len());
-        entries.splice(place..entries.len().min(place + 1), [(name.into(), node)]);
+        entries.insert(name.into(), node);
         old.into_iter().for_each(|old| self.0[old].links -= 1);
         self.0[node].links += 1;
         if let Kind::Directory { parent, .. } = &mut self.0[node].kind {

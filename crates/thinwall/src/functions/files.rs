@@ -20,7 +20,7 @@ const MAX_ENTRIES: u64 = 1 << 16;
 
 /// The descriptors of a call's mounts and its standard input, and those that it takes to
 /// walk its scratch.
-const DESCRIPTORS: usize = 12;
+const DESCRIPTORS: usize = 14;
 
 /// For how many of its files a tar keeps a descriptor.
 const KEPT_BY_TAR: usize = 32;

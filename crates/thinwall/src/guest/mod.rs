@@ -54,8 +54,8 @@ pub(crate) fn needs_of_child(command: &Command, reader: Reader) -> FdNeeds {
 /// The descriptors that the host needs to check the command and send it to a subprocess.
 fn needs_of_subprocess(command: &Command) -> FdNeeds {
     let passed = 3 + command.fds.len() + command.grants.listeners().count();
-    // To check a WASI guest's mounts is to open them.
-    let for_mounts = command.mounts.len() * if command.uses_linux() { 1 } else { 2 };
+    // To check a mount is to open it, and an overlay has two files to send.
+    let for_mounts = 3 * command.grants.mounts.list.len();
     FdNeeds { given: TO_START_PROCESS + count(passed + for_mounts), ..FdNeeds::default() }
 }
 

@@ -5,7 +5,6 @@ use thinwall_kernel::fd::{Admission, FdNeeds};
 use crate::command::Command;
 use crate::error::Error;
 use crate::kernel::{self, Kernel};
-use crate::layers::internal::mount_for_wasi;
 use crate::program::Interface;
 use crate::stdio::Reader;
 
@@ -30,8 +29,5 @@ pub(super) fn needs(command: &Command, reader: Reader) -> FdNeeds {
 
 /// Makes the guest's kernel, which has its listeners and its mounts, and no streams yet.
 pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, kernel::Error> {
-    let mut layers = command.layers_above_mounts();
-    mount_for_wasi(&mut layers, &command.mounts, command.grants.first_preopen())
-        .map_err(kernel::Error::Layer)?;
-    command.grants.kernel(&command.settings, &layers, admission)
+    command.grants.kernel(&command.settings, &command.all_layers(), admission)
 }

@@ -7,6 +7,7 @@ mod load;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use crate::kernel::{self, Startup, WasmLayer};
 use crate::memory::Prepared;
 use crate::message::describe;
 use crate::runtime::Compiled;
+use crate::runtime::source::ModuleSource;
 use crate::{Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
@@ -25,6 +27,7 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     name: OsString,
+    file: Option<PathBuf>,
     runtime: Runtime,
     module: Compiled,
     interface: Interface,
@@ -104,13 +107,19 @@ impl Program {
         let linking = Linking::default();
         let mut startup = Startup::default();
         (startup.load, startup.compile) = (load, compiling.elapsed());
-        let inner = Inner { name, runtime, module, interface, is_command, startup, linking };
+        let file = (name != ModuleSource::UNNAMED).then(|| path::absolute(&name).ok()).flatten();
+        let inner = Inner { name, file, runtime, module, interface, is_command, startup, linking };
         Ok(Self(Arc::new(inner)))
     }
 
     /// The first argument of its runs, unless they set another.
     pub(crate) fn file_name(&self) -> &OsStr {
         &self.0.name
+    }
+
+    /// The file that it was loaded from.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
     }
 
     /// The imports that a new command starts with: no host functions, and no Wasm layers.

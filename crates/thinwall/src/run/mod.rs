@@ -66,11 +66,13 @@ impl Command {
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
             let output = guest::admit(&self, needs, RunCaller::Blocking)
                 .and_then(|admission| self.run_in(admission, Reader::Nobody, RunCaller::Blocking));
-            return output.map_or_else(|error| error, |it| it.status.end_process(&name, timeout));
+            return output
+                .map_or_else(|error| error, |it| it.status.end_process(&name, timeout, true));
         }
         let program = self.program.clone();
-        let finish =
-            move |outcome, usage, _| ExitStatus::new(outcome, usage).end_process(&name, timeout);
+        let finish = move |outcome, usage, is_fork: bool| {
+            ExitStatus::new(outcome, usage).end_process(&name, timeout, !is_fork)
+        };
         match guest::instantiate_for_takeover(self, Stdio::inherit()) {
             Ok(instance) => program.cannot_start(instance.take_over(None, finish)),
             Err(error) => error,

@@ -20,6 +20,9 @@ pub(crate) struct ModuleSource<'a> {
 }
 
 impl<'a> ModuleSource<'a> {
+    /// The name of a module that comes from memory.
+    pub(crate) const UNNAMED: &'static str = "<bytes>";
+
     pub(crate) fn read(path: &'a Path, limit: u64) -> Result<Self, Error> {
         Self::read_from(path, open(path)?, limit)
     }
@@ -68,7 +71,7 @@ impl<'a> ModuleSource<'a> {
     }
 
     pub(crate) fn unnamed(bytes: &'a [u8]) -> Self {
-        Self { name: "<bytes>".as_ref(), bytes: bytes.into() }
+        Self { name: Self::UNNAMED.as_ref(), bytes: bytes.into() }
     }
 
     /// Its name in an [`Error`].

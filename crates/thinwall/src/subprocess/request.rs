@@ -2,6 +2,7 @@
 //! program, so the format need not be stable.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 use std::{io, path};
@@ -36,6 +37,8 @@ pub(super) struct SpawnRequest {
     /// How many listeners a WASI guest has.
     listeners: usize,
     makes_sockets: bool,
+    hosts: Vec<(String, IpAddr)>,
+    protected: Vec<OsString>,
     /// The guest's numbers for its descriptors.
     pub(super) fds: Vec<u16>,
     /// How many files the layers' counters are in.
@@ -78,6 +81,8 @@ impl SpawnRequest {
             settings,
             listeners: command.grants.listeners().count(),
             makes_sockets: command.grants.makes_sockets,
+            hosts: command.grants.hosts.clone(),
+            protected: command.grants.mounts.protected.iter().map(Into::into).collect(),
             fds: Vec::new(),
             counters: states.counter_files().count(),
             layers,
@@ -113,6 +118,8 @@ impl SpawnRequest {
             command.listener(next_file()?.into());
         }
         command.grants.makes_sockets = self.makes_sockets;
+        command.grants.hosts = self.hosts;
+        command.grants.mounts.protected = self.protected.into_iter().map(Into::into).collect();
         command.linux(Isolation::Process).settings = self.settings;
         for number in self.fds {
             command.fd(number, next_file()?);
@@ -145,7 +152,7 @@ fn pack_layers(command: &Command) -> Result<Packer, Error> {
     let failed = |source| Error::Spawn { program: program.name(), source };
     let mut packer = Packer::default();
     let mut can_go = !command.linking.has_host_functions();
-    for layer in command.layers_above_mounts().iter() {
+    for layer in command.all_layers().iter() {
         match layer.downcast_ref::<WasmLayer>() {
             Some(wasm) => {
                 packer.add_wasm_layer(program.runtime().compiler().serialize(wasm.prepared())?)
@@ -153,12 +160,14 @@ fn pack_layers(command: &Command) -> Result<Packer, Error> {
             None => can_go &= packer.add_layer(layer).map_err(failed)?,
         }
     }
+    for mount in &command.grants.mounts.list {
+        can_go &= packer.add_mount(mount).map_err(failed)?;
+    }
     if !can_go {
         return Err(command.unsupported(
-            "your own layers and host functions cannot go to another process; \
-             use `Isolation::Thread`, `Command::exec` or a Wasm layer",
+            "your own layers and host functions cannot go to another process, nor can your own \
+             file systems; use `Isolation::Thread`, `Command::exec` or a Wasm layer",
         ));
     }
-    command.mounts.iter().try_for_each(|mount| packer.add_mount(mount)).map_err(failed)?;
     Ok(packer)
 }

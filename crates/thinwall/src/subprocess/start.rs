@@ -90,7 +90,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
             });
             run::exit(TRAPPED);
         }
-        status.end_process(&name, None);
+        status.end_process(&name, None, false);
     };
     Err(instance.take_over(Some(link), finish).into())
 }

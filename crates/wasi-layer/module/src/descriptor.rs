@@ -17,9 +17,6 @@ pub(crate) struct Descriptor {
     /// The rights of what is opened through it.
     pub(crate) inheriting: u64,
     pub(crate) flags: u32,
-    /// Not a matter of rights: wasi-libc would silently drop the one to write
-    /// from its request, and `open` would succeed.
-    pub(crate) read_only: bool,
     /// Found out when it is first needed, which saves `path_open` a syscall.
     nature: Option<Nature>,
     /// Its entry in the array of the latest poll, if that has one for it.
@@ -58,7 +55,7 @@ impl Descriptor {
         let is_directory = matches!(origin, Origin::Preopen { .. } | Origin::OpenedAsDirectory);
         let directory = Nature { filetype: Filetype::Directory, applicable: !OF_CONTENTS };
         let nature = is_directory.then_some(directory);
-        Self { linux, origin, rights, inheriting: 0, flags: 0, read_only: false, nature, polled: 0 }
+        Self { linux, origin, rights, inheriting: 0, flags: 0, nature, polled: 0 }
     }
 
     /// An output stream cannot seek, so a guest cannot overwrite what the host
@@ -84,21 +81,17 @@ impl Descriptor {
         matches!(self.origin, Origin::Stream | Origin::Listener)
     }
 
-    pub(crate) fn preopen(linux: i32, name: &'static [u8], read_only: bool) -> Self {
+    /// A read-only mount has all rights too, and the kernel refuses a change. Otherwise wasi-libc would
+    /// silently drop the right to write from its request, and `open` would succeed.
+    pub(crate) fn preopen(linux: i32, name: &'static [u8]) -> Self {
         let all = rights::ALL & !OF_SOCKETS;
         let directory = Self::new(linux, Origin::Preopen { name }, all & !FD_WRITE);
-        Self { inheriting: all, read_only, ..directory }
+        Self { inheriting: all, ..directory }
     }
 
     #[inline(always)]
     pub(crate) fn require(&mut self, rights: u64) -> Result {
-        if rights & TO_CHANGE != 0 && self.read_only {
-            Err(Errno::EROFS)
-        } else if self.rights & rights == rights {
-            Ok(())
-        } else {
-            self.require_after_all(rights)
-        }
+        if self.rights & rights == rights { Ok(()) } else { self.require_after_all(rights) }
     }
 
     #[cold]

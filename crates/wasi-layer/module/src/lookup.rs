@@ -1,7 +1,7 @@
 //! `sock_getaddrinfo`, in WasmEdge's extension.
 //!
-//! It knows addresses in numbers, and `localhost`. Looking up any other name would send
-//! the guest's text to a server that it has not been granted.
+//! It knows addresses in numbers, `localhost`, and the names that the guest has been granted.
+//! Looking up any other would send the guest's text to a server that it has not been granted.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -9,6 +9,7 @@ use thinwall_abi::Errno;
 
 use crate::addresses::{INET6, Sockaddr};
 use crate::errno::{EAI_BADFLAGS, EAI_FAMILY, EAI_MEMORY, EAI_NONAME, EAI_SERVICE, EAI_SOCKTYPE};
+use crate::settings::List;
 use crate::sys::guest::{Place, Region};
 use crate::wasmedge::{DATAGRAM, STREAM};
 use crate::{Address, Result, State};
@@ -58,7 +59,7 @@ impl Hints {
         self.flags & flag != 0
     }
 
-    fn resolve(&self, node: &str, service: &str) -> Result<Sockaddr> {
+    fn resolve(&self, node: &str, service: &str, hosts: List) -> Result<Sockaddr> {
         let (any, loopback): (IpAddr, IpAddr) = match self.family {
             INET6 => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
             _ => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
@@ -71,13 +72,20 @@ impl Hints {
             (_, "https") => 443,
             _ => return Err(EAI_SERVICE),
         };
+        let granted = hosts.strings().find_map(|line| {
+            let (name, address) = str::from_utf8(line).ok()?.split_once(' ')?;
+            let address: IpAddr = address.parse().ok()?;
+            let suits =
+                name.eq_ignore_ascii_case(node) && address.is_ipv6() == (self.family == INET6);
+            (suits && !self.has(NUMERIC_HOST)).then_some(address)
+        });
         let ip = match node {
             "" if service.is_empty() => return Err(EAI_NONAME),
             "" if self.has(CANONICAL_NAME) => return Err(EAI_BADFLAGS),
             "" if self.has(PASSIVE) => any,
             "" => loopback,
             "localhost" if !self.has(NUMERIC_HOST) => loopback,
-            numbers => numbers.parse().map_err(|_| EAI_NONAME)?,
+            other => granted.or(other.parse().ok()).ok_or(EAI_NONAME)?,
         };
         let address = Sockaddr::new(SocketAddr::new(ip, port));
         if [0, address.parts().0].contains(&self.family) { Ok(address) } else { Err(EAI_NONAME) }
@@ -85,7 +93,7 @@ impl Hints {
 }
 
 /// Returns the text up to any NUL. No longer one could be understood.
-fn text(at: Address, len: usize, room: &mut [u8; 64]) -> Result<&str> {
+fn text(at: Address, len: usize, room: &mut [u8; 256]) -> Result<&str> {
     let len = Region::new(at, len)?.read_bytes(room);
     let bytes = room[..len].split(|byte| *byte == 0).next().unwrap_or_default();
     str::from_utf8(bytes).map_err(|_| EAI_NONAME)
@@ -102,7 +110,7 @@ fn field(at: Address, offset: usize) -> Result<usize> {
 /// The guest has linked the results already, and each points to the room for its address.
 #[expect(clippy::too_many_arguments, reason = "the signature is WasmEdge's")]
 pub(crate) fn sock_getaddrinfo(
-    _: &mut State,
+    state: &mut State,
     node: Address,
     node_len: usize,
     service: Address,
@@ -116,8 +124,11 @@ pub(crate) fn sock_getaddrinfo(
     if capacity == 0 {
         return Err(EAI_MEMORY);
     }
-    let address = hints
-        .resolve(text(node, node_len, &mut [0; _])?, text(service, service_len, &mut [0; _])?)?;
+    let address = hints.resolve(
+        text(node, node_len, &mut [0; _])?,
+        text(service, service_len, &mut [0; _])?,
+        state.settings.hosts,
+    )?;
     let (family, data) = (address.parts().0, &address.as_bytes()[2..]);
 
     let first = field(results, 0)?;

@@ -44,13 +44,12 @@ pub(crate) fn path_open(
     let path = Path::new(path, len, &mut room)?;
     check_open(directory, flags, base)?;
 
-    let (parent, inheriting, read_only) =
-        (directory.linux, directory.inheriting, directory.read_only);
+    let (parent, inheriting) = (directory.linux, directory.inheriting);
     let vacancy = state.table.vacancy()?;
     let origin = if flags & O_DIRECTORY == 0 { Origin::Other } else { Origin::OpenedAsDirectory };
     let rights = inheriting & (used | !(FD_READ | FD_WRITE));
     let mut file = Descriptor::new(path.open(parent, flags)?, origin, rights);
-    (file.inheriting, file.read_only, file.flags) = (inheriting, read_only, fd_flags);
+    (file.inheriting, file.flags) = (inheriting, fd_flags);
     opened.put(state.table.insert(vacancy, file));
     Ok(())
 }
@@ -67,9 +66,7 @@ fn check_open(directory: &mut Descriptor, flags: i32, asked: u64) -> Result {
     if flags & O_TRUNC != 0 {
         directory.require(PATH_FILESTAT_SET_SIZE)?;
     }
-    if asked & FD_WRITE != 0 && directory.read_only {
-        Err(Errno::EROFS)
-    } else if asked & (FD_READ | FD_WRITE) & !directory.inheriting != 0 {
+    if asked & (FD_READ | FD_WRITE) & !directory.inheriting != 0 {
         Err(ENOTCAPABLE)
     } else {
         Ok(())

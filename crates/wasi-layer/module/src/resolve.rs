@@ -1,6 +1,6 @@
 //! Keeps a path beneath the directory that it starts from.
 //!
-//! Linux does the confining, in `openat2`. Every other syscall gets either a
+//! The kernel does the confining, in `openat2`. Every other syscall gets either a
 //! descriptor from there, or such a descriptor and one name that it will not
 //! follow. So nothing is checked first and used later.
 

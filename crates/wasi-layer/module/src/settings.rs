@@ -1,9 +1,9 @@
 //! What the embedder has granted. `thinwall-wasi-layer` writes this format.
 //!
 //! It is the limit on descriptors, the number of listeners, whether sockets may be
-//! made, and then three lists: arguments, variables and preopens. A list is its count,
-//! its size in bytes, and its strings, each with a NUL. Numbers have 32 bits. A preopen
-//! starts with `r` if it is read-only, or else with `w`.
+//! made, and then four lists: arguments, variables, preopens and hosts. A list is its count,
+//! its size in bytes, and its strings, each with a NUL. Numbers have 32 bits. A host is
+//! a name, a space and one of its addresses.
 
 use thinwall_abi::Errno;
 
@@ -17,6 +17,7 @@ pub(crate) struct Settings {
     pub(crate) args: List,
     pub(crate) environment: List,
     pub(crate) preopens: List,
+    pub(crate) hosts: List,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +39,7 @@ impl Settings {
             args: List::parse(rest)?,
             environment: List::parse(rest)?,
             preopens: List::parse(rest)?,
+            hosts: List::parse(rest)?,
         })
     }
 }

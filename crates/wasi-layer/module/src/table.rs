@@ -29,10 +29,11 @@ impl Table {
         let mut numbers = 3..;
         entries
             .extend(numbers.by_ref().take(settings.listeners).map(Descriptor::listener).map(Some));
-        entries.extend(numbers.zip(settings.preopens.strings()).map(|(linux, preopen)| {
-            let (access, name) = preopen.split_first()?;
-            Some(Descriptor::preopen(linux, name, *access != b'w'))
-        }));
+        entries.extend(
+            numbers
+                .zip(settings.preopens.strings())
+                .map(|(linux, name)| Some(Descriptor::preopen(linux, name))),
+        );
         Ok(Self { first_free: entries.len(), entries, limit: settings.max_descriptors })
     }
 

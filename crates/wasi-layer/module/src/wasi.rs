@@ -47,12 +47,6 @@ pub(crate) mod rights {
         | PATH_OPEN
         | PATH_READLINK
         | PATH_FILESTAT_GET
-        | TO_CHANGE & !(FD_ALLOCATE | FD_FILESTAT_SET_SIZE | FD_FILESTAT_SET_TIMES);
-    /// Those that a read-only directory withholds. That includes making a hard
-    /// link elsewhere, through which the file could then be written.
-    pub(crate) const TO_CHANGE: u64 = FD_ALLOCATE
-        | FD_FILESTAT_SET_SIZE
-        | FD_FILESTAT_SET_TIMES
         | PATH_CREATE_DIRECTORY
         | PATH_CREATE_FILE
         | PATH_LINK_SOURCE

@@ -5,18 +5,18 @@ mod native;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
-use thinwall_abi::consts::AT_FDCWD;
+use rustix::fs;
+use thinwall_abi::consts::{AT_EACCESS, AT_FDCWD, X_OK};
 use thinwall_abi::{Errno, args};
 use thinwall_os::lock;
 
 use self::native::exec_native;
-use crate::call::{Call, SyscallResult};
+use crate::call::{Call, Intent, SyscallResult};
 use crate::exit::{Fatal, StopReason};
+use crate::fs::{Place, Rules};
 use crate::process::{Arguments, Process};
 use crate::sys::{current, errno, procfs};
 
@@ -31,30 +31,23 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     let process = call.process;
     let own = current::thread_index(&process.stop).and(process.own()).ok_or(Errno::ENOSYS)?;
     let path = call.c_str(args.path)?;
-    let mut file = match &call.storage.overrides.located[args.path.index()] {
-        Some(Ok(found)) => open_executable(&found.file, path)?,
-        Some(Err(errno)) => return Err(*errno),
-        None => open_executable(&call.resolver().open_path(AT_FDCWD, path, 0)?, path)?,
-    };
+    let mut program = call.file_at(args.path.index(), Intent::Change)?;
+    let mut file = open_executable(call, &program)?;
     let mut room = MAX_TOTAL;
     let (args, environment) =
         (strings(call, args.argv, &mut room)?, strings(call, args.envp, &mut room)?);
 
-    // Linux runs scripts by itself, unless the interpreter is a Wasm module.
+    // The file that the call names, and then each interpreter.
+    let mut chain = Vec::new();
     let mut name = path.to_owned();
     let mut script_args = args.clone();
-    for _ in 0..=MAX_SCRIPTS {
+    while let Some(mut reader) = file {
         let mut bytes = Vec::new();
-        let Some(mut reader) = file else { break };
         (&mut reader).take(HEAD).read_to_end(&mut bytes).map_err(errno)?;
         if bytes.starts_with(b"\0asm") {
-            let mut module = bytes.chain(reader);
-            return exec_wasm(
-                process,
-                &name,
-                &mut module,
-                Arguments::of_exec(script_args, &environment),
-            );
+            let arguments = Arguments::of_exec(script_args, &environment);
+            return exec_wasm(process, &name, &mut bytes.chain(reader), arguments)
+                .inspect(|_| call.resolver().set_program(program));
         }
         let Some(line) = bytes.strip_prefix(b"#!") else {
             if !bytes.starts_with(b"\x7fELF") && !process.threads.is_alone() {
@@ -64,29 +57,61 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
         };
         let interpreter = parse_interpreter(line).ok_or(Errno::ENOEXEC)?;
         let script = std::mem::replace(&mut name, interpreter[0].clone());
+        let next = call.resolver().file(AT_FDCWD, name.to_bytes(), Rules::FOLLOW)?;
+        let later = script_args.len().saturating_sub(1);
         script_args = interpreter
             .into_iter()
             .chain([script])
             .chain(script_args.into_iter().skip(1))
             .collect();
-        file = open_executable(&call.resolver().open_path(AT_FDCWD, &name, 0)?, &name)?;
+        chain.push((std::mem::replace(&mut program, next), later));
+        file = open_executable(call, &program)?;
+        if chain.len() > MAX_SCRIPTS + 1 {
+            return Err(Errno::ELOOP);
+        }
     }
     if call.storage.overrides.forbids_native {
         return Err(Errno::ELIBEXEC);
+    } else if !process.files.is_rooted() {
+        // Linux runs scripts by itself.
+        drop((chain, program));
+        return Err(exec_native(own, process, path, &args, &environment));
     }
-    Err(exec_native(own, process, path, &args, &environment))
+    // A native program sees the host's files, so it gets the host's names for itself and its scripts.
+    call.resolver().enter_real_directory()?;
+    let path = native_name(&program, &name)?;
+    for (script, later) in chain {
+        let at = script_args.len() - 1 - later;
+        script_args[at] = native_name(&script, &script_args[at])?;
+    }
+    if let Err(reason) = process.files.confine_native(&process.fds) {
+        process.meter.refuse_native(reason);
+        return Err(Errno::EACCES);
+    }
+    drop(program);
+    Err(exec_native(own, process, &path, &script_args, &environment))
 }
 
 /// Checks that a file may be executed, and opens it if it may also be read.
-fn open_executable(pinned: &OwnedFd, path: &CStr) -> Result<Option<File>, Errno> {
-    if FileType::from_raw_mode(fs::fstat(pinned).map_err(errno)?.st_mode) != FileType::RegularFile {
+fn open_executable(call: &Call<'_>, file: &Place<'_>) -> Result<Option<File>, Errno> {
+    if !file.kind()?.is_file() || !file.can_be_read() {
         return Err(Errno::EACCES);
     }
-    // Without procfs, a path cannot lead through a descriptor.
-    let path =
-        if procfs::is_mounted() { &procfs::host_path(pinned.as_raw_fd(), b"") } else { path };
-    fs::accessat(CWD, path, Access::EXEC_OK, AtFlags::EACCESS).map_err(errno)?;
-    Ok(fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from))
+    call.resolver().check_access(file, X_OK, AT_EACCESS)?;
+    match call.resolver().open_to_read(file) {
+        Err(Errno::EACCES | Errno::ENOENT) => Ok(None),
+        opened => opened.map(|file| Some(file.into())),
+    }
+}
+
+/// A path to a confined guest's file among the host's files: the guest's own, if that leads there.
+fn native_name(file: &Place<'_>, spelled: &CStr) -> Result<CString, Errno> {
+    let fd = file.fd().ok_or(Errno::EACCES)?;
+    let identity = |stat: fs::Stat| (stat.st_dev, stat.st_ino);
+    if fs::stat(spelled).map(identity) == fs::fstat(fd).map(identity) {
+        return Ok(spelled.into());
+    }
+    CString::new(procfs::path_of(fd)?.into_os_string().into_vec()).map_err(|_| Errno::EINVAL)
 }
 
 /// Copies the strings of `argv` or `envp`, an array that ends in a null pointer. `next` is its

@@ -1,4 +1,4 @@
-//! Counts, lists and removes a tree that a guest has made.
+//! Opens, counts, lists and removes the files in a tree that a guest has made.
 //!
 //! It may be far deeper than a path can be long, so nothing here recurses or keeps
 //! a descriptor for each level.
@@ -6,11 +6,11 @@
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, OsStr};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 pub(super) const DIRECTORY: OFlags =
@@ -18,14 +18,52 @@ pub(super) const DIRECTORY: OFlags =
 
 const PATH_MAX: usize = 4096;
 
-fn names(directory: &OwnedFd) -> Result<Vec<CString>> {
+/// How many bytes of directories and symlinks do not count, so that a tiny scratch can have some.
+const FREE_OVERHEAD: u64 = 64 << 10;
+
+/// Opens the file that these names lead to, without following a link or `..`.
+pub(crate) fn open_beneath<'a>(
+    directory: BorrowedFd<'_>,
+    names: impl IntoIterator<Item = &'a [u8]>,
+    flags: OFlags,
+) -> Result<OwnedFd> {
+    let names: Vec<&[u8]> = [&b"."[..]].into_iter().chain(names).collect();
+    let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o666) } else { Mode::empty() };
+    let path = names.join(&b'/');
+    if names.contains(&&b".."[..]) {
+        return Err(Errno::XDEV);
+    } else if crate::sys::has_openat2() && path.len() < PATH_MAX {
+        match fs::openat2(directory, path, flags, mode, ResolveFlags::NO_SYMLINKS) {
+            // The way below gives the right error.
+            Err(Errno::LOOP | Errno::NOSYS | Errno::PERM) => {}
+            opened => return opened,
+        }
+    }
+    let (mut parent, last) = (None::<OwnedFd>, names.len() - 1);
+    for (depth, name) in names.into_iter().enumerate().skip(last.min(1)) {
+        let (flags, mode) =
+            if depth == last { (flags, mode) } else { (DIRECTORY | OFlags::PATH, Mode::empty()) };
+        parent =
+            Some(fs::openat(parent.as_ref().map_or(directory, AsFd::as_fd), name, flags, mode)?);
+    }
+    parent.ok_or(Errno::NOENT)
+}
+
+/// The bytes that a file takes which is not a regular one.
+pub(super) fn overhead(stat: &Stat) -> u64 {
+    let blocks = u64::try_from(stat.st_blocks).unwrap_or(0);
+    if FileType::from_raw_mode(stat.st_mode).is_file() { 0 } else { blocks.saturating_mul(512) }
+}
+
+pub(super) fn names(directory: impl AsFd) -> Result<Vec<CString>> {
     let names = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
     names.filter(|name| !matches!(name.as_deref().map(CStr::to_bytes), Ok(b"." | b".."))).collect()
 }
 
 /// Calls `visit` with the directories that lead to each entry, its name and its attributes.
 fn walk(
-    root: &OwnedFd,
+    root: impl AsFd,
     mut visit: impl FnMut(&[CString], &CStr, &Stat) -> Result<()>,
 ) -> Result<()> {
     let mut here = fs::openat(root, c".", DIRECTORY, Mode::empty())?;
@@ -59,7 +97,9 @@ fn walk(
 
 #[derive(Default)]
 pub(super) struct Totals {
-    pub(super) bytes: u64,
+    /// The lengths of the regular files.
+    lengths: u64,
+    overhead: u64,
     pub(super) entries: u64,
     inodes: HashSet<u64>,
 }
@@ -74,17 +114,23 @@ impl Totals {
         walk(root, count).map(|()| totals)
     }
 
-    /// Counts one name of a file, or a file that has none. Its bytes count once.
-    pub(super) fn add(&mut self, stat: &Stat) {
-        let is_new = self.inodes.insert(stat.st_ino);
-        self.entries += u64::from(is_new || stat.st_nlink > 0);
-        if is_new && FileType::from_raw_mode(stat.st_mode).is_file() {
-            self.bytes = self.bytes.saturating_add(stat.st_size.unsigned_abs());
+    pub(super) fn bytes(&self) -> u64 {
+        self.lengths.saturating_add(self.overhead.saturating_sub(FREE_OVERHEAD))
+    }
+
+    /// Counts one name of a file. Its bytes count once.
+    fn add(&mut self, stat: &Stat) {
+        self.entries += 1;
+        if self.inodes.insert(stat.st_ino) {
+            let is_regular = FileType::from_raw_mode(stat.st_mode).is_file();
+            let len = if is_regular { stat.st_size.unsigned_abs() } else { 0 };
+            self.lengths = self.lengths.saturating_add(len);
+            self.overhead += overhead(stat);
         }
     }
 }
 
-pub(super) fn files(root: &OwnedFd) -> io::Result<Vec<PathBuf>> {
+pub(super) fn files(root: BorrowedFd<'_>) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     walk(root, |directories, name, stat| {
         if FileType::from_raw_mode(stat.st_mode).is_file() {
@@ -103,16 +149,16 @@ pub(super) fn files(root: &OwnedFd) -> io::Result<Vec<PathBuf>> {
 
 /// Removes all that it can. Each directory's own are first moved up into the root, so no
 /// step leads upwards, or deeper than one level.
-pub(super) fn empty(root: &OwnedFd) {
+pub(super) fn empty(root: BorrowedFd<'_>) {
     let _ = fs::fchmod(root, Mode::RWXU);
     // Removes anything but a directory that is not empty, and returns false for that.
-    let remove = |parent: &OwnedFd, name: &CStr| {
+    let remove = |parent: BorrowedFd<'_>, name: &CStr| {
         [AtFlags::empty(), AtFlags::REMOVEDIR]
             .into_iter()
             .any(|it| fs::unlinkat(parent, name, it).is_ok())
     };
     // The guest may have taken the owner's permissions away.
-    let unlock = |parent: &OwnedFd, name: &CStr| {
+    let unlock = |parent: BorrowedFd<'_>, name: &CStr| {
         let pinned = fs::openat(parent, name, DIRECTORY | OFlags::PATH, Mode::empty())?;
         let _ = fs::chmod(format!("/proc/thread-self/fd/{}", pinned.as_raw_fd()), Mode::RWXU);
         fs::openat(pinned, c".", DIRECTORY, Mode::empty())
@@ -124,7 +170,9 @@ pub(super) fn empty(root: &OwnedFd) {
         while let Some(name) = left.pop() {
             for directory in unlock(root, &name).iter() {
                 for inner in names(directory).unwrap_or_default() {
-                    if !remove(directory, &inner) && unlock(directory, &inner).is_ok() {
+                    if !remove(directory.as_fd(), &inner)
+                        && unlock(directory.as_fd(), &inner).is_ok()
+                    {
                         left.extend(move_up(directory, &inner, root, &mut moved));
                     }
                 }
@@ -135,7 +183,12 @@ pub(super) fn empty(root: &OwnedFd) {
 }
 
 /// Returns the new name.
-fn move_up(directory: &OwnedFd, name: &CStr, root: &OwnedFd, moved: &mut u64) -> Option<CString> {
+fn move_up(
+    directory: &OwnedFd,
+    name: &CStr,
+    root: BorrowedFd<'_>,
+    moved: &mut u64,
+) -> Option<CString> {
     loop {
         *moved += 1;
         let new = CString::new(moved.to_string()).ok()?;

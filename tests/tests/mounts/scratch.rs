@@ -10,7 +10,7 @@ use std::{fs, iter};
 use proptest::prelude::*;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use thinwall::abi::consts::*;
-use thinwall::{Errno, Isolation, Mount, Scratch, Syscall};
+use thinwall::{Errno, Isolation, Limit, Mount, Scratch, Syscall};
 use thinwall_tests::{seeded, unprivileged};
 
 use crate::actors::{Actor, KINDS, Kind, LINUX};
@@ -113,8 +113,7 @@ fn a_linux_guest_has_no_other_way_to_fill_it() {
     command.mount(Mount::scratch(&scratch, "/work")).mount(Mount::dir(&beside, beside.path()));
     let mut guest = Remote::start(command.current_dir("/work"));
     assert_eq!(crate::tar::cwd(&mut guest), "/work");
-    // By the host's name for it, and from a child.
-    let (big, path) = (beside.path().join("big"), scratch.path().join("file"));
+    let (big, path) = (beside.path().join("big"), "file");
     let (source, file) =
         (guest.open(big.clone(), O_RDONLY).unwrap(), guest.open(path, O_RDWR | O_CREAT).unwrap());
     guest.in_child(|guest| {
@@ -136,7 +135,7 @@ fn a_linux_guest_has_no_other_way_to_fill_it() {
         (Syscall::rename, &[&big, &"big"], Errno::EXDEV),
         (Syscall::link, &[&big, &"big"], Errno::EXDEV),
         (Syscall::rename, &[&"file", &big], Errno::EXDEV),
-        (Syscall::bind, &[&socket, &&b"\x01\0socket"[..], &8], Errno::EACCES),
+        (Syscall::open, &[&scratch.path().join("file"), &O_WRONLY], Errno::ENOENT),
         (Syscall::open, &[&"../work/../../elsewhere/a", &O_CREAT, &0], Errno::ENOENT),
     ];
     for (syscall, args, errno) in cases {
@@ -144,6 +143,81 @@ fn a_linux_guest_has_no_other_way_to_fill_it() {
     }
     let link = |guest: &mut Remote, name| guest.call(Syscall::link, &[&"/work/file", &name]);
     assert_eq!([link(&mut guest, "/work/a"), link(&mut guest, "b")], [Ok(0), Err(Errno::ENOSPC)]);
+    assert_eq!(
+        guest.call(Syscall::bind, &[&socket, &&b"\x01\0socket"[..], &8]),
+        Err(Errno::ENOSPC)
+    );
+}
+
+#[test]
+fn a_removed_file_counts_for_as_long_as_anyone_holds_it() {
+    type Hold = fn(&mut Remote, i64);
+    let ways: [Hold; 4] = [
+        |guest, file| _ = guest.call(Syscall::dup, &[&file]).unwrap(),
+        |guest, _| _ = guest.open("file", O_PATH).unwrap(),
+        |guest, file| {
+            _ = guest.call(Syscall::mmap, &[&0, &1, &PROT_READ, &MAP_SHARED, &file]).unwrap()
+        },
+        // It stays in a socket that nobody reads.
+        |guest, file| {
+            let pair = guest.room(8);
+            guest.call(Syscall::socketpair, &[&AF_UNIX, &SOCK_DGRAM, &0, &pair]).unwrap();
+            let mut words = |words: &[i64]| {
+                guest.put(
+                    &words.iter().flat_map(|it| it.to_le_bytes()[..4].to_vec()).collect::<Vec<_>>(),
+                )
+            };
+            let rights = words(&[20, 0, 1, 1, file]);
+            let message = words(&[0, 0, 0, 0, 0, rights, 20, 0, 0]);
+            let socket = i64::from(guest.load(pair, 1)[0]);
+            guest.call(Syscall::sendmsg, &[&socket, &message]).unwrap();
+        },
+    ];
+    for (index, (hold, isolation)) in
+        ways.into_iter().flat_map(|it| LINUX.map(|isolation| (it, isolation))).enumerate()
+    {
+        let (scratch, mut command) = (Scratch::new(100, 10).unwrap(), remote::command(isolation));
+        let mut holder =
+            Remote::start(command.mount(Mount::scratch(&scratch, "/work")).current_dir("/work"));
+        let (file, room) = (holder.open("file", O_RDWR | O_CREAT).unwrap(), holder.room(144));
+        holder.call(Syscall::ftruncate, &[&file, &80]).unwrap();
+        hold(&mut holder, file);
+        let mut other = start(Kind::Wasi, &scratch);
+        let own = other.create("own").unwrap();
+        if index % 3 == 0 { other.rename("own", "file") } else { other.unlink("file") }.unwrap();
+        holder
+            .call(Syscall::fstat, &[&file, &room])
+            .and_then(|_| holder.call(Syscall::close, &[&file]))
+            .unwrap();
+        assert_eq!(holder.load(room + 16, 1), [0], "it has no link");
+
+        // A run that starts counts what is there.
+        drop(start(Kind::Wasi, &scratch));
+        assert_eq!(
+            [other.resize(own, 21), other.resize(own, 20)],
+            [Err("ENOSPC"), Ok(())],
+            "{index}"
+        );
+        assert!(!holder.finish().status.usage().hit(Limit::Scratch));
+        assert_eq!(other.resize(own, 100), Ok(()), "{index}");
+        assert!(other.finish().1.hit(Limit::Scratch));
+    }
+}
+
+#[test]
+fn directories_count_for_their_blocks() {
+    let scratch = Scratch::new(256 << 10, 2000).unwrap();
+    let mut guest = start(Kind::Wasi, &scratch);
+    let made = (0..).take_while(|n| guest.mkdir(&format!("{n:0200}")).is_ok()).count();
+    let blocks =
+        |path: PathBuf| std::os::unix::fs::MetadataExt::blocks(&path.metadata().unwrap()) * 512;
+    let all = fs::read_dir(scratch.path())
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .chain([scratch.path().into()]);
+    let used: u64 = all.map(blocks).sum();
+    assert!(made > 50 && used <= (256 + 64 + 16) << 10, "{made} directories take {used} bytes");
+    assert!(guest.finish().1.hit(Limit::Scratch));
 }
 
 #[test]
@@ -244,7 +318,7 @@ fn a_write_that_overlaps_another_cuts_nothing_off_although_the_scratch_cannot_be
 fn dropping_it_removes_a_tree_of_any_depth_and_any_permissions() {
     unprivileged(|here| {
         fs::write("canary", "").unwrap();
-        let scratch = Scratch::new_in(here, 100, 3000).unwrap();
+        let scratch = Scratch::new_in(here, 1 << 30, 3000).unwrap();
         let mut command = remote::command(Isolation::Thread);
         let mut guest =
             Remote::start(command.mount(Mount::scratch(&scratch, "/work")).current_dir("/work"));
@@ -276,10 +350,10 @@ fn dropping_it_removes_a_tree_of_any_depth_and_any_permissions() {
 
 #[test]
 fn removing_a_deep_tree_does_not_list_the_root_again_for_each_level() {
-    let scratch = Scratch::new(0, 200).unwrap();
+    let scratch = Scratch::new(1 << 20, 200).unwrap();
     scratch.create_dir("d/".repeat(200)).unwrap();
     let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
-    inotify::add_watch(&watcher, scratch.path(), WatchFlags::OPEN).unwrap();
+    inotify::add_watch(&watcher, scratch.path().parent().unwrap(), WatchFlags::OPEN).unwrap();
     drop(scratch);
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let mut events = inotify::Reader::new(&watcher, &mut buffer);

@@ -1,5 +1,4 @@
 //! Mounts keep a Linux guest from every other file.
-#![expect(unsafe_code, reason = "asks for Landlock's version, and takes Landlock away")]
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -15,17 +14,26 @@ use crate::actors::{Kind, LINUX};
 use crate::remote::{self, Arg, Remote};
 use crate::tree::{folder, snapshot};
 
-pub(crate) fn landlock_level() -> i64 {
-    // SAFETY: with this flag, the call takes no pointer.
-    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) }
-}
-
-fn refusal(command: &Command) -> String {
+pub(crate) fn refusal(command: &Command) -> String {
     Remote::try_start(command).err().expect("it starts").source().unwrap().to_string()
 }
 
 #[test]
 fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
+    try_each_change();
+}
+
+#[test]
+fn nor_can_it_without_landlock_and_openat2() {
+    thinwall_tests::alone(|| {
+        for number in [libc::SYS_landlock_create_ruleset, libc::SYS_openat2] {
+            thinwall_tests::forbid_syscall(number, libc::ENOSYS);
+        }
+        try_each_change();
+    });
+}
+
+fn try_each_change() {
     for isolation in LINUX {
         let top = folder(&[
             "rw/",
@@ -55,10 +63,11 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
         let attempt = |guest: &mut Remote| {
             assert_eq!(["rw/file", "rw/to-ro"].map(|it| guest.cat(it).unwrap()), ["a", "b"]);
             for path in ["no/file", "rw/to-no", "rw/../no", "/proc/self/status"] {
-                assert_eq!(guest.open(path, O_RDONLY), Err(Errno::EACCES), "{path}");
+                assert_eq!(guest.open(path, O_RDONLY), Err(Errno::ENOENT), "{path}");
             }
+            assert_eq!(guest.open("/dev/fd/11", O_RDONLY), Err(Errno::EACCES));
             let watcher = guest.call(Syscall::inotify_init1, &[&0]).unwrap();
-            for (path, refusal) in [("rw/to-ro", None), ("rw/to-no", Some(Errno::EACCES))] {
+            for (path, refusal) in [("rw/to-ro", None), ("rw/to-no", Some(Errno::ENOENT))] {
                 let watch = guest.call(Syscall::inotify_add_watch, &[&watcher, &path, &2]);
                 assert_eq!(
                     [watch.err(), guest.call(Syscall::listxattr, &[&path]).err()],
@@ -100,7 +109,8 @@ fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
                 for (syscall, args) in changes {
                     let outcome = guest.call(syscall, args);
                     assert!(
-                        matches!(outcome, Err(Errno::EACCES | Errno::EROFS | Errno::EXDEV)),
+                        matches!(outcome, Err(Errno::EACCES | Errno::EROFS | Errno::EXDEV))
+                            || directory == "no" && outcome == Err(Errno::ENOENT),
                         "{syscall} {path}: {outcome:?}"
                     );
                 }
@@ -154,7 +164,8 @@ fn an_open_that_neither_reads_nor_writes_is_confined_too() {
             ("rw/to-no", O_PATH),
         ];
         for (path, flags) in refused {
-            assert_eq!(guest.open(path, flags), Err(Errno::EACCES), "{path} {flags:#o}");
+            let errno = if path.starts_with("ro") { Errno::EROFS } else { Errno::ENOENT };
+            assert_eq!(guest.open(path, flags), Err(errno), "{path} {flags:#o}");
         }
         let allowed = [
             ("rw/file", O_ACCMODE | O_TRUNC),
@@ -196,12 +207,12 @@ fn devices_streams_and_sockets_in_a_mount_still_work() {
         let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
         guest.call(Syscall::connect, &[&socket, &format!("\x01\0{name}"), &11])
     });
-    assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
+    assert_eq!(outcomes, [Ok(0), Err(Errno::ENOENT), Err(Errno::EACCES)]);
     let outcomes = ["rw/second", "no/second", "\0abstract"].map(|name| {
         let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
         guest.call(Syscall::bind, &[&socket, &format!("\x01\0{name}"), &11])
     });
-    assert_eq!(outcomes, [Ok(0), Err(Errno::EACCES), Err(Errno::EACCES)]);
+    assert_eq!(outcomes, [Ok(0), Err(Errno::ENOENT), Err(Errno::EACCES)]);
     // With this option, even a connection that fails leaves the socket an abstract name.
     let socket = guest.call(Syscall::socket, &[&AF_UNIX, &SOCK_STREAM]).unwrap();
     guest
@@ -227,7 +238,7 @@ fn a_datagram_reaches_only_a_socket_in_a_writable_mount() {
     };
     for (name, outcome) in [
         ("../rw/socket", Ok(1)),
-        ("../no/socket", Err(Errno::EACCES)),
+        ("../no/socket", Err(Errno::ENOENT)),
         ("\0abstract", Err(Errno::EACCES)),
         ("socket", Err(Errno::ECONNREFUSED)),
     ] {
@@ -252,43 +263,30 @@ fn a_datagram_reaches_only_a_socket_in_a_writable_mount() {
 }
 
 #[test]
-fn a_mount_that_cannot_be_kept_is_an_error() {
-    let top = folder(&["inner/"]);
-    let (inner, command) = (top.path().join("inner"), || remote::command(Isolation::Thread));
-    assert!(
-        refusal(command().mount(Mount::dir(&top, "/data"))).contains("only by the host's name")
-    );
-    let (outer, inner) = (Mount::dir(&top, top.path()), Mount::dir(&inner, &inner).read_only());
-    assert!(refusal(command().mount(outer).mount(inner)).contains("read-only inside"));
-}
-
-#[test]
-fn a_kernel_without_landlock_is_an_error() {
+fn a_descriptor_from_outside_the_mounts_leads_to_no_other_file() {
     thinwall_tests::alone(|| {
-        let number = libc::SYS_landlock_create_ruleset.try_into().unwrap();
-        let (equal, give) = (libc::BPF_JMP | libc::BPF_JEQ, libc::BPF_RET);
-        let program = [
-            (libc::BPF_LD | libc::BPF_ABS, 0, 0),
-            (equal, 1, number),
-            (give, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.unsigned_abs()),
-            (give, 0, libc::SECCOMP_RET_ALLOW),
-        ];
-        let mut program = program.map(|(code, jf, k)| libc::sock_filter {
-            code: code.try_into().unwrap(),
-            jt: 0,
-            jf,
-            k,
-        });
-        rustix::thread::set_no_new_privs(true).unwrap();
-        let filter = libc::sock_fprog { len: 4, filter: program.as_mut_ptr() };
-        // SAFETY: the filter outlives the call.
-        let result =
-            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) };
-        assert_eq!(result, 0);
-        let top = folder(&[]);
-        assert!(
-            refusal(remote::command(Isolation::Thread).mount(Mount::dir(&top, top.path())))
-                .contains("Landlock is missing")
+        thinwall_tests::forbid_syscall(libc::SYS_landlock_create_ruleset, libc::ENOSYS);
+        let top = folder(&["in/", "in/sub/", "in/file = own", "out/", "out/file = secret"]);
+        let mut command = remote::command(Isolation::Thread);
+        command.mount(Mount::dir(top.path().join("in"), "/data"));
+        for (number, name) in [(10, "in/sub"), (11, "out")] {
+            command.fd(number, File::open(top.path().join(name)).unwrap());
+        }
+        let mut guest = Remote::start(&command);
+        assert_eq!(guest.cat("/dev/fd/10/../file").unwrap(), "own");
+        assert_eq!(guest.call(Syscall::openat, &[&10, &"../../out/file"]), Err(Errno::ENOENT));
+        for syscall in [Syscall::openat, Syscall::unlinkat, Syscall::mkdirat, Syscall::fchmodat] {
+            for path in ["file", "./file", "../out/file"] {
+                assert_eq!(
+                    guest.call(syscall, &[&11, &path]),
+                    Err(Errno::EACCES),
+                    "{syscall} {path}"
+                );
+            }
+        }
+        assert_eq!(
+            [guest.call(Syscall::fchdir, &[&11]), guest.open("/dev/fd/11/file", 0)],
+            [Err(Errno::EACCES); 2]
         );
     });
 }

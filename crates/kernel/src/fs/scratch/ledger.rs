@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use rustix::io::retry_on_intr;
-use thinwall_kernel::Counters;
+
+use crate::counters::Counters;
 
 #[derive(Clone, Copy)]
-pub(super) enum Resource {
+pub(crate) enum Resource {
     Bytes,
     Entries,
 }
@@ -26,14 +27,14 @@ const SETTLED: usize = 1;
 const GONE: usize = 2;
 
 /// The words after those.
-const MOVES_BEGUN: usize = 6;
-const MOVES_ENDED: usize = 7;
+const REMOVED: usize = 6;
+const HAS_WHITEOUTS: usize = 7;
 const IS_CLOSED: usize = 8;
 
-pub(crate) struct Ledger {
-    pub(crate) words: Counters,
+pub(super) struct Ledger {
+    pub(super) words: Counters,
     /// By [`Resource`].
-    pub(crate) limits: [u64; 2],
+    pub(super) limits: [u64; 2],
     /// This process's calls: in the upper half all that have begun, and in the lower those that go on.
     calls: AtomicU64,
     /// Whether a call of this process has got less than it wanted.
@@ -63,15 +64,15 @@ fn lock(words: &Counters, operation: FlockOperation) -> io::Result<OwnedFd> {
 }
 
 /// Room for one call. It is all spent when this is dropped, unless [`Grant::spent`] says otherwise.
-pub(super) struct Grant<'a> {
+pub(crate) struct Grant<'a> {
     account: &'a [AtomicU64],
-    pub(super) amount: u64,
+    pub(crate) amount: u64,
     _busy: Busy<'a>,
 }
 
 impl Grant<'_> {
     /// The amount may be more than was granted.
-    pub(super) fn spent(mut self, amount: u64) {
+    pub(crate) fn spent(mut self, amount: u64) {
         self.account[GRANTED].fetch_add(amount.wrapping_sub(self.amount), SeqCst);
         self.amount = amount;
     }
@@ -84,9 +85,9 @@ impl Drop for Grant<'_> {
 }
 
 impl Ledger {
-    pub(crate) const WORDS: usize = 9;
+    pub(super) const WORDS: usize = 9;
 
-    pub(crate) fn new(words: Counters, limits: [u64; 2]) -> Self {
+    pub(super) fn new(words: Counters, limits: [u64; 2]) -> Self {
         // The words wrap, so a difference must fit in half of one.
         let limits = limits.map(|limit| limit.min(1 << 62));
         Self {
@@ -99,7 +100,7 @@ impl Ledger {
     }
 
     /// For a guest's own process, which can be killed in the middle of a call.
-    pub(crate) fn join(words: Counters, limits: [u64; 2]) -> io::Result<Self> {
+    pub(super) fn join(words: Counters, limits: [u64; 2]) -> io::Result<Self> {
         let presence = lock(&words, FlockOperation::LockShared)?;
         Ok(Self { _presence: Some(presence), ..Self::new(words, limits) })
     }
@@ -111,7 +112,7 @@ impl Ledger {
 
     /// Ends the calls in which guests were killed, if no call can be going on anywhere.
     pub(super) fn settle(&self) {
-        let pairs = [(GRANTED, SETTLED), (3 + GRANTED, 3 + SETTLED), (MOVES_BEGUN, MOVES_ENDED)];
+        let pairs = [(GRANTED, SETTLED), (3 + GRANTED, 3 + SETTLED)];
         let unfinished = || {
             pairs.map(|(begun, ended)| {
                 self.words[begun].load(SeqCst).wrapping_sub(self.words[ended].load(SeqCst))
@@ -119,7 +120,7 @@ impl Ledger {
         };
         let (_busy, before) = self.begin();
         if before.trailing_zeros() >= 32
-            && unfinished() != [0; 3]
+            && unfinished() != [0; 2]
             && let Ok(_alone) = lock(&self.words, FlockOperation::NonBlockingLockExclusive)
             && let amounts = unfinished()
             && self.calls.load(SeqCst) == before.wrapping_add(CALL)
@@ -140,6 +141,25 @@ impl Ledger {
 
     pub(super) fn is_closed(&self) -> bool {
         self.words[IS_CLOSED].load(SeqCst) != 0
+    }
+
+    /// At least how many removed files are still in use.
+    pub(super) fn removed(&self) -> &AtomicU64 {
+        &self.words[REMOVED]
+    }
+
+    pub(super) fn has_whiteouts(&self) -> &AtomicU64 {
+        &self.words[HAS_WHITEOUTS]
+    }
+
+    pub(super) fn free(&self, resource: Resource) -> u64 {
+        let granted = self.account(resource)[GRANTED].load(SeqCst);
+        self.limits[resource as usize].saturating_sub(self.used(resource, granted))
+    }
+
+    /// Charges what has been taken already, whether or not there was room.
+    pub(super) fn charge(&self, resource: Resource, amount: u64) {
+        Grant { account: self.account(resource), amount: 0, _busy: self.begin().0 }.spent(amount);
     }
 
     fn used(&self, resource: Resource, granted: u64) -> u64 {
@@ -180,28 +200,16 @@ impl Ledger {
         })
     }
 
-    /// Runs a call that could move a file to where a count has been already.
-    pub(super) fn moving<R>(&self, f: impl FnOnce() -> R) -> R {
-        let _busy = self.begin();
-        self.words[MOVES_BEGUN].fetch_add(1, SeqCst);
-        let result = f();
-        self.words[MOVES_ENDED].fetch_add(1, SeqCst);
-        result
-    }
-
-    /// `count` returns the bytes and the entries. This returns the bytes, unless it failed
-    /// or was disturbed each time, which leaves the ledger too full and never too empty.
-    pub(super) fn recount(&self, count: impl Fn() -> Option<[u64; 2]>) -> Option<u64> {
+    /// `count` returns the bytes and the entries. This returns the bytes, unless it failed, which
+    /// leaves the ledger too full and never too empty.
+    pub(super) fn recount(&self, count: impl FnOnce() -> Option<[u64; 2]>) -> Option<u64> {
         let accounts = [Resource::Bytes, Resource::Entries].map(|resource| self.account(resource));
-        (0..8).find_map(|_| {
-            let moves = self.words[MOVES_ENDED].load(SeqCst);
-            // What is settled now is either found, or gone.
-            let settled = accounts.map(|account| account[SETTLED].load(SeqCst));
-            let found = count().filter(|_| self.words[MOVES_BEGUN].load(SeqCst) == moves)?;
-            for ((account, settled), found) in accounts.iter().zip(settled).zip(found) {
-                account[GONE].store(settled.wrapping_sub(found.min(1 << 62)), SeqCst);
-            }
-            Some(found[0])
-        })
+        // What is settled now is either found, or gone.
+        let settled = accounts.map(|account| account[SETTLED].load(SeqCst));
+        let found = count()?;
+        for ((account, settled), found) in accounts.iter().zip(settled).zip(found) {
+            account[GONE].store(settled.wrapping_sub(found.min(1 << 62)), SeqCst);
+        }
+        Some(found[0])
     }
 }

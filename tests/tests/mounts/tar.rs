@@ -26,7 +26,7 @@ const TREE: [&str; 12] = [
     "a/b/l -> ../../l/f",
 ];
 
-fn tar_of(entries: &[&str]) -> Tar {
+pub(crate) fn tar_of(entries: &[&str]) -> Tar {
     let add = |tar: thinwall::layers::TarBuilder, entry: &&str| match (
         entry.split_once(" -> "),
         entry.split_once(" = "),
@@ -51,6 +51,7 @@ fn any_path_leads_where_it_does_on_linux() {
     let [real_root, tar_root] =
         ["x", "y"].map(|name| real.path().join("1/2/3/4/5/6/7/8/9").join(name));
     crate::tree::plant(&real_root, &TREE);
+    std::fs::create_dir(&tar_root).unwrap();
     const NAMES: [&str; 13] =
         ["a", "b", "f", "l", "up", "lf", "loop", "gone", "slash", "dot", ".", "..", ""];
     for kind in [Kind::Wasi, Kind::Linux(Isolation::Thread)] {
@@ -106,8 +107,7 @@ fn a_linux_guest_can_map_duplicate_and_inherit_a_file_but_not_alter_it() {
         guest.call(Syscall::mmap, &[&0, &5, &writable, &MAP_SHARED, &file]),
         Err(Errno::EACCES)
     );
-    let again = guest.open(format!("/dev/fd/{file}"), O_RDWR).unwrap();
-    assert_eq!(guest.call(Syscall::write, &[&again, &"x", &1]), Err(Errno::EPERM));
+    assert_eq!(guest.open(format!("/dev/fd/{file}"), O_RDWR), Err(Errno::EROFS));
 
     let (copy, room) = (guest.call(Syscall::dup, &[&file]).unwrap(), guest.room(256));
     assert_eq!(guest.call(Syscall::fchmod, &[&copy, &0]), Err(Errno::EROFS));
@@ -218,7 +218,7 @@ fn a_tar_of_many_files_keeps_few_descriptors() {
         let count = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         let before = count();
         (0..500).for_each(|n| assert_eq!(guest.cat(n.to_string()).unwrap(), b"text"));
-        assert!(count() <= before + 32);
+        assert!(count() <= before + 2 * 32);
     });
 }
 

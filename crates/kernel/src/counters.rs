@@ -44,7 +44,7 @@ impl Counters {
 
     /// Makes counters that no other process shares, for a guest that cannot fork. A large set gets
     /// a mapping, since few of its counters are usually touched.
-    pub(super) fn private(len: usize) -> io::Result<Self> {
+    pub(crate) fn private(len: usize) -> io::Result<Self> {
         Ok(Self(Some(Arc::new(match len {
             ..=4096 => Inner::Heap((0..len).map(|_| AtomicU64::new(0)).collect()),
             _ => Inner::Mapped(AtomicWords::zeroes(len)?, Vec::new()),

@@ -1,37 +1,37 @@
 //! A writable directory of limited size, which goes when it is dropped.
 
 mod ledger;
-mod quota;
+mod space;
 mod tree;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::{env, fmt, fs};
 
-pub(crate) use ledger::Ledger;
-pub(crate) use quota::Quota;
-use rustix::fs::{
-    FallocateFlags, FileType, Mode, OFlags, ResolveFlags, fallocate, fstat, mkdirat, openat2,
-};
+use rustix::fs::{FallocateFlags, FileType, Mode, OFlags, fallocate, fstat, mkdirat};
 use rustix::io::Errno;
-use thinwall_kernel::Counters;
-use thinwall_kernel::os::check_file_size;
+use thinwall_os::check_file_size;
 
-use self::ledger::Resource;
+use self::ledger::Ledger;
+pub(crate) use self::ledger::{Grant, Resource};
+pub use self::space::Space;
+pub(crate) use self::space::{Draft, OpenInodes};
+pub(crate) use self::tree::open_beneath;
+use crate::counters::Counters;
 
-/// A temporary directory that guests can fill only so far, for
-/// [`Mount::scratch`](crate::Mount::scratch). Dropping it removes it.
+/// A temporary directory that guests can fill only so far, to mount by itself or as the upper half of
+/// an overlay. Dropping it removes it.
 ///
 /// ```
-/// let scratch = thinwall_layers::Scratch::new(16 << 20, 100)?;
+/// let scratch = thinwall_kernel::fs::Scratch::new(16 << 20, 100)?;
 /// scratch.write("in/request.json", "{}")?;
-/// let mount = thinwall_layers::Mount::scratch(&scratch, "/work");
-/// // Run a guest with that mount, and then:
+/// // Run a guest with `Mount::scratch(&scratch, "/work")`, and then:
 /// for path in scratch.files()? {
 ///     println!("{path:?} has {} bytes", scratch.read(&path)?.len());
 /// }
@@ -39,41 +39,17 @@ use self::ledger::Resource;
 /// ```
 ///
 /// Beyond either limit, calls fail with `ENOSPC`. A file counts for its length, holes included,
-/// and goes on counting after it has been removed for as long as the guest's process has it open.
+/// and goes on counting after it has been removed for as long as any process has it open.
+/// Directories and symlinks count for their blocks, beyond the first 64 KiB of all those.
 /// Every name is an entry. Runs that share a scratch share its limits.
 ///
 /// The methods take paths within the directory and follow no symlink, so whatever a guest has
 /// left cannot lead them to another file.
-pub struct Scratch(pub(crate) Arc<Space>);
+pub struct Scratch(Arc<Space>);
 
-/// What the mounts of a scratch share with it.
-pub(crate) struct Space {
-    /// Without links.
-    pub(crate) path: PathBuf,
-    root: OwnedFd,
-    pub(crate) ledger: Ledger,
-}
-
-impl Space {
-    pub(crate) fn open(path: PathBuf, ledger: Ledger) -> io::Result<Arc<Self>> {
-        let root = rustix::fs::open(&path, tree::DIRECTORY, Mode::empty())?;
-        Ok(Arc::new(Self { path, root, ledger }))
-    }
-
-    /// Corrects the ledger by looking at what is there, and returns how many bytes that is.
-    /// `removed` adds the files that are open and have no name.
-    fn recount(&self, removed: &dyn Fn(&mut tree::Totals)) -> Option<u64> {
-        self.ledger.recount(|| {
-            let mut totals = tree::Totals::of(&self.root).ok()?;
-            removed(&mut totals);
-            Some([totals.bytes, totals.entries])
-        })
-    }
-
-    /// The same from outside any guest.
-    fn refresh(&self) {
-        self.ledger.settle();
-        self.recount(&|_| {});
+impl From<&Scratch> for Arc<Space> {
+    fn from(scratch: &Scratch) -> Self {
+        Self::clone(&scratch.0)
     }
 }
 
@@ -90,14 +66,16 @@ impl Scratch {
             .prefix("thinwall-scratch-")
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
-        let space = Space::open(directory.path().canonicalize()?, ledger)?;
+        let files = directory.path().canonicalize()?.join(space::FILES);
+        fs::create_dir(&files)?;
+        let space = Space::open(files, ledger)?;
         let _ = directory.keep();
         Ok(Self(space))
     }
 
     /// Where it is on the host. What you put there yourself counts from the next run on.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        self.0.path()
     }
 
     /// Makes a directory, and any that lead to it.
@@ -111,7 +89,7 @@ impl Scratch {
         check_file_size(contents.len() as u64)?;
         let name = path.file_name().ok_or(io::ErrorKind::InvalidFilename)?;
         let parent = self.directory(path.parent().unwrap_or(Path::new("")))?;
-        let open = |flags| open_beneath(&parent, name.as_ref(), OFlags::WRONLY | flags);
+        let open = |flags| open(&parent, name.as_ref(), OFlags::WRONLY | flags);
         let existing = match open(OFlags::empty()) {
             Err(Errno::NOENT) => None,
             opened => Some(regular(opened?)?),
@@ -135,19 +113,19 @@ impl Scratch {
 
     /// Opens a regular file for reading.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        regular(open_beneath(&self.0.root, path.as_ref(), OFlags::RDONLY)?)
+        regular(open(self.0.root(), path.as_ref(), OFlags::RDONLY)?)
     }
 
     /// The contents of a regular file. One that is larger than the scratch may be is an error.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-        let (limit, mut bytes) = (self.0.ledger.limits[Resource::Bytes as usize], Vec::new());
+        let (limit, mut bytes) = (self.0.limit(Resource::Bytes), Vec::new());
         let len = self.open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
         if len as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
     }
 
     /// The paths of all regular files, in order. Their names are the guest's choice.
     pub fn files(&self) -> io::Result<Vec<PathBuf>> {
-        tree::files(&self.0.root)
+        tree::files(self.0.root())
     }
 
     /// Whether a guest in this process has been refused room in it.
@@ -168,12 +146,17 @@ impl Scratch {
 
     fn directory(&self, path: &Path) -> io::Result<OwnedFd> {
         let mut names = path.components().filter(|component| *component != Component::CurDir);
-        names.try_fold(self.0.root.try_clone()?, |parent, name| {
-            let open = || open_beneath(&parent, name.as_ref(), OFlags::DIRECTORY);
+        names.try_fold(self.0.root().try_clone_to_owned()?, |parent, name| {
+            let open = || open(&parent, name.as_ref(), OFlags::DIRECTORY);
             match open() {
                 Err(Errno::NOENT) => {
                     self.spend(Resource::Entries, 1, || {
-                        Ok(mkdirat(&parent, name.as_os_str(), Mode::from(0o777))?)
+                        let make = || mkdirat(&parent, name.as_os_str(), Mode::from(0o777));
+                        Ok(self.0.growing(
+                            parent.as_fd(),
+                            Some(name.as_os_str().as_bytes()),
+                            make,
+                        )?)
                     })?;
                     Ok(open()?)
                 }
@@ -183,11 +166,13 @@ impl Scratch {
     }
 }
 
-fn open_beneath(directory: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+fn open(directory: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    if path.is_absolute() {
+        return Err(Errno::XDEV);
+    }
     // A FIFO would block.
-    let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o666) } else { Mode::empty() };
-    openat2(directory, path, flags, mode, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS)
+    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
+    open_beneath(directory.as_fd(), super::table::names(path.as_os_str().as_bytes()), flags)
 }
 
 fn regular(file: OwnedFd) -> io::Result<File> {
@@ -201,8 +186,8 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         // A guest that is still running can add nothing from here on.
         self.0.ledger.close();
-        tree::empty(&self.0.root);
-        let _ = fs::remove_dir(self.path());
+        tree::empty(self.0.top());
+        let _ = fs::remove_dir(self.0.top_path());
     }
 }
 

@@ -140,7 +140,7 @@ fn a_bad_archive_is_refused_with_the_cause() {
         (vec![], "it is empty"),
         (b"just some text".to_vec(), "not a tar archive"),
         (vec![b'x'; 4096], "not a tar archive"),
-        (pack("tar", &["-z"], folder.path()), "compressed with gzip"),
+        (b"BZh91AY&SY".to_vec(), "compressed with bzip2; use gzip"),
         (good[..1500].to_vec(), r#""./file": it is cut off"#),
         (good[..3050].to_vec(), r#""./file": it is cut off"#),
         (good[..900].to_vec(), r#"after "./": it is cut off"#),
@@ -172,11 +172,7 @@ fn data_holes_and_names_all_count_against_the_limit() {
     ];
     for builder in too_large {
         assert!(
-            builder
-                .build()
-                .unwrap_err()
-                .to_string()
-                .ends_with("more than the limit of 10000 bytes")
+            builder.build().unwrap_err().to_string().contains("more than the limit of 10000 bytes")
         );
     }
     (0..20).fold(builder(), |it, n| it.file(format!("a/b/c/{n}"), "")).build().unwrap();
@@ -201,4 +197,69 @@ fn no_damage_to_a_header_panics_or_takes_much_memory() {
             prop_assert!(!error.to_string().contains(char::is_control));
         }
     });
+}
+
+/// The tree in each compressed format, as the usual programs write it.
+fn compressed(folder: &Path) -> Vec<Vec<u8>> {
+    let scripts = [
+        "tar -cz .",
+        "tar -c . | zstd",
+        // BSD tar pads what it writes to a pipe.
+        "bsdtar -czf - .",
+        "bsdtar -c --zstd -f - .",
+        "tar -c . | (dd bs=512 count=1 2>/dev/null | gzip; gzip)",
+        "tar -c . | (dd bs=512 count=1 2>/dev/null | zstd; zstd)",
+        "zip -qry $0/a.zip . && cat $0/a.zip",
+        "zip -qry -0 $0/b.zip . && cat $0/b.zip",
+    ];
+    let aside = tempfile::tempdir().unwrap();
+    let run = |script| {
+        let output = Command::new("sh")
+            .args(["-c", script])
+            .arg(aside.path())
+            .current_dir(folder)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{script}");
+        output.stdout
+    };
+    let has_all = ["bsdtar", "zip", "zstd"].into_iter().all(has_program);
+    scripts.into_iter().filter(|_| has_all).map(run).collect()
+}
+
+#[test]
+fn each_compressed_format_gives_the_same_tree() {
+    let folder = awkward_tree();
+    // A zip file has no hard links.
+    fs::remove_file(folder.path().join("twin")).unwrap();
+    for (index, bytes) in compressed(folder.path()).iter().enumerate() {
+        let (kind, tar) = (KINDS[index % 3], Tar::from_reader(&bytes[..]).unwrap());
+        let mut guest = kind.start(kind.command().mount(Mount::tar(&tar, "/data")), "/data");
+        for entry in fs::read_dir(&folder).unwrap() {
+            assert_same(&mut guest, folder.path(), entry.unwrap().file_name().as_ref());
+        }
+    }
+}
+
+#[test]
+fn a_compressed_archive_counts_unpacked_and_must_be_whole() {
+    let noise: String = (0..4000_u32).map(|it| (it * it % 7919).to_string()).collect();
+    let folder = folder(&[&format!("file = {noise}{}", "x".repeat(1 << 20))]);
+    for bytes in compressed(folder.path()) {
+        let load = |bytes: &[u8], limit| {
+            Tar::builder().max_size(limit).archive(bytes).build().map_err(|it| it.to_string())
+        };
+        assert!(
+            load(&bytes, 1 << 20).unwrap_err().contains("--max-archive-size")
+                && load(&bytes, 2 << 20).is_ok()
+        );
+        let mut flipped = bytes.clone();
+        flipped[2000] ^= 0x55;
+        // BSD tar gives a zstd frame no checksum.
+        let has_checksum = !bytes.starts_with(b"\x28\xb5\x2f\xfd\0");
+        for bad in [&bytes[..2000]].into_iter().chain(has_checksum.then_some(&flipped[..])) {
+            let error = load(bad, 2 << 20).unwrap_err();
+            assert!(error.contains("damaged") || error.contains("cut off"), "{error}");
+        }
+    }
 }
