@@ -44,7 +44,7 @@ pub use overload::{Figures, Role, limit_descriptors, overload};
 use proptest::test_runner::{Config, RngSeed};
 pub use puppet::{Puppet, Stage};
 pub use scratch::unprivileged;
-pub use seccomp::{forbid_syscall, landlock_level};
+pub use seccomp::{forbid_syscall, landlock_level, mock_landlock_level};
 use thinwall::memory::Memories;
 use thinwall::{Bounds, Command, Isolation, Runtime};
 

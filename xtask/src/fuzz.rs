@@ -12,12 +12,13 @@ use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 8] = [
+const TARGETS: [(&str, &[&str]); 9] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
     ("stopping", &[]),
     ("syscalls", &[]),
     ("wasi", &[]),
+    ("resolver", &[]),
     ("function", &[]),
     ("tar", &[]),
     ("text", &["tests/tests/layers/policy-1.toml", "tests/tests/layers/profile-1.json"]),

@@ -29,7 +29,7 @@ use crate::status::CANNOT_START;
 #[derive(Parser)]
 #[command(name = "thinwall", version)]
 enum Cli {
-    Run(run::Run),
+    Run(Box<run::Run>),
     Invoke(invoke::Invoke),
     Compile(compile::Compile),
     Bench(bench::Bench),

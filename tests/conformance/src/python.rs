@@ -1,4 +1,5 @@
-//! CPython, as many concurrent requests to a host that is short of descriptors.
+//! CPython, with its library in a zip, and as many concurrent requests to a host that is short of
+//! descriptors.
 //!
 //! That host is the `python-host` binary of the tests.
 
@@ -6,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use xtask::packages;
 use xtask::workspace::{self, Workspace};
 
-use super::running::run_within;
-use super::{Report, existing};
+use super::running::{run, run_within};
+use super::{Report, Thinwall, existing};
 
 /// Compiling the module can take minutes.
 const PATIENCE: Duration = Duration::from_secs(1200);
@@ -26,7 +28,16 @@ impl Suite {
         Ok(Self { module })
     }
 
-    pub(super) fn run(&self, workspace: &Workspace, report: &mut Report) -> Result<()> {
+    pub(super) fn run(
+        &self,
+        workspace: &Workspace,
+        thinwall: &Thinwall,
+        report: &mut Report,
+    ) -> Result<()> {
+        report.case("CPython imports its library from a zip", |dir| {
+            self.imports_from_zip(dir, thinwall)
+        });
+
         // Selecting what the tests select spares a second build of Wasmtime.
         let mut cargo =
             workspace.cargo(&["build", "--workspace", "--all-features", "--bin=python-host"]);
@@ -42,5 +53,27 @@ impl Suite {
         });
         figures.lines().for_each(|line| println!("          {line}"));
         Ok(())
+    }
+
+    /// The module has its library inside it. That is copied out, and mounted as the only one.
+    fn imports_from_zip(&self, dir: &Path, thinwall: &Thinwall) -> Result<()> {
+        const COPY: &str =
+            "import shutil; shutil.copyfile('/usr/local/lib/python312.zip', '/out/library.zip')";
+        const SCRIPT: &str =
+            "import argparse, difflib, email.utils, fractions, json, pprint, statistics
+print(json.dumps(difflib.get_close_matches('appel', ['ape', 'apple', 'peach'])))
+pprint.pprint([fractions.Fraction(3, 9) ** 5, statistics.median([3, 1, 8])])
+print(email.utils.parsedate('Sat, 01 Feb 2025 10:00:00 +0000'))
+";
+        const CHECK: &str = "import encodings
+assert all(it.__file__.startswith('/home/lib/python3.12/') for it in (encodings, json, email.utils))";
+        ensure!(packages::provide(&[("python3", "python3")]), "the native `python3` is missing");
+        let python = |options: &[&str], script: &str| {
+            run_within(PATIENCE, thinwall.run(dir, options, &self.module).args(["-c", script]), "")
+        };
+        python(&["--dir", ".::/out"], COPY)?.exits(0)?;
+        let expected = run(Command::new("python3").args(["-c", SCRIPT]), "")?;
+        let options = ["--tar", "library.zip::/home/lib/python3.12", "--env", "PYTHONHOME=/home"];
+        python(&options, &[SCRIPT, CHECK].concat())?.exits(0)?.prints(&expected.exits(0)?.stdout)
     }
 }

@@ -5,6 +5,7 @@ mod function;
 mod modules;
 mod parsers;
 mod player;
+mod resolver;
 mod stopping;
 mod syscalls;
 mod wasi;
@@ -18,12 +19,13 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
     ("stopping", stopping::run),
     ("syscalls", syscalls::run),
     ("wasi", wasi::run),
+    ("resolver", resolver::run),
     ("function", function::run),
     ("tar", parsers::tar),
     ("text", parsers::text),

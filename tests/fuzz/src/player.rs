@@ -14,7 +14,7 @@ use std::time::Duration;
 use arbitrary::{Result, Unstructured};
 use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
 use tempfile::TempDir;
-use thinwall::{Command, ExitStatus, Host};
+use thinwall::{Command, Host, Output, Syscall};
 
 use crate::RUNTIME;
 
@@ -27,6 +27,13 @@ pub(crate) struct Import {
     pub(crate) name: String,
     /// For each parameter, whether it has 64 bits.
     pub(crate) wide: Vec<bool>,
+}
+
+impl Import {
+    pub(crate) fn of(syscall: Syscall) -> Self {
+        let wide = syscall.kinds().iter().map(|kind| kind.is_wide()).collect();
+        Self { name: format!("SYS_{syscall}"), wide }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -126,13 +133,13 @@ pub(crate) fn command(module: &str, imports: &[Import], result: &str) -> Command
     command.timeout(Duration::from_millis(20)).max_descriptors(64).max_output(1 << 16).clone()
 }
 
-pub(crate) fn play(command: &Command, steps: &[Step]) -> ExitStatus {
+pub(crate) fn play(command: &Command, steps: &[Step]) -> Output {
     *SCRIPT.lock().unwrap() = [&[Step::default()], steps].concat().into();
     let open = || fs::read_dir("/proc/self/fd").unwrap().count();
-    let (before, status) = (open(), command.output().unwrap().status);
+    let (before, output) = (open(), command.output().unwrap());
     // The first run opens a few for good, and a tar keeps the files that were opened last.
     assert!(open() < before + 40 && open() < 100, "descriptors are leaking: {steps:?}");
-    status
+    output
 }
 
 /// A new folder in the working directory.

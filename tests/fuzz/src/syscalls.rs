@@ -38,13 +38,8 @@ static SYSCALLS: LazyLock<Vec<Syscall>> = LazyLock::new(|| {
     Syscall::ALL.iter().copied().filter(|it| it.is_supported() && is_safe(it)).collect()
 });
 
-static IMPORTS: LazyLock<Vec<Import>> = LazyLock::new(|| {
-    let import = |it: &Syscall| Import {
-        name: format!("SYS_{it}"),
-        wide: it.kinds().iter().map(|kind| kind.is_wide()).collect(),
-    };
-    SYSCALLS.iter().map(import).collect()
-});
+static IMPORTS: LazyLock<Vec<Import>> =
+    LazyLock::new(|| SYSCALLS.iter().map(|it| Import::of(*it)).collect());
 
 static GUEST: LazyLock<Command> = LazyLock::new(|| player::command("wali", &IMPORTS, "i64"));
 

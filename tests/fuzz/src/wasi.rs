@@ -13,7 +13,7 @@ use thinwall::{Command, Mount};
 use crate::player::{self, Folder, Import, Step};
 
 /// Deep enough that a path which did escape would still be in the folder.
-const ROOT: &str = "up/up/up/up/up/up/up/up/up/root";
+pub(crate) const ROOT: &str = "up/up/up/up/up/up/up/up/up/root";
 
 static IMPORTS: LazyLock<Vec<Import>> = LazyLock::new(|| {
     let engine =
@@ -53,7 +53,7 @@ pub(crate) fn play(command: &Command, input: &mut Unstructured<'_>) -> Result<()
     while !input.is_empty() && steps.len() < 40 {
         steps.push(step(input)?);
     }
-    let status = player::play(command, &steps);
+    let status = player::play(command, &steps).status;
     assert!(status.success() || status.timed_out(), "the guest {status:#}: {steps:?}");
     Ok(())
 }

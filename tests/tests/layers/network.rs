@@ -160,6 +160,7 @@ fn a_command_and_a_recorded_policy_allow_the_addresses_that_they_name() {
 
         for command in [
             remote::command(isolation).net(first.into()),
+            remote::command(isolation).net(format!("localhost:{}", first.port()).parse().unwrap()),
             remote::command(isolation).layer(recorded),
         ] {
             let mut guest = Remote::start(command);

@@ -1,6 +1,5 @@
 //! Mounts and the resolver, each under every kind of guest.
 
-#[expect(dead_code, reason = "the tests of layers use the rest")]
 #[path = "../layers/actors.rs"]
 mod actors;
 mod archives;

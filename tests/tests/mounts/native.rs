@@ -6,7 +6,7 @@ use std::path::Path;
 
 use thinwall::kernel::NativeRefusal;
 use thinwall::{Command, Errno, Isolation, Mount, Stdio, Syscall};
-use thinwall_tests::{alone, can_run, forbid_syscall, landlock_level};
+use thinwall_tests::{alone, can_run, forbid_syscall, landlock_level, mock_landlock_level};
 
 use crate::remote::{self, Remote};
 use crate::tree::folder;
@@ -68,5 +68,20 @@ fn it_is_refused_without_landlock() {
             reason == Some(NativeRefusal::NoLandlock) && status.contains("Landlock is missing"),
             "{status}"
         );
+    });
+}
+
+#[test]
+fn with_the_first_landlock_a_guest_moves_files_and_its_native_child_is_confined() {
+    alone(|| {
+        if can_run(landlock_level() >= 1, "Landlock") {
+            mock_landlock_level(1);
+            assert_eq!(landlock_level(), 1);
+            let top = folder(&["work/", "work/from/", "work/from/input = text", "canary = secret"]);
+            let mut guest = Remote::start(&with_programs(&top.path().join("work")));
+            assert_eq!(guest.call(Syscall::rename, &[&"from/input", &"input"]), Ok(0));
+            assert_eq!(guest.call(Syscall::execve, &[&"script"]), Err(Errno::ECHILD));
+            assert_eq!(guest.finish().stdout, b"text");
+        }
     });
 }

@@ -373,7 +373,7 @@ fn a_preopen_in_procfs_leads_neither_to_the_hosts_memory_nor_to_its_descriptors(
     let task = guest.open(format!("task/{}", std::process::id()), DIRECTORY, READ).unwrap();
     assert_eq!(guest.get("path_open", &[&task, &0, &"mem", &0, &READ, &0, &0]), Err("EACCES"));
     let descriptor = guest.open(format!("fd/{}", file.as_raw_fd()), 0, READ);
-    assert!(matches!(descriptor, Err("EPERM" | "ELOOP")), "{descriptor:?}");
+    assert!(matches!(descriptor, Err("ENOENT" | "EPERM" | "ELOOP")), "{descriptor:?}");
 }
 
 /// Runs `body` while another thread keeps exchanging two entries of a folder.

@@ -30,6 +30,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "wasi-io", command: "bench --bench wasi_io", chart: Some(charts::WASI_IO) },
     Section { name: "wasi-start", command: "bench --bench wasi_io", chart: None },
     Section { name: "layers", command: "bench --bench layers", chart: None },
+    Section { name: "archives", command: "bench --bench archives", chart: None },
     Section { name: "bounds", command: "bench --bench bounds", chart: Some(charts::BOUNDS) },
     Section { name: "walk", command: "bench --bench bounds", chart: None },
     Section { name: "programs", command: "bench --bench programs", chart: None },

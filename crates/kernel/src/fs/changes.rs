@@ -196,9 +196,9 @@ impl<'a, 'h> Resolver<'a, 'h> {
         // A whiteout is a device, and one more name.
         if flags.contains(RenameFlags::WHITEOUT) && space.is_some() {
             return Err(Errno::EINVAL);
-        } else if !(self.is_for_linux(from.0) && self.is_for_linux(to.0))
-            && !self.prepare_rename((from, old), (to, new), flags)?
-        {
+        }
+        let is_plain = self.is_for_linux(from.0) && self.is_for_linux(to.0);
+        if !is_plain && !self.prepare_rename((from, old), (to, new), flags)? {
             return Ok(());
         }
         let (source, target) = (self.changeable(from.0)?, self.changeable(to.0)?);

@@ -59,6 +59,14 @@ impl Suite {
             case("memcached serves 16 clients and leaves", &self.memcached, memcached::serves);
             case("sshd checks a configuration", &self.sshd, sshd::checks_configuration);
         }
+        report.case("bash knows its directory when confined", |dir| {
+            let mut guest = thinwall.run(dir, &["--linux", "--dir", "."], &self.bash);
+            let expected = format!("{}\n", dir.canonicalize()?.display());
+            run(guest.args(["-c", "pwd"]), "")?.exits(0)?.prints(expected)
+        });
+        report.case("bash matches native in a root of an archive, an overlay and /dev", |dir| {
+            bash::matches_native_in_root(dir, thinwall, &self.bash)
+        });
         polls::print_cost(thinwall, &self.lua.module, &self.sqlite.module);
     }
 }

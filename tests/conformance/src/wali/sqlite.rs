@@ -15,6 +15,9 @@ use crate::{BOUNDS, Report, Thinwall};
 const DATABASE: &str = "test.db";
 /// Stops at the first error, and ignores the user's ~/.sqliterc.
 const ARGS: [&str; 5] = ["-batch", "-bail", "-init", "/dev/null", DATABASE];
+const CHANGES: &str = "PRAGMA mmap_size = 16777216;
+    UPDATE artists SET name = upper(name); DELETE FROM playlist_track WHERE trackid % 2;
+    CREATE TABLE copy AS SELECT * FROM tracks; VACUUM; PRAGMA integrity_check;\n";
 
 pub(super) struct Sqlite {
     pub(super) module: PathBuf,
@@ -67,6 +70,20 @@ impl Sqlite {
             run(&mut guest, "DELETE FROM albums;")?.exits(1)?.complains("readonly database")
         });
         for journal in ["delete", "wal"] {
+            report.case(&format!("sqlite3 writes in an overlay ({journal})"), |dir| {
+                let source = self.copy_chinook(dir, "source")?;
+                Command::new("tar").current_dir(&source).args(["-cf", "../db.tar", "."]).run()?;
+                let queries: String = queries().map(|(_, sql)| sql).collect();
+                let sql = format!("PRAGMA journal_mode = {journal};\n{CHANGES}{queries}");
+                let expected = run(&mut native(&self.copy_chinook(dir, "native")?), &sql)?;
+                for lower in ["db.tar::.", "source::."] {
+                    let mut guest = guest_with(dir, &["--linux", "--overlay", lower]);
+                    run(&mut guest, &sql)?.exits(0)?.prints(&expected.exits(0)?.stdout)?;
+                }
+                let is_kept = fs::read(source.join(DATABASE))? == fs::read(&self.chinook)?;
+                ensure!(is_kept, "the directory under the overlay has changed");
+                Ok(())
+            });
             report.case(&format!("sqlite3 survives each write failing ({journal})"), |dir| {
                 let dir = self.copy_chinook(dir, "guest")?;
                 let faulty = |fault: &str| guest_with(&dir, &["--linux", "--fault", fault]);
