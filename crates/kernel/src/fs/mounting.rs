@@ -1,5 +1,6 @@
 //! Builds a guest's mount table.
 
+use super::walk::MAX_LINKS;
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -26,9 +27,6 @@ use crate::fd::Site;
 /// and any mount whose name starts with `..`. No name has a NUL, so no path is in both trees.
 const APART_POINT: u16 = 1;
 const APART: &[u8] = b"\0";
-
-/// Linux's limit on the links in one path.
-const MAX_LINKS: u32 = 40;
 
 /// The mounts of a run that has not started.
 #[doc(hidden)]

@@ -4,6 +4,7 @@
 //! or a scratch, or is protected as the cache is, it stays read-only there too. And no name on the
 //! way to it can be removed, moved or replaced, or the next run would get other files in its place.
 
+use super::walk::MAX_LINKS;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -12,9 +13,6 @@ use std::path::{self, Component, Path, PathBuf};
 use super::table::Table;
 use super::{MountSource, Mounts};
 use crate::limits::NativeRefusal;
-
-/// Linux's limit on the links in one path.
-const MAX_LINKS: u32 = 40;
 
 /// The names that Linux meets when it follows a path of the host's.
 struct Way {

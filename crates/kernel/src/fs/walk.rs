@@ -20,7 +20,7 @@ use crate::fd::Site;
 use crate::sys::{self, errno};
 
 /// Linux's limit on the links in one path.
-const MAX_LINKS: u32 = 40;
+pub(super) const MAX_LINKS: u32 = 40;
 
 /// How often a walk asks Linux to take all the rest. Each time costs as much as the rest is long.
 const SHORTCUTS: u32 = 6;
