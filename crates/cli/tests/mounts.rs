@@ -153,3 +153,13 @@ fn a_guest_finds_the_hosts_that_net_names_and_no_others() {
         );
     }
 }
+
+#[test]
+fn without_procfs_a_directory_works_and_an_archive_is_refused() {
+    let script = "tar -cf data.tar -C data .; mount -t tmpfs none /proc
+        thinwall run --linux --dir data::/data tools.wasm cat /data/greeting.txt >&2
+        ! thinwall run --tar data.tar::/data greet.wat";
+    if let Some(said) = Folder::new().with_mounts(script) {
+        assert!(said.starts_with("hello\n") && said.contains("/data needs /proc"), "{said}");
+    }
+}

@@ -47,6 +47,10 @@ pub enum Error {
     #[error("two mounts are at {}, where one would hide the other; move one of them", .0.display())]
     DuplicateMount(PathBuf),
 
+    /// A mount's files can only be opened through procfs, which is missing.
+    #[error("the mount at {} needs /proc; mount procfs there, or use a directory", .0.display())]
+    NoProcfs(PathBuf),
+
     /// The paths of the mounts have too many names.
     #[error("the paths of the mounts have more than 65,000 names; mount fewer directories")]
     TooManyMounts,

@@ -1,6 +1,5 @@
 //! Builds a guest's mount table.
 
-use super::walk::MAX_LINKS;
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -17,11 +16,13 @@ use thinwall_os::lock;
 use super::place::PIN;
 use super::proc::ProcEntry;
 use super::table::{Mounted, Point, ROOT_POINT, names};
+use super::walk::MAX_LINKS;
 use super::{
     FileSystem, Files, Node, Place, ROOT_INODE, Resolver, Rules, Space, Start, proc_guard,
 };
 use crate::error::Error;
 use crate::fd::Site;
+use crate::sys::procfs;
 
 /// The point of a second tree, which no path from the root reaches. A WASI guest's `/dev` is there,
 /// and any mount whose name starts with `..`. No name has a NUL, so no path is in both trees.
@@ -259,6 +260,10 @@ impl Builder<'_> {
     fn open(&mut self, spec: &MountSpec) -> Result<Mounted, Error> {
         if spec.guest.is_empty() || spec.guest.as_bytes().contains(&0) {
             return Err(Error::InvalidMountPoint(spec.guest.clone()));
+        }
+        let is_plain = matches!(spec.source, MountSource::Directory(_)) && spec.upper.is_none();
+        if !(is_plain || procfs::is_mounted()) {
+            return Err(Error::NoProcfs(spec.guest.clone().into()));
         }
         let (fds, is_rooted) = (self.context.fds.map(), self.files.is_rooted);
         let table = &mut self.files.table;

@@ -4,13 +4,13 @@
 //! or a scratch, or is protected as the cache is, it stays read-only there too. And no name on the
 //! way to it can be removed, moved or replaced, or the next run would get other files in its place.
 
-use super::walk::MAX_LINKS;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
 
 use super::table::Table;
+use super::walk::MAX_LINKS;
 use super::{MountSource, Mounts};
 use crate::limits::NativeRefusal;
 

@@ -24,7 +24,7 @@ pub(super) fn matches_native_in_root(dir: &Path, thinwall: &Thinwall, module: &P
     const TREE: &str = r#"mkdir -p bin work/notes; cp "$0" bin/bash; chmod +x bin/bash
         cd work; printf 'one\ntwo\n' >notes/old; ln -s notes link
         printf '#!/bin/bash\necho "tool $* in ${PWD##*/}"\n' >tool; chmod +x tool
-        tar -czf ../../work.tgz .; tar -cf ../../root.tar -C .. bin -C .. script.sh"#;
+        tar -czf ../../work.tgz .; tar -cf ../../root.tar -C .. bin script.sh"#;
     let root = dir.join("root");
     fs::create_dir(&root)?;
     fs::write(root.join("script.sh"), include_str!("root.sh"))?;
