@@ -159,6 +159,21 @@ fn a_bad_archive_is_refused_with_the_cause() {
 }
 
 #[test]
+fn a_wiped_header_is_found_behind_any_buffer() {
+    let folder = folder(&["after = text"]);
+    fs::write(folder.path().join("wiped"), vec![0; 300_000]).unwrap();
+    let script = "tar -cf a.tar after wiped after && dd if=/dev/zero of=a.tar seek=2 count=1 conv=notrunc status=none
+        gzip -k a.tar";
+    assert!(
+        Command::new("sh").args(["-c", script]).current_dir(&folder).status().unwrap().success()
+    );
+    for name in ["a.tar", "a.tar.gz"] {
+        let error = Tar::open(folder.path().join(name)).unwrap_err().to_string();
+        assert!(error.contains("a header is blank"), "{error}");
+    }
+}
+
+#[test]
 fn data_holes_and_names_all_count_against_the_limit() {
     let folder = folder(&[]);
     File::create(folder.path().join("hole")).unwrap().set_len(1 << 40).unwrap();

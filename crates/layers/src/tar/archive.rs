@@ -3,7 +3,7 @@
 //! The `tar` crate only decodes a header's fields here. Its own reader skips data after every
 //! header that states a size, and ends a pax record at any line break, so it loses members.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::mem;
 
 use tar::Header;
@@ -24,6 +24,23 @@ pub(super) fn damaged(error: io::Error) -> Error {
         Some(_) => Error::io("it cannot be read", error),
         None if error.kind() == io::ErrorKind::UnexpectedEof => Error::new("it is cut off"),
         None => Error::new(format_args!("it is damaged: {error}")),
+    }
+}
+
+/// Buffers an input that is sure to end. A read is short only at that end, as [`has_more`] needs.
+pub(super) struct Finite<R>(pub(super) BufReader<R>);
+
+impl<R: Read> Read for Finite<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.0.read(&mut buffer[filled..]) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                len => filled += len?,
+            }
+        }
+        Ok(filled)
     }
 }
 

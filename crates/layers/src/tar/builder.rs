@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use thinwall_kernel::os::{check_file_size, memfd};
 
-use super::archive::damaged;
+use super::archive::{Finite, damaged};
 use super::{Kind, MEMFD_NAME, Node, Tar, Tree, formats, quoted, seal};
 use crate::Error;
 
@@ -34,11 +34,17 @@ pub(super) struct Draft {
     tree: Tree,
     /// How many nodes the tree may have by now.
     max_nodes: usize,
-    data: File,
+    data: BufWriter<File>,
+    /// Where the next write goes. It is less than `data_len` if the last file ends in a hole.
+    position: u64,
     data_len: u64,
     /// The data, and all names.
     size: u64,
     pub(super) max_size: u64,
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::io("cannot load a file's contents", error)
 }
 
 impl Draft {
@@ -94,17 +100,17 @@ impl Draft {
         mut from: impl Read,
     ) -> Result<Kind, Error> {
         self.count(len)?;
-        let (offset, failed) =
-            (self.data_len, |error| Error::io("cannot load a file's contents", error));
+        let offset = self.data_len;
         self.data_len += len;
-        check_file_size(self.data_len)
-            .and_then(|()| self.data.set_len(self.data_len))
-            .map_err(failed)?;
+        check_file_size(self.data_len).map_err(failed)?;
         for &(start, count) in runs {
             if start.checked_add(count).is_none_or(|end| end > len) {
                 return Err(Error::new("it is damaged: a sparse file has data beyond its end"));
             }
-            self.data.seek(SeekFrom::Start(offset + start)).map_err(failed)?;
+            if self.position != offset + start {
+                self.data.seek(SeekFrom::Start(offset + start)).map_err(failed)?;
+            }
+            self.position = offset + start + count;
             let unreadable =
                 |it: io::Error| if it.raw_os_error().is_some() { failed(it) } else { damaged(it) };
             if io::copy(&mut from.by_ref().take(count), &mut self.data).map_err(unreadable)? < count
@@ -123,7 +129,8 @@ impl TarBuilder {
         Self(data.map(|data| Draft {
             tree: Tree::new(),
             max_nodes: IMPLIED,
-            data,
+            data: BufWriter::with_capacity(64 << 10, data),
+            position: 0,
             data_len: 0,
             size: 0,
             max_size: 1 << 30,
@@ -193,14 +200,19 @@ impl TarBuilder {
         let path = path.as_ref();
         self.step(|draft| {
             let file = File::open(path).map_err(|error| Error::unreadable(path, error))?;
-            let loaded = formats::load(draft, file);
+            let loaded = match file.metadata().is_ok_and(|it| it.is_file()) {
+                true => formats::load(draft, Finite(BufReader::new(file))),
+                false => formats::load(draft, file),
+            };
             loaded.map_err(|error| error.within(format_args!("cannot load {}", path.display())))
         })
     }
 
     /// Makes the file system.
     pub fn build(self) -> Result<Tar, Error> {
-        let Draft { tree, data, .. } = self.0?;
+        let Draft { tree, data, data_len, .. } = self.0?;
+        let data = data.into_inner().map_err(|error| failed(error.into_error()))?;
+        data.set_len(data_len).map_err(failed)?;
         let data = OwnedFd::from(data);
         seal(&data).map_err(|error| Error::io("cannot seal a file in memory", error))?;
         Ok(Tar::new(tree, data))

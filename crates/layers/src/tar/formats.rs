@@ -94,7 +94,7 @@ mod frames {
         let most = draft.max_size.saturating_mul(16).saturating_add(1 << 20);
         let mut tar = Frames { decoder, open, close }.take(most);
         // The checksum is at the very end.
-        let loaded = archive::load(draft, BufReader::new(&mut tar))
+        let loaded = archive::load(draft, archive::Finite(BufReader::new(&mut tar)))
             .and_then(|()| io::copy(&mut tar, &mut io::sink()).map(drop).map_err(damaged));
         if tar.limit() == 0 { Err(draft.too_large()) } else { loaded }
     }
