@@ -93,7 +93,7 @@ pub(super) fn close(
 
 /// The id of the process that holds the first lock on a file, or `None` if there is no lock. For an
 /// open file description lock, the id is -1.
-#[inline]
+#[inline(always)]
 fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
     let mut found = flock_range(WRITE_LOCK, 0, 0);
     sys::fcntl_ofd(&StopWord::default(), file, LockCommand::Test, &mut found).ok()?;

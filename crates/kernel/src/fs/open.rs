@@ -93,7 +93,10 @@ pub(crate) fn open_or_reuse(
         let flags = OFlags::from_bits_retain(open_flags(how.flags).try_into().ok()?);
         fds.reuse(located.as_fd(), flags).transpose()
     };
-    host_locks::has_deferred().then(reuse).flatten().unwrap_or_else(|| open(how))
+    match host_locks::has_deferred().then(reuse).flatten() {
+        Some(reused) => reused,
+        None => open(how),
+    }
 }
 
 impl Resolver<'_, '_> {

@@ -165,6 +165,7 @@ pub(crate) enum LockCommand {
 }
 
 /// `fcntl` with a command for open file description locks.
+#[inline(always)]
 pub(crate) fn fcntl_ofd(
     stop: &StopWord,
     fd: BorrowedFd<'_>,

@@ -164,9 +164,13 @@ pub(crate) fn open_directly(
     // While a path stays on an ordinary mount, its file needs no check.
     let mut opened = Err(Errno::EXDEV);
     if site.is_ordinary && (stays || files.expects_one_mount()) {
-        opened = open_or_reuse(&process.fds, with(RESOLVE_NO_XDEV), |how| {
-            sys::openat2(stop, directory, path, &how).unwrap_or(Err(Errno::ENOSYS))
-        });
+        opened = open_or_reuse(
+            &process.fds,
+            with(RESOLVE_NO_XDEV),
+            // A frame that spans a syscall returns slowly.
+            #[inline(always)]
+            |how| sys::openat2(stop, directory, path, &how).unwrap_or(Err(Errno::ENOSYS)),
+        );
     }
     if matches!(opened, Err(Errno::EXDEV)) && !(stays && site.is_ordinary) {
         if std::mem::take(&mut site.is_ordinary) {
