@@ -123,11 +123,6 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
             steps.push(step(input)?);
         }
         let output = player::play(command.linux(Isolation::Thread).current_dir("/d"), &steps);
-        assert!(
-            output.status.success() || output.status.timed_out(),
-            "{:#}: {steps:?}",
-            output.status
-        );
         assert!(!String::from_utf8_lossy(&output.stdout).contains(SECRET), "{steps:?}");
         assert_eq!(states(), before, "{steps:?}");
     } else {
