@@ -18,6 +18,7 @@ use crate::toolchain::{has_target, rustup};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const COMPILER: &str = "aarch64-linux-gnu-gcc";
+const LIBRARIES: &str = "/usr/aarch64-linux-gnu/lib";
 
 /// Debian 12's has no `openat2`, so this one comes from conda-forge.
 const QEMU: &str = "qemu-execve-aarch64";
@@ -95,7 +96,13 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
     cargo.arg("--").args(&options.filter).args(skipped.iter().map(|name| format!("--skip={name}")));
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", COMPILER);
-    cargo.env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
+    // With `QEMU_LD_PREFIX` instead, opening `/` would give the folder of the libraries.
+    cargo.env(
+        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS",
+        format!(
+            "-Clink-arg=-Wl,--dynamic-linker={LIBRARIES}/ld-linux-aarch64.so.1,-rpath={LIBRARIES}"
+        ),
+    );
     cargo.env("THINWALL_ORACLE", oracle.last().context("Cargo built no oracle")?);
     cargo.env("THINWALL_EMULATOR_LACKS", skipped.join("\n"));
     // Emulated and unoptimised, the tests would take an hour.
