@@ -27,7 +27,7 @@ use crate::call::{Call, FunctionCall};
 /// # Threads and children
 ///
 /// All of a guest's threads share one state. A child that the guest forks gets a copy,
-/// in which only [`Counters`] stay shared. If the state has a lock, hold the lock while you
+/// in which only [`Counters`](crate::Counters) stay shared. If the state has a lock, hold the lock while you
 /// pass `fork` on, or the child can find it taken for ever.
 ///
 /// # Example
