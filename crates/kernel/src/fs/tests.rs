@@ -28,7 +28,8 @@ fn a_path_leads_to_the_guests_descriptors_and_never_to_the_hosts() {
     let guests = thinwall_os::memfd("guests").unwrap();
     let hosts = rustix::io::fcntl_dupfd_cloexec(&guests, 100).unwrap();
     let inode = fstat(&guests).unwrap().st_ino;
-    fds.replace(3, guests.into(), false).unwrap();
+    // The host has a descriptor 2 as well.
+    fds.replace(2, guests.into(), false).unwrap();
     let find = |path: &str| {
         let fds = fds.view_without_held();
         let resolver = Resolver { files: &files, fds, stop: &stop, meter: &meter, guest: &Blank };
@@ -36,7 +37,7 @@ fn a_path_leads_to_the_guests_descriptors_and_never_to_the_hosts() {
         file.map(|file| resolver.stat(&file).unwrap().st_ino)
     };
     assert_eq!(
-        ["/dev/fd/3", "/proc/self/fd/3", "//proc/./self/fd/../fd/3"].map(find),
+        ["/dev/fd/2", "/proc/self/fd/2", "//proc/./self/fd/../fd/2"].map(find),
         [Ok(inode); 3]
     );
     assert_eq!(find("/dev/fd/4"), Err(Errno::ENOENT));
