@@ -18,6 +18,27 @@ pub(crate) fn refusal(command: &Command) -> String {
     Remote::try_start(command).err().expect("it starts").source().unwrap().to_string()
 }
 
+/// A guest that can change `rw`, can read `ro`, and is not given `no`.
+fn three_folders(isolation: thinwall::Isolation) -> (tempfile::TempDir, Command) {
+    let top = folder(&[
+        "rw/",
+        "ro/",
+        "no/",
+        "rw/file = a",
+        "ro/file = b",
+        "no/file = c",
+        "rw/to-ro -> ../ro/file",
+        "rw/to-no -> ../no/file",
+    ]);
+    let at = |name: &str| top.path().join(name);
+    let mut command = remote::command(isolation);
+    command
+        .current_dir(&top)
+        .mount(Mount::dir(at("rw"), at("rw")))
+        .mount(Mount::dir(at("ro"), at("ro")).read_only());
+    (top, command)
+}
+
 #[test]
 fn nothing_outside_a_writable_mount_can_be_changed_in_any_way() {
     try_each_change();
@@ -35,22 +56,8 @@ fn nor_can_it_without_landlock_and_openat2() {
 
 fn try_each_change() {
     for isolation in LINUX {
-        let top = folder(&[
-            "rw/",
-            "ro/",
-            "no/",
-            "rw/file = a",
-            "ro/file = b",
-            "no/file = c",
-            "rw/to-ro -> ../ro/file",
-            "rw/to-no -> ../no/file",
-        ]);
+        let (top, mut command) = three_folders(isolation);
         let at = |name: &str| top.path().join(name);
-        let mut command = remote::command(isolation);
-        command
-            .current_dir(&top)
-            .mount(Mount::dir(at("rw"), at("rw")))
-            .mount(Mount::dir(at("ro"), at("ro")).read_only());
         for (number, name) in [(10, "ro/file"), (11, "no/file")] {
             command.fd(
                 number,
@@ -133,21 +140,8 @@ fn try_each_change() {
 #[test]
 fn an_open_that_neither_reads_nor_writes_is_confined_too() {
     for isolation in LINUX {
-        let top = folder(&[
-            "rw/",
-            "ro/",
-            "no/",
-            "rw/file = a",
-            "ro/file = b",
-            "no/file = c",
-            "rw/to-no -> ../no/file",
-        ]);
+        let (top, command) = three_folders(isolation);
         let at = |name: &str| top.path().join(name);
-        let mut command = remote::command(isolation);
-        command
-            .current_dir(&top)
-            .mount(Mount::dir(at("rw"), at("rw")))
-            .mount(Mount::dir(at("ro"), at("ro")).read_only());
         let before = ["ro", "no"].map(|it| snapshot(&at(it)));
         let mut guest = Remote::start(&command);
         let refused = [

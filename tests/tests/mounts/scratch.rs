@@ -253,16 +253,23 @@ fn results_can_be_read_after_a_timeout_and_never_through_a_link() {
     assert_eq!(scratch.read("out").unwrap(), b"out");
 }
 
-#[test]
-fn a_guest_that_is_killed_in_a_write_takes_no_room_with_it() {
-    // It splices from an empty pipe, and so waits with all the room granted.
-    let module = r#"(module
+/// A guest that splices `len` bytes from its standard input to the start of `/work/file`.
+fn splicer(len: u32) -> String {
+    format!(
+        r#"(module
         (import "wali" "SYS_open" (func $open (param i32 i32 i32) (result i32)))
         (import "wali" "SYS_splice" (func $splice (param i32 i32 i32 i32 i32 i32) (result i32)))
         (memory (export "memory") 1) (data (i32.const 8) "/work/file")
         (func (export "_start") (drop (call $splice (i32.const 0) (i32.const 0)
             (call $open (i32.const 8) (i32.const 0x41) (i32.const 0x180))
-            (i32.const 0) (i32.const 100) (i32.const 0)))))"#;
+            (i32.const 0) (i32.const {len}) (i32.const 0)))))"#
+    )
+}
+
+#[test]
+fn a_guest_that_is_killed_in_a_write_takes_no_room_with_it() {
+    // It splices from an empty pipe, and so waits with all the room granted.
+    let module = splicer(100);
     let scratch = Scratch::new(100, 10).unwrap();
     let mut command = thinwall::Runtime::new().unwrap().load_bytes(module).unwrap().command();
     command.linux(Isolation::Process).mount(Mount::scratch(&scratch, "/work"));
@@ -284,15 +291,9 @@ fn a_guest_that_is_killed_in_a_write_takes_no_room_with_it() {
 
 #[test]
 fn a_write_that_overlaps_another_cuts_nothing_off_although_the_scratch_cannot_be_counted() {
-    // It splices one byte from a pipe to the start of the file, and waits with that granted.
-    let module = r#"(module
-        (import "wali" "SYS_open" (func $open (param i32 i32 i32) (result i32)))
-        (import "wali" "SYS_splice" (func $splice (param i32 i32 i32 i32 i32 i32) (result i32)))
-        (memory (export "memory") 1) (data (i32.const 8) "/work/file")
-        (func (export "_start") (drop (call $splice (i32.const 0) (i32.const 0)
-            (call $open (i32.const 8) (i32.const 0x41) (i32.const 0x180))
-            (i32.const 0) (i32.const 1) (i32.const 0)))))"#;
     unprivileged(|here| {
+        // It splices one byte from a pipe to the start of the file, and waits with that granted.
+        let module = splicer(1);
         let scratch = Scratch::new_in(here, 100, 10).unwrap();
         let mut command = thinwall_tests::command(module);
         command.mount(Mount::scratch(&scratch, "/work")).stdin(thinwall::Stdio::piped());

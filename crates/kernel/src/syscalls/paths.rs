@@ -103,10 +103,10 @@ fn stat(
     call: &mut Call<'_>,
     put: impl FnOnce(&Call<'_>, Stat) -> Result<(), Errno>,
 ) -> Result<Step, Errno> {
-    // With an empty path, Linux would not look at the flags.
-    let usual = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH;
-    let are_usual = at_flags(call.syscall).is_some_and(|index| call.i32(index) & !usual == 0);
     on_file(call, Intent::Look, |call, file| {
+        // With an empty path, Linux would not look at the flags.
+        let usual = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH;
+        let are_usual = at_flags(call.syscall).is_some_and(|index| call.i32(index) & !usual == 0);
         match are_usual && call.resolver().has_real_stat(&file) {
             true => forward_on(call, &file),
             false => after_checks(call, |call| put(call, call.resolver().stat(&file)?).map(|()| 0)),
