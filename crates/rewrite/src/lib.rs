@@ -2,12 +2,13 @@
 //!
 //! A [`Rewriter`] validates a module and then, in this order:
 //!
-//! 1. repairs it, if it imports `wali`: returning from `main` flushes stdio,
+//! 1. translates the legacy exception instructions, such as `try`, to the standard ones;
+//! 2. repairs it, if it imports `wali`: returning from `main` flushes stdio,
 //!    the host can give it a larger stack, and `longjmp`, signal handlers, calls through
 //!    a function pointer that was cast to another type, and [threads](Rewriter::threads) work;
-//! 2. turns `memory.atomic.wait` and `notify` into host calls, and its start
+//! 3. turns `memory.atomic.wait` and `notify` into host calls, and its start
 //!    function into an export, so that the host can interrupt them;
-//! 3. splits large bulk instructions, and inserts checks where control comes back from
+//! 4. splits large bulk instructions, and inserts checks where control comes back from
 //!    the engine or an import, so that the host can stop it while it computes.
 //!
 //! `thinwall-memory` adds two passes before the last: one takes large data

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::module::Module;
 use crate::passes::{self, Image};
-use crate::{Error, Rewriter, reserved, validate};
+use crate::validate::{self, Exceptions};
+use crate::{Error, Rewriter, reserved};
 
 /// Every pass, for `thinwall-memory`, which alone can run what its own produce.
 pub struct Plan<'a> {
@@ -19,8 +20,11 @@ pub struct Plan<'a> {
 impl Plan<'_> {
     /// A module that no pass has to change is returned as it is.
     pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
-        validate::validate(wasm)?;
+        let is_legacy = validate::validate(wasm)? == Exceptions::Legacy;
         let mut module = Module::parse(wasm)?;
+        if is_legacy {
+            passes::legacy_exceptions(&mut module)?;
+        }
         if let Some(guest) = self.guest {
             validate::check_exports(wasm)?;
             if module.imports_from(thinwall_abi::MODULE) {
@@ -59,7 +63,7 @@ impl Plan<'_> {
             let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
             passes::checks(&mut module, |from| !is_kernels(from))?;
         }
-        let is_changed = self.guest.is_some() || self.clamp || image.is_some();
+        let is_changed = is_legacy || self.guest.is_some() || self.clamp || image.is_some();
         Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))
     }
 }

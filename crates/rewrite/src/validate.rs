@@ -17,16 +17,27 @@ const MOST_LOOPS: usize = 1_000;
 /// Each takes 8 GiB of the host's address space, however small it is.
 const MOST_MEMORIES: u32 = 8;
 
+/// The instructions with which a valid module handles exceptions, if it does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Exceptions {
+    Standard,
+    /// It has a `try`, and needs [the pass](crate::passes::legacy_exceptions) for that.
+    Legacy,
+}
+
 /// Must precede every pass. A pass adds items at the end of an index space, so
 /// an index that is out of range here would name the host's item afterwards.
-pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
+pub(crate) fn validate(wasm: &[u8]) -> Result<Exceptions> {
     if Parser::is_component(wasm) {
         return Err(Cause::Component.into());
     }
-    if let Err(error) = Validator::new_with_features(FEATURES).validate_all(wasm) {
-        let is_cut = error.message() == "unexpected end-of-file";
-        return Err(if is_cut { Cause::CutOff(wasm.len()).into() } else { Error::invalid(error) });
-    }
+    // Trying twice spares every other module a search for legacy instructions.
+    let exceptions = if check_validity(wasm, FEATURES).is_ok() {
+        Exceptions::Standard
+    } else {
+        check_validity(wasm, FEATURES | WasmFeatures::LEGACY_EXCEPTIONS)?;
+        Exceptions::Legacy
+    };
     constants::check(wasm)?;
     Parser::new(0).parse_all(wasm).try_for_each(|payload| match payload.or_invalid()? {
         Payload::MemorySection(memories) if memories.count() > MOST_MEMORIES => {
@@ -34,6 +45,14 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
         }
         Payload::CodeSectionEntry(body) if body.range().len() > MOST_LOOPS => check_nesting(&body),
         _ => Ok(()),
+    })?;
+    Ok(exceptions)
+}
+
+fn check_validity(wasm: &[u8], features: WasmFeatures) -> Result<()> {
+    Validator::new_with_features(features).validate_all(wasm).map(drop).map_err(|error| {
+        let is_cut = error.message() == "unexpected end-of-file";
+        if is_cut { Cause::CutOff(wasm.len()).into() } else { Error::invalid(error) }
     })
 }
 
@@ -47,10 +66,9 @@ fn check_nesting(body: &FunctionBody<'_>) -> Result<()> {
                 return Err(Cause::Nesting(MOST_LOOPS, "loops").into());
             }
             Operator::Loop { .. } => open.push(loops + 1),
-            Operator::Block { .. } | Operator::If { .. } | Operator::TryTable { .. } => {
-                open.push(loops)
-            }
-            Operator::End => _ = open.pop(),
+            Operator::Block { .. } | Operator::If { .. } => open.push(loops),
+            Operator::TryTable { .. } | Operator::Try { .. } => open.push(loops),
+            Operator::End | Operator::Delegate { .. } => _ = open.pop(),
             _ => {}
         }
         if open.len() > MOST_BLOCKS {

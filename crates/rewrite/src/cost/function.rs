@@ -147,6 +147,7 @@ impl Function {
         // What only passes through an instruction stays on the stack.
         let through = match operator {
             Block { .. } | Loop { .. } | If { .. } | TryTable { .. } | End | BrIf { .. } => left,
+            Try { .. } | Delegate { .. } => left,
             _ => 0,
         };
         let floor = self.frames.last().map_or(0, |frame| frame.height);
@@ -162,7 +163,10 @@ impl Function {
             If { blockty } => self.open(FrameKind::If, blockty, left),
             TryTable { ref try_table } => self.open_try(module, try_table, left),
             Else => self.open_else(),
-            End => self.close(module, left),
+            Try { blockty } => self.open(FrameKind::LegacyTry, blockty, left),
+            Catch { tag_index } => self.open_legacy_catch(module, Some(tag_index)),
+            CatchAll => self.open_legacy_catch(module, None),
+            End | Delegate { .. } => self.close(module, left),
             Br { relative_depth } => self.branch(relative_depth),
             BrIf { relative_depth }
             | BrOnNull { relative_depth }
@@ -181,13 +185,12 @@ impl Function {
             Call { .. } | CallIndirect { .. } | CallRef { .. } | Throw { .. } | ThrowRef => {
                 self.call();
             }
-            MemoryGrow { .. } | RefFunc { .. } => self.call(),
+            Rethrow { .. } | MemoryGrow { .. } | RefFunc { .. } => self.call(),
             _ => {}
         }
         match operator {
-            Br { .. } | BrTable { .. } | Return | Unreachable | Throw { .. } | ThrowRef => {
-                self.stack.resize(floor);
-            }
+            Br { .. } | BrTable { .. } | Return | Unreachable => _ = self.stack.resize(floor),
+            Throw { .. } | ThrowRef | Rethrow { .. } => _ = self.stack.resize(floor),
             _ if left == 1 && through == 0 => self.stack.push(result, self.values.delayed(result)),
             _ => _ = self.stack.resize(below + u64::from(left)),
         }
@@ -335,14 +338,25 @@ impl Function {
                 Catch::One { tag, label } | Catch::OneRef { tag, label } => (Some(tag), label),
                 Catch::All { label } | Catch::AllRef { label } => (None, label),
             };
-            let payload = tag.and_then(|tag| module.signature(*module.tags.get(tag as usize)?));
-            self.add(instructions::catch(payload.map_or(&[], FuncType::params)));
+            self.add(instructions::catch(module, tag));
             catches.extend(self.frames.len().checked_sub(label as usize + 1));
         }
         catches.iter().for_each(|&target| self.add_paths(target, 0.0));
         self.catches += catches.len() as f64;
         self.open(FrameKind::TryTable, table.ty, params);
         self.frames.last_mut().expect("it was just opened").catches = catches;
+    }
+
+    /// Covers validating and translating it. The edges from the calls in its `try`, which have been
+    /// read by now, are counted after the passes.
+    fn open_legacy_catch(&mut self, module: &Declarations, tag: Option<u32>) {
+        let context = Context { module, frames: &[] };
+        let arity = self.frames.last().and_then(|frame| context.block_type_arity(frame.ty));
+        let (params, _) = arity.unwrap_or_default();
+        // It becomes a block that takes the parameters of its `try`.
+        self.add(instructions::catch(module, tag) + f64::from(params));
+        self.branch(0);
+        self.open_else();
     }
 
     fn close(&mut self, module: &Declarations, results: u32) {

@@ -1,6 +1,6 @@
 //! How much code Wasmtime makes of each instruction.
 
-use wasmparser::{HeapType, Operator, ValType};
+use wasmparser::{FuncType, HeapType, Operator, ValType};
 
 use super::declarations::Declarations;
 
@@ -30,6 +30,7 @@ pub(super) fn weight(module: &Declarations, operator: &Operator<'_>, values: f64
         LocalGet { .. } | LocalSet { .. } | LocalTee { .. } | Drop | Nop => TRIVIAL,
         I32Const { .. } | I64Const { .. } => TRIVIAL,
         Block { .. } | Else | End | Br { .. } | Unreachable => 2.5 + values / 2.0,
+        Catch { .. } | CatchAll | Delegate { .. } => 2.5 + values / 2.0,
         Loop { .. } | If { .. } | BrIf { .. } | BrTable { .. } | TryTable { .. } => {
             7.0 + values / 2.0
         }
@@ -51,7 +52,7 @@ pub(super) fn weight(module: &Declarations, operator: &Operator<'_>, values: f64
         TableGrow { table } | TableFill { table } => by_table(table, 160.0),
         TableCopy { dst_table: table, .. } | TableInit { table, .. } => by_table(table, 650.0),
 
-        Throw { .. } | ThrowRef => 110.0 + 65.0 * values,
+        Throw { .. } | ThrowRef | Rethrow { .. } => 110.0 + 65.0 * values,
         StructNew { struct_type_index: ty } | StructNewDefault { struct_type_index: ty } => {
             70.0 + 60.0 * module.fields(ty) as f64
         }
@@ -81,8 +82,10 @@ pub(super) fn weight(module: &Declarations, operator: &Operator<'_>, values: f64
     }
 }
 
-/// The weight of a `try_table`'s catch, whose tag has these values.
-pub(super) fn catch(payload: &[ValType]) -> f64 {
+/// The weight of a catch of this tag, or of all.
+pub(super) fn catch(module: &Declarations, tag: Option<u32>) -> f64 {
+    let ty = tag.and_then(|tag| module.signature(*module.tags.get(tag as usize)?));
+    let payload = ty.map_or(&[][..], FuncType::params);
     // Looking at each of many would take too long.
     let is_plain = payload.len() <= 8 && !payload.iter().any(ValType::is_reference_type);
     25.0 + payload.len() as f64 * if is_plain { 15.0 } else { BARRIER }

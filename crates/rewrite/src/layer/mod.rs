@@ -11,15 +11,18 @@ pub use watcher::module as watcher;
 use crate::error::{Error, Result};
 use crate::module::Module;
 use crate::passes;
-use crate::validate::{check_exports, validate};
+use crate::validate::{Exceptions, check_exports, validate};
 
 /// Validates a layer, and applies the passes that link it and let it be stopped.
 pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
-    validate(wasm)?;
+    let exceptions = validate(wasm)?;
     check_exports(wasm)?;
     let mut module = Module::parse(wasm)?;
     if !module.imports_only_functions() {
         return Err(Error::invalid("a layer can import only functions"));
+    }
+    if exceptions == Exceptions::Legacy {
+        passes::legacy_exceptions(&mut module)?;
     }
     accessors::redirect(&mut module)?;
     token::pass_to_host(&mut module)?;

@@ -23,8 +23,8 @@ impl Module {
         let mut tags = TagSection::new();
         tags.tag(TagType { kind: TagKind::Exception, func_type_idx });
         self.append(SectionId::Tag).extend(Entries::of_section(&tags)?.bytes);
-        self.tags += 1;
-        Ok(self.tags - 1)
+        self.tags.push(func_type_idx);
+        Ok(len(&self.tags) - 1)
     }
 
     /// Adds a function, which backtraces show as `thinwall.NAME`. `write` supplies

@@ -31,6 +31,16 @@ impl Labels {
         self.open += 1;
     }
 
+    /// Notes the end of the innermost of those, and of the blocks that the pass has opened in it.
+    pub(crate) fn leave(&mut self) {
+        self.open = self.originals.pop().expect("a block is open");
+    }
+
+    /// The label that a block gets if it starts here.
+    pub(crate) fn next(&self) -> u32 {
+        self.open
+    }
+
     /// The depth by which a branch reaches a label from here.
     pub(crate) fn depth_of(&self, label: u32) -> u32 {
         self.open - 1 - label
@@ -54,7 +64,7 @@ impl Labels {
         match operator {
             Operator::Block { .. } | Operator::Loop { .. } => self.enter(),
             Operator::If { .. } | Operator::TryTable { .. } => self.enter(),
-            Operator::End => self.open = self.originals.pop().expect("a block is open"),
+            Operator::End => self.leave(),
             _ => {}
         }
         Ok(instruction)

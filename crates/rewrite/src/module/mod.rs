@@ -42,7 +42,6 @@ pub(crate) struct Module {
     name: Option<String>,
     /// The element type of each table.
     tables: Vec<RefType>,
-    tags: u32,
 
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
@@ -50,6 +49,8 @@ pub(crate) struct Module {
     /// Whether the first table is imported or exported.
     pub(crate) shares_table: bool,
     pub(crate) globals: Vec<GlobalType>,
+    /// The type index of each tag.
+    pub(crate) tags: Vec<u32>,
     pub(crate) start: Option<u32>,
     /// The function that runs signal handlers, once a pass has added it.
     pub(crate) deliver: Option<u32>,

@@ -67,7 +67,7 @@ impl Module {
                             self.tables.push(ty.element_type);
                             self.shares_table = true;
                         }
-                        TypeRef::Tag(_) => self.tags += 1,
+                        TypeRef::Tag(ty) => self.tags.push(ty.func_type_idx),
                     }
                 }
             }
@@ -86,7 +86,11 @@ impl Module {
                     self.memories.push(ty.or_invalid()?);
                 }
             }
-            Payload::TagSection(tags) => self.tags += tags.count(),
+            Payload::TagSection(tags) => {
+                for ty in tags {
+                    self.tags.push(ty.or_invalid()?.func_type_idx);
+                }
+            }
             Payload::GlobalSection(globals) => {
                 for global in globals {
                     self.globals.push(global.or_invalid()?.ty);

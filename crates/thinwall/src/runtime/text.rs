@@ -73,7 +73,7 @@ fn resolving_steps(module: &Module<'_>) -> usize {
                 _ => None,
             };
             depth = (depth + usize::from(ty.is_some()))
-                .saturating_sub(matches!(instruction, End(_)).into());
+                .saturating_sub(matches!(instruction, End(_) | Delegate(_)).into());
             let is_call = matches!(instruction, CallIndirect(_) | ReturnCallIndirect(_));
             copies += if is_call || ty.is_some_and(|ty| ty.index.is_some()) { COPY } else { 0 };
         }
