@@ -17,7 +17,9 @@ mod reports;
 mod run;
 mod size;
 mod status;
+mod tools;
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -34,10 +36,16 @@ enum Cli {
     Compile(compile::Compile),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
+    #[command(flatten)]
+    Tool(tools::Tool),
 }
 
 fn main() -> ExitCode {
-    let outcome = interrupt::end_as_init().and_then(|()| match Cli::try_parse() {
+    // What follows a tool's name is not for clap.
+    let is_tool = tools::Tool::try_parse_from(env::args_os().take(2)).is_ok();
+    let parsed = Cli::try_parse_from(env::args_os().take(if is_tool { 2 } else { usize::MAX }));
+    let outcome = interrupt::end_as_init().and_then(|()| match parsed {
+        Ok(Cli::Tool(tool)) => tool.execute(env::args_os().skip(2).collect()),
         Ok(Cli::Run(run)) => run.execute(),
         Ok(Cli::Invoke(invoke)) => invoke.execute(),
         Ok(Cli::Compile(compile)) => compile.execute(),

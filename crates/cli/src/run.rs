@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 use thinwall::layers::{Recorded, Recorder};
 use thinwall::{Command, Error, Isolation};
 
@@ -15,7 +16,7 @@ use crate::{environment, guest, layers, loading, mounts, reports, status};
 ///
 /// Exits with the guest's own status; 124 on a timeout; 125 if the guest could
 /// not be started; 134 on a trap; or dies of the signal that ended the guest.
-#[derive(clap::Args)]
+#[derive(Parser)]
 pub(crate) struct Run {
     #[command(flatten)]
     linux: guest::Linux,
@@ -111,6 +112,13 @@ impl Run {
         let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
         Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?, self.guest.timeout))
     }
+}
+
+/// `thinwall exec`.
+pub(crate) fn exec(file_and_args: Vec<OsString>) -> Result<ExitCode> {
+    ensure!(!file_and_args.is_empty(), "exec needs a file: thinwall exec FILE [ARG]...");
+    let options = ["run", "--linux", "--inherit-env", "--"].map(OsString::from);
+    Run::try_parse_from(options.into_iter().chain(file_and_args))?.execute()
 }
 
 /// Opens a listener for `--tcplisten`. If Linux chose the port, it prints the address.

@@ -1,14 +1,23 @@
 //! Access to a section's bytes, for a pass that reads its entries itself.
 
 use wasm_encoder::SectionId;
+use wasmparser::{BinaryReader, ExportSectionReader, ExternalKind};
 
 use super::{Entries, Module};
-use crate::error::Result;
+use crate::error::{OrInvalid, Result};
 
 impl Module {
     /// The count and the entries.
     pub(crate) fn section_contents(&self, id: SectionId) -> Option<Vec<u8>> {
         self.sections.get(&id.into()).map(Entries::contents)
+    }
+
+    pub(crate) fn exported_function(&self, name: &str) -> Result<Option<u32>> {
+        let Some(contents) = self.section_contents(SectionId::Export) else { return Ok(None) };
+        let exports = ExportSectionReader::new(BinaryReader::new(&contents, 0));
+        let mut exports = exports.or_invalid()?.into_iter().flatten();
+        let found = exports.find(|it| it.name == name && it.kind == ExternalKind::Func);
+        Ok(found.map(|export| export.index))
     }
 
     pub(crate) fn has_section(&self, id: SectionId) -> bool {

@@ -7,12 +7,16 @@
 //! Each syscall goes through a wrapper that calls `deliver` afterwards, and makes
 //! the syscall again if the host asks. The [polls](mod@super::polls) come later: they
 //! make that call conditional, and add others.
+//!
+//! A C library needs a say in that for `pthread_cancel`. If the module exports [`IS_CANCELLED`],
+//! the wrapper asks it first, and may return `EINTR` instead.
 
 use std::collections::HashMap;
 
+use thinwall_abi::Errno;
 use wasm_encoder::ValType::{I32, I64};
 use wasm_encoder::{BlockType, ExportKind};
-use wasmparser::ValType;
+use wasmparser::{FuncType, ValType};
 
 use super::stack::stack_pointer;
 use crate::error::Result;
@@ -23,6 +27,9 @@ const IMPORTS: [Import<'_>; 2] = [
     (reserved::SIGNAL_BEGIN, &[I32], &[I32, I32, I32, I32, I32, I32, I64]),
     (reserved::SIGNAL_END, &[I32, I64], &[]),
 ];
+
+/// An export of the guest's own: `() -> i32`, which is not 0 if the call is to be given up.
+const IS_CANCELLED: &str = "__syscall_is_cancelled";
 
 pub(crate) fn signals(module: &mut Module) -> Result<()> {
     if module.imported_function(thinwall_abi::MODULE, "SYS_rt_sigaction").is_none() {
@@ -35,10 +42,13 @@ pub(crate) fn signals(module: &mut Module) -> Result<()> {
     }
     module.deliver = Some(deliver);
 
+    let is_cancelled = module.exported_function(IS_CANCELLED)?.filter(|&function| {
+        module.function_type(function) == Some(&FuncType::new([], [ValType::I32]))
+    });
     let (mut wrappers, mut resultless) = (HashMap::new(), Vec::new());
     for (import, (from, name)) in (0..).zip(module.imported_functions.clone()) {
         if from == thinwall_abi::MODULE && name.starts_with("SYS_") {
-            wrappers.insert(import, add_wrapper(module, import, &name, deliver));
+            wrappers.insert(import, add_wrapper(module, import, &name, deliver, is_cancelled));
             if module.function_type(import).is_some_and(|ty| ty.results().is_empty()) {
                 resultless.push(import);
             }
@@ -93,7 +103,13 @@ fn add_deliver(module: &mut Module) -> Result<u32> {
     }))
 }
 
-fn add_wrapper(module: &mut Module, import: u32, name: &str, deliver: u32) -> u32 {
+fn add_wrapper(
+    module: &mut Module,
+    import: u32,
+    name: &str,
+    deliver: u32,
+    is_cancelled: Option<u32>,
+) -> u32 {
     let ty = module.function_type(import).expect("a function has a function type").clone();
     module.add_function(name, module.type_index(import), |draft| {
         let is_narrow = ty.results() == [ValType::I32];
@@ -112,7 +128,14 @@ fn add_wrapper(module: &mut Module, import: u32, name: &str, deliver: u32) -> u3
             if is_narrow {
                 code.i64_extend_i32_s();
             }
-            code.i64_const(reserved::RESTART).i64_eq().br_if(0).end();
+            code.i64_const(reserved::RESTART).i64_eq();
+            if let Some(is_cancelled) = is_cancelled.filter(|_| !is_narrow) {
+                code.if_(BlockType::Empty).call(is_cancelled).i32_eqz().br_if(1);
+                code.i64_const(-i64::from(Errno::EINTR.number())).local_set(result).end();
+            } else {
+                code.br_if(0);
+            }
+            code.end();
             if !ty.results().is_empty() {
                 code.local_get(result);
             }

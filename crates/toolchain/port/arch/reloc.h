@@ -1,0 +1,1 @@
+/* musl's allocator includes this. There is no dynamic linker, and so nothing to define. */

@@ -1,0 +1,2 @@
+/* See <stdarg.h>. */
+const long long __no_va_args[8];

@@ -1,0 +1,3 @@
+#define _GNU_SOURCE
+#include "wide_long.h"
+#include "src/network/recvmmsg.c"

@@ -1,0 +1,2 @@
+#include "wide_long.h"
+#include "src/network/sendmsg.c"

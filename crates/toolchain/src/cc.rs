@@ -1,0 +1,45 @@
+//! `cc` and `c++`: clang, with the sysroot and without the options that mean nothing here.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use crate::TRIPLE;
+use crate::process::{self, is_one_of};
+use crate::sysroot::Sysroot;
+
+/// Options about the placing of native code, its processor, and shared libraries.
+const IGNORED: &str = "-fPIC -fpic -fPIE -fpie -pie -no-pie -static-pie -rdynamic -march=native \
+    -mtune=* -fcf-protection* -fstack-clash-protection -fuse-ld=* -static-libgcc -static-libstdc++";
+
+/// `driver` is the program that clang is to behave as: `gcc` or `g++`.
+pub(crate) fn compile(
+    sysroot: &Sysroot<'_>,
+    driver: &str,
+    args: Vec<OsString>,
+) -> Result<ExitCode> {
+    let args: Vec<_> = process::expand_files(args).filter(|arg| !is_one_of(arg, IGNORED)).collect();
+    let has = |options| args.iter().any(|arg| is_one_of(arg, options));
+    if has("-dumpmachine") {
+        writeln!(io::stdout(), "{TRIPLE}")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    ensure!(
+        !has("-shared"),
+        "a guest has no shared libraries. Build a static one, as with `./configure \
+         --disable-shared` or `cmake -DBUILD_SHARED_LIBS=OFF`"
+    );
+
+    let mut clang = sysroot.clang();
+    clang.arg(format!("--driver-mode={driver}")).arg("--start-no-unused-arguments");
+    // Binaryen's optimiser, if it is on the PATH, would not know the `#!` line.
+    clang.args(["--no-wasm-opt", "-B"]).arg(sysroot.dir.join("bin"));
+    clang.arg("--sysroot").arg(&sysroot.dir).arg("-resource-dir").arg(&sysroot.dir);
+    if !has("-nostdinc") {
+        clang.args(sysroot.include_options(&sysroot.dir));
+    }
+    clang.arg("--end-no-unused-arguments").args(args);
+    process::exec(clang.envs(sysroot.environment()))
+}

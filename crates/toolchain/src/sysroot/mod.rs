@@ -1,0 +1,179 @@
+//! The headers and libraries that guests are built with.
+//!
+//! | In a sysroot | Holds |
+//! |---|---|
+//! | `include` | The port's headers, most of which wrap musl's. Those stay in Zig's package. |
+//! | `borrowed/bits` | The headers that the port takes from musl's other architectures |
+//! | `lib` | The C library |
+//! | `cxx` | The C++ library, once a program has needed it |
+//! | `bin` | Scripts that call `thinwall`, for tools that take a program but no arguments for it |
+
+mod libc;
+mod libcxx;
+mod syscalls;
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+use anyhow::{Context, Result};
+
+use crate::cache::{self, Build};
+use crate::zig::Zig;
+use crate::{Toolchain, process};
+
+/// The name and the text of each file in `port`.
+const PORT: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/port.rs"));
+
+/// What all code is compiled with.
+const TARGET_OPTIONS: &str = "-pthread -msimd128 -mnontrapping-fptoint -fwasm-exceptions -nostdinc \
+    -D__linux__ -D__linux -D__gnu_linux__ -D__unix__ -D__unix";
+
+/// The size of a `long`. Pointers have 4 bytes in both.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DataModel {
+    /// 4 bytes, since C programs keep a `long` in a pointer.
+    Ilp32,
+    /// 8 bytes, as in WALI, since Rust's `core` and `libc` have it so.
+    Wali,
+}
+
+impl DataModel {
+    /// By this, `thinwall cargo` tells the compilers and the linker that it runs.
+    const VARIABLE: &str = "THINWALL_DATA_MODEL";
+
+    pub(crate) fn inherited() -> Self {
+        let is_wali = env::var_os(Self::VARIABLE).is_some_and(|it| it == Self::Wali.name());
+        if is_wali { Self::Wali } else { Self::Ilp32 }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ilp32 => "ilp32",
+            Self::Wali => "wali",
+        }
+    }
+}
+
+pub(crate) struct Sysroot<'a> {
+    pub(crate) toolchain: &'a Toolchain,
+    pub(crate) zig: Zig,
+    pub(crate) dir: PathBuf,
+    model: DataModel,
+    /// For WALI's model, which Zig's clang lacks.
+    other_clang: Option<&'static str>,
+}
+
+impl<'a> Sysroot<'a> {
+    /// Finds the sysroot in the cache, or builds it.
+    pub(crate) fn open(toolchain: &'a Toolchain, model: DataModel) -> Result<Self> {
+        let zig = Zig::find(&toolchain.cache)?;
+        let other_clang = (model == DataModel::Wali).then(find_wali_clang).transpose()?;
+        let syscalls = syscalls::table();
+        let mut hasher = DefaultHasher::new();
+        (env!("THINWALL_SYSROOT_SOURCE"), crate::zig::VERSION, &syscalls).hash(&mut hasher);
+        let dir = toolchain.cache.join(format!("{}-{:016x}", model.name(), hasher.finish()));
+        let sysroot = Self { toolchain, zig, dir, model, other_clang };
+        cache::build_once(toolchain, &sysroot.dir, "the C library", |build| {
+            write_scripts(&build.dir.join("bin"))?;
+            libc::build(&sysroot, build, &syscalls)
+        })?;
+        Ok(sysroot)
+    }
+
+    /// The C++ library, which is built if need be.
+    pub(crate) fn libcxx(&self) -> Result<PathBuf> {
+        let dir = self.dir.join("cxx");
+        cache::build_once(self.toolchain, &dir, "the C++ library", |it| libcxx::build(self, it))?;
+        Ok(dir.join(libcxx::ARCHIVE))
+    }
+
+    /// clang for the target, with no headers.
+    pub(crate) fn clang(&self) -> Command {
+        let (mut clang, target) = match self.other_clang {
+            Some(program) => (Command::new(program), WALI_TARGET),
+            None => (self.zig.tool("clang"), "--target=wasm32-unknown-unknown"),
+        };
+        clang.args([target, "--start-no-unused-arguments"]);
+        clang.args(TARGET_OPTIONS.split(' ')).arg("--end-no-unused-arguments");
+        clang
+    }
+
+    /// The options for the system's headers, given the sysroot's place. They come after the user's.
+    pub(crate) fn include_options(&self, dir: &Path) -> Vec<OsString> {
+        let zig = |path| self.zig.lib_dir.join(path);
+        let cxx = [zig("libcxx/include"), zig("libcxxabi/include")];
+        let c = [
+            dir.join("include"),
+            dir.join("borrowed"),
+            zig("libc/musl/include"),
+            zig("libc/include/x86-linux-any"),
+            zig("libc/include/any-linux-any"),
+            zig("include"),
+        ];
+        let cxx = cxx.map(|dir| ["-stdlib++-isystem".into(), dir.into()]);
+        cxx.into_iter().chain(c.map(|dir| ["-idirafter".into(), dir.into()])).flatten().collect()
+    }
+
+    /// What the scripts in `bin` need.
+    pub(crate) fn environment(&self) -> [(&'static str, OsString); 2] {
+        let thinwall = self.toolchain.thinwall.clone();
+        [("THINWALL", thinwall.into()), (DataModel::VARIABLE, self.model.name().into())]
+    }
+
+    /// Archives all the objects in the build's [`WORK`], and removes that.
+    fn archive(&self, build: &Build<'_>, archive: &Path) -> Result<()> {
+        let objects = files_in(&build.dir.join(WORK), "o")?;
+        // `q`, because objects from different folders can have one name.
+        build.run(self.zig.tool("ar").arg("qcsD").arg(archive).args(objects))?;
+        Ok(fs::remove_dir_all(build.dir.join(WORK))?)
+    }
+}
+
+/// The folder of a build for what it does not keep.
+const WORK: &str = "work";
+
+const WALI_TARGET: &str = "--target=wasm32-unknown-linux-muslwali";
+
+fn find_wali_clang() -> Result<&'static str> {
+    let knows_target = |clang: &&str| {
+        let macros = process::ask(Command::new(clang).args([WALI_TARGET, "-dM", "-E", "-"]));
+        macros.is_some_and(|macros| macros.contains("#define __SIZEOF_LONG__ 8"))
+    };
+    ["clang-22", "clang"].into_iter().find(knows_target).context(
+        "Rust needs clang 22 or later, for a C library whose `long` has 8 bytes. Install it, as \
+         with `apt install clang-22`",
+    )
+}
+
+fn write_scripts(bin: &Path) -> io::Result<()> {
+    let tools = ["cc", "c++", "ar", "ranlib", "ld"].map(|tool| (tool, tool));
+    tools.into_iter().chain([("wasm-ld", "ld")]).try_for_each(|(name, tool)| {
+        let script = bin.join(name);
+        write(&script, &format!("#!/bin/sh\nexec \"${{THINWALL:-thinwall}}\" {tool} \"$@\"\n"))?;
+        fs::set_permissions(script, Permissions::from_mode(0o755))
+    })
+}
+
+/// Writes the port's files whose names start with `prefix` below `dir`.
+fn unpack(prefix: &str, dir: &Path) -> io::Result<()> {
+    let mut files = PORT.iter().filter(|(name, _)| name.starts_with(prefix));
+    files.try_for_each(|(name, text)| write(&dir.join(name), text))
+}
+
+/// Writes a file, and makes its folder if need be.
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text))
+}
+
+/// The files with this extension in a folder and below it, in order.
+fn files_in(dir: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let entries = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter();
+    let mut paths = entries.map(|entry| Ok(entry?.into_path())).collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|it| it == extension));
+    Ok(paths)
+}
