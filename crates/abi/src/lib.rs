@@ -55,3 +55,24 @@ pub const GUEST_MODULE: &str = "wali.guest";
 
 /// What precedes a syscall's name in the name of its import.
 pub const IMPORT_PREFIX: &str = "SYS_";
+
+/// The longest `#!` line that can precede a module, with its newline. Linux reads no more of one.
+pub const MAX_SHEBANG: usize = 256;
+
+/// Skips the `#!` line that makes a binary module executable. Any other bytes, such as those of a
+/// script, are returned whole.
+///
+/// ```
+/// use thinwall_abi::skip_shebang;
+///
+/// assert_eq!(skip_shebang(b"#!/bin/thinwall exec\n\0asm"), b"\0asm");
+/// assert_eq!(skip_shebang(b"#!/bin/sh\nexit"), b"#!/bin/sh\nexit");
+/// ```
+pub fn skip_shebang(bytes: &[u8]) -> &[u8] {
+    match bytes.iter().take(MAX_SHEBANG).position(|byte| *byte == b'\n') {
+        Some(end) if bytes.starts_with(b"#!") && bytes[end..].starts_with(b"\n\0asm") => {
+            &bytes[end + 1..]
+        }
+        _ => bytes,
+    }
+}

@@ -557,7 +557,7 @@ syscalls! {
     /// The parent runs on at once.
     vfork() = Alias(fork, &[]);
     /// In a shared process it gives `ENOSYS`. A Wasm module replaces the guest under the same
-    /// layers and limits, without any variable that has a newline. A native program has neither,
+    /// layers and limits, even if a `#!` line precedes it. A native program has neither,
     /// and loses the guest's record locks.
     execve(path: Path, argv: Address, envp: Address) in Processes = Handled;
 

@@ -31,13 +31,13 @@ pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
 
 /// The host's variables. One that the guest cannot have, such as a function that bash has exported,
 /// is left out with a message, since the user has not named it.
-pub(crate) fn inherited(is_linux_guest: bool) -> impl Iterator<Item = Variable> {
+pub(crate) fn inherited(reads_file: bool) -> impl Iterator<Item = Variable> {
     env::vars_os().filter(move |(name, value)| {
         let has_newline = [name, value].iter().any(|text| text.as_bytes().contains(&b'\n'));
         let reason = if name.as_bytes().contains(&b'=') {
             "its name contains `=`"
-        } else if is_linux_guest && has_newline {
-            "a Linux guest cannot have one with a newline"
+        } else if reads_file && has_newline {
+            "this program's C library cannot take one with a newline"
         } else {
             return true;
         };

@@ -82,7 +82,7 @@ impl Run {
             command.arg0(name);
         }
         if self.inherit_env {
-            command.envs(environment::inherited(program.uses_linux()));
+            command.envs(environment::inherited(program.reads_environment_file()));
         }
         listeners.into_iter().fold(&mut command, Command::listener);
         command.args(args).envs(variables);

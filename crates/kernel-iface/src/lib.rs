@@ -95,5 +95,6 @@ pub mod internal {
     pub use crate::link::provides;
     pub use crate::memory::ExportedMemory;
     pub use crate::supervise::SupervisedCalls;
+    pub use crate::support::reads_environment_file;
     pub use crate::threads::{StoreLoader, set_loader};
 }

@@ -8,9 +8,9 @@ use thinwall_kernel::run::{GuestThread, Signaller};
 use thinwall_kernel::{Error, Exit, KillHandle, run};
 use wasmtime::{Instance, Store};
 
-use crate::errors;
 use crate::instance::StoreInstance;
 use crate::kernel::Kernel;
+use crate::{errors, support};
 
 /// Starts the program in `instance` on a new thread, which takes the store along.
 ///
@@ -28,7 +28,11 @@ pub fn spawn<T: Send + 'static>(
     instance: Instance,
     get: impl Fn(&mut T) -> &mut Kernel + Send + 'static,
 ) -> Result<Guest<T>, Error> {
+    let reads_file = support::reads_environment_file(instance.module(&store));
     let instance = StoreInstance::new(store, instance, Box::new(get) as BoxedGet<T>)?;
+    if reads_file {
+        instance.process.check_environment_file()?;
+    }
     Ok(Guest(run::spawn(Arc::clone(&instance.process), instance.layers.clone(), instance)?))
 }
 

@@ -2,11 +2,12 @@
 
 use std::ffi::CString;
 
+use thinwall_abi::MODULE;
 use thinwall_abi::args::{RawArgs, low};
 use thinwall_kernel::dispatch::Router;
 use thinwall_kernel::mm::GuestMemory;
 use thinwall_kernel::run;
-use wasmtime::{Caller, Result, bail, format_err};
+use wasmtime::{Caller, Module, Result, bail, format_err};
 
 use crate::import::Import;
 use crate::kernel::{Get, with_memory};
@@ -19,6 +20,9 @@ pub(crate) struct SupportImport {
     pub(crate) run: fn(&Router, &GuestMemory<'_>, &RawArgs) -> Result<i32>,
 }
 
+const COPY_ENVIRON: &str = "__copy_environ";
+const GET_INIT_ENVFILE: &str = "__get_init_envfile";
+
 pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "__init", params: 0, results: 1, run: nothing_to_do },
     SupportImport { name: "__deinit", params: 0, results: 1, run: nothing_to_do },
@@ -26,7 +30,9 @@ pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "__cl_get_argc", params: 0, results: 1, run: argc },
     SupportImport { name: "__cl_get_argv_len", params: 1, results: 1, run: argv_len },
     SupportImport { name: "__cl_copy_argv", params: 2, results: 1, run: copy_argv },
-    SupportImport { name: "__get_init_envfile", params: 2, results: 1, run: environment_file },
+    SupportImport { name: "__get_environ_size", params: 0, results: 1, run: environ_size },
+    SupportImport { name: COPY_ENVIRON, params: 1, results: 1, run: copy_environ },
+    SupportImport { name: GET_INIT_ENVFILE, params: 2, results: 1, run: environment_file },
     SupportImport { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
     // A pass replaces `setjmp` and `longjmp`. Without that pass `setjmp` saves nothing, which shows
     // only when a later `longjmp` traps.
@@ -36,6 +42,13 @@ pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "longjmp", params: 2, results: 0, run: longjmp },
     SupportImport { name: "_longjmp", params: 2, results: 0, run: longjmp },
 ];
+
+/// Whether a module gets its variables only as the lines of a file, so that none can contain a
+/// newline.
+pub fn reads_environment_file(module: &Module) -> bool {
+    let imports = |name| module.imports().any(|it| (it.module(), it.name()) == (MODULE, name));
+    imports(GET_INIT_ENVFILE) && !imports(COPY_ENVIRON)
+}
 
 /// The body of a [`SupportImport`].
 pub(crate) struct Support<G>(pub(crate) G, pub(crate) &'static SupportImport);
@@ -82,6 +95,18 @@ fn argv_len(router: &Router, _: &GuestMemory<'_>, args: &RawArgs) -> Result<i32>
 
 fn copy_argv(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
     write(memory, args[0], argument(router, args[1])?.as_bytes_with_nul()).map(|()| 0)
+}
+
+fn environ_size(router: &Router, _: &GuestMemory<'_>, _: &RawArgs) -> Result<i32> {
+    Ok(router.process().environment().len().try_into()?)
+}
+
+/// Writes each variable as `NAME=value` and a NUL, which takes [`environ_size`] bytes.
+fn copy_environ(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    match &router.process().environment()[..] {
+        [] => Ok(0),
+        variables => write(memory, args[0], variables).map(|()| 0),
+    }
 }
 
 /// Writes the path from which the guest can read its environment, and returns 1. Returns 0 if the

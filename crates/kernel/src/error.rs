@@ -15,7 +15,8 @@ pub enum Error {
     /// The environment variable with this name cannot be passed to the guest.
     #[error(
         "cannot pass the environment variable {0:?}: a name must not be empty or contain `=`, \
-         and neither name nor value may contain a NUL byte or, for a Linux guest, a newline"
+         and neither name nor value may contain a NUL byte or, for a program with WALI's own C \
+         library, a newline"
     )]
     InvalidEnvironment(OsString),
 

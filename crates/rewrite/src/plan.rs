@@ -20,6 +20,7 @@ pub struct Plan<'a> {
 impl Plan<'_> {
     /// A module that no pass has to change is returned as it is.
     pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
+        let wasm = thinwall_abi::skip_shebang(wasm);
         let is_legacy = validate::validate(wasm)? == Exceptions::Legacy;
         let mut module = Module::parse(wasm)?;
         if is_legacy {

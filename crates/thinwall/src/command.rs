@@ -158,7 +158,8 @@ impl Command {
         self
     }
 
-    /// Sets an environment variable. For a Linux guest, the value cannot have a newline.
+    /// Sets an environment variable. It can have a newline, unless the program
+    /// [reads its environment from a file](Program::reads_environment_file).
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
         self.settings.environment.insert(name.as_ref().into(), value.as_ref().into());
         self

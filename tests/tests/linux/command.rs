@@ -70,11 +70,17 @@ fn what_cannot_be_passed_is_an_error_before_the_guest_runs() {
     };
     let tools = command(TOOLS);
     assert!(matches!(cause(tools.clone().arg("a\0b")), kernel::Error::InvalidArgument(_)));
-    for (name, value) in [("", "x"), ("A=", "x"), ("A", "x\nB=y"), ("A", "\0")] {
+    for (name, value) in [("", "x"), ("A=", "x"), ("A", "\0")] {
         assert!(matches!(
             cause(tools.clone().env(name, value)),
             kernel::Error::InvalidEnvironment(_)
         ));
+    }
+    let mut upstream =
+        command(r#"(module (import "wali" "__get_init_envfile" (func)) (func (export "_start")))"#);
+    for isolation in [thinwall::Isolation::Thread, thinwall::Isolation::Process] {
+        let error = cause(upstream.linux(isolation).env("A", "x\nB=y"));
+        assert!(matches!(error, kernel::Error::InvalidEnvironment(name) if name == "A"));
     }
     let missing = cause(tools.clone().current_dir("/missing"));
     assert!(missing.to_string().contains("/missing") && missing.source().is_some());

@@ -5,6 +5,7 @@ mod cache;
 mod command;
 mod differences;
 mod embedding;
+mod executables;
 mod faults;
 mod isolation;
 mod layers;

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, AtFlags, FallocateFlags, Mode, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
+use thinwall::abi;
 use thinwall_os::check_file_size;
 
 pub(crate) use self::draft::{Replacement, replace_all};
@@ -99,11 +100,13 @@ impl Destination {
     }
 
     fn looks_like_a_module(&self) -> bool {
-        let mut magic = [0; 4];
+        let mut head = Vec::new();
         if !self.is_stream() {
-            let _ = File::open(&self.path).and_then(|mut file| file.read_exact(&mut magic));
+            let len = abi::MAX_SHEBANG as u64 + 4;
+            let _ = File::open(&self.path).and_then(|file| file.take(len).read_to_end(&mut head));
         }
-        magic == *b"\0asm" || self.path.extension().is_some_and(|end| end == "wasm" || end == "wat")
+        abi::skip_shebang(&head).starts_with(b"\0asm")
+            || self.path.extension().is_some_and(|end| end == "wasm" || end == "wat")
     }
 
     pub(crate) fn is_stdout(&self) -> bool {

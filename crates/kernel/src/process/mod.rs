@@ -120,9 +120,19 @@ impl Process {
         f(&lock(&self.arguments).args)
     }
 
-    /// The path from which the guest can read its environment, or `None` if that is empty.
+    /// The program's variables as `NAME=value`, each followed by a NUL.
+    pub fn environment(&self) -> Vec<u8> {
+        concat(&lock(&self.arguments).environment)
+    }
+
+    /// The path of a file with a line for each variable, or `None` if that would be empty.
     pub fn environment_path(&self) -> Option<&'static CStr> {
-        (!lock(&self.arguments).environment.is_empty()).then_some(ENVIRONMENT_PATH)
+        (!lock(&self.arguments).environment_file().is_empty()).then_some(ENVIRONMENT_PATH)
+    }
+
+    /// Fails if a variable has a newline, and so would be missing from that file.
+    pub fn check_environment_file(&self) -> Result<(), Error> {
+        lock(&self.arguments).check_environment_file()
     }
 
     /// Maps a stack for the first thread, if the memory has room for one.
@@ -162,9 +172,14 @@ impl Process {
     }
 }
 
+/// Joins strings, with their NULs.
+fn concat(strings: &[CString]) -> Vec<u8> {
+    strings.iter().flat_map(CString::as_bytes_with_nul).copied().collect()
+}
+
 impl Describe for Process {
     fn cmdline(&self) -> Vec<u8> {
-        self.with_args(|args| args.iter().flat_map(CString::as_bytes_with_nul).copied().collect())
+        self.with_args(concat)
     }
 
     fn maps(&self) -> String {

@@ -1,7 +1,7 @@
 //! What a guest starts with.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
@@ -39,40 +39,43 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// A program's arguments and environment, in the form in which the guest reads them.
+/// A program's arguments and environment.
 pub(crate) struct Arguments {
     pub(crate) args: Vec<CString>,
-    /// A line `NAME=value` for each variable.
-    pub(crate) environment: Vec<u8>,
+    /// A string `NAME=value` for each variable.
+    pub(crate) environment: Vec<CString>,
 }
 
 impl Arguments {
     pub(super) fn new(settings: &Settings) -> Result<Self, Error> {
-        let check = |arg: &OsString| {
+        let arg = |arg: &OsString| {
             CString::new(arg.as_bytes()).map_err(|_| Error::InvalidArgument(arg.clone()))
         };
-        let args = settings.args.iter().map(check).collect::<Result<_, _>>()?;
-        let mut environment = Vec::new();
-        for (name, value) in &settings.environment {
-            let line = [name.as_bytes(), b"=", value.as_bytes()].concat();
-            let bad_name = name.is_empty() || name.as_bytes().contains(&b'=');
-            if bad_name || line.contains(&b'\n') || line.contains(&0) {
-                return Err(Error::InvalidEnvironment(name.clone()));
-            }
-            environment.extend(line);
-            environment.push(b'\n');
-        }
-        Ok(Self { args, environment })
+        let variable = |(name, value): (&OsString, &OsString)| {
+            let is_name = !name.is_empty() && !name.as_bytes().contains(&b'=');
+            let text = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
+            text.ok().filter(|_| is_name).ok_or_else(|| Error::InvalidEnvironment(name.clone()))
+        };
+        Ok(Self {
+            args: settings.args.iter().map(arg).collect::<Result<_, _>>()?,
+            environment: settings.environment.iter().map(variable).collect::<Result<_, _>>()?,
+        })
     }
 
-    /// The arguments and environment that `execve` was given. A variable that is empty or contains
-    /// a newline is left out, since each takes one line.
-    pub(crate) fn of_exec(args: Vec<CString>, variables: &[CString]) -> Self {
-        let lines = variables.iter().map(|variable| variable.as_bytes());
+    /// The file from which upstream's C library reads its environment. Each variable takes one
+    /// line, so one that is empty or contains a newline is left out.
+    pub(crate) fn environment_file(&self) -> Vec<u8> {
+        let lines = self.environment.iter().map(CString::as_bytes);
         let lines = lines.filter(|line| !line.is_empty() && !line.contains(&b'\n'));
-        Self {
-            args,
-            environment: lines.flat_map(|line| [line, b"\n"]).flatten().copied().collect(),
-        }
+        lines.flat_map(|line| [line, b"\n"]).flatten().copied().collect()
+    }
+
+    /// Fails if [`environment_file`](Self::environment_file) would leave a variable out.
+    pub(super) fn check_environment_file(&self) -> Result<(), Error> {
+        let mut variables = self.environment.iter().map(CString::as_bytes);
+        variables.find(|variable| variable.contains(&b'\n')).map_or(Ok(()), |variable| {
+            let name = variable.split(|byte| *byte == b'=').next().unwrap_or_default();
+            Err(Error::InvalidEnvironment(OsStr::from_bytes(name).into()))
+        })
     }
 }

@@ -98,7 +98,8 @@ pub(super) fn openat(call: &mut Call<'_>, args: args::openat) -> SyscallResult {
     let mut slot = process.fds.reserve()?;
     let Opened { fd, marks } = match located {
         _ if path == ENVIRONMENT_PATH && how.resolve == 0 => {
-            let file = file_with("environment", &thinwall_os::lock(&process.arguments).environment);
+            let lines = thinwall_os::lock(&process.arguments).environment_file();
+            let file = file_with("environment", &lines);
             Opened { fd: OpenedFd::New(file.map_err(errno)?), marks: Default::default() }
         }
         Some(located) => call.resolver().open_located(located.clone()?, for_host(process, how))?,

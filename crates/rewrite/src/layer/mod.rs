@@ -15,6 +15,7 @@ use crate::validate::{Exceptions, check_exports, validate};
 
 /// Validates a layer, and applies the passes that link it and let it be stopped.
 pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
+    let wasm = thinwall_abi::skip_shebang(wasm);
     let exceptions = validate(wasm)?;
     check_exports(wasm)?;
     let mut module = Module::parse(wasm)?;

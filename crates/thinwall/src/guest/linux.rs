@@ -32,5 +32,8 @@ pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel,
     let Command { settings, grants, .. } = command;
     let (process, layers) =
         run::create(settings, &grants.mounts, &command.all_layers(), admission, [])?;
+    if command.program.reads_environment_file() {
+        process.check_environment_file()?;
+    }
     Ok(Kernel::new(process, layers))
 }

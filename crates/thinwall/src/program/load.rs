@@ -10,7 +10,7 @@ use crate::runtime::{CheckImports, Role, Runtime};
 
 impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
-    /// program's first argument.
+    /// program's first argument. Here and everywhere else, a `#!` line may precede a binary module.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
         self.load_file(path.as_ref(), &|_| Ok(()))
     }

@@ -132,6 +132,12 @@ impl Program {
         matches!(self.0.interface, Interface::Linux)
     }
 
+    /// Whether it reads its variables from the lines of a file, as a program with WALI's own C
+    /// library does. It then cannot be given a [variable](crate::Command::env) with a newline.
+    pub fn reads_environment_file(&self) -> bool {
+        kernel::internal::reads_environment_file(self.prepared().module())
+    }
+
     /// The startup times of a run whose setup started at `began`, and has just finished.
     pub(crate) fn startup(&self, began: Instant) -> Startup {
         let mut startup = self.0.startup;

@@ -99,6 +99,7 @@ impl<'a> ModuleSource<'a> {
             return Err(Error::Precompiled { program: self.program() });
         }
         let bytes = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
+        let bytes = thinwall_abi::skip_shebang(bytes);
         match wat::Detect::from_bytes(bytes) {
             wat::Detect::Unknown => Err(self.invalid(what_else(bytes))),
             wat::Detect::WasmBinary => Ok(bytes.into()),

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use rustix::fs;
 use thinwall_abi::consts::{AT_EACCESS, AT_FDCWD, X_OK};
-use thinwall_abi::{Errno, args};
+use thinwall_abi::{Errno, MAX_SHEBANG, args, skip_shebang};
 use thinwall_os::lock;
 
 use self::native::exec_native;
@@ -20,12 +20,14 @@ use crate::fs::{Place, Rules};
 use crate::process::{Arguments, Process};
 use crate::sys::{current, errno, procfs};
 
-/// Linux's limits: on one string, on all of them, on a script's first line, and on
-/// how many scripts may stand between the call and a program.
+/// Linux's limits: on one string, on all of them, and on how many scripts may stand between the
+/// call and a program.
 const MAX_STRING: usize = 128 << 10;
 const MAX_TOTAL: usize = 6 << 20;
-const HEAD: u64 = 256;
 const MAX_SCRIPTS: usize = 4;
+
+/// What a Wasm module starts with.
+const MAGIC: &[u8] = b"\0asm";
 
 pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     let process = call.process;
@@ -43,12 +45,14 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
     let mut script_args = args.clone();
     while let Some(mut reader) = file {
         let mut bytes = Vec::new();
-        (&mut reader).take(HEAD).read_to_end(&mut bytes).map_err(errno)?;
-        if bytes.starts_with(b"\0asm") {
-            let arguments = Arguments::of_exec(script_args, &environment);
+        let mut head = (&mut reader).take((MAX_SHEBANG + MAGIC.len()) as u64);
+        head.read_to_end(&mut bytes).map_err(errno)?;
+        if skip_shebang(&bytes).starts_with(MAGIC) {
+            let arguments = Arguments { args: script_args, environment };
             return exec_wasm(process, &name, &mut bytes.chain(reader), arguments)
                 .inspect(|_| call.resolver().set_program(program));
         }
+        bytes.truncate(MAX_SHEBANG);
         let Some(line) = bytes.strip_prefix(b"#!") else {
             if !bytes.starts_with(b"\x7fELF") && !process.threads.is_alone() {
                 return Err(Errno::ENOEXEC);
