@@ -34,8 +34,7 @@ pub(crate) fn compile(
 
     let mut clang = sysroot.clang();
     clang.arg(format!("--driver-mode={driver}")).arg("--start-no-unused-arguments");
-    // Binaryen's optimiser, if it is on the PATH, would not know the `#!` line.
-    clang.args(["--no-wasm-opt", "-B"]).arg(sysroot.dir.join("bin"));
+    clang.arg("-B").arg(sysroot.dir.join("bin"));
     clang.arg("--sysroot").arg(&sysroot.dir).arg("-resource-dir").arg(&sysroot.dir);
     if !has("-nostdinc") {
         clang.args(sysroot.include_options(&sysroot.dir));

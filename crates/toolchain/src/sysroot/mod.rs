@@ -106,7 +106,7 @@ impl<'a> Sysroot<'a> {
     /// The options for the system's headers, given the sysroot's place. They come after the user's.
     pub(crate) fn include_options(&self, dir: &Path) -> Vec<OsString> {
         let zig = |path| self.zig.lib_dir.join(path);
-        let cxx = [zig("libcxx/include"), zig("libcxxabi/include")];
+        let cxx = [dir.join("include/c++"), zig("libcxx/include"), zig("libcxxabi/include")];
         let c = [
             dir.join("include"),
             dir.join("borrowed"),
@@ -151,11 +151,16 @@ fn find_wali_clang() -> Result<&'static str> {
 }
 
 fn write_scripts(bin: &Path) -> io::Result<()> {
+    let write_script = |name, line: &str| {
+        write(&bin.join(name), &format!("#!/bin/sh\n{line}\n"))?;
+        fs::set_permissions(bin.join(name), Permissions::from_mode(0o755))
+    };
+    // clang would run Binaryen's, which does not know the `#!` line. With `--no-wasm-opt`, clang 19
+    // does not link at all.
+    write_script("wasm-opt", "")?;
     let tools = ["cc", "c++", "ar", "ranlib", "ld"].map(|tool| (tool, tool));
     tools.into_iter().chain([("wasm-ld", "ld")]).try_for_each(|(name, tool)| {
-        let script = bin.join(name);
-        write(&script, &format!("#!/bin/sh\nexec \"${{THINWALL:-thinwall}}\" {tool} \"$@\"\n"))?;
-        fs::set_permissions(script, Permissions::from_mode(0o755))
+        write_script(name, &format!(r#"exec "${{THINWALL:-thinwall}}" {tool} "$@""#))
     })
 }
 
