@@ -190,6 +190,10 @@ fn a_guest_sees_what_a_native_process_sees() {
         if EMULATOR_LACKS.iter().any(|name| name == scenario.name) {
             continue;
         }
+        // A guest has this call on any Linux.
+        if linux.starts_with("fchmodat2") && linux.contains("ENOSYS") {
+            continue;
+        }
         let ways = if scenario.name.starts_with("own_process::") { &ways[..2] } else { &ways };
         // There, a message's control data is received before the guest's room for it is tried.
         let is_excused = |way: &str| {
@@ -252,19 +256,26 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
         // Only with a key, which could be that of someone else's queue.
         msgget,
     ];
-    // The last cannot be printed natively, where its child would share the printer's stack.
-    const CANNOT_SUCCEED: &[Syscall] = &[rt_sigsuspend, vfork];
+    #[rustfmt::skip]
+    const CANNOT_SUCCEED: &[Syscall] = &[
+        rt_sigsuspend,
+        // It cannot be printed natively, where its child would share the printer's stack.
+        vfork,
+        // Not without changing the machine.
+        clock_settime, sethostname, setdomainname,
+    ];
 
     if !has_native_build() {
         return;
     }
     let mut seen: HashSet<_> = cases().iter().map(|case| (case.syscall, case.failed)).collect();
-    let is_optional = |name: &str| name.ends_with("xattr") || name.starts_with("mq_");
+    let is_optional =
+        |name: &str| name.ends_with("xattr") || name.starts_with("mq_") || name == "fchmodat2";
     let excused =
         cases().into_iter().filter(|case| case.absent && is_optional(case.syscall.name()));
     seen.extend(excused.map(|case| (case.syscall, false)));
     if !rustix::process::geteuid().is_root() {
-        seen.extend([(chroot, false), (setgroups, false)]);
+        seen.extend([chroot, setgroups, settimeofday, syslog].map(|it| (it, false)));
     }
     let lacking = |failed| -> BTreeSet<_> {
         let supported = Syscall::ALL.iter().filter(|syscall| syscall.is_supported());

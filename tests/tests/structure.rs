@@ -9,7 +9,7 @@ use proc_macro2::{TokenStream, TokenTree};
 /// The modules of `thinwall-kernel`, from the lowest floor up, as its `lib.rs` describes them.
 const FLOORS: &[&[&str]] = &[
     &["backend", "error", "exit", "sys"],
-    &["counters", "fd", "fs", "ipc", "limits", "mm", "signal", "stop"],
+    &["counters", "fd", "fs", "ipc", "limits", "mm", "robust_list", "signal", "stop"],
     &["process"],
     &["call", "layer"],
     &["syscalls"],

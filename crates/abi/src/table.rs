@@ -168,6 +168,7 @@ syscalls! {
         flags: Flags(SPLICE_FLAGS)
     ) in Io = Direct;
     tee(fd_in: Fd, fd_out: Fd, len: Size, flags: Flags(SPLICE_FLAGS)) in Io = Direct;
+    vmsplice(fd: Fd, iov: IovecsIn, iovcnt: Size, flags: Flags(SPLICE_FLAGS)) in Io = OwnProcess;
     copy_file_range(
         fd_in: Fd, off_in: InOut(Int64), fd_out: Fd, off_out: InOut(Int64), len: Size, flags: Int
     ) in Io = Direct;
@@ -196,7 +197,9 @@ syscalls! {
     pipe(pipefd: Out(FdPair)) = Alias(pipe2, &[Arg(0), ZERO]);
     /// In a shared process, record locks belong to the guest: `F_GETLK` reports a guest's lock
     /// with process id -1, and deadlocks are not detected. Setting `O_ASYNC` gives `EPERM`.
+    /// With mounts, a lease gives `EINVAL` outside the directories that are mounted writable.
     fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) in Io = Handled;
+    /// In a shared process, turning `FIOASYNC` on gives `EPERM`.
     ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) in Io = Handled;
     flock(fd: Fd, operation: Flags(FLOCK_OPERATIONS)) in Io = Direct;
     eventfd2(initval: Size, flags: Flags(CREATION_FLAGS)) -> NewFd(1) in Io = Direct;
@@ -221,6 +224,8 @@ syscalls! {
     access(path: Path, mode: Flags(ACCESS_MODES)) = Alias(faccessat2, &[CWD, Arg(0), Arg(1), ZERO]);
     fchmod(fd: Fd, mode: Mode) in Files = Direct;
     fchmodat(dirfd: DirFd, path: Path, mode: Mode, flags: Unused) in Files = Handled;
+    /// With `AT_EMPTY_PATH`, layers see a path in `/dev/fd`.
+    fchmodat2(dirfd: DirFd, path: Path, mode: Mode, flags: Flags(AT_FLAGS)) = Converted(fchmodat);
     chmod(path: Path, mode: Mode) = Alias(fchmodat, &[CWD, Arg(0), Arg(1), ZERO]);
     fchown(fd: Fd, owner: Int, group: Int) in Files = Direct;
     fchownat(dirfd: DirFd, path: Path, owner: Int, group: Int, flags: Flags(AT_FLAGS))
@@ -263,7 +268,7 @@ syscalls! {
     fchdir(fd: Fd) in Files = Handled;
     mkdirat(dirfd: DirFd, path: Path, mode: Mode) in Files = Handled;
     mkdir(path: Path, mode: Mode) = Alias(mkdirat, &[CWD, Arg(0), Arg(1)]);
-    /// Device nodes give `EPERM`.
+    /// Device nodes give `EPERM`, unless the guest is unrestricted.
     mknodat(dirfd: DirFd, path: Path, mode: Mode, dev: Long) in Files = Handled;
     mknod(path: Path, mode: Mode, dev: Long) = Alias(mknodat, &[CWD, Arg(0), Arg(1), Arg(2)]);
     unlinkat(dirfd: DirFd, path: Path, flags: Flags(UNLINK_FLAGS)) in Files = Handled;
@@ -324,9 +329,13 @@ syscalls! {
     time(tloc: Out(Int64)) in Time = Handled;
     /// In a shared process, the times are the calling thread's.
     times(buf: Out(Tms)) in Time = Handled;
-    /// Adjusting a clock gives `EPERM`.
+    /// Adjusting a clock gives `EPERM`, unless the guest is unrestricted.
     clock_adjtime(clockid: Enum(CLOCKS), buf: InOut(Timex)) in Time = Handled;
     adjtimex(buf: InOut(Timex)) = Alias(clock_adjtime, &[Value(CLOCK_REALTIME), Arg(0)]);
+    /// It gives `EPERM`, unless the guest is unrestricted.
+    clock_settime(clockid: Enum(CLOCKS), tp: In(Timespec)) in Time = Handled;
+    /// As `clock_settime`.
+    settimeofday(tv: In(Timeval), tz: In(Timezone)) in Time = Handled;
     clock_nanosleep(
         clockid: Enum(CLOCKS), flags: Flags(TIMER_FLAGS), request: In(Timespec), remain: Out(Timespec)
     ) in Time = Direct;
@@ -400,7 +409,7 @@ syscalls! {
 
     // Memory
 
-    /// `PROT_EXEC` and `MAP_LOCKED` give `EPERM`. Huge pages and `MAP_GROWSDOWN` are refused.
+    /// `PROT_EXEC` gives `EPERM`. Huge pages and `MAP_GROWSDOWN` are refused.
     /// `MAP_POPULATE` is ignored.
     mmap(
         addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
@@ -425,9 +434,9 @@ syscalls! {
     munlock(addr: Address, length: Size) in Memory = Handled;
     /// Unlocks the guest's pages, and none of the host's.
     munlockall() in Memory = Handled;
-    /// The expedited commands are not offered, because the whole host process would have to register.
     membarrier(cmd: Command(MEMBARRIER), flags: Int) in Memory = Handled;
-    /// In a shared process it gives `EPERM`. It also locks the host's memory, so always as with `MCL_ONFAULT`.
+    /// Locks the guest's pages, and none of the host's. Under a finite `RLIMIT_MEMLOCK`, the main stack is
+    /// locked as far as it has been used.
     mlockall(flags: Int) in Memory = Handled;
     ptrace(request: Int, pid: Int, addr: Address, data: Address, addr2: Address)
         in Memory = HOST_MEMORY;
@@ -464,6 +473,8 @@ syscalls! {
     mq_timedreceive(mqdes: Fd, msg: BufferOut, len: Size, prio: Out(Int), timeout: In(Timespec))
         in Ipc = Direct;
     mq_getsetattr(mqdes: Fd, newattr: In(MqAttr), oldattr: Out(MqAttr)) in Ipc = Direct;
+    /// In a shared process it gives `EPERM`.
+    mq_notify(mqdes: Fd, sevp: In(Sigevent)) in Ipc = Handled;
 
     // Identity and the system
 
@@ -481,7 +492,7 @@ syscalls! {
     getresuid(ruid: Out(Int), euid: Out(Int), suid: Out(Int)) in System = Direct;
     getresgid(rgid: Out(Int), egid: Out(Int), sgid: Out(Int)) in System = Direct;
     capget(header: In(CapHeader), data: Implied(Byte)) in System = Handled;
-    /// Anything but a query gives `EPERM`, because a persona can make pages executable.
+    /// `READ_IMPLIES_EXEC` gives `EPERM`. In a shared process, so does anything but a query.
     personality(persona: Long) in System = Handled;
     getgroups(size: Int, list: CountedOut(Int)) in System = Direct;
     setuid(uid: Int) in Credentials = OwnProcess;
@@ -493,9 +504,17 @@ syscalls! {
     setgroups(size: Size, list: CountedIn(Int)) in Credentials = OwnProcess;
     setfsuid(fsuid: Int) in Credentials = OwnProcess;
     setfsgid(fsgid: Int) in Credentials = OwnProcess;
+    /// In a shared process it gives `EPERM`.
+    capset(header: In(CapHeader), data: Implied(Byte)) in Credentials = Handled;
     setpgid(pid: Int, pgid: Int) in Processes = OwnProcess;
     setsid() in Processes = OwnProcess;
     uname(buf: Out(Utsname)) in System = Direct;
+    /// It gives `EPERM`, unless the guest is unrestricted.
+    sethostname(name: BufferIn, len: Size) in System = Handled;
+    /// As `sethostname`.
+    setdomainname(name: BufferIn, len: Size) in System = Handled;
+    /// As `sethostname`.
+    syslog(action: Int, buf: BufferOut, len: Size) in System = Handled;
     sysinfo(info: Out(Sysinfo)) in System = Direct;
     getrandom(buf: BufferOut, buflen: Size, flags: Flags(RANDOM_FLAGS)) in System = Direct;
     /// In a shared process, times and counts are the calling thread's, and the peak resident size is the host's.
@@ -507,6 +526,7 @@ syscalls! {
         = Alias(prlimit64, &[ZERO, Arg(0), ZERO, NonNull(1)]);
     setrlimit(resource: Enum(RESOURCES), rlim: In(Rlimit))
         = Alias(prlimit64, &[ZERO, Arg(0), NonNull(1), ZERO]);
+    /// A process that adopts orphans for Thinwall gets `EPERM` if it tries to stop being a subreaper.
     prctl(
         option: Command(PRCTL),
         arg2: WideByCommand, arg3: WideByCommand, arg4: WideByCommand, arg5: WideByCommand
@@ -517,25 +537,25 @@ syscalls! {
     sched_yield() in System = Direct;
     getcpu(cpu: Out(Int), node: Out(Int), cache: Unused) in System = Direct;
     sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) in System = Handled;
-    /// Other threads give `EPERM`.
+    /// In a shared process, or with mounts, a thread that is not the guest's gives `EPERM`.
     sched_setaffinity(pid: Int, cpusetsize: Size, mask: CountedIn(Byte)) in System = Handled;
     sched_getscheduler(pid: Int) in System = Handled;
-    /// Other threads and real-time policies give `EPERM`.
+    /// As `sched_setaffinity`. Real-time policies give `EPERM`, unless the guest is unrestricted.
     sched_setscheduler(pid: Int, policy: Enum(SCHEDULERS), param: In(Int)) in System = Handled;
     sched_getparam(pid: Int, param: Out(Int)) in System = Handled;
-    /// Other threads give `EPERM`.
+    /// As `sched_setaffinity`.
     sched_setparam(pid: Int, param: In(Int)) in System = Handled;
     sched_getattr(pid: Int, attr: ArrayOut(Byte), size: Size, flags: Int) in System = Handled;
-    /// Other threads and real-time policies give `EPERM`.
+    /// As `sched_setscheduler`.
     sched_setattr(pid: Int, attr: In(SchedAttr), flags: Int) in System = Handled;
     sched_get_priority_max(policy: Enum(SCHEDULERS)) in System = Direct;
     sched_get_priority_min(policy: Enum(SCHEDULERS)) in System = Direct;
     sched_rr_get_interval(pid: Int, tp: Out(Timespec)) in System = Handled;
     getpriority(which: Enum(PRIORITY_TARGETS), who: Int) in System = Handled;
-    /// Other threads, process groups and users give `EPERM`.
+    /// As `sched_setaffinity`. Process groups and users give `EPERM`, unless the guest is unrestricted.
     setpriority(which: Enum(PRIORITY_TARGETS), who: Int, prio: Int) in System = Handled;
     ioprio_get(which: Enum(IO_PRIORITY_TARGETS), who: Int) in System = Handled;
-    /// Other threads, process groups, users and the real-time class give `EPERM`.
+    /// As `setpriority`, which also holds for the real-time class.
     ioprio_set(which: Enum(IO_PRIORITY_TARGETS), who: Int, ioprio: Int) in System = Handled;
     futex(
         uaddr: Futex, op: Command(FUTEX), val: Int,
@@ -543,15 +563,20 @@ syscalls! {
     ) in Threads = Direct;
     /// Returns the thread's id. Nothing is cleared at exit; the guest's libc does that.
     set_tid_address(tidptr: Address) in Threads = Handled;
-    /// Checks the length. Linux cannot read a 32-bit list, so it is not walked at exit.
+    /// The head has 12 bytes, or 24 where `long` has 8. Linux cannot read the list, so it is not
+    /// walked when Linux itself kills the process with a signal.
     set_robust_list(head: Address, len: Size) in Threads = Handled;
+    /// Any thread but the caller gives `EPERM`.
+    get_robust_list(pid: Int, head: Out(Int), len: Out(Int)) in Threads = Handled;
     exit(status: Int) in Threads = Handled;
     exit_group(status: Int) in Threads = Handled;
     /// In a shared process it gives `ECHILD`: the host's children are hidden.
     wait4(pid: Int, wstatus: Out(Int), options: Int, rusage: Out(Rusage)) in Processes = Handled;
-    /// As `wait4`. `P_PIDFD` gives `EINVAL`.
+    /// As `wait4`.
     waitid(idtype: Int, id: Int, infop: Out(Siginfo), options: Int, rusage: Out(Rusage))
         in Processes = Handled;
+    /// In a shared process it gives `ENOSYS`. `PIDFD_THREAD` gives `EINVAL`.
+    pidfd_open(pid: Int, flags: Flags(CREATION_FLAGS)) in Processes = Handled;
     /// In a shared process it gives `ENOSYS`.
     fork() in Processes = Handled;
     /// The parent runs on at once.
@@ -560,6 +585,9 @@ syscalls! {
     /// layers and limits, even if a `#!` line precedes it. A native program has neither,
     /// and loses the guest's record locks.
     execve(path: Path, argv: Address, envp: Address) in Processes = Handled;
+    /// Layers see a path in `/dev/fd`, unless the path is absolute or starts at the working directory.
+    execveat(dirfd: DirFd, path: Path, argv: Address, envp: Address, flags: Flags(AT_FLAGS))
+        = Converted(execve);
 
     // Signals
 
@@ -583,6 +611,9 @@ syscalls! {
     /// As `kill`.
     rt_tgsigqueueinfo(tgid: Int, tid: Int, sig: Enum(SIGNALS), info: In(Siginfo))
         in Signals = Handled;
+    /// Looks the process's id up in procfs, and takes no flags. With `info`, layers see `rt_sigqueueinfo`.
+    pidfd_send_signal(pidfd: Fd, sig: Enum(SIGNALS), info: In(Siginfo), flags: Int)
+        = Converted(kill);
     rt_sigtimedwait(set: In(Sigset), info: Out(Siginfo), timeout: In(Timespec), sigsetsize: Size)
         in Signals = Handled;
     pause() = Alias(ppoll, &[ZERO, ZERO, ZERO, ZERO, Value(8)]);
@@ -603,9 +634,8 @@ syscalls! {
         lookup_dcookie nfsservctl putpmsg query_module security tuxcall vserver
             = absent("Linux has removed it, or never had it");
         remap_file_pages sysfs uselib ustat = absent("it is obsolete");
-        acct clock_settime delete_module finit_module init_module kexec_file_load kexec_load
-        quotactl quotactl_fd reboot setdomainname sethostname settimeofday swapoff swapon syslog
-        vhangup
+        acct delete_module finit_module init_module kexec_file_load kexec_load quotactl quotactl_fd
+        reboot swapoff swapon vhangup
             = absent("it administers the machine");
         fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree pivot_root setns
         umount2 unshare
@@ -616,26 +646,21 @@ syscalls! {
         io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit io_uring_enter
         io_uring_register io_uring_setup
             = absent("Linux would use pointers and descriptors that nothing has checked");
-        bpf perf_event_open process_madvise userfaultfd
+        bpf perf_event_open process_madvise process_mrelease userfaultfd
             = absent("it would expose the host's memory");
-        fanotify_init fanotify_mark kcmp = absent("it would expose the host's descriptors");
+        fanotify_init fanotify_mark kcmp pidfd_getfd
+            = absent("it would expose the host's descriptors");
         name_to_handle_at open_by_handle_at
             = absent("a handle opens a file without a path that layers could check");
         add_key keyctl request_key = absent("it would expose the host's keyrings");
-        capset landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp
+        landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp
             = absent("it would also restrict the host's code on the guest's thread");
         get_mempolicy mbind migrate_pages move_pages set_mempolicy set_mempolicy_home_node
             = absent("the host decides on which nodes memory lies");
-        vmsplice = absent("a pipe would keep the guest's pages, which the next guest may get");
         memfd_secret = absent("it would keep the machine from hibernating, and hide nothing from the host");
         futex_waitv = absent("it is newer than the oldest supported Linux, and `futex` serves");
         restart_syscall = absent("only Linux itself has a use for it");
         clone clone3 = absent("it would start a thread or a process without an instance; use `fork` and `__wasm_thread_spawn`");
-        execveat = absent("a descriptor names a program without a path that layers could check");
-        get_robust_list = absent("it would expose the host's list");
-        mq_notify = absent("its signal would go to the host, or its event to a socket of the host's");
-        pidfd_getfd pidfd_open pidfd_send_signal process_mrelease
-            = absent("a pidfd leads to the descriptors and the signals of the host");
     ]
 }
 

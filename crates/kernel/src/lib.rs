@@ -19,7 +19,7 @@
 //! | 4 | `syscalls` | The handlers, in a file for each family |
 //! | 3 | `call`, `layer` | A decoded [`Call`]; the [`Layer`] trait, and the stack of layers |
 //! | 2 | [`process`] | `Process` and `Task`, which own the state below |
-//! | 1 | `counters`, [`fd`], [`fs`], `ipc`, [`mm`], `signal`, [`stop`], [`limits`] | State, tested without an engine |
+//! | 1 | `counters`, [`fd`], [`fs`], `ipc`, [`mm`], `robust_list`, `signal`, [`stop`], [`limits`] | State, tested without an engine |
 //! | 0 | `sys`, [`backend`], `error`, `exit` | Syscall wrappers; an engine's traits; plain types |
 //!
 //! `docs/architecture.md` has a glossary, and the steps to add a syscall, a layer or a limit.
@@ -76,6 +76,7 @@ mod layer;
 pub mod limits;
 pub mod mm;
 pub mod process;
+mod robust_list;
 pub mod run;
 mod signal;
 pub mod stop;

@@ -143,7 +143,7 @@ mod tests {
         ("@io", "close close_range copy_file_range dup3 eventfd2 fadvise fallocate fcntl \
             fdatasync flock fstat fsync ftruncate ioctl lseek memfd_create pipe2 \
             pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readv \
-            sendfile splice sync sync_file_range syncfs tee write writev"),
+            sendfile splice sync sync_file_range syncfs tee vmsplice write writev"),
         ("@files", "chdir chroot faccessat2 fchdir fchmod fchmodat fchown fchownat fgetxattr \
             flistxattr fremovexattr fsetxattr fstatfs getcwd getdents64 getxattr \
             inotify_add_watch inotify_init1 inotify_rm_watch lgetxattr linkat \
@@ -151,26 +151,27 @@ mod tests {
             openat readlinkat removexattr renameat2 setxattr statfs statx symlinkat \
             truncate umask unlinkat utimensat"),
         ("@poll", "epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 ppoll pselect6"),
-        ("@time", "alarm clock_adjtime clock_getres clock_gettime clock_nanosleep getitimer \
-            gettimeofday setitimer time timer_create timer_delete timer_getoverrun \
-            timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime \
-            times"),
+        ("@time", "alarm clock_adjtime clock_getres clock_gettime clock_nanosleep clock_settime \
+            getitimer gettimeofday setitimer settimeofday time timer_create timer_delete \
+            timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime \
+            timerfd_settime times"),
         ("@network", "accept4 bind connect getpeername getsockname getsockopt listen recvfrom \
             recvmsg sendmsg sendto setsockopt shutdown socket socketpair"),
         ("@memory", "brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync \
             munlock munlockall munmap process_vm_readv process_vm_writev ptrace"),
-        ("@ipc", "mq_getsetattr mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget \
-            msgrcv msgsnd semctl semget semtimedop shmat shmctl shmdt shmget"),
+        ("@ipc", "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl \
+            msgget msgrcv msgsnd semctl semget semtimedop shmat shmctl shmdt shmget"),
         ("@system", "capget getcpu getegid geteuid getgid getgroups getpgid getpid getppid \
             getpriority getrandom getresgid getresuid getrusage getsid gettid getuid \
             ioprio_get ioprio_set personality prctl prlimit64 sched_get_priority_max \
             sched_get_priority_min sched_getaffinity sched_getattr sched_getparam \
             sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr \
-            sched_setparam sched_setscheduler sched_yield setpriority sysinfo uname"),
-        ("@credentials", "setfsgid setfsuid setgid setgroups setregid setresgid setresuid setreuid \
-            setuid"),
-        ("@threads", "exit exit_group futex set_robust_list set_tid_address"),
-        ("@processes", "execve fork setpgid setsid wait4 waitid"),
+            sched_setparam sched_setscheduler sched_yield setdomainname sethostname \
+            setpriority sysinfo syslog uname"),
+        ("@credentials", "capset setfsgid setfsuid setgid setgroups setregid setresgid setresuid \
+            setreuid setuid"),
+        ("@threads", "exit exit_group futex get_robust_list set_robust_list set_tid_address"),
+        ("@processes", "execve fork pidfd_open setpgid setsid wait4 waitid"),
         ("@signals", "kill rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo \
             rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack \
             signalfd4 tgkill tkill"),
@@ -190,7 +191,7 @@ mod tests {
         for &syscall in Syscall::ALL.iter().filter(|syscall| syscall.is_supported()) {
             assert!(syscall.group().is_some(), "{syscall}");
             let has_path = syscall.kinds().iter().any(|kind| matches!(kind, Kind::Path));
-            if has_path && syscall != Syscall::execve {
+            if has_path && syscall.normalized() != Syscall::execve {
                 assert_eq!(syscall.group(), Some(Group::Files), "{syscall}");
             }
         }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use arbitrary::{Result, Unstructured};
 use thinwall::abi::Kind;
-use thinwall::abi::consts::{AF_UNIX, AT_FDCWD, SOCK_STREAM};
+use thinwall::abi::consts::{AF_UNIX, AT_FDCWD, FUTEX_WAKE_OP, SOCK_STREAM};
 use thinwall::layers::{Profiler, Trace};
 use thinwall::{Command, Isolation, Mount, Syscall};
 
@@ -65,6 +65,10 @@ fn step(input: &mut Unstructured<'_>) -> Result<Step> {
             }
             _ => {}
         }
+    }
+    // These commands take the futex's value for the id of a thread, which could be another's.
+    if syscall == Syscall::futex && matches!(step.args[1] & 0x7f, 6 | 8 | 11..=13) {
+        step.args[1] = FUTEX_WAKE_OP.into();
     }
     Ok(step)
 }

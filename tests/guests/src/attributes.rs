@@ -226,3 +226,17 @@ pub(crate) fn times() {
     check!(futimesat(CLOSED, c"inner", &early));
     check!(futimesat(dir, c"inner", protected()));
 }
+
+/// Linux has had this call since 6.6.
+pub(crate) fn modes_with_flags() {
+    let (fd, dir) = tree();
+    check!(fchmodat2(AT_FDCWD, c"link", 0o600, 0), stat_of(fd));
+    check!(fchmodat2(AT_FDCWD, c"link", 0o640, AT_SYMLINK_NOFOLLOW));
+    check!(fchmodat2(dir, c"inner", 0o640, AT_SYMLINK_NOFOLLOW), lstat_of(c"dir/inner"));
+    check!(fchmodat2(reopen(c"file", O_PATH), c"", 0o604, AT_EMPTY_PATH), stat_of(fd));
+    check!(fchmodat2(AT_FDCWD, c"", 0o750, AT_EMPTY_PATH), lstat_of(c".").map(|it| it.mode));
+    check!(fchmodat2(fd, c"", 0o600, 0));
+    check!(fchmodat2(CLOSED, c"", 0o600, AT_EMPTY_PATH));
+    check!(fchmodat2(dir, c"inner", 0o600, BAD_FLAG));
+    check!(fchmodat2(dir, WILD, 0o600, 0));
+}

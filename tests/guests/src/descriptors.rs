@@ -101,6 +101,13 @@ pub(crate) fn close_on_exec() {
 }
 
 pub(crate) fn status_flags() {
+    let (unowned, mut owner) = (file(c"unowned", b""), [-1; 3]);
+    check!(fcntl(unowned, F_GETOWN, 0));
+    check!(fcntl(unowned, F_GETOWN_EX, &mut owner), owner);
+    check!(fcntl(unowned, F_GETSIG, 0));
+    check!(fcntl(unowned, F_GETLEASE, 0));
+    close_all([unowned]);
+
     const F_SEAL_WRITE: i32 = 8;
 
     let fd = file(c"file", b"");

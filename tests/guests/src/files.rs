@@ -124,6 +124,13 @@ pub(crate) fn vectors() {
     check!(writev(fd, &[iovec(protected(), 4)], 1));
     check!(writev(fd, &[iovec(b"abc", 3), iovec(WILD, 4)], 2));
     check!(preadv(fd, WILD, 1, 0, 0));
+    let negative = [iovec(&mut head, 3), iovec(&mut tail, usize::MAX), iovec(NULL, usize::MAX)];
+    check!(readv(fd, &negative, 3));
+    check!(writev(fd, &negative, 2));
+    check!(writev(1, &negative, 2));
+    check!(pwritev(CLOSED, &negative, 2, 0, 0));
+    let message = Msghdr { iov: pointer(&negative), iov_len: 2, ..Msghdr::default() };
+    check!(sendmsg(socket_pair(SOCK_STREAM)[0], &message, 0));
     check!(pwritev(fd, &[iovec(WILD, 1)], 1, 0, 0));
     fact!((contents(fd), position(fd)));
 

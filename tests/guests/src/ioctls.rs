@@ -26,6 +26,13 @@ pub(crate) fn generic() {
     check!(ioctl(CLOSED, FIOCLEX, 0));
     check!(ioctl(reopen(c"file", O_PATH), FIOCLEX, 0));
 
+    check!(ioctl(reader, FIOASYNC, &0), flags_of(reader));
+    check!(ioctl(reader, FIOASYNC, WILD));
+    let mut size = [-1_i64; 2];
+    check!(ioctl(file(c"empty", b""), FIOQSIZE, &mut size), size);
+    check!(ioctl(reader, BLKGETSIZE64, &mut size));
+    check!(ioctl(reader, BLKSSZGET, &mut count));
+
     check!(ioctl(reader, 0x7f7f, 0));
     check!(ioctl(reader, 0x7f7f, WILD));
     check!(ioctl(CLOSED, 0x7f7f, 0));
@@ -39,6 +46,8 @@ pub(crate) fn generic() {
     wait_for(server, POLLPRI);
     check!(ioctl(server, SIOCATMARK, &mut count), count);
     check!(ioctl(server, TIOCOUTQ, &mut count), count);
+    check!(ioctl(server, FIOGETOWN, &mut count), count);
+    check!(ioctl(server, SIOCGPGRP, &mut count), count);
     check!(ioctl(reader, SIOCATMARK, &mut count));
 }
 
@@ -132,6 +141,48 @@ pub(crate) fn terminals() {
     check!(ioctl(master, TIOCGSID, &mut id));
 }
 
+pub(crate) fn terminal_modes() {
+    let (master, mut value) = (reopen(c"/dev/ptmx", O_RDWR | O_NOCTTY), [-1; 2]);
+    check!(ioctl(master, TIOCGPTLCK, &mut value), value);
+    check!(ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY));
+    must(sys!(ioctl(master, TIOCSPTLCK, &0)));
+    check!(ioctl(master, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC), |fd| flags_of(fd).0);
+    let terminal = check!(ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY), |fd| flags_of(fd).0);
+
+    check!(ioctl(master, TIOCPKT, &1));
+    check!(ioctl(master, TIOCGPKT, &mut value), value);
+    check!(ioctl(master, TIOCPKT, WILD));
+    check!(ioctl(terminal, TIOCPKT, &1));
+    must(sys!(write(terminal, b"packet", 6)));
+    fact!(drain(master));
+
+    let mut old = [7_u16; 10];
+    check!(ioctl(terminal, TCGETA, &mut old), old);
+    old[3] = 0;
+    check!(ioctl(terminal, TCSETA, &old), termios_of(terminal));
+    check!(ioctl(terminal, TCSETAW, at_edge(&[0; 17])));
+    check!(ioctl(terminal, TCSETAF, &old));
+    let mut new = [7_u32; 12];
+    check!(ioctl(terminal, TCGETS2, &mut new), new);
+    new[0] = 0;
+    check!(ioctl(terminal, TCSETS2, &new), termios_of(terminal));
+    check!(ioctl(terminal, TCSETSW2, at_edge(&[0; 43])));
+    check!(ioctl(terminal, TCSETSF2, &new));
+
+    check!(ioctl(terminal, TIOCEXCL, 0));
+    check!(ioctl(terminal, TIOCGEXCL, &mut value), value);
+    check!(ioctl(terminal, TIOCNXCL, 0));
+    check!(ioctl(terminal, TIOCGETD, &mut value), value);
+    check!(ioctl(terminal, TIOCSBRK, 0));
+    check!(ioctl(terminal, TIOCCBRK, 0));
+    check!(ioctl(terminal, TCSBRKP, 1));
+    // A pseudoterminal has no modem.
+    check!(ioctl(terminal, TIOCMGET, &mut value));
+    check!(ioctl(terminal, TIOCMSET, &0));
+    check!(ioctl(terminal, TIOCMBIS, &0));
+    check!(ioctl(terminal, TIOCMBIC, &0));
+}
+
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Default)]
 struct Ifreq {
@@ -162,6 +213,10 @@ pub(crate) fn interfaces() {
     check!(ioctl(fd, SIOCGIFHWADDR, &mut request), Text(request.value));
     check!(ioctl(fd, SIOCGIFADDR, &mut request), Text(request.value));
     check!(ioctl(fd, SIOCGIFNETMASK, &mut request), Text(request.value));
+    check!(ioctl(fd, SIOCGIFBRDADDR, &mut request), Text(request.value));
+    check!(ioctl(fd, SIOCGIFDSTADDR, &mut request), Text(request.value));
+    check!(ioctl(fd, SIOCGIFMETRIC, &mut request), Text(request.value));
+    check!(ioctl(fd, SIOCGIFTXQLEN, &mut request), Text(request.value));
     check!(ioctl(fd, SIOCGIFINDEX, &mut interface(c"no-such-thing")));
     check!(ioctl(fd, SIOCGIFNAME, &mut Ifreq::default()));
     check!(ioctl(fd, SIOCGIFFLAGS, WILD));

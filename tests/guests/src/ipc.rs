@@ -6,6 +6,8 @@ use crate::memory::pages::*;
 
 /// No object has this id.
 const NO_ID: i32 = -1;
+/// The bits of an id that are its index.
+const INDEX: i64 = 0x7fff;
 
 /// The owner, the group and the mode in a `struct ipc_perm`.
 fn permissions(status: &[i64]) -> (i64, i64, Octal) {
@@ -65,6 +67,12 @@ pub(crate) fn semaphores() {
     check!(semctl(id, 0, IPC_STAT, &mut status), fields(status));
     check!(semctl(id, 0, IPC_STAT, WILD));
     check!(semctl(id, 0, IPC_SET, NULL));
+    // These take an index into Linux's table, which is the low bits of an id.
+    check!(semctl(id & INDEX, 0, SEM_STAT, &mut status), |found| (found == id, fields(status)));
+    check!(semctl(id & INDEX, 0, SEM_STAT_ANY, &mut status), |found| found == id);
+    let mut limits = [-1; 11];
+    check!(semctl(0, 0, IPC_INFO, &mut limits), |_last| limits);
+    check!(semctl(0, 0, SEM_INFO, at_edge(&[0; 39])));
     check!(semctl(id, 0, 77, 0));
     check!(semctl(id, 0, IPC_RMID, 0));
     check!(semctl(id, 0, GETALL, &mut values));
@@ -92,6 +100,11 @@ pub(crate) fn message_queues() {
     check!(msgctl(id, IPC_SET, &status));
     check!(msgctl(id, IPC_STAT, &mut status), fields(status));
     check!(msgctl(id, IPC_STAT, WILD));
+    check!(msgctl(id & INDEX, MSG_STAT, &mut status), |found| (found == id, fields(status)));
+    check!(msgctl(id & INDEX, MSG_STAT_ANY, &mut status), |found| found == id);
+    let mut limits = [-1; 9];
+    check!(msgctl(0, IPC_INFO, &mut limits), |_last| limits);
+    check!(msgctl(0, MSG_INFO, at_edge(&[0; 31])));
     check!(msgctl(id, 77, NULL));
 
     check!(msgrcv(id, &mut into, 8, 1_i64 << 40, IPC_NOWAIT), (into.0, Text(into.1)));
@@ -118,6 +131,12 @@ pub(crate) fn shared_memory() {
     check!(shmctl(id, SHM_LOCK, NULL));
     check!(shmctl(id, SHM_UNLOCK, NULL));
     check!(shmctl(id, IPC_STAT, read_only()));
+    check!(shmctl(id & INDEX, SHM_STAT, &mut status), |found| (found == id, status[6]));
+    check!(shmctl(id & INDEX, SHM_STAT_ANY, &mut status), |found| found == id);
+    let mut limits = [-1_i64; 10];
+    check!(shmctl(0, IPC_INFO, &mut limits), |_last| limits);
+    check!(shmctl(0, SHM_INFO, at_edge(&[0; 48])), |_last| true);
+    check!(shmctl(0, SHM_INFO, at_edge(&[0; 47])));
     check!(shmctl(id, 77, NULL));
     // The segment now goes with its last attachment, however the scenario ends.
     check!(shmctl(id, IPC_RMID, NULL));
@@ -147,11 +166,16 @@ pub(crate) fn shared_memory() {
     check!(shmctl(id, IPC_STAT, &mut status));
 }
 
-pub(crate) fn posix_queues() {
-    // Names are shared by the whole system, so this one is made to be unique.
+/// A name for a POSIX queue. Names are shared by the whole system, so it is made to be unique.
+pub(crate) fn queue_name() -> [u8; 33] {
     let mut name = *b"thinwall-oracle-................\0";
     must(sys!(getrandom(&mut name[16..32], 16, 0)));
     name[16..32].iter_mut().for_each(|byte| *byte = b'a' + *byte % 26);
+    name
+}
+
+pub(crate) fn posix_queues() {
+    let name = queue_name();
     let (create, limits) = (O_RDWR | O_CREAT | O_EXCL, [0_i64, 2, 8, 0, 0, 0, 0, 0]);
 
     check!(mq_open(&name, O_RDWR, 0, NULL));

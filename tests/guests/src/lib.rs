@@ -63,8 +63,8 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     opening: flags bad_paths resolution descriptor_paths descriptor_links;
     descriptors: numbering duplicating close_on_exec status_flags pipes events limit;
     locks: whole_files records open_file_records;
-    ioctls: generic terminals interfaces;
-    attributes: status extended_status file_systems access modes owners times;
+    ioctls: generic terminals terminal_modes interfaces;
+    attributes: status extended_status file_systems access modes modes_with_flags owners times;
     directories: working_directory making_and_removing listing renaming hard_links symlinks;
     extended_attributes: values lists;
     nodes: making old_listing closing_ranges watching;
@@ -74,17 +74,20 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     polling: poll select high_descriptors epoll masks;
     time: clocks sleeping timers;
     sockets: creating tcp udp unix addresses;
-    socket_options: socket_level ip tcp ipv6 lengths;
+    socket_options: socket_level ip tcp udp ipv6 netlink lengths;
     messages: data bad_headers rights truncated_rights credentials;
     memory: anonymous fixed bad_mappings private_files shared_files protecting unmapping;
     memory: remapping remapping_files syncing advising program_break locking;
-    process: startup identity system limits prctl scheduling futexes exit exit_group;
+    process: startup identity system limits prctl scheduling futexes inheriting_futexes exit exit_group;
     signals: actions masks pending alternate_stack sending signalfd broken_pipes;
     signals: death_by_kill death_by_sigkill death_by_tkill death_on_unblocking death_by_sigpipe;
     signals: death_by_socket death_in_ppoll;
     handlers: masks information alternate_stack interruptions waiting_with_a_mask taking;
     alarms: intervals death_by_alarm posix_timers;
     own_process: forking signals_between_processes groups record_locks credentials limits executing;
+    own_process: signals_for_input leases queue_notices pidfds adopting scheduling_children;
+    own_process: inherited_mappings locking_all robust_mutexes attributes administering;
+    own_process: executing_descriptors;
 };
 
 entry!(main);

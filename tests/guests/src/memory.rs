@@ -279,6 +279,10 @@ pub(crate) fn advising() {
     check!(madvise(start, 3 * PAGE, MADV_DODUMP));
     check!(madvise(start, 3 * PAGE, MADV_COLD));
     check!(madvise(start, 3 * PAGE, MADV_PAGEOUT));
+    check!(madvise(start, 3 * PAGE, MADV_POPULATE_READ));
+    check!(madvise(start, 3 * PAGE, MADV_POPULATE_WRITE));
+    check!(madvise(read_only(), PAGE, MADV_POPULATE_WRITE));
+    check!(madvise(start, 3 * PAGE, MADV_UNMERGEABLE));
     check!(madvise(start, 0, MADV_DONTNEED), survey::<3>(start));
     check!(madvise(start + PAGE, 1, MADV_DONTNEED), survey::<3>(start));
     // The old contents may or may not survive, but what is stored afterwards does.
@@ -333,6 +337,10 @@ pub(crate) fn locking() {
     check!(munlock(start + PAGE, 1));
     check!(madvise(start + PAGE, PAGE, MADV_DONTNEED));
     check!(madvise(start + 2 * PAGE, PAGE, MADV_DONTNEED));
+    check!(madvise(start + 2 * PAGE, PAGE, MADV_DONTNEED_LOCKED));
+    let locked = check!(mmap(NULL, PAGE, READ_WRITE, ANONYMOUS | MAP_LOCKED, -1, 0), |_at| true);
+    check!(mincore(locked, PAGE, &mut resident), resident[0]);
+    check!(madvise(locked, PAGE, MADV_DONTNEED));
     check!(munlockall());
     check!(madvise(start + 2 * PAGE, PAGE, MADV_DONTNEED));
 

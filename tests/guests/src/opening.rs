@@ -188,6 +188,14 @@ pub(crate) fn descriptor_paths() {
     check!(stat(c"/dev/fd/40", &mut stat), stat.is_same_file(&stat_of(fd)));
     check!(stat(c"/dev/fd/99", &mut stat));
     check!(access(c"/dev/fd/40", R_OK));
+    // The host has no such number.
+    must(sys!(dup2(fd, 900)));
+    must(sys!(symlink(c"/dev/fd/900", c"link")));
+    check!(stat(c"//proc/./self/fd//900", &mut stat), stat.is_same_file(&stat_of(fd)));
+    check!(open(c"//proc/./self/fd/900", O_RDONLY, 0), |fd| contents(fd));
+    check!(openat(reopen(c"/dev", O_PATH), c"fd/900", O_RDONLY, 0), |fd| contents(fd));
+    check!(open(c"link", O_RDONLY, 0), |fd| contents(fd));
+    check!(chmod(c"link", 0o600), stat_of(fd));
     check!(access(c"/dev/fd/99", F_OK));
     check!(chmod(c"/proc/self/fd/40", 0o640), stat_of(fd));
     check!(truncate(c"/dev/fd/40", 2), contents(fd));

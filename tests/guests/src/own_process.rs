@@ -1,7 +1,14 @@
 //! What only a guest with a process to itself can do. It signals only its own children.
 
+mod attributes;
+mod memory;
+mod notices;
+
 use core::ffi::CStr;
 
+pub(crate) use self::attributes::*;
+pub(crate) use self::memory::*;
+pub(crate) use self::notices::*;
 use crate::fixtures::*;
 use crate::handlers::{Info, catch, handled, unblock_all};
 use crate::linux::*;
@@ -148,9 +155,6 @@ pub(crate) fn credentials() {
 
 pub(crate) fn limits() {
     let mut limit = [0_u64; 2];
-    check!(mlockall(2));
-    check!(munlockall());
-    check!(mlockall(0));
     check!(setrlimit(RLIMIT_NOFILE, &[100_u64, 200]));
     check!(dup2(0, 99));
     check!(dup2(0, 100));
@@ -191,4 +195,25 @@ pub(crate) fn executing() {
     // A failure has left the descriptors as they were.
     fact!((flags_of(7), flags_of(8), lowest_free()));
     last!(execve(c"script", &args, &variables));
+}
+
+pub(crate) fn executing_descriptors() {
+    let args = [pointer(c"name"), pointer(c"argument"), 0];
+    let dir = directory(c"dir");
+    executable(c"dir/script", b"#!/bin/sh\necho \"$0 $1\"; exit 9");
+    must(sys!(symlink(c"script", c"dir/link")));
+    let script = reopen(c"dir/script", O_PATH);
+
+    check!(execveat(dir, c"missing", &args, NULL, 0));
+    check!(execveat(dir, c"link", &args, NULL, AT_SYMLINK_NOFOLLOW));
+    check!(execveat(dir, c"script", &args, NULL, BAD_FLAG));
+    check!(execveat(dir, c"", &args, NULL, AT_EMPTY_PATH));
+    check!(execveat(dir, WILD, &args, NULL, 0));
+    check!(execveat(script, c"", &args, NULL, 0));
+    check!(execveat(script, c"script", &args, NULL, 0));
+    check!(execveat(CLOSED, c"script", &args, NULL, 0));
+    fact!(status_of(child(|| sys!(execveat(dir, c"link", &args, NULL, 0))), 0));
+    fact!(status_of(child(|| sys!(execveat(dir, c"script", &args, NULL, AT_SYMLINK_NOFOLLOW))), 0));
+    fact!(status_of(child(|| sys!(execveat(AT_FDCWD, c"dir/script", &args, NULL, 0))), 0));
+    last!(execveat(script, c"", &args, NULL, AT_EMPTY_PATH));
 }

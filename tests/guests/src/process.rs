@@ -46,6 +46,14 @@ pub(crate) fn identity() {
     check!(set_robust_list(NULL, 24));
     check!(set_robust_list(NULL, 0));
     check!(set_robust_list(NULL, 25));
+    let (mut head, mut len) = (0_usize, 0_usize);
+    check!(set_robust_list(page, 3 * size_of::<usize>()));
+    check!(
+        get_robust_list(0, &mut head, &mut len),
+        (head == pointer(page), len / size_of::<usize>())
+    );
+    check!(get_robust_list(thread, WILD, &mut len));
+    check!(get_robust_list(NO_PROCESS, &mut head, &mut len));
 
     const WNOHANG: i32 = 1;
     let mut status = 7;
@@ -141,6 +149,14 @@ pub(crate) fn prctl() {
     let mut signal = [-1; 2];
     check!(prctl(PR_GET_PDEATHSIG, &mut signal, 0, 0, 0), signal);
     check!(prctl(PR_GET_PDEATHSIG, WILD, 0, 0, 0));
+    check!(prctl(PR_GET_CHILD_SUBREAPER, WILD, 0, 0, 0));
+    check!(prctl(PR_GET_SECCOMP, 0, 0, 0, 0));
+    check!(prctl(PR_GET_SPECULATION_CTRL, 0, 0, 0, 0));
+    check!(prctl(PR_GET_TIMING, 0, 0, 0, 0));
+    check!(prctl(PR_SET_TIMING, 1, 0, 0, 0));
+    check!(prctl(PR_GET_KEEPCAPS, 0, 0, 0, 0));
+    check!(prctl(PR_GET_SECUREBITS, 0, 0, 0, 0));
+    check!(prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0));
     check!(prctl(7777, 0, 0, 0, 0));
 }
 
@@ -206,8 +222,28 @@ pub(crate) fn futexes() {
     check!(futex(word, FUTEX_CMP_REQUEUE, 1, 1, other, 5));
     check!(futex(word, FUTEX_CMP_REQUEUE, 1, 1, other, 4));
     check!(futex(word, FUTEX_CMP_REQUEUE, 1, 1, other + 1, 5));
+    // This adds 3 to the other word.
+    check!(futex(word, FUTEX_WAKE_OP, 1, 1, other, 1 << 28 | 3 << 12));
+    check!(futex(word, FUTEX_WAKE_OP, 1, 1, WILD, 0));
+    check!(futex(word, FUTEX_WAKE_OP | PRIVATE, 1, 1, read_only(), 0));
     check!(futex(word, 77, 0, NULL, NULL, 0));
     fact!(words);
+}
+
+pub(crate) fn inheriting_futexes() {
+    let (mut words, thread) = ([0_i32; 2], int(sys!(gettid())));
+    let (word, other) = (pointer(&mut words), pointer(&mut words) + 4);
+    check!(futex(word, FUTEX_LOCK_PI, 0, NULL, WILD, 0), words[0] == thread);
+    check!(futex(word, FUTEX_TRYLOCK_PI, 0, WILD, WILD, 0));
+    check!(futex(word, FUTEX_UNLOCK_PI, 0, WILD, WILD, 0), words);
+    check!(futex(word, FUTEX_UNLOCK_PI, 0, NULL, NULL, 0));
+    check!(futex(word, FUTEX_LOCK_PI, 0, WILD, NULL, 0));
+    check!(futex(read_only(), FUTEX_TRYLOCK_PI, 0, NULL, NULL, 0));
+    check!(futex(word, FUTEX_WAIT_REQUEUE_PI, 0, &MILLISECOND, other, 0));
+    check!(futex(word, FUTEX_WAIT_REQUEUE_PI, 0, &MILLISECOND, WILD, 0));
+    check!(futex(word, FUTEX_CMP_REQUEUE_PI, 1, 1, other, 0));
+    check!(futex(word, FUTEX_CMP_REQUEUE_PI, 1, 1, other, 7));
+    check!(futex(word, FUTEX_LOCK_PI2 | FUTEX_PRIVATE_FLAG, 0, &MILLISECOND, NULL, 0));
 }
 
 pub(crate) fn exit() {

@@ -40,6 +40,16 @@ pub(crate) fn socket_level() {
     set(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
     set(fd, SOL_SOCKET, SO_MARK, 9);
     set(fd, SOL_SOCKET, SO_INCOMING_CPU, 0);
+    set(fd, SOL_SOCKET, SO_DEBUG, 0);
+    set(fd, SOL_SOCKET, SO_NO_CHECK, 1);
+    set(fd, SOL_SOCKET, SO_SNDBUFFORCE, 8192);
+    set(fd, SOL_SOCKET, SO_RCVBUFFORCE, 8192);
+    set(fd, SOL_SOCKET, SO_TIMESTAMPING, 16);
+    set(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
+    set(fd, SOL_SOCKET, SO_PEEK_OFF, 1);
+    set(fd, SOL_SOCKET, SO_BUSY_POLL, 0);
+    set(fd, SOL_SOCKET, SO_MAX_PACING_RATE, 1000);
+    set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, 0);
     set(fd, SOL_SOCKET, 7777, 1);
     set(fd, 7777, 1, 1);
 
@@ -83,6 +93,14 @@ pub(crate) fn ip() {
     set(fd, SOL_IP, IP_MULTICAST_TTL, 4);
     set(fd, SOL_IP, IP_MULTICAST_LOOP, 0);
     set(fd, SOL_IP, IP_MULTICAST_IF, i32::from_le_bytes(LOOPBACK.address));
+    set(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    set(fd, SOL_IP, IP_RECVOPTS, 1);
+    set(fd, SOL_IP, IP_RETOPTS, 1);
+    set(fd, SOL_IP, IP_RECVORIGDSTADDR, 1);
+    set(fd, SOL_IP, IP_MINTTL, 9);
+    set(fd, SOL_IP, IP_MULTICAST_ALL, 0);
+    set(fd, SOL_IP, IP_UNICAST_IF, 0);
+    set(fd, SOL_IP, IP_LOCAL_PORT_RANGE, 0);
     set(fd, SOL_IP, 7777, 1);
     get(fd, SOL_IP, IP_OPTIONS);
     get(fd, SOL_IP, IP_MTU);
@@ -110,6 +128,10 @@ pub(crate) fn tcp() {
     set(fd, SOL_TCP, TCP_FASTOPEN, 5);
     set(fd, SOL_TCP, TCP_FASTOPEN_CONNECT, 0);
     set(fd, SOL_TCP, TCP_NOTSENT_LOWAT, 4096);
+    set(fd, SOL_TCP, TCP_WINDOW_CLAMP, 8192);
+    set(fd, SOL_TCP, TCP_THIN_LINEAR_TIMEOUTS, 1);
+    set(fd, SOL_TCP, TCP_FASTOPEN_NO_COOKIE, 1);
+    set(fd, SOL_TCP, TCP_INQ, 1);
     set(fd, SOL_TCP, 7777, 1);
     set(socket_pair(SOCK_STREAM)[0], SOL_TCP, TCP_NODELAY, 1);
 
@@ -119,6 +141,25 @@ pub(crate) fn tcp() {
 
     let (mut info, mut len) = ([0_u8; 1024], 1024);
     check!(getsockopt(tcp_pair()[0], SOL_TCP, TCP_INFO, &mut info, &mut len), (info[0], len));
+}
+
+pub(crate) fn udp() {
+    let fd = must(sys!(socket(AF_INET, SOCK_DGRAM, 0)));
+    set(fd, SOL_UDP, UDP_CORK, 1);
+    set(fd, SOL_UDP, UDP_SEGMENT, 1200);
+    set(fd, SOL_UDP, UDP_GRO, 1);
+    set(fd, SOL_UDP, 7777, 1);
+}
+
+pub(crate) fn netlink() {
+    let fd = must(sys!(socket(AF_NETLINK, SOCK_RAW, 0)));
+    set(fd, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, 1);
+    set(fd, SOL_NETLINK, NETLINK_DROP_MEMBERSHIP, 1);
+    set(fd, SOL_NETLINK, NETLINK_PKTINFO, 1);
+    set(fd, SOL_NETLINK, NETLINK_NO_ENOBUFS, 1);
+    set(fd, SOL_NETLINK, NETLINK_CAP_ACK, 1);
+    set(fd, SOL_NETLINK, NETLINK_EXT_ACK, 1);
+    set(fd, SOL_NETLINK, NETLINK_GET_STRICT_CHK, 1);
 }
 
 /// Linux may have been built or booted without IPv6, so nothing here must work.
@@ -136,6 +177,15 @@ pub(crate) fn ipv6() {
     set(fd, SOL_IPV6, IPV6_RECVHOPLIMIT, 1);
     set(fd, SOL_IPV6, IPV6_RECVTCLASS, 1);
     set(fd, SOL_IPV6, IPV6_TCLASS, 0x20);
+    set(fd, SOL_IPV6, IPV6_MULTICAST_ALL, 0);
+    set(fd, SOL_IPV6, IPV6_RECVPATHMTU, 1);
+    set(fd, SOL_IPV6, IPV6_DONTFRAG, 1);
+    set(fd, SOL_IPV6, IPV6_AUTOFLOWLABEL, 0);
+    set(fd, SOL_IPV6, IPV6_ADDR_PREFERENCES, 1);
+    set(fd, SOL_IPV6, IPV6_MINHOPCOUNT, 9);
+    set(fd, SOL_IPV6, IPV6_RECVORIGDSTADDR, 1);
+    set(fd, SOL_IPV6, IPV6_UNICAST_IF, 0);
+    set(fd, SOL_IPV6, IPV6_FREEBIND, 1);
     set(fd, SOL_IPV6, 7777, 1);
 }
 

@@ -242,3 +242,27 @@ fn a_policy_of_the_largest_size_is_read_to_its_end() {
         assert_eq!(Policy::from_toml(&text).unwrap_err().line(), Some(40_004));
     });
 }
+
+#[test]
+fn a_rule_on_a_call_holds_for_its_form_with_a_descriptor() {
+    let policy = Policy::allow_all().allow_native_exec().deny_with("execve,kill,chmod", Errno::EIO);
+    let mut guest = Remote::start(remote::command(Isolation::Process).layer(policy));
+    let id = guest.call(Syscall::getpid, &[]).unwrap();
+    let pidfd = guest.call(Syscall::pidfd_open, &[&id]).unwrap();
+    assert_eq!(guest.call(Syscall::pidfd_send_signal, &[&pidfd, &0]), Err(Errno::EIO));
+    for syscall in [Syscall::execveat, Syscall::fchmodat2] {
+        assert_eq!(guest.call(syscall, &[&pidfd, &"name"]), Err(Errno::EIO), "{syscall}");
+    }
+}
+
+#[test]
+fn only_a_policy_that_allows_native_programs_leaves_privileged_calls_to_linux() {
+    // Linux finds fault with the time before it looks at privileges.
+    let answer = |policy| {
+        let mut guest = Remote::start(remote::command(Isolation::Process).layer(policy));
+        guest.call(Syscall::settimeofday, &[&&[0xff; 16][..]]).unwrap_err()
+    };
+    let lenient = Policy::allow_all().allow_native_exec();
+    let policies = [Policy::allow_all(), lenient.clone().deny("execve"), lenient];
+    assert_eq!(policies.map(answer), [Errno::EPERM, Errno::EPERM, Errno::EINVAL]);
+}

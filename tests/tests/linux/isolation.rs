@@ -107,14 +107,21 @@ fn commands_that_would_act_on_the_host_are_refused() {
     let mut other = process::Command::new("cat").stdin(process::Stdio::piped()).spawn().unwrap();
     let other_id = other.id().into();
     Stage::usual().run(Kernel::builder().fd(0, UnixStream::pair().unwrap().0), move |guest| {
+        let on = guest.words(&[1]);
         let (limit, resource) = (guest.put(&[0; 16]), RLIMIT_CORE.into());
         guest.call(Syscall::getrlimit, &[resource, limit]).unwrap();
-        let refused: [(Syscall, &[i64]); 7] = [
+        let refused: [(Syscall, &[i64]); 13] = [
             (Syscall::kill, &[other_id, 0]),
             (Syscall::tkill, &[process::id().into(), 0]),
             (Syscall::prlimit64, &[0, resource, limit]),
             (Syscall::fcntl, &[0, F_SETOWN.into(), 0]),
             (Syscall::fcntl, &[0, F_SETFL.into(), O_ASYNC.into()]),
+            (Syscall::fcntl, &[0, F_SETSIG.into(), 0]),
+            (Syscall::fcntl, &[0, F_NOTIFY.into(), 0]),
+            (Syscall::ioctl, &[0, FIOASYNC.into(), on]),
+            (Syscall::mq_notify, &[0, 0]),
+            (Syscall::syslog, &[0]),
+            (Syscall::prctl, &[PR_SET_CHILD_SUBREAPER.into(), 0]),
             (Syscall::prctl, &[PR_SET_DUMPABLE.into(), 1]),
             (Syscall::sched_setscheduler, &[other_id, 0, limit]),
         ];

@@ -15,6 +15,11 @@ fn module(thread: &str, main: &str) -> String {
         (import "wali" "SYS_mmap" (func $mmap (param i32 i32 i32 i32 i32 i64) (result i64)))
         (import "wali" "SYS_exit" (func $exit (param i32)))
         (import "wali" "SYS_exit_group" (func $exit_group (param i32)))
+        (import "wali" "SYS_set_robust_list" (func $set_list (param i32 i32)))
+        (import "wali" "SYS_setpriority" (func $set_nice (param i32 i32 i32) (result i64)))
+        (import "wali" "SYS_getpriority" (func $get_nice (param i32 i32) (result i64)))
+        (import "wali" "SYS_fork" (func $fork (result i64)))
+        (import "wali" "SYS_wait4" (func $wait (param i32 i32 i32 i32)))
         (memory (export "memory") 1 16384 shared)
         (table 2 funcref) (elem (i32.const 1) $thread)
         (func $spawn (param i32) (result i32) (call $spawn_in (i32.const 1) (local.get 0)))
@@ -135,4 +140,58 @@ fn a_timeout_stops_threads_that_spin_and_that_wait() {
         "(drop (call $spawn (i32.const 0))) (drop (call $spawn (i32.const 1))) (call $block)";
     let mut command = command(module(thread, main));
     in_both(command.timeout(Duration::from_millis(100)), ExitStatus::timed_out);
+}
+
+#[test]
+fn a_guest_sets_the_priority_of_another_of_its_threads() {
+    let main = "(local.set $n (call $spawn (i32.const 0)))
+        (drop (call $set_nice (i32.const 0) (local.get $n) (i32.const 19)))
+        (call $exit_group (i32.wrap_i64 (call $get_nice (i32.const 0) (local.get $n))))";
+    in_both(&mut patient(module("(call $block)", main)), |status| status.code() == Some(20 - 19));
+}
+
+/// Has a thread hold the futex at `$arg` as a robust mutex, with a head of `len` bytes at 128.
+fn hold_robust_mutex(len: u32) -> String {
+    format!(
+        "(i32.store (local.get $arg) (local.get $id))
+        (i32.store offset=8 (local.get $arg) (i32.const 128))
+        (i32.store (i32.const 128) (i32.add (local.get $arg) (i32.const 8)))
+        (i32.store offset=128 (i32.const {}) (i32.const -8))
+        (call $set_list (i32.const 128) (i32.const {len}))
+        (call $count_up (i32.const 0))",
+        len / 3
+    )
+}
+
+#[test]
+fn a_thread_that_exits_gives_up_its_robust_mutexes() {
+    // `FUTEX_WAIT` and `FUTEX_LOCK_PI`.
+    for (len, wait) in [(12, 0), (24, 0), (12, 6)] {
+        let thread = hold_robust_mutex(len)
+            + "(drop (memory.atomic.wait32 (i32.const 8) (i32.const 0) (i64.const 50_000_000)))
+            (call $exit (i32.const 0))";
+        let main = format!(
+            "(local.set $n (call $spawn (i32.const 256))) (call $await (i32.const 0) (i32.const 1))
+            (call $on (i32.const 256) (i32.const {wait}) (local.get $n))
+            (call $exit_group (i32.and (i32.load8_u (i32.const 259)) (i32.const 0x40)))"
+        );
+        in_both(&mut patient(module(&thread, &main)), |status| status.code() == Some(0x40));
+    }
+}
+
+#[test]
+fn a_process_that_ends_gives_up_the_robust_mutexes_of_all_its_threads() {
+    for ending in ["(call $exit_group (i32.const 0))", "unreachable"] {
+        let main = format!(
+            "(local.set $n (i32.wrap_i64 (call $mmap (i32.const 0) (i32.const 4096) (i32.const 3)
+                (i32.const 0x21) (i32.const -1) (i64.const 0))))
+            (if (i64.eqz (call $fork)) (then
+                (drop (call $spawn (local.get $n))) (call $await (i32.const 0) (i32.const 1)) {ending}))
+            (call $wait (i32.const -1) (i32.const 0) (i32.const 0) (i32.const 0))
+            (call $exit_group (i32.load8_u offset=3 (local.get $n)))"
+        );
+        let mut command = patient(module(&(hold_robust_mutex(12) + "(loop (br 0))"), &main));
+        let status = command.linux(Isolation::Process).output().unwrap().status;
+        assert_eq!(status.code(), Some(0x40), "{ending}");
+    }
 }

@@ -4,6 +4,7 @@
 use std::os::unix::process::CommandExt;
 use std::{fs, process, ptr};
 
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use thinwall::abi::consts::*;
 use thinwall::{Errno, Isolation, Mount, Syscall};
 use thinwall_tests::{forbid_syscall, unprivileged};
@@ -11,6 +12,7 @@ use thinwall_tests::{forbid_syscall, unprivileged};
 use crate::actors::LINUX;
 use crate::remote::{self, Remote};
 use crate::tar::tar_of;
+use crate::tree::folder;
 
 fn confined(isolation: Isolation) -> Remote {
     Remote::start(remote::command(isolation).mount(Mount::tar(&tar_of(&[]), "/")))
@@ -30,7 +32,7 @@ fn it_signals_and_limits_only_its_own_processes() {
         let limits = || fs::read_to_string(format!("/proc/{id}/limits")).unwrap();
         let (before, mut guest) = (limits(), confined(Isolation::Process));
         let (zeroes, info) = (guest.put(&[0; 16]), guest.put(&[[0; 8], [0xff; 8]].concat()));
-        let attempts: [(Syscall, &[&dyn remote::Arg]); 9] = [
+        let attempts: [(Syscall, &[&dyn remote::Arg]); 15] = [
             (Syscall::kill, &[&id, &SIGTERM]),
             (Syscall::kill, &[&-id, &SIGTERM]),
             (Syscall::tkill, &[&id, &SIGTERM]),
@@ -40,6 +42,12 @@ fn it_signals_and_limits_only_its_own_processes() {
             (Syscall::prlimit64, &[&id, &RLIMIT_NOFILE, &0, &zeroes]),
             (Syscall::fcntl, &[&99, &F_SETOWN, &id]),
             (Syscall::fcntl, &[&99, &F_SETOWN, &-id]),
+            (Syscall::ioctl, &[&99, &FIOSETOWN, &&id.to_le_bytes()[..]]),
+            (Syscall::pidfd_open, &[&id]),
+            (Syscall::setpriority, &[&PRIO_PROCESS, &id, &19]),
+            (Syscall::setpriority, &[&PRIO_PGRP, &id, &19]),
+            (Syscall::ioprio_set, &[&IOPRIO_WHO_PROCESS, &id]),
+            (Syscall::sched_setscheduler, &[&id, &SCHED_BATCH, &zeroes]),
         ];
         for (syscall, args) in attempts {
             assert_eq!(guest.call(syscall, args), Err(Errno::EPERM), "{syscall}");
@@ -112,4 +120,21 @@ fn it_has_ipc_keys_of_its_own_and_its_objects_go_with_it() {
         // SAFETY: this command takes no pointer.
         assert_eq!(unsafe { libc::shmctl(hosts, IPC_RMID, ptr::null_mut()) }, 0);
     });
+}
+
+#[test]
+fn it_signals_no_other_process_through_a_pidfd_and_leases_no_file_that_it_only_reads() {
+    let mut other = process::Command::new("cat").stdin(process::Stdio::piped()).spawn().unwrap();
+    let pidfd = pidfd_open(Pid::from_child(&other), PidfdFlags::empty()).unwrap();
+    let folder = folder(&["file = text"]);
+    let mut command = remote::command(Isolation::Process);
+    let mut guest = Remote::start(command.mount(Mount::dir(&folder, "/").read_only()).fd(9, pidfd));
+    assert_eq!(guest.call(Syscall::pidfd_send_signal, &[&9, &0]), Err(Errno::EPERM));
+    let file = guest.open("/file", O_RDONLY).unwrap();
+    assert_eq!(guest.call(Syscall::fcntl, &[&file, &F_SETLEASE, &0]), Err(Errno::EINVAL));
+    assert_eq!(
+        guest.call(Syscall::fchmodat2, &[&file, &"", &0, &AT_EMPTY_PATH]),
+        Err(Errno::EROFS)
+    );
+    other.wait().unwrap();
 }

@@ -35,7 +35,8 @@ layouts! {
     Byte Int FdPair ThreadName Stat Statx Statfs Flock OpenHow Timespec TimespecPair Timeval
     TimevalPair Timezone Rlimit Rusage Sysinfo Utsname Termios Winsize Ifreq Ifconf Sockaddr
     EpollEvent Sigset SigsetRef Sigaction Stack Int64 Utimbuf Tms Timex Mmsghdr SchedAttr
-    CapHeader Semaphore Sembuf SemidDs MsqidDs ShmidDs MqAttr Siginfo Sigevent
+    CapHeader Semaphore Sembuf SemidDs MsqidDs ShmidDs MqAttr Siginfo Sigevent Termio Termios2 Seminfo
+    Msginfo ShmLimits ShmUsage
 }
 
 /// Bytes with no structure that Thinwall knows.
@@ -58,18 +59,30 @@ pub type TimespecPair = [Timespec; 2];
 pub type TimevalPair = [Timeval; 2];
 /// `struct ifreq`.
 pub type Ifreq = [u8; 40];
+/// `struct msginfo`.
+pub type Msginfo = [u8; 32];
 /// `struct msqid_ds`.
 pub type MsqidDs = [u8; 120];
 /// `struct rusage`.
 pub type Rusage = [u8; 144];
+/// `struct seminfo`.
+pub type Seminfo = [u8; 40];
+/// `struct shminfo`.
+pub type ShmLimits = [u8; 72];
+/// `struct shm_info`.
+pub type ShmUsage = [u8; 48];
 /// `struct shmid_ds`.
 pub type ShmidDs = [u8; 112];
 /// `struct sockaddr_storage`, the largest socket address.
 pub type Sockaddr = [u8; 128];
 /// `struct sysinfo`.
 pub type Sysinfo = [u8; 112];
+/// `struct termio`.
+pub type Termio = [u8; 18];
 /// The kernel's `struct termios`.
 pub type Termios = [u8; 36];
+/// `struct termios2`.
+pub type Termios2 = [u8; 44];
 /// `struct timezone`.
 pub type Timezone = [u8; 8];
 
@@ -96,6 +109,9 @@ mod tests {
             (Layout::Sysinfo, size_of::<libc::sysinfo>()),
             (Layout::Utsname, size_of::<libc::utsname>()),
             (Layout::Termios, offset_of!(libc::termios2, c_ispeed)),
+            (Layout::Termios2, size_of::<libc::termios2>()),
+            (Layout::Seminfo, size_of::<libc::seminfo>()),
+            (Layout::Msginfo, size_of::<libc::msginfo>()),
             (Layout::Winsize, size_of::<libc::winsize>()),
             (Layout::Ifreq, size_of::<libc::ifreq>()),
             (Layout::Sockaddr, size_of::<libc::sockaddr_storage>()),

@@ -88,7 +88,7 @@ structs! {
     Winsize { ws_row: u16, ws_col: u16, ws_xpixel: u16, ws_ypixel: u16 }
     /// The first version of `struct sched_attr`. A later one has a larger `size`.
     SchedAttr { size: u32, sched_policy: i32, rest: [u8; 40] }
-    /// The header of `capget`.
+    /// The header of `capget` and `capset`.
     CapHeader { version: u32, pid: i32 }
     /// `struct sembuf`.
     Sembuf packed { sem_num: u16, sem_op: i16, sem_flg: i16 }

@@ -7,11 +7,12 @@ use thinwall_abi::layout::{Iovec, Msghdr, PollFd};
 use thinwall_abi::{Errno, Kind, Layout, MAX_ARGS, Syscall};
 use zerocopy::FromBytes;
 
+use crate::backend::ThreadKind;
 use crate::call::{ArgCopy, Call, Header, Span};
 use crate::sys::Buffer;
 
 /// Linux's `UIO_MAXIOV`.
-const MAX_IOVECS: u32 = 1024;
+pub(super) const MAX_IOVECS: u32 = 1024;
 
 /// The most that is copied of a path. One that is cut to this length is still too long for Linux.
 const PATH_MAX: usize = 4096;
@@ -146,6 +147,15 @@ impl Call<'_> {
         self.storage
             .buffers
             .extend(iovecs.iter().map(|iov| Buffer::new(iov.iov_base, iov.iov_len)));
+        // To a 32-bit Linux such a length is negative. A memory can be large enough for it, though.
+        let is_negative = |it: &Buffer| {
+            it.len().cast_signed() < 0
+                && self.memory.inside(it.address(), it.len().into()).is_none()
+        };
+        // A linked layer passes on the lengths of its own API, and WASI's have no sign.
+        if self.storage.buffers.iter().any(is_negative) && self.thread != ThreadKind::Borrowed {
+            return Err(Errno::EINVAL);
+        }
         Ok(ArgCopy::Buffers)
     }
 

@@ -19,12 +19,13 @@ use thinwall_abi::args::Args;
 use thinwall_abi::consts::O_CLOEXEC;
 use thinwall_abi::{Errno, Kind, MAX_ARGS, Returns};
 
+use super::decode::MAX_IOVECS;
 use super::translate::{Targets, translate};
 use crate::call::{ArgCopy, Call, CallStorage};
 use crate::fd::Pins;
 use crate::sys::guest_memory::{FAULTING, GuestMemory};
 use crate::sys::syscall::{created, enter, word};
-use crate::sys::{Buffer, HostIovec, translate_iovecs};
+use crate::sys::{Buffer, HostIovec, negative_iovecs, translate_iovecs};
 
 /// How a handler's call to Linux differs from the guest's call.
 #[derive(Default)]
@@ -179,6 +180,9 @@ impl Targets for Copies<'_> {
         Ok(match self.copies[index] {
             ArgCopy::Buffers if self.buffers.len() >= count as usize => {
                 translate_iovecs(self.memory, self.buffers, self.iovecs)
+            }
+            ArgCopy::Failed(Errno::EINVAL) if count <= MAX_IOVECS => {
+                negative_iovecs(count, self.iovecs)
             }
             _ => FAULTING,
         })

@@ -9,6 +9,7 @@ use thinwall_abi::layout::{Dirent64, OpenHow, Timespec, TimespecPair, Utimbuf};
 use thinwall_abi::{ArgSource, Errno, Layout, Support, Syscall, args};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::by_descriptor;
 use crate::call::{ArgCopy, Call};
 use crate::sys;
 
@@ -183,6 +184,11 @@ fn convert(call: &mut Call<'_>, target: Syscall) -> Pending {
         Syscall::getdents => {
             call.decode(target);
             return Pending::Entries(args::getdents::from_raw(legacy).dirp.address());
+        }
+        Syscall::execveat => by_descriptor::execveat(call, Args::from_raw(legacy)),
+        Syscall::fchmodat2 => by_descriptor::fchmodat2(call, Args::from_raw(legacy)),
+        Syscall::pidfd_send_signal => {
+            by_descriptor::pidfd_send_signal(call, Args::from_raw(legacy))
         }
         Syscall::sendmmsg | Syscall::recvmmsg => return Pending::Batch,
         unconverted => call.decode(unconverted),

@@ -50,6 +50,7 @@
 //! | `no_copy` | `layers`: a layer that passes the call on | 20 | 38 to 50 |
 
 mod batch;
+mod by_descriptor;
 mod decoded;
 mod fast_handlers;
 mod fast_path;

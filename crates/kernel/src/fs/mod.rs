@@ -146,11 +146,13 @@ impl Files {
         } else if dirfd == AT_FDCWD {
             self.directory.0.load(Relaxed) != Start::IN_PROCFS
         } else if let Tag::File(site) = tag() {
-            return (site.serving == Serving::Plain).then_some(site);
+            let is_own = site.mount == Site::HOST && proc_guard::may_name_descriptor(path);
+            return (site.serving == Serving::Plain && !is_own).then_some(site);
         } else {
             true
         };
-        (is_hosts && !self.is_rooted).then_some(Site::ON_HOST)
+        (is_hosts && !self.is_rooted && !proc_guard::may_name_descriptor(path))
+            .then_some(Site::ON_HOST)
     }
 
     /// Whether a path that starts at the real root or working directory starts on an

@@ -5,19 +5,46 @@
 //! spelling: preventing that would turn each of those calls into three.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::LazyLock;
 
 use rustix::fs::{self, FileType, Mode, PROC_SUPER_MAGIC};
 use thinwall_abi::Errno;
+use thinwall_abi::consts::{O_CLOEXEC, O_PATH, RESOLVE_NO_SYMLINKS};
+use thinwall_abi::layout::OpenHow;
 
 use super::place::PIN;
-use crate::sys::errno;
+use crate::sys::{self, StopWord, errno};
 
 /// Whether an absolute path is a usual spelling of one in `/proc`.
 #[inline]
 pub(crate) fn may_name_own_files(path: &[u8]) -> bool {
     path.starts_with(b"/proc/") || path.starts_with(b"/dev/fd") || path.starts_with(b"/dev/std")
+}
+
+/// Whether a path has a number in a directory called `fd` or `fdinfo`, however it gets there.
+#[inline]
+pub(crate) fn may_name_descriptor(path: &[u8]) -> bool {
+    // Without an early exit, this is vectorised.
+    let is_match = |it: &[u8]| (it[0] == b'f') & matches!(it[1], b'd' | b'o') & (it[2] == b'/');
+    path.windows(3).fold(false, |found, it| found | is_match(it)) && has_number_in_fd(path)
+}
+
+#[cold]
+fn has_number_in_fd(path: &[u8]) -> bool {
+    let names = || path.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    names().zip(names().skip(1)).any(|(directory, name)| {
+        matches!(directory, b"fd" | b"fdinfo") && name.iter().all(u8::is_ascii_digit)
+    })
+}
+
+/// Whether a path that Linux has not found goes through a symlink. That could lead to a descriptor
+/// which the guest has, and the host lacks.
+pub(crate) fn has_symlink(stop: &StopWord, directory: RawFd, path: &CStr) -> bool {
+    let [flags, resolve] =
+        [O_PATH | O_CLOEXEC, RESOLVE_NO_SYMLINKS].map(|it| it.cast_unsigned().into());
+    let how = OpenHow { flags, mode: 0, resolve };
+    matches!(sys::openat2(stop, directory, path, &how), Some(Err(Errno::ELOOP)))
 }
 
 /// The file system that holds the devices.

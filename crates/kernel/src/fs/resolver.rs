@@ -119,8 +119,10 @@ impl<'a> Resolver<'a, '_> {
         // Linux ignores a bad descriptor if the path is absolute.
         let host = start.as_ref().map_or(if dirfd == AT_FDCWD { dirfd } else { -1 }, Pinned::raw);
         let how = OpenHow { resolve: how.resolve | bits(RESOLVE_NO_MAGICLINKS), ..how };
-        match sys::openat2(self.stop, host, &c_string(path).ok()?, &how)? {
+        let path = c_string(path).ok()?;
+        match sys::openat2(self.stop, host, &path, &how)? {
             Err(Errno::ELOOP) => None,
+            Err(Errno::ENOENT) if proc_guard::has_symlink(self.stop, host, &path) => None,
             pinned => Some(pinned.map(|fd| Place::new(Site::ON_HOST, fd))),
         }
     }

@@ -6,6 +6,8 @@
 //! reserved.
 
 mod budget;
+mod forking;
+mod locking;
 mod regions;
 mod remap;
 mod segments;
@@ -65,6 +67,12 @@ struct Table {
     objects: u64,
     /// Whether the guest has ever locked a page.
     has_locked: bool,
+    /// The flags of `mlock2` for each new mapping, after `MCL_FUTURE`.
+    future_lock: Option<u32>,
+    /// Whether the guest has ever used `MADV_DONTFORK`.
+    has_withheld: bool,
+    /// The main stack, with its guard.
+    stack: Range<u64>,
     budget: Budget,
 }
 
@@ -102,11 +110,6 @@ impl Mappings {
             ))
         };
         regions.pieces(0..regions.end()).filter_map(line).collect()
-    }
-
-    /// Keeps other threads from changing the mappings.
-    pub(crate) fn lock_for_fork(&self) -> impl Sized {
-        lock(&self.table)
     }
 
     /// Whether the host can spare the mappings of a thread's stacks and their guards.
@@ -148,6 +151,7 @@ impl Mappings {
             let mapped = self.edit(memory, |space| {
                 let start = space.map(Placement::Near(0), gap + size, PROT_NONE, None)?;
                 let stack = MainStack { guard: start..start + gap, top: start + gap + size };
+                space.table.stack = start..stack.top;
                 space.protect(stack.guard.end..stack.top, READ_WRITE).map(|()| stack)
             });
             mapped.ok()
@@ -194,7 +198,7 @@ impl Space<'_, '_> {
         match object {
             Some(object) => {
                 let backing = self.new_object();
-                self.attach(object, range.clone(), Mapping { backing, protection })?;
+                self.attach(object, range.clone(), Mapping::new(backing, protection))?;
             }
             None => self.fill(range.clone(), protection)?,
         }
@@ -253,16 +257,6 @@ impl Space<'_, '_> {
         outcome
     }
 
-    /// Locks pages in RAM, as `mlock2` does.
-    pub(crate) fn lock(&mut self, range: Range<u64>, flags: u32) -> Result<(), Errno> {
-        self.table.has_locked = true;
-        self.for_mapped(range, true, |pages| pages.lock(flags))
-    }
-
-    pub(crate) fn unlock_all(&mut self) -> Result<(), Errno> {
-        self.pages(0..self.table.regions.end())?.unlock()
-    }
-
     fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {
         self.memory.pages(range)
     }
@@ -277,7 +271,9 @@ impl Space<'_, '_> {
         let range = self.table.regions.end()..end;
         if !range.is_empty() {
             self.memory.take_over(range.clone())?;
-            self.set(range, Some(Mapping { backing: Backing::Anonymous, protection: READ_WRITE }));
+            self.set(range.clone(), Some(Mapping::new(Backing::Anonymous, READ_WRITE)));
+            // It is too late to refuse the growth.
+            let _ = self.lock_if_asked(range);
         }
         Ok(())
     }
@@ -302,7 +298,7 @@ impl Space<'_, '_> {
         if protection != PROT_NONE {
             self.pages(range.clone())?.protect(protection)?;
         }
-        self.set(range, Some(Mapping { backing: Backing::Anonymous, protection }));
+        self.set(range, Some(Mapping::new(Backing::Anonymous, protection)));
         Ok(())
     }
 

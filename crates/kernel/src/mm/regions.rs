@@ -19,6 +19,14 @@ pub(super) enum Backing {
 pub(super) struct Mapping {
     pub(super) backing: Backing,
     pub(super) protection: i32,
+    /// Whether a forked child has it, as it does until `MADV_DONTFORK`.
+    pub(super) is_inherited: bool,
+}
+
+impl Mapping {
+    pub(super) fn new(backing: Backing, protection: i32) -> Self {
+        Self { backing, protection, is_inherited: true }
+    }
 }
 
 /// The state of a region. `None` is free: inaccessible zeroes, ready to be handed out.
@@ -136,7 +144,7 @@ mod tests {
     use super::*;
 
     fn state(kind: u64) -> State {
-        (kind > 0).then_some(Mapping { backing: Backing::Object(kind), protection: 0 })
+        (kind > 0).then_some(Mapping::new(Backing::Object(kind), 0))
     }
 
     proptest! {

@@ -78,7 +78,9 @@ impl Space<'_, '_> {
             // free range is no hole, so the mapping moves out, grows, and moves back.
             self.relocate(old.clone(), old.start..added.end, mapping)?;
         } else {
-            self.fill(added, mapping.protection)?;
+            self.fill(added.clone(), mapping.protection)?;
+            self.set(added.clone(), Some(mapping));
+            self.lock_new(added, false)?;
         }
         Ok(old.start)
     }
@@ -93,7 +95,7 @@ impl Space<'_, '_> {
         let mut detached = match Detached::take(&self.pages(old.clone())?) {
             // The host holds the range as several mappings, which it cannot move at once.
             Err(Errno::EFAULT) if mapping.backing == Backing::Anonymous => {
-                return self.copy(old, new, mapping.protection);
+                return self.copy(old, new, mapping);
             }
             taken => taken?,
         };
@@ -113,7 +115,8 @@ impl Space<'_, '_> {
     }
 
     /// Moves anonymous memory by copying it, where Linux cannot move its pages.
-    fn copy(&mut self, old: Range<u64>, new: Range<u64>, protection: i32) -> Result<(), Errno> {
+    fn copy(&mut self, old: Range<u64>, new: Range<u64>, mapping: Mapping) -> Result<(), Errno> {
+        let protection = mapping.protection;
         self.fill(new.clone(), READ_WRITE)?;
         let source = self.pages(old)?;
         source.protect(READ_WRITE)?;
@@ -122,7 +125,7 @@ impl Space<'_, '_> {
         source.blank()?;
         source.protect(protection)?;
         self.pages(new.clone())?.protect(protection)?;
-        self.set(new, Some(Mapping { backing: Backing::Anonymous, protection }));
+        self.set(new, Some(mapping));
         Ok(())
     }
 }

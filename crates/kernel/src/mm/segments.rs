@@ -18,8 +18,8 @@ impl Space<'_, '_> {
         let range = self.claim(placement, len)?;
         self.table.objects += 1;
         let backing = Backing::Segment { attachment: self.table.objects, origin: range.start };
-        self.attach(segment, range.clone(), Mapping { backing, protection })?;
-        Ok(range.start)
+        self.attach(segment, range.clone(), Mapping::new(backing, protection))?;
+        self.lock_new(range.clone(), false).map(|()| range.start)
     }
 
     /// Unmaps whatever is left of the segment that was attached at `address`.

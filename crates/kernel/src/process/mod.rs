@@ -36,6 +36,7 @@ use crate::fs::{Describe, ENVIRONMENT_PATH, Files, Locks, Resolver};
 use crate::ipc::IpcObjects;
 use crate::limits::Meter;
 use crate::mm::{GuestMemory, MainStack, Mappings};
+use crate::robust_list::RobustLists;
 pub use crate::signal::delivery::{HandlerCall, RESTART};
 use crate::signal::{SignalState, Signals, delivery};
 use crate::stop::StopState;
@@ -50,6 +51,7 @@ pub struct Process {
     pub(crate) captures: Captures,
     pub(crate) locks: Locks,
     pub(crate) mappings: Mappings,
+    pub(crate) robust_lists: RobustLists,
     pub(crate) signals: Arc<SignalState>,
     pub(crate) threads: Threads,
     pub(crate) arguments: Mutex<Arguments>,
@@ -76,6 +78,7 @@ impl Process {
             captures: Captures::default(),
             locks: Locks::default(),
             mappings: Mappings::new(Arc::clone(&meter)),
+            robust_lists: RobustLists::default(),
             signals: SignalState::new(Arc::clone(&stop)),
             threads: Threads::new(settings.limits.threads),
             arguments: arguments.into(),

@@ -24,6 +24,8 @@ pub(crate) struct Takeover {
     pub(crate) own: OwnProcess,
     pub(crate) finish: Finish,
     pub(crate) started: Instant,
+    /// Whether a layer has [restricted](crate::Setup::restrict) the guest.
+    pub(crate) is_restricted: bool,
     /// Set if the guest is confined, and so reaches no other processes.
     pub(crate) tree: Option<OwnProcesses>,
     /// Set if this process enforces a limit on time itself. For a subprocess, the host does that.
@@ -35,6 +37,12 @@ impl Process {
     #[inline]
     pub(crate) fn owns_process(&self) -> bool {
         self.takeover.get().is_some()
+    }
+
+    /// Whether the guest could have a native program do whatever Linux allows its user, so that
+    /// refusing it a privileged call would protect nothing.
+    pub(crate) fn is_unrestricted(&self) -> bool {
+        self.takeover.get().is_some_and(|it| !it.is_restricted) && !self.files.is_rooted()
     }
 
     /// The means to act on the real process, if the guest owns it.

@@ -8,7 +8,7 @@ use crate::process::Process;
 use crate::stop::StopState;
 use crate::sys::current;
 use crate::sys::current::InterruptWords;
-use crate::sys::guest_memory::Remembered;
+use crate::sys::guest_memory::{GuestMemory, Remembered};
 use crate::sys::signals::fault_recovery::with_recovery;
 
 /// What the kernel has to know of an instance that is about to run.
@@ -72,7 +72,15 @@ pub unsafe fn enter<R>(
         if instance.has_linked_layer && process.owns_process() {
             process.signals().ignore_write_signals();
         }
-        f()
+        let result = f();
+        // Another thread may have mapped more since this one last looked.
+        let size = GuestMemory::remembered(stop)
+            .map_or(0, |it| it.extent().1)
+            .max(process.mappings.extent().end());
+        // SAFETY: the caller's promise. The mappings lie within the memory.
+        let memory = unsafe { GuestMemory::from_extent((instance.memory.0, size)) };
+        process.robust_lists.release(&memory);
+        result
     };
     // SAFETY: the caller's promise. The mappings keep their extent up to date.
     unsafe { with_recovery(stop, instance.memory.0, process.mappings.extent(), run) }

@@ -68,7 +68,8 @@ pub fn take_over(
         process.files.add_second_wall(&process.fds, true);
         // The watchdog lasts as long as the process.
         mem::forget(watchdog);
-        Ok((stack, Takeover { own, finish, started, tree, subreaper }))
+        let is_restricted = layers.is_restricted;
+        Ok((stack, Takeover { own, finish, started, is_restricted, tree, subreaper }))
     };
     let (mut stack, takeover) = match prepare() {
         Ok(prepared) => prepared,

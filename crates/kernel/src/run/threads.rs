@@ -94,6 +94,7 @@ pub(super) fn exec_loop(process: &Process, mut instance: Box<dyn Instance>, mut 
             }
             (Ok(()) | Err(StopReason::Fatal(Fatal::Replaced)), _) => break,
             (Err(_), _) => {
+                process.robust_lists.wait_for_others(&process.stop);
                 // Keep the lock for ever, so that only the first thread to get here ends the
                 // process. A second would not learn of a trap, which the first has taken.
                 mem::forget(lock(&process.threads.fork_lock));

@@ -1,6 +1,6 @@
 //! Ranges of a guest's memory, and the iovecs through which Linux gets them.
 
-use crate::sys::guest_memory::GuestMemory;
+use crate::sys::guest_memory::{FAULTING, GuestMemory};
 use crate::sys::syscall::pointer;
 
 /// A range of the guest's memory.
@@ -53,5 +53,14 @@ pub(crate) fn translate_iovecs(
         base: memory.for_linux(buffer.address(), buffer.len().into()),
         len: buffer.len() as usize,
     }));
+    pointer(iovecs.as_ptr())
+}
+
+/// Fills `iovecs` with `count` that Linux refuses with `EINVAL`, and returns a pointer to them.
+#[cold]
+pub(crate) fn negative_iovecs(count: u32, iovecs: &mut Vec<HostIovec>) -> usize {
+    let len = |index| if index == 0 { isize::MIN.cast_unsigned() } else { 0 };
+    iovecs.clear();
+    iovecs.extend((0..count).map(|index| HostIovec { base: FAULTING, len: len(index) }));
     pointer(iovecs.as_ptr())
 }

@@ -1,14 +1,16 @@
-//! Waits on a futex in the host's memory, which stopping a guest interrupts.
+//! Waits on a futex in the host's memory, which stopping a guest interrupts, and wakes those who
+//! wait on one in a guest's.
 //!
 //! # Safety
 //!
-//! Every pointer comes from a reference that outlives the call.
+//! Every pointer comes from a reference that outlives the call, or from [`GuestMemory`].
 
 use std::sync::atomic::AtomicU32;
 
 use thinwall_abi::Errno;
 use thinwall_abi::layout::Timespec;
 
+use crate::sys::guest_memory::GuestMemory;
 use crate::sys::syscall::{failure, optional, pointer, word};
 use crate::sys::{StopWord, arch, current};
 
@@ -45,4 +47,25 @@ fn wait_unless(
         0.. => Ok(()),
         result => failure(result).map(drop),
     }
+}
+
+/// Wakes all who wait on a guest's futex, in any process.
+pub(crate) fn futex_wake_all(memory: &GuestMemory<'_>, address: u32) {
+    let futex = memory.for_linux(address, 4);
+    // SAFETY: see the module's comment.
+    unsafe { libc::syscall(libc::SYS_futex, futex, libc::FUTEX_WAKE, i32::MAX) };
+}
+
+/// Sets a guest's futex to `FUTEX_OWNER_DIED`. That clears `FUTEX_WAITERS`, so all waiters are woken.
+///
+/// For a priority-inheriting futex only the store succeeds. Linux hands such a one to its first
+/// waiter when the owner's thread exits, and keeps the bit.
+pub(crate) fn futex_set_owner_died(memory: &GuestMemory<'_>, address: u32) {
+    let futex = memory.for_linux(address, 4);
+    let bit = libc::FUTEX_OWNER_DIED.ilog2().cast_signed();
+    let set = libc::FUTEX_OP(libc::FUTEX_OP_SET | libc::FUTEX_OP_OPARG_SHIFT, bit, 0, 0);
+    // SAFETY: see the module's comment.
+    unsafe {
+        libc::syscall(libc::SYS_futex, futex, libc::FUTEX_WAKE_OP, i32::MAX, 0_usize, futex, set)
+    };
 }

@@ -117,6 +117,11 @@ impl<'a> GuestMemory<'a> {
         GuestMemory { ..*self }
     }
 
+    /// Where it starts, and its size.
+    pub(crate) fn extent(&self) -> (*mut u8, usize) {
+        (self.base, self.size)
+    }
+
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.size as u64

@@ -42,12 +42,14 @@ use thinwall_abi::Errno;
 
 pub(crate) use self::arch::open_flags;
 pub use self::buffer::Buffer;
-pub(crate) use self::buffer::{HostIovec, translate_iovecs};
+pub(crate) use self::buffer::{HostIovec, negative_iovecs, translate_iovecs};
 pub(crate) use self::files::{
     LockCommand, READ_LOCK, UNLOCK, WRITE_LOCK, close, faccess, fcntl_ofd, flock_range, fstat,
     fstatfs, has_openat2, landlock_version, openat, openat2, ppoll, take_lease,
 };
-pub(crate) use self::futex::{futex_wait, futex_wait_until_stopped};
+pub(crate) use self::futex::{
+    futex_set_owner_died, futex_wait, futex_wait_until_stopped, futex_wake_all,
+};
 use self::signals::{faults, interrupts, write_signals};
 pub(crate) use self::sockets::{MessageParts, siocgifconf};
 pub use self::stop_word::StopWord;

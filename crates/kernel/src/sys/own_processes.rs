@@ -52,6 +52,11 @@ impl OwnProcesses {
         })
     }
 
+    /// Whether this process is their subreaper.
+    pub(crate) fn starts_here(&self) -> bool {
+        self.subreaper == getpid()
+    }
+
     /// Whether the process or the thread with this id is the guest's.
     pub(crate) fn contains(&self, id: i32) -> bool {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

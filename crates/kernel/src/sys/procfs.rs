@@ -10,7 +10,7 @@ use rustix::fs;
 use rustix::fs::PROC_SUPER_MAGIC;
 use thinwall_abi::Errno;
 
-use crate::sys::errno;
+use crate::sys::{errno, getpid};
 
 /// The path of a descriptor of the host, followed by `rest`, which has no NUL.
 pub(crate) fn host_path(fd: RawFd, rest: &[u8]) -> CString {
@@ -25,6 +25,27 @@ pub(crate) fn path_of(file: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
     }
     let path = fs::readlink(host_path(file.as_raw_fd(), b""), Vec::new()).map_err(errno)?;
     Ok(OsString::from_vec(path.into_bytes()).into())
+}
+
+/// The id of the process that a pidfd refers to, or a descriptor of its directory in procfs. Fails
+/// with `ENOSYS` without a procfs that has this PID namespace's ids.
+pub(crate) fn pid_of(pidfd: BorrowedFd<'_>) -> Result<i32, Errno> {
+    if !std::fs::read_link("/proc/self").is_ok_and(|it| it == *getpid().to_string()) {
+        return Err(Errno::ENOSYS);
+    }
+    let info = std::fs::read(format!("/proc/thread-self/fdinfo/{}", pidfd.as_raw_fd()));
+    let info = info.map_err(errno)?;
+    let listed = info.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Pid:\t"));
+    if let Some(id) = listed {
+        // It is -1 once the process has been reaped.
+        let id = str::from_utf8(id).ok().and_then(|id| id.parse().ok());
+        return id.filter(|id| *id > 0).ok_or(Errno::ESRCH);
+    }
+    let path = path_of(pidfd)?;
+    let name = path.to_str().and_then(|path| path.strip_prefix("/proc/"));
+    let id = name.and_then(|name| name.trim_end_matches(" (deleted)").parse().ok());
+    let is_alive = fs::accessat(pidfd, c"stat", fs::Access::EXISTS, fs::AtFlags::empty()).is_ok();
+    id.ok_or(Errno::EBADF).and_then(|id| if is_alive { Ok(id) } else { Err(Errno::ESRCH) })
 }
 
 const UNKNOWN: u8 = 2;

@@ -12,12 +12,10 @@ use std::{io, mem, slice};
 
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 use thinwall_abi::Errno;
+use thinwall_abi::consts::{IPC_STAT, SEM_STAT, SEM_STAT_ANY};
 use thinwall_abi::layout::SemidDs;
 
 use crate::sys::errno;
-
-/// As `IPC_STAT`, but it needs no permission and returns the set's id.
-const SEM_STAT_ANY: i32 = 20;
 
 /// # Safety
 ///
@@ -31,7 +29,8 @@ unsafe fn semctl(id: i32, command: i32, argument: *mut u8) -> Result<i64, Errno>
 }
 
 /// Runs a command that fills a `struct semid_ds`, and returns its result and the guest's layout.
-fn stat(id: i32, command: i32) -> Result<(i64, SemidDs), Errno> {
+pub(crate) fn stat(id: i32, command: i32) -> Result<(i64, SemidDs), Errno> {
+    assert!(matches!(command, IPC_STAT | SEM_STAT | SEM_STAT_ANY));
     // SAFETY: zeroes are a valid `semid_ds`. See also the module's comment.
     unsafe {
         let mut host: libc::semid_ds = mem::zeroed();
@@ -46,11 +45,6 @@ fn stat(id: i32, command: i32) -> Result<(i64, SemidDs), Errno> {
         };
         Ok((result, guest))
     }
-}
-
-/// A set's status from `IPC_STAT`, in the guest's layout.
-pub(crate) fn status(id: i32) -> Result<SemidDs, Errno> {
-    Ok(stat(id, libc::IPC_STAT)?.1)
 }
 
 /// Sets a set's owner and mode with `IPC_SET`, from a struct in the guest's layout.

@@ -42,3 +42,9 @@ unsafe fn id_in_libc(thread: libc::pthread_t) -> Option<i32> {
 pub(crate) fn getpid() -> i32 {
     nix::unistd::getpid().as_raw()
 }
+
+/// Whether this process has a thread with this id.
+pub(crate) fn is_in_this_process(id: i32) -> bool {
+    // SAFETY: no pointers, and signal 0 is not sent.
+    unsafe { libc::syscall(libc::SYS_tgkill, getpid(), id, 0) == 0 }
+}

@@ -8,6 +8,7 @@ use thinwall_os::lock;
 
 use crate::call::forward::forward_as;
 use crate::call::{Call, LastStep, SyscallResult};
+use crate::fd::Serving;
 use crate::ipc::IpcKind;
 use crate::sys;
 use crate::sys::own_processes::{OwnProcesses, getpgid};
@@ -22,7 +23,8 @@ pub(super) const fn covers(syscall: Syscall) -> bool {
 
     kind_of(syscall).is_some()
         || names_process(syscall)
-        || matches!(syscall, fcntl | getpriority | ioprio_get | mq_open | mq_unlink)
+        || matches!(syscall, fcntl | getpriority | setpriority | ioprio_get | ioprio_set)
+        || matches!(syscall, mq_open | mq_unlink)
 }
 
 /// Whether the first argument is the id of a process or a thread.
@@ -32,7 +34,11 @@ const fn names_process(syscall: Syscall) -> bool {
 
     matches!(syscall, kill | tkill | tgkill | rt_sigqueueinfo | rt_tgsigqueueinfo | prlimit64)
         || matches!(syscall, getpgid | getsid | sched_getaffinity | sched_getattr | sched_getparam)
-        || matches!(syscall, sched_getscheduler | sched_rr_get_interval)
+        || matches!(syscall, sched_getscheduler | sched_rr_get_interval | pidfd_open)
+        || matches!(
+            syscall,
+            sched_setaffinity | sched_setattr | sched_setparam | sched_setscheduler
+        )
 }
 
 /// The kind of System V object whose key or id is the first argument.
@@ -56,10 +62,10 @@ pub(super) fn carry_out(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
         && let Some(tree) = call.process.own_processes()
     {
         return kill_group(call, tree, (pid, sig), run);
-    } else if let Some(args::fcntl { cmd, arg, .. }) = call.view() {
+    } else if let Some(args::fcntl { fd, cmd, arg }) = call.view() {
         match cmd {
-            F_SETOWN if arg.int() < 0 => check_group(call, arg.int().saturating_neg())?,
-            F_SETOWN => check_process(call, arg.int())?,
+            F_SETOWN => check_owner(call, arg.int())?,
+            F_SETLEASE => check_lease(call, fd)?,
             F_SETOWN_EX => match call.required(arg.copied::<[i32; 2]>())? {
                 [F_OWNER_PGRP, group] => check_group(call, group)?,
                 [_, id] => check_process(call, id)?,
@@ -70,6 +76,10 @@ pub(super) fn carry_out(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
         check_process(call, who)?;
     } else if let Some(args::ioprio_get { which: IOPRIO_WHO_PROCESS, who }) = call.view() {
         check_process(call, who)?;
+    } else if let Some(args::setpriority { which: PRIO_PROCESS, who, .. }) = call.view() {
+        check_process(call, who)?;
+    } else if let Some(args::ioprio_set { which: IOPRIO_WHO_PROCESS, who, .. }) = call.view() {
+        check_process(call, who)?;
     } else if names_process(call.syscall) {
         check_process(call, call.i32(0))?;
     } else if let Syscall::mq_open | Syscall::mq_unlink = call.syscall {
@@ -79,18 +89,33 @@ pub(super) fn carry_out(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
     run(call)
 }
 
+/// Fails unless the process, or for a negative id the group, that is to get a file's signals is the
+/// guest's.
+pub(super) fn check_owner(call: &Call<'_>, id: i32) -> Result<(), Errno> {
+    if id < 0 { check_group(call, id.saturating_neg()) } else { check_process(call, id) }
+}
+
+/// A lease holds up whoever else opens the file, so the guest must be one who could change that.
+fn check_lease(call: &mut Call<'_>, fd: i32) -> Result<(), Errno> {
+    call.descriptor(fd)?;
+    let site = call.resolver().site_of(&call.fds().pin(fd)?)?;
+    if site.serving == Serving::Plain && !site.read_only { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
 /// Fails if a positive id is that of a process or a thread which is not the guest's.
 fn check_process(call: &Call<'_>, id: i32) -> Result<(), Errno> {
-    let Some(pid) = Pid::from_raw(id.max(0)) else { return Ok(()) };
-    let is_own = id == sys::getpid()
+    let is_own = id <= 0
+        || id == sys::getpid()
         || call.process.signals().find_thread(id).is_some()
         || call.process.own_processes().is_some_and(|tree| tree.contains(id));
-    match is_own {
-        true => Ok(()),
-        false if process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH) => {
-            Err(Errno::ESRCH)
-        }
-        false => Err(Errno::EPERM),
+    if is_own { Ok(()) } else { Err(refusal_for(id)) }
+}
+
+/// The error for an id that a guest may not use, which says whether any thread has it.
+pub(super) fn refusal_for(id: i32) -> Errno {
+    match Pid::from_raw(id.max(0)).map(process::test_kill_process) {
+        None | Some(Err(rustix::io::Errno::SRCH)) => Errno::ESRCH,
+        _ => Errno::EPERM,
     }
 }
 

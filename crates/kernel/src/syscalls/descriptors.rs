@@ -10,10 +10,13 @@ use thinwall_abi::consts::*;
 use thinwall_abi::layout::{FdPair, Flock, Ifconf};
 use thinwall_abi::{Errno, args};
 
+use super::confinement;
+use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
 use crate::fd::{FileMarks, Pinned};
 use crate::process::Process;
 use crate::sys;
+use crate::sys::signals::{LAST, bit, masks};
 use crate::sys::{UNLOCK, errno, open_flags};
 use crate::syscalls::Step;
 
@@ -114,6 +117,7 @@ pub(super) fn fcntl(call: &mut Call<'_>, args: args::fcntl) -> Result<Step, Errn
         }
         F_GETFD => fds.close_on_exec(fd).map(i64::from),
         F_SETFD => fds.set_close_on_exec(fd, arg.int() & FD_CLOEXEC != 0).map(|()| 0),
+        F_SETSIG => return fds.pin(fd).and(check_signal(arg.int())).map(|()| Step::Forward),
         _ if call.process.owns_process() => return Ok(Step::Forward),
         // On a terminal, `O_ASYNC` alone would have SIGIO sent to the host.
         F_SETFL if arg.int() & O_ASYNC != 0 => fds.pin(fd).and(Err(Errno::EPERM)),
@@ -121,6 +125,12 @@ pub(super) fn fcntl(call: &mut Call<'_>, args: args::fcntl) -> Result<Step, Errn
         _ => return Ok(Step::Forward),
     };
     result.map(Step::Done)
+}
+
+/// Fails for a signal that the host needs, which Linux must not send it for a guest's event.
+pub(super) fn check_signal(signal: i32) -> Result<(), Errno> {
+    let is_reserved = (1..=LAST).contains(&signal) && bit(signal) & masks::reserved() != 0;
+    if is_reserved { Err(Errno::EINVAL) } else { Ok(()) }
 }
 
 /// Carries out `F_GETLK`, `F_SETLK` or `F_SETLKW` for a guest that shares its process.
@@ -140,11 +150,21 @@ fn record_lock(call: &mut Call<'_>, fd: i32, command: i32, arg: ByCommand) -> Sy
 pub(super) fn ioctl(call: &mut Call<'_>, args: args::ioctl) -> Result<Step, Errno> {
     let args::ioctl { fd, request, arg } = args;
     let Process { fds, stop, .. } = call.process;
+    let is_on = |flag: Option<i32>| flag.is_some_and(|flag| flag != 0);
     match request {
         FIOCLEX | FIONCLEX => {
             call.fds().pin(fd)?.usable_flags()?;
             fds.set_close_on_exec(fd, request == FIOCLEX)?;
         }
+        // As for `O_ASYNC`.
+        FIOASYNC if !call.process.owns_process() && call.get(arg.copied()).is_ok_and(is_on) => {
+            return fds.pin(fd).and(Err(Errno::EPERM));
+        }
+        FIOSETOWN | SIOCSPGRP if call.process.files.is_rooted() => {
+            confinement::check_owner(call, call.required(arg.copied())?)?;
+            return Ok(Step::Forward);
+        }
+        TIOCGPTPEER => return open_peer(call, arg).map(Step::Done),
         SIOCGIFCONF => {
             let socket = call.fds().pin(fd)?;
             let list = call.required(arg.copied::<Ifconf>())?;
@@ -154,4 +174,16 @@ pub(super) fn ioctl(call: &mut Call<'_>, args: args::ioctl) -> Result<Step, Errn
         _ => return Ok(Step::Forward),
     }
     Ok(Step::Done(0))
+}
+
+/// Carries out `TIOCGPTPEER`, which opens the other end of a pseudoterminal.
+fn open_peer(call: &mut Call<'_>, flags: ByCommand) -> SyscallResult {
+    let index = flags.in_place::<i32>().index();
+    let original = call.raw[index];
+    if !call.process.owns_process() {
+        call.raw[index] |= i64::from(O_NOCTTY);
+    }
+    let result = forward_with(call, &Changes { new_fd: Some(index), ..Changes::default() });
+    call.raw[index] = original;
+    result
 }

@@ -7,12 +7,13 @@ use libc::{__WALL, __WCLONE, __WNOTHREAD, WCONTINUED, WEXITED, WNOHANG, WNOWAIT,
 use thinwall_abi::{Errno, args};
 use thinwall_os::lock;
 
+use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::fs::proc_guard;
 use crate::sys::{self, current};
 use crate::syscalls::{Step, atomic_wait};
 
-pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
+pub(super) fn fork(call: &mut Call<'_>, _: args::fork) -> SyscallResult {
     let process = call.process;
     let (thread_index, own) =
         current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
@@ -28,7 +29,7 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     }
     let mut signals = process.signals();
     let mut list = process.threads.list();
-    let _mappings = process.mappings.lock_for_fork();
+    let mut mappings = process.mappings.lock_for_fork();
     let mut waiters = atomic_wait::lock_for_fork();
     let _files = process.files.lock_state_for_fork();
     let mut fds = process.fds.lock_for_fork();
@@ -46,6 +47,8 @@ pub(super) fn fork(call: &Call<'_>, _: args::fork) -> SyscallResult {
     targets.iter_mut().for_each(|target| target.thread = sys::thread::gettid());
     signals.after_fork();
     list.after_fork();
+    mappings.after_fork(&mut call.memory);
+    process.robust_lists.after_fork();
     waiters.clear();
     mem::forget(failure.take());
     fds.after_fork();
@@ -61,12 +64,16 @@ pub(super) fn wait4(call: &Call<'_>, args: args::wait4) -> Result<Step, Errno> {
     wait(call)
 }
 
-pub(super) fn waitid(call: &Call<'_>, args: args::waitid) -> Result<Step, Errno> {
-    // With `P_PIDFD` the id is a descriptor, which Linux would take for one of the host's.
-    let is_valid = args.idtype.cast_unsigned() < libc::P_PIDFD
+pub(super) fn waitid(call: &mut Call<'_>, args: args::waitid) -> Result<Step, Errno> {
+    let is_valid = args.idtype.cast_unsigned() <= libc::P_PIDFD
         && args.options & !(WAIT4_OPTIONS | WEXITED | WNOWAIT) == 0
         && args.options & (WEXITED | WUNTRACED | WCONTINUED) != 0;
-    if is_valid { wait(call) } else { Err(Errno::EINVAL) }
+    let step = if is_valid { wait(call)? } else { return Err(Errno::EINVAL) };
+    if args.idtype.cast_unsigned() != libc::P_PIDFD || args.id < 0 {
+        return Ok(step);
+    }
+    let pidfd = call.fds().pin(args.id)?;
+    forward_as(call, args::waitid { id: pidfd.raw(), ..args }).map(Step::Done)
 }
 
 /// Forwards a wait if the guest owns its process. From any other, the host's children are hidden.

@@ -1,17 +1,18 @@
 //! System V semaphores and shared memory, and POSIX message queues.
 
 use thinwall_abi::consts::*;
-use thinwall_abi::layout::Sembuf;
+use thinwall_abi::layout::{Sembuf, Sigevent};
 use thinwall_abi::{Errno, args};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::memory;
+use super::{descriptors, memory};
 use crate::backend::ThreadKind;
-use crate::call::forward::forward_as;
+use crate::call::forward::{Changes, forward, forward_as, forward_with};
 use crate::call::{Call, SyscallResult};
 use crate::mm::Placement;
 use crate::sys::pages::{Detached, PAGE, READ_WRITE};
 use crate::sys::semaphores::{self, Values};
+use crate::sys::syscall::word;
 use crate::syscalls::Step;
 
 pub(super) fn semtimedop(call: &Call<'_>, args: args::semtimedop) -> Result<Step, Errno> {
@@ -28,7 +29,10 @@ pub(super) fn semtimedop(call: &Call<'_>, args: args::semtimedop) -> Result<Step
 pub(super) fn semctl(call: &Call<'_>, args: args::semctl) -> Result<Step, Errno> {
     let args::semctl { semid: id, cmd, arg, .. } = args;
     let result = match cmd {
-        IPC_STAT => call.put(arg.in_place(), &semaphores::status(id)?).map(|()| 0),
+        IPC_STAT | SEM_STAT | SEM_STAT_ANY => {
+            let (result, status) = semaphores::stat(id, cmd)?;
+            call.put(arg.in_place(), &status).map(|()| result)
+        }
         IPC_SET if id < 0 => Err(Errno::EINVAL),
         IPC_SET => semaphores::set_permissions(id, &call.required(arg.copied())?),
         GETALL => {
@@ -76,4 +80,28 @@ pub(super) fn shmdt(call: &mut Call<'_>, args: args::shmdt) -> SyscallResult {
 /// The descriptor of a queue closes on exec whatever the flags say.
 pub(super) fn mq_open(call: &mut Call<'_>, args: args::mq_open) -> SyscallResult {
     forward_as(call, args::mq_open { oflag: args.oflag | O_CLOEXEC, ..args })
+}
+
+pub(super) fn mq_notify(call: &mut Call<'_>, args: args::mq_notify) -> SyscallResult {
+    /// The size of what Linux sends to a netlink socket for `SIGEV_THREAD`.
+    const COOKIE: u64 = 32;
+
+    if !call.process.owns_process() {
+        return Err(Errno::EPERM);
+    }
+    let Some(Sigevent { sigev_value, sigev_signo, sigev_notify, .. }) = call.get(args.sevp)? else {
+        return forward(call);
+    };
+    let value = sigev_value.cast_unsigned();
+    // For that, the value points to the cookie, and the signal's place has the socket.
+    let socket = (sigev_notify == libc::SIGEV_THREAD).then(|| call.fds().pin(sigev_signo));
+    let socket = socket.transpose()?;
+    let (value, number) = match &socket {
+        Some(socket) => (call.memory.for_linux(value, COOKIE), socket.raw()),
+        None if sigev_notify == libc::SIGEV_NONE => (0, 0),
+        None => descriptors::check_signal(sigev_signo).map(|()| (word(value), sigev_signo))?,
+    };
+    let mut event = [value.as_bytes(), [number, sigev_notify].as_bytes()].concat();
+    event.resize(size_of::<libc::sigevent>(), 0);
+    forward_with(call, &Changes { inputs: &[(args.sevp.index(), &event)], ..Changes::default() })
 }

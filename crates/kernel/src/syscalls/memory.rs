@@ -7,7 +7,7 @@ use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, Kind, Syscall, args};
 
 use crate::backend::ThreadKind;
-use crate::call::forward::{forward, forward_as};
+use crate::call::forward::forward;
 use crate::call::{Call, SyscallResult};
 use crate::exit::{Fatal, StopReason};
 use crate::mm::{ADDRESS_LIMIT, Destination, Placement, Space};
@@ -63,9 +63,8 @@ pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
     if !matches!(flags & MAP_TYPE, MAP_PRIVATE | MAP_SHARED | MAP_SHARED_VALIDATE) {
         return Err(Errno::EINVAL);
     }
-    // As on a file system mounted `noexec`, for a user who may lock no memory,
-    // and on a system without huge pages.
-    if protection & PROT_EXEC != 0 || flags & MAP_LOCKED != 0 {
+    // As on a file system mounted `noexec`, and on a system without huge pages.
+    if protection & PROT_EXEC != 0 {
         return Err(Errno::EPERM);
     } else if flags & MAP_HUGETLB != 0 {
         return Err(if file.is_some() { Errno::EINVAL } else { Errno::ENOMEM });
@@ -74,12 +73,14 @@ pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
     let object = (file.is_some() || flags & MAP_TYPE != MAP_PRIVATE).then(|| {
         // Every guest address has 32 bits. Populating would come before the limit on memory, and
         // no timeout would interrupt it.
-        let flags = flags & !(MAP_32BIT | MAP_POPULATE);
+        let flags = flags & !(MAP_32BIT | MAP_POPULATE | MAP_LOCKED);
         Detached::map(len, protection, flags, file.as_ref().map(AsFd::as_fd), offset)
     });
     let object = object.transpose()?;
-    edit(call, |space| space.map(placement, len, protection & READ_WRITE, object))
-        .map(u64::cast_signed)
+    edit(call, |space| {
+        let start = space.map(placement, len, protection & READ_WRITE, object)?;
+        space.lock_new(start..start + len, flags & MAP_LOCKED != 0).map(|()| start.cast_signed())
+    })
 }
 
 pub(super) fn munmap(call: &mut Call<'_>, args: args::munmap) -> SyscallResult {
@@ -143,10 +144,16 @@ pub(super) fn madvise(call: &mut Call<'_>, args: args::madvise) -> SyscallResult
     let advice = known.find(args.advice).ok_or(Errno::EINVAL)?;
     if range.end > ADDRESS_LIMIT {
         return Err(Errno::EINVAL);
+    } else if let MADV_DONTFORK | MADV_DOFORK = args.advice {
+        return edit(call, |space| space.set_inherited(range, args.advice == MADV_DOFORK))
+            .map(|()| 0);
     }
     let acts_once = matches!(
         advice.value(),
         MADV_WILLNEED | MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_COLD | MADV_PAGEOUT
+    ) || matches!(
+        advice.value(),
+        MADV_POPULATE_READ | MADV_POPULATE_WRITE | MADV_DONTNEED_LOCKED
     );
     edit(call, |space| space.for_mapped(range, !acts_once, |pages| pages.advise(advice)))
         .map(|()| 0)
@@ -182,12 +189,12 @@ pub(super) fn munlockall(call: &mut Call<'_>, _: args::munlockall) -> SyscallRes
     edit(call, |space| space.unlock_all()).map(|()| 0)
 }
 
-/// Always adds `MCL_ONFAULT`. Otherwise Linux would fill in the gigabytes that are only reserved.
 pub(super) fn mlockall(call: &mut Call<'_>, args: args::mlockall) -> SyscallResult {
-    if !call.process.owns_process() {
-        return Err(Errno::EPERM);
+    let when = args.flags & !MCL_ONFAULT;
+    if when == 0 || when & !(MCL_CURRENT | MCL_FUTURE) != 0 {
+        return Err(Errno::EINVAL);
     }
-    forward_as(call, args::mlockall { flags: args.flags | libc::MCL_ONFAULT })
+    edit(call, |space| space.lock_all(args.flags)).map(|()| 0)
 }
 
 /// Always fails, which `brk` reports by returning a break that has not moved.
@@ -196,6 +203,10 @@ pub(super) fn brk(_: &Call<'_>, _: args::brk) -> SyscallResult {
 }
 
 pub(super) fn membarrier(call: &mut Call<'_>, _: args::membarrier) -> SyscallResult {
-    // A query returns a bit for each command, and only this one is shown. Other calls return 0.
-    forward(call).map(|commands| commands & i64::from(MEMBARRIER_CMD_GLOBAL))
+    let [Kind::Command(known), ..] = Syscall::membarrier.kinds() else { return Err(Errno::EINVAL) };
+    let allowed =
+        known.all().iter().filter(|it| it.refused().is_none() || call.process.owns_process());
+    let allowed = allowed.fold(0, |all, command| all | command.value());
+    // A query returns a bit for each command. Other calls return 0.
+    forward(call).map(|commands| commands & i64::from(allowed))
 }

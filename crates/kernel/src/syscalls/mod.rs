@@ -4,8 +4,10 @@
 //! `Handled` in `thinwall-abi`'s table, write the function, and list it in `handlers!` below. The
 //! build fails until the list and the table agree.
 
+mod admin;
 pub(crate) mod atomic_wait;
 mod confinement;
+mod credentials;
 pub(crate) mod descriptors;
 mod exec;
 mod fork;
@@ -76,10 +78,12 @@ macro_rules! handlers {
 }
 
 handlers! {
+    admin: setdomainname sethostname settimeofday syslog;
+    credentials: capget capset;
     descriptors: close close_range dup3 fcntl ioctl memfd_create pipe2;
     exec: execve;
     fork: fork wait4 waitid;
-    ipc: mq_open semctl semtimedop shmat shmdt;
+    ipc: mq_notify mq_open semctl semtimedop shmat shmdt;
     memory: brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync munlock
         munlockall munmap;
     names: linkat mkdirat mknodat renameat2 symlinkat unlinkat;
@@ -88,15 +92,16 @@ handlers! {
         lgetxattr listxattr llistxattr lremovexattr lsetxattr newfstatat readlinkat removexattr
         setxattr statfs statx truncate umask utimensat;
     poll: epoll_pwait epoll_pwait2 ppoll pselect6;
-    process: exit exit_group getrusage prctl prlimit64 set_robust_list set_tid_address;
-    scheduling: capget getpriority ioprio_get ioprio_set personality sched_getaffinity
+    process: exit exit_group get_robust_list getrusage pidfd_open prctl prlimit64 set_robust_list
+        set_tid_address;
+    scheduling: getpriority ioprio_get ioprio_set personality sched_getaffinity
         sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity
         sched_setattr sched_setparam sched_setscheduler setpriority;
     signalfd: signalfd4;
     signals: kill rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigsuspend
         rt_sigtimedwait rt_tgsigqueueinfo sigaltstack tgkill tkill;
     sockets: recvmsg sendmsg socketpair;
-    time: clock_adjtime clock_getres clock_gettime gettimeofday time times;
+    time: clock_adjtime clock_getres clock_gettime clock_settime gettimeofday time times;
     timers: alarm getitimer setitimer timer_create timer_delete timer_getoverrun timer_gettime
         timer_settime;
 }

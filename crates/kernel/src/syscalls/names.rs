@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::os::fd::BorrowedFd;
 
 use rustix::fs::{self, FileType, Mode, RenameFlags};
-use thinwall_abi::args::Copied;
+use thinwall_abi::args::{Copied, low};
 use thinwall_abi::consts::*;
 use thinwall_abi::{Errno, args};
 
@@ -58,14 +58,15 @@ pub(super) fn mkdirat(call: &mut Call<'_>, args: args::mkdirat) -> Result<Step, 
 
 pub(super) fn mknodat(call: &mut Call<'_>, args: args::mknodat) -> Result<Step, Errno> {
     let kind = match args.mode.cast_signed() & S_IFMT {
-        // No device nodes: a disk holds the host's files and its swapped memory.
-        S_IFCHR | S_IFBLK => return Err(Errno::EPERM),
+        // A disk holds the host's files and its swapped memory.
+        S_IFCHR | S_IFBLK if !call.process.is_unrestricted() => return Err(Errno::EPERM),
         0 => FileType::RegularFile,
         _ => FileType::from_raw_mode(args.mode),
     };
     let mode = Mode::from_raw_mode(args.mode);
+    let device = low(args.dev).cast_unsigned().into();
     unless_direct(call, |call| {
-        add(call, args.path, NewFile::Other, |at, name| fs::mknodat(at, name, kind, mode, 0))
+        add(call, args.path, NewFile::Other, |at, name| fs::mknodat(at, name, kind, mode, device))
     })
 }
 

@@ -204,6 +204,7 @@ fn open_and_check(
             None
         }
         Err(Errno::ELOOP) => None,
+        Err(Errno::ENOENT) if proc_guard::has_symlink(&process.stop, directory, path) => None,
         Err(errno) => Some(Err(errno)),
     }
 }

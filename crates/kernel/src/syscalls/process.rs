@@ -1,13 +1,18 @@
 //! Calls about the guest as a process, which it may share with the host.
 
+use rustix::process::{Pid, PidfdFlags};
 use thinwall_abi::consts::*;
 use thinwall_abi::layout::{Rlimit, Rusage};
 use thinwall_abi::{Errno, args};
 use zerocopy::FromZeros;
 
+use super::confinement;
+use super::scheduling::for_linux;
 use crate::backend::{ThreadKind, Unwind};
 use crate::call::forward::{forward, forward_as};
 use crate::call::{Call, SyscallResult};
+use crate::process::Process;
+use crate::robust_list::Head;
 use crate::sys;
 use crate::syscalls::Step;
 
@@ -53,18 +58,50 @@ pub(super) fn prctl(call: &Call<'_>, args: args::prctl) -> Result<Step, Errno> {
         (PR_SET_NAME | PR_SET_TIMERSLACK | PR_SET_NO_NEW_PRIVS, ThreadKind::Borrowed) => {
             Err(Errno::EPERM)
         }
+        (PR_SET_CHILD_SUBREAPER, _) if args.arg2.int() == 0 && adopts_for_host(call.process) => {
+            Err(Errno::EPERM)
+        }
         _ => Ok(Step::Forward),
     }
+}
+
+/// Whether the process has to stay a subreaper, to stop or to confine the guest's descendants.
+fn adopts_for_host(process: &Process) -> bool {
+    process.subreaper().is_some() || process.own_processes().is_some_and(|it| it.starts_here())
+}
+
+pub(super) fn pidfd_open(call: &Call<'_>, args: args::pidfd_open) -> SyscallResult {
+    if !call.process.owns_process() {
+        return Err(Errno::ENOSYS);
+    }
+    let flags = PidfdFlags::from_bits_retain(args.flags.cast_unsigned());
+    let pid = Pid::from_raw(args.pid.max(0)).filter(|_| args.flags & !O_NONBLOCK == 0);
+    let pidfd =
+        rustix::process::pidfd_open(pid.ok_or(Errno::EINVAL)?, flags).map_err(sys::errno)?;
+    Ok(call.process.fds.reserve()?.install(pidfd, true).into())
 }
 
 pub(super) fn set_tid_address(_: &Call<'_>, _: args::set_tid_address) -> SyscallResult {
     Ok(sys::thread::gettid().into())
 }
 
-/// Registers no list, because the host's libc has its own on this thread. Only the length is
-/// checked, which is that of three `long`s.
-pub(super) fn set_robust_list(_: &Call<'_>, args: args::set_robust_list) -> SyscallResult {
-    if args.len == 24 { Ok(0) } else { Err(Errno::EINVAL) }
+pub(super) fn set_robust_list(call: &Call<'_>, args: args::set_robust_list) -> SyscallResult {
+    // Nothing would walk the list of an embedder's thread.
+    if call.thread == ThreadKind::Borrowed {
+        return Err(Errno::ENOSYS);
+    }
+    call.process.robust_lists.set(Head { address: args.head, len: args.len }).map(|()| 0)
+}
+
+pub(super) fn get_robust_list(call: &Call<'_>, args: args::get_robust_list) -> SyscallResult {
+    if call.thread == ThreadKind::Borrowed {
+        return Err(Errno::ENOSYS);
+    } else if ![0, sys::thread::gettid()].contains(&for_linux(call, args.pid)) {
+        return Err(confinement::refusal_for(args.pid));
+    }
+    let Head { address, len } = Head::current();
+    call.put(args.len, &len.cast_signed())?;
+    call.put(args.head, &address.cast_signed()).map(|()| 0)
 }
 
 pub(super) fn exit(call: &mut Call<'_>, args: args::exit) -> SyscallResult {

@@ -7,6 +7,7 @@ use thinwall_abi::consts::*;
 use thinwall_abi::layout::Tms;
 use thinwall_abi::{Errno, args};
 
+use super::admin::check_unrestricted;
 use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::process::Process;
@@ -73,13 +74,16 @@ pub(super) fn times(call: &mut Call<'_>, args: args::times) -> Result<Step, Errn
     forward_as(call, args::times::from_raw(&RawArgs::default())).map(Step::Done)
 }
 
-/// Forwards only the modes that read the clock's state.
+pub(super) fn clock_settime(call: &Call<'_>, args: args::clock_settime) -> Result<Step, Errno> {
+    host_clock(call.process, args.clockid)?;
+    check_unrestricted(call).map(|()| Step::Forward)
+}
+
 pub(super) fn clock_adjtime(call: &Call<'_>, args: args::clock_adjtime) -> Result<Step, Errno> {
     let modes = call.required(args.buf)?.modes;
     host_clock(call.process, args.clockid)?;
-    if matches!(modes, 0 | libc::ADJ_OFFSET_SS_READ) {
-        Ok(Step::Forward)
-    } else {
-        Err(Errno::EPERM)
+    if !matches!(modes, 0 | libc::ADJ_OFFSET_SS_READ) {
+        check_unrestricted(call)?;
     }
+    Ok(Step::Forward)
 }

@@ -17,7 +17,9 @@ use self::native::exec_native;
 use crate::call::{Call, Intent, SyscallResult};
 use crate::exit::{Fatal, StopReason};
 use crate::fs::{Place, Rules};
+use crate::mm::GuestMemory;
 use crate::process::{Arguments, Process};
+use crate::robust_list;
 use crate::sys::{current, errno, procfs};
 
 /// Linux's limits: on one string, on all of them, and on how many scripts may stand between the
@@ -54,7 +56,7 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
         }
         bytes.truncate(MAX_SHEBANG);
         let Some(line) = bytes.strip_prefix(b"#!") else {
-            if !bytes.starts_with(b"\x7fELF") && !process.threads.is_alone() {
+            if !bytes.starts_with(b"\x7fELF") && has_point_of_no_return(process) {
                 return Err(Errno::ENOEXEC);
             }
             break;
@@ -148,14 +150,24 @@ fn parse_interpreter(head: &[u8]) -> Option<Vec<CString>> {
     line.splitn(2, is_blank).filter_map(trim).map(|word| CString::new(word).ok()).collect()
 }
 
-/// Ends the other threads. Returns whether there were any.
+/// Whether [`become_alone`] would do anything that cannot be undone.
+fn has_point_of_no_return(process: &Process) -> bool {
+    !process.threads.is_alone()
+        || GuestMemory::remembered(&process.stop).is_some_and(|it| robust_list::holds_locks(&it))
+}
+
+/// Ends the other threads, and gives up this one's robust mutexes. Returns whether there were any.
 fn become_alone(process: &Process) -> Result<bool, Errno> {
+    let release = || {
+        GuestMemory::remembered(&process.stop).is_some_and(|it| process.robust_lists.release(&it))
+    };
     if process.threads.is_alone() {
-        return Ok(false);
+        return Ok(has_point_of_no_return(process) && release());
     } else if !process.stop.record(StopReason::Fatal(Fatal::Replaced)) {
         return Err(Errno::EINTR);
     }
     process.threads.wait_until_alone(&process.stop);
+    release();
     process.stop.resume();
     current::clear_interrupt();
     process.stop.check().map(|()| true).map_err(|_| Errno::EINTR)

@@ -118,7 +118,7 @@ fn can_block(number: i64, first: i64, second: u64) -> bool {
             is_slow()
         }
         SYS_fcntl => matches!(second.try_into(), Ok(F_SETLKW | F_OFD_SETLKW)),
-        SYS_openat2 | SYS_flock | SYS_sendfile | SYS_splice | SYS_tee => true,
+        SYS_openat2 | SYS_flock | SYS_sendfile | SYS_splice | SYS_tee | SYS_vmsplice => true,
         SYS_accept4 | SYS_connect | SYS_recvfrom | SYS_recvmsg | SYS_sendto | SYS_sendmsg => true,
         SYS_wait4 | SYS_waitid | SYS_mq_timedsend | SYS_mq_timedreceive => true,
         SYS_futex => matches!((second & 0x7f).try_into(), Ok(FUTEX_WAIT | FUTEX_WAIT_BITSET)),

@@ -5,6 +5,7 @@
 use std::{mem, ptr};
 
 use thinwall_abi::args::low;
+use thinwall_abi::consts::TIOCGPTPEER;
 use thinwall_abi::layout::{EpollEvent, Stat, Timespec};
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 use zerocopy::{FromZeros, IntoBytes};
@@ -55,6 +56,7 @@ pub(in crate::sys) unsafe fn translated(
                 return enter(args).map(|flags| open_flags(flags.cast_unsigned()).cast_signed());
             }
             (Syscall::fcntl, libc::F_SETFL) => swap(&mut args[2]),
+            (Syscall::ioctl, TIOCGPTPEER) => swap(&mut args[2]),
             (Syscall::mq_open, _) => swap(&mut args[1]),
             _ => {}
         }
