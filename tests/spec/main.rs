@@ -4,6 +4,7 @@
 //! reason. `cargo xtask conformance --spec PATH` builds it and picks the scripts.
 
 mod script;
+mod unfold;
 mod values;
 
 use std::collections::BTreeMap;

@@ -6,13 +6,14 @@ use std::path::Path;
 
 use thinwall::memory::Prepared;
 use thinwall::wasmtime::{
-    Error, Instance, Linker, Result, Store, Trap, Val, bail, ensure, format_err,
+    Error, Instance, Linker, Result, Store, ThrownException, Trap, Val, bail, ensure, format_err,
 };
 use wasmparser::{Validator, WasmFeatures};
 use wast::parser::{self, ParseBuffer};
 use wast::token::Id;
 use wast::{QuoteWat, Wast, WastDirective, WastExecute};
 
+use crate::unfold::unfold;
 use crate::{Host, Tally, values};
 
 /// What the scripts may import. A module defines it, so that its memories come from the creator.
@@ -52,7 +53,7 @@ impl<E: Into<Error>> From<E> for Stop {
 }
 
 pub(crate) fn run(host: &Host, path: &Path, tally: &mut Tally) -> Result<()> {
-    let text = fs::read_to_string(path)?;
+    let text = unfold(&fs::read_to_string(path)?)?;
     let buffer = ParseBuffer::new(&text)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut script = Script {
@@ -133,6 +134,13 @@ impl<'a> Script<'a> {
                     return Err(Stop::Skipped(STRAY));
                 }
                 expect_trap(&failure(self.execute(exec))?, message)?;
+            }
+            WastDirective::AssertException { exec, .. } => {
+                let error = failure(self.execute(exec))?;
+                if !error.is::<ThrownException>() {
+                    return Err(error.context("expected an exception").into());
+                }
+                self.store.take_pending_exception();
             }
             WastDirective::AssertUnlinkable { mut module, message, .. } => {
                 let error = failure(self.instantiate(&module.encode()?))?;
@@ -225,6 +233,7 @@ fn expect_trap(error: &Error, message: &str) -> Result<()> {
         "out of bounds memory access" => Trap::MemoryOutOfBounds,
         "unaligned atomic" => Trap::HeapMisaligned,
         "out of bounds table access" | "undefined element" => Trap::TableOutOfBounds,
+        "integer divide by zero" => Trap::IntegerDivisionByZero,
         "unreachable" => Trap::UnreachableCodeReached,
         _ if message.starts_with("uninitialized element") => Trap::IndirectCallToNull,
         _ => bail!("the trap {message:?} is not supported"),

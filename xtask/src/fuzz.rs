@@ -12,9 +12,10 @@ use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 9] = [
+const TARGETS: [(&str, &[&str]); 10] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
+    ("legacy", &[]),
     ("stopping", &[]),
     ("syscalls", &[]),
     ("wasi", &[]),
@@ -98,7 +99,7 @@ fn seed(corpus: &Path, target: &str, files: &[&str], root: &Path) -> Result<()> 
         fs::copy(root.join(file), corpus.join(index.to_string()))?;
     }
     if target == "passes" {
-        for name in ["family", "threaded"] {
+        for name in ["family", "legacy_exceptions", "threaded"] {
             fs::write(
                 corpus.join(name),
                 wat::parse_file(root.join(format!("tests/guests/{name}.wat")))?,

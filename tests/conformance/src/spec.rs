@@ -1,4 +1,5 @@
-//! The memory scripts of the WebAssembly test suite, under each bounds-check strategy.
+//! The scripts of the WebAssembly test suite for what the passes change, memory and the legacy
+//! exception instructions, under each bounds-check strategy.
 //!
 //! Running a script takes Wasmtime, so that is left to the `spec` binary of the tests.
 
@@ -13,7 +14,7 @@ use super::running::run;
 use super::{BOUNDS, Report, existing};
 
 /// The scripts to run: a folder of the checkout, and how their names start.
-const SCRIPTS: [(&str, &[&str]); 2] = [
+const SCRIPTS: [(&str, &[&str]); 3] = [
     (
         ".",
         &[
@@ -33,6 +34,7 @@ const SCRIPTS: [(&str, &[&str]); 2] = [
             "store",
         ],
     ),
+    ("legacy", &[""]),
     ("proposals/threads", &[""]),
 ];
 
@@ -56,7 +58,7 @@ impl Suite {
 
         for bounds in BOUNDS {
             let mut counts = String::new();
-            report.case(&format!("{} memory scripts under {bounds}", self.scripts.len()), |_| {
+            report.case(&format!("{} scripts under {bounds}", self.scripts.len()), |_| {
                 let finished = run(Command::new(&runner).arg(bounds).args(&self.scripts), "")?;
                 counts = String::from_utf8_lossy(&finished.stdout).into();
                 finished.exits(0).map(drop)

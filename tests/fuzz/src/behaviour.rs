@@ -25,7 +25,7 @@ fn config() -> Config {
 
 static STOCK: LazyLock<Engine> = LazyLock::new(|| Engine::new(&config()).unwrap());
 
-static OURS: LazyLock<[(Engine, Memories); 3]> = LazyLock::new(|| {
+pub(crate) static OURS: LazyLock<[(Engine, Memories); 3]> = LazyLock::new(|| {
     [Bounds::Mprotect, Bounds::Trap, Bounds::Clamp].map(|bounds| {
         let mut config = config();
         let memories = Memories::builder().bounds(bounds).configure(&mut config).unwrap();
@@ -46,7 +46,7 @@ struct Host {
     polls: u32,
 }
 
-struct Run {
+pub(crate) struct Run {
     store: Store<Host>,
     instance: Option<Instance>,
 }
@@ -54,7 +54,7 @@ struct Run {
 /// How a call ended. A trap is compared by its kind, and any other error is one of a kind.
 type Ending = std::result::Result<Vec<String>, Option<Trap>>;
 
-fn ending(result: wasmtime::Result<Vec<Val>>) -> Ending {
+pub(crate) fn ending(result: wasmtime::Result<Vec<Val>>) -> Ending {
     result.map(|values| values.iter().map(show).collect()).map_err(|error| error.downcast().ok())
 }
 
@@ -66,7 +66,7 @@ fn show(value: &Val) -> String {
 
 impl Run {
     /// Every import returns zeroes.
-    fn start(prepared: &Prepared) -> (Self, Ending) {
+    pub(crate) fn start(prepared: &Prepared) -> (Self, Ending) {
         let module = prepared.module();
         let limits = StoreLimitsBuilder::new().memory_size(MAX_MEMORY).build();
         let mut store = Store::new(module.engine(), Host { limits, ..Host::default() });
@@ -112,7 +112,7 @@ impl Run {
     }
 
     /// Returns `None` for what is not a function, or takes what cannot be made up.
-    fn call(&mut self, name: &str, number: u8) -> Option<Ending> {
+    pub(crate) fn call(&mut self, name: &str, number: u8) -> Option<Ending> {
         let function = self.export(name).into_func()?;
         let ty = function.ty(&self.store);
         let args = ty

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod function;
+mod legacy;
 mod modules;
 mod parsers;
 mod player;
@@ -19,9 +20,10 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 9] = [
+pub const TARGETS: [(&str, Target); 10] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
+    ("legacy", legacy::run),
     ("stopping", stopping::run),
     ("syscalls", syscalls::run),
     ("wasi", wasi::run),

@@ -48,7 +48,7 @@ type Shape = fn(usize) -> String;
 
 const EXIT: &str = "call $make br_if 0 ";
 
-const SHAPES: [(&str, Shape); 17] = [
+const SHAPES: [(&str, Shape); 18] = [
     ("functions", |n| module(&"(func)".repeat(20 * n), (0, ""), "")),
     ("wide blocks", |n| wide_blocks(n / 20)),
     ("wide calls", |n| {
@@ -73,6 +73,12 @@ const SHAPES: [(&str, Shape); 17] = [
             "(catch $tag 0)".repeat(n),
             "call $nothing ".repeat(n)
         ))
+    }),
+    ("nested legacy handlers", |n| {
+        code(
+            &("try call $nothing ".repeat(n / 5)
+                + &"catch_all call $nothing rethrow 0 end ".repeat(n / 5)),
+        )
     }),
     ("references across calls", |n| {
         code(
@@ -166,6 +172,15 @@ fn what_takes_long_in_little_memory_is_refused_too() {
     let types = each(100, |n| format!("(type (func (param {})))", signature(n)));
     let strict = Runtime::builder().max_compile_cost(4).build().unwrap();
     assert!(matches!(strict.load_bytes(types), Err(Error::TooCostly { .. })));
+}
+
+/// Inspecting applies no pass, so it shows the estimate that comes before them.
+#[test]
+fn what_would_be_costly_to_translate_is_refused_first() {
+    let wide_try = |handlers: &str| code(&format!("unreachable try (type $wide) {handlers} end"));
+    Inspection::of_bytes(wide_try("")).unwrap();
+    let inspected = Inspection::of_bytes(wide_try(&"catch $tag unreachable ".repeat(4000)));
+    assert!(matches!(inspected, Err(Error::TooCostly { .. })));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod embedding;
 mod files;
 mod guest;
 mod layer;
+mod legacy_exceptions;
 mod listeners;
 mod poll;
 mod preview1;
