@@ -21,11 +21,11 @@
 //! The function's own locals keep their latest values, which C allows.
 
 use wasm_encoder::ValType::{self, I32, I64};
-use wasm_encoder::{BlockType, Catch, Instruction};
+use wasm_encoder::{BlockType, Catch};
 use wasmparser::Operator;
 
 use super::sites::{Routes, Waypoint, routes};
-use super::{Kind, Support, catches_all, unsupported};
+use super::{Kind, Support, bypass, unsupported};
 use crate::error::Result;
 use crate::module::{Draft, Labels, Original, Types};
 
@@ -231,19 +231,11 @@ impl Writer<'_> {
 
         match &original.operator {
             Return => _ = self.draft.sink().br(self.labels.depth_of(BODY)),
-            operator if catches_all(operator) => {
-                let jumps =
-                    self::Catch::One { tag: self.support.tag, label: self.labels.depth_of(CAUGHT) };
-                let Some(Instruction::TryTable(ty, catches)) = self.labels.follow(operator)? else {
-                    unreachable!("only a `try_table` catches");
-                };
-                self.draft.sink().try_table(ty, [&[jumps], &*catches].concat());
-            }
             ReturnCall { .. } | ReturnCallIndirect { .. } | ReturnCallRef { .. } => {
                 self.leave_frame();
                 self.labels.copy(original, self.draft)?;
             }
-            _ => self.labels.copy(original, self.draft)?,
+            _ => bypass::copy(self.support, CAUGHT, original, &mut self.labels, self.draft)?,
         }
         Ok(())
     }

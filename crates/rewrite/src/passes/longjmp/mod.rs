@@ -4,20 +4,22 @@
 //! stores that in the buffer, with the number of its *site* in the function and the
 //! stack pointer. All of it is in the buffer because programs copy buffers.
 //! `longjmp` throws the three, and the frame with that token catches them and finds
-//! its way back to the site: see [`frame`].
+//! its way back to the site: see [`frame`]. On its way a jump takes a [`bypass`] around
+//! each `catch_all`.
 //!
 //! Tokens grow along the stack, and a global holds the innermost. A larger one
 //! belongs to a frame that has returned. Only then is the imported `longjmp`
 //! called, for the host to say so.
 
+mod bypass;
 mod frame;
 mod sites;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use wasm_encoder::ValType::{self, I32, I64};
 use wasm_encoder::{BlockType, InstructionSink, MemArg};
-use wasmparser::{Catch, Operator};
+use wasmparser::Operator;
 
 use super::stack::stack_pointer;
 use crate::error::{Cause, Error, Result};
@@ -158,21 +160,20 @@ fn check_type(module: &Module, import: u32, kind: Kind) -> Result<()> {
     }
 }
 
-/// Whether this is a `try_table` that would take a jump for an exception of the guest's.
-fn catches_all(operator: &Operator<'_>) -> bool {
-    let Operator::TryTable { try_table } = operator else { return false };
-    try_table.catches.iter().any(|catch| matches!(catch, Catch::All { .. } | Catch::AllRef { .. }))
-}
-
 fn rewrite_frames(module: &mut Module, support: &Support) -> Result<()> {
-    let mut functions = Vec::new();
+    let (mut functions, mut catching) = (BTreeSet::new(), BTreeSet::new());
     module.scan(|function, operator| {
-        if support.site(operator).is_some() || catches_all(operator) {
-            functions.push(function);
+        if support.site(operator).is_some() {
+            functions.insert(function);
+        } else if bypass::catches_all(operator) {
+            catching.insert(function);
         }
     })?;
-    functions.dedup();
-    let selected = |function| functions.binary_search(&function).is_ok();
+    let selected = |function| functions.contains(&function);
+    module.redraft(
+        |function| catching.contains(&function) && !selected(function),
+        |body, draft| bypass::write(support, body, draft),
+    )?;
 
     let mut types = module.types_in(selected)?;
     let mut outlines = HashMap::new();
