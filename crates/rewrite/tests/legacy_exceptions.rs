@@ -91,8 +91,10 @@ proptest! {
 #[test]
 fn rethrow_throws_the_exception_of_the_handler_that_it_names() {
     for (label, expected) in [("$outer", 1), ("$inner", 2)] {
+        // The first handler leaves a local, which only one of the others may take.
         let body = format!(
-            "try
+            "try catch_all rethrow 0 end
+            try
                 try $outer (call $throw (i32.const 1)) catch_all
                     try $inner (call $throw (i32.const 2)) catch $a
                         try try (call $throw (i32.const 3)) catch_all rethrow 0 end catch_all end
