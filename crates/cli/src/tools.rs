@@ -23,6 +23,8 @@ pub(crate) enum Tool {
     Ar,
     /// Indexes a static library
     Ranlib,
+    /// Runs Cargo, which then builds Rust programs as Linux guests
+    Cargo,
     #[command(hide = true)]
     Ld,
     /// Runs FILE [ARG]... as a native program would run: the `#!` line that `cc` writes names this
@@ -36,6 +38,7 @@ impl Tool {
             Self::Cxx => Toolchain::cxx,
             Self::Ar => Toolchain::ar,
             Self::Ranlib => Toolchain::ranlib,
+            Self::Cargo => Toolchain::cargo,
             Self::Ld => Toolchain::ld,
             Self::Exec => return run::exec(args),
         };

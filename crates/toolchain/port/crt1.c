@@ -15,15 +15,6 @@ __import(__cl_copy_argv) int __host_copy_argument(char *buffer, int index);
 __import(__get_environ_size) int __host_environment_size(void);
 __import(__copy_environ) int __host_copy_environment(char *buffer);
 
-/* The host turns these into exceptions. The linker drops the array, but from it learns that they
- * are imports. */
-__import(setjmp) int setjmp(void *);
-__import(_setjmp) int _setjmp(void *);
-__import(sigsetjmp) int sigsetjmp(void *, int);
-__import(longjmp) void longjmp(void *, int);
-__import(_longjmp) void _longjmp(void *, int);
-hidden void *const __jump_imports[] = { setjmp, _setjmp, sigsetjmp, longjmp, _longjmp };
-
 /* The linker's. No data lies below the base. */
 extern char __global_base[];
 void __wasm_call_ctors(void);

@@ -12,7 +12,8 @@ use crate::sysroot::Sysroot;
 
 /// Options about the placing of native code, its processor, and shared libraries.
 const IGNORED: &str = "-fPIC -fpic -fPIE -fpie -pie -no-pie -static-pie -rdynamic -march=native \
-    -mtune=* -fcf-protection* -fstack-clash-protection -fuse-ld=* -static-libgcc -static-libstdc++";
+    -mtune=* -fcf-protection* -fstack-clash-protection -fuse-ld=* -static-libgcc -static-libstdc++ \
+    --target=*";
 
 /// `driver` is the program that clang is to behave as: `gcc` or `g++`.
 pub(crate) fn compile(

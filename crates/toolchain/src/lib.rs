@@ -10,6 +10,7 @@
 //! laid over those, and built into a sysroot in the cache on first use.
 
 mod cache;
+mod cargo;
 mod cc;
 mod link;
 mod process;
@@ -25,7 +26,7 @@ use anyhow::Result;
 use crate::sysroot::{DataModel, Sysroot};
 use crate::zig::Zig;
 
-/// The target's name, for `configure --host`.
+/// The target's name, for `configure --host` and for Cargo.
 const TRIPLE: &str = "wasm32-unknown-linux-musl";
 
 /// The tools. Each takes the arguments of the usual one of its name, and returns only if it has not
@@ -48,6 +49,11 @@ impl Toolchain {
     /// `c++`.
     pub fn cxx(&self, args: Vec<OsString>) -> Result<ExitCode> {
         cc::compile(&Sysroot::open(self, DataModel::inherited())?, "g++", args)
+    }
+
+    /// `cargo`.
+    pub fn cargo(&self, args: Vec<OsString>) -> Result<ExitCode> {
+        cargo::cargo(self, args)
     }
 
     /// `ld`, which the compilers call.

@@ -62,6 +62,7 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>, syscalls: &str) ->
         musl.join("arch/generic"),
         // The port's sources include musl's from here.
         musl.clone(),
+        sysroot.zig.lib_dir.join("libunwind/include"),
     ];
     let compile = |dir: &Path| {
         let mut clang = sysroot.clang();

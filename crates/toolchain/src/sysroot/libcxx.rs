@@ -1,4 +1,4 @@
-//! Builds libc++, libc++abi and the unwinder, as one archive.
+//! Builds libc++ and libc++abi, as one archive.
 
 use std::fs;
 
@@ -19,7 +19,6 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>) -> Result<()> {
     let libraries = [
         ("libcxx", "-std=c++23 -D_LIBCPP_BUILDING_LIBRARY -DLIBCXX_BUILDING_LIBCXXABI"),
         ("libcxxabi", "-std=c++23 -D_LIBCPP_BUILDING_LIBRARY -D_LIBCXXABI_BUILDING_LIBRARY"),
-        ("libunwind", "-D_LIBUNWIND_HIDE_SYMBOLS"),
     ];
     let mut steps = Vec::new();
     for (library, options) in libraries {
@@ -30,10 +29,8 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>) -> Result<()> {
             let parts = source.strip_prefix(&src).unwrap_or(source);
             !parts.iter().any(|part| LEFT_OUT.split(' ').any(|name| part == name))
         });
-        match library {
-            "libcxxabi" => sources.push(work.join("cxx/cxa_exception.cpp")),
-            "libunwind" => sources = vec![src.join("Unwind-wasm.c")],
-            _ => {}
+        if library == "libcxxabi" {
+            sources.push(work.join("cxx/cxa_exception.cpp"));
         }
         for source in sources {
             let mut clang = sysroot.clang();

@@ -6,10 +6,12 @@
 //! | `borrowed/bits` | The headers that the port takes from musl's other architectures |
 //! | `lib` | The C library |
 //! | `cxx` | The C++ library, once a program has needed it |
+//! | `rust-VERSION` | Rust's standard library, likewise |
 //! | `bin` | Scripts that call `thinwall`, for tools that take a program but no arguments for it |
 
 mod libc;
 mod libcxx;
+mod rust;
 mod syscalls;
 
 use std::ffi::OsString;
@@ -23,6 +25,7 @@ use std::{env, io};
 use anyhow::{Context, Result};
 
 use crate::cache::{self, Build};
+use crate::cargo::RUST_VERSION;
 use crate::zig::Zig;
 use crate::{Toolchain, process};
 
@@ -92,6 +95,14 @@ impl<'a> Sysroot<'a> {
         Ok(dir.join(libcxx::ARCHIVE))
     }
 
+    /// A sysroot for the Rust toolchain in the folder `rust`, which is built if need be.
+    pub(crate) fn rust(&self, rust: &Path) -> Result<PathBuf> {
+        let dir = self.dir.join(format!("rust-{RUST_VERSION}"));
+        let what = "Rust's standard library";
+        cache::build_once(self.toolchain, &dir, what, |build| rust::build(self, build, rust))?;
+        Ok(dir)
+    }
+
     /// clang for the target, with no headers.
     pub(crate) fn clang(&self) -> Command {
         let (mut clang, target) = match self.other_clang {
@@ -151,17 +162,18 @@ fn find_wali_clang() -> Result<&'static str> {
 }
 
 fn write_scripts(bin: &Path) -> io::Result<()> {
-    let write_script = |name, line: &str| {
-        write(&bin.join(name), &format!("#!/bin/sh\n{line}\n"))?;
-        fs::set_permissions(bin.join(name), Permissions::from_mode(0o755))
-    };
     // clang would run Binaryen's, which does not know the `#!` line. With `--no-wasm-opt`, clang 19
     // does not link at all.
-    write_script("wasm-opt", "")?;
+    write_script(&bin.join("wasm-opt"), "")?;
     let tools = ["cc", "c++", "ar", "ranlib", "ld"].map(|tool| (tool, tool));
     tools.into_iter().chain([("wasm-ld", "ld")]).try_for_each(|(name, tool)| {
-        write_script(name, &format!(r#"exec "${{THINWALL:-thinwall}}" {tool} "$@""#))
+        write_script(&bin.join(name), &format!(r#"exec "${{THINWALL:-thinwall}}" {tool} "$@""#))
     })
+}
+
+fn write_script(path: &Path, lines: &str) -> io::Result<()> {
+    write(path, &format!("#!/bin/sh\n{lines}\n"))?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 
 /// Writes the port's files whose names start with `prefix` below `dir`.
