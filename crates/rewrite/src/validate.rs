@@ -21,7 +21,7 @@ const MOST_MEMORIES: u32 = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Exceptions {
     Standard,
-    /// It has a `try`, and needs [the pass](crate::passes::legacy_exceptions) for that.
+    /// It has a `try`, and needs [the pass](crate::passes::legacy_exceptions()) for that.
     Legacy,
 }
 
