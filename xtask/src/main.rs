@@ -7,6 +7,7 @@ mod docs;
 mod examples;
 mod fuzz;
 mod generated;
+mod guest_tools;
 mod guests;
 mod release;
 mod soak;
@@ -34,6 +35,8 @@ enum Task {
     Release,
     /// Check that many runs, which end in every way, leak nothing
     Soak(soak::Options),
+    /// Build Rust programs with `thinwall cargo`, and run them beside their native builds
+    Rust,
     /// Throw generated modules, calls and files at the passes, the interface and the parsers
     Fuzz(fuzz::Options),
     /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
@@ -57,6 +60,7 @@ impl Task {
             Self::Cross(options) => cross::run(workspace, &options),
             Self::Release => release::run(workspace),
             Self::Soak(options) => soak::run(workspace, &options),
+            Self::Rust => guest_tools::test_rust(workspace),
             Self::Fuzz(options) => fuzz::run(workspace, &options),
             Self::Guests(mode) => guests::run(workspace, mode),
             Self::Docs(mode) => docs::run(workspace, mode),

@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 use xtask::process::CommandExt;
 use xtask::workspace::{Package, Workspace};
 
+use crate::guest_tools;
+
 const GUEST: &str = "tests/guests/hello.wat";
 
 const MAIN: &str = r#"fn main() -> Result<(), thinwall::Error> {
@@ -59,6 +61,10 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     }
 
     cargo(&["install", "--path=crates/cli", "--debug", "--root"]).arg(folder.path()).run()?;
+    guest_tools::provide_zig()?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "echo 'int main() {}' | bin/thinwall cc -xc - && ./a.out"]);
+    shell.current_dir(&folder).env("XDG_CACHE_HOME", folder.path()).run()?;
     // Without a home there is no cache.
     greets(
         Command::new(folder.path().join("bin/thinwall"))

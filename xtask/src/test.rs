@@ -15,7 +15,7 @@ use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
 use crate::toolchain::rustup;
-use crate::{cross, docs, examples, guests};
+use crate::{cross, docs, examples, guest_tools, guests};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
@@ -74,11 +74,16 @@ impl Step {
             Self::Tests => {
                 // A test that lacks one says so itself.
                 packages::provide(&[
+                    ("automake", "automake"),
                     ("bsdtar", "libarchive-tools"),
+                    ("c++", "g++"),
+                    ("cmake", "cmake"),
+                    ("make", "make"),
                     ("strace", "strace"),
                     ("zip", "zip"),
                     ("zstd", "zstd"),
                 ]);
+                guest_tools::provide_zig()?;
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }
             Self::Examples => examples::run(workspace),

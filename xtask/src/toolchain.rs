@@ -85,13 +85,19 @@ impl Toolchain {
         Ok(clippy)
     }
 
-    /// A Cargo that accepts `-Zbuild-std`, if the toolchain has rust-src or rustup can add it.
-    pub(crate) fn cargo_with_build_std(&self) -> Result<Command> {
+    /// The toolchain's folder, if it has rust-src or rustup can add it.
+    pub(crate) fn with_source(&self) -> Result<&Path> {
         if !self.provides("rust-src", "lib/rustlib/src/rust/library") {
             bail!(Unavailable(format!(
                 "building std needs `rustup component add rust-src --toolchain {VERSION}`"
             )));
         }
+        Ok(&self.sysroot)
+    }
+
+    /// A Cargo that accepts `-Zbuild-std`.
+    pub(crate) fn cargo_with_build_std(&self) -> Result<Command> {
+        self.with_source()?;
         let mut cargo = self.cargo();
         cargo.env("RUSTC_BOOTSTRAP", "1");
         Ok(cargo)

@@ -54,6 +54,10 @@ impl Build<'_> {
     /// Runs a step. It holds the lock too, so that if this process is killed, the next build waits
     /// until the step can write no more.
     pub(crate) fn run(&self, step: &mut Command) -> Result<()> {
+        // What one project's build has set must not end up in the cache of all.
+        for name in ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS"] {
+            step.env_remove(name);
+        }
         process::output(step.stdin(self.lock.try_clone()?)).map(drop)
     }
 

@@ -53,7 +53,9 @@ impl Zig {
 
     fn ask(zig: &mut Command) -> Option<Self> {
         // Zig prints paths relative to its working directory, and Python imports from there.
-        let printed = process::ask(zig.arg("env").current_dir("/").env_remove("ZIG_LIB_DIR"))?;
+        zig.arg("env").current_dir("/").env_remove("ZIG_LIB_DIR");
+        // It would fail without a home for this folder, which it does not use.
+        let printed = process::ask(zig.env("ZIG_GLOBAL_CACHE_DIR", "/"))?;
         let zig: Self = serde_json::from_str(&printed).ok()?;
         (zig.version == VERSION).then(|| Self { lib_dir: Path::new("/").join(zig.lib_dir), ..zig })
     }

@@ -21,10 +21,14 @@ const STD_OPTIONS: [&str; 6] = [
     "-Zunstable-options",
     "-Zforce-unstable-if-unmarked",
     "-Cembed-bitcode=yes",
-    "--cap-lints=allow",
+    "--cap-lints=warn",
     "-Aexplicit_builtin_cfgs_in_flags",
     r#"--cfg=target_family="wasm""#,
 ];
+
+/// The crate `libc` takes this target's `long` for 4 bytes before 0.2.184, so every struct is wrong.
+/// The standard library gets this release in place of its own, and a program with one is refused.
+const STD_LIBC: &str = "0.2.192";
 
 pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>, rust: &Path) -> Result<()> {
     let (work, target) = (build.dir.join(WORK), build.dir.join("lib/rustlib").join(TRIPLE));
@@ -40,12 +44,21 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>, rust: &Path) -> Re
     write(&work.join(TRIPLE).with_extension("json"), &spec)?;
     copy_library(&rust.join(LIBRARY), &work.join("library"))?;
 
-    let mut cargo = tool("cargo");
+    let new_cargo = || {
+        let mut cargo = tool("cargo");
+        cargo.current_dir(work.join("library")).env("RUSTC", rust.join("bin/rustc"));
+        cargo.env("RUSTC_WRAPPER", "").env("RUSTC_WORKSPACE_WRAPPER", "");
+        cargo
+    };
+    build.run(new_cargo().args(["update", "libc", "--precise", STD_LIBC]))?;
+    let mut cargo = new_cargo();
     cargo.args(["build", "--release", "--locked", "--package=sysroot", "--target", TRIPLE]);
-    cargo.args(["--features=panic-unwind", "--target-dir=.."]).current_dir(work.join("library"));
-    cargo.env("RUSTC", rust.join("bin/rustc")).env("RUST_TARGET_PATH", &work);
-    cargo.env("RUSTC_WRAPPER", "").env("RUSTC_WORKSPACE_WRAPPER", "");
-    cargo.env("CARGO_BUILD_BUILD_DIR", &work).env("CARGO_PROFILE_RELEASE_LTO", "false");
+    cargo.args(["--features=panic-unwind", "--target-dir=.."]).env("RUST_TARGET_PATH", &work);
+    // These take the place of the user's own settings.
+    cargo.env("CARGO_BUILD_BUILD_DIR", &work);
+    for (name, value) in [("LTO", "false"), ("OPT_LEVEL", "3"), ("PANIC", "unwind"), ("DEBUG", "0")] {
+        cargo.env(format!("CARGO_PROFILE_RELEASE_{name}"), value);
+    }
     // With this, the crates' names cannot clash with those of a program's own dependencies.
     cargo.env("__CARGO_DEFAULT_LIB_METADATA", "thinwall");
     build.run(cargo.env("CARGO_ENCODED_RUSTFLAGS", STD_OPTIONS.join("\x1f")))?;
@@ -104,6 +117,10 @@ fn wrapper(tool: &str) -> String {
     format!(
         r#"here=${{0%/bin/*}}
 case " $* " in *" --target"[\ =]"{TRIPLE} "*)
+    if [ "$CARGO_PKG_NAME" = libc ] && [ "$CARGO_PKG_VERSION_PATCH" -lt 184 ]; then
+        echo "thinwall: libc $CARGO_PKG_VERSION has wrong types for this target; run \`cargo update libc\`" >&2
+        exit 1
+    fi
     export RUSTC_BOOTSTRAP=1
     set -- -Zunstable-options -Zallow-features= --sysroot "$here" -Clinker="$here/../bin/ld" "$@"
 esac

@@ -1,0 +1,2 @@
+bin_PROGRAMS = hello
+TESTS = hello
