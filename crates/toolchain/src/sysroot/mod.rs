@@ -32,9 +32,9 @@ use crate::{Toolchain, process};
 /// The name and the text of each file in `port`.
 const PORT: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/port.rs"));
 
-/// What all code is compiled with.
+/// What all code is compiled with. Wasm has no common symbols, but weak ones serve as well.
 const TARGET_OPTIONS: &str = "-pthread -msimd128 -mnontrapping-fptoint -fwasm-exceptions -nostdinc \
-    -D__linux__ -D__linux -D__gnu_linux__ -D__unix__ -D__unix";
+    -D__linux__ -D__linux -D__gnu_linux__ -D__unix__ -D__unix -D__common__=__weak__";
 
 /// The size of a `long`. Pointers have 4 bytes in both.
 #[derive(Clone, Copy, PartialEq)]

@@ -9,3 +9,10 @@
 #define CMSG_ALIGN(len) (((len) + 7) & ~(size_t)7)
 #undef __CMSG_LEN
 #define __CMSG_LEN(cmsg) CMSG_ALIGN((cmsg)->cmsg_len)
+
+/* musl's compares signed with unsigned, which stops a build under -Werror. */
+#undef CMSG_NXTHDR
+#define CMSG_NXTHDR(message, cmsg) \
+	((cmsg)->cmsg_len >= sizeof(struct cmsghdr) \
+		&& __CMSG_NEXT(cmsg) + sizeof(struct cmsghdr) <= __MHDR_END(message) \
+		? (struct cmsghdr *)(void *)__CMSG_NEXT(cmsg) : (struct cmsghdr *)0)
