@@ -21,6 +21,9 @@ const ARGUMENTS: [&str; 3] = ["two words", "", "naïve"];
 /// In order of name, which is how `std::process` passes them.
 const ENVIRONMENT: [(&str, &str); 2] = [("EMPTY", ""), ("ORACLE", "a=b c")];
 
+/// `RLIMIT_NOFILE`, for both builds. A guest would be told less than all of the host's.
+const DESCRIPTORS: u32 = 1024;
+
 /// Each scenario's transcript on Linux. All are taken before any guest runs,
 /// because a starting child briefly holds a copy of a guest's descriptors.
 static ON_LINUX: LazyLock<Vec<String>> =
@@ -40,7 +43,8 @@ fn has_native_build() -> bool {
 /// Runs a scenario on Linux, and gives its transcript.
 fn on_linux(scenario: &str) -> String {
     let scratch = tempfile::tempdir().unwrap();
-    let output = process::Command::new(native_build().unwrap())
+    let output = process::Command::new("prlimit")
+        .args([format!("--nofile={DESCRIPTORS}"), native_build().unwrap()])
         .arg(scenario)
         .args(ARGUMENTS)
         .env_clear()
@@ -164,8 +168,7 @@ fn a_guest_sees_what_a_native_process_sees() {
     stop_ignoring_signals();
     let runtime = Runtime::new().unwrap();
     let mut plain = runtime.load_bytes(WASM).unwrap().command();
-    // A native process has all its descriptors to itself.
-    plain.max_descriptors(u32::MAX);
+    plain.max_descriptors(DESCRIPTORS);
     let mut apart = plain.clone();
     plain.linux(Isolation::Thread);
     apart.linux(Isolation::Process);

@@ -582,8 +582,7 @@ syscalls! {
     /// The parent runs on at once.
     vfork() = Alias(fork, &[]);
     /// In a shared process it gives `ENOSYS`. A Wasm module replaces the guest under the same
-    /// layers and limits, even if a `#!` line precedes it. A native program has neither,
-    /// and loses the guest's record locks.
+    /// layers and limits, even if a `#!` line precedes it. A native program has neither.
     execve(path: Path, argv: Address, envp: Address) in Processes = Handled;
     /// Layers see a path in `/dev/fd`, unless the path is absolute or starts at the working directory.
     execveat(dirfd: DirFd, path: Path, argv: Address, envp: Address, flags: Flags(AT_FLAGS))
@@ -591,7 +590,7 @@ syscalls! {
 
     // Signals
 
-    /// A fault is a trap, and reaches no handler.
+    /// A handler for a fault runs after the trap, so it can exit, but neither return nor `longjmp`.
     rt_sigaction(signum: Enum(SIGNALS), act: In(Sigaction), oldact: Out(Sigaction), sigsetsize: Size)
         in Signals = Handled;
     rt_sigprocmask(how: Enum(MASK_OPERATIONS), set: In(Sigset), oldset: Out(Sigset), sigsetsize: Size)

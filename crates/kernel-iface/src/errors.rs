@@ -9,7 +9,7 @@ use wasmtime::{WasmBacktrace, format_err};
 
 /// The error that unwinds a thread which has exited by itself.
 #[derive(Debug)]
-struct ThreadExit;
+pub(crate) struct ThreadExit;
 
 impl fmt::Display for ThreadExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -16,7 +16,7 @@ use wasmtime::{AsContextMut, Global, Instance, Memory, Store, StoreContextMut, T
 use crate::kernel::Kernel;
 use crate::memory::{Linear, StoreMemory};
 use crate::preempt::Preemptible;
-use crate::{errors, preempt};
+use crate::{errors, faults, preempt};
 
 /// An instance that has `_start`, with its store: the kernel's [`backend::Instance`] for Wasmtime.
 pub struct StoreInstance<T: 'static, G> {
@@ -97,20 +97,21 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
             if let Some(start) = instance.get_func(&mut store, reserved::START) {
                 start.call(&mut store, &[], &mut [])?;
             }
-            match entry {
+            let result = match entry {
                 EntryPoint::Main(_) => {
                     let stack = replace_stack(store.as_context_mut(), *instance, process, linear)?;
                     let result = start.call(&mut store, ());
-                    if stack.is_some_and(|stack| stack.has_overflowed(store)) {
+                    if stack.is_some_and(|stack| stack.has_overflowed(&mut store)) {
                         process.meter().hit(Limit::Stack);
                     }
                     result
                 }
                 EntryPoint::Thread { function, arg, .. } => {
                     let thread = instance.get_typed_func(&mut store, reserved::THREAD)?;
-                    thread.call(store, (function, run::gettid(), arg))
+                    thread.call(&mut store, (function, run::gettid(), arg))
                 }
-            }
+            };
+            result.map_err(|error| faults::run_handler(store, *instance, process, error))
         })
     }
 }

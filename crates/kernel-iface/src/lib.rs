@@ -56,6 +56,7 @@
 mod atomics;
 mod builder;
 mod errors;
+mod faults;
 mod import;
 mod instance;
 mod kernel;
@@ -90,6 +91,7 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::errors::unwind_error;
+    pub use crate::faults::signal_of;
     pub use crate::instance::StoreInstance;
     pub use crate::limits::{TableLimiter, account};
     pub use crate::link::provides;

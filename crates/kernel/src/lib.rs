@@ -59,7 +59,7 @@
 //! ready-made layers hold theirs across `fork`; see `crates/layers/src/forking.rs`.
 //!
 //! `fork` takes those locks so that the child, which has one thread, finds none of them held by
-//! a thread that it lacks. A new lock that a forked child uses must join them, or be made anew in
+//! a thread that it lacks; a guest with one thread can skip most. A new lock that a forked child uses must join them, or be made anew in
 //! the child, as the timer threads' schedules are. The child departs from the order once, while it
 //! still has one thread: `ForkGuard::after_fork` unlocks `POOL`, and takes it again.
 

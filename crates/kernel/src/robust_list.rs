@@ -87,6 +87,11 @@ impl RobustLists {
         matches!(head.len, NARROW | WIDE).then(|| self.replace(head)).ok_or(Errno::EINVAL)
     }
 
+    /// Whether no thread has a list.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.load(SeqCst) == 0
+    }
+
     fn replace(&self, head: Head) {
         match (HEAD.replace(head).address, head.address) {
             (0, 1..) => _ = self.0.fetch_add(1, SeqCst),

@@ -63,6 +63,8 @@ pub struct Command {
     pub(crate) fds: BTreeMap<u16, Stdio>,
     /// What [`linux`](Self::linux) has granted.
     pub(crate) linux: Option<Isolation>,
+    /// What [`traps_as_signals`](Self::traps_as_signals) has set.
+    pub(crate) traps_as_signals: bool,
 }
 
 impl Program {
@@ -86,6 +88,7 @@ impl Program {
             grants,
             fds: BTreeMap::new(),
             linux: None,
+            traps_as_signals: false,
         }
     }
 }
@@ -134,6 +137,14 @@ impl Command {
     /// [`Instance`](crate::Instance) and no [function](Self::function).
     pub fn linux(&mut self, isolation: Isolation) -> &mut Self {
         self.linux = Some(isolation);
+        self
+    }
+
+    /// Whether, under [`exec`](Self::exec), a trap kills the process with
+    /// [its signal](crate::Trap::signal), as a fault would kill a native program. By default the
+    /// process exits with status 134. A child that the guest has forked always dies of the signal.
+    pub fn traps_as_signals(&mut self, enable: bool) -> &mut Self {
+        self.traps_as_signals = enable;
         self
     }
 

@@ -9,6 +9,7 @@ use thinwall_kernel::{LayerStates, run};
 use wasmtime::{FrameInfo, WasmBacktrace};
 
 use crate::kernel::Exit;
+use crate::kernel::internal::signal_of;
 use crate::layers::{Profile, Profiler};
 use crate::message::describe;
 use crate::{Limit, Usage};
@@ -112,16 +113,19 @@ impl ExitStatus {
     /// native program.
     ///
     /// Unless this is the first process of the host's own guest, someone else reports an exit.
+    /// Any other process dies of a trap's signal, and the first does if `traps_as_signals`.
     pub(crate) fn end_process(
         &self,
         program: &str,
         timeout: Option<Duration>,
         is_first: bool,
+        traps_as_signals: bool,
     ) -> ! {
         if self.needs_report() && (is_first || self.code().or(self.signal()).is_none()) {
             self.report(program, timeout);
         }
-        if let Some(signal) = self.signal() {
+        let trap = self.trap().filter(|_| traps_as_signals || !is_first);
+        if let Some(signal) = self.signal().or(trap.map(Trap::signal)) {
             run::die_of(signal);
         }
         run::exit(self.code().unwrap_or(if self.timed_out() { TIMED_OUT } else { TRAPPED }))
@@ -167,6 +171,7 @@ impl fmt::Display for ExitStatus {
 pub struct Trap {
     cause: String,
     error: Arc<wasmtime::Error>,
+    signal: i32,
     backtrace: Vec<String>,
 }
 
@@ -181,6 +186,7 @@ impl Trap {
         Self {
             cause: cause.trim_start_matches("wasm trap: ").to_owned(),
             backtrace: frames.iter().map(name).collect(),
+            signal: signal_of(&error),
             error: Arc::new(error),
         }
     }
@@ -189,15 +195,29 @@ impl Trap {
     pub(crate) fn from_parts(
         cause: String,
         code: Option<wasmtime::Trap>,
+        signal: i32,
         backtrace: Vec<String>,
     ) -> Self {
         let error = code.map_or_else(|| wasmtime::Error::msg(cause.clone()), Into::into);
-        Self { cause, error: Arc::new(error), backtrace }
+        Self { cause, error: Arc::new(error), signal, backtrace }
     }
 
     /// Which of WebAssembly's traps this is, unless the host raised it.
     pub fn code(&self) -> Option<wasmtime::Trap> {
         self.downcast_ref().copied()
+    }
+
+    /// The signal that a native program would have died of.
+    ///
+    /// | Trap | Signal |
+    /// |---|---|
+    /// | A stray access, a bad function pointer, or a full stack | `SIGSEGV` |
+    /// | A misaligned atomic access, or an access past the end of a mapped file | `SIGBUS` |
+    /// | Integer division by zero, or overflow in a division or a conversion | `SIGFPE` |
+    /// | `unreachable` | `SIGILL` |
+    /// | Any other, such as an exception that nothing catches | `SIGABRT` |
+    pub fn signal(&self) -> i32 {
+        self.signal
     }
 
     /// The error that a [host function](crate::Command::host_fn) failed with, if it is an `E`.

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Trap;
-use thinwall::{Bounds, Errno, Syscall};
+use thinwall::{Bounds, Errno, Isolation, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone, strategies};
 
 const PAGE: i64 = 4096;
@@ -21,6 +21,52 @@ fn bad_pages(guest: &mut Puppet<'_, '_>) -> [i64; 3] {
     guest.call(Syscall::ftruncate, &[0, 0]).unwrap();
     guest.call(Syscall::munmap, &[anonymous + PAGE, PAGE]).unwrap();
     [anonymous, anonymous + PAGE, file]
+}
+
+/// A guest that runs `code` after it has set `$handler` for `signal`, if that is not 0.
+fn faulty(signal: i32, handler: &str, code: &str) -> thinwall::Command {
+    command(format!(
+        r#"(module (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_exit_group" (func $exit (param i32))) (tag $tag)
+        (memory (export "memory") 1 1 shared) (data (i32.const 64) "\02")
+        (table 3 funcref) (elem (i32.const 2) $handler) (func $handler (param i32) {handler})
+        (func $start (export "_start")
+            (call $action (i32.const {signal}) (i32.const 64) (i32.const 0) (i32.const 8)) {code}))"#
+    ))
+}
+
+#[test]
+fn a_trap_has_a_signal_whose_handler_can_exit_but_not_return() {
+    let faults = [
+        (SIGSEGV, "(drop (i32.load (i32.const 0x10000)))"),
+        (SIGSEGV, "(call $start)"),
+        (SIGSEGV, "(call_indirect (i32.const 0))"),
+        (SIGBUS, "(drop (i32.atomic.load (i32.const 1)))"),
+        (SIGFPE, "(drop (i32.div_u (i32.const 1) (i32.const 0)))"),
+        (SIGILL, "unreachable"),
+        (SIGABRT, "(throw $tag)"),
+    ];
+    for isolation in [Isolation::Thread, Isolation::Process] {
+        for (signal, code) in faults {
+            let run = |handler| faulty(signal, handler, code).linux(isolation).status().unwrap();
+            assert_eq!(run("").trap().map(|trap| trap.signal()), Some(signal), "{code}");
+            let exit = (signal != SIGABRT).then_some(signal);
+            assert_eq!(run("(call $exit (local.get 0))").code(), exit, "{code}");
+        }
+    }
+}
+
+#[test]
+fn exec_can_die_of_the_signal_of_a_trap() {
+    let Some(output) = rerun_alone() else {
+        let none = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+        rustix::process::setrlimit(rustix::process::Resource::Core, none).unwrap();
+        let mut guest = faulty(0, "", "unreachable");
+        guest.linux(Isolation::Process).traps_as_signals(true);
+        panic!("{}", guest.exec());
+    };
+    assert_eq!(output.status.signal(), Some(SIGILL));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("trapped: "));
 }
 
 #[test]

@@ -238,3 +238,51 @@ fn a_signal_goes_past_a_thread_that_is_in_an_atomic_wait() {
         assert_eq!(status.unwrap().code(), Some(libc::SIGALRM), "{isolation:?}");
     }
 }
+
+/// musl has a thread wait for signal 32 from a timer, and sends threads 33 and 34.
+#[test]
+fn the_signals_of_a_c_library_reach_their_thread() {
+    const GUEST: &str = r#"(module
+        (import "wali" "__wasm_thread_spawn" (func $spawn (param i32 i32) (result i32)))
+        (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_rt_sigprocmask" (func $mask (param i32 i32 i32 i32)))
+        (import "wali" "SYS_rt_sigtimedwait" (func $wait (param i32 i32 i32 i32) (result i32)))
+        (import "wali" "SYS_timer_create" (func $create (param i32 i32 i32)))
+        (import "wali" "SYS_timer_settime" (func $settime (param i32 i32 i32 i32)))
+        (import "wali" "SYS_tkill" (func $tkill (param i32 i32)))
+        (import "wali" "SYS_pause" (func $pause))
+        (import "wali" "SYS_exit_group" (func $exit (param i32)))
+        (memory (export "memory") 1 1 shared) (table 4 funcref) (elem (i32.const 2) $add $thread)
+        (func $add (param i32) (drop (i32.atomic.rmw.add (i32.const 0) (local.get 0))))
+        (func $until (param i32) (loop (br_if 0 (i32.lt_s (i32.atomic.load (i32.const 0)) (local.get 0)))))
+        (func $thread (param i32 i32)
+            (i32.store (i32.const 8) (i32.const 0x80000000))
+            (call $mask (i32.const 2) (i32.const 8) (i32.const 0) (i32.const 8))
+            (call $add (i32.const 1))
+            (call $add (call $wait (i32.const 8) (i32.const 0) (i32.const 0) (i32.const 8)))
+            (loop (call $pause) (br 0)))
+        (func (export "_start") (local $id i32)
+            (i32.store (i32.const 64) (i32.const 2))
+            (call $action (i32.const 33) (i32.const 64) (i32.const 0) (i32.const 8))
+            (call $action (i32.const 34) (i32.const 64) (i32.const 0) (i32.const 8))
+            (local.set $id (call $spawn (i32.const 3) (i32.const 0)))
+            (call $until (i32.const 1))
+            (i32.store (i32.const 132) (i32.const 32))
+            (i32.store (i32.const 136) (i32.const 4))
+            (i32.store (i32.const 140) (local.get $id))
+            (call $create (i32.const 1) (i32.const 128) (i32.const 16))
+            (i32.store (i32.const 280) (i32.const 1_000_000))
+            (call $settime (i32.load (i32.const 16)) (i32.const 0) (i32.const 256) (i32.const 0))
+            (call $until (i32.const 33))
+            (call $tkill (local.get $id) (i32.const 33))
+            (call $tkill (local.get $id) (i32.const 34))
+            (call $until (i32.const 100))
+            (call $exit (i32.load (i32.const 0)))))"#;
+    alone(|| {
+        for isolation in [Isolation::Thread, Isolation::Process] {
+            let mut guest = command(GUEST);
+            let status = guest.linux(isolation).timeout(Duration::from_secs(60)).status().unwrap();
+            assert_eq!(status.code(), Some(1 + 32 + 33 + 34), "{isolation:?}: {status}");
+        }
+    });
+}

@@ -113,6 +113,20 @@ fn a_guest_gets_a_small_share_unless_it_is_given_more() {
 }
 
 #[test]
+fn dup2_replaces_a_descriptor_in_a_full_table() {
+    short_of_descriptors(|_| {
+        let dup2 = r#"(import "wali" "SYS_dup2" (func $dup2 (param i32 i32) (result i32)))"#;
+        let main = "(loop (br_if 0 (i32.ge_s (call $dup (i32.const 0)) (i32.const 0))))
+            (if (i32.ne (call $dup2 (i32.const 0) (i32.const 5)) (i32.const 5)) (then unreachable))
+            (if (i32.ne (call $dup2 (i32.const 5) (i32.const 6)) (i32.const 6)) (then unreachable))";
+        let mut linux = Kind::THREAD.command(&[dup2, LINUX_HOARDER[0]].concat(), main);
+        assert!(linux.status().unwrap().success());
+        assert!(linux.max_descriptors(u32::MAX).status().unwrap().success());
+        assert!(linux.linux(thinwall::Isolation::Process).status().unwrap().success());
+    });
+}
+
+#[test]
 fn however_many_guests_hoard_the_host_keeps_its_reserve() {
     short_of_descriptors(|folder| {
         let tar = Tar::builder().file("0", "").build().unwrap();

@@ -33,6 +33,21 @@ fn signals_and_children_are_as_natively() {
 }
 
 #[test]
+fn the_signals_that_a_host_needs_are_as_natively() {
+    compare_builds("cc", "-O1 signals.c", 0);
+}
+
+#[test]
+fn faults_are_as_natively() {
+    compare_builds("cc", "-O1 faults.c", 0);
+}
+
+#[test]
+fn the_limit_on_descriptors_and_record_locks_are_as_natively() {
+    compare_builds("cc", "-O1 descriptors.c", 0);
+}
+
+#[test]
 fn cxx_is_as_natively() {
     compare_builds("c++", "-O2 -flto -std=c++20 library.cpp", 0);
 }

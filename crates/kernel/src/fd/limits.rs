@@ -13,11 +13,6 @@ use crate::fd::{Admission, Counted, FdMap, host_locks};
 use crate::limits::Limit;
 
 impl FdMap {
-    /// Reads the process's `RLIMIT_NOFILE` again. Call this when that has changed.
-    pub(crate) fn follow_limit(&self) {
-        self.share.host_limit.store(share::host_limit(), Relaxed);
-    }
-
     #[inline]
     pub(crate) fn host_limit(&self) -> u32 {
         self.share.host_limit.load(Relaxed)

@@ -15,6 +15,7 @@ mod forking;
 pub(crate) mod host_locks;
 mod limits;
 mod pins;
+mod rlimit;
 mod share;
 mod source;
 mod tags;
@@ -99,6 +100,8 @@ struct Allocator {
     lent: Vec<(u32, SharedFd)>,
     /// The values that layers have attached, by index into `files`.
     attached: BTreeMap<u32, Vec<Attached>>,
+    /// The `RLIMIT_NOFILE` of a guest that has taken over its process.
+    limit: Option<rlimit::OwnLimit>,
 }
 
 /// What one of the guest's numbers maps to. It is encoded in a word, to be read without a lock.
@@ -313,7 +316,9 @@ impl FdMap {
         close_on_exec: bool,
         open: impl FnOnce() -> Result<(OwnedFd, FileMarks), Errno>,
     ) -> Result<(), Errno> {
-        self.take()?;
+        if self.close_on_exec(fd).is_err() || self.share.take_to_replace().is_err() {
+            self.take()?;
+        }
         let (host, FileMarks { tag, values }) = open().inspect_err(|_| self.share.give_back())?;
         self.share.note(host.as_fd());
         let mut host = Some(host);
@@ -362,7 +367,10 @@ impl FdMap {
         slot: impl FnOnce(&mut Allocator, u32) -> FdEntry,
     ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
-        if number >= self.host_limit() {
+        // As on Linux, a guest can inherit a number that is beyond its limit.
+        if number
+            >= if self.share.has_table.load(Relaxed) { share::MOST } else { self.host_limit() }
+        {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);

@@ -9,8 +9,8 @@
 //! while it holds this one.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -43,7 +43,9 @@ pub(crate) struct FdShare {
     pub(super) limit: u32,
     /// Whether the guest owns its process, so that there is no host and no other guest beside it.
     pub(super) owns_process: bool,
-    /// The process's limit, from [`host_limit`].
+    /// Whether the guest has [a limit of its own](super::rlimit), so that the pool's does not apply.
+    pub(super) has_table: AtomicBool,
+    /// The process's limit, from [`host_limit`], or else that of the guest's own.
     pub(super) host_limit: AtomicU32,
     /// How many descriptors the guest holds. This and `promise` change only under the pool's lock.
     open: AtomicU32,
@@ -53,12 +55,14 @@ pub(crate) struct FdShare {
 /// One descriptor's place in a share, until this is dropped.
 pub(crate) struct Charge(pub(super) Arc<FdShare>);
 
+/// How many numbers a map has room for. Files that are closed but still pinned need entries too.
+#[expect(clippy::cast_possible_truncation, reason = "the capacity is small")]
+pub(super) const MOST: u32 = chunks::CAPACITY as u32 / 2;
+
 /// The process's `RLIMIT_NOFILE`, as far as a map has room for it.
 pub(super) fn host_limit() -> u32 {
-    // Files that are closed but still pinned need entries too.
-    let most = u32::try_from(chunks::CAPACITY / 2).expect("the capacity is small");
     let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
-    limit.map_or(most, |limit| most.min(limit))
+    limit.map_or(MOST, |limit| MOST.min(limit))
 }
 
 /// How many descriptors a guest may open if nothing else has been set.
@@ -73,7 +77,7 @@ fn ceiling(host_limit: u32) -> u32 {
 
 /// The number that Linux gives the next descriptor. That is the lowest free one, so at least this
 /// many descriptors are open.
-fn lowest_free() -> u32 {
+pub(super) fn lowest_free() -> u32 {
     eventfd(0, EventfdFlags::CLOEXEC).map_or(u32::MAX, |fd| fd.as_raw_fd().cast_unsigned())
 }
 
@@ -114,8 +118,8 @@ impl FdPool {
 impl FdShare {
     pub(super) fn new(limit: u32, host_limit: u32, owns_process: bool) -> Arc<Self> {
         let host_limit = host_limit.into();
-        let (open, promise) = Default::default();
-        Arc::new(Self { limit, owns_process, host_limit, open, promise })
+        let (has_table, open, promise) = Default::default();
+        Arc::new(Self { limit, owns_process, has_table, host_limit, open, promise })
     }
 
     pub(super) fn open(&self) -> u32 {
@@ -129,16 +133,33 @@ impl FdShare {
 
     /// Counts a descriptor that is about to be made, or returns the limit that forbids it.
     pub(super) fn take(&self) -> Result<(), Limit> {
+        self.take_within(self.limit, 0)
+    }
+
+    /// As [`take`](Self::take), for a descriptor that is to replace another, as in `dup2`. Both are
+    /// open for a moment, so this goes a little beyond the limits. It is no further however often
+    /// the old descriptor turns out to stay open.
+    pub(super) fn take_to_replace(&self) -> Result<(), Limit> {
+        // The three standard streams may be lent, and then replacing them frees nothing.
+        self.take_within(self.limit.saturating_add(4), 1)
+    }
+
+    /// Counts a descriptor if the guest has fewer than `limit`. It may be one of the first
+    /// `borrowed` of the host's reserve.
+    #[inline]
+    fn take_within(&self, limit: u32, borrowed: u32) -> Result<(), Limit> {
         let mut pool = FdPool::lock();
-        let host_limit = self.host_limit.load(Relaxed);
         let (open, promise) = (self.open.load(Relaxed), self.promise.load(Relaxed));
-        if open >= self.limit {
+        if open >= limit {
             return Err(Limit::Descriptors);
         }
-        let used = if pool.is_crowded { pool.open.max(lowest_free()) } else { pool.open };
-        let kept_for_others = if open < promise { 0 } else { pool.unused };
-        if used.saturating_add(kept_for_others) >= ceiling(host_limit) {
-            return Err(Limit::HostDescriptors);
+        if !self.has_table.load(Relaxed) {
+            let used = if pool.is_crowded { pool.open.max(lowest_free()) } else { pool.open };
+            let kept_for_others = if open < promise { 0 } else { pool.unused };
+            let ceiling = ceiling(self.host_limit.load(Relaxed)) + borrowed;
+            if used.saturating_add(kept_for_others) >= ceiling {
+                return Err(Limit::HostDescriptors);
+            }
         }
         pool.update(self, open + 1, promise);
         Ok(())

@@ -21,6 +21,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use thinwall_abi::layout::{SiginfoHead, Sigset};
 use thinwall_os::lock;
 
 pub(crate) use self::settings::Arguments;
@@ -40,6 +41,7 @@ use crate::robust_list::RobustLists;
 pub use crate::signal::delivery::{HandlerCall, RESTART};
 use crate::signal::{SignalState, Signals, delivery};
 use crate::stop::StopState;
+use crate::sys::signals::{FAULTS, bit};
 
 /// What Linux would keep for a process, and all of a guest's threads share.
 pub struct Process {
@@ -116,6 +118,7 @@ impl Process {
     /// Ends the guest when the current import returns, as `exit_group` does.
     pub fn exit(&self, status: i32) {
         self.stop.record(StopReason::Exit(Exit::with_status(status)));
+        self.finish_early();
     }
 
     /// Calls `f` with the program's arguments.
@@ -150,7 +153,32 @@ impl Process {
 
     /// Takes a signal that is due on this thread, and returns how the guest is to call its handler.
     pub fn begin_handler(&self, memory: &GuestMemory<'_>, stack_pointer: u32) -> HandlerCall {
-        delivery::begin(&self.signals, memory, stack_pointer)
+        delivery::begin(&self.signals, memory, stack_pointer, |info| self.info_for_guest(info))
+    }
+
+    /// Puts the guest's number for a descriptor in a signal that Linux has sent for `F_SETSIG`. The
+    /// number is -1 if the guest has closed it.
+    pub(crate) fn info_for_guest(&self, info: SiginfoHead) -> SiginfoHead {
+        /// From `POLL_IN` to `POLL_HUP`, and `SI_SIGIO`.
+        const CODES: [i32; 7] = [1, 2, 3, 4, 5, 6, libc::SI_SIGIO];
+        /// The signals for which the positive codes mean something else.
+        const OWN_CODES: Sigset =
+            FAULTS | bit(libc::SIGTRAP) | bit(libc::SIGCHLD) | bit(libc::SIGSYS);
+
+        if !CODES.contains(&info.si_code) || info.si_code > 0 && bit(info.si_signo) & OWN_CODES != 0
+        {
+            return info;
+        }
+        // `si_fd` has the place of `si_value`.
+        let is_it = |number: &i32| self.fds.pin(*number).is_ok_and(|it| it.raw() == info.si_value);
+        let number = self.fds.list().into_iter().map(|(number, _)| number).find(is_it);
+        SiginfoHead { si_value: number.unwrap_or(-1), ..info }
+    }
+
+    /// Makes the signal of a fault at `address` due on this thread, if the guest has a handler for it
+    /// and does not block it. Returns whether it has.
+    pub fn raise_fault(&self, signal: i32, address: u32) -> bool {
+        delivery::raise_fault(&self.signals, signal, address)
     }
 
     /// Restores the signal mask once a handler has returned. `context` and `mask` are those of its

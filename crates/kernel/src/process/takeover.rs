@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use crate::backend::Outcome;
-use crate::exit::StopReason;
+use crate::exit::{Exit, StopReason};
 use crate::limits::Usage;
 use crate::process::Process;
 use crate::stop::{REPEAT, Subreaper};
@@ -26,6 +26,9 @@ pub(crate) struct Takeover {
     pub(crate) started: Instant,
     /// Whether a layer has [restricted](crate::Setup::restrict) the guest.
     pub(crate) is_restricted: bool,
+    /// Whether a forked child has nothing left to do once it exits: no layer has to see the call
+    /// end, and no objects have to be removed.
+    pub(crate) forks_exit_at_once: bool,
     /// Set if the guest is confined, and so reaches no other processes.
     pub(crate) tree: Option<OwnProcesses>,
     /// Set if this process enforces a limit on time itself. For a subprocess, the host does that.
@@ -61,8 +64,24 @@ impl Process {
         self.takeover.get()?.subreaper.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
 
+    /// Ends a forked child that has just exited, if it need not be unwound first. Unwinding touches
+    /// as many new pages as all the rest of a short life.
+    pub(crate) fn finish_early(&self) {
+        if self.is_fork.load(Ordering::Relaxed)
+            && self.takeover.get().is_some_and(|takeover| takeover.forks_exit_at_once)
+            && self.robust_lists.is_empty()
+            && let Err(StopReason::Exit(Exit::Code(code))) = self.stop.check()
+        {
+            real::exit(code);
+        }
+    }
+
     /// Calls `f`, which cannot be interrupted. If the guest is stopped meanwhile, the process ends.
     pub(crate) fn finishing_if_stopped<R>(&self, f: impl FnOnce() -> R) -> R {
+        // Only a watchdog or another thread would stop it.
+        if self.subreaper().is_none() && self.threads.is_alone() {
+            return f();
+        }
         let (running, has_returned) = mpsc::channel::<()>();
         let watch = move || {
             while has_returned.recv_timeout(REPEAT) == Err(mpsc::RecvTimeoutError::Timeout) {

@@ -35,6 +35,7 @@ use crate::stop::{CpuClock, Watchdog};
 pub use crate::sys::init;
 pub use crate::sys::process::{die_of, exit};
 pub use crate::sys::signals::fatal::end_on_signals_as_init;
+pub use crate::sys::signals::fault_recovery::{BadAccess, take_bad_access};
 pub use crate::sys::stack::on_stack;
 pub use crate::sys::thread::gettid;
 

@@ -18,7 +18,7 @@ use crate::run::{ParentLink, start_watchdog};
 use crate::stop::{CpuClock, Subreaper};
 use crate::sys::own_processes::OwnProcesses;
 use crate::sys::process::OwnProcess;
-use crate::sys::signals::masks;
+use crate::sys::signals::{masks, sent_faults};
 use crate::sys::stack;
 
 /// Gives this process over to the guest, as `execve` would. The guest runs on this thread.
@@ -50,17 +50,19 @@ pub fn take_over(
         }
         let tree = is_rooted.then(|| OwnProcesses::new(!inherit)).transpose();
         let tree = tree.map_err(Error::resource("keep track of the guest's processes"))?;
-        let watchdog = start_watchdog(process, CpuClock::Processes(None))?;
         if let Some(directory) = lock(&process.directory).take() {
             rustix::process::fchdir(directory).map_err(Error::resource("change directory"))?;
         }
+        // SAFETY: from here on the guest runs in the embedder's place, as after `execve`. What can
+        // still fail is reported to a caller who has given up its descriptors and its signals.
+        let own = unsafe { OwnProcess::assume() };
+        sent_faults::install();
+        let watchdog = start_watchdog(process, CpuClock::Processes(None))?;
         let timeout = process.meter.limits.time.timeout.unwrap_or(Duration::MAX);
         let subreaper =
             process.meter.limits.time.are_set().then(|| Subreaper::new(timeout)).transpose();
         let subreaper = subreaper.map_err(Error::resource("set the timeout"))?;
-        // SAFETY: from here on the guest runs in the embedder's place, as after `execve`. What can
-        // still fail is reported to a caller who has given up its descriptors.
-        let own = unsafe { OwnProcess::assume() };
+        process.fds.take_over_limit();
         adopt_descriptors(own, process, layers, inherit)
             .map_err(Error::resource("pass a descriptor to the guest"))?;
         layers.enter_thread(&process.fds)?;
@@ -69,7 +71,11 @@ pub fn take_over(
         // The watchdog lasts as long as the process.
         mem::forget(watchdog);
         let is_restricted = layers.is_restricted;
-        Ok((stack, Takeover { own, finish, started, is_restricted, tree, subreaper }))
+        let forks_exit_at_once = layers.is_empty() && !is_rooted;
+        Ok((
+            stack,
+            Takeover { own, finish, started, is_restricted, forks_exit_at_once, tree, subreaper },
+        ))
     };
     let (mut stack, takeover) = match prepare() {
         Ok(prepared) => prepared,
@@ -87,9 +93,9 @@ pub fn take_over(
     }
 }
 
-/// Closes the process's inheritable descriptors, after giving the guest copies if it is to
-/// `inherit` them. When the guest closes its copy of one, the file is then really closed. The
-/// standard streams become `/dev/null` instead, except stderr if there are layers.
+/// Takes the process's inheritable descriptors away, and gives them to the guest if it is to
+/// `inherit` them. When the guest closes one, the file is then really closed. The standard streams
+/// become `/dev/null`, except stderr if there are layers.
 fn adopt_descriptors(
     own: OwnProcess,
     process: &Process,
@@ -98,26 +104,24 @@ fn adopt_descriptors(
 ) -> io::Result<()> {
     let failed = |errno: Errno| io::Error::from_raw_os_error(errno.number());
     let numbers = own.inheritable_descriptors();
-
-    for &number in numbers.iter().filter(|number| inherit && process.fds.pin(**number).is_err()) {
-        own.dupfd_cloexec(number, 3)
-            .and_then(|copy| process.fds.replace(number, copy, false))
-            .map_err(failed)?;
-    }
     let null = File::options().read(true).write(true).open("/dev/null")?;
     for number in numbers {
-        match number {
-            // A layer may print there.
-            2 if !layers.is_empty() => {
-                own.dup3(2, own.dupfd_cloexec(2, 3).map_err(failed)?.as_fd(), false)
-            }
-            0..3 => own.dup3(number, null.as_fd(), false),
+        let is_wanted = inherit && process.fds.pin(number).is_err();
+        let file = match number {
+            // Closing a descriptor would drop the process's record locks on its file.
+            3.. => own.adopt(number),
             _ => {
-                own.close(number);
-                Ok(())
+                let copy = own.dupfd_cloexec(number, 3).map_err(failed)?;
+                // A layer may print to stderr.
+                let stays = number == 2 && !layers.is_empty();
+                own.dup3(number, if stays { copy.as_fd() } else { null.as_fd() }, false)
+                    .map_err(failed)?;
+                copy
             }
+        };
+        if is_wanted {
+            process.fds.replace(number, file, false).map_err(failed)?;
         }
-        .map_err(failed)?;
     }
     Ok(())
 }

@@ -61,6 +61,7 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
         return Err(Errno::EAGAIN);
     };
     let id = sys::thread::id_of(&handle).unwrap_or_else(|| own_id.load(Ordering::Acquire));
+    signals.after_host_thread();
     signals.name_thread(thread_index, id);
     drop(signals);
     threads.keep_handle(handle);

@@ -5,7 +5,7 @@ use thinwall_abi::layout::{SIG_DFL, SIG_IGN, Sigaction, Sigset};
 use zerocopy::FromZeros;
 
 use crate::sys::signals::caught::{self, Disposition};
-use crate::sys::signals::{HARMLESS, LAST, UNCATCHABLE, bit, fatal, masks};
+use crate::sys::signals::{FAULTS, HARMLESS, LAST, UNCATCHABLE, actions, bit, fatal};
 
 /// `SIG_IGN` in Rust's `libc`, whose standard library sets it for `SIGPIPE` before `main`.
 const RUST_SIG_IGN: i32 = 1;
@@ -48,14 +48,12 @@ impl Actions {
     /// Takes on what a new program would inherit from this process.
     pub(super) fn inherit(&mut self) {
         self.is_real = true;
-        for signal in
-            (1..=LAST).filter(|signal| bit(*signal) & (UNCATCHABLE | masks::reserved()) == 0)
-        {
-            // Rust ignores SIGPIPE for itself, and restores it for a program that it executes.
-            if signal != SIGPIPE && thinwall_os::signals::is_ignored(signal) {
-                self.set(signal, plain_action(SIG_IGN));
-            } else {
-                caught::set_disposition(signal, fatal::default_for(signal), 0);
+        for signal in (1..=LAST).filter(|signal| bit(*signal) & (UNCATCHABLE | FAULTS) == 0) {
+            match (actions::handler_of(signal), fatal::default_for(signal)) {
+                // Rust ignores SIGPIPE for itself, and restores it for a program that it executes.
+                (libc::SIG_IGN, _) if signal != SIGPIPE => self.set(signal, plain_action(SIG_IGN)),
+                (libc::SIG_DFL, Disposition::Default) => {}
+                (_, default) => caught::set_disposition(signal, default, 0),
             }
         }
     }
@@ -73,18 +71,23 @@ impl Actions {
         self.list.retain(|(own, _)| *own != signal);
         self.list.push((signal, action));
         (self.handled, self.ignored) = (self.handled & !bit(signal), self.ignored & !bit(signal));
-        let disposition = match action.sa_handler {
-            SIG_DFL => fatal::default_for(signal),
-            SIG_IGN => {
-                self.ignored |= bit(signal);
-                Disposition::Ignore
-            }
-            _ => {
-                self.handled |= bit(signal);
-                Disposition::Catch
-            }
-        };
-        if self.is_real && bit(signal) & masks::reserved() == 0 {
+        match action.sa_handler {
+            SIG_DFL => {}
+            SIG_IGN => self.ignored |= bit(signal),
+            _ => self.handled |= bit(signal),
+        }
+        self.set_real(signal);
+    }
+
+    /// Gives Linux the signal's action, if the guest owns its process and traps do not need it.
+    pub(super) fn set_real(&self, signal: i32) {
+        if self.is_real && bit(signal) & FAULTS == 0 {
+            let action = self.get(signal);
+            let disposition = match action.sa_handler {
+                SIG_DFL => fatal::default_for(signal),
+                SIG_IGN => Disposition::Ignore,
+                _ => Disposition::Catch,
+            };
             caught::set_disposition(signal, disposition, action.sa_flags);
         }
     }

@@ -4,7 +4,7 @@
 //! two imports, [`begin`] and [`end`]. The guest calls that function from its polls and after its
 //! syscalls. So a handler can leave by `longjmp`, with no frame of the host's in the way.
 
-use thinwall_abi::layout::{SIG_DFL, Sigaction, Siginfo, Sigset, Stack};
+use thinwall_abi::layout::{SIG_DFL, Sigaction, Siginfo, SiginfoHead, Sigset, Stack};
 use thinwall_abi::{Errno, Layout};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -60,8 +60,14 @@ pub(crate) fn is_on(stack: &Stack, pointer: u32) -> bool {
 }
 
 /// Takes a signal that is due, blocks what its action asks for, and returns the call of its
-/// handler. `pointer` is the shadow stack's pointer, or 0 if the module has none.
-pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32) -> HandlerCall {
+/// handler. `pointer` is the shadow stack's pointer, or 0 if the module has none. `translate`
+/// turns the signal's details into the guest's.
+pub(crate) fn begin(
+    owner: &SignalState,
+    memory: &GuestMemory<'_>,
+    pointer: u32,
+    translate: impl FnOnce(SiginfoHead) -> SiginfoHead,
+) -> HandlerCall {
     if current::thread_index(&owner.stop).is_none() {
         return HandlerCall::default();
     }
@@ -106,8 +112,11 @@ pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32)
     } else if pointer == 0 {
         return call;
     }
-    let frame =
-        HandlerFrame { info: whole_info(info), uc_sigmask: restored, ..HandlerFrame::new_zeroed() };
+    let frame = HandlerFrame {
+        info: whole_info(translate(info)),
+        uc_sigmask: restored,
+        ..HandlerFrame::new_zeroed()
+    };
     let start = top.wrapping_sub(size_of_val(&frame).try_into().expect("the frame is small"));
     if memory.write(start, frame.as_bytes()).is_err() {
         owner.stop.record(StopReason::Exit(Exit::Signal(libc::SIGSEGV)));
@@ -118,6 +127,18 @@ pub(crate) fn begin(owner: &SignalState, memory: &GuestMemory<'_>, pointer: u32)
         stack_pointer: start,
         ..call
     }
+}
+
+/// Queues the signal of a fault at `address` for this thread, if the guest has a handler for it and
+/// does not block it. Returns whether it has.
+pub(crate) fn raise_fault(owner: &SignalState, signal: i32, address: u32) -> bool {
+    let mut signals = owner.lock();
+    // `FPE_INTDIV`; or `SEGV_ACCERR`, `BUS_ADRERR` and `ILL_ILLOPN`.
+    let code = if signal == libc::SIGFPE { 1 } else { 2 };
+    // `si_addr` has the place of `si_pid`.
+    let info = SiginfoHead { si_pid: address.cast_signed(), ..super::info(signal, code) };
+    signals.state.actions.handled() & !signals.blocked() & bit(signal) != 0
+        && signals.own().pending.push(info, true).is_ok()
 }
 
 /// Restores the mask once a handler has returned.

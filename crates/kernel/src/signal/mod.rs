@@ -3,7 +3,8 @@
 //! A guest that shares its process has only the signals that are kept here, so neither the host nor
 //! another guest sees them. For a guest that owns its process, actions and masks are also set in
 //! Linux, which then keeps and chooses the pending signals. Those that Linux delivers pass through
-//! here on their way to a handler. *Real* signals, masks and handlers are Linux's.
+//! here on their way to a handler. Only the four signals of faults are kept here for such a guest too,
+//! since traps need them. *Real* signals, masks and handlers are Linux's.
 
 mod action;
 pub(crate) mod delivery;
@@ -29,7 +30,7 @@ use self::watchers::Watchers;
 use crate::backend::ThreadIndex;
 use crate::exit::{Exit, Fatal, StopReason};
 use crate::stop::StopState;
-use crate::sys::signals::{SUSPENDING, UNCATCHABLE, bit, caught, masks};
+use crate::sys::signals::{SUSPENDING, UNCATCHABLE, bit, caught, masks, sent_faults};
 use crate::sys::{current, thread};
 
 /// Everything that the lock of a [`SignalState`] protects.
@@ -60,8 +61,8 @@ pub(crate) struct ThreadSignals {
     saved: Option<Sigset>,
     /// The mask that was last set in Linux, or `None` if the thread's real mask may differ.
     real_mask: Option<Sigset>,
-    /// The signals that the thread waits for in [`watchers::wait`], to take them without a handler.
-    awaited: Sigset,
+    /// The signals that the thread waits for, to take them without a handler.
+    pub(crate) awaited: Sigset,
     /// The process's pending signals for which this thread has been interrupted. No other thread
     /// takes them, since the interrupted call would then start again with its whole timeout.
     assigned: Sigset,
@@ -100,7 +101,7 @@ impl SignalState {
         Arc::new_cyclic(|this| Self { stop, state: Mutex::default(), this: this.clone() })
     }
 
-    /// Locks the state, and queues the real signal that this thread has caught, if any.
+    /// Locks the state, and queues the real signals that this thread has caught.
     pub(crate) fn lock(&self) -> Signals<'_> {
         let mut state = lock(&self.state);
         let caller = current::thread_index(&self.stop);
@@ -108,12 +109,16 @@ impl SignalState {
             state.threads.push(ThreadSignals::default());
         }
         let mut signals = Signals { owner: self, state, caller };
-        if caller.is_some()
-            && signals.state.actions.is_real
-            && let Some(info) = caught::take()
-        {
-            signals.own().real_mask = None;
-            let _ = signals.own().pending.push(info, true);
+        if caller.is_some() && signals.state.actions.is_real {
+            if let Some(info) = caught::take() {
+                signals.own().real_mask = None;
+                let _ = signals.own().pending.push(info, true);
+            }
+            while let Some(info) = sent_faults::take() {
+                let is_directed = info.si_code == libc::SI_TKILL;
+                let to = if is_directed { signals.own_thread() } else { Recipient::Process };
+                let _ = signals.send(to, info);
+            }
         }
         signals
     }
@@ -161,6 +166,11 @@ impl Signals<'_> {
         actions.set(signal, if *is_rust { action::read_from_rust(action) } else { action });
         let queues = threads.iter_mut().map(|thread| &mut thread.pending).chain([pending]);
         queues.for_each(|queue| queue.discard(bit(signal) & actions.ignored()));
+    }
+
+    /// The signals that are ignored, by request or by default.
+    pub(crate) fn ignored(&self) -> Sigset {
+        self.state.actions.ignored()
     }
 
     pub(crate) fn blocked(&mut self) -> Sigset {
@@ -256,6 +266,10 @@ impl Signals<'_> {
             let open = !(thread.blocked | thread.awaited);
             thread.assigned |= unclaimed & open;
             let due = (thread.pending.set() | thread.assigned) & open;
+            // Such a thread waits in Linux, which does not have the signal.
+            if actions.is_real && (thread.pending.set() | unclaimed) & thread.awaited != 0 {
+                stop.notify(thread.thread_index);
+            }
             unclaimed &= !(open | thread.awaited);
             // Discard what is ignored, and what would suspend the guest. Only Linux can suspend it,
             // and a signal that reaches here was caught instead.
@@ -331,13 +345,23 @@ impl Signals<'_> {
         self.own().real_mask = None;
     }
 
+    /// Takes signal 33 back from glibc, which installs a handler for it with a process's first
+    /// thread. Call this after the host may have started one.
+    pub(crate) fn after_host_thread(&self) {
+        self.state.actions.set_real(33);
+    }
+
     /// Resets the state in a forked child: the caller is its only thread, and nothing is pending.
     pub(crate) fn after_fork(&mut self) {
-        let own = mem::take(self.own());
-        self.state.threads =
-            vec![ThreadSignals { id: thread::gettid(), pending: Queue::default(), ..own }];
+        // Allocating would cost the child several page faults.
+        let position = self.position(self.caller);
+        self.state.threads.swap(0, position);
+        self.state.threads.truncate(1);
+        let own = self.own();
+        (own.id, own.pending) = (thread::gettid(), Queue::default());
         self.state.pending = Queue::default();
         caught::take();
+        while sent_faults::take().is_some() {}
     }
 
     pub(crate) fn after_exec(&mut self) {
@@ -363,7 +387,9 @@ impl Drop for Signals<'_> {
         watchers.update(all);
 
         if self.caller.is_some() && self.state.actions.is_real {
+            let deadly = if self.state.has_polls { 0 } else { self.state.actions.by_default() };
             let own = self.own();
+            sent_faults::set_deadly(deadly & !(own.blocked | own.awaited));
             if own.real_mask.replace(own.blocked) != Some(own.blocked) {
                 masks::set(own.blocked);
             }

@@ -12,7 +12,7 @@ use thinwall_os::{PerProcess, lock};
 
 use crate::exit::{Exit, StopReason};
 use crate::stop::StopState;
-use crate::sys::signals::masks;
+use crate::sys::signals::{interrupts, masks};
 
 /// A job's place in a schedule: its time, and a number to make the key unique.
 type Key = (Instant, u64);
@@ -126,6 +126,8 @@ impl TimerQueue {
     /// The body of a timer thread: sleeps until a job is due, and runs it.
     fn keep_time(&self) {
         masks::block_host_signals();
+        // These are never sent to this thread, and would be a guest's if that took the process over.
+        masks::change(libc::SIG_BLOCK, interrupts::both());
         let mut schedule = lock(&self.schedule);
         loop {
             let now = Instant::now();

@@ -4,7 +4,6 @@
 //!
 //! Every pointer comes from a reference that outlives the call.
 
-use std::ffi::{CStr, CString};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -26,7 +25,7 @@ use thinwall_abi::layout::Sigset;
 use super::timespec;
 use crate::sys::current::{self, Restart};
 use crate::sys::process::OwnProcess;
-use crate::sys::signals::masks;
+use crate::sys::signals::{fatal, masks};
 use crate::sys::syscall::{pointer, word};
 use crate::sys::{StopWord, arch, errno, process};
 
@@ -75,24 +74,23 @@ pub(crate) fn signal_after(signal: i32, first: Duration, interval: Duration) -> 
         let mut event = mem::zeroed::<libc::sigevent>();
         let mut id = 0_i32;
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
+        event.sigev_value.sival_ptr = ptr::without_provenance_mut(fatal::HOSTS_TIMER);
         checked(libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id))?;
         checked(libc::syscall(libc::SYS_timer_settime, id, 0, &setting, ptr::null_mut::<u8>()))?;
         Ok(id)
     }
 }
 
-/// Executes a native program in a child, which does not outlive this thread. On success, this
+/// Calls `execve` in a child, which does not outlive this thread. On success, this
 /// thread has had all but the reserved signals blocked since before the program started.
 pub(crate) fn execute(
     own: OwnProcess,
     stop: &StopWord,
-    path: &CStr,
-    args: &[CString],
-    env: &[CString],
+    execve: impl FnOnce() -> Errno,
 ) -> Result<Pid, Errno> {
     let mask = masks::block_host_signals();
     let child = if current::word_to_test(stop).load(Ordering::SeqCst) == 0 {
-        execute_with(own, mask, path, args, env)
+        execute_with(own, mask, execve)
     } else {
         // As for any syscall, a handler that is due runs first.
         current::set_restart(Restart::Always);
@@ -105,22 +103,16 @@ pub(crate) fn execute(
 fn execute_with(
     own: OwnProcess,
     mask: Sigset,
-    path: &CStr,
-    args: &[CString],
-    env: &[CString],
+    execve: impl FnOnce() -> Errno,
 ) -> Result<Pid, Errno> {
-    let (args, env) = (process::array(args), process::array(env));
     let parent = getpid();
     let (mut reader, writer) = io::pipe().map_err(errno)?;
     let Some(child) = own.fork()?.and_then(Pid::from_raw) else {
         if set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent)
         {
             masks::set(mask);
-            // SAFETY: the arrays end in null. See also the module's comment.
-            unsafe { libc::execve(path.as_ptr(), args.as_ptr(), env.as_ptr()) };
+            let _ = rustix::io::write(&writer, &execve().number().to_le_bytes());
         }
-        let _ =
-            rustix::io::write(&writer, &errno(io::Error::last_os_error()).number().to_le_bytes());
         process::exit(libc::EXIT_FAILURE);
     };
     drop(writer);

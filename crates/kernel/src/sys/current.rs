@@ -122,15 +122,23 @@ pub(crate) fn word_to_test(stop: &StopWord) -> &AtomicU32 {
     if ptr::eq(own.0, stop) { unsafe { &*own.1 } } else { stop.word() }
 }
 
+/// Whether this thread was started for a guest, and is running it.
+pub(crate) fn runs_guest() -> bool {
+    CURRENT.with(|current| !current.stop.get().is_null())
+}
+
+/// Whether this thread runs a guest that polls for signals.
+pub(crate) fn has_polls() -> bool {
+    CURRENT.with(|current| !current.flag.get().is_null())
+}
+
 /// Sets this thread's interrupt word and flag if it runs a guest, and returns whether it does.
 pub(crate) fn set_interrupt() -> bool {
-    CURRENT.with(|current| {
-        let is_running = !current.stop.get().is_null();
-        if is_running {
-            words(current).set(1);
-        }
-        is_running
-    })
+    let is_running = runs_guest();
+    if is_running {
+        CURRENT.with(|current| words(current).set(1));
+    }
+    is_running
 }
 
 /// Clears this thread's interrupt word and flag. Look for a stop or a signal *afterwards*, or one

@@ -25,6 +25,7 @@ pub(crate) mod own_processes;
 pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod procfs;
+pub(crate) mod record_locks;
 pub(crate) mod semaphores;
 pub(crate) mod signals;
 mod sockets;

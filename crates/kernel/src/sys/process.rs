@@ -9,10 +9,10 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{fs, io, ptr};
 
 use nix::unistd::{self, ForkResult};
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd, fcntl_setfd};
 use thinwall_abi::Errno;
 
-use super::getpid;
+use super::{getpid, thread};
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{bit, masks};
 use crate::sys::syscall::{interruptible, pointer, word};
@@ -86,19 +86,32 @@ impl OwnProcess {
         }
     }
 
+    /// Sets whether an executed program gets this descriptor.
+    pub(crate) fn set_inheritable(self, number: RawFd, is_inheritable: bool) {
+        let flags = if is_inheritable { FdFlags::empty() } else { FdFlags::CLOEXEC };
+        let _ = fcntl_setfd(self.borrow(number), flags);
+    }
+
+    /// Takes ownership of an open descriptor, which then closes on exec.
+    pub(crate) fn adopt(self, number: RawFd) -> OwnedFd {
+        self.set_inheritable(number, false);
+        // SAFETY: the process is ours.
+        unsafe { OwnedFd::from_raw_fd(number) }
+    }
+
     pub(crate) fn close(self, number: RawFd) {
         // SAFETY: the process is ours.
         drop(unsafe { OwnedFd::from_raw_fd(number) });
     }
 
-    fn borrow(self, number: RawFd) -> BorrowedFd<'static> {
+    pub(crate) fn borrow(self, number: RawFd) -> BorrowedFd<'static> {
         // SAFETY: the process is ours. The calls that get it fail cleanly if it is not open.
         unsafe { BorrowedFd::borrow_raw(number) }
     }
 }
 
 /// Strings as `execve` takes them.
-pub(super) fn array(strings: &[CString]) -> Vec<*const c_char> {
+fn array(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
@@ -112,6 +125,10 @@ pub fn exit(status: i32) -> ! {
 pub fn die_of(signal: i32) -> ! {
     set_disposition(signal, Disposition::Default, 0);
     masks::change(libc::SIG_UNBLOCK, bit(signal));
+    // Another thread would be too late for a signal that dumps core.
+    // SAFETY: no pointers.
+    unsafe { libc::syscall(libc::SYS_tgkill, getpid(), thread::gettid(), signal) };
+    // Linux refuses a thread a real-time signal beyond `RLIMIT_SIGPENDING`, but not a process.
     // SAFETY: no pointers.
     unsafe { libc::kill(getpid(), signal) };
     // Process 1, as in a container, survives a signal that has no handler.

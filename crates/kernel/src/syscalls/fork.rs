@@ -20,22 +20,24 @@ pub(super) fn fork(call: &mut Call<'_>, _: args::fork) -> SyscallResult {
 
     proc_guard::prepare_fork();
     // The child has only this thread, so no other may be holding a lock that the child needs. The
-    // locks are taken in the order that `lib.rs` gives.
-    let _file_systems = process.files.lock_for_fork();
-    let _fork_lock = lock(&process.threads.fork_lock);
+    // locks are taken in the order that `lib.rs` gives. Unlocking copies a page in each process, so a
+    // lone thread takes only those that a timer thread could hold.
+    let has_others = !process.threads.is_alone();
+    let _file_systems = has_others.then(|| process.files.lock_for_fork());
+    let _fork_lock = has_others.then(|| lock(&process.threads.fork_lock));
     if process.files.is_rooted() {
         // Without the table, no process of the guest's can make an object.
         let _ = process.ipc.share();
     }
     let mut signals = process.signals();
-    let mut list = process.threads.list();
-    let mut mappings = process.mappings.lock_for_fork();
-    let mut waiters = atomic_wait::lock_for_fork();
-    let _files = process.files.lock_state_for_fork();
-    let mut fds = process.fds.lock_for_fork();
+    let list = has_others.then(|| process.threads.list());
+    let mappings = has_others.then(|| process.mappings.lock_for_fork());
+    let waiters = has_others.then(atomic_wait::lock_for_fork);
+    let _files = has_others.then(|| process.files.lock_state_for_fork());
+    let fds = has_others.then(|| process.fds.lock_for_fork());
     let mut targets = process.stop.targets();
-    let _loader = lock(&process.threads.loader);
-    let _arguments = lock(&process.arguments);
+    let _loader = has_others.then(|| lock(&process.threads.loader));
+    let _arguments = has_others.then(|| lock(&process.arguments));
     let mut failure = lock(&process.threads.failure);
     signals.hold_real();
     if let Some(child) = own.fork()? {
@@ -46,12 +48,14 @@ pub(super) fn fork(call: &mut Call<'_>, _: args::fork) -> SyscallResult {
     targets.retain(|target| target.thread_index == thread_index);
     targets.iter_mut().for_each(|target| target.thread = sys::thread::gettid());
     signals.after_fork();
-    list.after_fork();
-    mappings.after_fork(&mut call.memory);
+    list.unwrap_or_else(|| process.threads.list()).after_fork();
+    mappings.unwrap_or_else(|| process.mappings.lock_for_fork()).after_fork(&mut call.memory);
     process.robust_lists.after_fork();
-    waiters.clear();
     mem::forget(failure.take());
-    fds.after_fork();
+    if let (Some(mut waiters), Some(mut fds)) = (waiters, fds) {
+        waiters.clear();
+        fds.after_fork();
+    }
     Ok(0)
 }
 

@@ -29,19 +29,18 @@ pub(super) fn getrusage(call: &mut Call<'_>, args: args::getrusage) -> Result<St
 
 pub(super) fn prlimit64(call: &mut Call<'_>, args: args::prlimit64) -> SyscallResult {
     let args::prlimit64 { pid, resource, new_limit, old_limit } = args;
-    let sets = call.get(new_limit)?.is_some();
-    if sets && !call.process.owns_process() {
+    let new = call.get(new_limit)?;
+    if new.is_some() && !call.process.owns_process() {
         return Err(Errno::EPERM);
     }
-    // Linux can set the new limit and still fail, if it cannot report the old one.
-    let result = forward(call);
-    if sets && resource == RLIMIT_NOFILE {
-        call.process.fds.follow_limit();
-    }
+    let is_own_nofile = resource == RLIMIT_NOFILE && [0, sys::getpid()].contains(&pid);
+    let result = match is_own_nofile.then(|| call.process.fds.swap_limit(new)).flatten() {
+        Some(old) => call.put_optional(old_limit, &old?).map(|()| 0),
+        None => forward(call),
+    };
     if let Some(limit) = call.process.fds.own_limit().map(u64::from)
         && result.is_ok()
-        && resource == RLIMIT_NOFILE
-        && [0, sys::getpid()].contains(&pid)
+        && is_own_nofile
         && old_limit.address() != 0
     {
         let Rlimit { rlim_cur, rlim_max } = call.memory.read_value(old_limit.address())?;
@@ -111,6 +110,7 @@ pub(super) fn exit(call: &mut Call<'_>, args: args::exit) -> SyscallResult {
     } else if !process.threads.exit(&process.stop, args.status) {
         call.overrides().unwinding = Some(Unwind::ThreadExit);
     }
+    process.finish_early();
     Ok(0)
 }
 

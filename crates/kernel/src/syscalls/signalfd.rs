@@ -12,7 +12,7 @@ use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
 use crate::fd::Tag;
 use crate::signal::watchers;
-use crate::sys::signals::{UNCATCHABLE, masks};
+use crate::sys::signals::{FAULTS, UNCATCHABLE};
 use crate::sys::{Buffer, errno};
 
 pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallResult {
@@ -24,7 +24,7 @@ pub(super) fn signalfd4(call: &mut Call<'_>, args: args::signalfd4) -> SyscallRe
     let mask = call.required(args.mask)? & !UNCATCHABLE;
     let process = call.process;
     if process.owns_process() {
-        let real = (mask & !masks::reserved()).to_le_bytes();
+        let real = (mask & !FAULTS).to_le_bytes();
         let changes = Changes {
             inputs: &[(args.mask.index(), &real)],
             new_fd: (fd == -1).then_some(FLAGS),

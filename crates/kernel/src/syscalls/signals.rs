@@ -1,18 +1,20 @@
 //! Setting actions and masks, and sending and waiting for signals.
 
+use std::time::Duration;
+
 use thinwall_abi::args::Copied;
 use thinwall_abi::layout::{Siginfo, SiginfoHead, Sigset, Stack};
 use thinwall_abi::{Errno, Syscall, args};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::backend::ThreadKind;
-use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
+use crate::process::Process;
 use crate::signal::{self, Recipient, delivery, watchers};
 use crate::sys;
 use crate::sys::current;
 use crate::sys::current::Restart;
-use crate::sys::signals::{LAST, UNCATCHABLE, bit, masks};
+use crate::sys::signals::{FAULTS, LAST, UNCATCHABLE, bit, masks};
 use crate::syscalls::Step;
 
 /// Checks the size that a call gives for its sets of signals.
@@ -82,18 +84,13 @@ pub(super) fn rt_sigpending(call: &Call<'_>, args: args::rt_sigpending) -> Sysca
     }
 }
 
-pub(super) fn rt_sigtimedwait(call: &mut Call<'_>, args: args::rt_sigtimedwait) -> SyscallResult {
+pub(super) fn rt_sigtimedwait(call: &Call<'_>, args: args::rt_sigtimedwait) -> SyscallResult {
     check_set_size(args.sigsetsize)?;
     let process = call.process;
     let set = call.required(args.set)? & !UNCATCHABLE;
     let timeout = call.get(args.timeout)?.map(sys::duration).transpose()?;
     let info = if process.owns_process() {
-        let Some(info) = process.signals().take(set) else {
-            let real = set & !masks::reserved();
-            let inputs = [(args.set.index(), real.as_bytes())];
-            return forward_with(call, &Changes { inputs: &inputs, ..Changes::default() });
-        };
-        info
+        process.info_for_guest(wait_in_linux(process, set, timeout)?)
     } else {
         let deadline = timeout.and_then(sys::monotonic_deadline);
         watchers::wait(&process.signals, |_| set, deadline).inspect_err(|errno| {
@@ -104,6 +101,32 @@ pub(super) fn rt_sigtimedwait(call: &mut Call<'_>, args: args::rt_sigtimedwait) 
         })?
     };
     call.put_optional(args.info, &signal::whole_info(info)).map(|()| info.si_signo.into())
+}
+
+/// Takes one of the signals in `set`, for a guest that owns its process.
+fn wait_in_linux(
+    process: &Process,
+    set: Sigset,
+    timeout: Option<Duration>,
+) -> Result<SiginfoHead, Errno> {
+    let mut signals = process.signals();
+    if let Some(info) = signals.take(set) {
+        return Ok(info);
+    }
+    // Linux does not keep these. One of them interrupts the wait instead.
+    let awaited = set & FAULTS;
+    signals.own().awaited = awaited;
+    drop(signals);
+    let result = masks::rt_sigtimedwait(&process.stop, set & !FAULTS, timeout);
+    if awaited == 0 {
+        return result;
+    }
+    let result = result.or_else(|errno| process.signals().take(awaited).ok_or(errno));
+    process.signals().own().awaited = 0;
+    // The guest may have no polls to clear the word. Locking sets it again if a handler is due.
+    current::clear_interrupt();
+    drop(process.signals());
+    result
 }
 
 pub(super) fn sigaltstack(call: &Call<'_>, args: args::sigaltstack) -> SyscallResult {
@@ -174,8 +197,8 @@ fn send(
     {
         subreaper.kill_descendants();
     }
-    let is_reserved = (1..=LAST).contains(&signal) && bit(signal) & masks::reserved() != 0;
-    if call.process.owns_process() && !(is_reserved && pid == own_pid) {
+    let is_of_faults = (1..=LAST).contains(&signal) && bit(signal) & FAULTS != 0;
+    if call.process.owns_process() && !(is_of_faults && pid == own_pid) {
         return Ok(Step::Forward);
     }
 

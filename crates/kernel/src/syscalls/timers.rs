@@ -13,7 +13,7 @@ use crate::call::{Call, SyscallResult};
 use crate::process::Process;
 use crate::signal::timers::{ALARM, Setting};
 use crate::signal::{Recipient, Signals};
-use crate::sys::signals::{LAST, bit, masks};
+use crate::sys::signals::LAST;
 use crate::syscalls::Step;
 use crate::{signal, sys};
 
@@ -64,8 +64,7 @@ pub(super) fn setitimer(call: &Call<'_>, args: args::setitimer) -> Result<Step, 
 pub(super) fn timer_create(call: &mut Call<'_>, args: args::timer_create) -> SyscallResult {
     let event = call.get(args.sevp)?;
     if let Some(Sigevent { sigev_signo: signal, sigev_notify, .. }) = event {
-        let is_valid = (1..=LAST).contains(&signal)
-            && !(call.process.owns_process() && bit(signal) & masks::reserved() != 0);
+        let is_valid = (1..=LAST).contains(&signal);
         match sigev_notify {
             libc::SIGEV_NONE => {}
             libc::SIGEV_SIGNAL | libc::SIGEV_THREAD | libc::SIGEV_THREAD_ID if is_valid => {}

@@ -52,12 +52,14 @@ impl Command {
     /// first: they are not stopped, and would be missing in a child that the guest forks.
     ///
     /// The process ends as the guest does, and runs no destructors. After a timeout its
-    /// status is 124, and after a trap 134, with a message on standard error. If there is a
+    /// status is 124, and after a trap 134 unless [`traps_as_signals`](Self::traps_as_signals) is
+    /// set, with a message on standard error. If there is a
     /// timeout, the guest's children are killed when it ends.
     pub fn exec(mut self) -> Error {
         let _ = io::stdout().flush();
         let name = self.program.name();
         let timeout = self.settings.limits.time.timeout;
+        let as_signals = self.traps_as_signals;
         // Any other guest has this process to itself without taking it over.
         self.linux = self.linux.filter(|_| self.uses_linux());
         if !self.has_own_process() {
@@ -66,12 +68,14 @@ impl Command {
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
             let output = guest::admit(&self, needs, RunCaller::Blocking)
                 .and_then(|admission| self.run_in(admission, Reader::Nobody, RunCaller::Blocking));
-            return output
-                .map_or_else(|error| error, |it| it.status.end_process(&name, timeout, true));
+            return output.map_or_else(
+                |error| error,
+                |it| it.status.end_process(&name, timeout, true, as_signals),
+            );
         }
         let program = self.program.clone();
         let finish = move |outcome, usage, is_fork: bool| {
-            ExitStatus::new(outcome, usage).end_process(&name, timeout, !is_fork)
+            ExitStatus::new(outcome, usage).end_process(&name, timeout, !is_fork, as_signals)
         };
         match guest::instantiate_for_takeover(self, Stdio::inherit()) {
             Ok(instance) => program.cannot_start(instance.take_over(None, finish)),

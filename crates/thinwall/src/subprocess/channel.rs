@@ -23,7 +23,7 @@ pub(super) struct Channel(pub(super) OwnedFd);
 pub(super) enum Reply {
     Started,
     Failed(String),
-    Trapped { cause: String, code: Option<u8>, backtrace: Vec<String> },
+    Trapped { cause: String, code: Option<u8>, signal: i32, backtrace: Vec<String> },
 }
 
 impl Channel {

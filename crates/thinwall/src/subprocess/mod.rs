@@ -100,9 +100,13 @@ impl GuestProcess {
     pub(crate) fn wait(self) -> Result<ExitStatus, String> {
         let (exit, usage) = self.subprocess.wait(self.startup);
         match (self.channel.try_receive(), exit) {
-            (Some(Reply::Trapped { cause, code, backtrace }), _) => {
-                let trap =
-                    Trap::from_parts(cause, code.and_then(wasmtime::Trap::from_u8), backtrace);
+            (Some(Reply::Trapped { cause, code, signal, backtrace }), _) => {
+                let trap = Trap::from_parts(
+                    cause,
+                    code.and_then(wasmtime::Trap::from_u8),
+                    signal,
+                    backtrace,
+                );
                 Ok(ExitStatus::trapped(trap, usage))
             }
             (Some(Reply::Failed(reason)), _) => Err(reason),

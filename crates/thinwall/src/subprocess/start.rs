@@ -86,11 +86,12 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
             let _ = channel.send(&Reply::Trapped {
                 cause: trap.to_string(),
                 code: trap.code().map(|code| code as u8),
+                signal: trap.signal(),
                 backtrace: trap.backtrace().map(Into::into).collect(),
             });
             run::exit(TRAPPED);
         }
-        status.end_process(&name, None, false);
+        status.end_process(&name, None, false, true);
     };
     Err(instance.take_over(Some(link), finish).into())
 }

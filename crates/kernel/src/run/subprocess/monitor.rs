@@ -68,7 +68,10 @@ pub unsafe fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     // SAFETY: the caller's promise.
     let own = unsafe { OwnProcess::assume() };
     process::set_child_subreaper(Some(process::getpid()))?;
-    set_disposition(libc::SIGCHLD, Disposition::Default, 0);
+    // glibc's `posix_spawn` leaves its own two signals ignored.
+    for signal in [libc::SIGCHLD, 32, 33] {
+        set_disposition(signal, Disposition::Default, 0);
+    }
     children::raise_sigio_for(socket.as_fd())?;
     let has_own_group = process::getpgrp() == process::getpid();
     let mask = masks::block_host_signals();

@@ -11,11 +11,10 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{mem, ptr};
 
 use thinwall_abi::layout::{SiginfoHead, Sigset};
 
-use crate::sys::signals::{fatal, masks};
+use crate::sys::signals::{actions, fatal, masks};
 use crate::sys::{arch, current, thread};
 
 thread_local! {
@@ -38,22 +37,15 @@ pub(crate) enum Disposition {
 
 /// Sets a signal's real action. Of `flags`, only `SA_NOCLDSTOP` and `SA_NOCLDWAIT` count.
 pub(crate) fn set_disposition(signal: c_int, disposition: Disposition, flags: c_int) {
-    // SAFETY: zeroes are a valid `sigaction`. See also the module's comment.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = match disposition {
-            Disposition::Default => libc::SIG_DFL,
-            Disposition::Ignore => libc::SIG_IGN,
-            Disposition::Catch => (on_signal as *const ()).expose_provenance(),
-            Disposition::Fatal => (fatal::on_signal as *const ()).expose_provenance(),
-        };
-        action.sa_flags = libc::SA_SIGINFO
-            | libc::SA_ONSTACK
-            | libc::SA_RESTART
-            | flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT);
-        (&raw mut action.sa_mask).cast::<Sigset>().write(!masks::reserved());
-        libc::sigaction(signal, &action, ptr::null_mut());
-    }
+    let handler = match disposition {
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignore => libc::SIG_IGN,
+        Disposition::Catch => (on_signal as *const ()).expose_provenance(),
+        Disposition::Fatal => (fatal::on_signal as *const ()).expose_provenance(),
+    };
+    let flags = libc::SA_RESTART | flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT);
+    // SAFETY: see the comments of this module and of `fatal`.
+    unsafe { actions::set(signal, handler, flags) };
 }
 
 /// Takes the signal that has been caught on this thread, if any. The handler has then blocked

@@ -18,8 +18,11 @@ use crate::sys::process;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{HARMLESS, SUSPENDING, UNCATCHABLE, bit, masks};
 
-/// The signal for a timer that ends the process as timed out. No guest can block or catch it.
-pub(crate) const OVERDUE: c_int = libc::SIGTRAP;
+/// The signal for a timer that ends the process as timed out. Linux never has it blocked or ignored.
+pub(crate) const OVERDUE: c_int = libc::SIGILL;
+
+/// The `sigev_value` of the host's timers. That of a guest's has only 32 bits.
+pub(crate) const HOSTS_TIMER: usize = usize::MAX;
 
 /// The exit status after a timeout, as timeout(1) has it.
 const TIMED_OUT: i32 = 124;
@@ -35,7 +38,6 @@ fn is_fatal(signal: c_int) -> bool {
 /// Has `descendants` killed before a signal ends the process. This holds for [`OVERDUE`], and for
 /// each signal whose disposition is set from [`default_for`] afterwards.
 pub(crate) fn kill_first(descendants: Descendants) -> &'static Descendants {
-    set_disposition(OVERDUE, Disposition::Fatal, 0);
     &DOOMED.get_or_init(|| (getpid(), descendants)).1
 }
 
@@ -59,6 +61,13 @@ pub fn end_on_signals_as_init() {
     }
 }
 
+/// Whether this is the signal of the timer that ends the process as timed out.
+pub(super) fn is_overdue(info: &libc::siginfo_t) -> bool {
+    (info.si_signo, info.si_code) == (OVERDUE, libc::SI_TIMER)
+        // SAFETY: a timer's signal has a value.
+        && unsafe { info.si_value() }.sival_ptr.addr() == HOSTS_TIMER
+}
+
 /// Kills the descendants, if there are any to kill, and then ends the process.
 pub(crate) unsafe extern "C" fn on_signal(
     signal: c_int,
@@ -69,7 +78,7 @@ pub(crate) unsafe extern "C" fn on_signal(
         descendants.kill();
     }
     // SAFETY: Linux passed a valid `siginfo_t`.
-    if signal == OVERDUE && unsafe { (*info).si_code } == libc::SI_TIMER {
+    if is_overdue(unsafe { &*info }) {
         process::exit(TIMED_OUT);
     }
     process::die_of(signal)

@@ -49,10 +49,35 @@ pub(super) struct FaultRecovery<'a> {
     extent: &'a Extent,
     /// The offsets of the scratch windows that [`discard`](Self::discard) has opened, oldest first.
     windows: Cell<[Option<usize>; 8]>,
+    last: Cell<Option<BadAccess>>,
 }
 
 thread_local! {
     static RECOVERY: Cell<*const FaultRecovery<'static>> = const { Cell::new(ptr::null()) };
+}
+
+/// A guest's access to its memory that has failed.
+#[derive(Clone, Copy, Debug)]
+pub struct BadAccess {
+    /// The guest's address.
+    pub address: u32,
+    /// Whether that lies in a mapping of a file, beyond the file's end.
+    pub is_beyond_file: bool,
+}
+
+/// Records a fault for [`take_bad_access`], if it is in the 4 GiB of this thread's guest.
+pub(super) fn note(signal: i32, address: usize) {
+    // SAFETY: the pointer is set only while its target is alive, in `with_recovery`.
+    let Some(guest) = (unsafe { RECOVERY.get().as_ref() }) else { return };
+    let offset = address.wrapping_sub(guest.base.addr());
+    let is_beyond_file = signal == libc::SIGBUS && offset < guest.extent.end();
+    guest.last.set(offset.try_into().ok().map(|address| BadAccess { address, is_beyond_file }));
+}
+
+/// The access by which this thread's guest has just trapped, if Linux has reported one.
+pub fn take_bad_access() -> Option<BadAccess> {
+    // SAFETY: the pointer is set only while its target is alive, in `with_recovery`.
+    unsafe { RECOVERY.get().as_ref() }?.last.take()
 }
 
 /// Returns what `f` does if `address` is in the mappings of this thread's guest, or else false.
@@ -116,7 +141,8 @@ pub(crate) unsafe fn with_recovery<R>(
         }
     }
 
-    let recovery = FaultRecovery { stop, base, extent, windows: Cell::default() };
+    let recovery =
+        FaultRecovery { stop, base, extent, windows: Cell::default(), last: Cell::default() };
     let _leave = Leave;
     RECOVERY.set((&raw const recovery).cast());
     f()

@@ -84,7 +84,7 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut
     unsafe {
         // A signal that a process sent has no faulting address.
         let is_fault = (*info).si_code > 0;
-        if interrupts::is_stop(&*info) {
+        if interrupts::is_stand_in(&*info) {
             interrupts::on_stop(signal, info, context);
         } else if !(is_fault && recover(installed, signal, info, context)) {
             chain(previous, signal, info, context);
@@ -112,6 +112,9 @@ unsafe fn recover(
         unsafe { arch::program_counter(&mut *context.cast()).write(arch::copy_window().end) };
         return true;
     }
+    // `signal` is not the original one when a `SIGBUS` is being turned into a trap.
+    // SAFETY: Linux passed a valid `siginfo_t`.
+    fault_recovery::note(unsafe { (*info).si_signo }, address);
     fault_recovery::with_guest_at(address, |guest| {
         if installed.host_code.iter().any(|code| code.contains(&pc)) {
             // Host code cannot be unwound from here, only allowed to finish.

@@ -4,6 +4,9 @@
 //! alone, and so has `SA_RESTART`. The *stop signal* ends the guest, and makes whatever syscall the
 //! thread is blocked in fail with `EINTR`.
 //!
+//! In a process that a guest owns, the real-time signals are the guest's. [`STOP_STAND_IN`] and
+//! [`NOTIFY_STAND_IN`] serve there, which the host has to catch anyway.
+//!
 //! # Safety
 //!
 //! The handlers change only the interrupted context, and what [`preempt`] does.
@@ -11,13 +14,13 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use thinwall_abi::layout::Sigset;
 use thinwall_os::signals::{action_of, set_handler};
 
 use crate::sys::arch;
-use crate::sys::signals::{bit, preempt};
+use crate::sys::signals::{bit, preempt, sent_faults};
 
 /// The numbers that [`install`] has chosen.
 struct Signals {
@@ -27,8 +30,11 @@ struct Signals {
 
 static SIGNALS: OnceLock<Signals> = OnceLock::new();
 
-/// Whether `SIGBUS` has ever stood in for the stop signal.
-static HAS_SENT_SIGBUS: AtomicBool = AtomicBool::new(false);
+pub(super) const STOP_STAND_IN: c_int = libc::SIGBUS;
+const NOTIFY_STAND_IN: c_int = libc::SIGFPE;
+
+/// The set of the stand-ins that have ever been sent.
+static STAND_INS_SENT: AtomicU64 = AtomicU64::new(0);
 
 /// Reserves two real-time signals that have no handler yet.
 pub(crate) fn install() -> Result<(), &'static str> {
@@ -47,9 +53,14 @@ pub(crate) fn install() -> Result<(), &'static str> {
     Ok(())
 }
 
-/// The set of the stop and notify signals, which is empty before [`install`].
+/// The real-time signals, unless they are not installed yet, or a guest owns the process.
+fn real_time() -> Option<&'static Signals> {
+    SIGNALS.get().filter(|_| !sent_faults::is_installed())
+}
+
+/// The set of the real-time signals that are in use.
 pub(crate) fn both() -> Sigset {
-    SIGNALS.get().map_or(0, |signals| bit(signals.stop) | bit(signals.notify))
+    real_time().map_or(0, |signals| bit(signals.stop) | bit(signals.notify))
 }
 
 unsafe extern "C" fn on_notify(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
@@ -71,29 +82,41 @@ pub(crate) unsafe extern "C" fn on_stop(_: c_int, _: *mut libc::siginfo_t, conte
 }
 
 pub(crate) fn notify(thread: libc::pid_t) {
-    SIGNALS.get().inspect(|signals| _ = send(thread, signals.notify));
-}
-
-/// Sends a thread the stop signal, or `SIGBUS` in its place.
-pub(crate) fn stop(thread: libc::pid_t) {
-    // Beyond `RLIMIT_SIGPENDING`, which all of a user's processes share, Linux refuses a
-    // real-time signal. It never refuses a standard one.
-    if let Some(Err(error)) = SIGNALS.get().map(|signals| send(thread, signals.stop))
-        && error.kind() == io::ErrorKind::WouldBlock
-    {
-        HAS_SENT_SIGBUS.store(true, Ordering::SeqCst);
-        let _ = send(thread, libc::SIGBUS);
+    match real_time() {
+        Some(signals) => _ = send(thread, signals.notify),
+        None => send_stand_in(thread, NOTIFY_STAND_IN),
     }
 }
 
-/// Whether this is a `SIGBUS` that stands in for the stop signal. Its sender may be 0, since Linux
-/// drops that when the queue is full.
-pub(crate) fn is_stop(info: &libc::siginfo_t) -> bool {
-    info.si_signo == libc::SIGBUS
-        && matches!(info.si_code, libc::SI_USER | libc::SI_TKILL)
-        && HAS_SENT_SIGBUS.load(Ordering::SeqCst)
-        // SAFETY: signals with these codes have a sender.
-        && [0, crate::sys::getpid()].contains(&unsafe { info.si_pid() })
+/// Sends a thread the stop signal, or its stand-in.
+pub(crate) fn stop(thread: libc::pid_t) {
+    // Beyond `RLIMIT_SIGPENDING`, which all of a user's processes share, Linux refuses a
+    // real-time signal. It never refuses a standard one.
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
+    if real_time().is_none_or(|signals| send(thread, signals.stop).is_err_and(is_refused)) {
+        send_stand_in(thread, STOP_STAND_IN);
+    }
+}
+
+fn send_stand_in(thread: libc::pid_t, signal: c_int) {
+    // Before that, the signal has no handler.
+    if SIGNALS.get().is_some() {
+        STAND_INS_SENT.fetch_or(bit(signal), Ordering::SeqCst);
+        let _ = send(thread, signal);
+    }
+}
+
+/// Whether this signal stands in for the stop or the notify signal.
+pub(crate) fn is_stand_in(info: &libc::siginfo_t) -> bool {
+    let sender = match info.si_code {
+        libc::SI_TKILL => crate::sys::getpid(),
+        // Linux drops the details when its queue is full.
+        libc::SI_USER => 0,
+        _ => return false,
+    };
+    // SAFETY: signals with these codes have a sender.
+    STAND_INS_SENT.load(Ordering::SeqCst) & bit(info.si_signo) != 0
+        && unsafe { info.si_pid() } == sender
 }
 
 fn send(thread: libc::pid_t, signal: c_int) -> io::Result<()> {

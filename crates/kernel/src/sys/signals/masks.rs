@@ -8,21 +8,25 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::time::Duration;
 
-use thinwall_abi::layout::Sigset;
+use thinwall_abi::Errno;
+use thinwall_abi::layout::{Siginfo, SiginfoHead, Sigset};
+use zerocopy::FromZeros;
 
-use crate::sys::signals::{bit, interrupts};
+use crate::sys::signals::{FAULTS, bit, interrupts, sent_faults};
+use crate::sys::syscall::{interruptible, optional, pointer, word};
+use crate::sys::{StopWord, timespec};
 
-/// The signals by which a guest traps, and the stop and notify signals. Linux kills a process that
-/// faults with one of the former blocked.
+/// The signals by which a guest traps, and the stop and notify signals.
 fn for_guests() -> Sigset {
-    let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
-    faults.into_iter().map(bit).sum::<Sigset>() | interrupts::both()
+    FAULTS | interrupts::both()
 }
 
 /// The signals that the host needs on every thread: [`for_guests`], and the two of its C library.
+/// Once a guest owns the process, these are only the [`FAULTS`].
 pub(crate) fn reserved() -> Sigset {
-    for_guests() | bit(32) | bit(33)
+    if sent_faults::is_installed() { FAULTS } else { for_guests() | bit(32) | bit(33) }
 }
 
 thread_local! {
@@ -93,4 +97,24 @@ pub(crate) fn take_pending(signal: c_int) -> bool {
     let taken =
         unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &set, info, &now, size_of::<Sigset>()) };
     taken == signal.into()
+}
+
+/// Takes one of the signals in `set`, and waits for one if need be.
+pub(crate) fn rt_sigtimedwait(
+    stop: &StopWord,
+    set: Sigset,
+    timeout: Option<Duration>,
+) -> Result<SiginfoHead, Errno> {
+    let mut info = Siginfo::new_zeroed();
+    let mut timeout = timeout.map(timespec);
+    let args = [
+        pointer(&set),
+        optional(Some(&mut info)),
+        optional(timeout.as_mut()),
+        size_of::<Sigset>(),
+        0,
+        0,
+    ];
+    // SAFETY: both structs have Linux's layout. See also the module's comment.
+    unsafe { interruptible(stop, word(libc::SYS_rt_sigtimedwait), args) }.map(|_| info.head)
 }

@@ -1,5 +1,6 @@
 //! `execve`, of a native program, a script or a Wasm module.
 
+mod descriptors;
 mod native;
 
 use std::ffi::{CStr, CString, OsStr};
@@ -188,7 +189,9 @@ fn exec_wasm(
         let mut signals = process.signals();
         signals.hold_real();
         let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-        process.finishing_if_stopped(|| loader.load(path, module)).map_err(|_| Errno::ENOEXEC)?
+        let loaded = process.finishing_if_stopped(|| loader.load(path, module));
+        signals.after_host_thread();
+        loaded.map_err(|_| Errno::ENOEXEC)?
     };
     become_alone(process)?;
     for (number, _) in process.fds.list().into_iter().filter(|(_, closes)| *closes) {

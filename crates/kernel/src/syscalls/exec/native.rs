@@ -1,20 +1,19 @@
 //! `execve` of a native program, which takes the guest's descriptors along.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 
-use rustix::fs::{self, FileType};
 use rustix::process::{Pid, WaitOptions};
 use thinwall_abi::Errno;
 
 use super::become_alone;
+use super::descriptors::Placement;
 use crate::exit::{Exit, StopReason};
 use crate::process::Process;
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::caught::{Disposition, set_disposition};
-use crate::sys::signals::{SUSPENDING, bit, masks};
-use crate::sys::{children, current, process as real};
+use crate::sys::signals::{SUSPENDING, bit, masks, sent_faults};
+use crate::sys::{StopWord, children, current, process as real};
 
 /// Executes a native program in place of the guest, or in a child if this process is a subreaper.
 /// Returns only if that fails, or once the guest has ended.
@@ -30,23 +29,34 @@ pub(super) fn exec_native(
         Ok(had_threads) => had_threads,
         Err(errno) => return errno,
     };
-    let mut displaced = Vec::new();
+    let mut signals = process.signals();
+    let (ignored, blocked) = (signals.ignored(), signals.blocked());
+    drop(signals);
+    let execute = |placement: &Placement, stop: &StopWord| {
+        placement.lock();
+        process.fds.hand_over_limit();
+        let execve = || own.execve(stop, path, args, environment);
+        let error = sent_faults::handing_over(ignored, blocked, execve);
+        process.fds.take_back_limit();
+        error
+    };
     let error = loop {
-        let error = match place_descriptors(own, process, &mut displaced) {
-            Ok(()) if process.subreaper().is_some() => {
-                match children::execute(own, &process.stop, path, args, environment) {
+        let error = match Placement::new(own, process) {
+            Ok(placement) if process.subreaper().is_some() => {
+                placement.unlock();
+                let in_child = || execute(&placement, &StopWord::default());
+                match children::execute(own, &process.stop, in_child) {
                     Ok(child) => {
-                        restore(own, &mut displaced);
+                        placement.forget_locks();
                         supervise_child(child, process);
                         return Errno::EINTR;
                     }
                     Err(errno) => errno,
                 }
             }
-            Ok(()) => own.execve(&process.stop, path, args, environment),
+            Ok(placement) => execute(&placement, &process.stop),
             Err(errno) => errno,
         };
-        restore(own, &mut displaced);
         if !had_threads || error != Errno::EINTR || process.stop.check().is_err() {
             break error;
         }
@@ -60,62 +70,6 @@ pub(super) fn exec_native(
     error
 }
 
-/// A descriptor number of the host's that was taken over, and a duplicate of what it held, if any.
-type Displaced = (RawFd, Option<OwnedFd>);
-
-/// Whether a path to a program or an interpreter could lead through this descriptor.
-fn may_lead_to_program(process: &Process, number: i32) -> bool {
-    let stat = process.fds.pin(number).ok().and_then(|file| fs::fstat(&file).ok());
-    stat.is_some_and(|stat| match FileType::from_raw_mode(stat.st_mode) {
-        FileType::RegularFile => stat.st_mode & 0o111 != 0,
-        kind => kind == FileType::Directory,
-    })
-}
-
-/// Duplicates the guest's descriptors to the real numbers by which the guest knows them. Each takes
-/// two more of the host's, so those that close on exec are left out where Linux cannot need them.
-fn place_descriptors(
-    own: OwnProcess,
-    process: &Process,
-    displaced: &mut Vec<Displaced>,
-) -> Result<(), Errno> {
-    let is_needed =
-        |&(number, closes): &(i32, bool)| !closes || may_lead_to_program(process, number);
-    let open = process.fds.list().into_iter().filter(is_needed);
-    let numbers: Vec<_> = open.map(|(number, _)| number).collect();
-    // A copy must not land on any of those numbers.
-    let copy = |host: RawFd| {
-        let mut lowest = 3;
-        loop {
-            let copy = own.dupfd_cloexec(host, lowest)?;
-            match numbers.binary_search(&copy.as_raw_fd()) {
-                Ok(_) => lowest = copy.as_raw_fd() + 1,
-                Err(_) => return Ok(copy),
-            }
-        }
-    };
-    let files = numbers.iter().map(|number| copy(process.fds.pin(*number)?.raw()));
-    for (&number, file) in numbers.iter().zip(files.collect::<Result<Vec<_>, Errno>>()?) {
-        let before = match copy(number) {
-            Err(Errno::EBADF) => None,
-            copied => Some(copied?),
-        };
-        own.dup3(number, file.as_fd(), process.fds.close_on_exec(number) != Ok(true))?;
-        displaced.push((number, before));
-    }
-    Ok(())
-}
-
-/// Undoes [`place_descriptors`].
-fn restore(own: OwnProcess, displaced: &mut Vec<Displaced>) {
-    for (number, before) in displaced.drain(..) {
-        match before {
-            Some(before) => _ = own.dup3(number, before.as_fd(), false),
-            None => own.close(number),
-        }
-    }
-}
-
 /// Passes signals on to a child that runs a native program in the guest's place, and
 /// ends the guest with the child's status. Executing the program here would end the timeout.
 fn supervise_child(child: Pid, process: &Process) {
@@ -124,6 +78,7 @@ fn supervise_child(child: Pid, process: &Process) {
 
     let awaited = !(SUSPENDING | masks::reserved());
     masks::set(awaited);
+    sent_faults::set_deadly(0);
     set_disposition(libc::SIGCHLD, Disposition::Default, 0);
     // A reader must see the end of a pipe that the child closes. Keep stderr open: the timeout
     // message is printed last.
@@ -131,6 +86,9 @@ fn supervise_child(child: Pid, process: &Process) {
         let _ = process.fds.close(number);
     }
     while process.stop.check().is_ok() {
+        while let Some(info) = sent_faults::take() {
+            children::send(child, info.si_signo);
+        }
         let exit = match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some((ended, status))) if ended == child => {
                 let status = std::process::ExitStatus::from_raw(status.as_raw());
