@@ -25,6 +25,7 @@ pub(crate) fn cargo(toolchain: &Toolchain, args: Vec<OsString>) -> Result<ExitCo
     cargo.env("RUSTC", wrappers.join("rustc")).env("RUSTDOC", wrappers.join("rustdoc"));
     cargo.env("CARGO_BUILD_TARGET", TRIPLE);
     // For build scripts that compile C or C++.
+    cargo.env("WASM_MUSL_SYSROOT", &sysroot.dir);
     for (variable, tool) in [("CC", "cc"), ("CXX", "c++"), ("AR", "ar"), ("RANLIB", "ranlib")] {
         let variable = format!("{variable}_{}", TRIPLE.replace('-', "_"));
         cargo.env(variable, sysroot.dir.join("bin").join(tool));

@@ -33,7 +33,7 @@ const REPLACED: &str = "env/__reset_tls ipc/msgrcv ipc/msgsnd math/ceil math/cei
 
 /// Libraries that programs ask for, and whose functions are in others.
 const EMPTY_LIBRARIES: &str =
-    "atomic c++abi crypt dl gcc gcc_s m pthread resolv rt unwind util xnet";
+    "atomic c++ c++abi crypt dl gcc gcc_s m pthread resolv rt unwind util xnet";
 
 /// How many files one run of clang's driver is given.
 const BATCH: usize = 32;

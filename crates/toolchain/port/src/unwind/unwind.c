@@ -8,3 +8,9 @@
 #if __clang_major__ > 19
 __asm__(".weak __cpp_exception\n.tagtype __cpp_exception i32\n__cpp_exception:");
 #endif
+
+/* Wasm cannot walk its own stack, so a backtrace has no frames. */
+_Unwind_Reason_Code _Unwind_Backtrace(_Unwind_Trace_Fn visit, void *argument)
+{
+	return _URC_END_OF_STACK;
+}
