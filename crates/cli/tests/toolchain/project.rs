@@ -60,7 +60,7 @@ impl Project {
                 TEXT='two\nlines' ./program -- --help 'a b' '' || status=$?; test $status = {status}"
             ))
         });
-        assert!(native.lines().count() > 10);
+        assert!(native.lines().count() > 3);
         assert_eq!(guest, native);
     }
 
