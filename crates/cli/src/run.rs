@@ -55,6 +55,9 @@ pub(crate) struct Run {
 
     #[command(flatten)]
     reports: reports::Options,
+
+    #[arg(skip)]
+    traps_as_signals: bool,
 }
 
 impl Run {
@@ -85,7 +88,7 @@ impl Run {
             command.envs(environment::inherited(program.reads_environment_file()));
         }
         listeners.into_iter().fold(&mut command, Command::listener);
-        command.args(args).envs(variables);
+        command.args(args).envs(variables).traps_as_signals(self.traps_as_signals);
         self.guest.apply(&mut command);
         layers.apply(wasm_layers, &reports, &mut command);
         if self.linux.is_granted && program.uses_linux() {
@@ -118,7 +121,8 @@ impl Run {
 pub(crate) fn exec(file_and_args: Vec<OsString>) -> Result<ExitCode> {
     ensure!(!file_and_args.is_empty(), "exec needs a file: thinwall exec FILE [ARG]...");
     let options = ["run", "--linux", "--inherit-env", "--"].map(OsString::from);
-    Run::try_parse_from(options.into_iter().chain(file_and_args))?.execute()
+    let run = Run::try_parse_from(options.into_iter().chain(file_and_args))?;
+    Run { traps_as_signals: true, ..run }.execute()
 }
 
 /// Opens a listener for `--tcplisten`. If Linux chose the port, it prints the address.

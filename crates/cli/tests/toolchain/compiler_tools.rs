@@ -49,10 +49,14 @@ fn the_usual_options_and_libraries_are_taken() {
         mkdir 'a b'; cp \"$(command -v thinwall)\" 'a b'; 'a b/thinwall' cc hello.c; env -i ./a.out space
         thinwall cc -dumpmachine",
     );
-    assert_eq!(printed, "Hello, archive\nHello, host's ar\nvoid\nHello, space\nwasm32-unknown-linux-musl\n");
+    assert_eq!(
+        printed,
+        "Hello, archive\nHello, host's ar\nvoid\nHello, space\nwasm32-unknown-linux-musl\n"
+    );
 
     assert!(project.fail("thinwall cc -shared hello.o").contains("--disable-shared"));
-    let missing = "echo 'int absent(); int main() { return absent(); }' | thinwall cc -xc - -o broken";
+    let missing =
+        "echo 'int absent(); int main() { return absent(); }' | thinwall cc -xc - -o broken";
     assert!(project.fail(missing).contains("undefined symbol: absent"));
     assert!(!project.0.path().join("broken").exists());
 }

@@ -7,7 +7,8 @@ const PROGRAMS: &str = "crates/cli/tests/toolchain/programs";
 fn compare_builds(compiler: &str, arguments: &str, status: i32) {
     let Some(project) = Project::new(PROGRAMS) else { return };
     project.run(&format!("{compiler} -w {arguments} -pthread -lm -lrt -o native"));
-    project.run(&format!("thinwall {compiler} {arguments} -Werror=format -pthread -lm -lrt -o guest"));
+    project
+        .run(&format!("thinwall {compiler} {arguments} -Werror=format -pthread -lm -lrt -o guest"));
     project.compare("native", "guest", status);
 }
 
@@ -58,9 +59,7 @@ fn rust_with_tokio_is_as_natively() {
     let Some(project) = Project::new("crates/cli/tests/toolchain/programs/rust") else { return };
     project.run("cargo build; thinwall cargo build");
     project.compare("target/debug/program", "target/wasm32-unknown-linux-musl/debug/program", 101);
-    let message = project.fail(
-        "cargo new old; cd old; cargo add libc@=0.2.183; thinwall cargo build",
-    );
+    let message =
+        project.fail("cargo new old; cd old; cargo add libc@=0.2.183; thinwall cargo build");
     assert!(message.contains("cargo update libc"), "{message}");
 }
-

@@ -68,11 +68,13 @@ impl Project {
     pub(crate) fn follow_manual(&self, headings: &[&str]) {
         let manual = fs::read_to_string(repository("docs/guests.md")).unwrap();
         for heading in headings {
-            let section = manual.split("\n#").find(|it| it.lines().next().unwrap().ends_with(heading));
+            let section =
+                manual.split("\n#").find(|it| it.lines().next().unwrap().ends_with(heading));
             let blocks = section.unwrap().split("```sh\n").skip(1);
             let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
             let printed = self.run(&script);
-            let expected = Vec::from_iter(script.lines().filter_map(|it| it.split_once("# prints ")));
+            let expected =
+                Vec::from_iter(script.lines().filter_map(|it| it.split_once("# prints ")));
             assert!(!expected.is_empty(), "{heading}");
             for (command, text) in expected {
                 assert!(printed.contains(text), "{command}\n{printed}");
@@ -80,4 +82,3 @@ impl Project {
         }
     }
 }
-

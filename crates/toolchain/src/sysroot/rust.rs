@@ -56,7 +56,8 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>, rust: &Path) -> Re
     cargo.args(["--features=panic-unwind", "--target-dir=.."]).env("RUST_TARGET_PATH", &work);
     // These take the place of the user's own settings.
     cargo.env("CARGO_BUILD_BUILD_DIR", &work);
-    for (name, value) in [("LTO", "false"), ("OPT_LEVEL", "3"), ("PANIC", "unwind"), ("DEBUG", "0")] {
+    for (name, value) in [("LTO", "false"), ("OPT_LEVEL", "3"), ("PANIC", "unwind"), ("DEBUG", "0")]
+    {
         cargo.env(format!("CARGO_PROFILE_RELEASE_{name}"), value);
     }
     // With this, the crates' names cannot clash with those of a program's own dependencies.

@@ -1,4 +1,4 @@
-/* What the compiler and its builtins provide. */
+/* What the compiler, its builtins and the string functions provide. */
 
 #include "check.h"
 #include <complex.h>
@@ -7,6 +7,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <sys/mman.h>
 
 static jmp_buf jump;
 static int is_constructed;
@@ -42,6 +43,29 @@ static __attribute__((noinline)) int read_absent(int count, ...)
 	return count && argument;
 }
 
+static int sign(int number) { return (number > 0) - (number < 0); }
+
+/* Digests the answers for strings of many lengths and alignments, at both ends of a lone page. */
+static unsigned digest_strings(void)
+{
+	char *page = (char *)mmap(0, 3 * 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 4096;
+	unsigned digest = mprotect(page, 4096, PROT_READ | PROT_WRITE);
+	for (int length = 0; length < 50; length++) for (int offset = 0; offset < 17; offset++) for (int at = 0; at <= length; at++) {
+		char *volatile low = page + offset, *volatile high = page + 4095 - length;
+		memset(page, 0xe9, 4096);
+		for (int i = 0; i <= length; i++) low[i] = high[i] = i < length ? 'a' + i % 7 : 0;
+		if (at < length) high[at] = 0xe9;
+		char *found = memchr(high, 0xe9, length), *absent = memchr(low, 0xe9, length);
+		int answers[] = {
+			strlen(low), strlen(high), strchrnul(high, 0xe9) - high, strchrnul(low, 0xe9) - low,
+			found ? found - high : -1, !absent, strnlen(page + 4096 - at, at),
+			sign(strcmp(low, high)), sign(strcmp(high, low)), sign(memcmp(low, high, length)),
+		};
+		for (size_t i = 0; i < sizeof answers / sizeof *answers; i++) digest = digest * 31 + answers[i];
+	}
+	return digest;
+}
+
 int main(void)
 {
 	CHECK(is_constructed);
@@ -68,6 +92,7 @@ int main(void)
 	}
 	SHOW(rounds);
 	SHOW(read_absent(0));
+	SHOW(digest_strings());
 
 	CHECK(in_child(read_null) == -SIGSEGV);
 	CHECK(in_child(write_near_null) == -SIGSEGV);

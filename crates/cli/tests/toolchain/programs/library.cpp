@@ -74,7 +74,9 @@ int main(int argc, char **argv) {
     }
   }
 
-  auto future = std::async(std::launch::async, [] { throw Failure(local.name); });
+  std::packaged_task<void()> task([] { throw Failure(local.name); });
+  auto future = task.get_future();
+  std::thread(std::move(task)).join();
   try {
     future.get();
   } catch (const Failure &failure) {
