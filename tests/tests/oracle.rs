@@ -262,6 +262,8 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
     #[rustfmt::skip]
     const CANNOT_SUCCEED: &[Syscall] = &[
         rt_sigsuspend,
+        // Only if another thread wakes it.
+        futex_waitv,
         // It cannot be printed natively, where its child would share the printer's stack.
         vfork,
         // Not without changing the machine.

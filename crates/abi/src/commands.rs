@@ -101,7 +101,7 @@ commands! {
     F_OFD_GETLK(InOut(Flock)), F_OFD_SETLK(In(Flock)), F_OFD_SETLKW(In(Flock)),
     F_GETPIPE_SZ, F_SETPIPE_SZ(Kind::Int),
     F_GET_SEALS, F_ADD_SEALS(Kind::Int),
-    F_GETOWN, F_GETOWN_EX(Out(Int64)), F_GETSIG, F_GETLEASE,
+    F_GETOWN, F_GETOWN_EX(Out(Int64)), F_GETSIG, F_GETLEASE, F_DUPFD_QUERY(Fd), F_CREATED_QUERY,
     F_SETOWN(Kind::Int) => EPERM, F_SETOWN_EX(In(Int64)) => EPERM,
     F_SETSIG(Enum(names::SIGNALS)) => EPERM,
     F_SETLEASE(Kind::Int) => EPERM, F_NOTIFY(Size) => EPERM,
@@ -110,7 +110,8 @@ commands! {
 commands! {
     IOCTL, unknown ENOTTY;
     FIONREAD(INT_OUT), FIONBIO(INT_IN), FIOASYNC(INT_IN), FIOCLEX, FIONCLEX,
-    FIOQSIZE(Out(Int64)), BLKGETSIZE64(Out(Int64)), BLKSSZGET(INT_OUT),
+    FIOQSIZE(Out(Int64)), BLKGETSIZE64(Out(Int64)), BLKSSZGET(INT_OUT), RNDGETENTCNT(INT_OUT),
+    NS_GET_NSTYPE, NS_GET_OWNER_UID(INT_OUT), NS_GET_USERNS, NS_GET_PARENT,
     TCGETS(Out(Termios)), TCSETS(In(Termios)), TCSETSW(In(Termios)), TCSETSF(In(Termios)),
     TCGETS2(Out(Termios2)), TCSETS2(In(Termios2)), TCSETSW2(In(Termios2)), TCSETSF2(In(Termios2)),
     TCGETA(Out(Termio)), TCSETA(In(Termio)), TCSETAW(In(Termio)), TCSETAF(In(Termio)),
@@ -128,7 +129,7 @@ commands! {
     SIOCGIFNAME(InOut(Ifreq)), SIOCGIFINDEX(InOut(Ifreq)), SIOCGIFFLAGS(InOut(Ifreq)),
     SIOCGIFADDR(InOut(Ifreq)), SIOCGIFNETMASK(InOut(Ifreq)), SIOCGIFMTU(InOut(Ifreq)),
     SIOCGIFHWADDR(InOut(Ifreq)), SIOCGIFBRDADDR(InOut(Ifreq)), SIOCGIFDSTADDR(InOut(Ifreq)),
-    SIOCGIFMETRIC(InOut(Ifreq)), SIOCGIFTXQLEN(InOut(Ifreq)),
+    SIOCGIFMETRIC(InOut(Ifreq)), SIOCGIFTXQLEN(InOut(Ifreq)), SIOCSIFFLAGS(In(Ifreq)) => EPERM,
 }
 
 commands! {

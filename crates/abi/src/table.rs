@@ -176,7 +176,7 @@ syscalls! {
     // Descriptors
 
     /// Files in procfs that only their owner may use, such as `mem` and `environ`, give `EACCES`.
-    /// Its links to open files give `ELOOP`, except for the guest's own in `/proc/self`.
+    /// Its links to open files give `ELOOP`, except for the guest's own in `/proc/self`, and namespaces.
     /// In a shared process, a terminal never becomes the controlling one.
     openat(dirfd: DirFd, path: Path, flags: Flags(OPEN_FLAGS), mode: Mode) in Files = Handled;
     /// As `openat`.
@@ -198,8 +198,10 @@ syscalls! {
     /// In a shared process, record locks belong to the guest: `F_GETLK` reports a guest's lock
     /// with process id -1, and deadlocks are not detected. Setting `O_ASYNC` gives `EPERM`.
     /// With mounts, a lease gives `EINVAL` outside the directories that are mounted writable.
+    /// After `F_SETSIG`, a signalfd has the host's number in `ssi_fd`.
     fcntl(fd: Fd, cmd: Command(FCNTL), arg: WideByCommand) in Io = Handled;
-    /// In a shared process, turning `FIOASYNC` on gives `EPERM`.
+    /// In a shared process, turning `FIOASYNC` on gives `EPERM`. So does `SIOCSIFFLAGS`, unless the guest
+    /// is unrestricted.
     ioctl(fd: Fd, request: Command(IOCTL), arg: ByCommand) in Io = Handled;
     flock(fd: Fd, operation: Flags(FLOCK_OPERATIONS)) in Io = Direct;
     eventfd2(initval: Size, flags: Flags(CREATION_FLAGS)) -> NewFd(1) in Io = Direct;
@@ -409,7 +411,7 @@ syscalls! {
 
     // Memory
 
-    /// `PROT_EXEC` gives `EPERM`. Huge pages and `MAP_GROWSDOWN` are refused.
+    /// Wasm executes no memory, so `PROT_EXEC` only makes pages readable. Huge pages and `MAP_GROWSDOWN` are refused.
     /// `MAP_POPULATE` is ignored.
     mmap(
         addr: Address, length: Size, prot: Flags(PROTECTIONS), flags: Flags(MAP_FLAGS),
@@ -421,11 +423,10 @@ syscalls! {
         old_address: Address, old_size: Size, new_size: Size, flags: Flags(MREMAP_FLAGS),
         new_address: Address
     ) -> Pointer in Memory = Handled;
-    /// `PROT_EXEC` gives `EACCES`.
     mprotect(addr: Address, length: Size, prot: Flags(PROTECTIONS)) in Memory = Handled;
     msync(addr: Address, length: Size, flags: Flags(MSYNC_FLAGS)) in Memory = Handled;
     madvise(addr: Address, length: Size, advice: Command(MADVISE)) in Memory = Handled;
-    /// The break stays at 0, which sends `malloc` to `mmap`.
+    /// The break can move by 256 KiB. Beyond that, `malloc` turns to `mmap`.
     brk(addr: Address) -> Pointer in Memory = Handled;
     mincore(addr: Address, length: Size, vec: Implied(Byte)) in Memory = Handled;
     /// Locked pages count towards the host's `RLIMIT_MEMLOCK`.
@@ -461,7 +462,7 @@ syscalls! {
         in Ipc = Direct;
     msgctl(msqid: Int, cmd: Command(MSGCTL), buf: ByCommand) in Ipc = Direct;
     shmget(key: Int, size: Size, shmflg: Flags(IPC_FLAGS)) in Ipc = Direct;
-    /// `SHM_EXEC` gives `EACCES`, and a segment of huge pages `EINVAL`.
+    /// A segment of huge pages gives `EINVAL`.
     shmat(shmid: Int, shmaddr: Address, shmflg: Flags(ATTACH_FLAGS)) -> Pointer in Ipc = Handled;
     shmdt(shmaddr: Address) in Ipc = Handled;
     shmctl(shmid: Int, cmd: Command(SHMCTL), buf: ByCommand) in Ipc = Direct;
@@ -561,6 +562,11 @@ syscalls! {
         uaddr: Futex, op: Command(FUTEX), val: Int,
         timeout: ByCommand, uaddr2: ByCommand, val3: ByCommand
     ) in Threads = Direct;
+    /// It needs Linux 5.16.
+    futex_waitv(
+        waiters: ArrayIn(FutexWaitv), count: Size, flags: Int, timeout: In(Timespec),
+        clockid: Enum(CLOCKS)
+    ) in Threads = Handled;
     /// Returns the thread's id. Nothing is cleared at exit; the guest's libc does that.
     set_tid_address(tidptr: Address) in Threads = Handled;
     /// The head has 12 bytes, or 24 where `long` has 8. Linux cannot read the list, so it is not
@@ -657,7 +663,6 @@ syscalls! {
         get_mempolicy mbind migrate_pages move_pages set_mempolicy set_mempolicy_home_node
             = absent("the host decides on which nodes memory lies");
         memfd_secret = absent("it would keep the machine from hibernating, and hide nothing from the host");
-        futex_waitv = absent("it is newer than the oldest supported Linux, and `futex` serves");
         restart_syscall = absent("only Linux itself has a use for it");
         clone clone3 = absent("it would start a thread or a process without an instance; use `fork` and `__wasm_thread_spawn`");
     ]

@@ -170,7 +170,8 @@ mod tests {
             setpriority sysinfo syslog uname"),
         ("@credentials", "capset setfsgid setfsuid setgid setgroups setregid setresgid setresuid \
             setreuid setuid"),
-        ("@threads", "exit exit_group futex get_robust_list set_robust_list set_tid_address"),
+        ("@threads", "exit exit_group futex futex_waitv get_robust_list set_robust_list \
+            set_tid_address"),
         ("@processes", "execve fork pidfd_open setpgid setsid wait4 waitid"),
         ("@signals", "kill rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo \
             rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sigaltstack \

@@ -47,8 +47,8 @@ void _start(void)
 	/* By this import the host finds the stack pointer of a stripped program. */
 	__host_init();
 	__main_stack_top = (char *)(((uintptr_t)__builtin_frame_address(0) + PAGE_SIZE - 1) & -PAGE_SIZE);
-	/* Null pointers fault. */
-	__syscall(SYS_mprotect, 0, __global_base, PROT_NONE);
+	/* Null pointers fault. In some embeddings, these pages can only be protected. */
+	if (__syscall(SYS_munmap, 0, __global_base)) __syscall(SYS_mprotect, 0, __global_base, PROT_NONE);
 
 	/* As on Linux, all strings lie in one row, which some programs reuse for their title. */
 	int argc = __host_argc();

@@ -106,7 +106,11 @@ pub(crate) fn status_flags() {
     check!(fcntl(unowned, F_GETOWN_EX, &mut owner), owner);
     check!(fcntl(unowned, F_GETSIG, 0));
     check!(fcntl(unowned, F_GETLEASE, 0));
-    close_all([unowned]);
+    let copy = must(sys!(dup(unowned)));
+    check!(fcntl(unowned, F_DUPFD_QUERY, copy));
+    check!(fcntl(unowned, F_DUPFD_QUERY, 0));
+    check!(fcntl(unowned, F_CREATED_QUERY, 0));
+    close_all([unowned, copy]);
 
     const F_SEAL_WRITE: i32 = 8;
 

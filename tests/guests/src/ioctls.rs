@@ -31,6 +31,7 @@ pub(crate) fn generic() {
     let mut size = [-1_i64; 2];
     check!(ioctl(file(c"empty", b""), FIOQSIZE, &mut size), size);
     check!(ioctl(reader, BLKGETSIZE64, &mut size));
+    check!(ioctl(reopen(c"/dev/urandom", O_RDONLY), RNDGETENTCNT, &mut count), count[0] > 0);
     check!(ioctl(reader, BLKSSZGET, &mut count));
 
     check!(ioctl(reader, 0x7f7f, 0));
@@ -181,6 +182,15 @@ pub(crate) fn terminal_modes() {
     check!(ioctl(terminal, TIOCMSET, &0));
     check!(ioctl(terminal, TIOCMBIS, &0));
     check!(ioctl(terminal, TIOCMBIC, &0));
+}
+
+pub(crate) fn namespaces() {
+    let (fd, mut owner) = (check!(open(c"/proc/self/ns/uts", O_RDONLY, 0)), [-1; 2]);
+    check!(ioctl(fd, NS_GET_NSTYPE, 0));
+    check!(ioctl(fd, NS_GET_PARENT, 0));
+    check!(ioctl(pipe()[0], NS_GET_PARENT, 0));
+    let users = check!(ioctl(fd, NS_GET_USERNS, 0), |fd| (fd, flags_of(fd).0));
+    check!(ioctl(users, NS_GET_OWNER_UID, &mut owner), owner);
 }
 
 #[repr(C, align(8))]

@@ -63,7 +63,7 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     opening: flags bad_paths resolution descriptor_paths descriptor_links;
     descriptors: numbering duplicating close_on_exec status_flags pipes events limit;
     locks: whole_files records open_file_records;
-    ioctls: generic terminals terminal_modes interfaces;
+    ioctls: generic terminals terminal_modes namespaces interfaces;
     attributes: status extended_status file_systems access modes modes_with_flags owners times;
     directories: working_directory making_and_removing listing renaming hard_links symlinks;
     extended_attributes: values lists;
@@ -78,7 +78,7 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     messages: data bad_headers rights truncated_rights credentials;
     memory: anonymous fixed bad_mappings private_files shared_files protecting unmapping;
     memory: remapping remapping_files syncing advising program_break locking;
-    process: startup identity system limits prctl scheduling futexes inheriting_futexes exit exit_group;
+    process: startup identity system limits prctl scheduling futexes inheriting_futexes several_futexes exit exit_group;
     signals: actions masks pending alternate_stack sending signalfd broken_pipes;
     signals: death_by_kill death_by_sigkill death_by_tkill death_on_unblocking death_by_sigpipe;
     signals: death_by_socket death_in_ppoll;

@@ -311,10 +311,14 @@ pub(crate) fn advising() {
     check!(madvise(lettered_before_hole(1, 1), 2 * PAGE, MADV_NORMAL));
 }
 
-/// A guest's break never moves, so only a request that Linux also turns down compares.
 pub(crate) fn program_break() {
-    let current = check!(brk(NULL), |at| at >= 0);
+    let current = check!(brk(NULL), |at| at > 0);
     check!(brk(WILD), |at| at == current);
+    let page = (current + PAGE - 1) / PAGE * PAGE;
+    check!(brk(page + PAGE + 1), |at| (at - page, store(page + PAGE, b'x'), survey::<3>(page)));
+    check!(brk(page + PAGE), |at| (at - page, survey::<3>(page)));
+    check!(brk(page + 2 * PAGE), |at| (at - page, survey::<3>(page)));
+    check!(brk(current), |at| at == current);
 }
 
 pub(crate) fn locking() {

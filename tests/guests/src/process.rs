@@ -246,6 +246,22 @@ pub(crate) fn inheriting_futexes() {
     check!(futex(word, FUTEX_LOCK_PI2 | FUTEX_PRIVATE_FLAG, 0, &MILLISECOND, NULL, 0));
 }
 
+pub(crate) fn several_futexes() {
+    const SIZE_U32: u64 = 2;
+
+    let words = [5_u32, 6];
+    let waiter = |address: usize, value| [value, address as u64, SIZE_U32];
+    let (first, second) = (waiter(pointer(&words), 5), pointer(&words) + 4);
+    check!(futex_waitv(&[first, waiter(second, 6)], 2, 0, &MILLISECOND, CLOCK_MONOTONIC));
+    check!(futex_waitv(&[first, waiter(second, 7)], 2, 0, NULL, 0));
+    check!(futex_waitv(&[first, waiter(second + 1, 0)], 2, 0, NULL, 0));
+    check!(futex_waitv(&[first, waiter(WILD, 0)], 2, 0, NULL, 0));
+    check!(futex_waitv(&[first, waiter(0, 0)], 2, 0, NULL, 0));
+    check!(futex_waitv(&[0_u64; 3], 1, 0, NULL, 0));
+    check!(futex_waitv(&first, 0, 0, NULL, 0));
+    check!(futex_waitv(WILD, 1, 0, NULL, 0));
+}
+
 pub(crate) fn exit() {
     last!(exit(7));
 }

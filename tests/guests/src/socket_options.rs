@@ -133,6 +133,7 @@ pub(crate) fn tcp() {
     set(fd, SOL_TCP, TCP_FASTOPEN_NO_COOKIE, 1);
     set(fd, SOL_TCP, TCP_INQ, 1);
     set(fd, SOL_TCP, 7777, 1);
+    set(fd, SOL_UDP, 7777, 1);
     set(socket_pair(SOCK_STREAM)[0], SOL_TCP, TCP_NODELAY, 1);
 
     let (mut name, mut len) = ([0; 32], 32);

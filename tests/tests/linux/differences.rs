@@ -113,8 +113,6 @@ fn a_guest_that_ends_gives_back_its_semaphores_and_segments() {
         let attached = guest.call(Syscall::shmat, &[segment]);
         guest.call(Syscall::shmctl, &[segment, IPC_RMID.into()]).unwrap();
         assert!(attached.unwrap() < guest.size());
-        let executable = guest.call(Syscall::shmat, &[segment, 0, SHM_EXEC.into()]);
-        assert_eq!(executable, Err(Errno::EACCES));
         segment.to_string()
     });
     let segments = fs::read_to_string("/proc/sysvipc/shm").unwrap();

@@ -14,6 +14,8 @@ use thinwall::{Bounds, Errno, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, seeded, strategies};
 
 const PAGE: i64 = 4096;
+/// The first page that the allocator may choose.
+const LOWEST: i64 = 16;
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 const ANONYMOUS: i32 = MAP_PRIVATE | MAP_ANONYMOUS;
 /// In pages: what the memory starts with, and the most that it can have.
@@ -74,7 +76,7 @@ impl Model {
     }
 
     fn has_room(&self, len: i64, end: i64) -> bool {
-        (1..=end - len).any(|start| self.is_free(start..start + len))
+        (LOWEST..=end - len).any(|start| self.is_free(start..start + len))
     }
 
     fn unmap(&mut self, range: Range<i64>) {
@@ -105,7 +107,7 @@ impl Model {
         };
         let at = address / PAGE;
         assert!(
-            address % PAGE == 0 && at > 0 && at + len <= sizes[1] && self.is_free(at..at + len)
+            address % PAGE == 0 && at >= LOWEST && at + len <= sizes[1] && self.is_free(at..at + len)
         );
         Some(at)
     }
@@ -295,8 +297,13 @@ fn first_byte(file: &File, page: u64) -> u8 {
 #[test]
 fn nothing_becomes_executable() {
     Stage::usual().run(&Kernel::builder(), |guest| {
-        assert_eq!(guest.mmap(0, PAGE, PROT_EXEC, ANONYMOUS, -1), Err(Errno::EPERM));
-        assert_eq!(guest.call(Syscall::mprotect, &[0, PAGE, PROT_EXEC.into()]), Err(Errno::EACCES));
+        let shared = guest.mmap(0, PAGE, PROT_EXEC, MAP_SHARED | MAP_ANONYMOUS, -1).unwrap();
+        guest.call(Syscall::mprotect, &[0, PAGE, PROT_EXEC.into()]).unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        for address in [0, shared] {
+            let end = format!("-{:x} r--", guest.base() + usize::try_from(address + PAGE).unwrap());
+            assert!(maps.contains(&end), "{end} is not in {maps}");
+        }
     });
 }
 
@@ -325,9 +332,9 @@ fn a_failed_fixed_mapping_leaves_the_old_one() {
 }
 
 #[test]
-fn addresses_reach_the_last_page_of_four_gibibytes() {
+fn addresses_reach_as_far_as_in_a_32_bit_process() {
     Stage::with_bounds(Bounds::default(), "1").run(&Kernel::builder(), |guest| {
-        let last = (1 << 32) - PAGE;
+        let last = (1 << 32) - 3 * PAGE;
         assert_eq!(guest.mmap(last, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1), Ok(last));
         assert_eq!(guest.call(Syscall::getrandom, &[last, PAGE]), Ok(PAGE));
         assert_eq!(

@@ -36,7 +36,7 @@ layouts! {
     TimevalPair Timezone Rlimit Rusage Sysinfo Utsname Termios Winsize Ifreq Ifconf Sockaddr
     EpollEvent Sigset SigsetRef Sigaction Stack Int64 Utimbuf Tms Timex Mmsghdr SchedAttr
     CapHeader Semaphore Sembuf SemidDs MsqidDs ShmidDs MqAttr Siginfo Sigevent Termio Termios2 Seminfo
-    Msginfo ShmLimits ShmUsage
+    Msginfo ShmLimits ShmUsage FutexWaitv
 }
 
 /// Bytes with no structure that Thinwall knows.

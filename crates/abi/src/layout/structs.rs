@@ -90,6 +90,8 @@ structs! {
     SchedAttr { size: u32, sched_policy: i32, rest: [u8; 40] }
     /// The header of `capget` and `capset`.
     CapHeader { version: u32, pid: i32 }
+    /// `struct futex_waitv`.
+    FutexWaitv packed { val: u64, uaddr: u64, flags: u32, reserved: u32 }
     /// `struct sembuf`.
     Sembuf packed { sem_num: u16, sem_op: i16, sem_flg: i16 }
     /// `struct semid_ds`, without the padding that x86-64 has.

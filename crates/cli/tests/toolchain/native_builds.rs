@@ -49,6 +49,11 @@ fn the_limit_on_descriptors_and_record_locks_are_as_natively() {
 }
 
 #[test]
+fn robust_mutexes_and_raw_limits_are_as_natively() {
+    compare_builds("cc", "-O1 resources.c", 0);
+}
+
+#[test]
 fn cxx_is_as_natively() {
     compare_builds("c++", "-O2 -flto -std=c++20 library.cpp", 0);
 }

@@ -179,9 +179,14 @@ impl<'a> Resolver<'a, '_> {
         match directory.real().filter(|fd| link.fd().is_some() && proc_guard::has_magic_links(*fd))
         {
             None => self.read_link(link).map(Link::Text),
-            Some(fd) if rules.only_looks && link.site.mount == Site::HOST => {
-                let file = fs::openat(fd, name, PIN, Mode::empty()).map_err(errno)?;
-                Ok(Link::Magic(Place::new(Site::ON_HOST, file)))
+            Some(fd) if link.site.mount == Site::HOST => {
+                match fs::openat(fd, name, PIN, Mode::empty()) {
+                    Ok(file) if rules.only_looks || proc_guard::is_namespace(file.as_fd()) => {
+                        Ok(Link::Magic(Place::new(Site::ON_HOST, file)))
+                    }
+                    Err(error) if rules.only_looks => Err(errno(error)),
+                    _ => Err(Errno::ELOOP),
+                }
             }
             // It could lead to any file that the host has open.
             Some(_) => Err(Errno::ELOOP),

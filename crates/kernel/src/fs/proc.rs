@@ -23,6 +23,9 @@ pub(crate) trait Describe: Sync {
 
     /// The contents of `/proc/self/maps`.
     fn maps(&self) -> String;
+
+    /// The contents of `/proc/self/smaps`, given the host's.
+    fn smaps(&self, hosts: &str) -> String;
 }
 
 /// A file in `/proc`.
@@ -34,6 +37,7 @@ pub(crate) enum ProcEntry {
     Process,
     Cmdline,
     Maps,
+    Smaps,
     Exe,
     Cwd,
     RootLink,
@@ -46,7 +50,7 @@ pub(crate) enum ProcEntry {
 use ProcEntry::*;
 
 /// The files in [`Process`].
-const OF_PROCESS: [(&str, ProcEntry); 7] = [
+const OF_PROCESS: [(&str, ProcEntry); 8] = [
     ("cmdline", Cmdline),
     ("cwd", Cwd),
     ("exe", Exe),
@@ -54,6 +58,7 @@ const OF_PROCESS: [(&str, ProcEntry); 7] = [
     ("fdinfo", Infos),
     ("maps", Maps),
     ("root", RootLink),
+    ("smaps", Smaps),
 ];
 
 impl ProcEntry {
@@ -61,7 +66,7 @@ impl ProcEntry {
         match self {
             Root | Process | Descriptors | Infos => FileType::Directory,
             SelfLink | Exe | Cwd | RootLink | Descriptor(_) => FileType::Symlink,
-            Cmdline | Maps | Info(_) => FileType::RegularFile,
+            Cmdline | Maps | Smaps | Info(_) => FileType::RegularFile,
         }
     }
 
@@ -143,6 +148,10 @@ impl<'a> Resolver<'a, '_> {
         match file {
             Cmdline => Ok(self.guest.cmdline()),
             Maps => Ok(self.guest.maps().into()),
+            Smaps => {
+                let hosts = std::fs::read("/proc/thread-self/smaps").map_err(errno)?;
+                Ok(self.guest.smaps(&String::from_utf8_lossy(&hosts)).into())
+            }
             Info(number) => self.fdinfo(number).map(Into::into),
             _ => Err(Errno::EINVAL),
         }

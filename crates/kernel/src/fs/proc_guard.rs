@@ -76,6 +76,11 @@ pub(crate) fn is_procfs(file: BorrowedFd<'_>) -> bool {
     fs::fstatfs(file).is_ok_and(|fs| fs.f_type == PROC_SUPER_MAGIC)
 }
 
+/// Whether a file stands for a namespace. A guest can only ask about that, and not enter it.
+pub(crate) fn is_namespace(file: BorrowedFd<'_>) -> bool {
+    fs::fstatfs(file).is_ok_and(|fs| fs.f_type == libc::NSFS_MAGIC)
+}
+
 /// Whether the symlinks in a directory lead straight to files. All do in procfs, but those in its
 /// root.
 pub(super) fn has_magic_links(directory: BorrowedFd<'_>) -> bool {

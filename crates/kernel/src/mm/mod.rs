@@ -6,7 +6,9 @@
 //! reserved.
 
 mod budget;
+mod describing;
 mod forking;
+mod heap;
 mod locking;
 mod regions;
 mod remap;
@@ -21,7 +23,7 @@ use budget::Budget;
 use regions::{Backing, Mapping, Regions, State};
 pub(crate) use remap::Destination;
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{PROT_NONE, PROT_READ, PROT_WRITE};
+use thinwall_abi::consts::PROT_NONE;
 use thinwall_os::lock;
 
 use crate::limits::Meter;
@@ -31,6 +33,13 @@ use crate::sys::signals::fault_recovery::Extent;
 
 /// The end of a guest's address space.
 pub(crate) const ADDRESS_LIMIT: u64 = 1 << 32;
+
+/// No address below this is chosen for a mapping, so that null pointers fault. It is Linux's usual
+/// `vm.mmap_min_addr`.
+const LOWEST: u64 = 64 << 10;
+
+/// No mapping ends above this, as in a 32-bit process: its address could be taken for an error.
+const HIGHEST: u64 = ADDRESS_LIMIT - 2 * PAGE;
 
 /// The least by which the memory grows, to save syscalls.
 const GROWTH: u64 = 1 << 20;
@@ -73,6 +82,10 @@ struct Table {
     has_withheld: bool,
     /// The main stack, with its guard.
     stack: Range<u64>,
+    /// From where the break has started to where it is, or `0..0`.
+    heap: Range<u64>,
+    /// The host's address of the memory.
+    base: u64,
     budget: Budget,
 }
 
@@ -96,22 +109,6 @@ impl Mappings {
         &self.extent
     }
 
-    /// The mapped ranges, as `/proc/self/maps` has them. No line names a file.
-    pub(crate) fn describe(&self) -> String {
-        let regions = &lock(&self.table).regions;
-        let line = |(range, state): (Range<u64>, State)| {
-            let bit =
-                |bit, letter| if state?.protection & bit == 0 { Some('-') } else { Some(letter) };
-            let sharing = if let Backing::Segment { .. } = state?.backing { 's' } else { 'p' };
-            let (read, write) = (bit(PROT_READ, 'r')?, bit(PROT_WRITE, 'w')?);
-            Some(format!(
-                "{:08x}-{:08x} {read}{write}-{sharing} 00000000 00:00 0 \n",
-                range.start, range.end
-            ))
-        };
-        regions.pieces(0..regions.end()).filter_map(line).collect()
-    }
-
     /// Whether the host can spare the mappings of a thread's stacks and their guards.
     pub(crate) fn reserve_thread(&self) -> bool {
         let budget = &mut lock(&self.table).budget;
@@ -133,6 +130,7 @@ impl Mappings {
         let mut table = lock(&self.table);
         // Whoever had the lock may have grown the memory.
         memory.refresh();
+        table.base = memory.extent().0.addr() as u64;
         let mut space =
             Space { table: &mut table, extent: &self.extent, meter: &self.meter, memory };
         space.adopt(space.memory.size() / PAGE * PAGE)?;
@@ -185,20 +183,25 @@ pub(crate) struct Space<'a, 'm> {
 }
 
 impl Space<'_, '_> {
-    /// Maps private anonymous memory, or else `object`, and returns the address.
+    /// Maps private anonymous memory, or else `object`, which says whether it is shared. Returns the
+    /// address.
     pub(crate) fn map(
         &mut self,
         placement: Placement,
         len: u64,
         protection: i32,
-        object: Option<Detached>,
+        object: Option<(Detached, bool)>,
     ) -> Result<u64, Errno> {
         self.spend()?;
         let range = self.claim(placement, len)?;
         match object {
-            Some(object) => {
+            Some((object, is_shared)) => {
                 let backing = self.new_object();
-                self.attach(object, range.clone(), Mapping::new(backing, protection))?;
+                self.attach(
+                    object,
+                    range.clone(),
+                    Mapping { is_shared, ..Mapping::new(backing, protection) },
+                )?;
             }
             None => self.fill(range.clone(), protection)?,
         }
@@ -329,13 +332,13 @@ impl Space<'_, '_> {
             let regions = &self.table.regions;
             let start = match placement {
                 Placement::Near(hint)
-                    if hint != 0
+                    if hint >= LOWEST
                         && hint + len <= regions.end()
                         && regions.is_free(hint..hint + len) =>
                 {
                     hint
                 }
-                Placement::Near(_) => regions.place(len, PAGE),
+                Placement::Near(_) => regions.place(len, LOWEST),
                 Placement::OnlyIfFree(start) if !regions.is_free(start..start + len) => {
                     return Err(Errno::EEXIST);
                 }
@@ -343,7 +346,9 @@ impl Space<'_, '_> {
             };
             let range = start..start + len;
             self.check_unsealed(&range)?;
-            if range.end <= regions.end() {
+            if range.end > HIGHEST {
+                return Err(Errno::ENOMEM);
+            } else if range.end <= regions.end() {
                 return Ok(range);
             }
             // Someone who shares the memory may grow it first, so choose again afterwards.

@@ -19,13 +19,15 @@ pub(super) enum Backing {
 pub(super) struct Mapping {
     pub(super) backing: Backing,
     pub(super) protection: i32,
+    pub(super) is_shared: bool,
     /// Whether a forked child has it, as it does until `MADV_DONTFORK`.
     pub(super) is_inherited: bool,
 }
 
 impl Mapping {
     pub(super) fn new(backing: Backing, protection: i32) -> Self {
-        Self { backing, protection, is_inherited: true }
+        let is_shared = matches!(backing, Backing::Segment { .. });
+        Self { backing, protection, is_shared, is_inherited: true }
     }
 }
 
@@ -85,7 +87,7 @@ impl Regions {
     }
 
     /// Where `len` bytes fit best: in the smallest free region, or else at the end, where the
-    /// memory will have to grow. The result is never below `lowest`, which keeps a mapping off the
+    /// memory will have to grow. The result is never below `lowest`, which keeps a mapping away from the
     /// null address.
     pub(super) fn place(&self, len: u64, lowest: u64) -> u64 {
         let mut candidates = self.free.range((len, 0)..).map(|&(len, start)| start..start + len);

@@ -216,6 +216,10 @@ impl Describe for Process {
     fn maps(&self) -> String {
         self.mappings.describe()
     }
+
+    fn smaps(&self, hosts: &str) -> String {
+        self.mappings.describe_usage(hosts)
+    }
 }
 
 impl fmt::Debug for Process {

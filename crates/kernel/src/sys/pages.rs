@@ -16,7 +16,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::{io, ptr};
 
-use libc::{PROT_READ, PROT_WRITE};
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use nix::sys::mman::{self, MRemapFlags, MapFlags, MsFlags, ProtFlags};
 use thinwall_abi::Errno;
 
@@ -34,9 +34,10 @@ fn status(result: i32) -> Result<(), Errno> {
     if result == 0 { Ok(()) } else { Err(errno(io::Error::last_os_error())) }
 }
 
-/// The bits of a guest's protection that a page may get.
+/// What a page gets for a guest's protection. `PROT_EXEC` makes it readable, and nothing else.
 fn access(protection: i32) -> ProtFlags {
-    ProtFlags::from_bits_retain(protection & READ_WRITE)
+    let implied = if protection & PROT_EXEC == 0 { 0 } else { PROT_READ };
+    ProtFlags::from_bits_retain(protection & READ_WRITE | implied)
 }
 
 /// Whole pages inside a linear memory.

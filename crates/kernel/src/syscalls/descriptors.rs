@@ -10,10 +10,12 @@ use thinwall_abi::consts::*;
 use thinwall_abi::layout::{FdPair, Flock, Ifconf};
 use thinwall_abi::{Errno, args};
 
+use super::admin::check_unrestricted;
 use super::confinement;
 use crate::call::forward::{Changes, forward_with};
 use crate::call::{Call, SyscallResult};
 use crate::fd::{FileMarks, Pinned};
+use crate::fs::proc_guard;
 use crate::process::Process;
 use crate::sys;
 use crate::sys::signals::{LAST, bit, masks};
@@ -163,6 +165,19 @@ pub(super) fn ioctl(call: &mut Call<'_>, args: args::ioctl) -> Result<Step, Errn
         FIOSETOWN | SIOCSPGRP if call.process.files.is_rooted() => {
             confinement::check_owner(call, call.required(arg.copied())?)?;
             return Ok(Step::Forward);
+        }
+        SIOCSIFFLAGS => return check_unrestricted(call).map(|()| Step::Forward),
+        NS_GET_USERNS | NS_GET_PARENT => {
+            call.descriptor(fd)?;
+            // To another driver, these numbers could mean anything.
+            if !proc_guard::is_namespace(call.fds().pin(fd)?.as_fd()) {
+                return Err(Errno::ENOTTY);
+            }
+            // The result always closes on exec, and Linux ignores the argument.
+            let changes =
+                Changes { new_fd: Some(arg.in_place::<i32>().index()), ..Changes::default() };
+            let opened = forward_with(call, &changes)?;
+            return fds.set_close_on_exec(low(opened), true).map(|()| Step::Done(opened));
         }
         TIOCGPTPEER => return open_peer(call, arg).map(Step::Done),
         SIOCGIFCONF => {

@@ -63,11 +63,9 @@ pub(super) fn shmat(call: &mut Call<'_>, args: args::shmat) -> SyscallResult {
         start if has(SHM_REMAP) => Placement::Replacing(start),
         start => Placement::OnlyIfFree(start),
     };
-    if has(SHM_EXEC) {
-        return Err(Errno::EACCES);
-    }
     let segment = Detached::segment(args.shmid, has(SHM_RDONLY))?;
     let protection = if has(SHM_RDONLY) { PROT_READ } else { READ_WRITE };
+    let protection = protection | if has(SHM_EXEC) { PROT_EXEC } else { 0 };
     memory::edit(call, |space| space.attach_segment(placement, segment, protection))
         .map(u64::cast_signed)
         .map_err(|errno| if errno == Errno::EEXIST { Errno::EINVAL } else { errno })

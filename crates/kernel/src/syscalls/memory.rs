@@ -16,6 +16,9 @@ use crate::sys::pages::{Detached, PAGE, READ_WRITE};
 /// The bits of `mmap`'s flags that say whether a mapping is shared.
 const MAP_TYPE: i32 = 0xf;
 
+/// The bits of a protection that a mapping keeps. No page of the host's gets `PROT_EXEC`.
+const PROTECTIONS: i32 = READ_WRITE | PROT_EXEC;
+
 /// A flag that `mprotect` accepts, and that has no meaning.
 const PROT_SEM: i32 = 0x8;
 
@@ -63,10 +66,8 @@ pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
     if !matches!(flags & MAP_TYPE, MAP_PRIVATE | MAP_SHARED | MAP_SHARED_VALIDATE) {
         return Err(Errno::EINVAL);
     }
-    // As on a file system mounted `noexec`, and on a system without huge pages.
-    if protection & PROT_EXEC != 0 {
-        return Err(Errno::EPERM);
-    } else if flags & MAP_HUGETLB != 0 {
+    // As on a system without huge pages.
+    if flags & MAP_HUGETLB != 0 {
         return Err(if file.is_some() { Errno::EINVAL } else { Errno::ENOMEM });
     }
 
@@ -75,10 +76,11 @@ pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
         // no timeout would interrupt it.
         let flags = flags & !(MAP_32BIT | MAP_POPULATE | MAP_LOCKED);
         Detached::map(len, protection, flags, file.as_ref().map(AsFd::as_fd), offset)
+            .map(|object| (object, flags & MAP_SHARED != 0))
     });
     let object = object.transpose()?;
     edit(call, |space| {
-        let start = space.map(placement, len, protection & READ_WRITE, object)?;
+        let start = space.map(placement, len, protection & PROTECTIONS, object)?;
         space.lock_new(start..start + len, flags & MAP_LOCKED != 0).map(|()| start.cast_signed())
     })
 }
@@ -121,12 +123,10 @@ pub(super) fn mprotect(call: &mut Call<'_>, args: args::mprotect) -> SyscallResu
         return Ok(0);
     } else if range.end > ADDRESS_LIMIT {
         return Err(Errno::ENOMEM);
-    } else if protection & !(READ_WRITE | PROT_EXEC | PROT_SEM) != 0 {
+    } else if protection & !(PROTECTIONS | PROT_SEM) != 0 {
         return Err(Errno::EINVAL);
-    } else if protection & PROT_EXEC != 0 {
-        return Err(Errno::EACCES);
     }
-    edit(call, |space| space.protect(range, protection & READ_WRITE)).map(|()| 0)
+    edit(call, |space| space.protect(range, protection & PROTECTIONS)).map(|()| 0)
 }
 
 pub(super) fn msync(call: &mut Call<'_>, args: args::msync) -> SyscallResult {
@@ -197,9 +197,12 @@ pub(super) fn mlockall(call: &mut Call<'_>, args: args::mlockall) -> SyscallResu
     edit(call, |space| space.lock_all(args.flags)).map(|()| 0)
 }
 
-/// Always fails, which `brk` reports by returning a break that has not moved.
-pub(super) fn brk(_: &Call<'_>, _: args::brk) -> SyscallResult {
-    Ok(0)
+pub(super) fn brk(call: &mut Call<'_>, args: args::brk) -> SyscallResult {
+    // A break that stays at 0 makes `malloc` do without one.
+    if call.thread == ThreadKind::Borrowed {
+        return Ok(0);
+    }
+    Ok(edit(call, |space| space.set_break(args.addr.into())).unwrap_or(0).cast_signed())
 }
 
 pub(super) fn membarrier(call: &mut Call<'_>, _: args::membarrier) -> SyscallResult {

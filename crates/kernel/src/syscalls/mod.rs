@@ -11,6 +11,7 @@ mod credentials;
 pub(crate) mod descriptors;
 mod exec;
 mod fork;
+mod futex;
 mod ipc;
 mod memory;
 mod names;
@@ -83,6 +84,7 @@ handlers! {
     descriptors: close close_range dup3 fcntl ioctl memfd_create pipe2;
     exec: execve;
     fork: fork wait4 waitid;
+    futex: futex_waitv get_robust_list set_robust_list;
     ipc: mq_notify mq_open semctl semtimedop shmat shmdt;
     memory: brk madvise membarrier mincore mlock2 mlockall mmap mprotect mremap msync munlock
         munlockall munmap;
@@ -92,8 +94,7 @@ handlers! {
         lgetxattr listxattr llistxattr lremovexattr lsetxattr newfstatat readlinkat removexattr
         setxattr statfs statx truncate umask utimensat;
     poll: epoll_pwait epoll_pwait2 ppoll pselect6;
-    process: exit exit_group get_robust_list getrusage pidfd_open prctl prlimit64 set_robust_list
-        set_tid_address;
+    process: exit exit_group getrusage pidfd_open prctl prlimit64 set_tid_address;
     scheduling: getpriority ioprio_get ioprio_set personality sched_getaffinity
         sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity
         sched_setattr sched_setparam sched_setscheduler setpriority;
@@ -151,6 +152,11 @@ fn check_and_handle(call: &mut Call<'_>) -> Result<Step, Errno> {
     // A command that is refused with `EPERM` acts on the whole process, so a guest that owns its
     // process may use it.
     if let Some(errno) = call.refusal.filter(|errno| !(owns_process && *errno == Errno::EPERM)) {
+        if let Kind::Command(_) = call.kinds[2]
+            && call.syscall == Syscall::getsockopt
+        {
+            return Err(sockets::unknown_option(call));
+        }
         // Linux looks at a descriptor before it looks at a command.
         if let Kind::Fd = call.kinds[0] {
             call.process.fds.pin(call.i32(0))?;

@@ -75,7 +75,7 @@ fn for_host(process: &Process, how: OpenHow) -> OpenHow {
 
 pub(super) fn openat(call: &mut Call<'_>, args: args::openat) -> SyscallResult {
     let process = call.process;
-    // `/proc/self/maps` has to show what `memory.grow` has added.
+    // `/proc/self/maps` and `smaps` have to show what `memory.grow` has added.
     if call.thread != ThreadKind::Borrowed && call.c_str(args.path)?.to_bytes().ends_with(b"maps") {
         super::memory::edit(call, |_| Ok(()))?;
     }

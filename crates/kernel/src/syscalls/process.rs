@@ -6,13 +6,10 @@ use thinwall_abi::layout::{Rlimit, Rusage};
 use thinwall_abi::{Errno, args};
 use zerocopy::FromZeros;
 
-use super::confinement;
-use super::scheduling::for_linux;
 use crate::backend::{ThreadKind, Unwind};
 use crate::call::forward::{forward, forward_as};
 use crate::call::{Call, SyscallResult};
 use crate::process::Process;
-use crate::robust_list::Head;
 use crate::sys;
 use crate::syscalls::Step;
 
@@ -82,25 +79,6 @@ pub(super) fn pidfd_open(call: &Call<'_>, args: args::pidfd_open) -> SyscallResu
 
 pub(super) fn set_tid_address(_: &Call<'_>, _: args::set_tid_address) -> SyscallResult {
     Ok(sys::thread::gettid().into())
-}
-
-pub(super) fn set_robust_list(call: &Call<'_>, args: args::set_robust_list) -> SyscallResult {
-    // Nothing would walk the list of an embedder's thread.
-    if call.thread == ThreadKind::Borrowed {
-        return Err(Errno::ENOSYS);
-    }
-    call.process.robust_lists.set(Head { address: args.head, len: args.len }).map(|()| 0)
-}
-
-pub(super) fn get_robust_list(call: &Call<'_>, args: args::get_robust_list) -> SyscallResult {
-    if call.thread == ThreadKind::Borrowed {
-        return Err(Errno::ENOSYS);
-    } else if ![0, sys::thread::gettid()].contains(&for_linux(call, args.pid)) {
-        return Err(confinement::refusal_for(args.pid));
-    }
-    let Head { address, len } = Head::current();
-    call.put(args.len, &len.cast_signed())?;
-    call.put(args.head, &address.cast_signed()).map(|()| 0)
 }
 
 pub(super) fn exit(call: &mut Call<'_>, args: args::exit) -> SyscallResult {

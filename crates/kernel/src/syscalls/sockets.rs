@@ -5,11 +5,13 @@ use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 
 use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType};
+use thinwall_abi::args::Args;
 use thinwall_abi::consts::{MSG_CMSG_CLOEXEC, MSG_CTRUNC};
 use thinwall_abi::layout::Msghdr;
 use thinwall_abi::{Errno, args};
 
 use super::descriptors;
+use crate::call::forward::forward;
 use crate::call::{Call, CallStorage, SyscallResult};
 use crate::fd::Pins;
 use crate::sys::{MessageParts, cmsg, errno};
@@ -97,4 +99,15 @@ pub(super) fn recvmsg(call: &mut Call<'_>, args: args::recvmsg) -> SyscallResult
         }
     }
     reported.map(|()| received.bytes)
+}
+
+/// The error of a `getsockopt` whose option the table lacks. That depends on whether the socket has
+/// the level, so Linux is asked for an option that nothing has, with no room for its value.
+pub(super) fn unknown_option(call: &mut Call<'_>) -> Errno {
+    let args::getsockopt { optname, optval, .. } = Args::from_raw(call.raw);
+    let original = *call.raw;
+    (call.raw[optname.in_place::<i32>().index()], call.raw[optval.index()]) = (i32::MAX.into(), 0);
+    let result = forward(call);
+    *call.raw = original;
+    result.err().unwrap_or(Errno::ENOPROTOOPT)
 }

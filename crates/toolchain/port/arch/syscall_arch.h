@@ -34,10 +34,12 @@ typedef long long syscall_arg_t;
 #define __call_epoll_wait __adapt_epoll_wait
 #define __call_exit __adapt_exit
 #define __call_futex __adapt_futex
+#define __call_getrlimit __adapt_getrlimit
 #define __call_mq_getsetattr __adapt_mq_getsetattr
 #define __call_mq_open __adapt_mq_open
 #define __call_rt_sigaction __adapt_rt_sigaction
 #define __call_set_tid_address __adapt_set_tid_address
+#define __call_setrlimit __adapt_setrlimit
 #define __call_sysinfo __adapt_sysinfo
 #define __call_times __adapt_times
 

@@ -4,6 +4,7 @@
  * No adapter has a loop before its import. A signal's handler could run there, between the test of
  * a cancellation point and its call. */
 
+#include <limits.h>
 #include <mqueue.h>
 #include <signal.h>
 #include <stdint.h>
@@ -128,6 +129,30 @@ long long __adapt_times(int address)
 	long long wide[4], result = __import_times(ADDRESS(wide));
 	if (result >= 0) *(struct tms *)POINTER(address) = (struct tms){ wide[0], wide[1], wide[2], wide[3] };
 	return result;
+}
+
+/* Unlike prlimit64, these two have a pair of unsigned longs. */
+long long __adapt_getrlimit(int resource, int address)
+{
+	if (!is_in_memory(address)) return __import_getrlimit(resource, address);
+	unsigned long *limits = POINTER(address);
+	uint64_t wide[2];
+	long long result = __import_getrlimit(resource, ADDRESS(wide));
+	if (result) return result;
+	limits[0] = wide[0] < ULONG_MAX ? wide[0] : ULONG_MAX;
+	limits[1] = wide[1] < ULONG_MAX ? wide[1] : ULONG_MAX;
+	return 0;
+}
+
+long long __adapt_setrlimit(int resource, int address)
+{
+	if (!is_in_memory(address)) return __import_setrlimit(resource, address);
+	const unsigned long *limits = POINTER(address);
+	uint64_t wide[2] = {
+		limits[0] < ULONG_MAX ? limits[0] : UINT64_MAX,
+		limits[1] < ULONG_MAX ? limits[1] : UINT64_MAX,
+	};
+	return __import_setrlimit(resource, ADDRESS(wide));
 }
 
 long long __adapt_sysinfo(int address)
