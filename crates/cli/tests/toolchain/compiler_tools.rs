@@ -45,7 +45,7 @@ fn the_usual_options_and_libraries_are_taken() {
         thinwall cc @options -pie -rdynamic -ldl -Wl,--as-needed,-z,relro,-rpath,/lib,-E -Wl,--fatal-warnings
         env -i './my app' archive
         ar rc libhost.a hello.o; ranlib libhost.a; thinwall cc libhost.a; ./a.out \"host's ar\"
-        echo 'void main(void) { __builtin_puts(\"void\"); }' | thinwall cc -w -xc - -o void; ./void || true
+        echo 'int puts(); void main(void) { puts(\"void\"); }' | thinwall cc -w -xc - -o void; ./void || true
         mkdir 'a b'; cp \"$(command -v thinwall)\" 'a b'; 'a b/thinwall' cc hello.c; env -i ./a.out space
         thinwall cc -dumpmachine",
     );
