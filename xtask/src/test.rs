@@ -78,6 +78,7 @@ impl Step {
                     ("bsdtar", "libarchive-tools"),
                     ("c++", "g++"),
                     ("cmake", "cmake"),
+                    ("libtoolize", "libtool"),
                     ("make", "make"),
                     ("strace", "strace"),
                     ("zip", "zip"),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::TRIPLE;
 use crate::process::{self, is_one_of};
@@ -21,17 +21,12 @@ pub(crate) fn compile(
     driver: &str,
     args: Vec<OsString>,
 ) -> Result<ExitCode> {
-    let args: Vec<_> = process::expand_files(args).filter(|arg| !is_one_of(arg, IGNORED)).collect();
+    let args: Vec<_> = args.into_iter().filter(|arg| !is_one_of(arg, IGNORED)).collect();
     let has = |options| args.iter().any(|arg| is_one_of(arg, options));
     if has("-dumpmachine") {
         writeln!(io::stdout(), "{TRIPLE}")?;
         return Ok(ExitCode::SUCCESS);
     }
-    ensure!(
-        !has("-shared"),
-        "a guest has no shared libraries. Build a static one, as with `./configure \
-         --disable-shared` or `cmake -DBUILD_SHARED_LIBS=OFF`"
-    );
 
     let mut clang = sysroot.clang();
     clang.arg(format!("--driver-mode={driver}")).arg("--start-no-unused-arguments");

@@ -1,12 +1,13 @@
 //! `ld`: wasm-ld, which takes the common options of GNU's linker too, and makes its output executable.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::process::{self, is_one_of};
 use crate::sysroot::Sysroot;
@@ -35,12 +36,17 @@ const LONGEST_LINE: usize = 255;
 
 pub(crate) fn link(sysroot: &Sysroot<'_>, args: Vec<OsString>) -> Result<ExitCode> {
     let (mut kept, mut output) = (Vec::new(), PathBuf::from("a.out"));
-    let mut args = process::expand_files(args);
+    let mut args = expand_files(args);
     while let Some(arg) = args.next() {
         if is_one_of(&arg, IGNORED_WITH_VALUE) {
             args.next();
         } else if arg == "-o" {
             output = args.next().context("-o needs the name of a file")?.into();
+        } else if is_one_of(&arg, "-shared --shared") {
+            bail!(
+                "a guest has no shared libraries. Build a static one, as with `./configure \
+                 --disable-shared` or `cmake -DBUILD_SHARED_LIBS=OFF`"
+            );
         } else if is_one_of(&arg, "-lc++ -lstdc++") {
             kept.push(sysroot.libcxx()?.into());
         } else if !is_one_of(&arg, IGNORED) {
@@ -48,7 +54,14 @@ pub(crate) fn link(sysroot: &Sysroot<'_>, args: Vec<OsString>) -> Result<ExitCod
         }
     }
 
-    let is_program = !kept.iter().any(|arg| is_one_of(arg, "-r --relocatable"));
+    if kept == ["-v"] || kept.iter().any(|arg| arg == "--version") {
+        // Only of a linker that names GNU does libtool ask whether it can make shared libraries.
+        let version = process::output(sysroot.zig.tool("wasm-ld").arg("--version"))?;
+        writeln!(io::stdout(), "{} (compatible with GNU linkers)", version.trim_end())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let is_program = !kept.iter().any(|arg| is_one_of(arg, "-r --relocatable --help"));
     let mut linker = sysroot.zig.tool("wasm-ld");
     // First, so that `-L/usr/lib -lm` does not find the host's.
     linker.arg("-L").arg(sysroot.dir.join("lib"));
@@ -57,12 +70,11 @@ pub(crate) fn link(sysroot: &Sysroot<'_>, args: Vec<OsString>) -> Result<ExitCod
     if is_program {
         linker.args(LAYOUT);
     }
-    let is_query = kept.iter().any(|arg| is_one_of(arg, "--version -v -V --help"));
     linker.args(kept).arg("-o").arg(&output);
     if !linker.status().with_context(|| process::cannot_start(&linker))?.success() {
         return Ok(ExitCode::FAILURE);
     }
-    if is_program && !is_query && output.is_file() {
+    if is_program && output.is_file() {
         let line = interpreter_line(&sysroot.toolchain.thinwall);
         fs::read(&output)
             .and_then(|module| fs::write(&output, [line, module].concat()))
@@ -84,4 +96,18 @@ fn interpreter_line(thinwall: &Path) -> Vec<u8> {
     };
     line.filter(|line| line.len() <= LONGEST_LINE)
         .unwrap_or_else(|| b"#!/usr/bin/env -S thinwall exec\n".into())
+}
+
+/// Replaces each `@FILE` by the arguments in that file. clang and rustc pass a long list so.
+fn expand_files(args: Vec<OsString>) -> impl Iterator<Item = OsString> {
+    let read = |arg: &OsStr| {
+        let path = OsStr::from_bytes(arg.as_bytes().strip_prefix(b"@")?);
+        Some(
+            shlex::bytes::split(&fs::read(path).ok()?)?
+                .into_iter()
+                .map(OsString::from_vec)
+                .collect(),
+        )
+    };
+    args.into_iter().flat_map(move |arg| read(&arg).unwrap_or_else(|| vec![arg]))
 }

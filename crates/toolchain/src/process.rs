@@ -1,8 +1,7 @@
 //! Running the tools, and reading their arguments.
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
@@ -28,20 +27,6 @@ pub(crate) fn ask(command: &mut Command) -> Option<String> {
 
 pub(crate) fn cannot_start(command: &Command) -> String {
     format!("cannot start {}", command.get_program().display())
-}
-
-/// Replaces each `@FILE` by the arguments in that file. As in GCC, it stays if there is no such file.
-pub(crate) fn expand_files(args: Vec<OsString>) -> impl Iterator<Item = OsString> {
-    let read = |arg: &OsStr| {
-        let path = OsStr::from_bytes(arg.as_bytes().strip_prefix(b"@")?);
-        Some(
-            shlex::bytes::split(&fs::read(path).ok()?)?
-                .into_iter()
-                .map(OsString::from_vec)
-                .collect(),
-        )
-    };
-    args.into_iter().flat_map(move |arg| read(&arg).unwrap_or_else(|| vec![arg]))
 }
 
 /// Whether `arg` is one of these options. One that ends in `*` stands for all that start so.

@@ -107,7 +107,10 @@ impl Model {
         };
         let at = address / PAGE;
         assert!(
-            address % PAGE == 0 && at >= LOWEST && at + len <= sizes[1] && self.is_free(at..at + len)
+            address % PAGE == 0
+                && at >= LOWEST
+                && at + len <= sizes[1]
+                && self.is_free(at..at + len)
         );
         Some(at)
     }

@@ -42,8 +42,9 @@ fn the_usual_options_and_libraries_are_taken() {
         "thinwall cc -c -fPIC -march=native -MD -Werror hello.c
         thinwall ar rc libhello.a hello.o; thinwall ranlib libhello.a
         echo '-L. -lhello -o \"my app\"' > options
-        thinwall cc @options -pie -rdynamic -ldl -Wl,--as-needed,-z,relro,-rpath,/lib,-E -Wl,--fatal-warnings
-        env -i './my app' archive
+        echo \"'-Map=my map'\" > linker-options
+        thinwall cc @options -Wl,@linker-options -pie -rdynamic -ldl -Wl,--as-needed,-z,relro,-rpath,/lib,-E -Wl,--fatal-warnings
+        test -s 'my map'; env -i './my app' archive
         ar rc libhost.a hello.o; ranlib libhost.a; thinwall cc libhost.a; ./a.out \"host's ar\"
         echo 'int puts(); void main(void) { puts(\"void\"); }' | thinwall cc -w -xc - -o void; ./void || true
         mkdir 'a b'; cp \"$(command -v thinwall)\" 'a b'; 'a b/thinwall' cc hello.c; env -i ./a.out space
@@ -59,6 +60,18 @@ fn the_usual_options_and_libraries_are_taken() {
         "echo 'int absent(); int main() { return absent(); }' | thinwall cc -xc - -o broken";
     assert!(project.fail(missing).contains("undefined symbol: absent"));
     assert!(!project.0.path().join("broken").exists());
+}
+
+#[test]
+fn libtool_makes_static_libraries_unasked() {
+    let Some(project) = Project::new("examples/c") else { return };
+    let printed = project.run(
+        "sed -i '/AC_PROG_CC/a LT_INIT' configure.ac
+        echo 'lib_LTLIBRARIES = libhello.la\nlibhello_la_SOURCES = hello.c' >> Makefile.am
+        echo 'hello_SOURCES =\nhello_LDADD = libhello.la' >> Makefile.am
+        autoreconf --install; CC='thinwall cc' ./configure; make check",
+    );
+    assert!(printed.contains("PASS: hello"), "{printed}");
 }
 
 #[test]
