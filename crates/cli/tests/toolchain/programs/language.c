@@ -94,6 +94,8 @@ int main(void)
 	SHOW(read_absent(0));
 	SHOW(digest_strings());
 
+	/* No mapping takes the place of the null pages. */
+	for (int i = 0; i < 100; i++) if ((uintptr_t)mmap(0, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) < 65536) abort();
 	CHECK(in_child(read_null) == -SIGSEGV);
 	CHECK(in_child(write_near_null) == -SIGSEGV);
 	CHECK(in_child(overflow) == -SIGSEGV);
