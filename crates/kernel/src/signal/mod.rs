@@ -361,7 +361,6 @@ impl Signals<'_> {
         (own.id, own.pending) = (thread::gettid(), Queue::default());
         self.state.pending = Queue::default();
         caught::take();
-        while sent_faults::take().is_some() {}
     }
 
     pub(crate) fn after_exec(&mut self) {

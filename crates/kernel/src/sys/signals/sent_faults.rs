@@ -19,9 +19,9 @@ use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, sigaction, siginfo_t};
 use thinwall_abi::layout::{SiginfoHead, Sigset};
 use thinwall_os::signals::{action_of, chain};
 
-use crate::sys::current;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::{FAULTS, actions, bit, fatal, interrupts, masks};
+use crate::sys::{current, getpid};
 
 const SIGNALS: [c_int; 4] = [SIGILL, SIGBUS, SIGFPE, SIGSEGV];
 
@@ -29,9 +29,10 @@ const SIGNALS: [c_int; 4] = [SIGILL, SIGBUS, SIGFPE, SIGSEGV];
 static PREVIOUS: OnceLock<[sigaction; 4]> = OnceLock::new();
 
 thread_local! {
-    /// The details of each of [`SIGNALS`]. The handler writes one only after it has added the signal
-    /// to `NOTED`, and the thread reads it before it removes the signal.
-    static DETAILS: [Cell<Option<SiginfoHead>>; 4] = const { [const { Cell::new(None) }; 4] };
+    /// The details of each of [`SIGNALS`], and the process that has got it. The handler writes one
+    /// only after it has added the signal to `NOTED`, and the thread reads it before it removes the
+    /// signal.
+    static DETAILS: [Cell<Option<(SiginfoHead, i32)>>; 4] = const { [const { Cell::new(None) }; 4] };
     static NOTED: AtomicU64 = const { AtomicU64::new(0) };
     /// The signals that end the process as soon as they reach this thread.
     static DEADLY: Cell<Sigset> = const { Cell::new(0) };
@@ -63,7 +64,8 @@ pub(crate) fn take() -> Option<SiginfoHead> {
         let index = SIGNALS.iter().position(|signal| noted.load(SeqCst) & bit(*signal) != 0)?;
         let info = DETAILS.with(|details| details[index].get());
         noted.fetch_and(!bit(SIGNALS[index]), SeqCst);
-        info
+        // A forked child has a copy of what its parent had noted.
+        info.filter(|(_, process)| *process == getpid()).map(|(info, _)| info).or_else(take)
     })
 }
 
@@ -110,12 +112,12 @@ fn note(index: usize, info: SiginfoHead, context: &mut libc::ucontext_t) {
         // SAFETY: the mask is part of the context, and the call takes no pointer.
         unsafe {
             libc::sigaddset(&mut context.uc_sigmask, signal);
-            libc::kill(crate::sys::getpid(), signal);
+            libc::kill(getpid(), signal);
         }
         return;
     }
     if NOTED.with(|noted| noted.fetch_or(bit(signal), SeqCst)) & bit(signal) == 0 {
-        DETAILS.with(|details| details[index].set(Some(info)));
+        DETAILS.with(|details| details[index].set(Some((info, getpid()))));
     }
     // Only a poll would clear the interrupt word again.
     if current::has_polls() {
