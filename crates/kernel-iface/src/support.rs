@@ -33,6 +33,7 @@ pub(crate) static IMPORTS: &[SupportImport] = &[
     SupportImport { name: "__get_environ_size", params: 0, results: 1, run: environ_size },
     SupportImport { name: COPY_ENVIRON, params: 1, results: 1, run: copy_environ },
     SupportImport { name: GET_INIT_ENVFILE, params: 2, results: 1, run: environment_file },
+    SupportImport { name: "__is_readable", params: 1, results: 1, run: is_readable },
     SupportImport { name: "__wasm_thread_spawn", params: 2, results: 1, run: thread_spawn },
     // A pass replaces `setjmp` and `longjmp`. Without that pass `setjmp` saves nothing, which shows
     // only when a later `longjmp` traps.
@@ -118,6 +119,12 @@ fn environment_file(router: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -
         bail!("the guest's buffer is too small for the path of its environment");
     }
     write(memory, args[0], path).map(|()| 1)
+}
+
+/// Whether the byte at an address can be loaded. A C library that converts a syscall's struct asks
+/// first, so that a bad pointer gives `EFAULT` and no trap.
+fn is_readable(_: &Router, memory: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {
+    Ok(memory.read(low(args[0]).cast_unsigned(), &mut [0]).is_ok().into())
 }
 
 fn thread_spawn(router: &Router, _: &GuestMemory<'_>, args: &RawArgs) -> Result<i32> {

@@ -318,6 +318,7 @@ pub(crate) fn program_break() {
     check!(brk(page + PAGE + 1), |at| (at - page, store(page + PAGE, b'x'), survey::<3>(page)));
     check!(brk(page + PAGE), |at| (at - page, survey::<3>(page)));
     check!(brk(page + 2 * PAGE), |at| (at - page, survey::<3>(page)));
+    check!(msync(page + 2 * PAGE, PAGE, MS_SYNC));
     check!(brk(current), |at| at == current);
 }
 

@@ -12,6 +12,10 @@ use crate::sys::{StopWord, UNLOCK, WRITE_LOCK, flock_range};
 struct Blank;
 
 impl Describe for Blank {
+    fn smaps(&self, _: &str) -> String {
+        String::new()
+    }
+
     fn cmdline(&self) -> Vec<u8> {
         Vec::new()
     }

@@ -338,7 +338,7 @@ impl Space<'_, '_> {
                 {
                     hint
                 }
-                Placement::Near(_) => regions.place(len, LOWEST),
+                Placement::Near(_) => regions.place(len, LOWEST, &self.room_for_heap()),
                 Placement::OnlyIfFree(start) if !regions.is_free(start..start + len) => {
                     return Err(Errno::EEXIST);
                 }

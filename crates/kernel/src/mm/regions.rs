@@ -88,10 +88,14 @@ impl Regions {
 
     /// Where `len` bytes fit best: in the smallest free region, or else at the end, where the
     /// memory will have to grow. The result is never below `lowest`, which keeps a mapping away from the
-    /// null address.
-    pub(super) fn place(&self, len: u64, lowest: u64) -> u64 {
+    /// null address, and the bytes are never in `spared`.
+    pub(super) fn place(&self, len: u64, lowest: u64, spared: &Range<u64>) -> u64 {
+        let first_from = |start: u64| match start.max(lowest) {
+            start if start < spared.end && start + len > spared.start => spared.end,
+            start => start,
+        };
         let mut candidates = self.free.range((len, 0)..).map(|&(len, start)| start..start + len);
-        let fitting = candidates.find(|free| free.start.max(lowest) + len <= free.end);
+        let fitting = candidates.find(|free| first_from(free.start) + len <= free.end);
         let start = fitting.map_or_else(
             || match self.all.last_key_value() {
                 Some((&start, (_, None))) => start,
@@ -99,7 +103,7 @@ impl Regions {
             },
             |free| free.start,
         );
-        start.max(lowest)
+        first_from(start)
     }
 
     /// Gives `range` this state, and merges it with neighbours that have the same. `range` must
@@ -171,7 +175,7 @@ mod tests {
                 prop_assert_eq!(&flattened, &model);
                 prop_assert_eq!(regions.all.len(), model.chunk_by(|a, b| a == b).count());
 
-                let place = index(regions.place(wanted, 1));
+                let place = index(regions.place(wanted, 1, &(0..0)));
                 let is_free = |window: &[State]| window.iter().all(Option::is_none);
                 let fits_inside = model.windows(index(wanted)).skip(1).any(is_free);
                 prop_assert!(place >= 1 && model.iter().skip(place).take(index(wanted)).all(Option::is_none));

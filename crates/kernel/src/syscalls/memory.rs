@@ -202,7 +202,7 @@ pub(super) fn brk(call: &mut Call<'_>, args: args::brk) -> SyscallResult {
     if call.thread == ThreadKind::Borrowed {
         return Ok(0);
     }
-    Ok(edit(call, |space| space.set_break(args.addr.into())).unwrap_or(0).cast_signed())
+    Ok(edit(call, |space| Ok(space.set_break(args.addr.into()))).unwrap_or(0).cast_signed())
 }
 
 pub(super) fn membarrier(call: &mut Call<'_>, _: args::membarrier) -> SyscallResult {

@@ -1,8 +1,9 @@
-/* Mutexes whose owner dies, limits in a long, and what is mapped. */
+/* Mutexes whose owner dies, limits in a long, what is mapped, and children killed at once. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -53,6 +54,20 @@ int main(void) {
     printf(", got: %lu, beyond: %lu\n", limits[0], limits[2]);
     printf("file size: %d\n", ulimit(UL_GETFSIZE) > 0);
     printf("null is unmapped: %d\n", syscall(SYS_mprotect, 0, 4096, PROT_READ) && errno == ENOMEM);
+    void *protected = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    printf("a bad time: %d\n", syscall(SYS_nanosleep, protected, 0) && errno == EFAULT);
+
+    /* The signal often arrives before the child has returned from fork. */
+    int killed = 0;
+    wide.rlim_cur = 0;
+    setrlimit(RLIMIT_CORE, &wide);
+    for (int round = 0, status; round < 50; round++) {
+        pid_t child = fork();
+        if (child == 0) _exit(sleep(2));
+        kill(child, SIGILL);
+        killed += waitpid(child, &status, 0) == child && WIFSIGNALED(status);
+    }
+    printf("killed: %d\n", killed);
 
     for (enum ending ending = EXITS; ending <= FAULTS; ending++) {
         outlive_the_owner(PTHREAD_PRIO_NONE, ending);

@@ -19,16 +19,18 @@
 #define POINTER(address) ((void *)(uintptr_t)(unsigned)(address))
 #define ADDRESS(pointer) ((int)(uintptr_t)(pointer))
 
-/* Whether an address is neither null nor beyond the memory. Any other is passed on as it is, for
- * Linux to answer with EFAULT. */
-static int is_in_memory(unsigned address)
+__import(__is_readable) int __host_is_readable(unsigned address);
+
+/* Whether an address can be read. Any other is passed on as it is, for Linux to answer with EFAULT.
+ * Most structs lie in a frame just above this one, which spares asking the host. */
+static int is_readable(unsigned address)
 {
-	return address / 65536 > 0 && address / 65536 < __builtin_wasm_memory_size(0);
+	return address - (uintptr_t)__builtin_frame_address(0) < 1024 || address && __host_is_readable(address);
 }
 
 int __copy_times(int address, int count, long long copy[4])
 {
-	if (sizeof(long) == 8 || !is_in_memory(address)) return address;
+	if (sizeof(long) == 8 || !is_readable(address)) return address;
 	const struct timespec *first = POINTER(address), *last = first + count - 1;
 	copy[0] = first->tv_sec;
 	copy[1] = first->tv_nsec;
@@ -63,7 +65,7 @@ struct __attribute__((packed)) packed_event {
 
 long long __adapt_epoll_ctl(int epoll, int operation, int fd, int address)
 {
-	if (operation == EPOLL_CTL_DEL || !is_in_memory(address))
+	if (operation == EPOLL_CTL_DEL || !is_readable(address))
 		return __import_epoll_ctl(epoll, operation, fd, address);
 	const struct epoll_event *event = POINTER(address);
 	struct packed_event packed = { event->events, event->data.u64 };
@@ -102,7 +104,7 @@ long long __adapt_epoll_pwait2(int epoll, int events, int count, int timeout, in
 long long __adapt_rt_sigaction(int signal, int new, int old, int size)
 {
 	struct k_sigaction copy, *given = POINTER(new), *returned = POINTER(old);
-	if (is_in_memory(new) && given->handler == SIG_IGN) {
+	if (is_readable(new) && given->handler == SIG_IGN) {
 		copy = *given;
 		copy.handler = INTERFACE_SIG_IGN;
 		new = ADDRESS(&copy);
@@ -125,7 +127,7 @@ long long __adapt_exit(int status)
 
 long long __adapt_times(int address)
 {
-	if (!is_in_memory(address)) return __import_times(address);
+	if (!is_readable(address)) return __import_times(address);
 	long long wide[4], result = __import_times(ADDRESS(wide));
 	if (result >= 0) *(struct tms *)POINTER(address) = (struct tms){ wide[0], wide[1], wide[2], wide[3] };
 	return result;
@@ -134,7 +136,7 @@ long long __adapt_times(int address)
 /* Unlike prlimit64, these two have a pair of unsigned longs. */
 long long __adapt_getrlimit(int resource, int address)
 {
-	if (!is_in_memory(address)) return __import_getrlimit(resource, address);
+	if (!is_readable(address)) return __import_getrlimit(resource, address);
 	unsigned long *limits = POINTER(address);
 	uint64_t wide[2];
 	long long result = __import_getrlimit(resource, ADDRESS(wide));
@@ -146,7 +148,7 @@ long long __adapt_getrlimit(int resource, int address)
 
 long long __adapt_setrlimit(int resource, int address)
 {
-	if (!is_in_memory(address)) return __import_setrlimit(resource, address);
+	if (!is_readable(address)) return __import_setrlimit(resource, address);
 	const unsigned long *limits = POINTER(address);
 	uint64_t wide[2] = {
 		limits[0] < ULONG_MAX ? limits[0] : UINT64_MAX,
@@ -187,7 +189,7 @@ long long __adapt_sysinfo(int address)
 
 static int widen_queue_attributes(int address, long long wide[8])
 {
-	if (!is_in_memory(address)) return address;
+	if (!is_readable(address)) return address;
 	const struct mq_attr *given = POINTER(address);
 	wide[0] = given->mq_flags;
 	wide[1] = given->mq_maxmsg;
@@ -203,7 +205,7 @@ long long __adapt_mq_open(int name, int flags, int mode, int attributes)
 long long __adapt_mq_getsetattr(int queue, int new, int old)
 {
 	long long given[8] = {0}, wide[8];
-	int is_wanted = is_in_memory(old);
+	int is_wanted = is_readable(old);
 	long long result =
 		__import_mq_getsetattr(queue, widen_queue_attributes(new, given), is_wanted ? ADDRESS(wide) : old);
 	if (!result && is_wanted) *(struct mq_attr *)POINTER(old) = (struct mq_attr){ wide[0], wide[1], wide[2], wide[3] };
