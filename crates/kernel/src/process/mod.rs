@@ -65,6 +65,8 @@ pub struct Process {
     pub(crate) takeover: OnceLock<Takeover>,
     /// Whether this is a child that the guest has forked.
     pub(crate) is_fork: AtomicBool,
+    /// Whether the present program has forked, in this process or an ancestor.
+    pub(crate) has_forked: AtomicBool,
 }
 
 impl Process {
@@ -88,6 +90,7 @@ impl Process {
             next_program: Mutex::default(),
             takeover: OnceLock::new(),
             is_fork: AtomicBool::new(false),
+            has_forked: AtomicBool::new(false),
             stop,
             meter,
         })

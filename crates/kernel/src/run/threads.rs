@@ -116,6 +116,7 @@ fn replace_program(
     drop(old);
     process.set_loader(Arc::clone(&next));
     process.meter.forget_memory();
+    process.has_forked.store(false, Ordering::Relaxed);
     process.stop.resume();
     let mut instance = next.instantiate()?;
     instance.prepare(ThreadKind::Own);

@@ -115,6 +115,15 @@ fn array(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
+/// Gives the heap's free pages back to Linux.
+pub(crate) fn malloc_trim() {
+    // SAFETY: this has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Ends the process at once. It runs no destructor, and nothing that the embedder has registered.
 pub fn exit(status: i32) -> ! {
     // SAFETY: this has no preconditions.

@@ -18,6 +18,11 @@ pub(super) fn fork(call: &mut Call<'_>, _: args::fork) -> SyscallResult {
     let (thread_index, own) =
         current::thread_index(&process.stop).zip(process.own()).ok_or(Errno::ENOSYS)?;
 
+    if !process.has_forked.load(Relaxed) {
+        process.has_forked.store(true, Relaxed);
+        // Otherwise every child would copy the page tables of what loading the program has freed.
+        sys::process::malloc_trim();
+    }
     proc_guard::prepare_fork();
     // The child has only this thread, so no other may be holding a lock that the child needs. The
     // locks are taken in the order that `lib.rs` gives. Unlocking copies a page in each process, so a
