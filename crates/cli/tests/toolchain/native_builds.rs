@@ -54,6 +54,13 @@ fn robust_mutexes_and_raw_limits_are_as_natively() {
 }
 
 #[test]
+fn a_native_program_under_a_timeout_inherits_the_same() {
+    let Some(project) = Project::new(PROGRAMS) else { return };
+    let guest = project.run("thinwall cc descriptors.c; thinwall run --linux --timeout 100s a.out");
+    assert_eq!(guest, project.run("cc -w descriptors.c; ./a.out"));
+}
+
+#[test]
 fn cxx_is_as_natively() {
     compare_builds("c++", "-O2 -flto -std=c++20 library.cpp", 0);
 }

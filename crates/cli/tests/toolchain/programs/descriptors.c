@@ -60,6 +60,8 @@ int main(void) {
     lock_and_execute(0, FD_CLOEXEC);
 
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 150});
+    fcntl(fileno(tmpfile()), F_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = 5});
     fflush(stdout);
-    execl("/bin/sh", "sh", "-c", "ulimit -Sn; ulimit -Hn", (char *)NULL);
+    char *script = "ulimit -Sn; ulimit -Hn; grep -c \"READ $$ .* 5 EOF\" /proc/locks";
+    execl("/bin/sh", "sh", "-c", script, (char *)NULL);
 }

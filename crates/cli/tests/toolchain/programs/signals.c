@@ -113,11 +113,12 @@ static void try(const char *name, void (*scenario)(int)) {
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
         int status;
         fflush(stdout);
-        if (fork() == 0) {
+        pid_t child = fork();
+        if (child == 0) {
             scenario(signals[i]);
             exit(2);
         }
-        wait(&status);
+        waitpid(child, &status, 0);
         if (WIFSIGNALED(status)) printf(" signal %d", WTERMSIG(status));
         else printf(" %d", WEXITSTATUS(status));
     }
