@@ -109,15 +109,18 @@ impl SignalState {
             state.threads.push(ThreadSignals::default());
         }
         let mut signals = Signals { owner: self, state, caller };
-        if caller.is_some() && signals.state.actions.is_real {
-            if let Some(info) = caught::take() {
+        if signals.state.actions.is_real {
+            if let Some(info) = caller.and_then(|_| caught::take()) {
                 signals.own().real_mask = None;
                 let _ = signals.own().pending.push(info, true);
             }
+            // A thread that has just exited still passes on what was meant for the process.
             while let Some(info) = sent_faults::take() {
-                let is_directed = info.si_code == libc::SI_TKILL;
-                let to = if is_directed { signals.own_thread() } else { Recipient::Process };
-                let _ = signals.send(to, info);
+                let to = match info.si_code {
+                    libc::SI_TKILL => caller.map(Recipient::Thread),
+                    _ => Some(Recipient::Process),
+                };
+                let _ = to.map(|to| signals.send(to, info));
             }
         }
         signals

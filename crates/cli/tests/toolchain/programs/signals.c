@@ -91,6 +91,37 @@ static void awaited_by_a_thread(int signal) {
     exit(pthread_join(thread, &failed) || failed);
 }
 
+static int answers[2];
+
+static void answer(int signal) { write(answers[1], "", 1); }
+
+static void *start_threads(void *again) {
+    for (pthread_t thread; again; pthread_join(thread, NULL)) {
+        pthread_create(&thread, NULL, start_threads, NULL);
+    }
+    return NULL;
+}
+
+/* Linux can choose a thread that has exited, or is about to start or to exit. */
+static void while_threads_come_and_go(int number) {
+    pthread_t thread;
+    char byte;
+    pipe(answers);
+    signal(number, answer);
+    pid_t parent = getpid();
+    if (fork() == 0) {
+        close(answers[1]);
+        for (int i = 0; i < 300; i++) {
+            kill(parent, number);
+            if (read(answers[0], &byte, 1) != 1) _exit(1);
+        }
+        _exit(kill(parent, SIGKILL));
+    }
+    alarm(60);
+    pthread_create(&thread, NULL, start_threads, &thread);
+    pthread_exit(NULL);
+}
+
 static void from_a_timer(int signal) {
     timer_t timer;
     handle(signal);
@@ -140,6 +171,7 @@ int main(void) {
     TRY(blocked);
     TRY(awaited);
     TRY(awaited_by_a_thread);
+    TRY(while_threads_come_and_go);
     TRY(from_a_timer);
     TRY(ignored_by_a_native_program);
 

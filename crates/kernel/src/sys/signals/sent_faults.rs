@@ -108,7 +108,8 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
 fn note(index: usize, info: SiginfoHead, context: &mut libc::ucontext_t) {
     let signal = info.si_signo;
     if !current::runs_guest() {
-        // Send the signal again. With the new mask, Linux will choose another thread.
+        // Block the signal, now and after the handler, and send it again for another thread.
+        masks::change(libc::SIG_BLOCK, bit(signal));
         // SAFETY: the mask is part of the context, and the call takes no pointer.
         unsafe {
             libc::sigaddset(&mut context.uc_sigmask, signal);
