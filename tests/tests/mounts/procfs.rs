@@ -60,6 +60,8 @@ fn it_has_the_guests_descriptors_program_arguments_and_mappings() {
 
         let flags = MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED;
         guest.call(Syscall::mmap, &[&0xf_0000, &8192, &PROT_EXEC, &flags, &-1]).unwrap();
+        // For the host, this splits the mapping.
+        guest.call(Syscall::madvise, &[&0xf_0000, &4096, &MADV_DONTDUMP]).unwrap();
         let usage = guest.cat("/proc/self/smaps").unwrap();
         let entry = usage.split_once("000f0000-000f2000 --xs").expect(&usage).1;
         assert!(usage.starts_with("00000000-") && entry.lines().nth(1).unwrap().ends_with(" 8 kB"));

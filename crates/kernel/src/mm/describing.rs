@@ -27,7 +27,6 @@ struct Entry<'a> {
     fields: Vec<Field<'a>>,
 }
 
-#[derive(PartialEq)]
 enum Field<'a> {
     /// An amount of memory, in KiB.
     Size(&'a str, u64),
@@ -35,6 +34,10 @@ enum Field<'a> {
 }
 
 impl Entry<'_> {
+    fn is_locked(&self) -> bool {
+        matches!(self.fields.last(), Some(Field::Other(flags)) if flags.contains(" lo "))
+    }
+
     fn add(&mut self, fields: &[Field<'_>]) {
         for pair in self.fields.iter_mut().zip(fields) {
             if let (Field::Size(_, sum), Field::Size(_, size)) = pair {
@@ -72,17 +75,17 @@ impl Mappings {
     pub(crate) fn describe_usage(&self, hosts: &str) -> String {
         let Table { regions, base, .. } = &*lock(&self.table);
         let mut entries = Vec::<Entry<'_>>::new();
-        for Entry { range, fields } in parse(hosts) {
-            let [start, end] =
-                [range.start, range.end].map(|it| it.saturating_sub(*base).min(regions.end()));
+        for entry in parse(hosts) {
+            let [start, end] = [entry.range.start, entry.range.end]
+                .map(|it| it.saturating_sub(*base).min(regions.end()));
             let is_continued = regions.at(start).is_some_and(|(region, _)| region.start < start);
             match entries.last_mut() {
                 _ if regions.is_free(start..end) => {}
-                Some(last) if is_continued && last.fields.last() == fields.last() => {
+                Some(last) if is_continued && last.is_locked() == entry.is_locked() => {
                     last.range.end = end;
-                    last.add(&fields);
+                    last.add(&entry.fields);
                 }
-                _ => entries.push(Entry { range: start..end, fields }),
+                _ => entries.push(Entry { range: start..end, ..entry }),
             }
         }
         let mut text = String::new();

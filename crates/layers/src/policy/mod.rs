@@ -282,7 +282,8 @@ impl Layer for Policy {
         } else if setup.can_fork() && *allows_native && !only_logs {
             network.restrict_native_programs(setup);
         }
-        if !only_logs && !(*allows_native && self.verdict(Syscall::execve) == Verdict::Allow) {
+        let can_run_native = *allows_native && self.verdict(Syscall::execve) == Verdict::Allow;
+        if !(*only_logs || can_run_native) {
             setup.restrict();
         }
         setup.counters(Syscall::ALL.len()).map(|counts| state.0 = counts)
