@@ -33,7 +33,7 @@ pub(crate) fn compile(
     clang.arg("-B").arg(sysroot.dir.join("bin"));
     clang.arg("--sysroot").arg(&sysroot.dir).arg("-resource-dir").arg(&sysroot.dir);
     if !has("-nostdinc") {
-        clang.args(sysroot.include_options(&sysroot.dir));
+        clang.args(sysroot.include_options());
     }
     clang.arg("--end-no-unused-arguments").args(args);
     process::exec(clang.envs(sysroot.environment()))

@@ -31,13 +31,13 @@ const LAYOUT: &[&str] = &[
     "--table-base=2",
 ];
 
-/// Linux reads no more of a `#!` line than this.
-const LONGEST_LINE: usize = 255;
-
 pub(crate) fn link(sysroot: &Sysroot<'_>, args: Vec<OsString>) -> Result<ExitCode> {
     let (mut kept, mut output) = (Vec::new(), PathBuf::from("a.out"));
     let mut args = expand_files(args);
-    while let Some(arg) = args.next() {
+    while let Some(mut arg) = args.next() {
+        if arg == "-l" {
+            arg.extend(args.next());
+        }
         if is_one_of(&arg, IGNORED_WITH_VALUE) {
             args.next();
         } else if arg == "-o" {
@@ -94,7 +94,7 @@ fn interpreter_line(thinwall: &Path) -> Vec<u8> {
         let is_quotable = !path.iter().any(|byte| b"'\\\n".contains(byte));
         is_quotable.then(|| [b"#!/usr/bin/env -S '", path, b"' exec\n"].concat())
     };
-    line.filter(|line| line.len() <= LONGEST_LINE)
+    line.filter(|line| line.len() <= thinwall_abi::MAX_SHEBANG)
         .unwrap_or_else(|| b"#!/usr/bin/env -S thinwall exec\n".into())
 }
 
@@ -102,12 +102,8 @@ fn interpreter_line(thinwall: &Path) -> Vec<u8> {
 fn expand_files(args: Vec<OsString>) -> impl Iterator<Item = OsString> {
     let read = |arg: &OsStr| {
         let path = OsStr::from_bytes(arg.as_bytes().strip_prefix(b"@")?);
-        Some(
-            shlex::bytes::split(&fs::read(path).ok()?)?
-                .into_iter()
-                .map(OsString::from_vec)
-                .collect(),
-        )
+        let words = shlex::bytes::split(&fs::read(path).ok()?)?;
+        Some(words.into_iter().map(OsString::from_vec).collect())
     };
     args.into_iter().flat_map(move |arg| read(&arg).unwrap_or_else(|| vec![arg]))
 }

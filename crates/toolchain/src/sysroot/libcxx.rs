@@ -34,7 +34,7 @@ pub(super) fn build(sysroot: &Sysroot<'_>, build: &Build<'_>) -> Result<()> {
         }
         for source in sources {
             let mut clang = sysroot.clang();
-            clang.args(sysroot.include_options(&sysroot.dir)).args(options.split(' '));
+            clang.args(sysroot.include_options()).args(options.split(' '));
             clang.args(["-c", "-O2", "-w", "-DNDEBUG"]).arg(source).current_dir(&objects);
             for dir in ["", "libcxx/src", "libunwind/include"] {
                 clang.arg("-I").arg(zig.join(dir));

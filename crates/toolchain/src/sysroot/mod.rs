@@ -68,7 +68,13 @@ pub(crate) struct Sysroot<'a> {
     pub(crate) dir: PathBuf,
     model: DataModel,
     /// For WALI's model, which Zig's clang lacks.
-    other_clang: Option<&'static str>,
+    other_clang: Option<Clang>,
+}
+
+struct Clang {
+    program: &'static str,
+    /// The folder of its own headers, such as `wasm_simd128.h`.
+    headers: PathBuf,
 }
 
 impl<'a> Sysroot<'a> {
@@ -105,8 +111,8 @@ impl<'a> Sysroot<'a> {
 
     /// clang for the target, with no headers.
     pub(crate) fn clang(&self) -> Command {
-        let (mut clang, target) = match self.other_clang {
-            Some(program) => (Command::new(program), WALI_TARGET),
+        let (mut clang, target) = match &self.other_clang {
+            Some(clang) => (Command::new(clang.program), WALI_TARGET),
             None => (self.zig.tool("clang"), "--target=wasm32-unknown-unknown"),
         };
         clang.args([target, "--start-no-unused-arguments"]);
@@ -114,17 +120,17 @@ impl<'a> Sysroot<'a> {
         clang
     }
 
-    /// The options for the system's headers, given the sysroot's place. They come after the user's.
-    pub(crate) fn include_options(&self, dir: &Path) -> Vec<OsString> {
+    /// The options for the system's headers. They come after the user's.
+    pub(crate) fn include_options(&self) -> Vec<OsString> {
         let zig = |path| self.zig.lib_dir.join(path);
-        let cxx = [dir.join("include/c++"), zig("libcxx/include"), zig("libcxxabi/include")];
+        let cxx = [self.dir.join("include/c++"), zig("libcxx/include"), zig("libcxxabi/include")];
         let c = [
-            dir.join("include"),
-            dir.join("borrowed"),
+            self.dir.join("include"),
+            self.dir.join("borrowed"),
             zig("libc/musl/include"),
             zig("libc/include/x86-linux-any"),
             zig("libc/include/any-linux-any"),
-            zig("include"),
+            self.other_clang.as_ref().map_or_else(|| zig("include"), |clang| clang.headers.clone()),
         ];
         let cxx = cxx.map(|dir| ["-stdlib++-isystem".into(), dir.into()]);
         cxx.into_iter().chain(c.map(|dir| ["-idirafter".into(), dir.into()])).flatten().collect()
@@ -150,12 +156,15 @@ const WORK: &str = "work";
 
 const WALI_TARGET: &str = "--target=wasm32-unknown-linux-muslwali";
 
-fn find_wali_clang() -> Result<&'static str> {
-    let knows_target = |clang: &&str| {
-        let macros = process::ask(Command::new(clang).args([WALI_TARGET, "-dM", "-E", "-"]));
-        macros.is_some_and(|macros| macros.contains("#define __SIZEOF_LONG__ 8"))
+fn find_wali_clang() -> Result<Clang> {
+    let if_suitable = |program| {
+        let ask =
+            |options: &[&str]| process::ask(Command::new(program).arg(WALI_TARGET).args(options));
+        ask(&["-dM", "-E", "-"]).filter(|macros| macros.contains("#define __SIZEOF_LONG__ 8"))?;
+        let headers = Path::new(ask(&["-print-resource-dir"])?.trim_end()).join("include");
+        Some(Clang { program, headers })
     };
-    ["clang-22", "clang"].into_iter().find(knows_target).context(
+    ["clang-22", "clang"].into_iter().find_map(if_suitable).context(
         "Rust needs clang 22 or later, for a C library whose `long` has 8 bytes. Install it, as \
          with `apt install clang-22`",
     )

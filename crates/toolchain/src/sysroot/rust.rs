@@ -114,9 +114,14 @@ fn copy_library(from: &Path, to: &Path) -> Result<()> {
 
 /// A script that runs the toolchain's `tool`, with this sysroot if that is for the guest's target.
 /// A target that is not built in needs an unstable option, but the program gets no unstable features.
+/// The sysroot is part of the version, so that Cargo builds again when that changes.
 fn wrapper(tool: &str) -> String {
     format!(
         r#"here=${{0%/bin/*}}
+if [ "$*" = -vV ]; then
+    "$THINWALL_RUST/bin/{tool}" -vV && echo "sysroot: $here"
+    exit
+fi
 case " $* " in *" --target"[\ =]"{TRIPLE} "*)
     if [ "$CARGO_PKG_NAME" = libc ] && [ "$CARGO_PKG_VERSION_PATCH" -lt 184 ]; then
         echo "thinwall: libc $CARGO_PKG_VERSION has wrong types for this target; run \`cargo update libc\`" >&2

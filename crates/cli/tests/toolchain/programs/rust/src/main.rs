@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 unsafe extern "C" {
     fn sum(first: c_long, text: *const c_char) -> c_long;
+    fn parse_or(text: *const c_char, fallback: c_long) -> c_long;
 }
 
 fn files() -> io::Result<()> {
@@ -103,8 +104,8 @@ fn main() -> io::Result<()> {
     if args == ["again"] {
         return Ok(());
     }
-    // SAFETY: the text ends in a NUL.
-    println!("{}", unsafe { sum(1 << 40, c"5".as_ptr()) });
+    // SAFETY: each text ends in a NUL.
+    println!("{}", unsafe { sum(parse_or(c"none".as_ptr(), 1 << 40), c"5".as_ptr()) });
     files()?;
     threads();
     sockets_and_children()?;
