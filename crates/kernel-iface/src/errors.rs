@@ -7,6 +7,8 @@ use thinwall_kernel::backend::{EngineError, Failure, Unwind};
 use thinwall_kernel::stop::StopState;
 use wasmtime::{WasmBacktrace, format_err};
 
+use crate::faults;
+
 /// The error that unwinds a thread which has exited by itself.
 #[derive(Debug)]
 pub(crate) struct ThreadExit;
@@ -24,7 +26,10 @@ pub fn unwind_error(unwind: impl Into<Unwind>) -> wasmtime::Error {
         Unwind::Stopped(StopReason::Exit(exit)) => wasmtime::Error::new(exit),
         Unwind::Stopped(StopReason::Fatal(fatal)) => wasmtime::Error::new(fatal),
         Unwind::ThreadExit => wasmtime::Error::msg(ThreadExit),
-        Unwind::Engine(error) => unbox(error),
+        Unwind::Engine(error) => {
+            faults::note_failed_import();
+            unbox(error)
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A trap as the signal that a native program would get.
 
+use std::cell::Cell;
 use std::fmt;
 
 use thinwall_abi::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
@@ -9,6 +10,16 @@ use thinwall_rewrite::reserved;
 use wasmtime::{Error, Instance, StoreContextMut, Trap};
 
 use crate::errors::ThreadExit;
+
+thread_local! {
+    static HAS_IMPORT_FAILED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes that this thread's guest is about to be unwound by the error of a layer or a host function.
+/// That error can be a trap, but is none of the guest's.
+pub fn note_failed_import() {
+    HAS_IMPORT_FAILED.set(true);
+}
 
 /// The context of a trap for which Linux has raised `SIGBUS`.
 #[derive(Debug)]
@@ -55,7 +66,7 @@ pub(crate) fn run_handler<T>(
     mut error: Error,
 ) -> Error {
     // A guest that is stopped traps too.
-    if process.stop().check().is_err() {
+    if HAS_IMPORT_FAILED.take() || process.stop().check().is_err() {
         return error;
     }
     let access = run::take_bad_access();

@@ -91,7 +91,7 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::errors::unwind_error;
-    pub use crate::faults::signal_of;
+    pub use crate::faults::{note_failed_import, signal_of};
     pub use crate::instance::StoreInstance;
     pub use crate::limits::{TableLimiter, account};
     pub use crate::link::provides;

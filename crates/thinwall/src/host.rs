@@ -169,6 +169,7 @@ macro_rules! define_for {
                 let call = move |caller: Caller<'_, StoreData>, $($param: $ty),*| {
                     let _running = InHostFn::set(true);
                     self(&mut Host { caller, state: PhantomData }, $($param),*)
+                        .inspect_err(|_| crate::kernel::internal::note_failed_import())
                 };
                 to.func_wrap(module, name, call).map(drop)
             }

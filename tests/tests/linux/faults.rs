@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use thinwall::abi::consts::*;
 use thinwall::kernel::Kernel;
 use thinwall::wasmtime::Trap;
-use thinwall::{Bounds, Errno, Isolation, Syscall};
+use thinwall::{Bounds, Errno, Isolation, Runtime, Syscall};
 use thinwall_tests::{Puppet, Stage, alone, command, rerun_alone, strategies};
 
 const PAGE: i64 = 4096;
@@ -54,6 +54,21 @@ fn a_trap_has_a_signal_whose_handler_can_exit_but_not_return() {
             assert_eq!(run("(call $exit (local.get 0))").code(), exit, "{code}");
         }
     }
+}
+
+#[test]
+fn no_handler_runs_for_the_trap_of_a_layer() {
+    let runtime = Runtime::new().unwrap();
+    let layer = r#"(module (memory (export "memory") 1)
+        (func (export "wali#SYS_getpid") (result i64) unreachable))"#;
+    let guest = r#"(module (import "wali" "SYS_rt_sigaction" (func $action (param i32 i32 i32 i32)))
+        (import "wali" "SYS_exit_group" (func $exit (param i32))) (import "wali" "SYS_getpid" (func $getpid))
+        (memory (export "memory") 1) (data (i32.const 64) "\02") (table 3 funcref) (elem (i32.const 2) $exit)
+        (func (export "_start")
+            (call $action (i32.const 4) (i32.const 64) (i32.const 0) (i32.const 8)) (call $getpid)))"#;
+    let mut guest = runtime.load_bytes(guest).unwrap().command();
+    guest.linux(Isolation::Thread).layer(runtime.load_layer_bytes(layer).unwrap());
+    assert!(guest.status().unwrap().trap().is_some());
 }
 
 #[test]

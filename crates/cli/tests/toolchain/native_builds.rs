@@ -61,6 +61,16 @@ fn a_native_program_under_a_timeout_inherits_the_same() {
 }
 
 #[test]
+fn a_guest_that_fills_the_table_from_a_tar_still_loses_its_children_at_the_timeout() {
+    let Some(project) = Project::new(PROGRAMS) else { return };
+    let printed = project.run(
+        "thinwall cc hoarder.c; for n in $(seq 0 299); do echo $n > $n; done; tar cf files.tar [0-9]*
+        ulimit -n 256; thinwall run --linux --timeout 3s --tar files.tar::/files a.out | cat",
+    );
+    assert_eq!(printed, "full\n");
+}
+
+#[test]
 fn cxx_is_as_natively() {
     compare_builds("c++", "-O2 -flto -std=c++20 library.cpp", 0);
 }

@@ -369,7 +369,11 @@ impl FdMap {
         let number = fd.cast_unsigned();
         // As on Linux, a guest can inherit a number that is beyond its limit.
         if number
-            >= if self.share.has_table.load(Relaxed) { share::MOST } else { self.host_limit() }
+            >= if self.share.own_ceiling.load(Relaxed) > 0 {
+                share::MOST
+            } else {
+                self.host_limit()
+            }
         {
             return Err(Errno::EBADF);
         }

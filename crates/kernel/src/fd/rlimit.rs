@@ -26,13 +26,19 @@ pub(super) struct OwnLimit {
     real: u64,
     /// How much of the real limit is the host's.
     reserve: u64,
+    /// The hard limit that the guest has inherited.
+    inherited: u64,
 }
 
 impl OwnLimit {
+    /// The highest limit that the real one leaves room for.
+    fn most(self) -> u64 {
+        self.real.saturating_sub(self.reserve).max(self.real / 2).min(share::MOST.into())
+    }
+
     /// The limit that the guest is told, and gets.
     fn effective(self) -> Rlimit {
-        let most =
-            self.real.saturating_sub(self.reserve).max(self.real / 2).min(share::MOST.into());
+        let most = self.most();
         Rlimit {
             rlim_cur: self.nominal.rlim_cur.min(most),
             rlim_max: self.nominal.rlim_max.min(most),
@@ -63,13 +69,17 @@ impl FdMap {
             [inherited.current, inherited.maximum].map(|it| it.unwrap_or(u64::MAX));
         let real = set_real(rlim_max, rlim_max).map_or(rlim_cur, |()| rlim_max);
         let reserve = u64::from(share::lowest_free()) + HEADROOM;
-        let mut limit = OwnLimit { nominal: Rlimit { rlim_cur, rlim_max }, real, reserve };
+        let mut limit =
+            OwnLimit { nominal: Rlimit { rlim_cur, rlim_max }, real, reserve, inherited: rlim_max };
         let _ = limit.make_room(rlim_max);
-        self.share.has_table.store(true, Relaxed);
         self.enforce(lock(&self.allocator).limit.insert(limit));
     }
 
     fn enforce(&self, limit: &OwnLimit) {
+        // Some descriptors count without a number. They get a quarter of the reserve, and the rest
+        // stays free: killing the guest's children takes descriptors.
+        let ceiling = limit.most() + (limit.real - limit.most()).min(HEADROOM) / 4;
+        self.share.own_ceiling.store(ceiling.try_into().unwrap_or(u32::MAX), Relaxed);
         self.share.host_limit.store(limit.effective().rlim_cur.try_into().unwrap_or(0), Relaxed);
     }
 
@@ -91,6 +101,11 @@ impl FdMap {
             Ok(())
         };
         Some(new.map_or(Ok(()), set).map(|()| old))
+    }
+
+    /// Whether the guest has lowered its hard limit, so that handing it over cannot be undone.
+    pub(crate) fn has_lowered_limit(&self) -> bool {
+        lock(&self.allocator).limit.is_some_and(|limit| limit.nominal.rlim_max < limit.inherited)
     }
 
     /// Makes the guest's limit the real one, so that a native program inherits it.

@@ -9,8 +9,8 @@
 //! while it holds this one.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -43,8 +43,8 @@ pub(crate) struct FdShare {
     pub(super) limit: u32,
     /// Whether the guest owns its process, so that there is no host and no other guest beside it.
     pub(super) owns_process: bool,
-    /// Whether the guest has [a limit of its own](super::rlimit), so that the pool's does not apply.
-    pub(super) has_table: AtomicBool,
+    /// Where the host's reserve begins if the guest has [a limit of its own](super::rlimit), or else 0.
+    pub(super) own_ceiling: AtomicU32,
     /// The process's limit, from [`host_limit`], or else that of the guest's own.
     pub(super) host_limit: AtomicU32,
     /// How many descriptors the guest holds. This and `promise` change only under the pool's lock.
@@ -118,8 +118,8 @@ impl FdPool {
 impl FdShare {
     pub(super) fn new(limit: u32, host_limit: u32, owns_process: bool) -> Arc<Self> {
         let host_limit = host_limit.into();
-        let (has_table, open, promise) = Default::default();
-        Arc::new(Self { limit, owns_process, has_table, host_limit, open, promise })
+        let (own_ceiling, open, promise) = Default::default();
+        Arc::new(Self { limit, owns_process, own_ceiling, host_limit, open, promise })
     }
 
     pub(super) fn open(&self) -> u32 {
@@ -153,7 +153,11 @@ impl FdShare {
         if open >= limit {
             return Err(Limit::Descriptors);
         }
-        if !self.has_table.load(Relaxed) {
+        if let ceiling @ 1.. = self.own_ceiling.load(Relaxed) {
+            if open >= ceiling {
+                return Err(Limit::HostDescriptors);
+            }
+        } else {
             let used = if pool.is_crowded { pool.open.max(lowest_free()) } else { pool.open };
             let kept_for_others = if open < promise { 0 } else { pool.unused };
             let ceiling = ceiling(self.host_limit.load(Relaxed)) + borrowed;

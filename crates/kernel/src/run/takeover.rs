@@ -57,6 +57,8 @@ pub fn take_over(
         // still fail is reported to a caller who has given up its descriptors and its signals.
         let own = unsafe { OwnProcess::assume() };
         sent_faults::install();
+        // The watchdog's thread must not take one of the guest's signals while it starts.
+        let blocked = masks::block_host_signals();
         let watchdog = start_watchdog(process, CpuClock::Processes(None))?;
         let timeout = process.meter.limits.time.timeout.unwrap_or(Duration::MAX);
         let subreaper =
@@ -74,15 +76,15 @@ pub fn take_over(
         let forks_exit_at_once = layers.is_empty() && !is_rooted;
         Ok((
             stack,
+            blocked,
             Takeover { own, finish, started, is_restricted, forks_exit_at_once, tree, subreaper },
         ))
     };
-    let (mut stack, takeover) = match prepare() {
+    let (mut stack, blocked, takeover) = match prepare() {
         Ok(prepared) => prepared,
         Err(error) => return error,
     };
 
-    let blocked = masks::block_host_signals();
     process.takeover.get_or_init(|| takeover);
     process.signals().inherit(blocked);
     instance.prepare(ThreadKind::Own);

@@ -29,7 +29,8 @@ pub(super) fn fork(call: &mut Call<'_>, _: args::fork) -> SyscallResult {
     // lone thread takes only those that a timer thread could hold.
     let has_others = !process.threads.is_alone();
     let _file_systems = has_others.then(|| process.files.lock_for_fork());
-    let _fork_lock = has_others.then(|| lock(&process.threads.fork_lock));
+    // A thread that is leaving no longer counts, but still holds this one.
+    let _fork_lock = lock(&process.threads.fork_lock);
     if process.files.is_rooted() {
         // Without the table, no process of the guest's can make an object.
         let _ = process.ipc.share();

@@ -45,14 +45,33 @@ static void lock_and_execute(int other_descriptors, int flags) {
     wait(NULL);
 }
 
+/* Locks a file that closes on exec, and then tries to execute a file that is no program. */
+static void fail_to_execute(void) {
+    int status, file = open("locked", O_RDWR | O_CREAT | O_CLOEXEC, 0600), last = file;
+    struct flock lock = {.l_type = F_WRLCK};
+    close(open("empty", O_WRONLY | O_CREAT, 0700));
+    while (last < 50) last = dup(0);
+    fcntl(file, F_SETLK, &lock);
+    execl("./empty", "empty", (char *)NULL);
+    printf("no program: %d", errno == ENOEXEC);
+    if (fork() == 0) _exit(fcntl(file, F_GETLK, &lock) == 0 && lock.l_type == F_WRLCK);
+    wait(&status);
+    printf(", still locked: %d\n", WEXITSTATUS(status));
+    while (last >= file) close(last--);
+}
+
 int main(void) {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     if (limit.rlim_cur < 100000) fill_the_table();
+    fail_to_execute();
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){10, 200});
     fill_the_table();
     printf("soft above hard: %d\n", setrlimit(RLIMIT_NOFILE, &(struct rlimit){201, 200}));
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){200, 200});
+    fail_to_execute();
+    getrlimit(RLIMIT_NOFILE, &limit);
+    printf("limit: %d\n", (int)limit.rlim_cur);
     fill_the_table();
 
     lock_and_execute(0, 0);

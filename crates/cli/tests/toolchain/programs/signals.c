@@ -163,8 +163,27 @@ static void *sleep_for_ever(void *unused) {
     for (;;) pause();
 }
 
+/* A child must find no lock taken by a thread that was just exiting. */
+static int fork_while_a_thread_exits(void) {
+    int status = 0;
+    for (int round = 0; round < 1000 && status == 0; round++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, start_threads, NULL);
+        pthread_join(thread, NULL);
+        for (volatile int spin = round * 61; spin > 0; spin--) {}
+        if (fork() == 0) {
+            alarm(30);
+            pthread_create(&thread, NULL, start_threads, NULL);
+            _exit(0);
+        }
+        wait(&status);
+    }
+    return status;
+}
+
 int main(void) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    printf("forks: %d\n", fork_while_a_thread_exits());
     TRY(ignored);
     TRY(by_default);
     TRY(handled);

@@ -35,12 +35,15 @@ pub(super) struct Placement {
     list: Vec<Placed>,
     /// How many of `list` are in place.
     done: usize,
+    /// The host's numbers and the locks of descriptors that are left out. They can be displaced too.
+    left_out: Vec<(RawFd, Vec<Flock>)>,
 }
 
 impl Placement {
     /// Those that close on exec are left out where Linux cannot need them.
     pub(super) fn new(own: OwnProcess, process: &Process) -> Result<Self, Errno> {
         let mut list = Vec::new();
+        let mut left_out = Vec::new();
         for (number, closes) in process.fds.list() {
             let file = process.fds.pin(number)?;
             if !closes || may_lead_to_program(file.as_fd()) {
@@ -55,9 +58,11 @@ impl Placement {
                     locked_file,
                     locks: locks.unwrap_or_default(),
                 });
+            } else if record_locks::is_locked(file.as_fd()) {
+                left_out.push((file.raw(), record_locks::taken_through(file.as_fd())));
             }
         }
-        let mut placement = Self { own, list, done: 0 };
+        let mut placement = Self { own, list, done: 0, left_out };
         placement.place().map(|()| placement)
     }
 
@@ -133,6 +138,7 @@ impl Placement {
     /// Leaves the record locks to a child.
     pub(super) fn forget_locks(mut self) {
         self.list.iter_mut().for_each(|placed| placed.locks.clear());
+        self.left_out.clear();
     }
 }
 
@@ -148,6 +154,9 @@ impl Drop for Placement {
         }
         self.list.iter_mut().for_each(|placed| placed.displaced = None);
         self.lock();
+        for (host, locks) in &self.left_out {
+            locks.iter().for_each(|lock| record_locks::lock(self.own.borrow(*host), lock));
+        }
     }
 }
 

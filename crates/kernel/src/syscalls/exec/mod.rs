@@ -57,7 +57,9 @@ pub(super) fn execve(call: &Call<'_>, args: args::execve) -> SyscallResult {
         }
         bytes.truncate(MAX_SHEBANG);
         let Some(line) = bytes.strip_prefix(b"#!") else {
-            if !bytes.starts_with(b"\x7fELF") && has_point_of_no_return(process) {
+            // Only binfmt_misc could run another file. Do not try if a failure would do harm.
+            let is_risky = has_point_of_no_return(process) || process.fds.has_lowered_limit();
+            if !bytes.starts_with(b"\x7fELF") && is_risky {
                 return Err(Errno::ENOEXEC);
             }
             break;
