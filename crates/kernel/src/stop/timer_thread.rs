@@ -12,7 +12,7 @@ use thinwall_os::{PerProcess, lock};
 
 use crate::exit::{Exit, StopReason};
 use crate::stop::StopState;
-use crate::sys::signals::{interrupts, masks};
+use crate::sys::signals::{bit, fatal, interrupts, masks};
 
 /// A job's place in a schedule: its time, and a number to make the key unique.
 type Key = (Instant, u64);
@@ -128,6 +128,8 @@ impl TimerQueue {
         masks::block_host_signals();
         // These are never sent to this thread, and would be a guest's if that took the process over.
         masks::change(libc::SIG_BLOCK, interrupts::both());
+        // A guest could keep this thread suspended in that signal's handler, but not its own.
+        masks::change(libc::SIG_BLOCK, bit(fatal::OVERDUE));
         let mut schedule = lock(&self.schedule);
         loop {
             let now = Instant::now();
