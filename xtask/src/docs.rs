@@ -25,7 +25,7 @@ A *direct* call goes to Linux once its descriptors and pointers are checked and 
 *handled* call has code or state of its own in Thinwall. A legacy call is carried out *as* its
 modern form, which is also what layers see, and shares that form's caveat. A guest under
 `Isolation::Thread` is *in a shared process*, and one under `Isolation::Process` in its own.
-The latter is *unrestricted* if it has no mounts, and no policy keeps it from executing native programs.
+The latter is *unrestricted* if it has neither mounts nor layers.
 Linux alone then decides what its privileges allow.
 
 | Syscall | How | Caveat |

@@ -538,7 +538,7 @@ syscalls! {
     sched_yield() in System = Direct;
     getcpu(cpu: Out(Int), node: Out(Int), cache: Unused) in System = Direct;
     sched_getaffinity(pid: Int, cpusetsize: Size, mask: CountedOut(Byte)) in System = Handled;
-    /// In a shared process, or with mounts, a thread that is not the guest's gives `EPERM`.
+    /// A thread that is not the guest's or its child's gives `EPERM`, unless the guest is unrestricted.
     sched_setaffinity(pid: Int, cpusetsize: Size, mask: CountedIn(Byte)) in System = Handled;
     sched_getscheduler(pid: Int) in System = Handled;
     /// As `sched_setaffinity`. Real-time policies give `EPERM`, unless the guest is unrestricted.

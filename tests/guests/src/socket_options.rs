@@ -42,8 +42,6 @@ pub(crate) fn socket_level() {
     set(fd, SOL_SOCKET, SO_INCOMING_CPU, 0);
     set(fd, SOL_SOCKET, SO_DEBUG, 0);
     set(fd, SOL_SOCKET, SO_NO_CHECK, 1);
-    set(fd, SOL_SOCKET, SO_SNDBUFFORCE, 8192);
-    set(fd, SOL_SOCKET, SO_RCVBUFFORCE, 8192);
     set(fd, SOL_SOCKET, SO_TIMESTAMPING, 16);
     set(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
     set(fd, SOL_SOCKET, SO_PEEK_OFF, 1);

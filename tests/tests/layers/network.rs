@@ -130,11 +130,15 @@ fn listening_and_the_ways_around_addresses_are_refused() {
             socket(guest, AF_INET, SOCK_RAW),
             socket(guest, AF_NETLINK, SOCK_DGRAM),
             guest.call(Syscall::setsockopt, &[udp, SOL_IP.into(), IP_OPTIONS.into(), control, 0]),
+            guest.call(
+                Syscall::setsockopt,
+                &[udp, SOL_IP.into(), IP_LOCAL_PORT_RANGE.into(), control, 4],
+            ),
             guest.call(Syscall::sendmsg, &[udp, message, 0]),
             at(guest, Syscall::bind, unix, b"\x01\0\0thinwall-test"),
             at(guest, Syscall::bind, unix, b"\x01\0"),
         ];
-        assert_eq!(outcomes, [Err(Errno::EACCES); 6]);
+        assert_eq!(outcomes, [Err(Errno::EACCES); 7]);
     });
 }
 

@@ -256,13 +256,27 @@ fn a_rule_on_a_call_holds_for_its_form_with_a_descriptor() {
 }
 
 #[test]
-fn only_a_policy_that_allows_native_programs_leaves_privileged_calls_to_linux() {
-    // Linux finds fault with the time before it looks at privileges.
-    let answer = |policy| {
-        let mut guest = Remote::start(remote::command(Isolation::Process).layer(policy));
-        guest.call(Syscall::settimeofday, &[&&[0xff; 16][..]]).unwrap_err()
+fn only_a_guest_without_layers_gets_privileged_calls_and_the_priorities_of_strangers() {
+    let mut stranger = std::process::Command::new("sleep").arg("100").spawn().unwrap();
+    let answers = |command: &Command| {
+        let mut guest = Remote::start(command);
+        let id = i64::from(stranger.id());
+        // Linux finds fault with the time before it looks at privileges.
+        [
+            guest.call(Syscall::settimeofday, &[&&[0xff; 16][..]]),
+            guest.call(Syscall::setpriority, &[&0, &id, &19]),
+        ]
     };
-    let lenient = Policy::allow_all().allow_native_exec();
-    let policies = [Policy::allow_all(), lenient.clone().deny("execve"), lenient];
-    assert_eq!(policies.map(answer), [Errno::EPERM, Errno::EPERM, Errno::EINVAL]);
+    let mut command = remote::command(Isolation::Process);
+    let bare = answers(&command);
+    let layered = answers(command.layer(Policy::allow_all().allow_native_exec()));
+    stranger.kill().and_then(|()| stranger.wait()).unwrap();
+    assert_eq!([bare, layered], [[Err(Errno::EINVAL), Ok(0)], [Err(Errno::EPERM); 2]]);
+}
+
+#[test]
+fn a_stored_policy_that_names_a_call_which_was_refused_then_rules_no_other() {
+    let read = |lists| Policy::from_toml(&format!("version = 1\ndefault = 'deny'\n{lists}"));
+    let named = read("allow = ['kill', 'execveat']\ndeny = ['pidfd_send_signal']").unwrap();
+    assert_eq!(named.to_toml(), read("allow = ['kill']").unwrap().to_toml());
 }

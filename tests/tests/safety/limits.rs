@@ -311,8 +311,26 @@ fn a_mapping_beyond_the_limit_is_not_populated_first() {
             (i32.const 3) (i32.const 0x8021) (i32.const -1) (i64.const 0))))";
         let status = Kind::THREAD.command(import, main).max_memory(1 << 20).status().unwrap();
         assert_eq!(status.code(), Some(libc::ENOMEM));
-        let facts = std::fs::read_to_string("/proc/self/status").unwrap();
-        let peak = facts.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-        assert!(peak.parse::<u64>().unwrap() < 1 << 20, "{peak} KiB");
+        assert_peak_is_below_a_gib();
     });
+}
+
+#[test]
+fn a_stop_does_not_wait_for_pages_to_be_populated() {
+    thinwall_tests::alone(|| {
+        let imports = r#"(import "wali" "SYS_mmap" (func $mmap (param i32 i32 i32 i32 i32 i64) (result i32)))
+            (import "wali" "SYS_madvise" (func $madvise (param i32 i32 i32) (result i32)))"#;
+        // `MADV_POPULATE_WRITE`, on 1.5 GiB that are private and anonymous.
+        let main = "(call $exit (call $madvise (call $mmap (i32.const 0) (i32.const 0x6000_0000) (i32.const 3)
+            (i32.const 0x22) (i32.const -1) (i64.const 0)) (i32.const 0x6000_0000) (i32.const 23)))";
+        let budget = std::time::Duration::from_millis(20);
+        assert!(Kind::THREAD.command(imports, main).max_cpu(budget).status().unwrap().timed_out());
+        assert_peak_is_below_a_gib();
+    });
+}
+
+fn assert_peak_is_below_a_gib() {
+    let facts = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = facts.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    assert!(peak.parse::<u64>().unwrap() < 1 << 20, "{peak} KiB");
 }

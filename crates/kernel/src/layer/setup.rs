@@ -13,7 +13,6 @@ pub(super) type ThreadHook = Box<dyn FnOnce(&[BorrowedFd<'_>]) -> io::Result<()>
 pub struct Setup<'a> {
     list: &'a LayerList,
     pub(super) is_timed: bool,
-    pub(super) is_restricted: bool,
     pub(super) counters: Vec<Counters>,
     pub(super) hooks: Vec<ThreadHook>,
 }
@@ -21,7 +20,7 @@ pub struct Setup<'a> {
 impl<'a> Setup<'a> {
     pub(super) fn new(list: &'a LayerList) -> Self {
         let (counters, hooks) = Default::default();
-        Self { list, is_timed: false, is_restricted: false, counters, hooks }
+        Self { list, is_timed: false, counters, hooks }
     }
 
     /// Whether the guest will have a process of its own, where it can `fork` and `execve`.
@@ -51,13 +50,6 @@ impl<'a> Setup<'a> {
     pub fn time_calls(&mut self) {
         crate::call::calibrate();
         self.is_timed = true;
-    }
-
-    /// Refuses the guest, whatever its privileges, the calls that affect the whole machine: setting
-    /// its clock or its name, reading its log, making devices, real-time scheduling, and the
-    /// priorities of groups and users. A guest that has mounts or shares its process never has those.
-    pub fn restrict(&mut self) {
-        self.is_restricted = true;
     }
 
     /// Runs `hook` on the guest's first thread before any of its code, with the

@@ -143,7 +143,6 @@ pub struct LayerStack {
     /// The syscalls that any layer wants.
     wanted: SyscallSet,
     pub(crate) is_timed: bool,
-    pub(crate) is_restricted: bool,
     states: LayerStates,
 }
 
@@ -163,12 +162,12 @@ impl LayerStack {
         let entries = list.layers.iter().map(|layer| Arc::clone(layer).begin(&mut setup));
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let wanted = entries.iter().flat_map(|entry| entry.wants.iter()).collect();
-        let Setup { is_timed, is_restricted, counters, hooks, .. } = setup;
+        let Setup { is_timed, counters, hooks, .. } = setup;
         if !hooks.is_empty() && !list.can_fork {
             fds.confine();
         }
         let states = LayerStates(Arc::new(Started { entries, counters, hooks: hooks.into() }));
-        Ok(Self { wanted, is_timed, is_restricted, states })
+        Ok(Self { wanted, is_timed, states })
     }
 
     /// What the layers have recorded, and go on to record.

@@ -29,7 +29,9 @@ impl Space<'_, '_> {
     /// Carries out `mlock2`.
     pub(crate) fn lock(&mut self, range: Range<u64>, flags: u32) -> Result<(), Errno> {
         self.table.has_locked = true;
-        self.for_mapped(range, true, |pages| pages.lock(flags))
+        // This decides whether the pages fit in the limit.
+        self.for_mapped(range.clone(), true, |pages| pages.lock(ON_FAULT))?;
+        if flags == ON_FAULT { Ok(()) } else { self.populate(range, |pages| pages.lock(flags)) }
     }
 
     /// Carries out `mlockall`.

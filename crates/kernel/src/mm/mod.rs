@@ -27,6 +27,7 @@ use thinwall_abi::consts::PROT_NONE;
 use thinwall_os::lock;
 
 use crate::limits::Meter;
+use crate::sys::StopWord;
 pub use crate::sys::guest_memory::GuestMemory;
 use crate::sys::pages::{Detached, PAGE, Pages, READ_WRITE};
 use crate::sys::signals::fault_recovery::Extent;
@@ -125,6 +126,7 @@ impl Mappings {
     pub(crate) fn edit<R>(
         &self,
         memory: &mut GuestMemory<'_>,
+        stop: &StopWord,
         f: impl FnOnce(&mut Space<'_, '_>) -> Result<R, Errno>,
     ) -> Result<R, Errno> {
         let mut table = lock(&self.table);
@@ -132,21 +134,25 @@ impl Mappings {
         memory.refresh();
         table.base = memory.extent().0.addr() as u64;
         let mut space =
-            Space { table: &mut table, extent: &self.extent, meter: &self.meter, memory };
+            Space { table: &mut table, extent: &self.extent, meter: &self.meter, stop, memory };
         space.adopt(space.memory.size() / PAGE * PAGE)?;
         f(&mut space)
     }
 
     /// Maps the largest stack that fits with a guard below it, taking at most half of what the
     /// limit on memory still allows.
-    pub(crate) fn map_stack(&self, memory: &mut GuestMemory<'_>) -> Option<MainStack> {
+    pub(crate) fn map_stack(
+        &self,
+        memory: &mut GuestMemory<'_>,
+        stop: &StopWord,
+    ) -> Option<MainStack> {
         let sizes = std::iter::successors(Some(*STACK_SIZES.end()), |size| Some(size / 2));
         sizes.take_while(|size| STACK_SIZES.contains(size)).find_map(|size| {
             let gap = size.min(STACK_GUARD);
             if !self.meter.has_room(2 * (gap + size)) {
                 return None;
             }
-            let mapped = self.edit(memory, |space| {
+            let mapped = self.edit(memory, stop, |space| {
                 let start = space.map(Placement::Near(0), gap + size, PROT_NONE, None)?;
                 let stack = MainStack { guard: start..start + gap, top: start + gap + size };
                 space.table.stack = start..stack.top;
@@ -179,6 +185,7 @@ pub(crate) struct Space<'a, 'm> {
     table: &'a mut Table,
     extent: &'a Extent,
     meter: &'a Meter,
+    stop: &'a StopWord,
     memory: &'a mut GuestMemory<'m>,
 }
 
@@ -258,6 +265,22 @@ impl Space<'_, '_> {
             }
         }
         outcome
+    }
+
+    /// As [`for_mapped`](Self::for_mapped), for an `f` that fills pages in. Linux lets no signal
+    /// interrupt that, so it is done in pieces, between which the guest can be stopped.
+    pub(crate) fn populate(
+        &mut self,
+        Range { mut start, end }: Range<u64>,
+        mut f: impl FnMut(Pages<'_>) -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        const PIECE: u64 = 8 << 20;
+        while start < end {
+            self.stop.check().map_err(|_| Errno::EINTR)?;
+            self.for_mapped(start..end.min(start + PIECE), false, &mut f)?;
+            start += PIECE;
+        }
+        Ok(())
     }
 
     fn pages(&self, range: Range<u64>) -> Result<Pages<'_>, Errno> {

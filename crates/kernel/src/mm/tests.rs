@@ -45,7 +45,9 @@ fn with_mappings(test: impl FnOnce(&Mappings, &mut GuestMemory<'_>)) {
 }
 
 fn map(mappings: &Mappings, memory: &mut GuestMemory<'_>, len: u64) -> Result<u32, Errno> {
-    let start = mappings.edit(memory, |space| space.map(Placement::Near(0), len, READ_WRITE, None));
+    let start = mappings.edit(memory, &StopWord::default(), |space| {
+        space.map(Placement::Near(0), len, READ_WRITE, None)
+    });
     start.map(|start| start.try_into().unwrap())
 }
 
@@ -54,7 +56,11 @@ fn a_freed_range_is_inaccessible_and_comes_back_as_zeroes() {
     with_mappings(|mappings, memory| {
         let start = map(mappings, memory, PAGE).unwrap();
         memory.write_value(start, &7_u8).unwrap();
-        mappings.edit(memory, |space| space.unmap(start.into()..u64::from(start) + PAGE)).unwrap();
+        mappings
+            .edit(memory, &StopWord::default(), |space| {
+                space.unmap(start.into()..u64::from(start) + PAGE)
+            })
+            .unwrap();
         assert_eq!(memory.read_value::<u8>(start), Err(Errno::EFAULT));
         assert_eq!(map(mappings, memory, PAGE), Ok(start));
         assert_eq!(memory.read_value(start), Ok(0_u8));
@@ -67,7 +73,10 @@ fn a_mapping_that_must_move_to_grow_keeps_its_contents() {
         let [start, _neighbour] = [(); 2].map(|()| map(mappings, memory, PAGE).unwrap());
         memory.write_value(start, &7_u8).unwrap();
         let old = start.into()..u64::from(start) + PAGE;
-        let mut remap = |to| mappings.edit(memory, |space| space.remap(old.clone(), 2 * PAGE, to));
+        let mut remap = |to| {
+            mappings
+                .edit(memory, &StopWord::default(), |space| space.remap(old.clone(), 2 * PAGE, to))
+        };
         assert_eq!(remap(Destination::InPlace), Err(Errno::ENOMEM));
         let moved = remap(Destination::MayMove).unwrap();
         assert_eq!(memory.read_value(moved.try_into().unwrap()), Ok(7_u8));
@@ -84,7 +93,9 @@ fn a_memory_that_cannot_grow_gives_enomem() {
 #[test]
 fn a_released_memory_is_writable_throughout() {
     with_mappings(|mappings, memory| {
-        mappings.edit(memory, |space| space.protect(0..PAGE, PROT_READ)).unwrap();
+        mappings
+            .edit(memory, &StopWord::default(), |space| space.protect(0..PAGE, PROT_READ))
+            .unwrap();
         assert_eq!(memory.write(0, &[1]), Err(Errno::EFAULT));
         mappings.release(memory);
         assert_eq!(memory.write(0, &[1]), Ok(()));

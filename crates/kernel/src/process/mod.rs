@@ -146,7 +146,7 @@ impl Process {
 
     /// Maps a stack for the first thread, if the memory has room for one.
     pub fn map_main_stack(&self, memory: &mut GuestMemory<'_>) -> Option<MainStack> {
-        self.mappings.map_stack(memory)
+        self.mappings.map_stack(memory, &self.stop)
     }
 
     /// Removes the guest's mappings from its memory, once no thread uses them.

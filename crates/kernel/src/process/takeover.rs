@@ -24,11 +24,8 @@ pub(crate) struct Takeover {
     pub(crate) own: OwnProcess,
     pub(crate) finish: Finish,
     pub(crate) started: Instant,
-    /// Whether a layer has [restricted](crate::Setup::restrict) the guest.
-    pub(crate) is_restricted: bool,
-    /// Whether a forked child has nothing left to do once it exits: no layer has to see the call
-    /// end, and no objects have to be removed.
-    pub(crate) forks_exit_at_once: bool,
+    /// Whether the guest has neither layers nor mounts.
+    pub(crate) is_unrestricted: bool,
     /// Set if the guest is confined, and so reaches no other processes.
     pub(crate) tree: Option<OwnProcesses>,
     /// Set if this process enforces a limit on time itself. For a subprocess, the host does that.
@@ -43,9 +40,9 @@ impl Process {
     }
 
     /// Whether the guest could have a native program do whatever Linux allows its user, so that
-    /// refusing it a privileged call would protect nothing.
+    /// refusing it a privileged call would protect nothing. Any layer may be there to prevent that.
     pub(crate) fn is_unrestricted(&self) -> bool {
-        self.takeover.get().is_some_and(|it| !it.is_restricted) && !self.files.is_rooted()
+        self.takeover.get().is_some_and(|takeover| takeover.is_unrestricted)
     }
 
     /// The means to act on the real process, if the guest owns it.
@@ -68,7 +65,8 @@ impl Process {
     /// as many new pages as all the rest of a short life.
     pub(crate) fn finish_early(&self) {
         if self.is_fork.load(Ordering::Relaxed)
-            && self.takeover.get().is_some_and(|takeover| takeover.forks_exit_at_once)
+            // No layer has to see the call end, and no objects have to be removed.
+            && self.is_unrestricted()
             && self.robust_lists.is_empty()
             && let Err(StopReason::Exit(Exit::Code(code))) = self.stop.check()
         {

@@ -72,13 +72,8 @@ pub fn take_over(
         process.files.add_second_wall(&process.fds, true);
         // The watchdog lasts as long as the process.
         mem::forget(watchdog);
-        let is_restricted = layers.is_restricted;
-        let forks_exit_at_once = layers.is_empty() && !is_rooted;
-        Ok((
-            stack,
-            blocked,
-            Takeover { own, finish, started, is_restricted, forks_exit_at_once, tree, subreaper },
-        ))
+        let is_unrestricted = layers.is_empty() && !is_rooted;
+        Ok((stack, blocked, Takeover { own, finish, started, is_unrestricted, tree, subreaper }))
     };
     let (mut stack, blocked, takeover) = match prepare() {
         Ok(prepared) => prepared,

@@ -4,6 +4,7 @@
 //!
 //! Every pointer comes from a reference that outlives the call.
 
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -48,6 +49,12 @@ pub(crate) fn first_zombie() -> Option<Pid> {
         libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
         Pid::from_raw(info.si_pid())
     }
+}
+
+/// Whether this process has a child with this id.
+pub(crate) fn is_child(id: i32) -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    Pid::from_raw(id.max(0)).is_some_and(|pid| waitid(WaitId::Pid(pid), options).is_ok())
 }
 
 /// The CPU time of this process and of the children that it has reaped.

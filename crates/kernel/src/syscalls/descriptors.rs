@@ -1,5 +1,6 @@
 //! Calls that act on the descriptor map.
 
+use rustix::termios::isatty;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{self, MemfdFlags};
@@ -179,7 +180,15 @@ pub(super) fn ioctl(call: &mut Call<'_>, args: args::ioctl) -> Result<Step, Errn
             let opened = forward_with(call, &changes)?;
             return fds.set_close_on_exec(low(opened), true).map(|()| Step::Done(opened));
         }
-        TIOCGPTPEER => return open_peer(call, arg).map(Step::Done),
+        TIOCGPTPEER => {
+            call.descriptor(fd)?;
+            let (file, master) = (call.fds().pin(fd)?, rustix::fs::makedev(5, 2));
+            // As above: only `/dev/ptmx` answers with a descriptor.
+            if rustix::fs::fstat(file.as_fd()).map_err(errno)?.st_rdev != master {
+                return Err(if isatty(file.as_fd()) { Errno::EIO } else { Errno::ENOTTY });
+            }
+            return open_peer(call, arg).map(Step::Done);
+        }
         SIOCGIFCONF => {
             let socket = call.fds().pin(fd)?;
             let list = call.required(arg.copied::<Ifconf>())?;

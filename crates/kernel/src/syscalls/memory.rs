@@ -45,7 +45,7 @@ pub(super) fn edit<R>(
         call.process.stop.record(StopReason::Fatal(Fatal::NotSpawned));
         return Err(Errno::ENOSYS);
     }
-    call.process.mappings.edit(&mut call.memory, f)
+    call.process.mappings.edit(&mut call.memory, &call.process.stop, f)
 }
 
 pub(super) fn mmap(call: &mut Call<'_>, args: args::mmap) -> SyscallResult {
@@ -147,13 +147,18 @@ pub(super) fn madvise(call: &mut Call<'_>, args: args::madvise) -> SyscallResult
     } else if let MADV_DONTFORK | MADV_DOFORK = args.advice {
         return edit(call, |space| space.set_inherited(range, args.advice == MADV_DOFORK))
             .map(|()| 0);
+    } else if let MADV_POPULATE_READ | MADV_POPULATE_WRITE = args.advice {
+        return edit(call, |space| space.populate(range, |pages| pages.advise(advice))).map(|()| 0);
     }
     let acts_once = matches!(
         advice.value(),
-        MADV_WILLNEED | MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_COLD | MADV_PAGEOUT
-    ) || matches!(
-        advice.value(),
-        MADV_POPULATE_READ | MADV_POPULATE_WRITE | MADV_DONTNEED_LOCKED
+        MADV_WILLNEED
+            | MADV_DONTNEED
+            | MADV_FREE
+            | MADV_REMOVE
+            | MADV_COLD
+            | MADV_PAGEOUT
+            | MADV_DONTNEED_LOCKED
     );
     edit(call, |space| space.for_mapped(range, !acts_once, |pages| pages.advise(advice)))
         .map(|()| 0)

@@ -13,6 +13,7 @@ use crate::call::forward::forward_as;
 use crate::call::{Call, SyscallResult};
 use crate::sys;
 use crate::sys::attributes::{self, MAX_SCHED_ATTR};
+use crate::sys::children;
 use crate::syscalls::Step;
 
 /// An I/O priority has its class above this many bits.
@@ -27,12 +28,15 @@ pub(super) fn for_linux(call: &Call<'_>, id: i32) -> i32 {
 }
 
 /// As [`for_linux`], for a thread that the guest wants to change. That must be its own, or else, if
-/// it owns its process, in another process.
+/// it owns its process, another process: any that it can reach, but under a layer only a child.
 fn to_change(call: &Call<'_>, id: i32) -> Result<i32, Errno> {
     let id = for_linux(call, id);
+    let process = call.process;
+    let reaches =
+        || process.is_unrestricted() || process.files.is_rooted() || children::is_child(id);
     let is_allowed = id <= 0
-        || call.process.signals().find_thread(id).is_some()
-        || call.process.owns_process() && !sys::thread::is_in_this_process(id);
+        || process.signals().find_thread(id).is_some()
+        || process.owns_process() && !sys::thread::is_in_this_process(id) && reaches();
     if is_allowed && call.thread != ThreadKind::Borrowed { Ok(id) } else { Err(Errno::EPERM) }
 }
 

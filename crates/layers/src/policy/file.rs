@@ -21,6 +21,10 @@ const VERSION: i64 = 1;
 /// any policy needs.
 const LONGEST: u64 = 1 << 20;
 
+/// Calls that always failed when version 1 was made, so a file may name them to no effect. Layers
+/// now see them as `execve` and `kill`, whose verdicts such a name must not decide.
+const INERT: [&str; 2] = ["execveat", "pidfd_send_signal"];
+
 /// A list of strings, each with its place in the text for error messages.
 type List = Vec<Spanned<String>>;
 
@@ -127,7 +131,7 @@ impl PolicyText<'_> {
         let mut deciders = vec![None::<(u8, &str, usize)>; Syscall::ALL.len()];
         for (item, verdict) in items {
             let offset = item.span().start;
-            for name in item.get_ref().split(',').map(str::trim) {
+            for name in item.get_ref().split(',').map(str::trim).filter(|it| !INERT.contains(it)) {
                 let rank = u8::from(name != "@all") + u8::from(!name.starts_with('@'));
                 let Calls(calls) =
                     name.parse().map_err(|error: Error| error.at_line(self.line(offset)))?;

@@ -38,7 +38,7 @@ use crate::{Calls, Error, Trace, forking};
 /// call that is allowed outright costs nothing extra.
 ///
 /// Under any policy, `execve` of a native program fails unless you
-/// [allow it](Self::allow_native_exec). Until then the guest is also [restricted](Setup::restrict).
+/// [allow it](Self::allow_native_exec).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Policy {
@@ -281,10 +281,6 @@ impl Layer for Policy {
             return Err(Error::new(mistake).within("the policy").into());
         } else if setup.can_fork() && *allows_native && !only_logs {
             network.restrict_native_programs(setup);
-        }
-        let can_run_native = *allows_native && self.verdict(Syscall::execve) == Verdict::Allow;
-        if !(*only_logs || can_run_native) {
-            setup.restrict();
         }
         setup.counters(Syscall::ALL.len()).map(|counts| state.0 = counts)
     }

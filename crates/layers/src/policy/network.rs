@@ -130,7 +130,8 @@ pub(super) fn is_unchecked(call: &mut Call<'_>) -> bool {
             _ => domain != AF_UNIX,
         };
     } else if let Some(args::setsockopt { level, optname, .. }) = call.view() {
-        return (level, optname.int()) == (SOL_IP, IP_OPTIONS);
+        // The second lets a guest choose the port that a `bind` to port 0 gets.
+        return level == SOL_IP && matches!(optname.int(), IP_OPTIONS | IP_LOCAL_PORT_RANGE);
     }
     match call.syscall() {
         Syscall::bind | Syscall::listen => takes_abstract_name(call),
