@@ -199,9 +199,10 @@ fn a_guest_sees_what_a_native_process_sees() {
         }
         let ways = if scenario.name.starts_with("own_process::") { &ways[..2] } else { &ways };
         // There, a message's control data is received before the guest's room for it is tried.
-        let is_excused = |way: &str| {
-            way.ends_with("Wasm layer") && scenario.name == "messages::truncated_rights"
-        };
+        // And no layer lets a guest have real-time policies.
+        let excused = ["messages::truncated_rights", "own_process::scheduling_children"];
+        let is_excused =
+            |way: &str| way.ends_with("Wasm layer") && excused.contains(&scenario.name);
         for (way, oracle) in ways.iter().filter(|(way, _)| !is_excused(way)) {
             let found = differences(linux, &on_thinwall(oracle, scenario.name));
             if !found.is_empty() {

@@ -1,5 +1,6 @@
 //! Converts between Wasmtime's errors and the kernel's.
 
+use std::cell::Cell;
 use std::fmt;
 
 use thinwall_kernel::StopReason;
@@ -7,7 +8,15 @@ use thinwall_kernel::backend::{EngineError, Failure, Unwind};
 use thinwall_kernel::stop::StopState;
 use wasmtime::{WasmBacktrace, format_err};
 
-use crate::faults;
+thread_local! {
+    pub(crate) static HAS_IMPORT_FAILED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes that this thread's guest is about to be unwound by the error of a layer or a host function.
+/// That error can be a trap, but is none of the guest's.
+pub fn note_failed_import() {
+    HAS_IMPORT_FAILED.set(true);
+}
 
 /// The error that unwinds a thread which has exited by itself.
 #[derive(Debug)]
@@ -27,7 +36,7 @@ pub fn unwind_error(unwind: impl Into<Unwind>) -> wasmtime::Error {
         Unwind::Stopped(StopReason::Fatal(fatal)) => wasmtime::Error::new(fatal),
         Unwind::ThreadExit => wasmtime::Error::msg(ThreadExit),
         Unwind::Engine(error) => {
-            faults::note_failed_import();
+            note_failed_import();
             unbox(error)
         }
     }

@@ -1,6 +1,5 @@
 //! A trap as the signal that a native program would get.
 
-use std::cell::Cell;
 use std::fmt;
 
 use thinwall_abi::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
@@ -9,17 +8,7 @@ use thinwall_kernel::{Fatal, run};
 use thinwall_rewrite::reserved;
 use wasmtime::{Error, Instance, StoreContextMut, Trap};
 
-use crate::errors::ThreadExit;
-
-thread_local! {
-    static HAS_IMPORT_FAILED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Notes that this thread's guest is about to be unwound by the error of a layer or a host function.
-/// That error can be a trap, but is none of the guest's.
-pub fn note_failed_import() {
-    HAS_IMPORT_FAILED.set(true);
-}
+use crate::errors::{HAS_IMPORT_FAILED, ThreadExit};
 
 /// The context of a trap for which Linux has raised `SIGBUS`.
 #[derive(Debug)]

@@ -90,8 +90,8 @@ pub use wasm_layer::{LayeredPre, WasmLayer};
 /// What the crate `thinwall` builds its runtime from. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::errors::unwind_error;
-    pub use crate::faults::{note_failed_import, signal_of};
+    pub use crate::errors::{note_failed_import, unwind_error};
+    pub use crate::faults::signal_of;
     pub use crate::instance::StoreInstance;
     pub use crate::limits::{TableLimiter, account};
     pub use crate::link::provides;
