@@ -199,8 +199,12 @@ fn a_guest_sees_what_a_native_process_sees() {
         }
         let ways = if scenario.name.starts_with("own_process::") { &ways[..2] } else { &ways };
         // There, a message's control data is received before the guest's room for it is tried.
-        // And no layer lets a guest have real-time policies.
-        let excused = ["messages::truncated_rights", "own_process::scheduling_children"];
+        // And no layer lets a guest make privileged calls.
+        let excused = [
+            "messages::truncated_rights",
+            "own_process::scheduling_children",
+            "own_process::administering",
+        ];
         let is_excused =
             |way: &str| way.ends_with("Wasm layer") && excused.contains(&scenario.name);
         for (way, oracle) in ways.iter().filter(|(way, _)| !is_excused(way)) {
