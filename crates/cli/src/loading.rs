@@ -76,7 +76,7 @@ impl Options {
         let mut runtime = self.limits.builder();
         runtime.bounds(self.bounds);
         if let Some(directory) = cache_dirs().next().filter(|_| !self.no_cache) {
-            runtime.cache_dir(directory);
+            runtime.cache_dir(directory.join("code"));
         }
         Ok(runtime.build()?)
     }
@@ -110,15 +110,11 @@ impl Options {
     }
 }
 
-/// Where the cache is, and then where it would be without `XDG_CACHE_HOME`.
+/// Where the cache of code and sysroots is, and then where it would be without `XDG_CACHE_HOME`.
 pub(crate) fn cache_dirs() -> impl Iterator<Item = PathBuf> {
     let bases = [
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from),
         env::home_dir().map(|it| it.join(".cache")),
     ];
-    bases
-        .into_iter()
-        .flatten()
-        .filter(|base| base.is_absolute())
-        .map(|base| base.join("thinwall/code"))
+    bases.into_iter().flatten().filter(|base| base.is_absolute()).map(|base| base.join("thinwall"))
 }

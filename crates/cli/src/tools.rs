@@ -2,8 +2,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -44,10 +42,9 @@ impl Tool {
         };
         let cache =
             loading::cache_dirs().next().context("there is no cache: set XDG_CACHE_HOME")?;
-        let cache = cache.with_file_name("toolchain");
-        // Compiled code is kept beside it, so the folders must be private.
-        (DirBuilder::new().recursive(true).mode(0o700).create(&cache)).with_context(|| {
-            format!("cannot make {}: set XDG_CACHE_HOME to another folder", cache.display())
+        let cache = cache.join("toolchain");
+        thinwall_os::private_directory(&cache).with_context(|| {
+            format!("cannot use {}; set XDG_CACHE_HOME to another folder", cache.display())
         })?;
         let thinwall = env::current_exe().context("cannot find the path of thinwall")?;
         tool(&Toolchain { thinwall, cache, progress: show_progress }, args)

@@ -92,6 +92,7 @@ fn no_guest_can_plant_code_in_the_cache() {
     let attempts = [
         "mkdir thinwall; mkdir thinwall/code; forge thinwall/code/planted",
         "forge thinwall/code/planted",
+        "mkdir thinwall/toolchain",
         "mv thinwall old",
         "mkdir new; mv new thinwall",
     ];

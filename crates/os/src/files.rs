@@ -1,7 +1,9 @@
-//! Files in memory, and `RLIMIT_FSIZE`, which holds for them too.
+//! Files in memory, `RLIMIT_FSIZE`, which holds for them too, and files that only their owner can change.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
@@ -25,4 +27,18 @@ pub fn check_file_size(len: u64) -> io::Result<()> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
     }
     Ok(())
+}
+
+/// Whether nobody else can have written this.
+pub fn is_private(file: &File) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    file.metadata().is_ok_and(|metadata| metadata.uid() == user && metadata.mode() & 0o022 == 0)
+}
+
+/// Opens a directory for code that will be run, and makes it if need be. Fails unless it
+/// [is private](is_private).
+pub fn private_directory(path: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let is_shared = || io::Error::other("another user can write to it");
+    Some(File::open(path)?).filter(is_private).ok_or_else(is_shared)
 }

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use files::{check_file_size, max_file_size, memfd};
+pub use files::{check_file_size, is_private, max_file_size, memfd, private_directory};
 pub use per_process::PerProcess;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 

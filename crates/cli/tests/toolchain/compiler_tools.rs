@@ -103,6 +103,13 @@ fn a_killed_build_and_parallel_ones_leave_the_sysroot_whole() {
 }
 
 #[test]
+fn a_cache_that_others_can_write_to_is_refused() {
+    let Some(project) = Project::new("examples/c") else { return };
+    let script = "mkdir -p -m 777 thinwall/toolchain; XDG_CACHE_HOME=$PWD thinwall cc hello.c";
+    assert!(project.fail(script).contains("another user can write to it"));
+}
+
+#[test]
 fn a_missing_tool_is_an_error_with_the_command_that_installs_it() {
     let home = tempfile::tempdir().unwrap();
     for (tool, remedy) in [("cc", "pip install"), ("cargo", "rustup toolchain install")] {

@@ -368,13 +368,8 @@ impl FdMap {
     ) -> Result<(), Errno> {
         let number = fd.cast_unsigned();
         // As on Linux, a guest can inherit a number that is beyond its limit.
-        if number
-            >= if self.share.own_ceiling.load(Relaxed) > 0 {
-                share::MOST
-            } else {
-                self.host_limit()
-            }
-        {
+        let has_own_limit = self.share.own_ceiling.load(Relaxed) > 0;
+        if number >= if has_own_limit { share::MOST } else { self.host_limit() } {
             return Err(Errno::EBADF);
         }
         let mut allocator = lock(&self.allocator);

@@ -9,15 +9,14 @@
 //! write to the directory, and damage is caught by the checksum.
 #![expect(unsafe_code, reason = "loads native code")]
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use sha2::{Digest, Sha256};
-use thinwall_os::check_file_size;
+use thinwall_os::{check_file_size, is_private, private_directory};
 use wasmtime::Engine;
 
 use crate::memory::{Memories, Prepared};
@@ -45,18 +44,11 @@ impl Hasher for KeyHasher {
     }
 }
 
-/// Whether nobody else can have written this.
-fn is_private(file: &File) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    file.metadata().is_ok_and(|metadata| metadata.uid() == user && metadata.mode() & 0o022 == 0)
-}
-
 impl Entry {
     /// Opens the cache, and names the entry for `key`. Returns `None` if the directory cannot be
     /// made, or cannot be trusted.
     pub(super) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
-        let directory = File::open(directory).ok().filter(is_private)?;
+        let directory = private_directory(directory).ok()?;
         let mut hasher = KeyHasher(Sha256::new());
         key.hash(&mut hasher);
         Some(Self { directory, name: format!("{:x}", hasher.0.finalize()) })
