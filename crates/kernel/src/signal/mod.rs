@@ -212,6 +212,12 @@ impl Signals<'_> {
         self.own().pending.set() | self.state.pending.set()
     }
 
+    /// Whether one of these signals waits for the caller to run its handler.
+    pub(crate) fn has_caught(&mut self, set: Sigset) -> bool {
+        let handled = if self.state.has_polls { self.state.actions.handled() } else { 0 };
+        self.own().pending.set() & handled & set != 0
+    }
+
     /// Queues a signal, unless it is ignored. It takes effect when `self` is dropped.
     pub(crate) fn send(&mut self, to: Recipient, info: SiginfoHead) -> Result<(), Errno> {
         let signal = bit(info.si_signo);

@@ -50,6 +50,18 @@ pub(super) fn rt_sigprocmask(call: &Call<'_>, args: args::rt_sigprocmask) -> Sys
             _ => return Err(Errno::EINVAL),
         });
     }
+    let added = signals.blocked() & !old;
+    drop(signals);
+    if added != 0 && call.process.owns_process() {
+        // Only now is the real mask set. A signal that Linux has given this thread meanwhile can go
+        // to no other, and would be lost if the thread exited. So its handler runs first.
+        let mut signals = call.process.signals();
+        if signals.has_caught(added) {
+            signals.block_exactly(old);
+            current::set_restart(Restart::Always);
+            return Err(Errno::EINTR);
+        }
+    }
     call.put_optional(args.oldset, &old).map(|()| 0)
 }
 
