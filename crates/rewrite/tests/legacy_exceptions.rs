@@ -8,7 +8,6 @@ use common::host::Guest;
 use common::{ENGINE, compile, frames};
 use legacy_model::Program;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use thinwall_rewrite::internal::{Plan, function_imports};
 use thinwall_rewrite::{Error, Rewriter};
 use wasmparser::{FunctionBody, Operator, Parser, Payload, Validator, WasmFeatures};
@@ -68,11 +67,7 @@ fn references(body: &str) -> (u32, usize) {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(common::seeded())]
 
     #[test]
     fn random_programs_agree_with_the_model(

@@ -10,7 +10,6 @@ use std::collections::HashMap;
 
 use common::host::Guest;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use thinwall_rewrite::Rewriter;
 use thinwall_rewrite::internal::Plan;
 
@@ -339,11 +338,7 @@ fn interpret(ops: &[Op], coins: i32) -> Vec<i64> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(common::seeded())]
 
     #[test]
     fn jumps_agree_with_the_model(

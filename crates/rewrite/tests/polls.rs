@@ -3,7 +3,6 @@
 mod common;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Linker, Module, Store};
 
@@ -81,11 +80,7 @@ fn results(wasm: &[u8], seeds: &[i32]) -> Vec<i32> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(common::seeded())]
 
     #[test]
     fn polls_change_no_path(body in statements(), seeds in any::<[i32; 16]>()) {

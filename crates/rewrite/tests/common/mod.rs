@@ -6,6 +6,7 @@ pub(crate) mod host;
 
 use std::sync::LazyLock;
 
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 use thinwall_rewrite::Rewriter;
 use wasmtime::{Config, Engine, Module, WasmBacktrace};
 
@@ -25,4 +26,9 @@ pub(crate) fn compile(rewriter: &Rewriter, wat: &str) -> Module {
 pub(crate) fn frames(error: &wasmtime::Error) -> Vec<&str> {
     let frames = error.downcast_ref::<WasmBacktrace>().unwrap().frames();
     frames.iter().map(|frame| frame.func_name().unwrap_or("?")).collect()
+}
+
+/// The settings of a property test that tries the same cases on every run.
+pub(crate) fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }

@@ -1,8 +1,8 @@
 /* The syscalls whose arguments differ between musl and the interface. They are adapted here, and
  * not in musl's wrappers, so that syscall() gets the same.
  *
- * No adapter has a loop before its import. A signal's handler could run there, between the test of
- * a cancellation point and its call. */
+ * No adapter has a loop or a memcpy before its import. A signal's handler could run there, between
+ * the test of a cancellation point and its call. */
 
 #include <limits.h>
 #include <mqueue.h>
@@ -42,7 +42,7 @@ int __copy_times(int address, int count, long long copy[4])
 int __widen_time(int address)
 {
 	long long copy[4];
-	if (__copy_times(address, 1, copy) != address) memcpy(POINTER(address), copy, sizeof(struct timespec));
+	if (__copy_times(address, 1, copy) != address) ((long long *)POINTER(address))[1] = copy[1];
 	return address;
 }
 
