@@ -286,6 +286,9 @@ fn every_supported_syscall_has_a_case_that_succeeds_and_one_that_fails() {
     seen.extend(excused.map(|case| (case.syscall, false)));
     if !rustix::process::geteuid().is_root() {
         seen.extend([chroot, setgroups, settimeofday, syslog].map(|it| (it, false)));
+    } else if !std::fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295") {
+        // The root of a user namespace has no say over the machine.
+        seen.extend([settimeofday, syslog].map(|it| (it, false)));
     }
     let lacking = |failed| -> BTreeSet<_> {
         let supported = Syscall::ALL.iter().filter(|syscall| syscall.is_supported());
