@@ -42,8 +42,8 @@ enum Cli {
 
 fn main() -> ExitCode {
     // What follows a tool's name is not for clap.
-    let is_tool = tools::Tool::try_parse_from(env::args_os().take(2)).is_ok();
-    let parsed = Cli::try_parse_from(env::args_os().take(if is_tool { 2 } else { usize::MAX }));
+    let tool = tools::Tool::try_parse_from(env::args_os().take(2));
+    let parsed = tool.map(Cli::Tool).or_else(|_| Cli::try_parse());
     let outcome = interrupt::end_as_init().and_then(|()| match parsed {
         Ok(Cli::Tool(tool)) => tool.execute(env::args_os().skip(2).collect()),
         Ok(Cli::Run(run)) => run.execute(),
