@@ -1,11 +1,14 @@
 //! The signals that end the command. They are held back while it has temporary files to remove.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
-use std::{process, thread};
+use std::time::Duration;
+use std::{fs, process, thread};
 
 use anyhow::Result;
-use rustix::process::getpid;
+use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::thread::gettid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -76,6 +79,26 @@ pub(crate) fn defer<T>(work: impl FnOnce() -> T) -> Result<T> {
         die_of(signal);
     }
     Ok(outcome)
+}
+
+/// As [`defer`], and a signal kills the programs that `work` has started, so that it ends promptly.
+pub(crate) fn defer_killing_children<T>(work: impl FnOnce() -> T) -> Result<T> {
+    let children = format!("/proc/self/task/{}/children", gettid().as_raw_nonzero());
+    let kill_children = move || {
+        let children = fs::read_to_string(&children).unwrap_or_default();
+        let ids = children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
+        ids.for_each(|child| _ = kill_process(child, Signal::KILL));
+    };
+    thread::scope(|scope| {
+        let (_until_done, done) = mpsc::channel::<()>();
+        // A signal may come before the program has been started.
+        thread::Builder::new().spawn_scoped(scope, move || {
+            while done.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                state().pending.inspect(|_| kill_children());
+            }
+        })?;
+        defer(work)
+    })
 }
 
 /// Within [`defer`], has a signal kill this guest, so that the work ends promptly.

@@ -17,8 +17,8 @@ pub(crate) fn replace_line(line: fmt::Arguments<'_>) {
     let _ = io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h").as_bytes());
 }
 
-/// Runs `compile`, and after a second starts to show how long it has taken. Cranelift does not tell
-/// how far it is.
+/// Runs `compile`, and after a second starts to show how long it has taken. No compiler tells how
+/// far it is.
 pub(crate) fn while_compiling<R>(file: &Path, compile: impl FnOnce() -> R) -> R {
     if !is_shown() {
         return compile();

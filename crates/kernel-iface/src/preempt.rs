@@ -134,7 +134,8 @@ unsafe impl Code for StoreCode {
         let is_host_call = |frame: &Frame| frame.fp == exit && self.at(frame.pc).is_none();
         let mut frames = iter::once(innermost).chain(frames);
         let last = frames.find(|frame| frame.fp >= entry || is_host_call(frame))?;
-        let call = TrapCall { function: code.functions.end, context: code.context, caller: entry };
+        let (function, context) = (code.functions.end, code.context);
+        let call = TrapCall { function, context, caller: entry, stack: None };
         (last.fp == entry && entry != 0).then_some(call)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use thinwall_kernel::limits::Meter;
 use thinwall_kernel::run::Supervisor;
+use thinwall_kernel::stop::StopState;
 use thinwall_kernel::{Error, Exit, KillHandle, run};
 use wasmtime::{AsContextMut, Instance, Store, StoreContextMut};
 
@@ -59,8 +60,8 @@ impl SupervisedCalls {
     }
 
     /// Prepares to call a pure function, which has no kernel; see [`Supervisor::for_pure`].
-    pub fn for_pure(instance: Instance, meter: Arc<Meter>) -> Self {
-        let supervisor = Supervisor::for_pure(meter);
+    pub fn for_pure(instance: Instance, stop: Arc<StopState>, meter: Arc<Meter>) -> Self {
+        let supervisor = Supervisor::for_pure(stop, meter);
         Self { supervisor, instances: [Some(instance), None], preemptible: OnceCell::new() }
     }
 

@@ -45,6 +45,12 @@ pub unsafe trait Code {
     /// If the thread is in this code, returns the call that makes it trap now. `frames` walks
     /// the thread's stack, from the interrupted instruction outwards.
     fn trap_now(&self, frames: &mut dyn Iterator<Item = Frame>) -> Option<TrapCall>;
+
+    /// If this code has faulted at `pc` on `address`, and no engine will make a trap of that,
+    /// returns the call that does.
+    fn trap_for_fault(&self, _pc: usize, _address: usize) -> Option<TrapCall> {
+        None
+    }
 }
 
 /// A frame on a native stack.
@@ -56,7 +62,8 @@ pub struct Frame {
     pub fp: usize,
 }
 
-/// A call that stops a guest: that of a Wasm function which takes an `i32`, and traps.
+/// A call that stops a guest: that of a Wasm function which takes an `i32` and traps, or of a C
+/// function which takes the context and does not return.
 #[derive(Clone, Copy, Debug)]
 pub struct TrapCall {
     /// The address of the function.
@@ -65,6 +72,8 @@ pub struct TrapCall {
     pub context: usize,
     /// The frame pointer that the function finds as its caller's.
     pub caller: usize,
+    /// The top of the stack to make the call on, unless that is where the thread is.
+    pub stack: Option<usize>,
 }
 
 /// An instance of a Linux program. Each of a guest's threads has its own.

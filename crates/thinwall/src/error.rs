@@ -95,6 +95,26 @@ pub enum Error {
         reason: String,
     },
 
+    /// The module, or the strategy, is beyond the back ends that use rustc.
+    #[error("cannot translate {program} to Rust: {reason}")]
+    #[non_exhaustive]
+    Translate {
+        /// Which program.
+        program: String,
+        /// What cannot be translated.
+        reason: String,
+    },
+
+    /// rustc is missing, or has failed.
+    #[error("cannot compile {program}: {reason}")]
+    #[non_exhaustive]
+    Rustc {
+        /// Which program.
+        program: String,
+        /// What went wrong, with the start of rustc's own messages.
+        reason: String,
+    },
+
     /// The module imports something that Thinwall does not provide.
     #[error("cannot link {program}: {reason}")]
     #[non_exhaustive]

@@ -11,6 +11,7 @@ use wasmtime::{AsContextMut, Caller, Linker, Result, WasmRet, WasmTy, ensure, fo
 use crate::Usage;
 use crate::kernel::Kernel;
 use crate::kernel::internal::{ExportedMemory, TableLimiter};
+use crate::native::NativeInstance;
 
 /// The data of a guest's store.
 pub struct StoreData {
@@ -21,6 +22,7 @@ pub struct StoreData {
     nothing: (),
     pub(crate) memory: ExportedMemory,
     pub(crate) tables: TableLimiter,
+    pub(crate) native: NativeInstance,
     /// The tokio runtime for async host functions, on threads that have not entered one.
     #[cfg(feature = "tokio")]
     pub(crate) executor: Option<tokio::runtime::Handle>,
@@ -30,6 +32,7 @@ impl StoreData {
     pub(crate) fn new(kernel: Kernel, state: impl Any + Send) -> Self {
         Self {
             tables: TableLimiter::new(Arc::clone(kernel.process().meter())),
+            native: NativeInstance::new(Arc::clone(kernel.process().stop())),
             kernel,
             state: Box::new(state),
             nothing: (),

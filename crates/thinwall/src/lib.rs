@@ -56,6 +56,7 @@ pub mod functions;
 mod guest;
 mod host;
 mod message;
+mod native;
 mod program;
 mod run;
 mod runtime;
@@ -74,7 +75,7 @@ pub use program::Program;
 pub use run::child::Child;
 pub use run::instance::Instance;
 #[cfg(feature = "compiler")]
-pub use runtime::{Cpu, Target};
+pub use runtime::{Backend, Cpu, Target};
 pub use runtime::{Inspection, Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Output, Trap};
 pub use stdio::Stdio;
@@ -90,5 +91,13 @@ pub use thinwall_layers::{Mount, Scratch, Tar};
 pub use thinwall_memory as memory;
 pub use thinwall_memory::Bounds;
 pub use thinwall_rewrite as rewrite;
+#[cfg(feature = "compiler")]
+pub use thinwall_translate::Package;
 pub use thinwall_wasi_layer as wasi;
 pub use wasmtime;
+
+/// What Thinwall's own tests use. It can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::native::{Library, NativeInstance};
+}

@@ -36,7 +36,7 @@ pub use crate::sys::init;
 pub use crate::sys::process::{die_of, exit};
 pub use crate::sys::signals::fatal::end_on_signals_as_init;
 pub use crate::sys::signals::fault_recovery::{BadAccess, take_bad_access};
-pub use crate::sys::stack::on_stack;
+pub use crate::sys::stack::{GuestStack, on_stack};
 pub use crate::sys::thread::gettid;
 
 /// Makes the state of a Linux guest, gives it these descriptors, and starts its layers.

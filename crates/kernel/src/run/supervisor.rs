@@ -40,10 +40,10 @@ impl Supervisor {
 
     /// A supervisor for a pure function, which makes no syscalls. Its CPU time is measured only if
     /// it has a budget.
-    pub fn for_pure(meter: Arc<Meter>) -> Self {
+    pub fn for_pure(stop: Arc<StopState>, meter: Arc<Meter>) -> Self {
         let limits = meter.limits.time;
         Self {
-            stop: Arc::default(),
+            stop,
             meter,
             is_watched: limits.are_set().into(),
             has_run: false.into(),

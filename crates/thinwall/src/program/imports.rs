@@ -6,6 +6,9 @@ use std::fmt::Write;
 use crate::message::printable;
 use crate::rewrite::reserved;
 
+/// The modules of the imports that Thinwall has added.
+const OURS: [&str; 2] = [reserved::MODULE, thinwall_translate::protocol::MODULE];
+
 /// The most imports that a message lists.
 const MOST_LISTED: usize = 1000;
 /// The most bytes that a message shows of each import.
@@ -19,7 +22,7 @@ pub(crate) fn check<'a>(
 ) -> Result<(), String> {
     let missing: BTreeSet<_> = imports
         .into_iter()
-        .filter(|&(module, name)| module != reserved::MODULE && !is_provided(module, name))
+        .filter(|&(module, name)| !OURS.contains(&module) && !is_provided(module, name))
         .collect();
     let (mut message, separator) = match missing.len() {
         0 => return Ok(()),

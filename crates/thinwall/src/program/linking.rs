@@ -92,7 +92,7 @@ impl Program {
 
     fn link(&self, linking: &Linking) -> wasmtime::Result<Resolved> {
         let (prepared, interface) = (self.prepared(), self.interface());
-        let mut linker = Linker::new(prepared.module().engine());
+        let mut linker = self.compiled().linker(|data: &mut StoreData| &mut data.native)?;
         if !matches!(interface, Interface::Wasi(_)) {
             kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;
         }

@@ -2,8 +2,9 @@
 //!
 //! An artifact is [`MAGIC`], some sections that each have their length before them in 64 bits,
 //! and the CRC-32 of all that. The first section is the label, with a line `KEY VALUE` for each
-//! thing that it was built for. The second is the guest's code. Then each helper module has two:
-//! its WebAssembly, by which it is found, and its code.
+//! thing that it was built for. The second is the guest's code from Cranelift, and the third that
+//! from rustc, if any. Then each helper module has two: its WebAssembly, by which it is found, and
+//! its code.
 //!
 //! An artifact is only a cache, so its format may change. But the framing and the label's first
 //! line stay as they are, so that any release can say which other has made a file.
@@ -24,7 +25,8 @@ pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static 
     /// Tells apart two builds with one version number.
     static SOURCES: LazyLock<u32> = LazyLock::new(|| {
         let mut hasher = crc32fast::Hasher::new();
-        (Rewriter::new(), crate::wasi::MODULE_BYTES).hash(&mut hasher);
+        (Rewriter::new(), crate::wasi::MODULE_BYTES, thinwall_translate::PROTOCOL)
+            .hash(&mut hasher);
         hasher.finalize()
     });
 
@@ -85,10 +87,8 @@ impl Compiler {
             return Err(source.invalid("it is not precompiled by Thinwall"));
         }
         let sections = sections(&source.bytes).unwrap_or_default();
-        let [text, guest, helpers @ ..] = &sections[..] else {
-            return Err(refuse("it is damaged or cut off".into()));
-        };
-        let text = String::from_utf8_lossy(text);
+        let damaged = || refuse("it is damaged or cut off".into());
+        let text = String::from_utf8_lossy(sections.first().ok_or_else(damaged)?);
         let recorded = |key: &str| {
             let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
             describe(value.unwrap_or("unknown"))
@@ -102,13 +102,18 @@ impl Compiler {
             }
         }
 
+        let [_, guest, library, helpers @ ..] = &sections[..] else { return Err(damaged()) };
+
         // SAFETY: the caller vouches for the code, and the label shows that it suits this engine.
-        unsafe { self.deserialize(guest, helpers.as_chunks().0) }.map_err(|error| {
-            refuse(format!(
-                "it was made for the CPU {}, and Wasmtime refuses it: {}",
-                recorded("cpu"),
-                describe(error)
-            ))
-        })
+        let module =
+            unsafe { self.deserialize(guest, helpers.as_chunks().0) }.map_err(|error| {
+                refuse(format!(
+                    "it was made for the CPU {}, and Wasmtime refuses it: {}",
+                    recorded("cpu"),
+                    describe(error)
+                ))
+            })?;
+        // SAFETY: the same. Wasmtime has checked the processor for the library too.
+        unsafe { module.with_library(library) }.map_err(|error| refuse(describe(error)))
     }
 }

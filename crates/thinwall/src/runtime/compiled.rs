@@ -4,22 +4,56 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use thinwall_os::lock;
+use wasmtime::Linker;
 
 use super::{Compiler, Role};
 use crate::error::Error;
 use crate::memory::Prepared;
+use crate::native::{Get, Library};
 use crate::runtime::source::ModuleSource;
 
 /// A compiled module.
 pub(crate) struct Compiled {
     pub(crate) prepared: Prepared,
+    /// The code that rustc has compiled, if `prepared` is only its stub.
+    library: Option<Arc<Library>>,
     /// The module serialised, once a subprocess has needed it.
     code: OnceLock<Bytes>,
 }
 
 impl From<Prepared> for Compiled {
     fn from(prepared: Prepared) -> Self {
-        Self { prepared, code: OnceLock::new() }
+        Self { prepared, library: None, code: OnceLock::new() }
+    }
+}
+
+#[expect(unsafe_code, reason = "loads native code")]
+impl Compiled {
+    /// Adds the library of which this is the stub, unless `elf` is empty.
+    ///
+    /// # Safety
+    ///
+    /// The two must have been made together by Thinwall, for the options of the module's runtime.
+    pub(crate) unsafe fn with_library(self, elf: &[u8]) -> wasmtime::Result<Self> {
+        // SAFETY: the caller's promise.
+        let load = || unsafe { Library::load(Bytes::copy_from_slice(elf)) }.map(Arc::new);
+        Ok(Self { library: (!elf.is_empty()).then(load).transpose()?, ..self })
+    }
+
+    /// What [`with_library`](Self::with_library) was given.
+    pub(crate) fn library(&self) -> Bytes {
+        self.library.as_ref().map(|library| library.elf.clone()).unwrap_or_default()
+    }
+
+    /// A new linker for this module, for stores that each have one instance of it.
+    pub(crate) fn linker<T: 'static>(&self, get: impl Get<T>) -> wasmtime::Result<Linker<T>> {
+        let mut linker = Linker::new(self.prepared.module().engine());
+        if let Some(library) = &self.library {
+            // SAFETY: the library was made for this stub and this strategy, whose memories never
+            // move.
+            unsafe { library.add_to_linker(&mut linker, get)? };
+        }
+        Ok(linker)
     }
 }
 

@@ -74,6 +74,12 @@ impl<'a> ModuleSource<'a> {
         Self { name: Self::UNNAMED.as_ref(), bytes: bytes.into() }
     }
 
+    /// Another module that stands for this one, and so has its name.
+    #[cfg(feature = "compiler")]
+    pub(crate) fn with_bytes(&self, bytes: Vec<u8>) -> Self {
+        Self { name: self.name, bytes: bytes.into() }
+    }
+
     /// Its name in an [`Error`].
     pub(crate) fn program(&self) -> String {
         self.name.display().to_string()

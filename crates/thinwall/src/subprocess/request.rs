@@ -31,6 +31,8 @@ pub(super) struct SpawnRequest {
     pub(super) program: OsString,
     /// The program's native code.
     code: Bytes,
+    /// Empty unless rustc has compiled the program.
+    library: Bytes,
     /// The WebAssembly and the native code of WASI, and of other modules that it may need.
     helpers: Vec<[Bytes; 2]>,
     settings: Settings,
@@ -77,6 +79,7 @@ impl SpawnRequest {
             cache_dir: cache_dir.as_ref().and_then(|it| path::absolute(it).ok()).map(Into::into),
             program: program.file_name().into(),
             code: compiler.code(program.compiled())?,
+            library: program.compiled().library(),
             helpers,
             settings,
             listeners: command.grants.listeners().count(),
@@ -112,8 +115,9 @@ impl SpawnRequest {
         // SAFETY: the host has compiled or loaded all of this, for these options.
         let load = |code: &[u8]| unsafe { compiler.deserialize(code, &self.helpers) };
         let times = (Duration::ZERO, Instant::now());
-        let mut command =
-            Program::new(&runtime, &self.program, load(&self.code)?, times)?.command();
+        // SAFETY: as above.
+        let module = unsafe { load(&self.code)?.with_library(&self.library)? };
+        let mut command = Program::new(&runtime, &self.program, module, times)?.command();
         for _ in 0..self.listeners {
             command.listener(next_file()?.into());
         }

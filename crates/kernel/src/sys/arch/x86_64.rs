@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
+use crate::backend::TrapCall;
 use crate::sys::syscall::word;
 
 /// Converts `open` flags between guest and host, which changes nothing here.
@@ -47,24 +48,22 @@ pub(in crate::sys) fn frame_pointer(context: &libc::ucontext_t) -> usize {
     word(context.uc_mcontext.gregs[libc::REG_RBP as usize])
 }
 
-/// Has an interrupted thread leave what it was doing, and call a Wasm function that takes an
-/// `i32`, as if from the frame `caller`. Should that return, it returns to `after`.
+/// Has an interrupted thread leave what it was doing, and make a call instead. Should that
+/// return, it returns to `after`.
 ///
 /// # Safety
 ///
-/// The thread must be in Wasm code beneath that frame, and `vmctx` must be the function's.
+/// The call must come from the `Code` that the thread is in.
 pub(in crate::sys) unsafe fn call(
     context: &mut libc::ucontext_t,
-    function: usize,
-    vmctx: usize,
-    caller: usize,
+    TrapCall { function, context: vmctx, caller, stack }: TrapCall,
     after: extern "C" fn() -> !,
 ) {
     use libc::{REG_RBP, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
 
     // SAFETY: the return address lands in the red zone, which Linux keeps free of signal frames.
     unsafe {
-        let top = (register(context, REG_RSP).read() & !15) - size_of::<usize>();
+        let top = (stack.unwrap_or(register(context, REG_RSP).read()) & !15) - size_of::<usize>();
         std::ptr::with_exposed_provenance_mut::<extern "C" fn() -> !>(top).write(after);
         let arguments = [(REG_RDI, vmctx), (REG_RSI, vmctx), (REG_RDX, 0)];
         let frame = [(REG_RSP, top), (REG_RBP, caller), (REG_RIP, function)];

@@ -1,11 +1,12 @@
 //! Keeps a guest's faults from killing the host.
 //!
 //! A guest can protect its pages, and truncate a file that it has mapped.
-//! Touching such a page then raises a signal in one of three places:
+//! Touching such a page then raises a signal in one of four places:
 //!
 //! - in our copy routine, which is made to return an error;
 //! - in the guest's code, where Wasmtime makes a trap of SIGSEGV but does not
 //!   listen for SIGBUS;
+//! - in a guest's code that rustc has compiled, which no engine knows of;
 //! - in the host's code, where Wasmtime carries out `memory.copy` and the like.
 //!
 //! # Safety
@@ -23,7 +24,7 @@ use libc::{SIGBUS, SIGSEGV, sigaction, siginfo_t};
 use thinwall_os::signals::{action_of, chain, set_handler, trap_as_segv};
 
 use crate::sys::arch;
-use crate::sys::signals::{fault_recovery, interrupts};
+use crate::sys::signals::{fault_recovery, interrupts, preempt};
 
 /// What the fault handler needs, gathered when it is installed.
 struct Installed {
@@ -92,7 +93,7 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut
     }
 }
 
-/// Deals with a fault in one of the module's three places. Returns false to leave the fault to the
+/// Deals with a fault in one of the module's four places. Returns false to leave the fault to the
 /// previous handler.
 ///
 /// # Safety
@@ -110,6 +111,10 @@ unsafe fn recover(
     if arch::copy_window().contains(&pc) {
         // SAFETY: the routine has no frame, so it can be resumed at its failure exit.
         unsafe { arch::program_counter(&mut *context.cast()).write(arch::copy_window().end) };
+        return true;
+    }
+    // SAFETY: Linux passed a valid context, for this fault.
+    if unsafe { preempt::trap_for_fault(&mut *context.cast(), pc, address) } {
         return true;
     }
     // `signal` is not the original one when a `SIGBUS` is being turned into a trap.

@@ -88,8 +88,23 @@ pub(super) unsafe fn preempt(context: &mut libc::ucontext_t) {
     let innermost = Frame { pc, fp: arch::frame_pointer(context) };
     if let Some(call) = ended_code().find_map(|code| code.trap_now(&mut frames(innermost))) {
         // SAFETY: the promise of `Code`.
-        unsafe { arch::call(context, call.function, call.context, call.caller, hang) };
+        unsafe { arch::call(context, call, hang) };
     }
+}
+
+/// Has the thread trap if the fault is that of the code which it runs now. Returns whether it is.
+///
+/// # Safety
+///
+/// `context` must be what Linux gave the running handler, for a fault at `pc` on `address`.
+pub(super) unsafe fn trap_for_fault(
+    context: &mut libc::ucontext_t,
+    pc: usize,
+    address: usize,
+) -> bool {
+    let call = scopes().next().and_then(|scope| scope.code?.trap_for_fault(pc, address));
+    // SAFETY: the promise of `Code`.
+    call.map(|call| unsafe { arch::call(context, call, hang) }).is_some()
 }
 
 /// Walks a stack by its frame pointers, for as long as they lead upwards. No frame is read before

@@ -5,12 +5,13 @@ mod abi;
 use std::sync::Arc;
 
 use thinwall_kernel::limits::{Limits, Meter, TimeLimits};
-use wasmtime::{Extern, ExternType, Linker, ModuleExport, Store, StoreContextMut};
+use wasmtime::{Extern, ExternType, ModuleExport, Store, StoreContextMut};
 
 use crate::kernel::Exit;
 use crate::kernel::internal::{SupervisedCalls, TableLimiter, account};
 use crate::memory::Linked;
 use crate::message::describe;
+use crate::native::NativeInstance;
 use crate::program::imports;
 use crate::rewrite::reserved;
 use crate::sets::Set;
@@ -24,9 +25,15 @@ const DEFAULT_MEMORY: u64 = 128 << 20;
 /// The most pages that the memory can have, since the end of the heap has to fit in 32 bits.
 const MAX_PAGES: u64 = (1 << 16) - 1;
 
+/// The data of a call's store.
+struct Data {
+    tables: TableLimiter,
+    native: NativeInstance,
+}
+
 /// A pure function that has been checked and linked. Each call makes a new instance of it.
 pub(crate) struct Pure {
-    linked: Linked<TableLimiter>,
+    linked: Linked<Data>,
     memory: ModuleExport,
     /// The global with the address of Dandelion's system data.
     system_data: ModuleExport,
@@ -60,8 +67,9 @@ impl Pure {
             Some(ExternType::Memory(ty)) if !ty.is_shared() => ty,
             _ => return Err(refuse("a pure function has one memory, which is not shared")),
         };
+        let linker = command.program.compiled().linker(|data: &mut Data| &mut data.native);
         let linked =
-            prepared.link(&Linker::new(module.engine())).map_err(|it| cannot_link(describe(it)))?;
+            linker.and_then(|it| prepared.link(&it)).map_err(|it| cannot_link(describe(it)))?;
         let pages = (command.max_memory.unwrap_or(DEFAULT_MEMORY) >> 16)
             .min(ty.maximum().unwrap_or(MAX_PAGES))
             .min(MAX_PAGES);
@@ -95,9 +103,13 @@ impl Pure {
             memory: Some(self.spare.end as u64),
             ..Limits::default()
         });
-        let mut store =
-            Store::new(program.prepared().module().engine(), TableLimiter::new(Arc::clone(&meter)));
-        store.limiter(|tables| tables);
+        let stop = Arc::default();
+        let data = Data {
+            tables: TableLimiter::new(Arc::clone(&meter)),
+            native: NativeInstance::new(Arc::clone(&stop)),
+        };
+        let mut store = Store::new(program.prepared().module().engine(), data);
+        store.limiter(|data| &mut data.tables);
         let account = account(&meter).expect("the memory has a limit");
         let grown = (&self.memory, self.spare.end);
         let (instance, memory) = meter
@@ -121,9 +133,9 @@ impl Pure {
             outputs,
         )
         .map_err(|why| command.unsupported(&why))?;
-        let supervisor = SupervisedCalls::for_pure(instance, Arc::clone(&meter));
+        let supervisor = SupervisedCalls::for_pure(instance, stop, Arc::clone(&meter));
         caller.hand_over(|| supervisor.kill_handle());
-        let run = |mut store: StoreContextMut<'_, TableLimiter>| {
+        let run = |mut store: StoreContextMut<'_, Data>| {
             // The start function goes first, since it may initialise the part of the memory that
             // holds the system data.
             start

@@ -2,11 +2,13 @@
 
 mod aot;
 mod cache;
+mod rustc;
+mod target;
 
 use std::thread;
 
-pub use aot::{Cpu, Target};
 use cache::Entry;
+pub use target::{Backend, Cpu, Target};
 use wasmtime::Engine;
 
 use crate::memory::{Prepared, Rewritten};

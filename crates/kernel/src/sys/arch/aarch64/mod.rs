@@ -11,6 +11,7 @@ use thinwall_abi::args::low;
 
 pub(crate) use self::translate::open_flags;
 pub(in crate::sys) use self::translate::translated;
+use crate::backend::TrapCall;
 use crate::sys::syscall::word;
 
 /// Linux's name for a syscall of the table.
@@ -30,17 +31,15 @@ pub(in crate::sys) fn frame_pointer(context: &libc::ucontext_t) -> usize {
     word(context.uc_mcontext.regs[29].cast_signed())
 }
 
-/// Has an interrupted thread leave what it was doing, and call a Wasm function that takes an
-/// `i32`, as if from the frame `caller`. Should that return, it returns to `after`.
+/// Has an interrupted thread leave what it was doing, and make a call instead. Should that
+/// return, it returns to `after`.
 ///
 /// # Safety
 ///
-/// The thread must be in Wasm code beneath that frame, and `vmctx` must be the function's.
+/// The call must come from the `Code` that the thread is in.
 pub(in crate::sys) unsafe fn call(
     context: &mut libc::ucontext_t,
-    function: usize,
-    vmctx: usize,
-    caller: usize,
+    TrapCall { function, context: vmctx, caller, stack }: TrapCall,
     after: extern "C" fn() -> !,
 ) {
     /// What branch target identification expects of the next instruction.
@@ -51,7 +50,7 @@ pub(in crate::sys) unsafe fn call(
     state.regs[..4].fill(vmctx as u64);
     state.regs[29] = caller as u64;
     state.regs[30] = (after as *const ()).expose_provenance() as u64;
-    state.sp &= !15;
+    state.sp = stack.map_or(state.sp, |top| top as u64) & !15;
     state.pc = function as u64;
     state.pstate &= !BTYPE;
 }

@@ -1,0 +1,178 @@
+//! A call into a library, as a coroutine that can be left at any instruction.
+//!
+//! # Safety
+//!
+//! The library's code holds no lock, and owns nothing that has to be dropped. Nor does the frame of
+//! ours below it. So a trap, a fault or a stop simply never resumes the coroutine.
+#![expect(unsafe_code, reason = "runs native code, and abandons its frames")]
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{io, ptr};
+
+use corosensei::stack::Stack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use thinwall_kernel::backend::{Code, Frame, TrapCall};
+use thinwall_kernel::run::GuestStack;
+use thinwall_kernel::stop::{self, StopState};
+use thinwall_translate::Trap;
+use thinwall_translate::protocol::{self, Link};
+
+use super::Library;
+
+/// How far from the memory's start an address and an offset reach, with the widest access.
+const REACH: usize = 1 << 33;
+
+/// What a suspended call wants.
+type Request = Result<u32, Trap>;
+
+thread_local! {
+    /// That of the call which this thread has last started or resumed.
+    static YIELDER: Cell<*const Yielder<(), Request>> = const { Cell::new(ptr::null()) };
+}
+
+/// One instance of a library.
+pub(super) struct Machine {
+    /// The call in progress. An import that fails leaves it suspended.
+    call: Option<Call>,
+    link: Rc<Link>,
+    slots: Vec<Cell<u64>>,
+    /// Its spare capacity is the library's.
+    _context: Vec<u128>,
+    has_run: bool,
+    library: Arc<Library>,
+    stop: Arc<StopState>,
+}
+
+// SAFETY: the machine owns all that it points to, but for the memory, which is in the same store. A
+// call is resumed only by the stub's function that has started it, and so on the same thread.
+unsafe impl Send for Machine {}
+
+struct Call {
+    coroutine: Coroutine<(), Request, (), GuestStack>,
+    /// The stack below its limit, with the guard page.
+    reserve: Range<usize>,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        // SAFETY: see the module's comment.
+        unsafe { self.coroutine.force_reset() }
+    }
+}
+
+impl Machine {
+    pub(super) fn new(library: Arc<Library>, stop: Arc<StopState>, base: *mut u8) -> Self {
+        let slots = vec![Cell::new(0); library.export.slots];
+        let mut context = Vec::<u128>::with_capacity(library.export.context_size.div_ceil(16));
+        let link = Rc::new(Link {
+            context: context.as_mut_ptr().cast(),
+            slots: slots.as_ptr(),
+            base,
+            size: 0.into(),
+            stack_limit: 0.into(),
+            is_stopping: false.into(),
+        });
+        Self { call: None, link, slots, _context: context, has_run: false, library, stop }
+    }
+
+    pub(super) fn slot(&self, index: u32) -> &Cell<u64> {
+        &self.slots[index as usize]
+    }
+
+    /// Prepares a call, which [`resume`](Self::resume) then runs.
+    pub(super) fn start(&mut self, function: u32, max_stack: usize) -> io::Result<()> {
+        self.call = None;
+        let stack = GuestStack::new(max_stack)?;
+        let reserve = stack.limit().get()..stack.base().get() - max_stack;
+        self.link.stack_limit.set(reserve.end);
+        let is_first = !std::mem::replace(&mut self.has_run, true);
+        let (call, link) = (self.library.export.call, Rc::as_ptr(&self.link));
+        let coroutine = Coroutine::with_stack(stack, move |yielder, ()| {
+            YIELDER.set(yielder);
+            // SAFETY: the machine keeps the link, all that it points to, and the library.
+            unsafe { call(&*link, function, is_first) }
+        });
+        self.call = Some(Call { coroutine, reserve });
+        Ok(())
+    }
+
+    /// Runs the call up to its next request, in a memory of this many pages.
+    #[inline]
+    pub(super) fn resume(&mut self, pages: u32) -> Request {
+        let Call { coroutine, reserve } = self.call.as_mut().expect("the stub has started a call");
+        self.link.size.set((pages as usize) << 16);
+        let running = Running { text: &self.library.text, link: &self.link, reserve };
+        let request = match stop::with_code(&self.stop, Some(&running), || coroutine.resume(())) {
+            CoroutineResult::Yield(Ok(request)) => return Ok(request),
+            CoroutineResult::Yield(trap) => trap,
+            CoroutineResult::Return(()) => Ok(protocol::DONE),
+        };
+        self.call = None;
+        request
+    }
+}
+
+/// A call as a signal handler on its thread sees it.
+struct Running<'a> {
+    text: &'a Range<usize>,
+    link: &'a Link,
+    reserve: &'a Range<usize>,
+}
+
+impl Running<'_> {
+    /// The call that raises `trap`, if `pc` is in the library. It is made at the stack's limit,
+    /// since the thread may be in the guard page.
+    fn raise(&self, pc: usize, trap: Trap) -> Option<TrapCall> {
+        let function = (thinwall_trap as *const ()).expose_provenance();
+        let stack = Some(self.reserve.end);
+        self.text.contains(&pc).then_some(TrapCall {
+            function,
+            context: trap as usize,
+            caller: 0,
+            stack,
+        })
+    }
+}
+
+// SAFETY: nothing here allocates or locks. While this is a scope's code, the thread is in the
+// library only for this call. See also the module's comment.
+unsafe impl Code for Running<'_> {
+    fn trap_at_next_call(&self) {
+        self.link.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    fn trap_now(&self, frames: &mut dyn Iterator<Item = Frame>) -> Option<TrapCall> {
+        self.raise(frames.next()?.pc, Trap::Stopped)
+    }
+
+    fn trap_for_fault(&self, pc: usize, address: usize) -> Option<TrapCall> {
+        if self.reserve.contains(&address) {
+            self.raise(pc, Trap::StackOverflow)
+        } else {
+            let is_stray = address.wrapping_sub(self.link.base.addr()) < REACH;
+            self.raise(pc, Trap::MemoryOutOfBounds).filter(|_| is_stray)
+        }
+    }
+}
+
+#[inline(always)]
+fn suspend(request: Request) {
+    let yielder = YIELDER.get();
+    // SAFETY: only a library calls this, on the coroutine that the yielder belongs to.
+    unsafe { &*yielder }.suspend(request);
+    // An import may have run another guest.
+    YIELDER.set(yielder);
+}
+
+pub(super) extern "C" fn thinwall_suspend(request: u32) {
+    suspend(Ok(request));
+}
+
+pub(super) extern "C" fn thinwall_trap(trap: Trap) -> ! {
+    suspend(Err(trap));
+    unreachable!("a call that has trapped is not resumed")
+}

@@ -1,0 +1,91 @@
+//! Translating a module to Rust: for a runtime, as an object file, or as a package.
+
+use std::path::Path;
+
+use thinwall_translate::{self as translate, Accesses, Module, Package};
+
+use crate::message::{describe, printable};
+use crate::runtime::cost::Budget;
+use crate::runtime::source::ModuleSource;
+use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, wasi};
+
+impl RuntimeBuilder {
+    /// Compiles a WASI command to an object file, for any target that rustc has.
+    ///
+    /// The file exports `wasker_main`, and leaves `memory_base`, `memory_grow` and the guest's
+    /// imports to the host that it is linked with. Its accesses are checked, unless the target's
+    /// back end is [`Backend::Rustc`]. The host then has to reserve 8 GiB at `memory_base`.
+    pub fn emit_object(&self, target: &Target, path: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
+        let accesses = match target.backend {
+            Some(Backend::Cranelift) => {
+                return Err(target.refuse("an object file needs the back end safe-rust or rustc"));
+            }
+            Some(Backend::Rustc) => Accesses::Unchecked,
+            Some(Backend::SafeRust) | None => Accesses::Checked,
+        };
+        target.check_cpu()?;
+        let source = ModuleSource::read(path.as_ref(), self.sizes.module)?;
+        self.translate(&source, |module| {
+            module.object(accesses, &target.for_rustc(), wasi::MODULE_BYTES)
+        })
+    }
+
+    /// Translates a module to a Cargo package of safe `no_std` Rust, with its imports as a trait.
+    /// The package has this name, with `_` for any character that Rust does not allow.
+    pub fn emit_rust(&self, name: &str, path: impl AsRef<Path>) -> Result<Package, Error> {
+        let source = ModuleSource::read(path.as_ref(), self.sizes.module)?;
+        self.translate(&source, |module| module.package(name))
+    }
+
+    /// Returns what `compile_stub` makes of the module's stub, and its library.
+    pub(super) fn translate_for_runtime(
+        &self,
+        backend: Backend,
+        target: &Target,
+        source: &ModuleSource<'_>,
+        compile_stub: impl FnOnce(Vec<u8>) -> Result<Vec<u8>, Error>,
+    ) -> Result<(Vec<u8>, Vec<u8>), Error> {
+        let accesses = match (backend, self.bounds) {
+            (Backend::Rustc, Bounds::Mprotect | Bounds::Uffd) => Accesses::Unchecked,
+            (Backend::SafeRust, Bounds::Trap) if self.switches.spectre_hardening => {
+                Accesses::Hardened
+            }
+            (Backend::SafeRust, Bounds::Trap | Bounds::Mprotect | Bounds::Uffd) => {
+                Accesses::Checked
+            }
+            (_, bounds) => {
+                let why = match backend {
+                    Backend::Rustc => "it relies on guard pages, which only mprotect and uffd have",
+                    _ => "a stray access always traps, as under trap, mprotect and uffd",
+                };
+                let reason =
+                    format!("the strategy {bounds} cannot hold on the back end {backend}: {why}");
+                return Err(Error::Translate { program: source.program(), reason });
+            }
+        };
+        // The passes may refuse the stub, which is better learnt before rustc has run.
+        let stub = compile_stub(self.translate(source, |module| module.stub())?)?;
+        Ok((stub, self.translate(source, |module| module.library(accesses, &target.for_rustc()))?))
+    }
+
+    fn translate<R>(
+        &self,
+        source: &ModuleSource<'_>,
+        make: impl FnOnce(&Module<'_>) -> Result<R, translate::Error>,
+    ) -> Result<R, Error> {
+        let (_, wasm) = Budget::admit(source, self.sizes.compile_cost)?;
+        let program = source.program();
+        Module::parse(&wasm).and_then(|module| make(&module)).map_err(|error| match error {
+            translate::Error::Invalid(error) => source.invalid(error),
+            translate::Error::Unsupported(why) => {
+                let reason = format!("{}; the back end cranelift has no such limit", describe(why));
+                Error::Translate { program, reason }
+            }
+            error => {
+                let lines =
+                    error.to_string().lines().map(|it| printable(it, 500)).collect::<Vec<_>>();
+                Error::Rustc { program, reason: lines.join("\n") }
+            }
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! The operand stack, as expressions that have not been written yet.
+//!
+//! An expression may read what a later statement changes, and may trap. So before any statement,
+//! those that are left on the stack are *settled*: evaluated in their order, into temporaries.
+
+use std::fmt;
+
+use crate::syntax::{list, push_line, tuple};
+
+/// rustc recurses on expressions, so a deeper one is settled.
+const DEEPEST: u8 = 24;
+
+#[derive(Clone)]
+pub(super) struct Operand {
+    text: String,
+    /// 0 for a constant, or a variable that is not assigned again.
+    depth: u8,
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// A function's statements so far, and its operand stack.
+#[derive(Default)]
+pub(super) struct Operands {
+    pub(super) source: String,
+    stack: Vec<Operand>,
+    /// This many at the bottom of the stack are known to be settled.
+    settled: usize,
+    variables: usize,
+}
+
+impl Operands {
+    pub(super) fn height(&self) -> usize {
+        self.stack.len()
+    }
+
+    /// A name that the function does not use yet.
+    pub(super) fn variable(&mut self) -> String {
+        self.variables += 1;
+        format!("t{}", self.variables)
+    }
+
+    pub(super) fn push_settled(&mut self, text: String) {
+        self.stack.push(Operand { text, depth: 0 });
+    }
+
+    /// Replaces the top `count` operands by the expression that `make` builds of their list.
+    pub(super) fn fold(&mut self, count: usize, make: impl FnOnce(String) -> String) {
+        let operands = self.pop(count);
+        let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
+        self.stack.push(Operand { text: make(list(operands)), depth });
+        if depth == DEEPEST {
+            self.settle();
+        }
+    }
+
+    /// Takes the top `count` operands, and writes the statement that `make` builds of their list.
+    pub(super) fn statement(&mut self, count: usize, make: impl FnOnce(String) -> String) {
+        let operands = list(self.pop(count));
+        self.settle();
+        push_line!(self.source, "{}", make(operands));
+    }
+
+    /// As [`statement`](Self::statement), for an expression with effects. Its results are pushed.
+    pub(super) fn effect(
+        &mut self,
+        count: usize,
+        results: usize,
+        make: impl FnOnce(String) -> String,
+    ) {
+        let variables = Vec::from_iter((0..results).map(|_| self.variable()));
+        self.statement(count, |operands| match results {
+            0 => format!("{};", make(operands)),
+            _ => format!("let {} = {};", tuple(&variables), make(operands)),
+        });
+        variables.into_iter().for_each(|variable| self.push_settled(variable));
+    }
+
+    /// Settles the stack, and returns copies of the top `count` operands.
+    pub(super) fn peek(&mut self, count: usize) -> Vec<String> {
+        self.settle();
+        self.stack[self.stack.len() - count..].iter().map(Operand::to_string).collect()
+    }
+
+    /// Drops the operands above `height`, which must not have any effect.
+    pub(super) fn truncate(&mut self, height: usize) {
+        self.pop(self.stack.len() - height);
+    }
+
+    fn pop(&mut self, count: usize) -> Vec<Operand> {
+        let operands = self.stack.split_off(self.stack.len() - count);
+        self.settled = self.settled.min(self.stack.len());
+        operands
+    }
+
+    fn settle(&mut self) {
+        for index in self.settled..self.stack.len() {
+            if self.stack[index].depth > 0 {
+                let text = self.variable();
+                push_line!(self.source, "let {text} = {};", self.stack[index]);
+                self.stack[index] = Operand { text, depth: 0 };
+            }
+        }
+        self.settled = self.stack.len();
+    }
+}

@@ -1,0 +1,78 @@
+//! An object file with the symbols of [Wasker](https://github.com/mewz-project/wasker)'s.
+
+use wasmparser::types::EntityType;
+use wasmparser::{FuncType, Import, ValType, Validator};
+
+use super::foreign_root;
+use crate::error::{Result, refuse};
+use crate::source::Glue;
+use crate::syntax::{Dialect, identifier, list, names, push_line, tuple, type_name};
+use crate::{Accesses, Module, Target};
+
+const WASI: &str = "wasi_snapshot_preview1";
+
+/// Optimising at link time takes what is needed of `core` into the one object.
+const ARGUMENTS: &[&str] = &["--crate-type=staticlib", "--emit=obj", "-Clto=fat"];
+
+impl Module<'_> {
+    /// Compiles a command to an object file that exports `wasker_main`.
+    ///
+    /// `wasi` is a module that exports each function of WASI as `wasi_snapshot_preview1#NAME`. Those
+    /// are left undefined as `NAME`, and any other import as `wasm_MODULE_NAME`. So a guest cannot
+    /// name another of its host's symbols, such as `system`.
+    pub fn object(&self, accesses: Accesses, target: &Target<'_>, wasi: &[u8]) -> Result<Vec<u8>> {
+        let has_room =
+            ["x86_64-", "aarch64-", "riscv64"].iter().any(|it| target.triple.starts_with(it));
+        if accesses != Accesses::Checked && (!has_room || target.triple.ends_with("32")) {
+            refuse!(
+                "its accesses have to be checked, since {} has no 8 GiB to reserve",
+                target.triple
+            );
+        }
+        let is_main = |&(name, function): &(&str, u32)| {
+            name == "_start" && *self.function_type(function) == FuncType::new([], [])
+        };
+        let Some((_, main)) = self.exported_functions().find(is_main) else {
+            refuse!("an object file runs a command, and it exports no `_start`");
+        };
+
+        let wasi = Validator::new().validate_all(wasi)?;
+        let is_wasi = |import: &Import<'_>, ty: &FuncType| {
+            wasi.as_ref().core_exports().into_iter().flatten().any(|(name, export)| {
+                name.split('#').take(2).eq([WASI, import.name])
+                    && matches!(export, EntityType::Func(id) if wasi[id].unwrap_func() == ty)
+            })
+        };
+        let dialect = Dialect { accesses, returns_traps: false };
+        let mut root = foreign_root(include_str!("../runtime/object.rs"));
+        let mut guest = self.initialize(dialect)?;
+        for (function, import) in (0..).zip(&self.imports) {
+            let (ty, name) = (self.function_type(function), identifier(import.name));
+            if ty.results().len() > 1
+                || [ty.params(), ty.results()].concat().contains(&ValType::V128)
+            {
+                refuse!("its import `{name}` has a vector or several results, which C lacks");
+            }
+            let symbol = match import.module {
+                WASI if is_wasi(import, ty) => name,
+                WASI => refuse!("WASI has no function `{name}` of the type that it imports"),
+                other => format!("wasm_{}_{name}", identifier(other)),
+            };
+            push_line!(
+                root,
+                "unsafe extern \"C\" {{ #[link_name = \"{symbol}\"] safe fn import{function}({}) -> {}; }}",
+                list(ty.params().iter().map(|ty| format!("_: {}", type_name(*ty)))),
+                tuple(ty.results().iter().copied().map(type_name))
+            );
+            push_line!(
+                guest,
+                "fn f{function}{} {{ crate::import{function}({}) }}",
+                dialect.signature(ty, ""),
+                list(names('l', ty.params().len()))
+            );
+        }
+        let call = dialect.call(format_args!("f{main}"), "");
+        push_line!(guest, "pub fn main(c: &mut Context) {{ {} {call} }}", dialect.enter());
+        target.compile(&self.source(dialect, &Glue { root, guest })?, ARGUMENTS, "guest.o")
+    }
+}
