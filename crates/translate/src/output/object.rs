@@ -12,7 +12,7 @@ use crate::{Accesses, Module, Target};
 const WASI: &str = "wasi_snapshot_preview1";
 
 /// Optimising at link time takes what is needed of `core` into the one object.
-const ARGUMENTS: &[&str] = &["--crate-type=staticlib", "--emit=obj", "-Clto=fat"];
+const ARGUMENTS: &[&str] = &["--crate-type=staticlib", "--emit=link,obj", "-Clto=fat"];
 
 impl Module<'_> {
     /// Compiles a command to an object file that exports `wasker_main`.

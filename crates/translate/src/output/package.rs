@@ -105,7 +105,7 @@ impl Module<'_> {
             guest,
             "/// The functions that the module imports. An error ends the call that led to it.\n\
              pub trait Imports {{\n{declarations}}}\n{}\
-             impl<'a, I: Imports + 'a> crate::Instance<'a, I> {{",
+             impl<I: Imports> crate::Instance<'_, I> {{",
             if self.imports.is_empty() { "impl Imports for () {}\n" } else { "" }
         );
         let mut methods = Methods::new(&["new", "with_max_stack", "memory", "imports"]);
@@ -114,7 +114,7 @@ impl Module<'_> {
             let call = dialect.call(format_args!("f{function}"), list(converted(ty.params())));
             push_line!(
                 guest,
-                "/// The export `{}`.\npub fn {}{} {{ let c = crate::enter(self); {} }}",
+                "/// The export `{}`.\npub fn {}{} {{ let c = &mut crate::enter(self); {} }}",
                 identifier(name),
                 methods.name(name),
                 public_signature("&mut self", ty),

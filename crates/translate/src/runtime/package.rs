@@ -30,22 +30,26 @@ pub const DEFAULT_MAX_STACK: usize = 512 << 10;
 ///
 /// After a trap its memory and its globals may be in any state.
 pub struct Instance<'a, I> {
-    max_stack: usize,
-    machine: Machine<'a, I>,
-}
-
-struct Machine<'a, I: ?Sized> {
     state: guest::State,
-    stack_limit: usize,
+    max_stack: usize,
     buffer: &'a mut [u8],
     /// How much of the buffer is the memory.
     size: usize,
     imports: I,
 }
 
-type Context<'a> = Machine<'a, dyn Imports + 'a>;
+/// An instance during a call.
+struct Context<'a> {
+    state: &'a mut guest::State,
+    stack_limit: usize,
+    buffer: &'a mut [u8],
+    /// A copy, which can stay in a register.
+    size: usize,
+    instance_size: &'a mut usize,
+    imports: &'a mut dyn Imports,
+}
 
-impl<'a, I: Imports + 'a> Instance<'a, I> {
+impl<'a, I: Imports> Instance<'a, I> {
     /// Makes an instance, and runs its start function if it has one.
     ///
     /// The memory is the start of `buffer`, and can grow to its end. It begins with
@@ -58,9 +62,8 @@ impl<'a, I: Imports + 'a> Instance<'a, I> {
     /// needs room for that, and for the imports and the module's largest frame.
     pub fn with_max_stack(buffer: &'a mut [u8], imports: I, bytes: usize) -> Result<Self, Trap> {
         let state = guest::State::new();
-        let machine = Machine { state, stack_limit: 0, buffer, size: 0, imports };
-        let mut instance = Self { max_stack: bytes, machine };
-        let context = enter(&mut instance);
+        let mut instance = Self { state, max_stack: bytes, buffer, size: 0, imports };
+        let context = &mut enter(&mut instance);
         if !context.grow(INITIAL_PAGES) {
             return Err(Trap::OutOfMemory);
         }
@@ -70,29 +73,35 @@ impl<'a, I: Imports + 'a> Instance<'a, I> {
 
     /// The memory, at its current size.
     pub fn memory(&mut self) -> &mut [u8] {
-        self.machine.memory_mut()
+        &mut self.buffer[..self.size]
     }
 
     /// The value that provides the imports.
     pub fn imports(&mut self) -> &mut I {
-        &mut self.machine.imports
+        &mut self.imports
     }
 }
 
 /// Prepares a call, whose stack starts here.
-fn enter<'a, 'b>(instance: &'b mut Instance<'a, impl Imports + 'a>) -> &'b mut Context<'a> {
+fn enter<'a>(instance: &'a mut Instance<'_, impl Imports>) -> Context<'a> {
     let max_stack = instance.max_stack;
-    instance.machine.stack_limit = (&raw const max_stack).addr().saturating_sub(max_stack);
-    &mut instance.machine
+    Context {
+        state: &mut instance.state,
+        stack_limit: (&raw const max_stack).addr().saturating_sub(max_stack),
+        buffer: instance.buffer,
+        size: instance.size,
+        instance_size: &mut instance.size,
+        imports: &mut instance.imports,
+    }
 }
 
-impl<I: ?Sized> Machine<'_, I> {
+impl Context<'_> {
     inline! {
         fn memory(&self) -> &[u8] { &self.buffer[..self.size.min(self.buffer.len())] }
         fn memory_mut(&mut self) -> &mut [u8] { self.split().1 }
-        fn split(&mut self) -> (&mut I, &mut [u8]) {
+        fn split(&mut self) -> (&mut dyn Imports, &mut [u8]) {
             let size = self.size.min(self.buffer.len());
-            (&mut self.imports, &mut self.buffer[..size])
+            (self.imports, &mut self.buffer[..size])
         }
         fn poll(&self) {}
     }
@@ -104,6 +113,7 @@ impl<I: ?Sized> Machine<'_, I> {
         };
         added.fill(0);
         self.size += added.len();
+        *self.instance_size = self.size;
         true
     }
 }
