@@ -1,8 +1,10 @@
 // Accesses that the hardware checks. The memory starts 8 GiB that are reserved for it, which is as
 // far as an address and an offset reach.
 //
-// They are volatile, so LLVM neither drops nor reorders one that would trap, and concludes nothing
-// from them. Rust does not define an access that faults, so this rests on what LLVM does.
+// A load is volatile and a store has a fence, so LLVM neither drops nor delays one that would trap.
+// Rust does not define an access that faults, so this rests on what LLVM does.
+
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use crate::Context;
 
@@ -38,5 +40,7 @@ pub fn load<T: Copy>(base: Base, at: u32, offset: u32) -> T {
 #[inline(always)]
 pub fn store<T: Copy>(base: Base, at: u32, offset: u32, value: T) {
     // SAFETY: the address is in the reservation, and nothing refers to the memory meanwhile.
-    unsafe { base.at(at, offset).write_volatile(Unaligned(value)) }
+    unsafe { base.at(at, offset).write(Unaligned(value)) };
+    // This is no instruction. A volatile store that may be unaligned would go through the stack.
+    compiler_fence(Ordering::SeqCst);
 }
