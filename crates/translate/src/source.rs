@@ -24,7 +24,7 @@ const MOST_SLOTS: u64 = 40_000;
 const MOST_GROWTH: usize = 100;
 
 /// Rust would find much to say about generated code.
-const LINTS: &str = "#![allow(warnings, clippy::all)]";
+const LINTS: &str = "#![allow(warnings, arithmetic_overflow, clippy::all)]";
 
 /// What an output adds to the source.
 pub(crate) struct Glue {

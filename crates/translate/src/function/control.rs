@@ -71,7 +71,7 @@ impl Translator<'_> {
                 variables.iter().for_each(|it| self.operands.fold(0, |_| it.clone()));
             }
             Kind::If(values) => {
-                self.operands.statement(1, |test| format!("'b{label}: {{ if {test} != 0 {{"));
+                self.operands.open_if(&format!("'b{label}: {{ "));
                 *values = self.operands.peek(params.len());
                 nesting += 1;
             }
@@ -148,7 +148,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn branch_if(&mut self, depth: u32) {
-        self.operands.statement(1, |test| format!("if {test} != 0 {{"));
+        self.operands.open_if("");
         let jump = self.jump(depth);
         push_line!(self.operands.source, "{jump} }}");
     }

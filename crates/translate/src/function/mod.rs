@@ -175,7 +175,9 @@ impl Translator<'_> {
             }
 
             Drop => operands.statement(1, |value| format!("_ = {value};")),
-            Select | TypedSelect { .. } => operands.fold(3, |all| format!("select({all})")),
+            Select | TypedSelect { .. } => operands.fold_each(3, |it| {
+                (format!("select({}, {}, {})", it[0], it[1], it[2].test()), false)
+            }),
             RefIsNull => operands.fold(1, |function| format!("ref_is_null({function})")),
             LocalGet { local_index } | LocalSet { local_index } | LocalTee { local_index } => {
                 self.locals.insert(local_index);
@@ -264,7 +266,11 @@ impl Translator<'_> {
         };
         match plain.results {
             0 => self.operands.effect(plain.operands, 0, call),
-            _ => self.operands.fold(plain.operands, call),
+            _ => self.operands.fold_each(plain.operands, |operands| {
+                plain
+                    .with_operator(operands, !self.dialect.returns_traps)
+                    .unwrap_or_else(|| (call(list(operands)), false))
+            }),
         }
     }
 }

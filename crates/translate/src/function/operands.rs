@@ -15,11 +15,24 @@ pub(super) struct Operand {
     text: String,
     /// 0 for a constant, or a variable that is not assigned again.
     depth: u8,
+    /// Whether the text is a `bool`, which stands for an `i32`.
+    is_bool: bool,
+}
+
+impl Operand {
+    fn settled(text: String) -> Self {
+        Self { text, depth: 0, is_bool: false }
+    }
+
+    /// A `bool` that says whether it is not zero.
+    pub(super) fn test(&self) -> String {
+        if self.is_bool { self.text.clone() } else { format!("({} != 0)", self.text) }
+    }
 }
 
 impl fmt::Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        if self.is_bool { write!(f, "({} as u32)", self.text) } else { f.write_str(&self.text) }
     }
 }
 
@@ -45,14 +58,24 @@ impl Operands {
     }
 
     pub(super) fn push_settled(&mut self, text: String) {
-        self.stack.push(Operand { text, depth: 0 });
+        self.stack.push(Operand::settled(text));
     }
 
     /// Replaces the top `count` operands by the expression that `make` builds of their list.
     pub(super) fn fold(&mut self, count: usize, make: impl FnOnce(String) -> String) {
+        self.fold_each(count, |operands| (make(list(operands)), false));
+    }
+
+    /// As [`fold`](Self::fold). `make` gets each operand, and also says whether it builds a `bool`.
+    pub(super) fn fold_each(
+        &mut self,
+        count: usize,
+        make: impl FnOnce(&[Operand]) -> (String, bool),
+    ) {
         let operands = self.pop(count);
+        let (text, is_bool) = make(&operands);
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
-        self.stack.push(Operand { text: make(list(operands)), depth });
+        self.stack.push(Operand { text, depth, is_bool });
         if depth == DEEPEST {
             self.settle();
         }
@@ -63,6 +86,12 @@ impl Operands {
         let operands = list(self.pop(count));
         self.settle();
         push_line!(self.source, "{}", make(operands));
+    }
+
+    /// Takes the top operand, and writes `before` and the start of an `if` that tests it.
+    pub(super) fn open_if(&mut self, before: &str) {
+        let test = self.pop(1)[0].test();
+        self.statement(0, |_| format!("{before}if {test} {{"));
     }
 
     /// As [`statement`](Self::statement), for an expression with effects. Its results are pushed.
@@ -102,7 +131,7 @@ impl Operands {
             if self.stack[index].depth > 0 {
                 let text = self.variable();
                 push_line!(self.source, "let {text} = {};", self.stack[index]);
-                self.stack[index] = Operand { text, depth: 0 };
+                self.stack[index] = Operand::settled(text);
             }
         }
         self.settled = self.stack.len();

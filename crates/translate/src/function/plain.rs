@@ -2,6 +2,8 @@
 
 use wasmparser::Operator;
 
+use super::operands::Operand;
+
 /// An instruction on numbers or vectors, or a load or a store.
 #[derive(Default)]
 pub(super) struct Plain {
@@ -63,6 +65,42 @@ impl Plain {
     pub(super) fn path(&self) -> String {
         let (ty, operation) = self.name();
         format!("{}{}::{operation}", ty[..1].to_uppercase(), &ty[1..])
+    }
+
+    /// The instruction written with one of Rust's operators, if it has one, and whether that gives
+    /// a `bool`. A call would take rustc much more time and memory. Arithmetic has one only if it
+    /// `wraps`, which depends on rustc's options.
+    pub(super) fn with_operator(
+        &self,
+        operands: &[Operand],
+        wraps: bool,
+    ) -> Option<(String, bool)> {
+        let (ty, operation) = Some(self.name()).filter(|_| !self.is_on_vectors())?;
+        let (stem, sign) = operation.split_once('_').unwrap_or((operation, ""));
+        let (operator, is_bool) = match (stem, operands) {
+            ("eqz", [a]) => return Some((format!("(!{})", a.test()), true)),
+            ("eq", _) => ("==", true),
+            ("ne", _) => ("!=", true),
+            ("lt", _) => ("<", true),
+            ("gt", _) => (">", true),
+            ("le", _) => ("<=", true),
+            ("ge", _) => (">=", true),
+            ("and", _) => ("&", false),
+            ("or", _) => ("|", false),
+            ("xor", _) => ("^", false),
+            _ if !wraps || ty.starts_with('f') => return None,
+            ("add", _) => ("+", false),
+            ("sub", _) => ("-", false),
+            ("mul", _) => ("*", false),
+            ("shl", _) => ("<<", false),
+            ("shr", _) if sign == "u" => (">>", false),
+            _ => return None,
+        };
+        let [a, b] = [0, 1].map(|n| match sign {
+            "s" => format!("({} as {ty})", operands[n]),
+            _ => operands[n].to_string(),
+        });
+        Some((format!("({a} {operator} {b})"), is_bool))
     }
 
     pub(super) fn is_on_vectors(&self) -> bool {

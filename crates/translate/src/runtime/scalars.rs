@@ -1,4 +1,5 @@
-// The instructions on scalars: `i32.add` is `I32::add`. Integers are kept unsigned.
+// The instructions on scalars: `i32.add` is `I32::add`. Integers are kept unsigned. Comparisons
+// and bitwise instructions are written with operators instead.
 //
 // LLVM may turn `x * 1.0` into `x`, which leaves a signalling NaN unquieted. So every float is made
 // `opaque` where it comes into being. Where that does nothing, each result is quieted instead.
@@ -11,24 +12,24 @@ pub enum F32 {}
 pub enum F64 {}
 
 #[inline(always)]
-pub fn select<T>(first: T, second: T, condition: u32) -> T {
-    if condition != 0 { first } else { second }
+pub fn select<T>(first: T, second: T, condition: bool) -> T {
+    if condition { first } else { second }
+}
+
+/// As `inline!`, but each function is a constant pointer to one. So LLVM inlines these many calls,
+/// where rustc would need a third more memory.
+macro_rules! accesses {
+    ($(fn $name:ident($($param:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
+        pub const $name: fn($($ty),*) -> $result = {
+            #[inline(always)]
+            fn access($($param: $ty),*) -> $result $body
+            access
+        };
+    )*};
 }
 
 macro_rules! integer {
     ($name:ident $u:ident $s:ident) => { impl $name { inline! {
-        fn eqz(a: $u) -> u32 { (a == 0) as u32 }
-        fn eq(a: $u, b: $u) -> u32 { (a == b) as u32 }
-        fn ne(a: $u, b: $u) -> u32 { (a != b) as u32 }
-        fn lt_u(a: $u, b: $u) -> u32 { (a < b) as u32 }
-        fn gt_u(a: $u, b: $u) -> u32 { (a > b) as u32 }
-        fn le_u(a: $u, b: $u) -> u32 { (a <= b) as u32 }
-        fn ge_u(a: $u, b: $u) -> u32 { (a >= b) as u32 }
-        fn lt_s(a: $u, b: $u) -> u32 { ((a as $s) < b as $s) as u32 }
-        fn gt_s(a: $u, b: $u) -> u32 { (a as $s > b as $s) as u32 }
-        fn le_s(a: $u, b: $u) -> u32 { (a as $s <= b as $s) as u32 }
-        fn ge_s(a: $u, b: $u) -> u32 { (a as $s >= b as $s) as u32 }
-
         fn clz(a: $u) -> $u { a.leading_zeros() as $u }
         fn ctz(a: $u) -> $u { a.trailing_zeros() as $u }
         fn popcnt(a: $u) -> $u { a.count_ones() as $u }
@@ -38,9 +39,6 @@ macro_rules! integer {
         fn add(a: $u, b: $u) -> $u { a.wrapping_add(b) }
         fn sub(a: $u, b: $u) -> $u { a.wrapping_sub(b) }
         fn mul(a: $u, b: $u) -> $u { a.wrapping_mul(b) }
-        fn and(a: $u, b: $u) -> $u { a & b }
-        fn or(a: $u, b: $u) -> $u { a | b }
-        fn xor(a: $u, b: $u) -> $u { a ^ b }
         fn shl(a: $u, b: $u) -> $u { a.wrapping_shl(b as u32) }
         fn shr_u(a: $u, b: $u) -> $u { a.wrapping_shr(b as u32) }
         fn shr_s(a: $u, b: $u) -> $u { (a as $s).wrapping_shr(b as u32) as $u }
@@ -80,7 +78,7 @@ macro_rules! integer {
         fn trunc_f64_u(a: f64) -> Outcome<$u> {
             if a > -1.0 && a < $u::MAX as f64 + 1.0 { ok(a as $u) } else { unconvertible(a) }
         }
-
+    } accesses! {
         fn load(m: Source, at: u32, offset: u32) -> Outcome<$u> { load(m, at, offset) }
         fn load8_u(m: Source, at: u32, offset: u32) -> Outcome<$u> { ok(attempt!(load::<u8>(m, at, offset)) as $u) }
         fn load8_s(m: Source, at: u32, offset: u32) -> Outcome<$u> { ok(attempt!(load::<i8>(m, at, offset)) as $u) }
@@ -113,6 +111,9 @@ impl I64 {
         fn extend_i32_s(a: u32) -> u64 { a as i32 as u64 }
         fn extend32_s(a: u64) -> u64 { a as i32 as u64 }
         fn reinterpret_f64(a: f64) -> u64 { a.to_bits() }
+    }
+
+    accesses! {
         fn load32_u(m: Source, at: u32, offset: u32) -> Outcome<u64> { ok(attempt!(load::<u32>(m, at, offset)) as u64) }
         fn load32_s(m: Source, at: u32, offset: u32) -> Outcome<u64> { ok(attempt!(load::<i32>(m, at, offset)) as u64) }
         fn store32(m: Sink, at: u32, a: u64, offset: u32) -> Outcome<()> { store(m, at, offset, a as u32) }
@@ -126,13 +127,6 @@ macro_rules! float {
         }
         /// The result of arithmetic, which is never a signalling NaN.
         fn computed(a: $f) -> $f { if IS_OPAQUE { a } else { Self::quiet(a) } }
-
-        fn eq(a: $f, b: $f) -> u32 { (a == b) as u32 }
-        fn ne(a: $f, b: $f) -> u32 { (a != b) as u32 }
-        fn lt(a: $f, b: $f) -> u32 { (a < b) as u32 }
-        fn gt(a: $f, b: $f) -> u32 { (a > b) as u32 }
-        fn le(a: $f, b: $f) -> u32 { (a <= b) as u32 }
-        fn ge(a: $f, b: $f) -> u32 { (a >= b) as u32 }
 
         fn abs(a: $f) -> $f { a.abs() }
         fn neg(a: $f) -> $f { -a }
@@ -169,7 +163,7 @@ macro_rules! float {
         fn convert_i64_u(a: u64) -> $f { (a as $f).opaque() }
         fn convert_i32_s(a: u32) -> $f { (a as i32 as $f).opaque() }
         fn convert_i64_s(a: u64) -> $f { (a as i64 as $f).opaque() }
-
+    } accesses! {
         fn load(m: Source, at: u32, offset: u32) -> Outcome<$f> { load(m, at, offset) }
         fn store(m: Sink, at: u32, a: $f, offset: u32) -> Outcome<()> { store(m, at, offset, a) }
     } } };
