@@ -35,9 +35,16 @@ pub(crate) struct Dialect {
 
 impl Dialect {
     /// How deeply a function may nest its blocks. rustc's memory grows with the square of that. A
-    /// package gets less, since it is compiled on the stack that rustc has by default.
+    /// package gets less, since it is compiled on the stack that rustc has by default, which is
+    /// full at about 650.
     pub(crate) fn deepest(self) -> usize {
-        if self.returns_traps { 400 } else { 2000 }
+        if self.returns_traps { 500 } else { 2000 }
+    }
+
+    /// How many `let`s a function may have where it needs them. In a package's debug information
+    /// each opens a scope, and rustc's stack is full at 2,000 to 3,000 of those.
+    pub(crate) fn most_lets(self) -> usize {
+        if self.returns_traps { 800 } else { usize::MAX }
     }
 
     /// What follows an expression that can trap.

@@ -44,7 +44,9 @@ impl Translator<'_> {
     fn declare(&mut self, types: &[ValType]) -> Vec<String> {
         let declare = |ty: &ValType| {
             let variable = self.operands.variable();
-            push_line!(self.operands.source, "let mut {variable}: {};", type_name(*ty));
+            if self.operands.has_let(std::slice::from_ref(&variable), type_name(*ty)) {
+                push_line!(self.operands.source, "let mut {variable}: {};", type_name(*ty));
+            }
             variable
         };
         types.iter().map(declare).collect()

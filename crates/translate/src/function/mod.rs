@@ -75,7 +75,7 @@ pub(crate) fn translate(
         dialect,
         needs,
         index,
-        operands: Operands::default(),
+        operands: Operands::new(dialect.most_lets()),
         frames: vec![Frame::FUNCTION],
         skipped: None,
         locals: BTreeSet::new(),
@@ -88,7 +88,7 @@ pub(crate) fn translate(
         }
     }
 
-    let Translator { operands, mut locals, mut body, .. } = translator;
+    let Translator { mut operands, mut locals, mut body, .. } = translator;
     body.locals = locals.len();
     // A few bytes can declare thousands of locals, so only those that are used are written.
     let mut end = module.function_type(index).params().len().try_into().expect("it is valid");
@@ -96,11 +96,13 @@ pub(crate) fn translate(
     for group in code.get_locals_reader()? {
         let (count, ty) = group?;
         for local in locals.range(end..end + count) {
-            push_line!(body.statements, "let mut l{local} = {};", zero(ty));
+            let keyword =
+                if operands.has_let(&[format!("l{local}")], "_") { "let mut " } else { "" };
+            push_line!(body.statements, "{keyword}l{local} = {};", zero(ty));
         }
         end += count;
     }
-    body.statements += &operands.source;
+    body.statements = operands.hoisted() + &body.statements + &operands.source;
     Ok(body)
 }
 

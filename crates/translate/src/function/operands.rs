@@ -3,7 +3,7 @@
 //! An expression may read what a later statement changes, and may trap. So before any statement,
 //! those that are left on the stack are *settled*: evaluated in their order, into temporaries.
 
-use std::fmt;
+use std::{fmt, slice};
 
 use crate::syntax::{list, push_line, tuple};
 
@@ -44,9 +44,36 @@ pub(super) struct Operands {
     /// This many at the bottom of the stack are known to be settled.
     settled: usize,
     variables: usize,
+    /// How many more `let`s may be written.
+    lets: usize,
+    /// The variables for which none was left, with their types.
+    hoisted: Vec<(String, &'static str)>,
 }
 
 impl Operands {
+    pub(super) fn new(lets: usize) -> Self {
+        Self { lets, ..Self::default() }
+    }
+
+    /// Whether these new variables get a `let`. Otherwise [`hoisted`](Self::hoisted) declares them.
+    pub(super) fn has_let(&mut self, variables: &[String], ty: &'static str) -> bool {
+        if self.lets == 0 {
+            self.hoisted.extend(variables.iter().map(|variable| (variable.clone(), ty)));
+            return false;
+        }
+        self.lets -= 1;
+        true
+    }
+
+    /// Declarations for the start of the function, with many variables in each.
+    pub(super) fn hoisted(&self) -> String {
+        let declare = |group: &[(String, &str)]| {
+            let patterns = tuple(group.iter().map(|(variable, _)| format!("mut {variable}")));
+            format!("let {patterns}: {};\n", tuple(group.iter().map(|(_, ty)| ty)))
+        };
+        self.hoisted.chunks(500).map(declare).collect()
+    }
+
     pub(super) fn height(&self) -> usize {
         self.stack.len()
     }
@@ -102,9 +129,10 @@ impl Operands {
         make: impl FnOnce(String) -> String,
     ) {
         let variables = Vec::from_iter((0..results).map(|_| self.variable()));
+        let keyword = if results > 0 && self.has_let(&variables, "_") { "let " } else { "" };
         self.statement(count, |operands| match results {
             0 => format!("{};", make(operands)),
-            _ => format!("let {} = {};", tuple(&variables), make(operands)),
+            _ => format!("{keyword}{} = {};", tuple(&variables), make(operands)),
         });
         variables.into_iter().for_each(|variable| self.push_settled(variable));
     }
@@ -130,7 +158,8 @@ impl Operands {
         for index in self.settled..self.stack.len() {
             if self.stack[index].depth > 0 {
                 let text = self.variable();
-                push_line!(self.source, "let {text} = {};", self.stack[index]);
+                let keyword = if self.has_let(slice::from_ref(&text), "_") { "let " } else { "" };
+                push_line!(self.source, "{keyword}{text} = {};", self.stack[index]);
                 self.stack[index] = Operand::settled(text);
             }
         }
