@@ -30,6 +30,12 @@ pub enum Error {
         source: io::Error,
     },
 
+    /// rustc does not know the target, or lacks its libraries.
+    #[error(
+        "rustc has no `core` library for {0}; add it with `rustup target add {0}`, or see `rustup target list`"
+    )]
+    NoTarget(String),
+
     /// rustc has failed.
     #[error("rustc has failed ({status}):\n{output}")]
     Rustc {

@@ -13,6 +13,9 @@ const STACK: usize = 512 << 20;
 /// How much of rustc's complaints an error shows.
 const SHOWN: usize = 4000;
 
+/// What rustc says of a target that is not installed, and of one that it does not know.
+const NO_TARGET: [&str; 2] = ["can't find crate for `core`", "could not find specification for"];
+
 /// The machines that rustc compiles for. The compiler is the one that the variable `RUSTC` names,
 /// or else `rustc`.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,9 @@ impl Target<'_> {
         let ended = rustc.output().map_err(|source| Error::NoRustc { program, source })?;
         if !ended.status.success() {
             let output = String::from_utf8_lossy(&ended.stderr[..ended.stderr.len().min(SHOWN)]);
+            if NO_TARGET.iter().any(|complaint| output.contains(complaint)) {
+                return Err(Error::NoTarget(self.triple.into()));
+            }
             return Err(Error::Rustc { status: ended.status, output: output.trim_end().into() });
         }
         Ok(fs::read(scratch.path().join(output))?)

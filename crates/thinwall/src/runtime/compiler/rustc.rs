@@ -25,16 +25,16 @@ impl RuntimeBuilder {
         };
         target.check_cpu()?;
         let source = ModuleSource::read(path.as_ref(), self.sizes.module)?;
-        self.translate(&source, |module| {
+        self.translate(&source, "", |module| {
             module.object(accesses, &target.for_rustc(), wasi::MODULE_BYTES)
         })
     }
 
     /// Translates a module to a Cargo package of safe `no_std` Rust, with its imports as a trait.
-    /// The package has this name, with `_` for any character that Rust does not allow.
+    /// The package has this name, changed as far as Cargo requires.
     pub fn emit_rust(&self, name: &str, path: impl AsRef<Path>) -> Result<Package, Error> {
         let source = ModuleSource::read(path.as_ref(), self.sizes.module)?;
-        self.translate(&source, |module| module.package(name))
+        self.translate(&source, "", |module| module.package(name))
     }
 
     /// Returns what `compile_stub` makes of the module's stub, and its library.
@@ -63,14 +63,18 @@ impl RuntimeBuilder {
                 return Err(Error::Translate { program: source.program(), reason });
             }
         };
+        let advice = "; the back end cranelift has no such limit";
         // The passes may refuse the stub, which is better learnt before rustc has run.
-        let stub = compile_stub(self.translate(source, |module| module.stub())?)?;
-        Ok((stub, self.translate(source, |module| module.library(accesses, &target.for_rustc()))?))
+        let stub = compile_stub(self.translate(source, advice, |module| module.stub())?)?;
+        let library = |module: &Module<'_>| module.library(accesses, &target.for_rustc());
+        Ok((stub, self.translate(source, advice, library)?))
     }
 
+    /// `advice` follows the reason for a refusal.
     fn translate<R>(
         &self,
         source: &ModuleSource<'_>,
+        advice: &str,
         make: impl FnOnce(&Module<'_>) -> Result<R, translate::Error>,
     ) -> Result<R, Error> {
         let (_, wasm) = Budget::admit(source, self.sizes.compile_cost)?;
@@ -78,8 +82,7 @@ impl RuntimeBuilder {
         Module::parse(&wasm).and_then(|module| make(&module)).map_err(|error| match error {
             translate::Error::Invalid(error) => source.invalid(error),
             translate::Error::Unsupported(why) => {
-                let reason = format!("{}; the back end cranelift has no such limit", describe(why));
-                Error::Translate { program, reason }
+                Error::Translate { program, reason: describe(why) + advice }
             }
             error => {
                 let lines =
