@@ -28,9 +28,9 @@ pub(crate) struct Compile {
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
 
-    /// Which instructions it may use: baseline, x86-64-v2, x86-64-v3, x86-64-v4 or native
-    #[arg(long, default_value = "baseline")]
-    cpu: Cpu,
+    /// Which instructions it may use: baseline, x86-64-v2, x86-64-v3, x86-64-v4 or native [default: baseline]
+    #[arg(long)]
+    cpu: Option<Cpu>,
 
     /// What happens to an access outside the guest's memory [default: mprotect]
     #[arg(long, value_name = "STRATEGY", value_parser = bounds::one())]
@@ -70,6 +70,10 @@ impl Compile {
                 self.backend.is_none_or(|backend| backend == Backend::SafeRust),
                 "--emit rust always writes safe Rust; leave out --backend"
             );
+            ensure!(
+                self.target.is_none() && self.cpu.is_none(),
+                "--emit rust writes Rust for any machine; leave out --target and --cpu"
+            );
             let name = std::path::absolute(&self.output)?;
             let name = name.file_name().unwrap_or_default().to_string_lossy();
             write_package(&self.output, &builder.emit_rust(&name, &self.file)?)?;
@@ -77,7 +81,8 @@ impl Compile {
         }
 
         let output = Destination::open(&self.output, std::slice::from_ref(&self.file))?;
-        let target = self.target.map(Target::new).unwrap_or_default().cpu(self.cpu);
+        let target =
+            self.target.map(Target::new).unwrap_or_default().cpu(self.cpu.unwrap_or_default());
         let target = self.backend.into_iter().fold(target, Target::backend);
         let compile = || {
             progress::while_compiling(&self.file, || match self.emit {
@@ -95,7 +100,8 @@ impl Compile {
     }
 }
 
-/// Writes the package's two files. They replace only those of an earlier package.
+/// Writes the package's two files. They replace only those of an earlier package, and a failure
+/// leaves no new directory.
 fn write_package(directory: &Path, package: &Package) -> Result<()> {
     ensure!(directory != "-", "--emit rust writes a directory, and not to standard output");
     let paths = ["Cargo.toml", "src/lib.rs"].map(|name| directory.join(name));
@@ -116,11 +122,16 @@ fn write_package(directory: &Path, package: &Package) -> Result<()> {
             path.display()
         );
     }
-    fs::create_dir_all(directory.join("src"))
-        .with_context(|| format!("cannot write {}", directory.display()))?;
-    let [manifest, source] = paths.map(|path| Destination::open(&path, &[]));
-    destination::write_all(&[
-        (&manifest?, package.manifest.as_bytes()),
-        (&source?, package.source.as_bytes()),
-    ])
+    let sources = directory.join("src");
+    let new_directories = Vec::from_iter(sources.ancestors().take_while(|it| !it.exists()));
+    let write = || {
+        fs::create_dir_all(&sources)
+            .with_context(|| format!("cannot write {}", directory.display()))?;
+        let [manifest, source] = paths.map(|path| Destination::open(&path, &[]));
+        destination::write_all(&[
+            (&manifest?, package.manifest.as_bytes()),
+            (&source?, package.source.as_bytes()),
+        ])
+    };
+    write().inspect_err(|_| new_directories.iter().for_each(|it| _ = fs::remove_dir(it)))
 }

@@ -1,5 +1,7 @@
 //! An object file with the symbols of [Wasker](https://github.com/mewz-project/wasker)'s.
 
+use std::collections::HashMap;
+
 use wasmparser::types::EntityType;
 use wasmparser::{FuncType, Import, ValType, Validator};
 
@@ -18,14 +20,14 @@ impl Module<'_> {
     /// Compiles a command to an object file that exports `wasker_main`.
     ///
     /// `wasi` is a module that exports each function of WASI as `wasi_snapshot_preview1#NAME`. Those
-    /// are left undefined as `NAME`, and any other import as `wasm_MODULE_NAME`. So a guest cannot
-    /// name another of its host's symbols, such as `system`.
+    /// are left undefined as `NAME`, and any other import as `wasker_import_MODULE_NAME`. So a guest
+    /// cannot name another of its host's symbols, such as `system`.
     pub fn object(&self, accesses: Accesses, target: &Target<'_>, wasi: &[u8]) -> Result<Vec<u8>> {
         let has_room =
             ["x86_64-", "aarch64-", "riscv64"].iter().any(|it| target.triple.starts_with(it));
         if accesses != Accesses::Checked && (!has_room || target.triple.ends_with("32")) {
             refuse!(
-                "its accesses have to be checked, since {} has no 8 GiB to reserve",
+                "{} has no 8 GiB to reserve for unchecked accesses; use the back end safe-rust",
                 target.triple
             );
         }
@@ -46,6 +48,7 @@ impl Module<'_> {
         let dialect = Dialect { accesses, returns_traps: false };
         let mut root = foreign_root(include_str!("../runtime/object.rs"));
         let mut guest = self.initialize(dialect)?;
+        let mut symbols = HashMap::new();
         for (function, import) in (0..).zip(&self.imports) {
             let (ty, name) = (self.function_type(function), identifier(import.name));
             if ty.results().len() > 1
@@ -56,8 +59,12 @@ impl Module<'_> {
             let symbol = match import.module {
                 WASI if is_wasi(import, ty) => name,
                 WASI => refuse!("WASI has no function `{name}` of the type that it imports"),
-                other => format!("wasm_{}_{name}", identifier(other)),
+                other => format!("wasker_import_{}_{name}", identifier(other)),
             };
+            let wanted = (import.module, import.name, ty);
+            if *symbols.entry(symbol.clone()).or_insert(wanted) != wanted {
+                refuse!("two of its imports differ, and would both be the symbol `{symbol}`");
+            }
             push_line!(
                 root,
                 "unsafe extern \"C\" {{ #[link_name = \"{symbol}\"] safe fn import{function}({}) -> {}; }}",

@@ -6,10 +6,11 @@ use crate::Trap;
 use crate::guest::{self, INITIAL_PAGES, PAGE, State};
 
 unsafe extern "C" {
-    /// Returns the memory's address, which never changes.
+    /// Returns the memory's address, which never changes, or else null.
     safe fn memory_base() -> *mut u8;
-    /// Makes this many more pages usable. Returns the earlier number, or else -1.
-    safe fn memory_grow(pages: u32) -> i32;
+    /// Makes this many more pages usable. Returns the earlier number, or else -1. The count fills
+    /// its register, since Wasker's hosts take it as a `long`.
+    safe fn memory_grow(pages: usize) -> i32;
 }
 
 /// The bytes of stack that the guest may use. A host may change it before it calls `wasker_main`.
@@ -34,7 +35,7 @@ extern "C" fn wasker_main() {
     let mut c = Context { state, stack_limit: 0, base, size: 0, memory: PhantomData };
     // SAFETY: the host does not write it during this call.
     c.stack_limit = (&raw const c).addr().saturating_sub(unsafe { wasker_max_stack });
-    if !c.grow(INITIAL_PAGES) {
+    if base.is_null() || !c.grow(INITIAL_PAGES) {
         abort(Trap::OutOfMemory);
     }
     guest::initialize(&mut c);
@@ -77,7 +78,7 @@ impl Context<'_> {
     pub fn grow(&mut self, pages: u32) -> bool {
         let before = self.size;
         let Ok(after) = isize::try_from(before as u64 + pages as u64 * PAGE) else { return false };
-        if memory_grow(pages) == -1 {
+        if memory_grow(pages as usize) < 0 {
             return false;
         }
         self.size = after as usize;

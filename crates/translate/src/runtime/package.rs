@@ -26,7 +26,7 @@ fn trap<T>(trap: Trap) -> Outcome<T> {
 /// The bytes of stack that a call may use, unless [`Instance::with_max_stack`] says otherwise.
 pub const DEFAULT_MAX_STACK: usize = 512 << 10;
 
-/// An instance of the module. It has a method for each exported function.
+/// An instance of the module. It has a method for each exported function and global.
 ///
 /// After a trap its memory and its globals may be in any state.
 pub struct Instance<'a, I> {
@@ -74,6 +74,12 @@ impl<'a, I: Imports> Instance<'a, I> {
     /// The memory, at its current size.
     pub fn memory(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.size]
+    }
+
+    /// Adds pages to the memory, as `memory.grow` does. Returns how many it had, or `None` if the
+    /// buffer or the module has no room.
+    pub fn grow_memory(&mut self, pages: u32) -> Option<u32> {
+        Some(guest::memory_grow(&mut enter(self), pages)).filter(|before| *before != u32::MAX)
     }
 
     /// The value that provides the imports.
