@@ -5,7 +5,8 @@
 //! ```toml
 //! [package.metadata.guest]
 //! output = "name.wasm"
-//! link-args = ["--stack-first"]  # optional
+//! simd-output = "name-simd.wasm"  # optional
+//! link-args = ["--stack-first"]   # optional
 //! ```
 
 use std::path::PathBuf;
@@ -29,26 +30,35 @@ pub(crate) fn run(workspace: &Workspace, mode: Mode) -> Result<()> {
     let toolchain = Toolchain::pinned()?;
 
     // One package at a time, so that no guest changes the features of another's dependencies.
-    for (package, output) in &guests {
+    let builds = guests.iter().flat_map(|(package, output)| {
+        let simd = package.simd_output.as_ref().map(|name| (package.dir.join(name), "+simd128"));
+        [(output.clone(), "")].into_iter().chain(simd).map(move |build| (package, build))
+    });
+    for (package, (output, features)) in builds {
         let mut cargo = toolchain.cargo();
         cargo.args(["rustc", "--crate-type=cdylib"]);
-        select(&mut cargo, &toolchain, package)?;
+        select(&mut cargo, &toolchain, package, features)?;
         let built =
             workspace::build(&mut cargo, |target| target["crate_types"].contains("cdylib"))?;
         let module = built.last().with_context(|| format!("{} built no module", package.name))?;
-        mode.apply(output, &fs::read(module)?, "guests")?;
+        mode.apply(&output, &fs::read(module)?, "guests")?;
     }
     // The host's clippy never sees the code under `cfg(target_arch = "wasm32")`.
     for (package, _) in &guests {
         let mut clippy = toolchain.clippy()?;
-        select(&mut clippy, &toolchain, package)?;
+        select(&mut clippy, &toolchain, package, "")?;
         clippy.args(["--", "--deny=warnings"]).run()?;
     }
     Ok(())
 }
 
 /// Points a Cargo command at a guest, and shuts out what differs between users and machines.
-fn select(cargo: &mut Command, toolchain: &Toolchain, package: &Package) -> Result<()> {
+fn select(
+    cargo: &mut Command,
+    toolchain: &Toolchain,
+    package: &Package,
+    features: &str,
+) -> Result<()> {
     cargo.args(["--package", &package.name, "--lib", "--target", GUEST_TARGET, "--profile=guest"]);
 
     for (name, _) in env::vars_os() {
@@ -65,6 +75,7 @@ fn select(cargo: &mut Command, toolchain: &Toolchain, package: &Package) -> Resu
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("cannot find Cargo's home: set CARGO_HOME")?;
     let mut flags = vec![toolchain.source_remap()];
+    flags.extend((!features.is_empty()).then(|| format!("-Ctarget-feature={features}")));
     flags.extend(package.link_args.iter().map(|arg| format!("-Clink-arg={arg}")));
     // There is a folder for each registry or mirror, named after its address.
     for registry in fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten() {

@@ -139,14 +139,15 @@ fn component(workspace: &Workspace, name: &str, subcommand: &str) -> Result<Comm
     )))
 }
 
-/// Leaves out SQLite and zstd, which take minutes to compile.
+/// Leaves out SQLite and zstd, which take minutes to compile, and Wasmer.
 fn check_programs(workspace: &Workspace) -> Result<()> {
     const PACKAGES: &str = "clang lld wasi-libc libclang-rt-dev-wasm32";
     // The libraries are no programs, so the linker stands for them.
     let program = |package| if package == "clang" { "clang" } else { "wasm-ld" };
     let needed: Vec<_> = PACKAGES.split(' ').map(|package| (program(package), package)).collect();
     ensure!(packages::provide(&needed), Unavailable(format!("install Debian's {PACKAGES}")));
-    workspace.cargo(&["test", "--bench=programs"]).args(EVERYTHING).args(["--", "^lua/"]).run()
+    let filter = "^programs/lua/|^backends/lua/(rustc|safe-rust)";
+    workspace.cargo(&["test", "--bench=programs"]).args(EVERYTHING).args(["--", filter]).run()
 }
 
 fn check_without_compiler(workspace: &Workspace) -> Result<()> {

@@ -33,6 +33,8 @@ pub struct Package {
     pub dir: PathBuf,
     /// The file name under `[package.metadata.guest]`, if the package is a guest.
     pub guest_output: Option<String>,
+    /// Where a second build of the guest goes, which uses SIMD.
+    pub simd_output: Option<String>,
     /// The arguments for a guest's linker, from the same section.
     pub link_args: Vec<String>,
 }
@@ -82,6 +84,7 @@ impl Package {
             features: package["features"].entries().map(|(name, _)| name.to_owned()).collect(),
             dir: Path::new(manifest).parent().context("a manifest has no folder")?.to_owned(),
             guest_output,
+            simd_output: guest["simd-output"].as_str().map(str::to_owned),
             link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),
         })
     }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use thinwall::functions::Function;
-use thinwall::{Command, Cpu, Runtime, Target};
+use thinwall::{Backend, Command, Cpu, Runtime, Target};
 use wasmtime::Module;
 
 use crate::load::{Load, multiply};
@@ -13,9 +13,9 @@ use crate::peer::{self, Peer};
 
 pub(crate) type Call<'a> = Box<dyn Fn() + Sync + 'a>;
 
-/// The first is the baseline, and the last needs a matrix.
-pub(crate) const NAMES: [&str; 5] =
-    ["pooling", "pooling, presized", "thinwall", "deadline", "native"];
+/// The first is the baseline, `rustc` needs precompiled code, and `native` a matrix.
+pub(crate) const NAMES: [&str; 6] =
+    ["pooling", "pooling, presized", "thinwall", "deadline", "rustc", "native"];
 
 /// How much is ready before a call.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,9 +37,14 @@ impl Start {
         let mut all = vec![
             self.pooling(load, load.wasm.clone(), initial),
             self.pooling(load, presized, initial),
-            self.thinwall(load, |command| command),
-            self.thinwall(load, |command| command.timeout(Duration::from_secs(10))),
+            self.thinwall(load, Backend::Cranelift, |command| command),
+            self.thinwall(load, Backend::Cranelift, |command| {
+                command.timeout(Duration::from_secs(10))
+            }),
         ];
+        if self != Self::OneShot {
+            all.push(self.thinwall(load, Backend::Rustc, |command| command));
+        }
         if let (Self::Hot, Some(matrix)) = (self, &load.matrix) {
             all.push(Box::new(|| drop(black_box(multiply(black_box(matrix))))));
         }
@@ -64,7 +69,12 @@ impl Start {
         })
     }
 
-    fn thinwall(self, load: &Load, adjust: fn(&mut Command) -> &mut Command) -> Call<'_> {
+    fn thinwall(
+        self,
+        load: &Load,
+        backend: Backend,
+        adjust: fn(&mut Command) -> &mut Command,
+    ) -> Call<'_> {
         let call = |it: &Function| {
             assert!(it.invoke(&load.inputs).unwrap()[0].items()[0].data() == load.output)
         };
@@ -73,15 +83,14 @@ impl Start {
         };
         let options = Runtime::builder();
         let runtime = options.build().unwrap();
-        let hot = function(runtime.load_bytes(&load.wasm).unwrap());
-        let code =
-            options.precompile_bytes(&Target::default().cpu(Cpu::Native), &load.wasm).unwrap();
+        let target = Target::default().cpu(Cpu::Native).backend(backend);
+        let code = options.precompile_bytes(&target, &load.wasm).unwrap();
+        // SAFETY: the code has been compiled just above.
+        let cold = move || function(unsafe { runtime.load_precompiled_bytes(&code) }.unwrap());
+        let hot = cold();
         Box::new(move || match self {
             Self::Hot => call(&hot),
-            Self::Cold => {
-                // SAFETY: the code has been compiled just above.
-                call(&function(unsafe { runtime.load_precompiled_bytes(&code) }.unwrap()))
-            }
+            Self::Cold => call(&cold()),
             Self::OneShot => {
                 call(&function(options.build().unwrap().load_bytes(&load.wasm).unwrap()))
             }

@@ -4,31 +4,88 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use thinwall::{Runtime, Stdio};
+use rustix::time::{ClockId, clock_gettime};
+use thinwall::{Backend, Bounds, Runtime, Stdio};
 use thinwall_benches::programs::Build;
 use wasmtime::{Config, Engine, Linker, Module, Store};
 use wasmtime_wasi::{WasiCtxBuilder, p1};
 
-/// Runs the load, and returns the answer.
-pub(crate) type Runner = Box<dyn FnMut() -> u64>;
+use crate::precompiled::precompiled;
+use crate::wasmer;
 
-/// The first is the baseline.
-pub(crate) const NAMES: [&str; 6] = ["stock", "native", "control", "epochs", "thinwall", "timeout"];
-pub(crate) const NATIVE: usize = 1;
+/// Runs the load, and returns the answer and the CPU time that it took.
+pub(crate) type Runner = Box<dyn FnMut() -> (u64, Duration)>;
 
-/// Links the program in one layout, and compiles it for each of [`NAMES`].
-pub(crate) fn runners(build: &Build, layout: usize, load: &str) -> Result<[Runner; NAMES.len()]> {
-    let wasm = fs::read(build.reactor(layout)?)?;
-    let mut native = build.native(layout)?;
-    let stock = |config: &Config| stock(config, &wasm, load).map_err(|error| anyhow!("{error:#}"));
-    Ok([
-        stock(&Config::new())?,
-        Box::new(move || native.run()),
-        stock(&Config::new())?,
-        stock(Config::new().epoch_interruption(true))?,
-        thinwall(None, &wasm, load)?,
-        thinwall(Some(Duration::from_secs(60)), &wasm, load)?,
-    ])
+#[derive(Clone, Copy)]
+pub(crate) enum Contender {
+    Native,
+    Stock,
+    /// Stock Wasmtime once more. Its distance from the first is the error of the method.
+    Control,
+    Epochs,
+    Wasmer,
+    Thinwall,
+    Timeout,
+    /// Precompiled, and with a timeout.
+    Backend(Backend),
+    /// `safe-rust` under the strategy trap, and so hardened against Spectre.
+    Hardened,
+}
+
+impl Contender {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Stock => "stock",
+            Self::Control => "control",
+            Self::Epochs => "epochs",
+            Self::Wasmer => "wasmer",
+            Self::Thinwall => "thinwall",
+            Self::Timeout => "timeout",
+            Self::Backend(backend) => backend.name(),
+            Self::Hardened => "hardened",
+        }
+    }
+
+    /// Links the program in one layout, and compiles it.
+    pub(crate) fn runner(self, build: &Build, layout: usize, load: &str) -> Result<Runner> {
+        let wasm = || Ok::<_, anyhow::Error>(fs::read(build.reactor(layout)?)?);
+        let stock = |config: &Config| stock(config, &wasm()?, load).map_err(|it| anyhow!("{it:#}"));
+        let mut options = Runtime::builder();
+        // Stock Wasmtime has no huge pages, and they could hide what a timeout costs.
+        options.huge_pages(false);
+        let program = match self {
+            Self::Native => {
+                let mut native = build.native(layout)?;
+                return Ok(timed(move || native.run()));
+            }
+            Self::Stock | Self::Control => return stock(&Config::new()),
+            Self::Epochs => return stock(Config::new().epoch_interruption(true)),
+            Self::Wasmer => return wasmer::runner(&build.command()?, load),
+            Self::Thinwall | Self::Timeout => options.build()?.load_bytes(wasm()?)?,
+            Self::Backend(backend) => precompiled(&options, backend, &wasm()?)?,
+            Self::Hardened => {
+                precompiled(options.bounds(Bounds::Trap), Backend::SafeRust, &wasm()?)?
+            }
+        };
+        let mut command = program.command();
+        if !matches!(self, Self::Thinwall) {
+            command.timeout(Duration::from_secs(60));
+        }
+        let mut instance = command.stderr(Stdio::inherit()).instantiate()?;
+        let address = instance.call("reserve", u32::try_from(load.len())?)?;
+        instance.write(address, load.as_bytes())?;
+        Ok(timed(move || instance.call("run", ()).unwrap()))
+    }
+}
+
+/// The time is that of the whole process, so that a thread which keeps time counts too.
+fn timed(mut run: impl FnMut() -> u64 + 'static) -> Runner {
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    Box::new(move || {
+        let start = cpu_time();
+        (run(), cpu_time() - start)
+    })
 }
 
 fn stock(config: &Config, wasm: &[u8], load: &str) -> wasmtime::Result<Runner> {
@@ -48,18 +105,5 @@ fn stock(config: &Config, wasm: &[u8], load: &str) -> wasmtime::Result<Runner> {
     let memory = instance.get_memory(&mut store, "memory").unwrap();
     memory.write(&mut store, address as usize, load.as_bytes())?;
     let run = instance.get_typed_func(&mut store, "run")?;
-    Ok(Box::new(move || run.call(&mut store, ()).unwrap()))
-}
-
-fn thinwall(timeout: Option<Duration>, wasm: &[u8], load: &str) -> Result<Runner> {
-    // Stock Wasmtime has no huge pages, and they could hide what a timeout costs.
-    let mut command = Runtime::builder().huge_pages(false).build()?.load_bytes(wasm)?.command();
-    command.stderr(Stdio::inherit());
-    if let Some(timeout) = timeout {
-        command.timeout(timeout);
-    }
-    let mut instance = command.instantiate()?;
-    let address = instance.call("reserve", u32::try_from(load.len())?)?;
-    instance.write(address, load.as_bytes())?;
-    Ok(Box::new(move || instance.call("run", ()).unwrap()))
+    Ok(timed(move || run.call(&mut store, ()).unwrap()))
 }

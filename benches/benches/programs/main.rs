@@ -1,9 +1,14 @@
-//! Lua, SQLite and zstd: natively, on stock Wasmtime, and on Thinwall with and without a timeout.
+//! Lua, SQLite and zstd: what a timeout costs beside stock Wasmtime, and how near to native code
+//! each back end gets.
 //!
-//! The table at the end comes from short, alternating turns, not from criterion's samples.
-//! A benchmark is named `PROGRAM/CONTENDER`, and the filter `^lua/` builds and measures one row.
+//! The tables at the end come from short, alternating turns, not from criterion's samples. A
+//! benchmark is named `TABLE/PROGRAM/CONTENDER`, and the filter `^programs/lua/` builds and measures
+//! one row.
 
 mod contenders;
+#[path = "../precompiled/mod.rs"]
+mod precompiled;
+mod wasmer;
 
 use std::cell::LazyCell;
 use std::time::Duration;
@@ -11,17 +16,52 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use criterion::{Criterion, SamplingMode};
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
-use rustix::time::{ClockId, clock_gettime};
-use thinwall::{Runtime, Stdio};
+use thinwall::{Backend, Runtime, Stdio};
 use thinwall_benches::programs::{self, Build, Program};
 use thinwall_benches::{Rounds, Table, geometric_mean, pin_to, report};
 
-use crate::contenders::{NAMES, NATIVE, Runner, runners};
+use crate::contenders::{Contender, Runner};
 
-/// Where code lies changes its speed by more than a timeout may cost, so the figures are means over
-/// several layouts. An unoptimised build only shows that the benchmark works.
-const LAYOUTS: usize = if cfg!(debug_assertions) { 2 } else { 6 };
 const TIME_PER_LAYOUT: Duration = Duration::from_secs(3);
+
+/// One table.
+struct Comparison {
+    name: &'static str,
+    /// The first is the baseline.
+    contenders: &'static [Contender],
+    /// Where code lies changes its speed by more than a timeout may cost, so the figures are means
+    /// over this many layouts.
+    layouts: usize,
+}
+
+const COMPARISONS: [Comparison; 2] = [
+    Comparison {
+        name: "programs",
+        contenders: &[
+            Contender::Stock,
+            Contender::Native,
+            Contender::Control,
+            Contender::Epochs,
+            Contender::Thinwall,
+            Contender::Timeout,
+        ],
+        // An unoptimised build only shows that the benchmark works.
+        layouts: if cfg!(debug_assertions) { 2 } else { 6 },
+    },
+    Comparison {
+        name: "backends",
+        contenders: &[
+            Contender::Native,
+            Contender::Stock,
+            Contender::Wasmer,
+            Contender::Backend(Backend::Rustc),
+            Contender::Backend(Backend::SafeRust),
+            Contender::Hardened,
+        ],
+        // Each takes LLVM minutes.
+        layouts: 2,
+    },
+];
 
 /// A program that is ready to be measured.
 struct Subject {
@@ -29,21 +69,17 @@ struct Subject {
     load: String,
     /// The native answer.
     expected: u64,
-    /// The contenders in the first layout.
-    runners: [Runner; NAMES.len()],
 }
 
 impl Subject {
     fn new(program: &'static Program) -> Result<Self> {
         let build = Build::new(program)?;
-        let load = (program.load)();
-        let mut runners = runners(&build, 0, &load)?;
-        let subject = Self { expected: runners[NATIVE](), build, load, runners };
+        let subject = Self { expected: build.native(0)?.run(), build, load: (program.load)() };
         subject.check_command()?;
         Ok(subject)
     }
 
-    /// The command is not timed, but has to give the same answer.
+    /// The command has to give the same answer on Thinwall too, where it is not timed.
     fn check_command(&self) -> Result<()> {
         let mut command = Runtime::new()?.load(self.build.command()?)?.command();
         let output = command.stdin(Stdio::bytes(&*self.load)).output()?;
@@ -52,64 +88,96 @@ impl Subject {
         Ok(())
     }
 
-    fn run(&mut self, contender: usize) {
-        assert_eq!(self.runners[contender](), self.expected, "{} is wrong", NAMES[contender]);
-    }
-
-    /// Each contender's seconds of CPU time in the current layout.
-    fn race(&mut self) -> Result<Rounds<f64>> {
-        let cores = sched_getaffinity(None)?;
-        pin_to(sched_getcpu());
-        // The first run takes the page faults.
-        (0..NAMES.len()).for_each(|contender| self.run(contender));
-        let rounds = Rounds::play(NAMES.len(), TIME_PER_LAYOUT, |_, contender| {
-            let start = cpu_time();
-            self.run(contender);
-            (cpu_time() - start).as_secs_f64()
-        });
-        // The next layout compiles on all cores.
-        sched_setaffinity(None, &cores)?;
-        Ok(rounds)
-    }
-
-    /// The baseline's milliseconds, and the ratio of each other contender to it.
-    fn figures(&mut self) -> Result<Vec<String>> {
-        let mut layouts = vec![self.race()?];
-        for layout in 1..LAYOUTS {
-            self.runners = runners(&self.build, layout, &self.load)?;
-            layouts.push(self.race()?);
-        }
-        let mean = |figure: &dyn Fn(&Rounds<f64>) -> f64| {
-            geometric_mean(&Vec::from_iter(layouts.iter().map(figure)))
+    /// A runner that checks each answer, and has taken its page faults.
+    fn runner(&self, contender: Contender, layout: usize) -> Result<Runner> {
+        let (mut run, expected) =
+            (contender.runner(&self.build, layout, &self.load)?, self.expected);
+        let mut checked = move || {
+            let (answer, time) = run();
+            assert_eq!(answer, expected, "{} is wrong", contender.name());
+            (answer, time)
         };
-        let millis = format!("{:.1}", mean(&|rounds| rounds.median(0, |time| time * 1e3)));
-        let ratio = |rival| format!("{:.3}", mean(&|rounds| rounds.ratio(rival, 0, |&time| time)));
-        Ok([millis].into_iter().chain((1..NAMES.len()).map(ratio)).collect())
+        checked();
+        Ok(Box::new(checked))
     }
 }
 
-/// That of the whole process, so that a thread which keeps time counts too.
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+/// Each runner's seconds of CPU time.
+fn race(runners: &mut [Runner]) -> Result<Rounds<f64>> {
+    let cores = sched_getaffinity(None)?;
+    pin_to(sched_getcpu());
+    let rounds =
+        Rounds::play(runners.len(), TIME_PER_LAYOUT, |_, at| runners[at]().1.as_secs_f64());
+    // The next layout compiles on all cores.
+    sched_setaffinity(None, &cores)?;
+    Ok(rounds)
 }
 
-/// The program's figures, unless the command line leaves any contender out.
-fn measure(criterion: &mut Criterion, program: &'static Program) -> Result<Option<Vec<String>>> {
-    let mut subject = LazyCell::new(|| {
-        Subject::new(program).unwrap_or_else(|error| panic!("{}: {error:#}", program.name))
-    });
-    let mut selected = [false; NAMES.len()];
-    let mut group = criterion.benchmark_group(program.name);
-    group.sampling_mode(SamplingMode::Flat);
-    for (contender, name) in NAMES.into_iter().enumerate() {
-        group.bench_function(name, |bencher| {
-            selected[contender] = true;
-            let subject = &mut *subject;
-            bencher.iter(|| subject.run(contender));
-        });
+impl Comparison {
+    /// The baseline's milliseconds, and the ratio of each other contender to it, unless the command
+    /// line leaves any out.
+    fn measure(
+        &self,
+        criterion: &mut Criterion,
+        program: &'static Program,
+    ) -> Result<Option<Vec<f64>>> {
+        let failed = |error: anyhow::Error| -> ! { panic!("{}: {error:#}", program.name) };
+        let subject = LazyCell::new(|| Subject::new(program).unwrap_or_else(|it| failed(it)));
+        let mut runners = Vec::new();
+        let mut group = criterion.benchmark_group(format!("{}/{}", self.name, program.name));
+        group.sampling_mode(SamplingMode::Flat);
+        for &contender in self.contenders {
+            let mut runner = None;
+            group.bench_function(contender.name(), |bencher| {
+                let new = || subject.runner(contender, 0).unwrap_or_else(|it| failed(it));
+                bencher.iter(runner.get_or_insert_with(new));
+            });
+            runners.extend(runner);
+        }
+        group.finish();
+        if runners.len() < self.contenders.len() {
+            return Ok(None);
+        }
+
+        let mut layouts = vec![race(&mut runners)?];
+        for layout in 1..self.layouts {
+            runners.clear();
+            for &contender in self.contenders {
+                runners.push(subject.runner(contender, layout)?);
+            }
+            layouts.push(race(&mut runners)?);
+        }
+        let figure = |rounds: &Rounds<f64>, contender| match contender {
+            0 => rounds.median(0, |time| time * 1e3),
+            _ => rounds.ratio(contender, 0, |&time| time),
+        };
+        let mean = |at| geometric_mean(&Vec::from_iter(layouts.iter().map(|it| figure(it, at))));
+        Ok(Some((0..runners.len()).map(mean).collect()))
     }
-    group.finish();
-    (!selected.contains(&false)).then(|| subject.figures()).transpose()
+
+    /// Clears `complete` if the command line leaves anything out.
+    fn table(&self, criterion: &mut Criterion, complete: &mut bool) -> Result<Table> {
+        let baseline = format!("{}, ms", self.contenders[0].name());
+        let rivals = self.contenders[1..].iter().map(|contender| contender.name());
+        let mut table = Table::new(self.name, ["Program", &baseline].into_iter().chain(rivals));
+        let mut rows = Vec::new();
+        for program in programs::ALL {
+            let Some(row) = self.measure(criterion, program)? else { continue };
+            let ratios = row[1..].iter().map(|ratio| format!("{ratio:.3}"));
+            table.push(
+                [program.name.to_owned(), format!("{:.1}", row[0])].into_iter().chain(ratios),
+            );
+            rows.push(row);
+        }
+        if rows.len() == programs::ALL.len() {
+            let mean = |at: usize| geometric_mean(&Vec::from_iter(rows.iter().map(|row| row[at])));
+            let means = (1..self.contenders.len()).map(|at| format!("{:.3}", mean(at)));
+            table.push(["Geometric mean".into(), String::new()].into_iter().chain(means));
+        } else {
+            *complete = false;
+        }
+        Ok(table)
+    }
 }
 
 fn main() -> Result<()> {
@@ -119,16 +187,11 @@ fn main() -> Result<()> {
         .sample_size(10)
         .nresamples(10_000)
         .configure_from_args();
-    let mut table =
-        Table::new("programs", ["Program", "Stock, ms"].iter().chain(&NAMES[1..]).copied());
-    let mut complete = true;
-    for program in programs::ALL {
-        match measure(&mut criterion, program)? {
-            Some(figures) => table.push([program.name.to_owned()].into_iter().chain(figures)),
-            None => complete = false,
-        }
+    for comparison in COMPARISONS {
+        let mut complete = true;
+        let table = comparison.table(&mut criterion, &mut complete)?;
+        report(&[table], complete, env!("CARGO_TARGET_TMPDIR"));
     }
     criterion.final_summary();
-    report(&[table], complete, env!("CARGO_TARGET_TMPDIR"));
     Ok(())
 }

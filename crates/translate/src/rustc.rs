@@ -63,6 +63,10 @@ impl Target<'_> {
             }
             return Err(Error::Rustc { status: ended.status, output: output.trim_end().into() });
         }
-        Ok(fs::read(scratch.path().join(output))?)
+        let missing = |error| Error::Rustc {
+            status: ended.status,
+            output: format!("it has not written {output}: {error}"),
+        };
+        fs::read(scratch.path().join(output)).map_err(missing)
     }
 }

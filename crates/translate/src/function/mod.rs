@@ -132,14 +132,16 @@ impl Translator<'_> {
     fn instruction(&mut self, operator: &Operator<'_>) -> Result<()> {
         use Operator::*;
 
-        match (operator, &mut self.skipped) {
-            (End | Else, Some(0)) | (_, None) => {}
-            (Block { .. } | Loop { .. } | If { .. }, Some(open)) => return Ok(*open += 1),
-            (End, Some(open)) => return Ok(*open -= 1),
-            (_, Some(_)) => return Ok(()),
+        if let Some(open) = &mut self.skipped
+            && !matches!((operator, *open), (End | Else, 0))
+        {
+            *open += usize::from(matches!(operator, Block { .. } | Loop { .. } | If { .. }));
+            *open -= usize::from(matches!(operator, End));
+            return Ok(());
         }
         if let Some(constant) = self.module.constant(operator) {
-            return Ok(self.operands.push_settled(constant));
+            self.operands.push_settled(constant);
+            return Ok(());
         }
         let (dialect, attempt) = (self.dialect, self.dialect.attempt());
         let operands = &mut self.operands;
