@@ -17,9 +17,6 @@ pub(crate) const PARTS: usize = 16;
 /// How many elements `table.grow` can add to a table. Its room is set aside from the start.
 const TABLE_GROWTH: u64 = 4096;
 
-/// The room in all the tables that instructions can change, which pass through the stack.
-const MOST_SLOTS: u64 = 40_000;
-
 /// The source may be this many times as large as the module.
 const MOST_GROWTH: usize = 100;
 
@@ -73,7 +70,7 @@ impl Module<'_> {
             },
             &self.constants(dialect),
             &self.tables(dialect, &needs),
-            &self.state(&needs)?,
+            &self.state(dialect, &needs)?,
             &glue.guest,
             &functions,
         ];
@@ -173,7 +170,7 @@ impl Module<'_> {
     }
 
     /// The struct with all that an instance can change, besides its memory.
-    fn state(&self, needs: &Needs) -> Result<String> {
+    fn state(&self, dialect: Dialect, needs: &Needs) -> Result<String> {
         let mut fields: Vec<(String, String, String)> = Vec::new();
         for (index, (ty, value)) in self.globals.iter().enumerate().filter(|it| it.1.0.mutable) {
             let value = self.constant(value).expect("a global starts with a constant");
@@ -188,9 +185,10 @@ impl Module<'_> {
             let value = format!("Table::new(&TABLE{index})");
             fields.push((format!("table{index}"), format!("Table<{}>", room + 1), value));
         }
-        if slots > MOST_SLOTS {
+        if slots > dialect.most_slots() {
             refuse!(
-                "the tables that its instructions can change need room for more than {MOST_SLOTS} elements"
+                "the tables that its instructions can change need room for more than {} elements",
+                dialect.most_slots()
             );
         }
         for &index in &needs.elements {

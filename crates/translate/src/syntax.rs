@@ -47,6 +47,12 @@ impl Dialect {
         if self.returns_traps { 800 } else { usize::MAX }
     }
 
+    /// The room in all the tables that instructions can change, which pass through the stack. A
+    /// package gets less, since an unoptimised build has many copies of an instance there.
+    pub(crate) fn most_slots(self) -> u64 {
+        if self.returns_traps { 10_000 } else { 40_000 }
+    }
+
     /// What follows an expression that can trap.
     pub(crate) fn attempt(self) -> &'static str {
         if self.returns_traps { "?" } else { "" }
