@@ -56,20 +56,26 @@ fn talk_to(example: &mut Command, exchanges: &[Exchange]) -> Result<()> {
     exchanges.iter().try_for_each(|(request, response)| server.expect(*request, *response))
 }
 
+/// Builds the program with this name, which `args` select.
+fn build(workspace: &Workspace, args: &[&str], name: &str) -> Result<PathBuf> {
+    let mut cargo = workspace.cargo(&["build"]);
+    let is_program = |it: &jzon::JsonValue| it["name"] == name && it["crate_types"].contains("bin");
+    workspace::build(cargo.args(args), is_program)?
+        .pop()
+        .with_context(|| format!("Cargo built no {name}"))
+}
+
+/// Builds the `thinwall` command in the profile of the tests.
+pub(crate) fn thinwall_binary(workspace: &Workspace) -> Result<PathBuf> {
+    // With the examples, the dependencies have the features that they have been built with.
+    build(workspace, &[&EVERYTHING[..], &["--bin=thinwall", "--examples"]].concat(), "thinwall")
+}
+
 /// Builds the example `precompiled` without the compiler, and has it run each kind of guest.
 fn without_compiler(workspace: &Workspace) -> Result<()> {
-    let build = |args: &[&str], name: &str| -> Result<PathBuf> {
-        let mut cargo = workspace.cargo(&["build"]);
-        let is_program =
-            |it: &jzon::JsonValue| it["name"] == name && it["crate_types"].contains("bin");
-        workspace::build(cargo.args(args), is_program)?
-            .pop()
-            .with_context(|| format!("Cargo built no {name}"))
-    };
-    // With the examples, the dependencies have the features that they have been built with.
-    let thinwall =
-        build(&[&EVERYTHING[..], &["--bin=thinwall", "--examples"]].concat(), "thinwall")?;
+    let thinwall = thinwall_binary(workspace)?;
     let host = build(
+        workspace,
         &["--package=thinwall", "--no-default-features", "--example=precompiled"],
         "precompiled",
     )?;

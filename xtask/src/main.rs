@@ -1,6 +1,7 @@
 //! The repository's chores, run as `cargo xtask <COMMAND>`.
 
 mod bench_report;
+mod board;
 mod cross;
 mod delegate;
 mod docs;
@@ -31,6 +32,8 @@ enum Task {
     Test(test::Options),
     /// Build the tests for aarch64, and run them under qemu-user
     Cross(cross::Options),
+    /// Run a guest's object file on an emulated Cortex-M board
+    Board(board::Options),
     /// Check each feature alone, the packages, and new projects that depend on them
     Release,
     /// Check that many runs, which end in every way, leak nothing
@@ -58,6 +61,7 @@ impl Task {
         match self {
             Self::Test(options) => test::run(workspace, &options),
             Self::Cross(options) => cross::run(workspace, &options),
+            Self::Board(options) => board::run(workspace, &options),
             Self::Release => release::run(workspace),
             Self::Soak(options) => soak::run(workspace, &options),
             Self::Rust => guest_tools::test_rust(workspace),

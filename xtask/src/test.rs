@@ -15,7 +15,7 @@ use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
 use crate::toolchain::rustup;
-use crate::{cross, docs, examples, guest_tools, guests};
+use crate::{board, cross, docs, examples, guest_tools, guests};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
@@ -47,6 +47,8 @@ enum Step {
     Tests,
     /// Each example succeeds
     Examples,
+    /// A guest's object file runs on an emulated Cortex-M board
+    Board,
     /// The benchmark of real programs builds Lua, and every contender gets its answer right
     Programs,
 }
@@ -88,6 +90,7 @@ impl Step {
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }
             Self::Examples => examples::run(workspace),
+            Self::Board => board::run(workspace, &board::Options::default()),
             Self::Programs => check_programs(workspace),
         }
     }

@@ -200,7 +200,21 @@ pub(crate) fn rustup() -> Command {
     rustup
 }
 
+/// The user's own rustc.
+pub(crate) fn rustc() -> Command {
+    Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+}
+
+/// Whether the user's own rustc has the standard library of this target, or rustup can add it.
+pub(crate) fn provide_target(target: &str) -> bool {
+    let installed = || {
+        let sysroot = rustc().arg("--print=sysroot").read();
+        sysroot.is_ok_and(|sysroot| has_target(Path::new(sysroot.trim_end()), target))
+    };
+    installed() || rustup().args(["target", "add", target]).attempt() && installed()
+}
+
 /// Whether a toolchain has the standard library of this target.
-pub(crate) fn has_target(sysroot: &Path, target: &str) -> bool {
+fn has_target(sysroot: &Path, target: &str) -> bool {
     sysroot.join("lib/rustlib").join(target).join("lib").is_dir()
 }

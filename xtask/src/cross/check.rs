@@ -6,12 +6,12 @@ use anyhow::Result;
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
-use super::{TARGET, has_standard_library};
-use crate::toolchain::Toolchain;
+use super::TARGET;
+use crate::toolchain::{Toolchain, provide_target};
 
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
     let mut cargo;
-    if has_standard_library() {
+    if provide_target(TARGET) {
         cargo = workspace.cargo(&["check"]);
     } else {
         eprintln!("rustup has no standard library for {TARGET}, so it is built from source");

@@ -3,8 +3,7 @@
 mod binfmt;
 mod check;
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +13,7 @@ use xtask::workspace::{self, Workspace};
 
 pub(crate) use self::check::check;
 use crate::test::EVERYTHING;
-use crate::toolchain::{has_target, rustup};
+use crate::toolchain::provide_target;
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const COMPILER: &str = "aarch64-linux-gnu-gcc";
@@ -44,15 +43,6 @@ pub(crate) struct Options {
     filter: Option<String>,
 }
 
-fn has_standard_library() -> bool {
-    let installed = || {
-        let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-        let sysroot = Command::new(rustc).arg("--print=sysroot").read();
-        sysroot.is_ok_and(|sysroot| has_target(Path::new(sysroot.trim_end()), TARGET))
-    };
-    installed() || rustup().args(["target", "add", TARGET]).attempt() && installed()
-}
-
 fn emulator(workspace: &Workspace) -> Result<PathBuf> {
     let prefix = workspace.target.join("qemu");
     let qemu = prefix.join("bin").join(QEMU);
@@ -78,7 +68,7 @@ fn emulator(workspace: &Workspace) -> Result<PathBuf> {
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     const PACKAGES: &str = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross";
 
-    ensure!(has_standard_library(), "run `rustup target add {TARGET}`");
+    ensure!(provide_target(TARGET), "run `rustup target add {TARGET}`");
     let needed: Vec<_> = PACKAGES.split(' ').map(|package| (COMPILER, package)).collect();
     ensure!(packages::provide(&needed), "install Debian's {PACKAGES}");
     let qemu = emulator(workspace)?;
