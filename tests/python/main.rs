@@ -25,8 +25,14 @@ except OSError:
 ";
 
 fn main() -> ExitCode {
-    let module = env::args_os().nth(1).expect("usage: python-host MODULE");
-    let python = Runtime::new().unwrap().load(module).unwrap();
+    let module = env::args_os().nth(1).expect("usage: python-host MODULE [--precompiled]");
+    let runtime = Runtime::new().unwrap();
+    #[expect(unsafe_code, reason = "loads native code")]
+    let python = match env::args_os().any(|arg| arg == "--precompiled") {
+        // SAFETY: whoever gives the option vouches for the file.
+        true => unsafe { runtime.load_precompiled(module) }.unwrap(),
+        false => runtime.load(module).unwrap(),
+    };
     let app = tempfile::tempdir().unwrap();
     fs::write(app.path().join("handler.py"), HANDLER).unwrap();
 

@@ -1,4 +1,4 @@
-//! `spec BOUNDS SCRIPT...` runs `.wast` scripts under one bounds-check strategy.
+//! `spec BACKEND BOUNDS SCRIPT...` runs `.wast` scripts on one back end, under one bounds-check strategy.
 //!
 //! It prints how many commands passed, and how many were skipped for each
 //! reason. `cargo xtask conformance --spec PATH` builds it and picks the scripts.
@@ -12,18 +12,19 @@ use std::env;
 use std::path::Path;
 use std::process::ExitCode;
 
-use thinwall::memory::{Bounds, Memories};
-use thinwall::wasmtime::{Config, Engine, Result, format_err};
+use thinwall::wasmtime::{Result, bail};
+use thinwall::{Backend, Bounds};
+use thinwall_test_translated::Compiler;
 
 /// What every script runs on.
 struct Host {
-    memories: Memories,
-    engine: Engine,
+    backend: Backend,
+    compiler: Compiler,
 }
 
 impl Host {
     fn checks_bounds(&self) -> bool {
-        !matches!(self.memories.bounds(), Bounds::None | Bounds::Clamp)
+        !matches!(self.compiler.memories.bounds(), Bounds::None | Bounds::Clamp)
     }
 }
 
@@ -36,15 +37,15 @@ struct Tally {
 
 fn main() -> Result<ExitCode> {
     let mut args = env::args().skip(1);
-    let bounds = args.next().ok_or_else(|| format_err!("usage: spec BOUNDS SCRIPT..."))?.parse()?;
-    let mut config = Config::new();
-    config.shared_memory(true);
-    let memories = Memories::builder().bounds(bounds).configure(&mut config)?;
-    let host = Host { memories, engine: Engine::new(&config)? };
+    let (Some(backend), Some(bounds)) = (args.next(), args.next()) else {
+        bail!("usage: spec BACKEND BOUNDS SCRIPT...")
+    };
+    let backend = backend.parse()?;
+    let mut host = Host { backend, compiler: Compiler::new(backend, bounds.parse()?)? };
 
     let mut tally = Tally::default();
     for path in args {
-        script::run(&host, Path::new(&path), &mut tally)?;
+        script::run(&mut host, Path::new(&path), &mut tally)?;
     }
     println!("{} commands passed, {} failed", tally.passed, tally.failed);
     for (reason, count) in &tally.skipped {

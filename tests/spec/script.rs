@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use thinwall::memory::Prepared;
+use thinwall::Backend;
 use thinwall::wasmtime::{
     Error, Instance, Linker, Result, Store, ThrownException, Trap, Val, bail, ensure, format_err,
 };
-use wasmparser::{Validator, WasmFeatures};
+use thinwall_test_translated::{Compiled, NativeInstances, adapt};
+use thinwall_translate::Error::{Invalid, Unsupported};
+use wasmparser::{Parser, Payload, TypeRef, Validator, WasmFeatures};
 use wast::parser::{self, ParseBuffer};
 use wast::token::Id;
 use wast::{QuoteWat, Wast, WastDirective, WastExecute};
 
-use crate::unfold::unfold;
+use crate::unfold::{lexer, unfold};
 use crate::{Host, Tally, values};
 
 /// What the scripts may import. A module defines it, so that its memories come from the creator.
@@ -39,6 +41,8 @@ const BULK_SCRIPTS: [&str; 4] = ["bulk", "memory_copy", "memory_fill", "memory_i
 const SIXTY_FOUR_BITS: &str = "they need a 64-bit memory or table, which this strategy refuses";
 const STRAY: &str = "they expect a stray access to trap, which this strategy does not promise";
 const OUTDATED: &str = "they expect a module to be invalid that WebAssembly 3.0 allows";
+const SHARED: &str = "a skipped module would have changed their instance";
+const UNEXPORTED: &str = "they read a global that can change, which a stub does not export";
 
 /// Why a command did not pass.
 enum Stop {
@@ -52,20 +56,22 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
-pub(crate) fn run(host: &Host, path: &Path, tally: &mut Tally) -> Result<()> {
+pub(crate) fn run(host: &mut Host, path: &Path, tally: &mut Tally) -> Result<()> {
     let text = unfold(&fs::read_to_string(path)?)?;
-    let buffer = ParseBuffer::new(&text)?;
+    let buffer = ParseBuffer::new_with_lexer(lexer(&text))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let (engine, memories) = (&host.compiler.engine, &host.compiler.memories);
+    let spectest = memories.compile(engine, &wat::parse_str(SPECTEST)?)?;
     let mut script = Script {
-        host,
-        store: Store::new(&host.engine, ()),
-        linker: Linker::new(&host.engine),
+        store: Store::new(engine, NativeInstances::default()),
+        linker: Linker::new(engine),
         instances: HashMap::new(),
-        unregistered: HashMap::new(),
+        definitions: HashMap::new(),
+        registered: HashMap::new(),
         strays_trap: host.checks_bounds()
             || BULK_SCRIPTS.iter().any(|prefix| name.starts_with(prefix)),
+        host,
     };
-    let spectest = host.memories.compile(&host.engine, &wat::parse_str(SPECTEST)?)?;
     let spectest = spectest.link(&script.linker)?.instantiate(&mut script.store)?;
     script.linker.allow_shadowing(true).instance(&mut script.store, "spectest", spectest)?;
 
@@ -84,13 +90,15 @@ pub(crate) fn run(host: &Host, path: &Path, tally: &mut Tally) -> Result<()> {
 }
 
 struct Script<'a> {
-    host: &'a Host,
-    store: Store<()>,
-    linker: Linker<()>,
+    host: &'a mut Host,
+    store: Store<NativeInstances>,
+    linker: Linker<NativeInstances>,
     /// By name, with the latest under `None`. A skipped module leaves its reason.
     instances: HashMap<Option<&'a str>, Result<Instance, &'static str>>,
-    /// The names under which skipped modules would have been registered, with the reasons.
-    unregistered: HashMap<&'a str, &'static str>,
+    /// The modules that have been defined without an instance, by name.
+    definitions: HashMap<Option<&'a str>, Vec<u8>>,
+    /// The instances that modules can import from, or why they have been skipped.
+    registered: HashMap<&'a str, Result<Instance, &'static str>>,
     strays_trap: bool,
 }
 
@@ -98,23 +106,21 @@ impl<'a> Script<'a> {
     fn command(&mut self, command: WastDirective<'a>) -> Result<(), Stop> {
         match command {
             WastDirective::Module(mut module) => {
-                self.instances.remove(&None);
-                let instance = match self.instantiate(&module.encode()?) {
-                    Ok(instance) => Ok(instance),
-                    Err(Stop::Skipped(reason)) => Err(reason),
-                    Err(failure) => return Err(failure),
-                };
-                let name = module.name().map(|id| id.name());
-                self.instances.extend([(None, instance), (name, instance)]);
-                instance.map_err(Stop::Skipped)?;
+                self.add_instance(module.name(), &module.encode()?)?;
             }
-            WastDirective::ModuleDefinition(mut module) => drop(self.compile(&module.encode()?)?),
+            WastDirective::ModuleDefinition(mut module) => {
+                let wasm = module.encode()?;
+                self.definitions.insert(module.name().map(|id| id.name()), wasm.clone());
+                self.compile(&wasm)?;
+            }
+            WastDirective::ModuleInstance { instance, module, .. } => {
+                let wasm = self.definitions.get(&module.map(|id| id.name())).cloned();
+                self.add_instance(instance, &wasm.ok_or_else(|| format_err!("it is undefined"))?)?;
+            }
             WastDirective::Register { name, module, .. } => {
-                let instance = self.instance(module);
-                if let Err(Stop::Skipped(reason)) = instance {
-                    self.unregistered.insert(name, reason);
-                }
-                self.linker.instance(&mut self.store, name, instance?)?;
+                let instance = skippable(self.instance(module))?;
+                self.registered.insert(name, instance);
+                self.linker.instance(&mut self.store, name, instance.map_err(Stop::Skipped)?)?;
             }
             WastDirective::Invoke(call) => drop(self.execute(WastExecute::Invoke(call))?),
             WastDirective::AssertReturn { exec, results: expected, .. } => {
@@ -134,6 +140,9 @@ impl<'a> Script<'a> {
                     return Err(Stop::Skipped(STRAY));
                 }
                 expect_trap(&failure(self.execute(exec))?, message)?;
+            }
+            WastDirective::AssertExhaustion { call, message, .. } => {
+                expect_trap(&failure(self.execute(WastExecute::Invoke(call)))?, message)?;
             }
             WastDirective::AssertException { exec, .. } => {
                 let error = failure(self.execute(exec))?;
@@ -162,26 +171,62 @@ impl<'a> Script<'a> {
         instance.ok_or_else(|| format_err!("its module is missing"))?.map_err(Stop::Skipped)
     }
 
-    fn compile(&self, wasm: &[u8]) -> Result<Prepared, Stop> {
+    fn add_instance(&mut self, name: Option<Id<'a>>, wasm: &[u8]) -> Result<(), Stop> {
+        self.instances.remove(&None);
+        let instance = skippable(self.instantiate(wasm))?;
+        self.instances.extend([(None, instance), (name.map(|id| id.name()), instance)]);
+        instance.map(drop).map_err(Stop::Skipped)
+    }
+
+    /// A module that is not translated as it is gets a second try, without its types of references.
+    fn compile(&mut self, wasm: &[u8]) -> Result<Compiled, Stop> {
+        let error = match self.host.compiler.compile(wasm) {
+            Ok(compiled) => return Ok(compiled),
+            Err(error) => error,
+        };
+        if let Some(reason) = refusal(&error) {
+            let adapted = adapt(wasm).ok().filter(|it| is_valid(it, WasmFeatures::WASM2));
+            let adapted = adapted.ok_or(Stop::Skipped(reason))?;
+            let compiled = self.host.compiler.compile(&adapted);
+            return compiled.map_err(|error| refusal(&error).map_or(error.into(), Stop::Skipped));
+        }
         let narrow = WasmFeatures::WASM3.difference(WasmFeatures::MEMORY64);
-        self.host.memories.compile(&self.host.engine, wasm).map_err(|error| {
-            let is_wide = is_valid(wasm, WasmFeatures::WASM3) && !is_valid(wasm, narrow);
-            if is_wide && !self.host.checks_bounds() {
-                Stop::Skipped(SIXTY_FOUR_BITS)
-            } else {
-                error.into()
-            }
-        })
+        let is_wide = is_valid(wasm, WasmFeatures::WASM3) && !is_valid(wasm, narrow);
+        if is_wide && !self.host.checks_bounds() {
+            return Err(Stop::Skipped(SIXTY_FOUR_BITS));
+        }
+        Err(error.into())
     }
 
     fn instantiate(&mut self, wasm: &[u8]) -> Result<Instance, Stop> {
-        let prepared = self.compile(wasm)?;
-        for import in prepared.module().imports() {
-            if let Some(reason) = self.unregistered.get(import.module()) {
-                return Err(Stop::Skipped(reason));
+        let compiled = self.compile(wasm).and_then(|compiled| {
+            let skipped =
+                compiled.module().imports().find_map(|it| self.registered.get(it.module())?.err());
+            skipped.map_or(Ok(compiled), |reason| Err(Stop::Skipped(reason)))
+        });
+        if let Err(Stop::Skipped(_)) = compiled {
+            self.skip_what_is_shared_with(wasm)?;
+        }
+        Ok(compiled?.instantiate(&self.linker, &mut self.store)?)
+    }
+
+    /// Gives up the instances whose state a skipped module imports.
+    fn skip_what_is_shared_with(&mut self, wasm: &[u8]) -> Result<()> {
+        for payload in Parser::new(0).parse_all(wasm) {
+            let Payload::ImportSection(imports) = payload? else { continue };
+            for import in imports.into_imports() {
+                let import = import?;
+                let is_state = match import.ty {
+                    TypeRef::Global(ty) => ty.mutable,
+                    ty => matches!(ty, TypeRef::Memory(_) | TypeRef::Table(_)),
+                };
+                if is_state && let Some(&source @ Ok(_)) = self.registered.get(import.module) {
+                    let same = self.instances.values_mut().filter(|it| **it == source);
+                    same.for_each(|instance| *instance = Err(SHARED));
+                }
             }
         }
-        Ok(prepared.link(&self.linker)?.instantiate(&mut self.store)?)
+        Ok(())
     }
 
     fn execute(&mut self, action: WastExecute<'a>) -> Result<Vec<Val>, Stop> {
@@ -198,20 +243,43 @@ impl<'a> Script<'a> {
             WastExecute::Wat(mut module) => self.instantiate(&module.encode()?).map(|_| Vec::new()),
             WastExecute::Get { module, global: name, .. } => {
                 let global = self.instance(module)?.get_global(&mut self.store, name);
-                Ok(vec![global.ok_or_else(|| missing(name))?.get(&mut self.store)])
+                match global {
+                    Some(global) => Ok(vec![global.get(&mut self.store)]),
+                    None if self.host.backend == Backend::Cranelift => Err(missing(name).into()),
+                    None => Err(Stop::Skipped(UNEXPORTED)),
+                }
             }
         }
     }
 
-    fn expect_refusal(&self, mut module: QuoteWat<'_>, message: &str) -> Result<(), Stop> {
+    fn expect_refusal(&mut self, mut module: QuoteWat<'_>, message: &str) -> Result<(), Stop> {
         let Ok(wasm) = module.encode() else { return Ok(()) };
         if is_valid(&wasm, WasmFeatures::WASM3) {
             return Err(Stop::Skipped(OUTDATED));
         }
-        match self.host.memories.compile(&self.host.engine, &wasm) {
+        match self.host.compiler.compile(&wasm) {
             Ok(_) => Err(format_err!("expected {message:?}, but the module compiled").into()),
-            Err(_) => Ok(()),
+            Err(error) => match error.downcast_ref() {
+                None | Some(Invalid(_) | Unsupported(_)) => Ok(()),
+                Some(_) => Err(error.into()),
+            },
         }
+    }
+}
+
+/// Why a module is not translated, without what is particular to that module.
+fn refusal(error: &Error) -> Option<&'static str> {
+    let Some(Unsupported(why)) = error.downcast_ref() else { return None };
+    let words = why.split(" (at offset").next()?.split(' ');
+    Some(Vec::from_iter(words.filter(|word| word.parse::<u32>().is_err())).join(" ").leak())
+}
+
+/// Keeps the reason for skipping as a value, and passes on only a failure.
+fn skippable<T>(outcome: Result<T, Stop>) -> Result<Result<T, &'static str>> {
+    match outcome {
+        Ok(value) => Ok(Ok(value)),
+        Err(Stop::Skipped(reason)) => Ok(Err(reason)),
+        Err(Stop::Failed(error)) => Err(error),
     }
 }
 
@@ -232,9 +300,14 @@ fn expect_trap(error: &Error, message: &str) -> Result<()> {
     let expected = match message {
         "out of bounds memory access" => Trap::MemoryOutOfBounds,
         "unaligned atomic" => Trap::HeapMisaligned,
-        "out of bounds table access" | "undefined element" => Trap::TableOutOfBounds,
+        "out of bounds table access" => Trap::TableOutOfBounds,
+        "indirect call type mismatch" => Trap::BadSignature,
+        "integer overflow" => Trap::IntegerOverflow,
+        "invalid conversion to integer" => Trap::BadConversionToInteger,
+        "call stack exhausted" => Trap::StackOverflow,
         "integer divide by zero" => Trap::IntegerDivisionByZero,
         "unreachable" => Trap::UnreachableCodeReached,
+        _ if message.starts_with("undefined element") => Trap::TableOutOfBounds,
         _ if message.starts_with("uninitialized element") => Trap::IndirectCallToNull,
         _ => bail!("the trap {message:?} is not supported"),
     };

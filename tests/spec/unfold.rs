@@ -15,8 +15,15 @@ enum List {
     Other,
 }
 
+/// The script `names` has characters that are otherwise refused.
+pub(crate) fn lexer(script: &str) -> Lexer<'_> {
+    let mut lexer = Lexer::new(script);
+    lexer.allow_confusing_unicode(true);
+    lexer
+}
+
 pub(crate) fn unfold(script: &str) -> Result<String> {
-    let tokens = Lexer::new(script).iter(0).collect::<Result<Vec<_>, _>>()?;
+    let tokens = lexer(script).iter(0).collect::<Result<Vec<_>, _>>()?;
     let mut tokens = tokens.iter().map(|token| (token.kind, token.src(script))).peekable();
     let (mut unfolded, mut open) = (String::new(), Vec::new());
     while let Some((kind, text)) = tokens.next() {

@@ -1,6 +1,9 @@
 //! The arguments and expected results of a script, as Wasmtime's values.
+//!
+//! References are numbers, since only [adapted](thinwall_test_translated::adapt) modules pass any.
 
 use thinwall::wasmtime::{Result, Val, bail};
+use thinwall_test_translated::reference;
 use wast::core::{NanPattern, V128Const, V128Pattern, WastArgCore, WastRetCore};
 use wast::token::{F32, F64};
 use wast::{WastArg, WastRet};
@@ -12,6 +15,8 @@ pub(crate) fn argument(argument: &WastArg<'_>) -> Result<Val> {
         WastArg::Core(WastArgCore::F32(value)) => Val::F32(value.bits),
         WastArg::Core(WastArgCore::F64(value)) => Val::F64(value.bits),
         WastArg::Core(WastArgCore::V128(value)) => Val::V128(bits(value).into()),
+        WastArg::Core(WastArgCore::RefNull(_)) => Val::I32(reference(None)),
+        WastArg::Core(WastArgCore::RefExtern(number)) => Val::I32(reference(Some(*number))),
         _ => bail!("the argument {argument:?} is not supported"),
     })
 }
@@ -26,6 +31,9 @@ pub(crate) fn matches(actual: &Val, expected: &WastRet<'_>) -> bool {
         (Val::V128(actual), WastRetCore::V128(expected)) => {
             v128_matches(actual.as_u128(), expected)
         }
+        (Val::I32(actual), WastRetCore::RefNull(_)) => *actual == reference(None),
+        (Val::I32(actual), WastRetCore::RefExtern(number)) => *actual == reference(*number),
+        (Val::I32(actual), WastRetCore::RefFunc(_)) => *actual != reference(None),
         _ => false,
     }
 }

@@ -25,7 +25,7 @@ use clap::Parser;
 use tempfile::TempDir;
 use xtask::workspace::Workspace;
 
-use self::runtimes::{Peer, Thinwall};
+use self::runtimes::{Backend, Peer, Thinwall};
 
 /// The names of the bounds-check strategies.
 const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];
@@ -36,6 +36,9 @@ const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];
 struct Options {
     #[command(flatten)]
     suites: Suites,
+    /// Run --spec, --wasi and --python on this back end [default: cranelift, and each for --spec]
+    #[arg(long, conflicts_with_all = ["wali", "go", "yosys", "pandoc", "dandelion"])]
+    backend: Option<Backend>,
     /// Run programs on this binary, instead of building one in release mode
     #[arg(long, value_name = "BIN")]
     thinwall: Option<PathBuf>,
@@ -50,8 +53,7 @@ struct Suites {
     /// Run bash, Lua, memcached, SQLite and sshd from this checkout of `arjunr2/WALI`
     #[arg(long, value_name = "PATH")]
     wali: Option<PathBuf>,
-    /// Run the scripts for memory and for legacy exceptions from this checkout of
-    /// `WebAssembly/testsuite`
+    /// Run the scripts from this checkout of `WebAssembly/testsuite`
     #[arg(long, value_name = "PATH")]
     spec: Option<PathBuf>,
     /// Run the preview1 cases from this checkout of `WebAssembly/wasi-testsuite`, on its branch
@@ -96,15 +98,17 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let thinwall = || Thinwall::new(workspace, options.thinwall.as_deref());
     let peer = || Peer::new(workspace, options.peer.as_deref());
 
+    let backend = options.backend.unwrap_or(Backend::Cranelift);
+
     let mut report = Report::default();
     if let Some(suite) = wali {
         suite.run(&thinwall()?, &mut report);
     }
     if let Some(suite) = spec {
-        suite.run(workspace, &mut report)?;
+        suite.run(workspace, options.backend, &mut report)?;
     }
     if let Some(suite) = wasi {
-        suite.run(&thinwall()?, &mut report);
+        suite.run(&thinwall()?, backend, &mut report);
     }
     if let Some(suite) = go {
         suite.run(&thinwall()?, &peer()?, &mut report);
@@ -116,7 +120,7 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         suite.run(&thinwall()?, &mut report);
     }
     if let Some(suite) = python {
-        suite.run(workspace, &thinwall()?, &mut report)?;
+        suite.run(workspace, &thinwall()?, backend, &mut report)?;
     }
     if let Some(suite) = dandelion {
         suite.run(&thinwall()?, &mut report);

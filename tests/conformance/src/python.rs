@@ -8,11 +8,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 use xtask::packages;
 use xtask::workspace::{self, Workspace};
 
 use super::running::{run, run_within};
-use super::{Report, Thinwall, existing};
+use super::{Backend, Report, Thinwall, existing};
 
 /// Compiling the module can take minutes.
 const PATIENCE: Duration = Duration::from_secs(1200);
@@ -32,10 +33,13 @@ impl Suite {
         &self,
         workspace: &Workspace,
         thinwall: &Thinwall,
+        backend: Backend,
         report: &mut Report,
     ) -> Result<()> {
+        let code = TempDir::new()?;
+        let file = thinwall.prepare(backend, "mprotect", &self.module, code.path())?;
         report.case("CPython imports its library from a zip", |dir| {
-            self.imports_from_zip(dir, thinwall)
+            Self::imports_from_zip(dir, thinwall, &file)
         });
 
         // Selecting what the tests select spares a second build of Wasmtime.
@@ -47,7 +51,9 @@ impl Suite {
 
         let mut figures = String::new();
         report.case("250 concurrent CPython requests beside hostile ones", |_| {
-            let finished = run_within(PATIENCE, Command::new(host).arg(&self.module), "")?;
+            let precompiled = (backend != Backend::Cranelift).then_some("--precompiled");
+            let finished =
+                run_within(PATIENCE, Command::new(host).arg(&file).args(precompiled), "")?;
             figures = String::from_utf8_lossy(&finished.stdout).into();
             finished.exits(0).map(drop)
         });
@@ -56,7 +62,7 @@ impl Suite {
     }
 
     /// The module has its library inside it. That is copied out, and mounted as the only one.
-    fn imports_from_zip(&self, dir: &Path, thinwall: &Thinwall) -> Result<()> {
+    fn imports_from_zip(dir: &Path, thinwall: &Thinwall, file: &Path) -> Result<()> {
         const COPY: &str =
             "import shutil; shutil.copyfile('/usr/local/lib/python312.zip', '/out/library.zip')";
         const SCRIPT: &str =
@@ -69,7 +75,8 @@ print(email.utils.parsedate('Sat, 01 Feb 2025 10:00:00 +0000'))
 assert all(it.__file__.startswith('/home/lib/python3.12/') for it in (encodings, json, email.utils))";
         ensure!(packages::provide(&[("python3", "python3")]), "the native `python3` is missing");
         let python = |options: &[&str], script: &str| {
-            run_within(PATIENCE, thinwall.run(dir, options, &self.module).args(["-c", script]), "")
+            let options = [&["--allow-precompiled"], options].concat();
+            run_within(PATIENCE, thinwall.run(dir, &options, file).args(["-c", script]), "")
         };
         python(&["--dir", ".::/out"], COPY)?.exits(0)?;
         let expected = run(Command::new("python3").args(["-c", SCRIPT]), "")?;

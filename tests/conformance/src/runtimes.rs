@@ -3,12 +3,30 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use tempfile::TempDir;
 use xtask::workspace::Workspace;
 
 use super::existing;
+use super::running::run_within;
+
+/// rustc can take many minutes.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Backend {
+    Cranelift,
+    Rustc,
+    SafeRust,
+}
+
+impl Backend {
+    pub(super) fn name(self) -> &'static str {
+        ["cranelift", "rustc", "safe-rust"][self as usize]
+    }
+}
 
 /// The binary under test.
 pub(super) struct Thinwall {
@@ -28,6 +46,24 @@ impl Thinwall {
         let mut command = self.subcommand("run");
         command.current_dir(dir).args(options).arg(file);
         command
+    }
+
+    /// Returns the file to run: the module itself for Cranelift, or else code that is compiled into
+    /// the folder `dir`. That needs `--allow-precompiled`, and the same strategy.
+    pub(super) fn prepare(
+        &self,
+        backend: Backend,
+        bounds: &str,
+        module: &Path,
+        dir: &Path,
+    ) -> Result<PathBuf> {
+        if backend == Backend::Cranelift {
+            return Ok(module.into());
+        }
+        let (mut compile, code) = (self.subcommand("compile"), dir.join("guest.bin"));
+        compile.args(["--backend", backend.name(), "--bounds", bounds, "-o"]).args([&code, module]);
+        run_within(PATIENCE, &mut compile, "")?.exits(0)?;
+        Ok(code)
     }
 
     pub(super) fn subcommand(&self, name: &str) -> Command {

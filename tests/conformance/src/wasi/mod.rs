@@ -1,4 +1,5 @@
-//! The preview1 cases of the WASI test suite, under each bounds-check strategy.
+//! The preview1 cases of the WASI test suite, under each bounds-check strategy on Cranelift, and
+//! under one on another back end.
 
 mod specification;
 
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::specification::Specification;
 use super::running::run;
-use super::{BOUNDS, Report, Thinwall, existing, folders};
+use super::{BOUNDS, Backend, Report, Thinwall, existing, folders};
 
 const LANGUAGES: [&str; 3] = ["assemblyscript", "c", "rust"];
 
@@ -43,27 +44,33 @@ impl Suite {
         Ok(Self { cases })
     }
 
-    pub(super) fn run(&self, thinwall: &Thinwall, report: &mut Report) {
-        for bounds in BOUNDS {
+    pub(super) fn run(&self, thinwall: &Thinwall, backend: Backend, report: &mut Report) {
+        let strategies = match backend {
+            Backend::Cranelift => &BOUNDS[..],
+            Backend::Rustc => &["mprotect"],
+            Backend::SafeRust => &["trap"],
+        };
+        for bounds in strategies {
             for case in &self.cases {
-                let name = format!("{} under {bounds}", case.name);
-                report.case(&name, |dir| case.run(thinwall, bounds, dir));
+                let name = format!("{} on {} under {bounds}", case.name, backend.name());
+                report.case(&name, |dir| case.run(thinwall, backend, bounds, dir));
             }
         }
     }
 }
 
 impl Case {
-    fn run(&self, thinwall: &Thinwall, bounds: &str, dir: &Path) -> Result<()> {
+    fn run(&self, thinwall: &Thinwall, backend: Backend, bounds: &str, dir: &Path) -> Result<()> {
         let Specification { args, env, root, exit_code, stdout, stderr } = &self.specification;
-        let mut options = vec!["--bounds", bounds];
+        let file = thinwall.prepare(backend, bounds, &self.module, dir)?;
+        let mut options = vec!["--allow-precompiled", "--bounds", bounds];
         options.extend(env.iter().flat_map(|entry| ["--env", entry]));
         if let Some(root) = root {
             folders::copy(&self.module.with_file_name(root), &dir.join("root"))?;
             options.extend(["--dir", "root::/"]);
         }
 
-        let finished = run(thinwall.run(dir, &options, &self.module).args(args), "")?;
+        let finished = run(thinwall.run(dir, &options, file).args(args), "")?;
         finished.exits(*exit_code)?;
         // Upstream's runner looks only at how a stream starts. Its cases print nothing more.
         stdout.iter().try_for_each(|text| finished.prints(text))?;
