@@ -41,8 +41,8 @@ const BULK_SCRIPTS: [&str; 4] = ["bulk", "memory_copy", "memory_fill", "memory_i
 const SIXTY_FOUR_BITS: &str = "they need a 64-bit memory or table, which this strategy refuses";
 const STRAY: &str = "they expect a stray access to trap, which this strategy does not promise";
 const OUTDATED: &str = "they expect a module to be invalid that WebAssembly 3.0 allows";
-const SHARED: &str = "a skipped module would have changed their instance";
-const UNEXPORTED: &str = "they read a global that can change, which a stub does not export";
+const SHARED: &str = "a skipped module may have been meant to change their instance";
+const UNEXPORTED: &str = "they need a table or a mutable global, which a stub does not export";
 
 /// Why a command did not pass.
 enum Stop {
@@ -153,7 +153,11 @@ impl<'a> Script<'a> {
             }
             WastDirective::AssertUnlinkable { mut module, message, .. } => {
                 let error = failure(self.instantiate(&module.encode()?))?;
-                if !format!("{error:#}").contains(message) {
+                let text = format!("{error:#}");
+                if !text.contains(message) {
+                    if self.host.backend != Backend::Cranelift && text.contains("unknown import") {
+                        return Err(Stop::Skipped(UNEXPORTED));
+                    }
                     return Err(error.context(format!("expected {message:?}")).into());
                 }
             }
@@ -210,7 +214,7 @@ impl<'a> Script<'a> {
         Ok(compiled?.instantiate(&self.linker, &mut self.store)?)
     }
 
-    /// Gives up the instances whose state a skipped module imports.
+    /// If a skipped module imports an instance's state, gives up all that could depend on that.
     fn skip_what_is_shared_with(&mut self, wasm: &[u8]) -> Result<()> {
         for payload in Parser::new(0).parse_all(wasm) {
             let Payload::ImportSection(imports) = payload? else { continue };
@@ -220,9 +224,8 @@ impl<'a> Script<'a> {
                     TypeRef::Global(ty) => ty.mutable,
                     ty => matches!(ty, TypeRef::Memory(_) | TypeRef::Table(_)),
                 };
-                if is_state && let Some(&source @ Ok(_)) = self.registered.get(import.module) {
-                    let same = self.instances.values_mut().filter(|it| **it == source);
-                    same.for_each(|instance| *instance = Err(SHARED));
+                if is_state && let Some(Ok(_)) = self.registered.get(import.module) {
+                    self.instances.values_mut().for_each(|it| *it = it.and(Err(SHARED)));
                 }
             }
         }
@@ -271,7 +274,7 @@ impl<'a> Script<'a> {
 fn refusal(error: &Error) -> Option<&'static str> {
     let Some(Unsupported(why)) = error.downcast_ref() else { return None };
     let words = why.split(" (at offset").next()?.split(' ');
-    Some(Vec::from_iter(words.filter(|word| word.parse::<u32>().is_err())).join(" ").leak())
+    Some(Vec::from_iter(words.map(|it| it.parse::<u32>().map_or(it, |_| "N"))).join(" ").leak())
 }
 
 /// Keeps the reason for skipping as a value, and passes on only a failure.

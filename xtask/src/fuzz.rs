@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
@@ -65,6 +66,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
             Command::new("chown").args(["-R", "65534"]).arg(&folder).run()?;
             fuzzer.args(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]);
         }
+        let rustc = (is_root && name == "behaviour").then(|| copy_rustc(&triple)).transpose()?;
+        fuzzer.envs(rustc.iter().map(|copy| ("RUSTC", copy.path().join("bin/rustc"))));
         fuzzer.args([
             "./fuzz",
             "corpus",
@@ -91,6 +94,23 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         println!("{name}: {}", news.iter().find(|line| line.contains("DONE")).unwrap_or(&""));
     }
     Ok(())
+}
+
+/// A copy of the compiler that any user can run, which is seldom true of root's own.
+fn copy_rustc(triple: &str) -> Result<TempDir> {
+    let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
+    let sysroot = Command::new(rustc).args(["--print", "sysroot"]).read()?;
+    let copy = tempfile::tempdir()?;
+    let script =
+        r#"cp -R --parents bin/rustc lib/*.so* "lib/rustlib/$1" "$0" && chmod -R a+rX "$0""#;
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", script])
+        .arg(copy.path())
+        .arg(triple)
+        .current_dir(sysroot.trim_end())
+        .run()?;
+    Ok(copy)
 }
 
 fn seed(corpus: &Path, target: &str, files: &[&str], root: &Path) -> Result<()> {

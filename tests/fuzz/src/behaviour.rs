@@ -1,5 +1,6 @@
-//! A rewritten module must do what the original does on stock Wasmtime.
+//! A rewritten or [translated] module must do what the original does on stock Wasmtime.
 
+use std::array::from_fn;
 use std::sync::LazyLock;
 
 use arbitrary::{Result, Unstructured};
@@ -8,12 +9,13 @@ use thinwall::memory::{Memories, Prepared};
 use thinwall::rewrite::reserved;
 use thinwall::wasmtime::{
     self, Config, Engine, Extern, Instance, Linker, Memory, Module, Store, StoreLimits,
-    StoreLimitsBuilder, Trap, Val,
+    StoreLimitsBuilder, Trap, Val, ValType,
 };
+use thinwall_test_translated::{Compiled, NativeInstances};
 use wasmparser::{Operator, Parser, Payload};
 
-use crate::USELESS;
 use crate::modules::{generate, is_documented, rewriter};
+use crate::{USELESS, translated};
 
 fn config() -> Config {
     Config::new()
@@ -23,7 +25,7 @@ fn config() -> Config {
         .clone()
 }
 
-static STOCK: LazyLock<Engine> = LazyLock::new(|| Engine::new(&config()).unwrap());
+pub(crate) static STOCK: LazyLock<Engine> = LazyLock::new(|| Engine::new(&config()).unwrap());
 
 pub(crate) static OURS: LazyLock<[(Engine, Memories); 3]> = LazyLock::new(|| {
     [Bounds::Mprotect, Bounds::Trap, Bounds::Clamp].map(|bounds| {
@@ -44,6 +46,13 @@ struct Host {
     /// Of a module that polls for signals. It stays up for a few polls, and no signal comes.
     flag: Option<Memory>,
     polls: u32,
+    native: NativeInstances,
+}
+
+impl AsMut<NativeInstances> for Host {
+    fn as_mut(&mut self) -> &mut NativeInstances {
+        &mut self.native
+    }
 }
 
 pub(crate) struct Run {
@@ -66,8 +75,8 @@ fn show(value: &Val) -> String {
 
 impl Run {
     /// Every import returns zeroes.
-    pub(crate) fn start(prepared: &Prepared) -> (Self, Ending) {
-        let module = prepared.module();
+    pub(crate) fn start(compiled: &Compiled) -> (Self, Ending) {
+        let module = compiled.module();
         let limits = StoreLimitsBuilder::new().memory_size(MAX_MEMORY).build();
         let mut store = Store::new(module.engine(), Host { limits, ..Host::default() });
         store.limiter(|host| &mut host.limits);
@@ -93,7 +102,7 @@ impl Run {
                 .unwrap();
         }
         let mut instance = None;
-        let started = prepared.link(&linker).unwrap().instantiate(&mut store).and_then(|made| {
+        let started = compiled.instantiate(&linker, &mut store).and_then(|made| {
             if made.get_func(&mut store, reserved::DELIVER).is_some() {
                 let flag = made.get_memory(&mut store, reserved::SIGNAL_FLAG).unwrap();
                 flag.write(&mut store, 0, &[1])?;
@@ -115,15 +124,26 @@ impl Run {
     pub(crate) fn call(&mut self, name: &str, number: u8) -> Option<Ending> {
         let function = self.export(name).into_func()?;
         let ty = function.ty(&self.store);
-        let args = ty
-            .params()
-            .map(|ty| if ty.is_i32() { Some(Val::I32(number.into())) } else { ty.default_value() });
+        let (bytes, fraction) = ([number, !number, number / 3, 1], f32::from(number) / 3.0 - 40.0);
+        let args = ty.params().map(|ty| match ty {
+            ValType::I32 => Some(Val::I32(number.into())),
+            ValType::I64 => Some(Val::I64(i64::from(i32::from_be_bytes(bytes)) << (number % 33))),
+            ValType::F32 => Some(fraction.into()),
+            ValType::F64 => Some(f64::from(fraction).into()),
+            ValType::V128 => Some(u128::from_le_bytes(from_fn(|n| bytes[n % 3])).into()),
+            ValType::Ref(_) => ty.default_value(),
+        });
         let (args, mut results) =
             (args.collect::<Option<Vec<_>>>()?, vec![Val::I32(0); ty.results().len()]);
         Some(ending(function.call(&mut self.store, &args, &mut results).map(|()| results)))
     }
 
-    fn contents(&mut self, name: &str) -> Vec<u8> {
+    /// The imports that have been called, with their arguments.
+    pub(crate) fn calls(&self) -> &[String] {
+        &self.store.data().calls
+    }
+
+    pub(crate) fn contents(&mut self, name: &str) -> Vec<u8> {
         match self.export(name) {
             Extern::Global(global) => show(&global.get(&mut self.store)).into(),
             Extern::Memory(memory) => memory.data(&self.store).into(),
@@ -151,6 +171,11 @@ fn waits(wasm: &[u8]) -> bool {
 }
 
 pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
+    translated::run_if_due(input.peek_bytes(input.len()).unwrap_or_default());
+    rewritten(input)
+}
+
+pub(crate) fn rewritten(input: &mut Unstructured<'_>) -> Result<()> {
     let ((engine, memories), number) = (input.choose(&*OURS)?, input.arbitrary()?);
     let (rewriter, wasm) = (rewriter(input)?, generate(input)?);
     let Some(original) = Module::new(&STOCK, &wasm).ok().filter(|_| !waits(&wasm)) else {
@@ -166,14 +191,14 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
             && matches!(ending, Err(Some(Trap::MemoryOutOfBounds | Trap::HeapMisaligned)));
         is_clamped
             || matches!(ending, Err(Some(Trap::BadSignature | Trap::StackOverflow)))
-            || theirs.store.data().calls.iter().any(|call| call.contains("jmp"))
+            || theirs.calls().iter().any(|call| call.contains("jmp"))
     };
 
-    let (mut theirs, expected) = Run::start(&Prepared::from(&original));
+    let (mut theirs, expected) = Run::start(&Prepared::from(&original).into());
     if differs(&theirs, &expected) {
         return USELESS;
     }
-    let (mut ours, found) = Run::start(&rewritten);
+    let (mut ours, found) = Run::start(&rewritten.into());
     assert_eq!(found, expected, "at the start");
     if expected.is_err() {
         return USELESS;
@@ -188,7 +213,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
     for name in original.exports().map(|export| export.name()) {
         assert!(ours.contents(name) == theirs.contents(name), "{name:?} differs");
     }
-    assert_eq!(ours.store.data().calls, theirs.store.data().calls);
+    assert_eq!(ours.calls(), theirs.calls());
     Ok(())
 }
 
@@ -207,7 +232,7 @@ mod tests {
             memories.compile_guest(engine, &wasm, &thinwall::rewrite::Rewriter::new()).unwrap()
         });
         for prepared in ours.chain([stock]) {
-            let (mut run, _) = Run::start(&prepared);
+            let (mut run, _) = Run::start(&prepared.into());
             assert_eq!(run.call("allocate", 1), Some(Ok(Vec::new())));
             assert_eq!(run.call("allocate", 64), Some(Err(None)));
         }

@@ -15,7 +15,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
     let ((engine, memories), rewriter) = (input.choose(&*OURS)?, rewriter(input)?);
     let Program { text, expected } = Program::generate(input)?;
     let rewritten = memories.compile_guest(engine, &wat::parse_str(&text).unwrap(), &rewriter);
-    let (mut run, _) = Run::start(&rewritten.unwrap());
+    let (mut run, _) = Run::start(&rewritten.unwrap().into());
     assert_eq!(run.call("run", 0), Some(ending(Ok(vec![Val::I32(expected)]))), "{text}");
     Ok(())
 }

@@ -9,6 +9,7 @@ mod player;
 mod resolver;
 mod stopping;
 mod syscalls;
+mod translated;
 mod wasi;
 
 use std::sync::LazyLock;
@@ -50,6 +51,8 @@ mod tests {
         unprivileged(|_| {
             let mut runner = TestRunner::new(seeded(1));
             for (name, target) in TARGETS {
+                // This user may have no rustc, and what needs that has a test of its own.
+                let target = if name == "behaviour" { behaviour::rewritten } else { target };
                 let mut noise = |_| {
                     let mut bytes = vec![0; 2000];
                     runner.rng().fill_bytes(&mut bytes);

@@ -30,6 +30,7 @@ const HOST_ONLY: &[&str] = &[
     "thinwall-ebpf",
     "thinwall-examples",
     "thinwall-fuzz",
+    "thinwall-test-translated",
     "xtask",
 ];
 
