@@ -24,22 +24,26 @@ fn depend_on(folder: &Folder, packages: &[&str]) {
 }
 
 /// A module at the limits. `deep` counts the blocks that it does not jump out of, and `long` passes
-/// a number through thousands of locals, blocks and calls.
+/// a number through thousands of locals, blocks and calls. `wide` is as long as an interpreter's
+/// loop, and calls itself.
 fn large_module(depth: usize) -> String {
     let targets = String::from_iter((0..depth).map(|it| format!("{it} ")));
     let count = "end local.get 1 i32.const 1 i32.add local.set 1 ".repeat(depth - 1);
     let step =
         |n| format!("(local.set {} (block (result i32) (call $next (local.get {n}))))", n + 1);
     format!(
-        r#"(module (table 5900 funcref)
+        r#"(module (table 5900 funcref) (memory 1)
         (func (export "deep") (param i32) (result i32) (local i32)
             {} local.get 0 br_table {targets} {count} end local.get 1)
         (func $next (param i32) (result i32) (i32.add (local.get 0) (i32.const 1)))
         (func (export "long") (param i32) (result i32) (local {}) {} (local.get 3000))
+        (func $wide (export "wide") (param i32)
+            (if (local.get 0) (then (call $wide (i32.sub (local.get 0) (i32.const 1))))) {})
         (func (export "grow_table") (result i32) (table.grow (ref.null func) (i32.const 1))))"#,
         "block ".repeat(depth),
         "i32 ".repeat(3000),
         String::from_iter((0..3000).map(step)),
+        "(i32.store (i32.load (i32.const 0)) (i32.const 0))".repeat(200),
     )
 }
 

@@ -1,7 +1,8 @@
-/// Makes functions public, and has them inlined.
+/// Makes functions public, and has them inlined. In a debug build that would make frames huge.
 macro_rules! inline {
     ($($(#[$attribute:meta])* fn $name:ident($($params:tt)*) $(-> $result:ty)? $body:block)*) => {$(
-        $(#[$attribute])* #[inline(always)] pub fn $name($($params)*) $(-> $result)? $body
+        $(#[$attribute])* #[cfg_attr(not(debug_assertions), inline(always))]
+        pub fn $name($($params)*) $(-> $result)? $body
     )*};
 }
 

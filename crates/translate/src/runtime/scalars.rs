@@ -21,7 +21,7 @@ pub fn select<T>(first: T, second: T, condition: bool) -> T {
 macro_rules! accesses {
     ($(fn $name:ident($($param:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
         pub const $name: fn($($ty),*) -> $result = {
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn access($($param: $ty),*) -> $result $body
             access
         };

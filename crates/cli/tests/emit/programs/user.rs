@@ -102,7 +102,9 @@ fn limits() {
 }
 
 fn largest_functions() {
-    let mut guest = large::Instance::new(&mut [], ()).unwrap();
+    let mut buffer = vec![0; PAGE];
+    let mut guest = large::Instance::new(&mut buffer, ()).unwrap();
+    assert_eq!(guest.wide(20), Ok(()));
     assert_eq!([guest.deep(0), guest.deep(499), guest.long(1)], [Ok(499), Ok(0), Ok(3001)]);
     assert_eq!(guest.grow_table(), Ok(5900));
 }
