@@ -6,10 +6,10 @@ use core::sync::atomic::AtomicBool;
 
 /// The module of the stub's own imports.
 pub const MODULE: &str = "thinwall-native";
-/// Import: `(function: i32, pages: i32) -> i32`. Starts a call of the function with this index, in
-/// a memory of this size, and returns the first request.
+/// Import: `(function: i32)`. Prepares a call of the function with this index.
 pub const START: &str = "start";
-/// Import: `(pages: i32) -> i32`. Goes on after a request, and returns the next.
+/// Import: `(pages: i32, i64) -> (i32, i64...)`. Sets the first slot, and runs the call in a memory
+/// of this size. Returns its next request, and the first [`CARRIED`] slots.
 pub const RESUME: &str = "resume";
 /// Import: `(slot: i32) -> i64`.
 pub const GET: &str = "get";
@@ -17,6 +17,9 @@ pub const GET: &str = "get";
 pub const PUT: &str = "put";
 /// Export: the memory, if there is one.
 pub const MEMORY: &str = "thinwall-native.memory";
+
+/// As many slots as any function of WASI needs. Each further one costs a call of the host.
+pub const CARRIED: u16 = 9;
 
 /// Request: nothing more, since the function has returned.
 pub const DONE: u32 = 0;
@@ -34,7 +37,7 @@ pub const FIRST_IMPORT: u32 = 2;
 pub struct Library {
     /// The bytes that an instance needs for its globals and its tables.
     pub context_size: usize,
-    /// The most slots that a call uses.
+    /// The most slots that a call uses, and at least [`CARRIED`].
     pub slots: usize,
     /// Calls an exported function, on the stack that the link describes. `is_first` is set for an
     /// instance's first call.

@@ -79,8 +79,8 @@ impl Machine {
         Self { call: None, link, slots, _context: context, has_run: false, library, stop }
     }
 
-    pub(super) fn slot(&self, index: u32) -> &Cell<u64> {
-        &self.slots[index as usize]
+    pub(super) fn slots(&self) -> &[Cell<u64>] {
+        &self.slots
     }
 
     /// Prepares a call, which [`resume`](Self::resume) then runs.

@@ -6,6 +6,7 @@
 mod call;
 mod library;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use thinwall_kernel::stop::StopState;
@@ -53,18 +54,24 @@ impl Library {
         thinwall_kernel::run::init()?;
         let [for_put, for_start] = [self, self].map(Arc::clone);
         let put = move |mut caller: Caller<'_, T>, value: u64, slot: u32| {
-            for_put.machine(&mut caller, get).slot(slot).set(value);
+            for_put.machine(&mut caller, get).slots()[slot as usize].set(value);
         };
-        let start = move |mut caller: Caller<'_, T>, function: u32, pages: u32| {
+        let start = move |mut caller: Caller<'_, T>, function: u32| {
             let max_stack = caller.engine().get_max_wasm_stack();
-            for_start.machine(&mut caller, get).start(function, max_stack)?;
-            started(&mut caller, get).resume(pages).map_err(error)
+            Ok(for_start.machine(&mut caller, get).start(function, max_stack)?)
         };
-        let resume = move |mut caller: Caller<'_, T>, pages: u32| {
-            started(&mut caller, get).resume(pages).map_err(error)
+        let resume = move |mut caller: Caller<'_, T>, pages: u32, first: u64| {
+            let machine = started(&mut caller, get);
+            machine.slots()[0].set(first);
+            let request = machine.resume(pages).map_err(error)?;
+            let carried: &[_; protocol::CARRIED as usize] =
+                machine.slots().first_chunk().expect("a library has these");
+            let [a, b, c, d, e, f, g, h, i] = carried.each_ref().map(Cell::get);
+            Ok((request, a, b, c, d, e, f, g, h, i))
         };
-        let read =
-            move |mut caller: Caller<'_, T>, slot: u32| started(&mut caller, get).slot(slot).get();
+        let read = move |mut caller: Caller<'_, T>, slot: u32| {
+            started(&mut caller, get).slots()[slot as usize].get()
+        };
         linker
             .func_wrap(protocol::MODULE, protocol::PUT, put)?
             .func_wrap(protocol::MODULE, protocol::START, start)?

@@ -4,7 +4,7 @@ use wasmparser::ValType;
 
 use super::{foreign_root, with_slots};
 use crate::error::Result;
-use crate::protocol::FIRST_IMPORT;
+use crate::protocol::{CARRIED, FIRST_IMPORT};
 use crate::source::{Glue, inline_module};
 use crate::syntax::{Dialect, list, names, push_line, tuple, type_name};
 use crate::{Accesses, Module, PROTOCOL, Target};
@@ -40,8 +40,10 @@ impl Module<'_> {
         let types =
             self.imported_functions().chain(self.entries()).map(|it| self.function_type(it));
         let most = types.map(|ty| ty.params().len().max(ty.results().len())).max().unwrap_or(0);
-        let mut guest =
-            format!("use crate::host::Slot;\npub const SLOTS: usize = {};\n", 2 * most.max(1));
+        let mut guest = format!(
+            "use crate::host::Slot;\npub const SLOTS: usize = {};\n",
+            (2 * most).max(CARRIED.into())
+        );
         for function in self.imported_functions() {
             let ty = self.function_type(function);
             push_line!(

@@ -25,7 +25,8 @@ enum Own {
     Resume,
     Get,
     Put,
-    /// `(function: i32)`, which calls the library and serves it. The others are imports.
+    /// `(function: i32, i64) -> i64`, which calls the library and serves it. It takes and returns the
+    /// first slot. The others are imports.
     Serve,
 }
 
@@ -33,8 +34,10 @@ enum Own {
 struct Code<'a> {
     module: &'a Module<'a>,
     function: Function,
-    /// A local of the type `v128`.
+    /// A local of the type `v128`. Those for the first slots follow it.
     vector: u32,
+    /// How many slots are read from those locals.
+    carried: u16,
 }
 
 fn index(len: usize) -> u32 {
@@ -42,9 +45,15 @@ fn index(len: usize) -> u32 {
 }
 
 impl<'a> Code<'a> {
-    fn new(module: &'a Module<'a>, params: usize) -> Self {
-        let function = Function::new([(1, wasm_encoder::ValType::V128)]);
-        Self { module, function, vector: index(params) }
+    fn new(module: &'a Module<'a>, params: usize, carried: u16) -> Self {
+        use wasm_encoder::ValType::{I64, V128};
+
+        let function = Function::new([(1, V128), (carried.into(), I64)]);
+        Self { module, function, vector: index(params), carried }
+    }
+
+    fn local(&self, slot: u16) -> u32 {
+        self.vector + 1 + u32::from(slot)
     }
 
     fn sink(&mut self) -> InstructionSink<'_> {
@@ -56,30 +65,37 @@ impl<'a> Code<'a> {
         self.sink().call(function);
     }
 
-    fn call_with_slot(&mut self, own: Own, slot: u16) {
-        self.sink().i32_const(slot.into());
-        self.call(own);
+    fn get_slot(&mut self, slot: u16) {
+        let local = self.local(slot);
+        if slot < self.carried {
+            self.sink().local_get(local);
+        } else {
+            self.sink().i32_const(slot.into());
+            self.call(Own::Get);
+        }
     }
 
-    fn call_with_pages(&mut self, own: Own) {
-        match self.module.memory {
-            Some(_) => self.sink().memory_size(0),
-            None => self.sink().i32_const(0),
-        };
-        self.call(own);
+    fn put_slot(&mut self, slot: u16) {
+        let local = self.local(slot);
+        if slot == 0 {
+            self.sink().local_set(local);
+        } else {
+            self.sink().i32_const(slot.into());
+            self.call(Own::Put);
+        }
     }
 
     /// Pushes values from the slots.
     fn get(&mut self, types: &[ValType]) {
         for (ty, slot) in with_slots(types) {
-            self.call_with_slot(Own::Get, slot);
+            self.get_slot(slot);
             match ty {
                 ValType::I32 => _ = self.sink().i32_wrap_i64(),
                 ValType::F32 => _ = self.sink().i32_wrap_i64().f32_reinterpret_i32(),
                 ValType::F64 => _ = self.sink().f64_reinterpret_i64(),
                 ValType::V128 => {
                     self.sink().i64x2_splat();
-                    self.call_with_slot(Own::Get, slot + 1);
+                    self.get_slot(slot + 1);
                     self.sink().i64x2_replace_lane(1);
                 }
                 _ => {}
@@ -97,12 +113,12 @@ impl<'a> Code<'a> {
                 ValType::F64 => _ = self.sink().i64_reinterpret_f64(),
                 ValType::V128 => {
                     self.sink().local_tee(vector).i64x2_extract_lane(1);
-                    self.call_with_slot(Own::Put, slot + 1);
+                    self.put_slot(slot + 1);
                     self.sink().local_get(vector).i64x2_extract_lane(0);
                 }
                 _ => {}
             }
-            self.call_with_slot(Own::Put, slot);
+            self.put_slot(slot);
         }
     }
 
@@ -126,9 +142,10 @@ impl Module<'_> {
         for (import, ty) in self.imports.iter().zip(&self.functions) {
             imports.import(import.module, import.name, EntityType::Function(*ty));
         }
+        let resumed = [vec![I32], vec![I64; protocol::CARRIED.into()]].concat();
         let own: [(&str, &[_], &[_]); 4] = [
-            (protocol::START, &[I32, I32], &[I32]),
-            (protocol::RESUME, &[I32], &[I32]),
+            (protocol::START, &[I32], &[]),
+            (protocol::RESUME, &[I32, I64], &resumed),
             (protocol::GET, &[I32], &[I64]),
             (protocol::PUT, &[I64, I32], &[]),
         ];
@@ -141,7 +158,7 @@ impl Module<'_> {
         let (serve, entries) =
             (index(self.imports.len()) + Own::Serve as u32, Vec::from_iter(self.entries()));
         functions.function(types.len());
-        types.ty().function([I32], []);
+        types.ty().function([I32, I64], [I64]);
         code.function(&self.serve());
         for &function in &entries {
             functions.function(self.functions[function as usize]);
@@ -210,11 +227,13 @@ impl Module<'_> {
     /// The function that stands for one of the original's.
     fn entry(&self, function: u32) -> Function {
         let ty = self.function_type(function);
-        let mut code = Code::new(self, ty.params().len());
+        let mut code = Code::new(self, ty.params().len(), 1);
         (0..index(ty.params().len())).for_each(|param| _ = code.sink().local_get(param));
         code.put(ty.params());
         code.sink().i32_const(function.cast_signed());
+        code.get_slot(0);
         code.call(Own::Serve);
+        code.put_slot(0);
         code.get(ty.results());
         code.finish()
     }
@@ -222,10 +241,22 @@ impl Module<'_> {
     /// [`Own::Serve`]: a loop around a `br_table`, with a case for each request.
     fn serve(&self) -> Function {
         let requests = protocol::FIRST_IMPORT + index(self.imports.len());
-        let mut code = Code::new(self, 1);
-        code.sink().local_get(0);
-        code.call_with_pages(Own::Start);
-        code.sink().local_set(0).loop_(BlockType::Empty);
+        let mut code = Code::new(self, 2, protocol::CARRIED);
+        code.sink().local_get(1).local_get(0);
+        code.call(Own::Start);
+        code.put_slot(0);
+        code.sink().loop_(BlockType::Empty);
+        match self.memory {
+            Some(_) => code.sink().memory_size(0),
+            None => code.sink().i32_const(0),
+        };
+        code.get_slot(0);
+        code.call(Own::Resume);
+        for slot in (0..protocol::CARRIED).rev() {
+            let local = code.local(slot);
+            code.sink().local_set(local);
+        }
+        code.sink().local_set(0);
         (0..requests).for_each(|_| _ = code.sink().block(BlockType::Empty));
         code.sink().local_get(0).br_table(0..requests, protocol::DONE);
         for request in 0..requests {
@@ -236,7 +267,10 @@ impl Module<'_> {
                     code.sink().memory_grow(0);
                     code.put(&[ValType::I32]);
                 }
-                protocol::DONE | protocol::GROW => _ = code.sink().return_(),
+                protocol::DONE | protocol::GROW => {
+                    code.get_slot(0);
+                    code.sink().return_();
+                }
                 _ => {
                     let import = request - protocol::FIRST_IMPORT;
                     code.get(self.function_type(import).params());
@@ -244,10 +278,9 @@ impl Module<'_> {
                     code.put(self.function_type(import).results());
                 }
             }
-            code.call_with_pages(Own::Resume);
-            code.sink().local_set(0).br(requests - 1 - request);
+            code.sink().br(requests - 1 - request);
         }
-        code.sink().end();
+        code.sink().end().unreachable();
         code.finish()
     }
 }
