@@ -3,6 +3,7 @@
 #[path = "../folder/mod.rs"]
 mod folder;
 mod lints;
+mod manual;
 mod objects;
 mod packages;
 

@@ -8,10 +8,10 @@ use crate::{HOSTILE, hostile_data, quoted};
 const EMIT: &str = "thinwall compile --emit rust";
 
 /// `--quiet` leaves warnings on standard error.
-const CARGO_RUN: &str = "cargo run --quiet --offline --target-dir target";
+pub(crate) const CARGO_RUN: &str = "cargo run --quiet --offline --target-dir target";
 
 /// Makes the folder a project of `user.rs` that depends on these packages.
-fn depend_on(folder: &Folder, packages: &[&str]) {
+pub(crate) fn depend_on(folder: &Folder, packages: &[&str]) {
     let dependency = |name| format!("{name}.path = \"{name}\"\n");
     folder.write(
         "Cargo.toml",
