@@ -75,8 +75,14 @@ impl Library {
         let len = file.segments().map(|it| size(it.address() + it.size())).max().unwrap_or(0);
         let writable = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: Linux chooses the address.
-        let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), len, writable, MapFlags::PRIVATE)? };
+        let start = unsafe {
+            mm::mmap_anonymous(
+                ptr::null_mut(),
+                len,
+                writable,
+                MapFlags::PRIVATE | MapFlags::POPULATE,
+            )?
+        };
         let mapping = Mapping { start: start.expose_provenance(), len };
         // SAFETY: the mapping is new, and this is not used once it is read-only.
         let image = unsafe { slice::from_raw_parts_mut(start.cast::<u8>(), len) };
