@@ -34,6 +34,10 @@ mod mounts_manual {}
 #[doc = include_str!("../../docs/functions.md")]
 mod functions_manual {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/backends.md")]
+mod backends_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;

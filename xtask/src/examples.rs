@@ -81,14 +81,15 @@ fn without_compiler(workspace: &Workspace) -> Result<()> {
     )?;
 
     let folder = tempfile::tempdir()?;
-    for (guest, args, expected) in [
-        ("examples/guests/tools.wasm", &["hello"][..], "Hello, world!\n"),
-        ("tests/guests/threaded.wat", &[], "from a thread\n"),
-        ("tests/guests/hello.wat", &[], "from WASI\n"),
+    for (guest, backend, args, expected) in [
+        ("examples/guests/tools.wasm", "cranelift", &["hello"][..], "Hello, world!\n"),
+        ("tests/guests/threaded.wat", "cranelift", &[], "from a thread\n"),
+        ("tests/guests/hello.wat", "cranelift", &[], "from WASI\n"),
+        ("tests/guests/hello.wat", "rustc", &[], "from WASI\n"),
     ] {
         let code = folder.path().join("code");
         Command::new(&thinwall)
-            .arg("compile")
+            .args(["compile", "--backend", backend])
             .arg(workspace.root.join(guest))
             .arg("-o")
             .arg(&code)

@@ -37,7 +37,7 @@ pub enum Error {
     NoTarget(String),
 
     /// rustc has failed.
-    #[error("rustc has failed ({status}):\n{output}")]
+    #[error("rustc, which has to be 1.95 or later, has failed ({status}):\n{output}")]
     Rustc {
         /// How it ended.
         status: ExitStatus,
