@@ -15,7 +15,7 @@ use crate::protocol;
 const FEATURES: WasmFeatures = WasmFeatures::WASM2.difference(WasmFeatures::GC_TYPES);
 
 /// The elements that all tables together may start with.
-const MOST_ELEMENTS: u64 = 1_000_000;
+const MOST_ELEMENTS: u64 = 200_000;
 
 /// A valid module that uses only what can be translated.
 #[derive(Default)]

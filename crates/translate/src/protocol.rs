@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicBool;
 
 /// The module of the stub's own imports.
 pub const MODULE: &str = "thinwall-native";
-/// Import: `(function: i32)`. Prepares a call of the function with this index.
+/// Import: `(entry: i32)`. Prepares a call of one of the functions that the host can call.
 pub const START: &str = "start";
 /// Import: `(pages: i32, i64) -> (i32, i64...)`. Sets the first slot, and runs the call in a memory
 /// of this size. Returns its next request, and the first [`CARRIED`] slots.
@@ -39,9 +39,9 @@ pub struct Library {
     pub context_size: usize,
     /// The most slots that a call uses, and at least [`CARRIED`].
     pub slots: usize,
-    /// Calls an exported function, on the stack that the link describes. `is_first` is set for an
+    /// Calls one of those functions, on the stack that the link describes. `is_first` is set for an
     /// instance's first call.
-    pub call: unsafe extern "C" fn(link: &Link, function: u32, is_first: bool),
+    pub call: unsafe extern "C" fn(link: &Link, entry: u32, is_first: bool),
 }
 
 /// What the host shares with one instance's code.

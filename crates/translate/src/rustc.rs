@@ -44,7 +44,7 @@ impl Target<'_> {
         let mut rustc = Command::new(&program);
         rustc
             .args(["--edition=2024", "--error-format=short", "-Copt-level=3", "-Cpanic=abort"])
-            .arg("-Coverflow-checks=off")
+            .args(["-Coverflow-checks=off", "--cap-lints=allow"])
             .arg(format!("-Ccodegen-units={PARTS}"))
             .arg(format!("--target={}", self.triple))
             .args(self.cpu.map(|cpu| format!("-Ctarget-cpu={cpu}")))

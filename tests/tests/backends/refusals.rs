@@ -38,7 +38,7 @@ fn what_is_not_translated_is_refused_with_the_reason() {
         (r#"(module (import "thinwall-native" "get" (func)))"#.into(), "reserved"),
         (r#"(module (func (export "f") (param funcref)))"#.into(), "passes a reference"),
         ("(module (table 1 funcref) (elem (i32.const 1) 0) (func))".into(), "outside its table"),
-        ("(module (table 1000001 funcref))".into(), "more than 1000000 elements"),
+        ("(module (table 200001 funcref))".into(), "more than 200000 elements"),
         ("(module (table 50000 funcref) (func (drop (table.size))))".into(), "need room"),
         (switch(2001), "function 0 nests more than 2000 blocks"),
         (format!("(module (func {}))", "nop ".repeat(500_000)), "function 0 has 500002 bytes"),

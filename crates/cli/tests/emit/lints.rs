@@ -55,7 +55,9 @@ fn the_runtime_has_no_warnings() {
         let lines = Vec::from_iter(source.lines());
         warnings.extend(run.stderr.lines().filter_map(|warning| {
             let line = lines[warning.split(':').nth(1)?.parse::<usize>().ok()? - 1];
-            runtime.contains(line).then(|| format!("{warning}\n{line}\n"))
+            // Each of those takes rustc as long as a copy of the source does, even if it is allowed.
+            let is_costly = warning.contains("unnecessary parentheses");
+            (is_costly || runtime.contains(line)).then(|| format!("{warning}\n{line}\n"))
         }));
     }
     assert!(warnings.is_empty(), "{}", warnings.concat());

@@ -84,7 +84,7 @@ impl Machine {
     }
 
     /// Prepares a call, which [`resume`](Self::resume) then runs.
-    pub(super) fn start(&mut self, function: u32, max_stack: usize) -> io::Result<()> {
+    pub(super) fn start(&mut self, entry: u32, max_stack: usize) -> io::Result<()> {
         self.call = None;
         let stack = GuestStack::new(max_stack)?;
         let reserve = stack.limit().get()..stack.base().get() - max_stack;
@@ -94,7 +94,7 @@ impl Machine {
         let coroutine = Coroutine::with_stack(stack, move |yielder, ()| {
             YIELDER.set(yielder);
             // SAFETY: the machine keeps the link, all that it points to, and the library.
-            unsafe { call(&*link, function, is_first) }
+            unsafe { call(&*link, entry, is_first) }
         });
         self.call = Some(Call { coroutine, reserve });
         Ok(())

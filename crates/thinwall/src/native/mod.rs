@@ -56,9 +56,9 @@ impl Library {
         let put = move |mut caller: Caller<'_, T>, value: u64, slot: u32| {
             for_put.machine(&mut caller, get).slots()[slot as usize].set(value);
         };
-        let start = move |mut caller: Caller<'_, T>, function: u32| {
+        let start = move |mut caller: Caller<'_, T>, entry: u32| {
             let max_stack = caller.engine().get_max_wasm_stack();
-            Ok(for_start.machine(&mut caller, get).start(function, max_stack)?)
+            Ok(for_start.machine(&mut caller, get).start(entry, max_stack)?)
         };
         let resume = move |mut caller: Caller<'_, T>, pages: u32, first: u64| {
             let machine = started(&mut caller, get);

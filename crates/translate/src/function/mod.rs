@@ -11,14 +11,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use wasmparser::{FunctionBody, Operator, ValType};
 
 use self::control::{Frame, Kind};
-use self::operands::Operands;
+use self::operands::{Form, Operands};
 use self::plain::Plain;
 use crate::error::{Result, refuse};
 use crate::module::Module;
 use crate::syntax::{Dialect, list, number, push_line, zero};
 
-/// rustc's time and memory grow faster than a function does.
-const LARGEST: usize = 400_000;
+/// rustc's time and memory grow faster than a function does. CPython's largest has 106,000
+/// bytes, and that of Yosys 223,000.
+const LARGEST: usize = 250_000;
 
 /// Real code gives about 10 bytes of Rust for each of its own.
 const MOST_GROWTH: usize = 100;
@@ -180,7 +181,7 @@ impl Translator<'_> {
 
             Drop => operands.statement(1, |value| format!("_ = {value};")),
             Select | TypedSelect { .. } => operands.fold_each(3, |it| {
-                (format!("select({}, {}, {})", it[0], it[1], it[2].test()), false)
+                (format!("select({}, {}, {})", it[0], it[1], it[2].test()), Form::Atom)
             }),
             RefIsNull => operands.fold(1, |function| format!("ref_is_null({function})")),
             LocalGet { local_index } | LocalSet { local_index } | LocalTee { local_index } => {
@@ -273,7 +274,7 @@ impl Translator<'_> {
             _ => self.operands.fold_each(plain.operands, |operands| {
                 plain
                     .with_operator(operands, !self.dialect.returns_traps)
-                    .unwrap_or_else(|| (call(list(operands)), false))
+                    .unwrap_or_else(|| (call(list(operands)), Form::Atom))
             }),
         }
     }

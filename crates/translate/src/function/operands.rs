@@ -15,24 +15,43 @@ pub(super) struct Operand {
     text: String,
     /// 0 for a constant, or a variable that is not assigned again.
     depth: u8,
-    /// Whether the text is a `bool`, which stands for an `i32`.
-    is_bool: bool,
+    form: Form,
+}
+
+/// What an expression is. Parentheses are written only where they are needed: for each other pair,
+/// rustc's lint copies the whole source, even if it is allowed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    /// A name, a literal or a call.
+    Atom,
+    /// A number that an operator gives.
+    Operation,
+    /// A `bool`, which stands for an `i32`.
+    Bool,
 }
 
 impl Operand {
     fn settled(text: String) -> Self {
-        Self { text, depth: 0, is_bool: false }
+        Self { text, depth: 0, form: Form::Atom }
+    }
+
+    /// Its value, to go beside an operator.
+    pub(super) fn nested(&self) -> String {
+        if self.form == Form::Atom { self.text.clone() } else { format!("({self})") }
     }
 
     /// A `bool` that says whether it is not zero.
     pub(super) fn test(&self) -> String {
-        if self.is_bool { self.text.clone() } else { format!("({} != 0)", self.text) }
+        if self.form == Form::Bool { self.text.clone() } else { self.nested() + " != 0" }
     }
 }
 
 impl fmt::Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_bool { write!(f, "({} as u32)", self.text) } else { f.write_str(&self.text) }
+        match self.form {
+            Form::Bool => write!(f, "({}) as u32", self.text),
+            _ => f.write_str(&self.text),
+        }
     }
 }
 
@@ -90,19 +109,19 @@ impl Operands {
 
     /// Replaces the top `count` operands by the expression that `make` builds of their list.
     pub(super) fn fold(&mut self, count: usize, make: impl FnOnce(String) -> String) {
-        self.fold_each(count, |operands| (make(list(operands)), false));
+        self.fold_each(count, |operands| (make(list(operands)), Form::Atom));
     }
 
-    /// As [`fold`](Self::fold). `make` gets each operand, and also says whether it builds a `bool`.
+    /// As [`fold`](Self::fold). `make` gets each operand, and also says what it builds.
     pub(super) fn fold_each(
         &mut self,
         count: usize,
-        make: impl FnOnce(&[Operand]) -> (String, bool),
+        make: impl FnOnce(&[Operand]) -> (String, Form),
     ) {
         let operands = self.pop(count);
-        let (text, is_bool) = make(&operands);
+        let (text, form) = make(&operands);
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
-        self.stack.push(Operand { text, depth, is_bool });
+        self.stack.push(Operand { text, depth, form });
         if depth == DEEPEST {
             self.settle();
         }

@@ -2,7 +2,7 @@
 
 use wasmparser::Operator;
 
-use super::operands::Operand;
+use super::operands::{Form, Operand};
 
 /// An instruction on numbers or vectors, or a load or a store.
 #[derive(Default)]
@@ -67,40 +67,40 @@ impl Plain {
         format!("{}{}::{operation}", ty[..1].to_uppercase(), &ty[1..])
     }
 
-    /// The instruction written with one of Rust's operators, if it has one, and whether that gives
-    /// a `bool`. A call would take rustc much more time and memory. Arithmetic has one only if it
+    /// The instruction written with one of Rust's operators, if it has one.
+    /// A call would take rustc much more time and memory. Arithmetic has one only if it
     /// `wraps`, which depends on rustc's options.
     pub(super) fn with_operator(
         &self,
         operands: &[Operand],
         wraps: bool,
-    ) -> Option<(String, bool)> {
+    ) -> Option<(String, Form)> {
         let (ty, operation) = Some(self.name()).filter(|_| !self.is_on_vectors())?;
         let (stem, sign) = operation.split_once('_').unwrap_or((operation, ""));
-        let (operator, is_bool) = match (stem, operands) {
-            ("eqz", [a]) => return Some((format!("(!{})", a.test()), true)),
-            ("eq", _) => ("==", true),
-            ("ne", _) => ("!=", true),
-            ("lt", _) => ("<", true),
-            ("gt", _) => (">", true),
-            ("le", _) => ("<=", true),
-            ("ge", _) => (">=", true),
-            ("and", _) => ("&", false),
-            ("or", _) => ("|", false),
-            ("xor", _) => ("^", false),
+        let (operator, form) = match (stem, operands) {
+            ("eqz", [a]) => return Some((format!("!({})", a.test()), Form::Bool)),
+            ("eq", _) => ("==", Form::Bool),
+            ("ne", _) => ("!=", Form::Bool),
+            ("lt", _) => ("<", Form::Bool),
+            ("gt", _) => (">", Form::Bool),
+            ("le", _) => ("<=", Form::Bool),
+            ("ge", _) => (">=", Form::Bool),
+            ("and", _) => ("&", Form::Operation),
+            ("or", _) => ("|", Form::Operation),
+            ("xor", _) => ("^", Form::Operation),
             _ if !wraps || ty.starts_with('f') => return None,
-            ("add", _) => ("+", false),
-            ("sub", _) => ("-", false),
-            ("mul", _) => ("*", false),
-            ("shl", _) => ("<<", false),
-            ("shr", _) if sign == "u" => (">>", false),
+            ("add", _) => ("+", Form::Operation),
+            ("sub", _) => ("-", Form::Operation),
+            ("mul", _) => ("*", Form::Operation),
+            ("shl", _) => ("<<", Form::Operation),
+            ("shr", _) if sign == "u" => (">>", Form::Operation),
             _ => return None,
         };
         let [a, b] = [0, 1].map(|n| match sign {
-            "s" => format!("({} as {ty})", operands[n]),
-            _ => operands[n].to_string(),
+            "s" => format!("({} as {ty})", operands[n].nested()),
+            _ => operands[n].nested(),
         });
-        Some((format!("({a} {operator} {b})"), is_bool))
+        Some((format!("{a} {operator} {b}"), form))
     }
 
     pub(super) fn is_on_vectors(&self) -> bool {

@@ -55,19 +55,19 @@ impl Module<'_> {
                 tuple(gets(ty.results()))
             );
         }
-        push_line!(guest, "pub fn call_export(c: &mut Context, function: u32) {{");
-        push_line!(guest, "{} match function {{", dialect.enter());
+        push_line!(guest, "pub static ENTRIES: &[fn(&mut Context)] = &[");
         for function in self.entries() {
             let ty = self.function_type(function);
             push_line!(
                 guest,
-                "{function} => {{ let {} = {}; {}}}",
+                "|c| {{ {} let {} = {}; {}}},",
+                dialect.enter(),
                 tuple(names('l', ty.results().len())),
                 dialect.call(format_args!("f{function}"), list(gets(ty.params()))),
                 puts(ty.results())
             );
         }
-        push_line!(guest, "_ => trap(Trap::Unreachable), }} }}");
+        push_line!(guest, "];");
         let root = foreign_root(include_str!("../runtime/hosted.rs"))
             + &inline_module("protocol", PROTOCOL);
         self.source(dialect, &Glue { root, guest })

@@ -25,7 +25,7 @@ enum Own {
     Resume,
     Get,
     Put,
-    /// `(function: i32, i64) -> i64`, which calls the library and serves it. It takes and returns the
+    /// `(entry: i32, i64) -> i64`, which calls the library and serves it. It takes and returns the
     /// first slot. The others are imports.
     Serve,
 }
@@ -160,9 +160,9 @@ impl Module<'_> {
         functions.function(types.len());
         types.ty().function([I32, I64], [I64]);
         code.function(&self.serve());
-        for &function in &entries {
+        for (entry, &function) in (0..).zip(&entries) {
             functions.function(self.functions[function as usize]);
-            code.function(&self.entry(function));
+            code.function(&self.entry(entry, function));
         }
         let entry = |function: u32| serve + 1 + index(entries.partition_point(|it| *it < function));
 
@@ -225,12 +225,12 @@ impl Module<'_> {
     }
 
     /// The function that stands for one of the original's.
-    fn entry(&self, function: u32) -> Function {
+    fn entry(&self, entry: i32, function: u32) -> Function {
         let ty = self.function_type(function);
         let mut code = Code::new(self, ty.params().len(), 1);
         (0..index(ty.params().len())).for_each(|param| _ = code.sink().local_get(param));
         code.put(ty.params());
-        code.sink().i32_const(function.cast_signed());
+        code.sink().i32_const(entry);
         code.get_slot(0);
         code.call(Own::Serve);
         code.put_slot(0);

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering;
 
 use crate::Trap;
 use crate::cpu::V128;
-use crate::guest::{self, SLOTS, State};
+use crate::guest::{ENTRIES, SLOTS, State};
 use crate::protocol::{GROW, Library, Link};
 
 unsafe extern "C" {
@@ -27,7 +27,7 @@ pub struct Context<'a> {
 /// # Safety
 ///
 /// `link` must be as its type describes, and the same for every call of an instance.
-unsafe extern "C" fn call(link: &Link, function: u32, is_first: bool) {
+unsafe extern "C" fn call(link: &Link, entry: u32, is_first: bool) {
     const { assert!(align_of::<Context>() <= align_of::<u128>()) };
     let context = link.context.cast::<Context>();
     // SAFETY: the host has made room for the context, and keeps it.
@@ -38,7 +38,7 @@ unsafe extern "C" fn call(link: &Link, function: u32, is_first: bool) {
         &mut *context
     };
     (context.stack_limit, context.size) = (link.stack_limit.get(), link.size.get());
-    guest::call_export(context, function);
+    ENTRIES[entry as usize](context);
 }
 
 /// Not inlined, since large tables pass through its frame.
