@@ -2,7 +2,6 @@
 
 use core::cell::Cell;
 use core::ffi::c_void;
-use core::sync::atomic::AtomicBool;
 
 /// The module of the stub's own imports.
 pub const MODULE: &str = "thinwall-native";
@@ -57,6 +56,4 @@ pub struct Link {
     pub size: Cell<usize>,
     /// The address below which the stack is full. Large frames still have room there.
     pub stack_limit: Cell<usize>,
-    /// Set by a signal handler, to stop code that is busy in one of C's functions.
-    pub is_stopping: AtomicBool,
 }

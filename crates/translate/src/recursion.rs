@@ -1,7 +1,8 @@
 //! Chooses the functions that test the stack on entry.
 //!
-//! Every cycle of calls has one. Between two tests the stack grows by about [`UNTESTED`] bytes at
-//! most, and by one frame.
+//! Every cycle of calls has one. So has every chain of calls whose frames are estimated at more
+//! than [`UNTESTED`] bytes. Each value takes some bytes of source, so no estimate is too small by
+//! more than a factor of about 100, which the reserve below a library's stack allows for.
 
 use crate::function::Body;
 
@@ -29,7 +30,8 @@ pub(crate) fn stack_tests(bodies: &[Body], imports: usize) -> Vec<bool> {
                 Visit::Done(bytes) => bytes,
                 _ => UNTESTED,
             });
-            let bytes = 64 + 8 * bodies[function].locals + below.max().unwrap_or(0);
+            let frame = 64 + 8 * bodies[function].locals + bodies[function].statements.len() / 32;
+            let bytes = frame + below.max().unwrap_or(0);
             tests[function] = bodies[function].calls_indirectly || bytes > UNTESTED;
             visits[function] = Visit::Done(if tests[function] { 0 } else { bytes });
         } else if let Visit::NotYet = visits[function] {
@@ -39,4 +41,26 @@ pub(crate) fn stack_tests(bodies: &[Body], imports: usize) -> Vec<bool> {
         }
     }
     tests
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each function has this much source, and calls the next, or in the end `last`.
+    fn tests_in_chain(source: usize, last: Option<u32>) -> usize {
+        let body = |n: u32| Body {
+            statements: " ".repeat(source),
+            callees: if n < 9 { Some(n + 1) } else { last }.into_iter().collect(),
+            ..Body::default()
+        };
+        stack_tests(&Vec::from_iter((0..10).map(body)), 0).into_iter().filter(|it| *it).count()
+    }
+
+    #[test]
+    fn a_cycle_has_a_test_and_so_has_a_chain_of_functions_with_many_temporaries() {
+        assert_eq!(tests_in_chain(100, None), 0);
+        assert_eq!(tests_in_chain(100, Some(4)), 1);
+        assert_eq!(tests_in_chain(100_000, None), 5);
+    }
 }

@@ -17,7 +17,7 @@ pub(crate) const PARTS: usize = 16;
 /// How many elements `table.grow` can add to a table. Its room is set aside from the start.
 const TABLE_GROWTH: u64 = 4096;
 
-/// The source may be this many times as large as the module.
+/// The source of the functions may be this many times as large as the module.
 const MOST_GROWTH: usize = 100;
 
 /// Rust would find much to say about generated code.
@@ -45,7 +45,7 @@ impl Module<'_> {
             _ => include_str!("runtime/checked.rs"),
         };
         let portable = inline_module("cpu", include_str!("runtime/portable.rs"));
-        let cpu = match dialect.returns_traps {
+        let cpu = match dialect.is_package {
             true => portable,
             false => format!(
                 "cfg_select! {{ any(all(target_arch = \"x86_64\", target_feature = \"sse2\"), \
@@ -74,7 +74,7 @@ impl Module<'_> {
             &glue.guest,
             &functions,
         ];
-        let safety = if dialect.returns_traps { "#![forbid(unsafe_code)]\n" } else { "" };
+        let safety = if dialect.is_package { "#![forbid(unsafe_code)]\n" } else { "" };
         Ok([
             &format!("#![no_std]\n{safety}{LINTS}\n"),
             include_str!("runtime/macros.rs"),
@@ -92,12 +92,10 @@ impl Module<'_> {
         let indices = || (0..).skip(self.imports.len());
         let (mut bodies, mut total) = (Vec::new(), 0);
         for code in indices().zip(&self.bodies) {
-            let body = function::translate(self, dialect, code, needs)?;
+            let room = (MOST_GROWTH * self.len.max(10_000)).saturating_sub(total);
+            let body = function::translate(self, dialect, code, needs, room)?;
             total +=
                 body.statements.len() + dialect.signature(self.function_type(code.0), "").len();
-            if total > MOST_GROWTH * self.len.max(10_000) {
-                refuse!("its functions pass so many values that its Rust is too large for rustc");
-            }
             bodies.push(body);
         }
         let tests = stack_tests(&bodies, self.imports.len());

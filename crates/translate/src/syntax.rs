@@ -29,8 +29,9 @@ pub enum Accesses {
 #[derive(Clone, Copy)]
 pub(crate) struct Dialect {
     pub(crate) accesses: Accesses,
-    /// Whether a trap is an `Err`. Otherwise it does not return.
-    pub(crate) returns_traps: bool,
+    /// Whether it is for a package. That has no `unsafe`, is compiled with its user's options, and
+    /// returns a trap as an `Err`. Elsewhere a trap does not return.
+    pub(crate) is_package: bool,
 }
 
 impl Dialect {
@@ -38,24 +39,24 @@ impl Dialect {
     /// package gets less, since it is compiled on the stack that rustc has by default, which is
     /// full at about 650.
     pub(crate) fn deepest(self) -> usize {
-        if self.returns_traps { 500 } else { 2000 }
+        if self.is_package { 500 } else { 2000 }
     }
 
     /// How many `let`s a function may have where it needs them. In a package's debug information
     /// each opens a scope, and rustc's stack is full at 2,000 to 3,000 of those.
     pub(crate) fn most_lets(self) -> usize {
-        if self.returns_traps { 800 } else { usize::MAX }
+        if self.is_package { 800 } else { usize::MAX }
     }
 
     /// The room in all the tables that instructions can change, which pass through the stack. A
     /// package gets less, since an unoptimised build has many copies of an instance there.
     pub(crate) fn most_slots(self) -> u64 {
-        if self.returns_traps { 10_000 } else { 40_000 }
+        if self.is_package { 10_000 } else { 40_000 }
     }
 
     /// What follows an expression that can trap.
     pub(crate) fn attempt(self) -> &'static str {
-        if self.returns_traps { "?" } else { "" }
+        if self.is_package { "?" } else { "" }
     }
 
     /// The first argument of a load or a store.

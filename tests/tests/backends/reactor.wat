@@ -41,6 +41,17 @@
   (func (export "keep copying") (param i32)
     (drop (memory.grow (i32.const 1000)))
     (loop (memory.copy (i32.const 1) (i32.const 0) (local.get 0)) (br 0)))
+  ;; LLVM makes one call of `memset` of the inner loop.
+  (func (export "keep storing") (param i32) (local $at i32)
+    (drop (memory.grow (i32.const 1000)))
+    (drop (i32.load8_u (i32.const 0x3000000)))
+    (loop
+      (local.set $at (i32.const 0))
+      (loop
+        (i32.store8 (local.get $at) (local.get 0))
+        (br_if 0 (i32.ne (local.tee $at (i32.add (local.get $at) (i32.const 1))) (i32.const 0x3000000))))
+      (local.set 0 (i32.add (local.get 0) (i32.const 1)))
+      (br 0)))
   (func (export "keep growing") (param i32) (loop (drop (memory.grow (local.get 0))) (br 0)))
   (func (export "keep calling") (param i32) (loop (drop (call $host (local.get 0))) (br 0)))
 

@@ -6,7 +6,10 @@ use crate::{TRANSLATED, on_both};
 
 fn refusal(backend: Backend, bounds: Bounds, module: &str) -> String {
     let target = Target::default().backend(backend);
-    match Runtime::builder().bounds(bounds).max_compile_cost(1000).precompile_bytes(&target, module)
+    match Runtime::builder()
+        .bounds(bounds)
+        .max_compile_cost(10_000)
+        .precompile_bytes(&target, module)
     {
         Err(error @ Error::Translate { .. }) => error.to_string(),
         other => panic!("{:?} for {module:.200}", other.map(drop)),
@@ -46,7 +49,7 @@ fn what_is_not_translated_is_refused_with_the_reason() {
             format!(
                 "(module {wide} (func (type 0) {} {}))",
                 "local.get 0 ".repeat(1000),
-                "call 0 ".repeat(30)
+                "call 0 ".repeat(80)
             ),
             "so many values",
         ),

@@ -64,13 +64,14 @@ fn traps_are_those_of_cranelift() {
     }
 }
 
-const ENDLESS: [(&str, i32); 8] = [
+const ENDLESS: [(&str, i32); 9] = [
     ("spin", 0),
-    ("keep filling", 500),
+    ("keep filling", 256),
     ("keep filling", 60 << 20),
-    ("keep copying", 500),
+    ("keep copying", 256),
     ("keep copying", 100_000),
     ("keep copying", 60 << 20),
+    ("keep storing", 0),
     ("keep growing", 0),
     ("keep calling", 0),
 ];

@@ -38,7 +38,7 @@ fn the_runtime_has_no_warnings() {
     fs::set_permissions(folder.0.path().join("keep"), Permissions::from_mode(0o755)).unwrap();
     for options in ["--emit object", "--backend rustc"] {
         let compile = format!("env RUSTC=./keep thinwall compile {options} command.wat -o out");
-        folder.fail(&compile, "rustc has failed");
+        folder.fail(&compile, "has failed");
         sources.push(folder.read("kept.rs"));
     }
 

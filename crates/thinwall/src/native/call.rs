@@ -2,15 +2,14 @@
 //!
 //! # Safety
 //!
-//! The library's code holds no lock, and owns nothing that has to be dropped. Nor does the frame of
-//! ours below it. So a trap, a fault or a stop simply never resumes the coroutine.
+//! The library's code holds no lock, and owns nothing that has to be dropped. Nor do the frames
+//! of ours below it and above it. So a trap, a fault or a stop simply never resumes the coroutine.
 #![expect(unsafe_code, reason = "runs native code, and abandons its frames")]
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::{io, ptr};
 
 use corosensei::stack::Stack;
@@ -74,7 +73,6 @@ impl Machine {
             base,
             size: 0.into(),
             stack_limit: 0.into(),
-            is_stopping: false.into(),
         });
         Self { call: None, link, slots, _context: context, has_run: false, library, stop }
     }
@@ -124,38 +122,31 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    /// The call that raises `trap`, if `pc` is in the library. It is made at the stack's limit,
-    /// since the thread may be in the guard page.
-    fn raise(&self, pc: usize, trap: Trap) -> Option<TrapCall> {
+    /// The call that raises `trap`. It is made at the stack's limit, since the thread may be in the
+    /// guard page.
+    fn raise(&self, trap: Trap) -> TrapCall {
         let function = (thinwall_trap as *const ()).expose_provenance();
-        let stack = Some(self.reserve.end);
-        self.text.contains(&pc).then_some(TrapCall {
-            function,
-            context: trap as usize,
-            caller: 0,
-            stack,
-        })
+        TrapCall { function, context: trap as usize, caller: 0, stack: Some(self.reserve.end) }
     }
 }
 
 // SAFETY: nothing here allocates or locks. While this is a scope's code, the thread is in the
-// library only for this call. See also the module's comment.
+// library, or on its stack, only for this call. See also the module's comment.
 unsafe impl Code for Running<'_> {
-    fn trap_at_next_call(&self) {
-        self.link.is_stopping.store(true, Ordering::Relaxed);
-    }
+    /// Outside the library the thread is in [`bytes`](super::bytes), which looks for a stop itself,
+    /// or on its way to or from the stub, which does too.
+    fn trap_at_next_call(&self) {}
 
     fn trap_now(&self, frames: &mut dyn Iterator<Item = Frame>) -> Option<TrapCall> {
-        self.raise(frames.next()?.pc, Trap::Stopped)
+        self.text.contains(&frames.next()?.pc).then(|| self.raise(Trap::Stopped))
     }
 
     fn trap_for_fault(&self, pc: usize, address: usize) -> Option<TrapCall> {
         if self.reserve.contains(&address) {
-            self.raise(pc, Trap::StackOverflow)
-        } else {
-            let is_stray = address.wrapping_sub(self.link.base.addr()) < REACH;
-            self.raise(pc, Trap::MemoryOutOfBounds).filter(|_| is_stray)
+            return Some(self.raise(Trap::StackOverflow));
         }
+        let is_stray = address.wrapping_sub(self.link.base.addr()) < REACH;
+        (is_stray && self.text.contains(&pc)).then(|| self.raise(Trap::MemoryOutOfBounds))
     }
 }
 

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::{ptr, slice};
 
-use bytes::Bytes;
+use ::bytes::Bytes;
 use object::read::elf::ElfFile64;
 use object::{
     LittleEndian, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
@@ -18,7 +18,7 @@ use thinwall_translate::protocol;
 use wasmtime::error::Context;
 use wasmtime::{Result, bail};
 
-use super::call;
+use super::{bytes, call};
 
 /// A module's code as rustc has compiled it, ready to run.
 pub struct Library {
@@ -52,10 +52,9 @@ fn import(name: &str) -> Result<usize> {
     let function = match name {
         "thinwall_suspend" => call::thinwall_suspend as *const (),
         "thinwall_trap" => call::thinwall_trap as _,
-        "memcpy" => libc::memcpy as _,
-        "memmove" => libc::memmove as _,
-        "memset" => libc::memset as _,
-        "memcmp" | "bcmp" => libc::memcmp as _,
+        "memcpy" | "memmove" => bytes::memmove as _,
+        "memset" => bytes::memset as _,
+        "memcmp" | "bcmp" => bytes::memcmp as _,
         // `core` refers to it, and nothing unwinds.
         "rust_eh_personality" => ptr::null(),
         _ => bail!("its code needs the function `{name}`"),

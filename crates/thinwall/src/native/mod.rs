@@ -3,6 +3,7 @@
 //! The instance is one of a *stub*, which `thinwall-translate` makes along with the [`Library`].
 //! This module gives the stub its own imports, by the [`protocol`].
 
+mod bytes;
 mod call;
 mod library;
 

@@ -132,7 +132,7 @@ impl Translator<'_> {
             Frame { kind: Kind::Function, .. } => {
                 let count = self.module.function_type(self.index).results().len();
                 let results = tuple(self.operands.peek(count));
-                return match self.dialect.returns_traps {
+                return match self.dialect.is_package {
                     true => format!("return Ok({results});"),
                     false => format!("return {results};"),
                 };

@@ -21,8 +21,8 @@ use crate::syntax::{Dialect, list, number, push_line, zero};
 /// bytes, and that of Yosys 223,000.
 const LARGEST: usize = 250_000;
 
-/// Real code gives about 10 bytes of Rust for each of its own.
-const MOST_GROWTH: usize = 100;
+/// The most bytes of Rust for one function. Real code gives about 5 for each of its own.
+const LARGEST_SOURCE: usize = 10 * LARGEST;
 
 /// What the functions need of the rest of the source.
 #[derive(Default)]
@@ -59,11 +59,13 @@ struct Translator<'a> {
     body: Body,
 }
 
+/// `room` is how many bytes of Rust it may take.
 pub(crate) fn translate(
     module: &Module<'_>,
     dialect: Dialect,
     (index, code): (u32, &FunctionBody<'_>),
     needs: &mut Needs,
+    room: usize,
 ) -> Result<Body> {
     let len = code.range().len();
     if len > LARGEST {
@@ -84,7 +86,7 @@ pub(crate) fn translate(
     };
     for operator in code.get_operators_reader()? {
         translator.instruction(&operator?)?;
-        if translator.operands.source.len() > MOST_GROWTH * len.max(1000) {
+        if translator.operands.written() >= room.min(LARGEST_SOURCE) {
             refuse!("function {index} passes so many values that its Rust is too large for rustc");
         }
     }
@@ -256,9 +258,6 @@ impl Translator<'_> {
         // An operand that reads the memory would borrow all of the context.
         operands.peek(0);
         operands.effect(count, results, |arguments| format!("{call}{arguments}){attempt}"));
-        if matches!(operator, TableFill { .. } | TableCopy { .. } | TableInit { .. }) {
-            push_line!(operands.source, "c.poll();");
-        }
     }
 
     fn plain(&mut self, plain: &Plain) {
@@ -273,7 +272,7 @@ impl Translator<'_> {
             0 => self.operands.effect(plain.operands, 0, call),
             _ => self.operands.fold_each(plain.operands, |operands| {
                 plain
-                    .with_operator(operands, !self.dialect.returns_traps)
+                    .with_operator(operands, !self.dialect.is_package)
                     .unwrap_or_else(|| (call(list(operands)), Form::Atom))
             }),
         }

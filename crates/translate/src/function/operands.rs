@@ -93,6 +93,11 @@ impl Operands {
         self.hoisted.chunks(500).map(declare).collect()
     }
 
+    /// About how many bytes of source there are, with the hoisted declarations.
+    pub(super) fn written(&self) -> usize {
+        self.source.len() + 16 * self.hoisted.len()
+    }
+
     pub(super) fn height(&self) -> usize {
         self.stack.len()
     }

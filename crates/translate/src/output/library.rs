@@ -36,7 +36,7 @@ impl Module<'_> {
 
     /// The source of the [`library`](Self::library).
     pub fn library_source(&self, accesses: Accesses) -> Result<String> {
-        let dialect = Dialect { accesses, returns_traps: false };
+        let dialect = Dialect { accesses, is_package: false };
         let types =
             self.imported_functions().chain(self.entries()).map(|it| self.function_type(it));
         let most = types.map(|ty| ty.params().len().max(ty.results().len())).max().unwrap_or(0);

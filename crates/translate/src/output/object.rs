@@ -45,7 +45,7 @@ impl Module<'_> {
                     && matches!(export, EntityType::Func(id) if wasi[id].unwrap_func() == ty)
             })
         };
-        let dialect = Dialect { accesses, returns_traps: false };
+        let dialect = Dialect { accesses, is_package: false };
         let mut root = foreign_root(include_str!("../runtime/object.rs"));
         let mut guest = self.initialize(dialect)?;
         let mut symbols = HashMap::new();

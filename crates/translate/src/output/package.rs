@@ -9,7 +9,7 @@ use crate::source::Glue;
 use crate::syntax::{Dialect, identifier, list, names, push_line, tuple, type_name};
 use crate::{Accesses, Module};
 
-const DIALECT: Dialect = Dialect { accesses: Accesses::Checked, returns_traps: true };
+const DIALECT: Dialect = Dialect { accesses: Accesses::Checked, is_package: true };
 
 /// The oldest Rust with which packages are tested.
 const RUST_VERSION: &str = env!("CARGO_PKG_RUST_VERSION");

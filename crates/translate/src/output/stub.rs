@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::module::{self, Module};
 use crate::protocol;
 
-/// The stub's own functions. They follow the original's imports, and their types its types.
+/// The stub's own functions, of which all but the last are imports. They follow the original's imports, and their types its types.
 #[derive(Clone, Copy)]
 enum Own {
     Start,
@@ -26,7 +26,7 @@ enum Own {
     Get,
     Put,
     /// `(entry: i32, i64) -> i64`, which calls the library and serves it. It takes and returns the
-    /// first slot. The others are imports.
+    /// first slot.
     Serve,
 }
 

@@ -6,32 +6,11 @@ use super::*;
 
 pub const PAGE: u64 = 1 << 16;
 
-/// A loop of copies up to this length spends enough time in its own code for a signal to stop it.
-const SHORT: usize = 512;
-
-/// Longer work is done in pieces of this size, between which the guest can be stopped.
-const PIECE: usize = 1 << 20;
-
 /// The range of `len` items from `start`, if it ends within `limit`.
 #[inline(always)]
 fn range(start: u32, len: u32, limit: usize) -> Option<Range<usize>> {
     let end = start as u64 + len as u64;
     (end <= limit as u64).then_some(start as usize..end as usize)
-}
-
-/// Calls `work` for the consecutive pieces of `0..len`, from its start or from its end.
-#[inline(never)]
-fn in_pieces(
-    c: &mut Context,
-    len: usize,
-    is_backwards: bool,
-    work: impl Fn(&mut [u8], Range<usize>),
-) {
-    for done in (0..len).step_by(PIECE) {
-        let next = done + PIECE.min(len - done);
-        work(c.memory_mut(), if is_backwards { len - next..len - done } else { done..next });
-        c.poll();
-    }
 }
 
 inline! {
@@ -50,38 +29,26 @@ inline! {
     }
 
     fn memory_fill(c: &mut Context, to: u32, byte: u32, len: u32) -> Outcome<()> {
-        let Some(to) = range(to, len, c.memory().len()) else { return trap(Trap::MemoryOutOfBounds) };
-        ok(match len as usize {
-            ..=SHORT => c.memory_mut()[to].fill(byte as u8),
-            len => in_pieces(c, len, false, move |memory, piece| memory[to.start..][piece].fill(byte as u8)),
-        })
+        match range(to, len, c.memory().len()) {
+            Some(to) => ok(c.memory_mut()[to].fill(byte as u8)),
+            None => trap(Trap::MemoryOutOfBounds),
+        }
     }
 
     fn memory_copy(c: &mut Context, to: u32, from: u32, len: u32) -> Outcome<()> {
-        if range(to.max(from), len, c.memory().len()).is_none() {
-            return trap(Trap::MemoryOutOfBounds);
+        match (range(to, len, c.memory().len()), range(from, len, c.memory().len())) {
+            (Some(to), Some(from)) => ok(c.memory_mut().copy_within(from, to.start)),
+            _ => trap(Trap::MemoryOutOfBounds),
         }
-        let (to, from) = (to as usize, from as usize);
-        ok(match len as usize {
-            len @ ..=SHORT => c.memory_mut().copy_within(from..from + len, to),
-            len => in_pieces(c, len, to > from, move |memory, piece| {
-                memory.copy_within(from + piece.start..from + piece.end, to + piece.start);
-            }),
-        })
     }
-}
 
-pub fn memory_init(c: &mut Context, data: &[u8], to: u32, from: u32, len: u32) -> Outcome<()> {
-    let (Some(to), Some(from)) = (range(to, len, c.memory().len()), range(from, len, data.len()))
-    else {
-        return trap(Trap::MemoryOutOfBounds);
-    };
-    ok(in_pieces(c, len as usize, false, |memory, piece| {
-        memory[to.start..][piece.clone()].copy_from_slice(&data[from.start..][piece]);
-    }))
-}
+    fn memory_init(c: &mut Context, data: &[u8], to: u32, from: u32, len: u32) -> Outcome<()> {
+        match (range(to, len, c.memory().len()), range(from, len, data.len())) {
+            (Some(to), Some(from)) => ok(c.memory_mut()[to].copy_from_slice(&data[from])),
+            _ => trap(Trap::MemoryOutOfBounds),
+        }
+    }
 
-inline! {
     fn ref_is_null(function: Function) -> u32 { matches!(function, Function::Null) as u32 }
 
     /// The slots of every table end with `Function::Outside`. So no branch bounds the index, and

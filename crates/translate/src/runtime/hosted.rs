@@ -1,7 +1,5 @@
 // The library's side of the `protocol`.
 
-use core::sync::atomic::Ordering;
-
 use crate::Trap;
 use crate::cpu::V128;
 use crate::guest::{ENTRIES, SLOTS, State};
@@ -58,12 +56,6 @@ impl Context<'_> {
     inline! {
         fn base(&self) -> *mut u8 { self.base }
         fn size(&self) -> usize { self.size }
-
-        fn poll(&self) {
-            if self.link.is_stopping.load(Ordering::Relaxed) {
-                abort(Trap::Stopped);
-            }
-        }
 
         /// Has the stub carry out a request, whose operands and results are in the slots.
         fn request(&mut self, request: u32) {

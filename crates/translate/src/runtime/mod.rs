@@ -12,10 +12,10 @@
 //!
 //! The crate's root defines these for the rest:
 //!
-//! - `Context`, with the fields `state` and `stack_limit`, and the methods `memory`, `memory_mut`,
-//!   `grow` and `poll`;
-//! - `Outcome<T>`, which is what can trap returns, `ok` and `trap` to make one, and `attempt!` to
-//!   take the value out.
+//! - `Context`, with the fields `state` and `stack_limit`, and the methods `memory`, `memory_mut`
+//!   and `grow`;
+//! - `Outcome<T>`, the return type of anything that can trap, `ok` and `trap` to make one, and
+//!   `attempt!` to take the value out.
 
 mod bulk;
 mod checked;

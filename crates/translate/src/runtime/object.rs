@@ -72,7 +72,6 @@ impl Context<'_> {
     inline! {
         fn base(&self) -> *mut u8 { self.base }
         fn size(&self) -> usize { self.size }
-        fn poll(&self) {}
     }
 
     pub fn grow(&mut self, pages: u32) -> bool {

@@ -59,7 +59,7 @@ impl<'a, I: Imports> Instance<'a, I> {
     }
 
     /// As [`new`](Self::new), with a limit on the bytes of stack that a call may use. The thread
-    /// needs room for that, and for the imports and the module's largest frame.
+    /// needs room for that, and for the imports and the frames between two tests.
     pub fn with_max_stack(buffer: &'a mut [u8], imports: I, bytes: usize) -> Result<Self, Trap> {
         let state = guest::State::new();
         let mut instance = Self { state, max_stack: bytes, buffer, size: 0, imports };
@@ -109,7 +109,6 @@ impl Context<'_> {
             let size = self.size.min(self.buffer.len());
             (self.imports, &mut self.buffer[..size])
         }
-        fn poll(&self) {}
     }
 
     fn grow(&mut self, pages: u32) -> bool {

@@ -54,6 +54,7 @@ fn set_innermost(scope: *const Scope<'static>) {
 }
 
 /// This thread's scopes, from the inside out. The references must not outlive the caller.
+#[inline]
 fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'a>> {
     // SAFETY: a scope is linked only while `with_code` has it on this thread's stack.
     let scope = |pointer: *const Scope<'static>| unsafe { pointer.as_ref() };
@@ -62,6 +63,7 @@ fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'a>> {
 
 /// Whether the guest that this thread works for is being stopped. If so, a syscall that blocks
 /// fails with `EINTR`, and must not be made again.
+#[inline]
 pub fn is_stopping() -> bool {
     scopes().next().is_some_and(|scope| scope.stop.is_stopping())
 }

@@ -63,11 +63,13 @@ impl RuntimeBuilder {
                 return Err(Error::Translate { program: source.program(), reason });
             }
         };
-        let advice = "; the back end cranelift has no such limit";
-        // The passes may refuse the stub, which is better learnt before rustc has run.
-        let stub = compile_stub(self.translate(source, advice, |module| module.stub())?)?;
-        let library = |module: &Module<'_>| module.library(accesses, &target.for_rustc());
-        Ok((stub, self.translate(source, advice, library)?))
+        self.translate(source, "; use the back end cranelift", |module| {
+            // The passes may refuse the stub, which is better learnt before rustc has run.
+            Ok(match compile_stub(module.stub()?) {
+                Ok(stub) => Ok((stub, module.library(accesses, &target.for_rustc())?)),
+                Err(refusal) => Err(refusal),
+            })
+        })?
     }
 
     /// `advice` follows the reason for a refusal.
