@@ -56,6 +56,11 @@
   (func (export "keep calling") (param i32) (loop (drop (call $host (local.get 0))) (br 0)))
 
   (func (export "grow") (param i32) (result i32) (memory.grow (local.get 0)))
+  (table $growing 1 funcref)
+  (func (export "grow table") (param i32) (result i32)
+    (table.grow $growing (ref.func $descend) (local.get 0)))
+  (func (export "call grown") (param i32) (result i32)
+    (call_indirect $growing (type $unary) (i32.const 7) (local.get 0)))
   (func (export "move") (param i32 i32 i32) (memory.copy (local.get 0) (local.get 1) (local.get 2)))
   (func (export "text") (memory.init $text (i32.const 0) (i32.const 0) (i32.const 25)))
   (func (export "ask") (param i32) (result i32)

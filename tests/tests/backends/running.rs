@@ -130,6 +130,18 @@ fn the_limits_on_memory_and_on_the_stack_hold() {
 }
 
 #[test]
+fn a_table_grows_within_its_room() {
+    for command in commands() {
+        let mut instance = command.instantiate().unwrap();
+        let grown =
+            [2, 4095, 4094, 1, 0].map(|by| instance.call::<_, i32>("grow table", by).unwrap());
+        assert_eq!(grown, [1, -1, 3, -1, 4097]);
+        assert_eq!(instance.call::<_, i32>("call grown", 4096).unwrap(), 7);
+        assert!(matches!(instance.call::<_, i32>("call grown", 4097), Err(Error::Ended(_))));
+    }
+}
+
+#[test]
 fn long_copies_may_overlap_and_data_stays_data() {
     let pattern = Vec::from_iter((0..3 << 20).map(|at: u32| (at % 251).to_le_bytes()[0]));
     for command in commands() {
