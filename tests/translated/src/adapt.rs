@@ -16,7 +16,7 @@ pub fn reference(number: Option<u32>) -> i32 {
     number.map_or(0, |number| number % MARKERS + 1).cast_signed()
 }
 
-/// Turns every reference into a `funcref`, which exports pass as [numbers](reference). An exported
+/// Turns every reference into a `funcref`, which exports pass as [numbers](reference()). An exported
 /// global becomes a function that reads it, and an exported table one that gives its size.
 pub fn adapt(wasm: &[u8]) -> Result<Vec<u8>> {
     let types = Validator::new().validate_all(wasm)?;
