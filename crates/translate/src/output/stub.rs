@@ -18,7 +18,8 @@ use crate::error::Result;
 use crate::module::{self, Module};
 use crate::protocol;
 
-/// The stub's own functions, of which all but the last are imports. They follow the original's imports, and their types its types.
+/// The stub's own functions, of which all but the last are imports. They follow the original's
+/// imports, and their types follow its types.
 #[derive(Clone, Copy)]
 enum Own {
     Start,
