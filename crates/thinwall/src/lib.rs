@@ -100,4 +100,6 @@ pub use wasmtime;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::native::{Library, NativeInstance};
+    #[cfg(feature = "compiler")]
+    pub use crate::runtime::accesses;
 }

@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use std::env;
 use std::sync::Arc;
 
-use thinwall::internal::{Library, NativeInstance};
+use thinwall::internal::{Library, NativeInstance, accesses};
 use thinwall::memory::{Memories, Prepared};
-use thinwall::wasmtime::{Config, Engine, Instance, Linker, Result, Store, bail};
+use thinwall::wasmtime::{Config, Engine, Error, Instance, Linker, Result, Store};
 use thinwall::{Backend, Bounds};
 use thinwall_translate::{Accesses, Module, Target};
 
@@ -29,12 +29,9 @@ pub struct Compiler {
 impl Compiler {
     /// Makes the same choices as a runtime with its defaults.
     pub fn new(backend: Backend, bounds: Bounds) -> Result<Self> {
-        let accesses = match (backend, bounds) {
-            (Backend::Cranelift, _) => None,
-            (Backend::Rustc, Bounds::Mprotect | Bounds::Uffd) => Some(Accesses::Unchecked),
-            (Backend::SafeRust, Bounds::Mprotect | Bounds::Uffd) => Some(Accesses::Checked),
-            (Backend::SafeRust, Bounds::Trap) => Some(Accesses::Hardened),
-            _ => bail!("the strategy {bounds} cannot hold on the back end {backend}"),
+        let accesses = match backend {
+            Backend::Cranelift => None,
+            _ => Some(accesses(backend, bounds, true).map_err(Error::msg)?),
         };
         let mut config = Config::new();
         config.shared_memory(true).parallel_compilation(false);

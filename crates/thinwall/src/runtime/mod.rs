@@ -21,7 +21,7 @@ use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 
 pub(crate) use self::compiled::Compiled;
 #[cfg(feature = "compiler")]
-pub use self::compiler::{Backend, Cpu, Target};
+pub use self::compiler::{Backend, Cpu, Target, accesses};
 pub use self::inspect::Inspection;
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};

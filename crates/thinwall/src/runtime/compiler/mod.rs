@@ -8,6 +8,7 @@ mod target;
 use std::thread;
 
 use cache::Entry;
+pub use rustc::accesses;
 pub use target::{Backend, Cpu, Target};
 use wasmtime::Engine;
 

@@ -9,6 +9,24 @@ use crate::runtime::cost::Budget;
 use crate::runtime::source::ModuleSource;
 use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, wasi};
 
+/// The accesses by which a back end that uses rustc keeps a strategy's promise, or why it cannot.
+pub fn accesses(
+    backend: Backend,
+    bounds: Bounds,
+    spectre_hardening: bool,
+) -> Result<Accesses, String> {
+    let why = match (backend, bounds) {
+        (Backend::Rustc, Bounds::Mprotect | Bounds::Uffd) => return Ok(Accesses::Unchecked),
+        (Backend::SafeRust, Bounds::Trap) if spectre_hardening => return Ok(Accesses::Hardened),
+        (Backend::SafeRust, Bounds::Trap | Bounds::Mprotect | Bounds::Uffd) => {
+            return Ok(Accesses::Checked);
+        }
+        (Backend::Rustc, _) => "it relies on guard pages, which only mprotect and uffd have",
+        _ => "a stray access always traps, as under trap, mprotect and uffd",
+    };
+    Err(format!("the strategy {bounds} cannot hold on the back end {backend}: {why}"))
+}
+
 impl RuntimeBuilder {
     /// Compiles a WASI command to an object file, for any target that rustc has.
     ///
@@ -45,24 +63,8 @@ impl RuntimeBuilder {
         source: &ModuleSource<'_>,
         compile_stub: impl FnOnce(Vec<u8>) -> Result<Vec<u8>, Error>,
     ) -> Result<(Vec<u8>, Vec<u8>), Error> {
-        let accesses = match (backend, self.bounds) {
-            (Backend::Rustc, Bounds::Mprotect | Bounds::Uffd) => Accesses::Unchecked,
-            (Backend::SafeRust, Bounds::Trap) if self.switches.spectre_hardening => {
-                Accesses::Hardened
-            }
-            (Backend::SafeRust, Bounds::Trap | Bounds::Mprotect | Bounds::Uffd) => {
-                Accesses::Checked
-            }
-            (_, bounds) => {
-                let why = match backend {
-                    Backend::Rustc => "it relies on guard pages, which only mprotect and uffd have",
-                    _ => "a stray access always traps, as under trap, mprotect and uffd",
-                };
-                let reason =
-                    format!("the strategy {bounds} cannot hold on the back end {backend}: {why}");
-                return Err(Error::Translate { program: source.program(), reason });
-            }
-        };
+        let accesses = accesses(backend, self.bounds, self.switches.spectre_hardening)
+            .map_err(|reason| Error::Translate { program: source.program(), reason })?;
         self.translate(source, "; use the back end cranelift", |module| {
             // The passes may refuse the stub, which is better learnt before rustc has run.
             Ok(match compile_stub(module.stub()?) {
