@@ -12,6 +12,8 @@ use tempfile::TempDir;
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
+use crate::toolchain;
+
 /// Each with the files of the repository that it starts from.
 const TARGETS: [(&str, &[&str]); 10] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
@@ -98,8 +100,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 
 /// A copy of the compiler that any user can run, which is seldom true of root's own.
 fn copy_rustc(triple: &str) -> Result<TempDir> {
-    let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    let sysroot = Command::new(rustc).args(["--print", "sysroot"]).read()?;
+    let sysroot = toolchain::rustc().arg("--print=sysroot").read()?;
     let copy = tempfile::tempdir()?;
     let script =
         r#"cp -R --parents bin/rustc lib/*.so* "lib/rustlib/$1" "$0" && chmod -R a+rX "$0""#;

@@ -256,7 +256,7 @@ impl Translator<'_> {
         let attempt =
             if results == 0 || matches!(operator, TableGet { .. }) { attempt } else { "" };
         // An operand that reads the memory would borrow all of the context.
-        operands.peek(0);
+        operands.settle();
         operands.effect(count, results, |arguments| format!("{call}{arguments}){attempt}"));
     }
 

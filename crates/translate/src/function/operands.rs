@@ -178,7 +178,7 @@ impl Operands {
         operands
     }
 
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         for index in self.settled..self.stack.len() {
             if self.stack[index].depth > 0 {
                 let text = self.variable();
