@@ -10,7 +10,7 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::sched_getcpu;
 use thinwall::{Backend, Host, Instance, Runtime};
 use thinwall_bench_kernels::{Heap, KERNELS};
-use thinwall_benches::{Rounds, Table, geometric_mean, pin_to, report};
+use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to, report};
 
 use crate::precompiled::precompiled;
 
@@ -58,15 +58,11 @@ fn race(
     instances: &mut [Instance],
     turn: impl Fn(&mut Instance),
 ) -> Option<Rounds<f64>> {
-    let (mut group, mut left_out) = (criterion.benchmark_group(name), instances.len());
+    let mut group = criterion.benchmark_group(name);
     group.sampling_mode(SamplingMode::Flat);
+    let mut all = true;
     for (backend, instance) in Backend::ALL.iter().zip(&mut *instances) {
-        let mut is_selected = false;
-        group.bench_function(backend.name(), |bencher| {
-            is_selected = true;
-            bencher.iter(|| turn(instance));
-        });
-        left_out -= usize::from(is_selected);
+        all &= bench_if_selected(&mut group, backend.name(), |it| it.iter(|| turn(instance)));
     }
     group.finish();
     let timed = |_, backend: usize| {
@@ -74,7 +70,7 @@ fn race(
         turn(&mut instances[backend]);
         start.elapsed().as_secs_f64()
     };
-    (left_out == 0).then(|| Rounds::play(Backend::ALL.len(), TIME_PER_ROW, timed))
+    all.then(|| Rounds::play(Backend::ALL.len(), TIME_PER_ROW, timed))
 }
 
 /// Clears `complete` if the command line leaves anything out, as `calls` does.

@@ -13,7 +13,7 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::sched_getcpu;
 use thinwall::memory::{Bounds, Memories, MemoriesBuilder};
 use thinwall_bench_kernels::{Heap, KERNELS};
-use thinwall_benches::{Rounds, Table, geometric_mean, pin_to, report};
+use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to, report};
 use wasmtime::Config;
 
 use crate::setup::Setup;
@@ -120,9 +120,7 @@ fn race(
     group.sampling_mode(SamplingMode::Flat);
     let mut any = false;
     for entrant in entrants.iter_mut().filter(|entrant| entrant.name != Contender::Control.name()) {
-        let mut selected = false;
-        group.bench_function(&entrant.name, |bencher| {
-            selected = true;
+        let selected = bench_if_selected(&mut group, &entrant.name, |bencher| {
             bencher.iter(|| entrant.copies[0](black_box(kernel)));
         });
         any |= selected;
@@ -197,10 +195,7 @@ fn walk(criterion: &mut Criterion, complete: &mut bool) -> Table {
     group.measurement_time(Duration::from_secs(5));
     let mut selected = setups.each_ref().map(|_| false);
     for (contender, (name, _)) in setups.iter().enumerate() {
-        group.bench_function(*name, |bencher| {
-            selected[contender] = true;
-            bencher.iter(|| run(contender));
-        });
+        selected[contender] = bench_if_selected(&mut group, name, |it| it.iter(|| run(contender)));
     }
     group.finish();
     *complete &= !selected.contains(&false);

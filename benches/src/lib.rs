@@ -4,9 +4,25 @@ pub mod programs;
 mod table;
 mod turns;
 
+use criterion::measurement::WallTime;
+use criterion::{Bencher, BenchmarkGroup};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use table::{Table, report};
 pub use turns::{Rounds, geometric_mean, median};
+
+/// Runs a benchmark if the command line selects it, and says whether it does.
+pub fn bench_if_selected(
+    group: &mut BenchmarkGroup<'_, WallTime>,
+    name: &str,
+    mut routine: impl FnMut(&mut Bencher<'_>),
+) -> bool {
+    let mut selected = false;
+    group.bench_function(name, |bencher| {
+        selected = true;
+        routine(bencher);
+    });
+    selected
+}
 
 /// The cores on which this thread may run.
 pub fn cores() -> Vec<usize> {

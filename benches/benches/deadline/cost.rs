@@ -7,7 +7,7 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::sched_getcpu;
 use thinwall::Runtime;
 use thinwall_bench_kernels::{Heap, KERNELS};
-use thinwall_benches::{Rounds, Table, geometric_mean, pin_to};
+use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to};
 use wasmtime::{Config, Engine, Instance, Module, Store};
 
 const KERNELS_WASM: &[u8] = include_bytes!("../../kernels/kernels.wasm");
@@ -71,17 +71,14 @@ impl Field {
         name: &str,
         turn: impl Fn(&mut Runner),
     ) -> Option<Rounds<f64>> {
-        let (mut group, mut selected) =
-            (criterion.benchmark_group(name), [false; CONTENDERS.len()]);
+        let mut group = criterion.benchmark_group(name);
         group.sampling_mode(SamplingMode::Flat);
-        for (index, copies) in self.0.iter_mut().enumerate() {
-            group.bench_function(CONTENDERS[index].0, |bencher| {
-                selected[index] = true;
-                bencher.iter(|| turn(&mut copies[0]));
-            });
+        let mut all = true;
+        for ((contender, _), copies) in CONTENDERS.iter().zip(&mut self.0) {
+            all &= bench_if_selected(&mut group, contender, |it| it.iter(|| turn(&mut copies[0])));
         }
         group.finish();
-        if selected.contains(&false) {
+        if !all {
             return None;
         }
         // The first run of each copy takes the page faults.

@@ -13,7 +13,7 @@ use rustix::thread::sched_getcpu;
 use thinwall::layers::Profiler;
 use thinwall::{Call, Command, Errno, Layer, Next, Runtime, Syscall, SyscallSet};
 use thinwall_bench_guests::LOADS;
-use thinwall_benches::{Rounds, Table, pin_to, report};
+use thinwall_benches::{Rounds, Table, bench_if_selected, pin_to, report};
 
 use self::linux_guest::Guest;
 
@@ -114,8 +114,7 @@ fn main() {
     for call in CALLS {
         let (mut group, mut selected) = (criterion.benchmark_group(call), false);
         for ((name, _), contender) in STACKS.iter().zip(&mut contenders) {
-            group.bench_function(*name, |bencher| {
-                selected = true;
+            selected |= bench_if_selected(&mut group, name, |bencher| {
                 bencher.iter_custom(|count| contender.time(call, count));
             });
         }
