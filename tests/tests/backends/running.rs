@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use thinwall::wasmtime::{self, Trap};
-use thinwall::{Command, Error, ExitStatus, Host, Limit, Program, Runtime};
+use thinwall::{Backend, Command, Error, ExitStatus, Host, Limit, Program, Runtime};
 
-use crate::{BUILDS, REACTOR, load};
+use crate::{BUILDS, REACTOR, compile, load};
 
 fn command(program: &Program) -> Command {
     let mut command = program.command();
@@ -127,6 +127,36 @@ fn the_limits_on_memory_and_on_the_stack_hold() {
             |status: &ExitStatus| status.trap().unwrap().code() == Some(Trap::StackOverflow);
         assert!(matches!(&ended, Err(Error::Ended(status)) if is_full(status)), "{ended:?}");
     }
+}
+
+/// Such a chain, if long enough, would pass the reserve below the stack and crash the host.
+#[test]
+fn temporaries_count_towards_the_stack_without_recursion() {
+    const CHAIN: usize = 16;
+    // Each link has no local but its parameter, and 16 kB of values in transit.
+    let link = |n: usize| {
+        format!(
+            "(func $link{n} (export \"{n}\") (param i32)
+                (if (local.get 0) (then (call $take (call $give))))
+                (call $link{} (local.get 0)) (i32.store (i32.const 0) (i32.const 1)))",
+            n + 1
+        )
+    };
+    let module = format!(
+        r#"(module (type $give (func (result {values}))) (type $take (func (param {values})))
+            (memory 1) (table 2 funcref)
+            (func (export "hide the table") (table.set (i32.const 0) (table.get (i32.const 1))))
+            (func $give (type $give) (call_indirect (type $give) (i32.const 0)))
+            (func $take (type $take) {params} (call_indirect (type $take) (i32.const 1)))
+            {chain} (func $link{CHAIN} (param i32)))"#,
+        values = "v128 ".repeat(1000),
+        params = String::from_iter((0..1000).map(|n| format!("local.get {n} "))),
+        chain = String::from_iter((0..CHAIN).map(link)),
+    );
+    let options = Runtime::builder().max_stack(100_000).clone();
+    let command = load(&options, &compile(&options, Backend::Rustc, module)).command();
+    command.instantiate().unwrap().call::<_, ()>(&(CHAIN - 1).to_string(), 0).unwrap();
+    assert_eq!(ending(&command, "0", 0).trap().unwrap().code(), Some(Trap::StackOverflow));
 }
 
 #[test]
