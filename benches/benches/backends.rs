@@ -10,7 +10,9 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::sched_getcpu;
 use thinwall::{Backend, Host, Instance, Runtime};
 use thinwall_bench_kernels::{Heap, KERNELS};
-use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to, report};
+use thinwall_benches::{
+    Rounds, Table, bench_if_selected, geometric_mean, pin_to, quick_criterion, report,
+};
 
 use crate::precompiled::precompiled;
 
@@ -135,12 +137,7 @@ fn calls(criterion: &mut Criterion, instances: &mut [Instance], complete: &mut b
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(20))
-        .measurement_time(Duration::from_millis(100))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(20), Duration::from_millis(100));
     // Compiling comes first, while it still has every core.
     let mut builds = [SCALAR, SIMD].map(|wasm| instances(wasm, Some(Duration::from_secs(60))));
     let (mut callers, mut complete) = (instances(CALLER.as_bytes(), None), true);

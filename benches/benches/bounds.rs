@@ -13,7 +13,9 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::sched_getcpu;
 use thinwall::memory::{Bounds, Memories, MemoriesBuilder};
 use thinwall_bench_kernels::{Heap, KERNELS};
-use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to, report};
+use thinwall_benches::{
+    Rounds, Table, bench_if_selected, geometric_mean, pin_to, quick_criterion, report,
+};
 use wasmtime::Config;
 
 use crate::setup::Setup;
@@ -220,12 +222,7 @@ fn walk(criterion: &mut Criterion, complete: &mut bool) -> Table {
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(30))
-        .measurement_time(Duration::from_millis(150))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(30), Duration::from_millis(150));
     // Compiling comes first, while it still has every core.
     let (mut entrants, mut complete) = entrants();
     pin_to(sched_getcpu());

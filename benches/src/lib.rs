@@ -4,11 +4,23 @@ pub mod programs;
 mod table;
 mod turns;
 
+use std::time::Duration;
+
 use criterion::measurement::WallTime;
-use criterion::{Bencher, BenchmarkGroup};
+use criterion::{Bencher, BenchmarkGroup, Criterion};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use table::{Table, report};
 pub use turns::{Rounds, geometric_mean, median};
+
+/// Criterion with few samples, for a suite of many benchmarks. The command line can ask for more.
+pub fn quick_criterion(warm_up: Duration, measurement: Duration) -> Criterion {
+    Criterion::default()
+        .warm_up_time(warm_up)
+        .measurement_time(measurement)
+        .sample_size(10)
+        .nresamples(10_000)
+        .configure_from_args()
+}
 
 /// Runs a benchmark if the command line selects it, and says whether it does.
 pub fn bench_if_selected(

@@ -6,16 +6,10 @@ mod latency;
 
 use std::time::Duration;
 
-use criterion::Criterion;
-use thinwall_benches::report;
+use thinwall_benches::{quick_criterion, report};
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(30))
-        .measurement_time(Duration::from_millis(150))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(30), Duration::from_millis(150));
     let mut complete = true;
     // This comes first, while the threads that keep time can still start on any core.
     let latency = latency::table(&mut criterion, &mut complete);

@@ -7,8 +7,8 @@ mod peer;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion};
-use thinwall_benches::{Rounds, Table, cores, pin_to, report, thread_counts};
+use criterion::BenchmarkId;
+use thinwall_benches::{Rounds, Table, cores, pin_to, quick_criterion, report, thread_counts};
 
 use self::contenders::{Call, NAMES, Start};
 use self::load::Load;
@@ -47,12 +47,7 @@ fn cells(count: usize, cell: impl Fn(usize) -> String) -> impl Iterator<Item = S
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(50))
-        .measurement_time(Duration::from_millis(300))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(50), Duration::from_millis(300));
     let mut latency = Table::new("functions", ["Load", "Start"].into_iter().chain(NAMES));
     let header =
         ["Load", "Threads", "pooling, calls/s"].into_iter().chain(NAMES.into_iter().skip(1));

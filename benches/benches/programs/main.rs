@@ -18,7 +18,7 @@ use criterion::{Criterion, SamplingMode};
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use thinwall::{Backend, Runtime, Stdio};
 use thinwall_benches::programs::{self, Build, Program};
-use thinwall_benches::{Rounds, Table, geometric_mean, pin_to, report};
+use thinwall_benches::{Rounds, Table, geometric_mean, pin_to, quick_criterion, report};
 
 use crate::contenders::{Contender, Runner};
 
@@ -181,12 +181,7 @@ impl Comparison {
 }
 
 fn main() -> Result<()> {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(50))
-        .measurement_time(Duration::from_millis(400))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(50), Duration::from_millis(400));
     for comparison in COMPARISONS {
         let mut complete = true;
         let table = comparison.table(&mut criterion, &mut complete)?;

@@ -14,7 +14,7 @@ mod worker;
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode};
-use thinwall_benches::{Rounds, Table, report, thread_counts};
+use thinwall_benches::{Rounds, Table, quick_criterion, report, thread_counts};
 
 use crate::allocator::Allocator;
 use crate::load::Load;
@@ -129,12 +129,7 @@ fn headline(results: &[Results], allocators: &[Allocator]) -> Table {
 
 fn main() {
     worker::serve_if_asked();
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(30))
-        .measurement_time(Duration::from_millis(400))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(30), Duration::from_millis(400));
 
     let mut allocators = Allocator::all();
     allocators.retain(|allocator| {

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use criterion::{Criterion, SamplingMode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::sched_getcpu;
-use thinwall_benches::{Rounds, Table, pin_to, report};
+use thinwall_benches::{Rounds, Table, pin_to, quick_criterion, report};
 
 use crate::contender::{Contender, STARTERS};
 use crate::native::LOADS;
@@ -121,12 +121,7 @@ fn start(criterion: &mut Criterion, complete: &mut bool) -> Table {
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(100))
-        .measurement_time(Duration::from_millis(400))
-        .sample_size(10)
-        .nresamples(10_000)
-        .configure_from_args();
+    let mut criterion = quick_criterion(Duration::from_millis(100), Duration::from_millis(400));
     // Each contender keeps a thousand descriptors open.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
