@@ -25,6 +25,7 @@
 
 pub mod args;
 mod commands;
+pub mod component;
 pub mod consts;
 mod errno;
 mod kind;

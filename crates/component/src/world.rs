@@ -1,0 +1,253 @@
+//! The WIT types of what a component imports and exports.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use thinwall_abi::component::Encoding;
+
+/// The custom section of a fused module that holds its [`World`].
+pub const SECTION: &str = "thinwall.world";
+
+/// The interface of a function that belongs to none.
+pub const ROOT: &str = "$root";
+
+/// How deeply types can nest, as wasmparser has it.
+const MOST_DEPTH: u32 = 100;
+/// How many nodes a type can have when it is written out, as wasmparser has it.
+const MOST_NODES: u32 = 1_000_000;
+
+/// What a component imports and exports.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct World {
+    /// Each refers only to those before it.
+    pub types: Vec<Type>,
+    /// By number. Those of WASI 0.2 come first, whether they are used or not.
+    pub resources: Vec<Resource>,
+    /// By number.
+    pub contexts: Vec<Context>,
+    /// The functions that it calls. The fused module also imports `[resource-drop]NAME`, for the
+    /// resources without an owner.
+    pub imports: Vec<Function>,
+    /// The fused module exports each as its [`core_name`](Function::core_name).
+    pub exports: Vec<Function>,
+}
+
+/// An index into [`World::types`].
+pub type TypeId = u32;
+
+/// The type of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "these are WIT's")]
+pub enum Type {
+    Bool,
+    S8,
+    U8,
+    S16,
+    U16,
+    S32,
+    U32,
+    S64,
+    U64,
+    F32,
+    F64,
+    Char,
+    String,
+    List(TypeId),
+    Tuple(Vec<TypeId>),
+    Record(Vec<(String, TypeId)>),
+    Variant(Vec<(String, Option<TypeId>)>),
+    Enum(Vec<String>),
+    Flags(Vec<String>),
+    Option(TypeId),
+    Result(Option<TypeId>, Option<TypeId>),
+    /// With an index into [`World::resources`].
+    Own(u32),
+    /// With an index into [`World::resources`].
+    Borrow(u32),
+}
+
+/// A type of resource.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resource {
+    /// The interface that imports or exports it, or [`ROOT`].
+    pub interface: String,
+    /// Empty if it is neither imported nor exported.
+    pub name: String,
+    /// The component instance that defines it, which gets a borrow as the bare representation. One
+    /// that is imported has none.
+    pub owner: Option<u32>,
+}
+
+/// Where the values of a call lie: the canonical options of a `canon lift` or a `canon lower`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Context {
+    /// The component instance, whose table holds the handles.
+    pub instance: u32,
+    /// The index of the [memory](crate::exports::memory). It is 0 for a call that needs none.
+    pub memory: u32,
+    /// How strings are held.
+    #[serde(with = "encoding")]
+    pub encoding: Encoding,
+}
+
+/// A function that a component imports or exports.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Function {
+    /// Such as `example:plugin/render@1.0.0`, or [`ROOT`].
+    pub interface: String,
+    /// Such as `render` or `[method]page.title`.
+    pub name: String,
+    /// With their names.
+    pub params: Vec<(String, TypeId)>,
+    /// Its result, if it has one.
+    pub result: Option<TypeId>,
+    /// An index into [`World::contexts`]. An import that is lowered in several ways has none, so
+    /// [ask](crate::exports::CONTEXT) in each call.
+    pub context: Option<u32>,
+}
+
+impl Function {
+    /// The name under which the fused module exports it.
+    pub fn core_name(&self) -> String {
+        format!("{}#{}", self.interface, self.name)
+    }
+
+    /// The export that takes its core results once they have been read, if it needs that.
+    pub fn post_return(&self) -> String {
+        format!("cabi_post_{}", self.core_name())
+    }
+
+    /// The types of its parameters and its result.
+    pub fn types(&self) -> impl Iterator<Item = TypeId> {
+        self.params.iter().map(|&(_, ty)| ty).chain(self.result)
+    }
+}
+
+impl Type {
+    /// The types that it is made of.
+    pub fn parts(&self) -> Vec<TypeId> {
+        match self {
+            Self::List(item) | Self::Option(item) => vec![*item],
+            Self::Tuple(items) => items.clone(),
+            Self::Record(fields) => fields.iter().map(|&(_, ty)| ty).collect(),
+            Self::Variant(cases) => cases.iter().filter_map(|&(_, ty)| ty).collect(),
+            Self::Result(ok, error) => ok.iter().chain(error).copied().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl World {
+    /// The contents of its [section](SECTION).
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("it is plain data")
+    }
+
+    /// Reads a [section](SECTION), which anyone can have written. In the result every index is in
+    /// range, and no type is deeper or larger than a component's can be.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let world: Self = postcard::from_bytes(bytes).ok()?;
+        let mut extents: Vec<(u32, u32)> = Vec::new();
+        for ty in &world.types {
+            if let Type::Own(resource) | Type::Borrow(resource) = ty {
+                world.resources.get(*resource as usize)?;
+            }
+            extents.push(ty.parts().iter().try_fold((1, 1), |(depth, nodes), &part| {
+                let (part_depth, part_nodes) = extents.get(part as usize)?;
+                let extent = (u32::max(depth, part_depth + 1), nodes + part_nodes);
+                (extent.0 <= MOST_DEPTH && extent.1 <= MOST_NODES).then_some(extent)
+            })?);
+        }
+        let is_sound = |function: &Function| {
+            function.types().all(|ty| (ty as usize) < world.types.len())
+                && function.context.is_none_or(|it| (it as usize) < world.contexts.len())
+        };
+        let has_contexts = world.exports.iter().all(|export| export.context.is_some());
+        (has_contexts && world.imports.iter().chain(&world.exports).all(is_sound)).then_some(world)
+    }
+
+    /// The type with this index.
+    pub fn ty(&self, id: TypeId) -> &Type {
+        &self.types[id as usize]
+    }
+
+    /// A type, as WIT writes it.
+    pub fn wit(&self, id: TypeId) -> impl fmt::Display {
+        fmt::from_fn(move |f| self.write_type(f, id))
+    }
+
+    /// The type of a function, as WIT writes it.
+    pub fn signature(&self, function: &Function) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let params = function.params.iter().map(|(name, ty)| (name.as_str(), Some(*ty)));
+            self.write_list(f, ["func(", ": ", "", ")"], params)?;
+            function.result.map_or(Ok(()), |ty| write!(f, " -> {}", self.wit(ty)))
+        })
+    }
+
+    fn write_type(&self, f: &mut fmt::Formatter<'_>, id: TypeId) -> fmt::Result {
+        fn bare(names: &[String]) -> impl Iterator<Item = (&str, Option<TypeId>)> {
+            names.iter().map(|name| (name.as_str(), None))
+        }
+
+        match self.ty(id) {
+            Type::List(item) => write!(f, "list<{}>", self.wit(*item)),
+            Type::Option(item) => write!(f, "option<{}>", self.wit(*item)),
+            Type::Result(None, None) => f.write_str("result"),
+            Type::Result(Some(ok), None) => write!(f, "result<{}>", self.wit(*ok)),
+            Type::Result(None, Some(error)) => write!(f, "result<_, {}>", self.wit(*error)),
+            Type::Result(Some(ok), Some(error)) => {
+                write!(f, "result<{}, {}>", self.wit(*ok), self.wit(*error))
+            }
+            Type::Tuple(items) => {
+                self.write_list(f, ["tuple<", "", "", ">"], items.iter().map(|ty| ("", Some(*ty))))
+            }
+            Type::Record(fields) => {
+                let fields = fields.iter().map(|(name, ty)| (name.as_str(), Some(*ty)));
+                self.write_list(f, ["record { ", ": ", "", " }"], fields)
+            }
+            Type::Variant(cases) => {
+                let cases = cases.iter().map(|(name, ty)| (name.as_str(), *ty));
+                self.write_list(f, ["variant { ", "(", ")", " }"], cases)
+            }
+            Type::Enum(names) => self.write_list(f, ["enum { ", "", "", " }"], bare(names)),
+            Type::Flags(names) => self.write_list(f, ["flags { ", "", "", " }"], bare(names)),
+            Type::Own(resource) => f.write_str(&self.resources[*resource as usize].name),
+            Type::Borrow(resource) => {
+                write!(f, "borrow<{}>", self.resources[*resource as usize].name)
+            }
+            primitive => f.write_str(&format!("{primitive:?}").to_lowercase()),
+        }
+    }
+
+    /// Writes names between `open` and `close`, and any type between `before` and `after`.
+    fn write_list<'a>(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        [open, before, after, close]: [&str; 4],
+        items: impl Iterator<Item = (&'a str, Option<TypeId>)>,
+    ) -> fmt::Result {
+        f.write_str(open)?;
+        for (index, (name, ty)) in items.enumerate() {
+            write!(f, "{}{name}", if index == 0 { "" } else { ", " })?;
+            ty.map_or(Ok(()), |ty| write!(f, "{before}{}{after}", self.wit(ty)))?;
+        }
+        f.write_str(close)
+    }
+}
+
+/// Stores an [`Encoding`] as its number.
+mod encoding {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use thinwall_abi::component::Encoding;
+
+    pub(super) fn serialize<S: Serializer>(it: &Encoding, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u8(*it as u8)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Encoding, D::Error> {
+        let found = Encoding::ALL.get(usize::from(u8::deserialize(from)?));
+        found.copied().ok_or_else(|| D::Error::custom("no such encoding"))
+    }
+}
