@@ -7,8 +7,12 @@
 //! output = "name.wasm"
 //! simd-output = "name-simd.wasm"  # optional
 //! link-args = ["--stack-first"]   # optional
+//! target = "wasm32-wasip2"        # optional; by default wasm32-unknown-unknown
 //! ```
+//!
+//! The guest is the package's library or, if it has none, its only binary.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -18,16 +22,40 @@ use xtask::process::CommandExt;
 use xtask::workspace::{self, Package, Workspace};
 
 use crate::generated::Mode;
-use crate::toolchain::{GUEST_TARGET, Toolchain};
+use crate::toolchain::Toolchain;
 
-pub(crate) fn run(workspace: &Workspace, mode: Mode) -> Result<()> {
-    let guests: Vec<_> = workspace
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The guests to build [default: all]
+    #[arg(value_name = "PACKAGE")]
+    packages: Vec<String>,
+    #[command(flatten)]
+    mode: Mode,
+}
+
+/// Fails if any committed guest differs from what its source builds.
+pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    run(workspace, &Options { packages: Vec::new(), mode: Mode { check: true } })
+}
+
+pub(crate) fn run(workspace: &Workspace, Options { packages, mode }: &Options) -> Result<()> {
+    let mut guests: Vec<_> = workspace
         .packages
         .iter()
         .filter_map(|package| Some((package, package.dir.join(package.guest_output.as_ref()?))))
         .collect();
     ensure!(!guests.is_empty(), "no package has a [package.metadata.guest] section");
-    let toolchain = Toolchain::pinned()?;
+    let names: Vec<_> = guests.iter().map(|(package, _)| package.name.as_str()).collect();
+    for name in packages {
+        ensure!(
+            names.contains(&name.as_str()),
+            "{name} is none of the guests: {}",
+            names.join(", ")
+        );
+    }
+    guests.retain(|(package, _)| packages.is_empty() || packages.contains(&package.name));
+    let targets: BTreeSet<_> = guests.iter().map(|(package, _)| &*package.guest_target).collect();
+    let toolchain = Toolchain::with_targets(&Vec::from_iter(targets))?;
 
     // One package at a time, so that no guest changes the features of another's dependencies.
     let builds = guests.iter().flat_map(|(package, output)| {
@@ -36,10 +64,11 @@ pub(crate) fn run(workspace: &Workspace, mode: Mode) -> Result<()> {
     });
     for (package, (output, features)) in builds {
         let mut cargo = toolchain.cargo();
-        cargo.args(["rustc", "--crate-type=cdylib"]);
+        cargo.arg("rustc").args(package.has_library.then_some("--crate-type=cdylib"));
         select(&mut cargo, &toolchain, package, features)?;
-        let built =
-            workspace::build(&mut cargo, |target| target["crate_types"].contains("cdylib"))?;
+        let built = workspace::build(&mut cargo, |target| {
+            target["crate_types"].contains("cdylib") || target["kind"].contains("bin")
+        })?;
         let module = built.last().with_context(|| format!("{} built no module", package.name))?;
         mode.apply(&output, &fs::read(module)?, "guests")?;
     }
@@ -59,7 +88,9 @@ fn select(
     package: &Package,
     features: &str,
 ) -> Result<()> {
-    cargo.args(["--package", &package.name, "--lib", "--target", GUEST_TARGET, "--profile=guest"]);
+    let target = &package.guest_target;
+    cargo.args(["--package", &package.name, "--target", target, "--profile=guest"]);
+    cargo.arg(if package.has_library { "--lib" } else { "--bins" });
 
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_") {
@@ -67,7 +98,9 @@ fn select(
         }
     }
     cargo.env_remove("RUSTC_BOOTSTRAP").env("CARGO_INCREMENTAL", "0");
-    cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "rust-lld");
+    // The target's default, which the user's configuration may have replaced.
+    let linker = if target == "wasm32-wasip2" { "wasm-component-ld" } else { "rust-lld" };
+    cargo.env(format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_")), linker);
 
     // Cargo names the workspace's own files by relative paths, but not those of dependencies.
     let cargo_home = env::var_os("CARGO_HOME")

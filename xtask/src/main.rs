@@ -43,7 +43,7 @@ enum Task {
     /// Throw generated modules, calls and files at the passes, the interface and the parsers
     Fuzz(fuzz::Options),
     /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
-    Guests(Mode),
+    Guests(guests::Options),
     /// Generate docs/syscalls.md from the syscall table
     Docs(Mode),
     /// Put the saved benchmark results into docs/performance.md, as tables and charts
@@ -66,7 +66,7 @@ impl Task {
             Self::Soak(options) => soak::run(workspace, &options),
             Self::Rust => guest_tools::test_rust(workspace),
             Self::Fuzz(options) => fuzz::run(workspace, &options),
-            Self::Guests(mode) => guests::run(workspace, mode),
+            Self::Guests(options) => guests::run(workspace, &options),
             Self::Docs(mode) => docs::run(workspace, mode),
             Self::BenchReport(options) => bench_report::run(workspace, &options),
             Self::Conformance(_) => delegate::run("thinwall-conformance"),

@@ -58,7 +58,7 @@ impl Step {
         match self {
             Self::Fmt => component(workspace, "rustfmt", "fmt")?.args(["--all", "--check"]).run(),
             Self::Docs => docs::run(workspace, Mode { check: true }),
-            Self::Guests => guests::run(workspace, Mode { check: true }),
+            Self::Guests => guests::check(workspace),
             Self::Clippy => component(workspace, "clippy", "clippy")?
                 .args(EVERYTHING)
                 .args(["--all-targets", "--", "--deny=warnings"])

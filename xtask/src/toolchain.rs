@@ -10,9 +10,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use xtask::process::{CommandExt, Unavailable};
+use xtask::workspace::DEFAULT_GUEST_TARGET;
 
 const VERSION: &str = "1.96.0";
-pub(crate) const GUEST_TARGET: &str = "wasm32-unknown-unknown";
 
 pub(crate) struct Toolchain {
     sysroot: PathBuf,
@@ -22,49 +22,55 @@ pub(crate) struct Toolchain {
 impl Toolchain {
     /// Finds the toolchain, or installs it.
     pub(crate) fn pinned() -> Result<Self> {
+        Self::with_targets(&[DEFAULT_GUEST_TARGET])
+    }
+
+    /// Finds the toolchain with the standard libraries of these targets, or installs it.
+    pub(crate) fn with_targets(targets: &[&str]) -> Result<Self> {
         // Both places are searched before either installer runs, so that a
         // machine where rustup cannot download waits for it only once.
-        if let Some(toolchain) = Self::in_rustup() {
+        if let Some(toolchain) = Self::in_rustup(targets) {
             return Ok(toolchain);
         }
         let conda = CondaPrefix::lock()?;
-        if let Some(toolchain) = conda.toolchain() {
+        if let Some(toolchain) = conda.toolchain(targets) {
             return Ok(toolchain);
         }
 
-        eprintln!("installing Rust {VERSION} for {GUEST_TARGET}");
+        let list = targets.join(",");
+        eprintln!("installing Rust {VERSION} for {list}");
         let install = ["toolchain", "install", VERSION, "--profile=minimal", "--no-self-update"];
-        let parts = ["--target", GUEST_TARGET, "--component=clippy"];
+        let parts = ["--target", &list, "--component=clippy"];
         if rustup().args(install).args(parts).attempt()
-            && let Some(toolchain) = Self::in_rustup()
+            && let Some(toolchain) = Self::in_rustup(targets)
         {
             return Ok(toolchain);
         }
-        if let Some(toolchain) = conda.install()? {
+        if let Some(toolchain) = conda.install(targets)? {
             return Ok(toolchain);
         }
         bail!(Unavailable(format!(
-            "Rust {VERSION} with the target {GUEST_TARGET} is missing: run `rustup {} {}`, \
+            "Rust {VERSION} for {list} is missing: run `rustup {} {}`, \
              or put micromamba on the PATH to have it installed from conda-forge",
             install.join(" "),
             parts.join(" "),
         )))
     }
 
-    fn in_rustup() -> Option<Self> {
+    fn in_rustup(targets: &[&str]) -> Option<Self> {
         let output = rustup().args(["run", VERSION, "rustc", "--print=sysroot"]).output().ok()?;
         let sysroot = str::from_utf8(&output.stdout).ok().filter(|_| output.status.success())?;
-        Self::at(Path::new(sysroot.trim_end()))
+        Self::at(Path::new(sysroot.trim_end()), targets)
     }
 
-    /// The toolchain in this folder, if it is the pinned one and can build guests.
-    fn at(sysroot: &Path) -> Option<Self> {
+    /// The toolchain in this folder, if it is the pinned one and can build for these targets.
+    fn at(sysroot: &Path, targets: &[&str]) -> Option<Self> {
         // rustc resolves symlinks in its own path, and `source_remap` must spell it the same way.
         let sysroot = sysroot.canonicalize().ok()?;
         let about = Command::new(sysroot.join("bin/rustc")).arg("-vV").read().ok()?;
         let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
         let commit = field("commit-hash: ")?.to_owned();
-        (field("release: ")? == VERSION && has_target(&sysroot, GUEST_TARGET))
+        (field("release: ")? == VERSION && targets.iter().all(|name| has_target(&sysroot, name)))
             .then_some(Self { sysroot, commit })
     }
 
@@ -158,11 +164,11 @@ impl CondaPrefix {
         Ok(Self { path: entry(""), unfinished: entry(".unfinished"), lock })
     }
 
-    fn toolchain(&self) -> Option<Toolchain> {
-        if self.unfinished.exists() { None } else { Toolchain::at(&self.path) }
+    fn toolchain(&self, targets: &[&str]) -> Option<Toolchain> {
+        if self.unfinished.exists() { None } else { Toolchain::at(&self.path, targets) }
     }
 
-    fn install(&self) -> Result<Option<Toolchain>> {
+    fn install(&self, targets: &[&str]) -> Result<Option<Toolchain>> {
         if !Command::new("micromamba").arg("--version").works() {
             return Ok(None);
         }
@@ -172,7 +178,10 @@ impl CondaPrefix {
             fs::remove_dir_all(&self.path)
                 .with_context(|| format!("cannot clear {}", self.path.display()))?;
         }
-        let packages = ["rust", "rust-src", &format!("rust-std-{GUEST_TARGET}")];
+        let packages = ["rust", "rust-src"]
+            .map(String::from)
+            .into_iter()
+            .chain(targets.iter().map(|target| format!("rust-std-{target}")));
         let installed = Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
             .arg("--prefix")
@@ -184,7 +193,7 @@ impl CondaPrefix {
         if installed {
             fs::remove_file(&self.unfinished)?;
         }
-        Ok(self.toolchain())
+        Ok(self.toolchain(targets))
     }
 }
 

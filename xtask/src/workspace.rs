@@ -9,6 +9,9 @@ use jzon::JsonValue;
 
 use crate::process::CommandExt;
 
+/// The target of a guest whose manifest names none.
+pub const DEFAULT_GUEST_TARGET: &str = "wasm32-unknown-unknown";
+
 /// The workspace, as `cargo metadata` describes it.
 pub struct Workspace {
     /// The folder of the top manifest.
@@ -37,6 +40,10 @@ pub struct Package {
     pub simd_output: Option<String>,
     /// The arguments for a guest's linker, from the same section.
     pub link_args: Vec<String>,
+    /// The target that a guest is built for, from the same section.
+    pub guest_target: String,
+    /// Whether it has a library, and not only binaries.
+    pub has_library: bool,
 }
 
 impl Workspace {
@@ -86,6 +93,10 @@ impl Package {
             guest_output,
             simd_output: guest["simd-output"].as_str().map(str::to_owned),
             link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),
+            guest_target: guest["target"].as_str().unwrap_or(DEFAULT_GUEST_TARGET).to_owned(),
+            has_library: package["targets"].members().any(|target| {
+                ["lib", "rlib", "cdylib"].into_iter().any(|kind| target["kind"].contains(kind))
+            }),
         })
     }
 }
