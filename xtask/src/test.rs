@@ -65,10 +65,10 @@ impl Step {
                 .run(),
             Self::NoCompiler => check_without_compiler(workspace),
             // With the examples, the dependencies have the features that Clippy checked
-            // them with. The WASI module is empty on the host.
+            // them with. The WASI modules are empty on the host.
             Self::Rustdoc => workspace
                 .cargo(&["doc", "--no-deps", "--lib", "--examples"])
-                .arg("--exclude=thinwall-wasi-module")
+                .args(["common", "preview1"].map(|it| format!("--exclude=thinwall-wasi-{it}")))
                 .args(EVERYTHING)
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),

@@ -1,6 +1,6 @@
 //! What a guest is given besides its streams, and how the WASI module learns of it.
 //!
-//! The format of the settings is described in `module/src/settings.rs`.
+//! The format of the settings is described in `modules/common/src/settings.rs`.
 
 use std::net::{IpAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -9,27 +9,18 @@ use core::mem::MaybeUninit;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{CLOCK_MONOTONIC, CLOCK_REALTIME};
 
-use crate::epoll::Epoll;
+use crate::epoll::{Epoll, MANY};
 use crate::sys::guest::{Place, Region, halves};
-use crate::sys::linux::{self, PollFd, Timespec};
+use crate::sys::linux::{
+    self, FAILED, HUNG_UP, INVALID, PEER_DONE, PollFd, READABLE, Timespec, WRITABLE,
+};
 use crate::sys::runtime;
 use crate::table::Table;
 use crate::wasi::rights::{FD_READ, FD_WRITE, POLL_FD_READWRITE};
 use crate::{Address, Fd, Result, State, errno};
 
-// The events of a `struct pollfd`, at the width of its fields.
-pub(crate) const READABLE: i16 = 0x1;
-pub(crate) const WRITABLE: i16 = 0x4;
-pub(crate) const FAILED: i16 = 0x8;
-pub(crate) const HUNG_UP: i16 = 0x10;
-const INVALID: i16 = 0x20;
-const PEER_DONE: i16 = 0x2000;
-
 /// A guest cannot be stopped while this module computes, so that must not take long.
 const MAX_SUBSCRIPTIONS: usize = 1 << 20;
-
-/// From this many descriptors on, epoll does the waiting.
-const MANY: usize = 32;
 
 /// How many subscriptions are copied at once.
 const BATCH: usize = 64;

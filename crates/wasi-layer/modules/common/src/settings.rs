@@ -5,30 +5,40 @@
 //! its size in bytes, and its strings, each with a NUL. Numbers have 32 bits. A host is
 //! a name, a space and one of its addresses.
 
+use core::net::IpAddr;
+
 use thinwall_abi::Errno;
 
 use crate::Result;
 use crate::sys::runtime;
 
-pub(crate) struct Settings {
-    pub(crate) max_descriptors: usize,
-    pub(crate) listeners: usize,
-    pub(crate) makes_sockets: bool,
-    pub(crate) args: List,
-    pub(crate) environment: List,
-    pub(crate) preopens: List,
-    pub(crate) hosts: List,
+pub struct Settings {
+    pub max_descriptors: usize,
+    pub listeners: usize,
+    pub makes_sockets: bool,
+    pub args: List,
+    pub environment: List,
+    pub preopens: List,
+    hosts: List,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct List {
-    pub(crate) count: usize,
-    pub(crate) bytes: &'static [u8],
+pub struct List {
+    pub count: usize,
+    pub bytes: &'static [u8],
 }
 
 impl Settings {
-    pub(crate) fn load() -> Result<Self> {
+    pub fn load() -> Result<Self> {
         Self::parse(&mut runtime::settings()?).ok_or(Errno::EINVAL)
+    }
+
+    /// The addresses of a name, if it has been granted.
+    pub fn addresses_of(&self, name: &str) -> impl Iterator<Item = IpAddr> {
+        self.hosts.strings().filter_map(move |line| {
+            let (granted, address) = str::from_utf8(line).ok()?.split_once(' ')?;
+            address.parse().ok().filter(|_| granted.eq_ignore_ascii_case(name))
+        })
     }
 
     fn parse(rest: &mut &'static [u8]) -> Option<Self> {
@@ -51,7 +61,7 @@ impl List {
     }
 
     /// Without their NULs.
-    pub(crate) fn strings(self) -> impl Iterator<Item = &'static [u8]> {
+    pub fn strings(self) -> impl Iterator<Item = &'static [u8]> {
         self.bytes.split(|byte| *byte == 0).take(self.count)
     }
 }

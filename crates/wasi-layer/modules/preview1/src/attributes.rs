@@ -1,7 +1,6 @@
 //! The attributes of descriptors and files.
 
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
 
 use crate::errno::ENOTCAPABLE;
 use crate::resolve::{Path, Room};
@@ -96,15 +95,7 @@ pub(crate) fn path_filestat_get(
     let (directory, follow) = (state.table.get(fd, PATH_FILESTAT_GET)?.linux, follows(lookup)?);
     let (to, mut room) = (Region::new(to, size_of::<Filestat>())?, Room::new());
     let path = Path::new(path, len, &mut room)?;
-    // Most names are not symlinks, and then one syscall is enough.
-    if let Some(name) = path.as_name() {
-        let stat = linux::lstatat(directory, name)?;
-        if !follow || Filetype::of_mode(stat.mode) != Filetype::Symlink {
-            report(&stat, to);
-            return Ok(());
-        }
-    }
-    linux::fstat(path.pin(directory, follow)?.fd()).map(|stat| report(&stat, to))
+    path.stat(directory, follow, |stat| report(stat, to))
 }
 
 pub(crate) fn fd_filestat_set_size(state: &mut State, fd: Fd, size: i64) -> Result {
@@ -150,6 +141,5 @@ pub(crate) fn path_filestat_set_times(
 ) -> Result {
     let directory = state.table.get(fd, PATH_FILESTAT_SET_TIMES)?.linux;
     let (times, mut room) = (times(accessed, modified, flags)?, Room::new());
-    let file = Path::new(path, len, &mut room)?.pin(directory, follows(lookup)?)?;
-    linux::utimensat(file.fd(), Some(c""), &times, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)
+    Path::new(path, len, &mut room)?.set_times(directory, follows(lookup)?, &times)
 }

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::SEEK_SET;
+use thinwall_wasi_common::dirent::Entry;
 
 use crate::sys::guest::{Place, Region};
 use crate::sys::{linux, runtime};
@@ -21,8 +22,7 @@ const STAGED: usize = 2 << 10;
 /// Room for one more entry, with the longest name that Linux allows any file system.
 const SLACK: usize = WASI_HEADER + 4096;
 
-/// The bytes before the name, in a `struct linux_dirent64` and in WASI's `dirent`.
-const LINUX_HEADER: usize = 19;
+/// The bytes before the name, in WASI's `dirent`.
 const WASI_HEADER: usize = 24;
 
 /// The entries that Linux has returned for the latest directory, and the guest has not taken.
@@ -103,7 +103,7 @@ impl Listing {
             };
             if self.cookie >= cookie {
                 staged +=
-                    entry.write(next_cookie as u64, &mut stage[staged..]).ok_or(Errno::EIO)?;
+                    write(&entry, next_cookie as u64, &mut stage[staged..]).ok_or(Errno::EIO)?;
                 if staged > to.len() {
                     break;
                 }
@@ -120,46 +120,20 @@ fn index(descriptor: i32) -> usize {
     descriptor.cast_unsigned() as usize
 }
 
-/// One of Linux's entries.
-struct Entry<'a> {
-    inode: [u8; 8],
-    next_offset: i64,
-    size: usize,
-    kind: u8,
-    /// With its NUL and padding.
-    name: &'a [u8],
-}
-
-impl<'a> Entry<'a> {
-    #[inline(always)]
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let header = bytes.first_chunk::<LINUX_HEADER>()?;
-        let size = u16::from_le_bytes([header[16], header[17]]).into();
-        Some(Self {
-            inode: *header.first_chunk()?,
-            next_offset: i64::from_le_bytes(*header[8..].first_chunk()?),
-            size,
-            kind: header[18],
-            name: bytes.get(LINUX_HEADER..size)?,
-        })
+/// Returns the size of WASI's entry.
+#[inline(always)]
+fn write(entry: &Entry<'_>, next_cookie: u64, to: &mut [u8]) -> Option<usize> {
+    let (header, name) = to.split_first_chunk_mut::<WASI_HEADER>()?;
+    // Names are short, and `memory.copy` is a call to the host.
+    let mut len = 0;
+    for (to, &from) in name.iter_mut().zip(entry.name).take_while(|(_, from)| **from != 0) {
+        *to = from;
+        len += 1;
     }
-
-    /// Returns the size of WASI's entry.
-    #[inline(always)]
-    fn write(&self, next_cookie: u64, to: &mut [u8]) -> Option<usize> {
-        let (header, name) = to.split_first_chunk_mut::<WASI_HEADER>()?;
-        // Names are short, and `memory.copy` is a call to the host.
-        let mut len = 0;
-        for (to, &from) in name.iter_mut().zip(self.name).take_while(|(_, from)| **from != 0) {
-            *to = from;
-            len += 1;
-        }
-        let kind = Filetype::of_entry(self.kind.into()) as u64;
-        let words =
-            [next_cookie.to_le_bytes(), self.inode, (len as u64 | kind << 32).to_le_bytes()];
-        header.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word);
-        Some(WASI_HEADER + len)
-    }
+    let kind = Filetype::of_entry(entry.kind.into()) as u64;
+    let words = [next_cookie.to_le_bytes(), entry.inode, (len as u64 | kind << 32).to_le_bytes()];
+    header.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word);
+    Some(WASI_HEADER + len)
 }
 
 pub(crate) fn fd_readdir(

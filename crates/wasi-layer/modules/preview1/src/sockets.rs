@@ -4,9 +4,8 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 
 use crate::descriptor::{Descriptor, Origin};
-use crate::poll::READABLE;
 use crate::sys::guest::{Place, Region};
-use crate::sys::linux::{self, PollFd};
+use crate::sys::linux::{self, PollFd, READABLE};
 use crate::wasi::rights::*;
 use crate::wasi::{Filetype, fd_flags, linux_flags};
 use crate::{Address, Fd, Result, State};

@@ -14,13 +14,13 @@ use crate::Result;
 const PAGE: usize = 64 << 10;
 
 /// A `static` that need not be `Sync`.
-pub(crate) struct Global<T>(T);
+pub struct Global<T>(T);
 
 // SAFETY: this module's memory is not shared, so only one thread runs in it.
 unsafe impl<T> Sync for Global<T> {}
 
 impl<T> Global<T> {
-    pub(crate) const fn new(value: T) -> Self {
+    pub const fn new(value: T) -> Self {
         Self(value)
     }
 }
@@ -33,14 +33,11 @@ impl<T> Deref for Global<T> {
     }
 }
 
-/// A heap that never frees. It holds a few arrays that last as long as the
-/// instance and grow by doubling, so at most half of it is wasted.
-struct Heap {
-    used: Global<Cell<usize>>,
-}
+/// A heap that never frees. It suits a few arrays that last as long as the
+/// instance and grow by doubling, since at most half of it is then wasted.
+pub struct Heap;
 
-#[global_allocator]
-static HEAP: Heap = Heap { used: Global::new(Cell::new(0)) };
+static HEAP_USED: Global<Cell<usize>> = Global::new(Cell::new(0));
 
 unsafe extern "C" {
     /// The linker puts this after the static data.
@@ -50,13 +47,13 @@ unsafe extern "C" {
 impl Heap {
     fn claim(&self, layout: Layout) -> Option<usize> {
         let base = (&raw const __heap_base).addr();
-        let start = (base + self.used.get()).checked_next_multiple_of(layout.align())?;
+        let start = (base + HEAP_USED.get()).checked_next_multiple_of(layout.align())?;
         let end = start.checked_add(layout.size())?;
         let missing = end.div_ceil(PAGE).saturating_sub(wasm32::memory_size::<0>());
         if missing > 0 && wasm32::memory_grow::<0>(missing) == usize::MAX {
             return None;
         }
-        self.used.set(end - base);
+        HEAP_USED.set(end - base);
         Some(start)
     }
 }
@@ -72,12 +69,12 @@ unsafe impl GlobalAlloc for Heap {
 
 /// Makes room for more items, or fails if the host will not let the memory grow.
 #[inline]
-pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result {
+pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result {
     items.try_reserve(more).map_err(|_| Errno::ENOMEM)
 }
 
 /// What the embedder has set up for this guest.
-pub(crate) fn settings() -> Result<&'static [u8]> {
+pub fn settings() -> Result<&'static [u8]> {
     #[link(wasm_import_module = "layer")]
     unsafe extern "C" {
         fn settings(buffer: *mut u8, capacity: usize) -> usize;
@@ -96,7 +93,7 @@ pub(crate) fn settings() -> Result<&'static [u8]> {
 
 /// Does not return if the guest has been stopped. Any syscall does the same, so
 /// this is for work that may take long and end in none.
-pub(crate) fn check_stop() {
+pub fn check_stop() {
     #[link(wasm_import_module = "layer")]
     unsafe extern "C" {
         safe fn check_stop();
@@ -107,7 +104,7 @@ pub(crate) fn check_stop() {
 
 /// Tells the host why the guest is about to get `EMFILE`.
 #[cold]
-pub(crate) fn out_of_descriptors() {
+pub fn out_of_descriptors() {
     #[link(wasm_import_module = "layer")]
     unsafe extern "C" {
         safe fn out_of_descriptors();

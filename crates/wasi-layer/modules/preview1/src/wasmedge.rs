@@ -4,8 +4,9 @@
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
+use thinwall_wasi_common::sockaddr::Sockaddr;
 
-use crate::addresses::{INET4, INET6, Room, Sockaddr};
+use crate::addresses::{self, INET4, INET6, Room};
 use crate::descriptor::{Descriptor, Origin};
 use crate::errno::ENOTCAPABLE;
 use crate::sockets::{self, socket};
@@ -45,11 +46,11 @@ pub(crate) fn sock_open(state: &mut State, family: u32, kind: u32, opened: Addre
 }
 
 pub(crate) fn sock_bind(state: &mut State, fd: Fd, address: Address, port: u32) -> Result {
-    linux::bind(made(state, fd, 0)?.linux, Sockaddr::read(address, port)?.as_bytes())
+    linux::bind(made(state, fd, 0)?.linux, addresses::read(address, port)?.as_bytes())
 }
 
 pub(crate) fn sock_connect(state: &mut State, fd: Fd, address: Address, port: u32) -> Result {
-    linux::connect(made(state, fd, 0)?.linux, Sockaddr::read(address, port)?.as_bytes())
+    linux::connect(made(state, fd, 0)?.linux, addresses::read(address, port)?.as_bytes())
 }
 
 pub(crate) fn sock_listen(state: &mut State, fd: Fd, backlog: i32) -> Result {
@@ -73,14 +74,14 @@ fn report_address(
         (Room::new(to)?, version.map(Place::new).transpose()?, Place::new(port)?);
     let mut address = Sockaddr::default();
     linux::address_of(socket.linux, is_peer, &mut address.0)?;
-    let number = match address.parts().0 {
+    let number = match addresses::parts(&address).0 {
         INET4 => 4,
         INET6 => 6,
         _ => return Err(Errno::EAFNOSUPPORT),
     };
     to.write(&address);
     version.into_iter().for_each(|version| version.put(number));
-    port.put(address.port().into());
+    port.put(addresses::port(&address).into());
     Ok(())
 }
 
@@ -123,7 +124,7 @@ pub(crate) fn sock_send_to(
     flags: u32,
     sent: Address,
 ) -> Result {
-    let (socket, address) = (made(state, fd, FD_WRITE)?, Sockaddr::read(address, port)?);
+    let (socket, address) = (made(state, fd, FD_WRITE)?, addresses::read(address, port)?);
     sockets::send(socket, (iovecs, count, flags), sent, address.as_bytes())
 }
 
@@ -139,7 +140,7 @@ fn receive_from(
         (socket(state, fd, FD_READ)?, Room::new(from)?, Sockaddr::default());
     sockets::receive(socket, data, results, &mut sender.0)?;
     from.write(&sender);
-    Ok(sender.port())
+    Ok(addresses::port(&sender))
 }
 
 #[expect(clippy::too_many_arguments, reason = "the signature is WasmEdge's")]

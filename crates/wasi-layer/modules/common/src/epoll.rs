@@ -9,12 +9,14 @@ use alloc::vec::Vec;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{CLOCK_MONOTONIC, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD};
 
-use crate::poll::{FAILED, HUNG_UP};
-use crate::sys::linux::{self, EpollEvent, PollFd, Timespec};
+use crate::sys::linux::{self, EpollEvent, FAILED, HUNG_UP, PollFd, Timespec};
 use crate::sys::runtime;
 
+/// From this many descriptors on, epoll does the waiting.
+pub const MANY: usize = 32;
+
 #[derive(Default)]
-pub(crate) struct Epoll {
+pub struct Epoll {
     /// Made when it is first needed. If that fails, it is not tried again.
     fd: Option<Option<i32>>,
     /// By Linux's descriptor.
@@ -52,7 +54,7 @@ impl Epoll {
     /// To be called before a descriptor is closed. While anyone else has its file open,
     /// Linux would keep that in the set.
     #[inline(always)]
-    pub(crate) fn forget(&mut self, fd: i32) {
+    pub fn forget(&mut self, fd: i32) {
         if let Some(watch) = self.watches.get_mut(fd.unsigned_abs() as usize) {
             if let (Some(Some(epoll)), 1..) = (self.fd, watch.events) {
                 let _ = linux::epoll_ctl(epoll, EPOLL_CTL_DEL, fd, &[0; 3]);
@@ -74,7 +76,7 @@ impl Epoll {
 
     /// Does what `ppoll` would, and returns how much of `limit` that took, in nanoseconds.
     /// Returns `None` if `ppoll` has to do it after all.
-    pub(crate) fn wait(&mut self, polled: &mut [PollFd], limit: Option<u64>) -> Option<u64> {
+    pub fn wait(&mut self, polled: &mut [PollFd], limit: Option<u64>) -> Option<u64> {
         let epoll = (*self.fd.get_or_insert_with(|| linux::epoll_create().ok()))?;
         for (entry, &PollFd { fd, events, .. }) in polled.iter().enumerate() {
             let index = fd.unsigned_abs() as usize;

@@ -1,8 +1,6 @@
 //! WASI preview1, as a Wasm layer over Thinwall's kernel interface.
 //!
-//! This is compiled to `wasi.wasm`, which `thinwall-wasi-layer` ships. Its state
-//! is in its own memory, where the guest cannot reach it. It reaches the guest's
-//! memory through [`sys::guest`], and the world through [`sys::linux`].
+//! This is compiled to `wasi.wasm`, which `thinwall-wasi-layer` ships.
 //!
 //! Each function checks where its results go before it does anything else, so
 //! one that fails with `EFAULT` has had no effect.
@@ -14,7 +12,6 @@ extern crate alloc;
 mod addresses;
 mod attributes;
 mod descriptor;
-mod epoll;
 mod errno;
 mod exports;
 mod io;
@@ -24,17 +21,14 @@ mod options;
 mod paths;
 mod poll;
 mod process;
-mod resolve;
-mod settings;
 mod sockets;
-mod sys;
 mod table;
 mod wasi;
 mod wasmedge;
 
 use alloc::vec::Vec;
 
-use thinwall_abi::Errno;
+use thinwall_wasi_common::{Address, Result, epoll, resolve, settings, sys};
 
 use crate::epoll::Epoll;
 use crate::listing::Listing;
@@ -42,14 +36,11 @@ use crate::settings::Settings;
 use crate::sys::linux::PollFd;
 use crate::table::Table;
 
-/// Errors are Linux's until a function returns; see [`errno`].
-type Result<T = ()> = core::result::Result<T, Errno>;
-
-/// An address in the guest's memory that has not been checked.
-type Address = usize;
-
 /// A descriptor by the guest's number.
 type Fd = usize;
+
+#[global_allocator]
+static HEAP: sys::runtime::Heap = sys::runtime::Heap;
 
 struct State {
     settings: Settings,

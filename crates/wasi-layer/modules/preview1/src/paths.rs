@@ -127,36 +127,10 @@ pub(crate) fn path_link(
 ) -> Result {
     let from = state.table.get(old_fd, PATH_LINK_SOURCE)?.linux;
     let to = state.table.get(new_fd, PATH_LINK_TARGET)?.linux;
-    let link = |from, old: &CStr, flags| {
-        with_name(to, (new, new_len), |to, new| linux::linkat(from, old, to, new, flags))
-    };
-
     let (follow, mut room) = (follows(lookup)?, Room::new());
-    let old = Path::new(old, old_len, &mut room)?;
-    // Linux reports a fault in the old path before any in the new one.
-    let file = old.pin(from, follow)?;
-    if old.names_directory() {
-        link(file.fd(), c".", 0)
-    } else if follow {
-        // `AT_EMPTY_PATH` would need a privilege.
-        link(AT_FDCWD, path_of(file.fd(), &mut [0; _]), AT_SYMLINK_FOLLOW)
-    } else {
-        old.split(from).and_then(|(parent, name)| link(parent.fd(), name, 0))
-    }
-}
-
-/// The path by which the kernel interface knows one of its descriptors.
-fn path_of(fd: i32, zeroes: &mut [u8; 32]) -> &CStr {
-    const PREFIX: &[u8] = b"/proc/self/fd/";
-
-    let mut rest = fd.unsigned_abs();
-    let digits = rest.checked_ilog10().unwrap_or(0) as usize + 1;
-    zeroes[..PREFIX.len()].copy_from_slice(PREFIX);
-    for digit in zeroes[PREFIX.len()..][..digits].iter_mut().rev() {
-        *digit = b'0' + (rest % 10) as u8;
-        rest /= 10;
-    }
-    CStr::from_bytes_until_nul(zeroes).unwrap_or_default()
+    Path::new(old, old_len, &mut room)?.link_source(from, follow, |from, old, flags| {
+        with_name(to, (new, new_len), |to, new| linux::linkat(from, old, to, new, flags))
+    })
 }
 
 /// An absolute target is refused: no guest could follow it, but the host might.
@@ -186,13 +160,6 @@ pub(crate) fn path_readlink(
     let (buffer, used, mut room) =
         (Region::new(buffer, buffer_len)?, Place::new(used)?, Room::new());
     let path = Path::new(path, len, &mut room)?;
-    let outcome = match path.as_name() {
-        Some(name) => linux::readlinkat(directory, name, buffer),
-        None => match linux::readlinkat(path.pin(directory, false)?.fd(), c"", buffer) {
-            // Without a name, this is how Linux says that the file is not a symlink.
-            Err(Errno::ENOENT) => Err(Errno::EINVAL),
-            outcome => outcome,
-        },
-    };
-    outcome.map(|len| used.put(len))
+    path.read_link(directory, |at, name| linux::readlinkat(at, name, buffer))
+        .map(|len| used.put(len))
 }

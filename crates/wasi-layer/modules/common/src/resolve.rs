@@ -8,12 +8,10 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
 use thinwall_abi::Errno;
-use thinwall_abi::consts::{
-    O_DIRECTORY, O_NOFOLLOW, O_PATH, RESOLVE_BENEATH, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV,
-};
+use thinwall_abi::consts::*;
 
 use crate::sys::guest::Region;
-use crate::sys::linux;
+use crate::sys::linux::{self, Stat, Timespec};
 use crate::sys::text::{self, PATH_MAX};
 use crate::{Address, Result};
 
@@ -21,26 +19,26 @@ use crate::{Address, Result};
 const ATTEMPTS: u32 = 256;
 
 /// Where the copy of a path is kept.
-pub(crate) struct Room([MaybeUninit<u8>; PATH_MAX]);
+pub struct Room([MaybeUninit<u8>; PATH_MAX]);
 
 impl Room {
     #[inline(always)]
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         Self([const { MaybeUninit::uninit() }; _])
     }
 }
 
 /// A path that is relative and not empty.
-pub(crate) struct Path<'a>(text::Text<'a>);
+pub struct Path<'a>(text::Text<'a>);
 
 /// A descriptor that lasts for one call.
-pub(crate) struct Held {
+pub struct Held {
     fd: i32,
     is_owned: bool,
 }
 
 impl Held {
-    pub(crate) fn fd(&self) -> i32 {
+    pub fn fd(&self) -> i32 {
         self.fd
     }
 }
@@ -56,7 +54,7 @@ impl Drop for Held {
 
 impl<'a> Path<'a> {
     #[inline(always)]
-    pub(crate) fn new(address: Address, len: usize, room: &'a mut Room) -> Result<Self> {
+    pub fn new(address: Address, len: usize, room: &'a mut Room) -> Result<Self> {
         let text = text::Text::copy(Region::new(address, len)?, &mut room.0)?;
         match text.as_c_str().to_bytes() {
             [] => Err(Errno::ENOENT),
@@ -66,19 +64,19 @@ impl<'a> Path<'a> {
     }
 
     /// For the target of a symlink, which is confined when it is followed.
-    pub(crate) fn unresolved(&self) -> &CStr {
+    pub fn unresolved(&self) -> &CStr {
         self.0.as_c_str()
     }
 
     /// The path, if it is one name that does not lead out by itself.
     #[inline(always)]
-    pub(crate) fn as_name(&self) -> Option<&CStr> {
+    fn as_name(&self) -> Option<&CStr> {
         let path = self.0.as_c_str();
         (!self.0.has_slash() && !matches!(path.to_bytes(), [b'.', b'.'])).then_some(path)
     }
 
     #[inline(always)]
-    pub(crate) fn open(&self, directory: i32, flags: i32) -> Result<i32> {
+    pub fn open(&self, directory: i32, flags: i32) -> Result<i32> {
         // A name that is no symlink cannot lead out, and Linux takes a tenth less time.
         if let Some(name) = self.as_name() {
             match linux::openat2(directory, name, flags, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV) {
@@ -91,21 +89,79 @@ impl<'a> Path<'a> {
 
     /// Gets hold of the file, without opening it for any use.
     #[inline(always)]
-    pub(crate) fn pin(&self, directory: i32, follow: bool) -> Result<Held> {
+    fn pin(&self, directory: i32, follow: bool) -> Result<Held> {
         let flags = if follow { O_PATH } else { O_PATH | O_NOFOLLOW };
         self.open(directory, flags).map(|fd| Held { fd, is_owned: true })
     }
 
+    /// Gives `report` the attributes of the file.
+    #[inline(always)]
+    pub fn stat<T>(
+        &self,
+        directory: i32,
+        follow: bool,
+        report: impl FnOnce(&Stat) -> T,
+    ) -> Result<T> {
+        // Most names are not symlinks, and then one syscall is enough.
+        if let Some(name) = self.as_name() {
+            let stat = linux::lstatat(directory, name)?;
+            if !follow || !stat.is_symlink() {
+                return Ok(report(&stat));
+            }
+        }
+        linux::fstat(self.pin(directory, follow)?.fd()).map(|stat| report(&stat))
+    }
+
+    pub fn set_times(&self, directory: i32, follow: bool, times: &[Timespec; 2]) -> Result {
+        let file = self.pin(directory, follow)?;
+        linux::utimensat(file.fd(), Some(c""), times, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)
+    }
+
+    /// Calls `read` with the first two arguments for `readlinkat`.
+    pub fn read_link(
+        &self,
+        directory: i32,
+        read: impl FnOnce(i32, &CStr) -> Result<usize>,
+    ) -> Result<usize> {
+        match self.as_name() {
+            Some(name) => read(directory, name),
+            None => match read(self.pin(directory, false)?.fd(), c"") {
+                // Without a name, this is how Linux says that the file is not a symlink.
+                Err(Errno::ENOENT) => Err(Errno::EINVAL),
+                outcome => outcome,
+            },
+        }
+    }
+
+    /// Calls `link` with the first two arguments for `linkat`, and its flags.
+    pub fn link_source(
+        self,
+        directory: i32,
+        follow: bool,
+        link: impl FnOnce(i32, &CStr, i32) -> Result,
+    ) -> Result {
+        // Linux reports a fault in the old path before any in the new one.
+        let file = self.pin(directory, follow)?;
+        if self.names_directory() {
+            link(file.fd(), c".", 0)
+        } else if follow {
+            // `AT_EMPTY_PATH` would need a privilege.
+            link(AT_FDCWD, path_of(file.fd(), &mut [0; _]), AT_SYMLINK_FOLLOW)
+        } else {
+            self.split(directory).and_then(|(parent, name)| link(parent.fd(), name, 0))
+        }
+    }
+
     /// Whether it can only name a directory. Linux then follows a last symlink
     /// when it looks the path up, whatever the flags say.
-    pub(crate) fn names_directory(&self) -> bool {
+    fn names_directory(&self) -> bool {
         matches!(self.0.as_c_str().to_bytes(), [.., b'/'] | b".." | [.., b'/', b'.', b'.'])
     }
 
     /// The directory that holds the last name, and that name with any slashes
     /// after it. Only for calls that make, remove or move a name: those never
     /// follow it.
-    pub(crate) fn split(self, directory: i32) -> Result<(Held, &'a CStr)> {
+    pub fn split(self, directory: i32) -> Result<(Held, &'a CStr)> {
         let bytes = self.0.as_c_str().to_bytes();
         let end = bytes.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1);
         let slash = bytes[..end].iter().rposition(|byte| *byte == b'/');
@@ -135,4 +191,18 @@ fn open_beneath(directory: i32, path: &CStr, flags: i32) -> Result<i32> {
             outcome => return outcome,
         }
     }
+}
+
+/// The path by which the kernel interface knows one of its descriptors.
+fn path_of(fd: i32, zeroes: &mut [u8; 32]) -> &CStr {
+    const PREFIX: &[u8] = b"/proc/self/fd/";
+
+    let mut rest = fd.unsigned_abs();
+    let digits = rest.checked_ilog10().unwrap_or(0) as usize + 1;
+    zeroes[..PREFIX.len()].copy_from_slice(PREFIX);
+    for digit in zeroes[PREFIX.len()..][..digits].iter_mut().rev() {
+        *digit = b'0' + (rest % 10) as u8;
+        rest /= 10;
+    }
+    CStr::from_bytes_until_nul(zeroes).unwrap_or_default()
 }

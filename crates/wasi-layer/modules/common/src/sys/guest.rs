@@ -25,14 +25,14 @@ static KNOWN_SIZE: Global<Cell<u64>> = Global::new(Cell::new(0));
 
 /// Bytes that are known to lie in the guest's memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Region {
+pub struct Region {
     address: Address,
     len: usize,
 }
 
 impl Region {
     #[inline(always)]
-    pub(crate) fn new(address: Address, len: usize) -> Result<Self> {
+    pub fn new(address: Address, len: usize) -> Result<Self> {
         let end = address as u64 + len as u64;
         if end > KNOWN_SIZE.get() {
             core::hint::cold_path();
@@ -44,21 +44,21 @@ impl Region {
         Ok(Self { address, len })
     }
 
-    pub(crate) fn array(address: Address, count: usize, item: usize) -> Result<Self> {
+    pub fn array(address: Address, count: usize, item: usize) -> Result<Self> {
         Self::new(address, count.checked_mul(item).ok_or(Errno::EFAULT)?)
     }
 
-    pub(crate) fn address(self) -> Address {
+    pub fn address(self) -> Address {
         self.address
     }
 
-    pub(crate) fn len(self) -> usize {
+    pub fn len(self) -> usize {
         self.len
     }
 
     /// Takes up to `len` bytes off the front.
     #[inline]
-    pub(crate) fn take(&mut self, len: usize) -> Self {
+    pub fn take(&mut self, len: usize) -> Self {
         let front = Self { len: len.min(self.len), ..*self };
         *self = Self { address: self.address.wrapping_add(front.len), len: self.len - front.len };
         front
@@ -66,7 +66,7 @@ impl Region {
 
     /// Copies as much as `buffer` holds, and returns the copy.
     #[inline]
-    pub(crate) fn read<T: Plain>(self, buffer: &mut [MaybeUninit<T>]) -> &mut [T] {
+    pub fn read<T: Plain>(self, buffer: &mut [MaybeUninit<T>]) -> &mut [T] {
         let count = buffer.len().min(self.len / size_of::<T>());
         // SAFETY: the import fills these items, for which any bytes will do.
         unsafe {
@@ -76,7 +76,7 @@ impl Region {
     }
 
     /// Copies as much as `buffer` holds, and returns how much that is.
-    pub(crate) fn read_bytes(self, buffer: &mut [u8]) -> usize {
+    pub fn read_bytes(self, buffer: &mut [u8]) -> usize {
         let len = buffer.len().min(self.len);
         // SAFETY: the import writes no more than `buffer` has.
         unsafe { copy_in(buffer.as_mut_ptr(), self.address, len) };
@@ -85,7 +85,7 @@ impl Region {
 
     /// Copies as much of `items` as fits, and takes that off the front.
     #[inline]
-    pub(crate) fn fill<T: Plain>(&mut self, items: &[T]) {
+    pub fn fill<T: Plain>(&mut self, items: &[T]) {
         let front = self.take(size_of_val(items));
         // SAFETY: the import reads no more than `items` has.
         unsafe { copy_out(front.address, items.as_ptr().cast(), front.len) }
@@ -95,7 +95,7 @@ impl Region {
 /// # Safety
 ///
 /// The type must have no padding, and any bytes must be a value of it.
-pub(crate) unsafe trait Plain: Copy {}
+pub unsafe trait Plain: Copy {}
 
 // SAFETY: this holds for integers.
 unsafe impl Plain for u8 {}
@@ -106,37 +106,37 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
 
 /// The place for a result of `N` bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<const N: usize>(Address);
+pub struct Place<const N: usize>(Address);
 
 impl<const N: usize> Place<N> {
     #[inline(always)]
-    pub(crate) fn new(address: Address) -> Result<Self> {
+    pub fn new(address: Address) -> Result<Self> {
         Region::new(address, N).map(|_| Self(address))
     }
 }
 
 impl Place<4> {
     #[inline(always)]
-    pub(crate) fn put(self, value: usize) {
+    pub fn put(self, value: usize) {
         store32(self.0, value);
     }
 }
 
 impl Place<8> {
     #[inline(always)]
-    pub(crate) fn set(self, value: u64) {
+    pub fn set(self, value: u64) {
         store64(self.0, value);
     }
 
     #[inline(always)]
-    pub(crate) fn get(self) -> u64 {
+    pub fn get(self) -> u64 {
         load64(self.0)
     }
 }
 
 /// Data in the guest's memory, which only the host checks and only Linux touches.
 #[derive(Clone, Copy)]
-pub(crate) enum Data {
+pub enum Data {
     Buffer(Address, usize),
     /// WASI's iovecs are laid out as the kernel interface's are.
     Iovecs(Address, usize),
@@ -145,7 +145,7 @@ pub(crate) enum Data {
 impl Data {
     /// One iovec becomes a plain buffer, which Linux handles faster.
     #[inline(always)]
-    pub(crate) fn new(iovecs: Address, count: usize) -> Result<Self> {
+    pub fn new(iovecs: Address, count: usize) -> Result<Self> {
         if count != 1 {
             return Ok(Self::Iovecs(iovecs, count));
         }
@@ -157,6 +157,6 @@ impl Data {
 /// The low and the high half of a word.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "that is the purpose")]
-pub(crate) fn halves(word: u64) -> (usize, usize) {
+pub fn halves(word: u64) -> (usize, usize) {
     (word as usize, (word >> 32) as usize)
 }

@@ -4,9 +4,8 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::{SEEK_CUR, SEEK_END, SEEK_SET};
 
 use crate::descriptor::Descriptor;
-use crate::poll::{READABLE, WRITABLE};
 use crate::sys::guest::{Data, Place, Region, halves};
-use crate::sys::linux;
+use crate::sys::linux::{self, READABLE, WRITABLE};
 use crate::wasi::Filetype;
 use crate::wasi::rights::*;
 use crate::{Address, Fd, Result, State};

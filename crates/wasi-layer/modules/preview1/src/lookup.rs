@@ -6,10 +6,11 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use thinwall_abi::Errno;
+use thinwall_wasi_common::sockaddr::Sockaddr;
 
-use crate::addresses::{INET6, Sockaddr};
+use crate::addresses::{self, INET6};
 use crate::errno::{EAI_BADFLAGS, EAI_FAMILY, EAI_MEMORY, EAI_NONAME, EAI_SERVICE, EAI_SOCKTYPE};
-use crate::settings::List;
+use crate::settings::Settings;
 use crate::sys::guest::{Place, Region};
 use crate::wasmedge::{DATAGRAM, STREAM};
 use crate::{Address, Result, State};
@@ -59,7 +60,7 @@ impl Hints {
         self.flags & flag != 0
     }
 
-    fn resolve(&self, node: &str, service: &str, hosts: List) -> Result<Sockaddr> {
+    fn resolve(&self, node: &str, service: &str, settings: &Settings) -> Result<Sockaddr> {
         let (any, loopback): (IpAddr, IpAddr) = match self.family {
             INET6 => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
             _ => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
@@ -72,13 +73,9 @@ impl Hints {
             (_, "https") => 443,
             _ => return Err(EAI_SERVICE),
         };
-        let granted = hosts.strings().find_map(|line| {
-            let (name, address) = str::from_utf8(line).ok()?.split_once(' ')?;
-            let address: IpAddr = address.parse().ok()?;
-            let suits =
-                name.eq_ignore_ascii_case(node) && address.is_ipv6() == (self.family == INET6);
-            (suits && !self.has(NUMERIC_HOST)).then_some(address)
-        });
+        let granted = settings
+            .addresses_of(node)
+            .find(|address| address.is_ipv6() == (self.family == INET6) && !self.has(NUMERIC_HOST));
         let ip = match node {
             "" if service.is_empty() => return Err(EAI_NONAME),
             "" if self.has(CANONICAL_NAME) => return Err(EAI_BADFLAGS),
@@ -88,7 +85,11 @@ impl Hints {
             other => granted.or(other.parse().ok()).ok_or(EAI_NONAME)?,
         };
         let address = Sockaddr::new(SocketAddr::new(ip, port));
-        if [0, address.parts().0].contains(&self.family) { Ok(address) } else { Err(EAI_NONAME) }
+        if [0, addresses::parts(&address).0].contains(&self.family) {
+            Ok(address)
+        } else {
+            Err(EAI_NONAME)
+        }
     }
 }
 
@@ -127,9 +128,9 @@ pub(crate) fn sock_getaddrinfo(
     let address = hints.resolve(
         text(node, node_len, &mut [0; _])?,
         text(service, service_len, &mut [0; _])?,
-        state.settings.hosts,
+        &state.settings,
     )?;
-    let (family, data) = (address.parts().0, &address.as_bytes()[2..]);
+    let (family, data) = (addresses::parts(&address).0, &address.as_bytes()[2..]);
 
     let first = field(results, 0)?;
     let sockaddr = field(first, ADDRESS)?;

@@ -9,9 +9,9 @@ use super::guest::Region;
 use crate::Result;
 
 /// The longest path that Linux takes, with its NUL.
-pub(crate) const PATH_MAX: usize = 4096;
+pub const PATH_MAX: usize = 4096;
 
-pub(crate) struct Text<'a> {
+pub struct Text<'a> {
     /// The last is the only NUL.
     bytes: &'a mut [u8],
     has_slash: bool,
@@ -19,7 +19,7 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     #[inline(always)]
-    pub(crate) fn copy(from: Region, room: &'a mut [MaybeUninit<u8>; PATH_MAX]) -> Result<Self> {
+    pub fn copy(from: Region, room: &'a mut [MaybeUninit<u8>; PATH_MAX]) -> Result<Self> {
         let room = room.get_mut(..=from.len()).ok_or(Errno::ENAMETOOLONG)?;
         let mut has_slash = false;
         for &byte in &*from.read(room) {
@@ -34,18 +34,18 @@ impl<'a> Text<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn as_c_str(&self) -> &CStr {
+    pub fn as_c_str(&self) -> &CStr {
         // SAFETY: see the field's comment.
         unsafe { CStr::from_bytes_with_nul_unchecked(self.bytes) }
     }
 
     #[inline(always)]
-    pub(crate) fn has_slash(&self) -> bool {
+    pub fn has_slash(&self) -> bool {
         self.has_slash
     }
 
     /// What comes before and after the byte at `separator`, if there is one.
-    pub(crate) fn split_at(self, separator: Option<usize>) -> (Option<&'a CStr>, &'a CStr) {
+    pub fn split_at(self, separator: Option<usize>) -> (Option<&'a CStr>, &'a CStr) {
         let (before, after) = self.bytes.split_at_mut(separator.map_or(0, |at| at + 1));
         if let Some(last) = before.last_mut() {
             *last = 0;

@@ -17,23 +17,23 @@ const SECOND: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(crate) struct Timespec {
+pub struct Timespec {
     seconds: i64,
     nanos: i64,
 }
 
 impl Timespec {
     /// For `utimensat`.
-    pub(crate) const NOW: Self = Self { seconds: 0, nanos: (1 << 30) - 1 };
-    pub(crate) const OMIT: Self = Self { seconds: 0, nanos: (1 << 30) - 2 };
+    pub const NOW: Self = Self { seconds: 0, nanos: (1 << 30) - 1 };
+    pub const OMIT: Self = Self { seconds: 0, nanos: (1 << 30) - 2 };
 
-    pub(crate) fn from_nanos(nanos: u64) -> Self {
+    pub fn from_nanos(nanos: u64) -> Self {
         Self { seconds: (nanos / SECOND).cast_signed(), nanos: (nanos % SECOND).cast_signed() }
     }
 
     /// The nearest time that WASI can express: from 1970 to 2554.
     #[inline(always)]
-    pub(crate) fn to_nanos(self) -> u64 {
+    pub fn to_nanos(self) -> u64 {
         const LAST: i64 = (u64::MAX / SECOND).cast_signed();
         match self.seconds {
             0..LAST => self.seconds.cast_unsigned() * SECOND + self.nanos.cast_unsigned(),
@@ -44,30 +44,44 @@ impl Timespec {
 }
 
 #[repr(C)]
-pub(crate) struct Stat {
-    pub(crate) device: u64,
-    pub(crate) inode: u64,
-    pub(crate) links: u64,
-    pub(crate) mode: u32,
+pub struct Stat {
+    pub device: u64,
+    pub inode: u64,
+    pub links: u64,
+    pub mode: u32,
     _owners: [u32; 3],
     _special_device: u64,
-    pub(crate) size: u64,
+    pub size: u64,
     _blocks: [u64; 2],
-    pub(crate) accessed: Timespec,
-    pub(crate) modified: Timespec,
-    pub(crate) changed: Timespec,
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub changed: Timespec,
     _unused: [u64; 3],
+}
+
+impl Stat {
+    pub fn is_symlink(&self) -> bool {
+        self.mode >> 12 == 10
+    }
 }
 
 const _: () = assert!(size_of::<Stat>() == Layout::Stat.size() as usize);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct PollFd {
-    pub(crate) fd: i32,
-    pub(crate) events: i16,
-    pub(crate) revents: i16,
+pub struct PollFd {
+    pub fd: i32,
+    pub events: i16,
+    pub revents: i16,
 }
+
+// The events of a `struct pollfd`, at the width of its fields.
+pub const READABLE: i16 = 0x1;
+pub const WRITABLE: i16 = 0x4;
+pub const FAILED: i16 = 0x8;
+pub const HUNG_UP: i16 = 0x10;
+pub const INVALID: i16 = 0x20;
+pub const PEER_DONE: i16 = 0x2000;
 
 /// WASI has no signals, so a guest never sees `EINTR`. If it is being stopped,
 /// the import does not return.
@@ -113,7 +127,7 @@ fn to_int(count: usize) -> i32 {
 }
 
 #[inline(always)]
-pub(crate) fn read(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
+pub fn read(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
     let (buffer, iovecs) = (without_provenance_mut, without_provenance);
     // SAFETY: these touch only the guest's memory.
     count(|| unsafe {
@@ -129,7 +143,7 @@ pub(crate) fn read(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
 }
 
 #[inline(always)]
-pub(crate) fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
+pub fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
     let (buffer, iovecs) = (without_provenance, without_provenance);
     // SAFETY: these touch only the guest's memory.
     count(|| unsafe {
@@ -143,14 +157,14 @@ pub(crate) fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
 }
 
 #[inline(always)]
-pub(crate) fn lseek(fd: i32, offset: i64, whence: i32) -> Result<u64> {
+pub fn lseek(fd: i32, offset: i64, whence: i32) -> Result<u64> {
     // SAFETY: no pointers.
     retry(|| unsafe { own::lseek(fd, offset, whence) }).map(i64::cast_unsigned)
 }
 
 /// The descriptor is gone even if this fails.
 #[inline(always)]
-pub(crate) fn close(fd: i32) -> Result {
+pub fn close(fd: i32) -> Result {
     // SAFETY: no pointers.
     match Errno::from_result(unsafe { own::close(fd) }) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
@@ -161,7 +175,7 @@ pub(crate) fn close(fd: i32) -> Result {
 /// Wraps syscalls that write no memory, and return nothing.
 macro_rules! plain {
     ($($name:ident($($param:ident: $ty:ty),*) = ($($arg:expr),*);)*) => {$(
-        pub(crate) fn $name($($param: $ty),*) -> Result {
+        pub fn $name($($param: $ty),*) -> Result {
             // SAFETY: the call writes no memory, and strings end in a NUL.
             status(|| unsafe { own::$name($($arg),*) })
         }
@@ -192,7 +206,7 @@ plain! {
         = (dir, name.map_or(ptr::null(), CStr::as_ptr), times.as_ptr().cast(), flags);
 }
 
-pub(crate) fn exit(status: i32) -> ! {
+pub fn exit(status: i32) -> ! {
     // SAFETY: no pointers.
     unsafe { own::exit_group(status) };
     // A host layer has answered the call, but the guest counts on not running on.
@@ -200,7 +214,7 @@ pub(crate) fn exit(status: i32) -> ! {
 }
 
 #[inline(always)]
-pub(crate) fn openat2(dir: i32, path: &CStr, flags: i32, resolve: i32) -> Result<i32> {
+pub fn openat2(dir: i32, path: &CStr, flags: i32, resolve: i32) -> Result<i32> {
     let mode = if flags & O_CREAT == 0 { 0 } else { 0o666 };
     let how: [u64; 3] = [flags.cast_unsigned().into(), mode, resolve.cast_unsigned().into()];
     // SAFETY: the call only reads.
@@ -208,40 +222,40 @@ pub(crate) fn openat2(dir: i32, path: &CStr, flags: i32, resolve: i32) -> Result
 }
 
 #[inline(always)]
-pub(crate) fn fstat(fd: i32) -> Result<Stat> {
+pub fn fstat(fd: i32) -> Result<Stat> {
     // SAFETY: the call fills a `Stat`.
     unsafe { filled(|stat| own::fstat(fd, stat)) }
 }
 
 /// Does not follow a symlink.
 #[inline(always)]
-pub(crate) fn lstatat(dir: i32, name: &CStr) -> Result<Stat> {
+pub fn lstatat(dir: i32, name: &CStr) -> Result<Stat> {
     // SAFETY: the call fills a `Stat`.
     unsafe { filled(|stat| own::newfstatat(dir, name.as_ptr(), stat, AT_SYMLINK_NOFOLLOW)) }
 }
 
-pub(crate) fn readlinkat(dir: i32, name: &CStr, into: Region) -> Result<usize> {
+pub fn readlinkat(dir: i32, name: &CStr, into: Region) -> Result<usize> {
     let (buffer, len) = (without_provenance_mut(into.address()), into.len().min(isize::MAX as _));
     // SAFETY: the call writes only the guest's memory.
     count(|| unsafe { for_guest::readlinkat(dir, name.as_ptr(), buffer, len) })
 }
 
-pub(crate) fn getdents64(fd: i32, into: &mut [u8]) -> Result<usize> {
+pub fn getdents64(fd: i32, into: &mut [u8]) -> Result<usize> {
     // SAFETY: see the parent module's comment.
     count(|| unsafe { own::getdents64(fd, into.as_mut_ptr(), into.len()) })
 }
 
-pub(crate) fn status_flags(fd: i32) -> Result<i32> {
+pub fn status_flags(fd: i32) -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::fcntl(fd, F_GETFL, 0) })
 }
 
-pub(crate) fn set_status_flags(fd: i32, flags: i32) -> Result {
+pub fn set_status_flags(fd: i32, flags: i32) -> Result {
     // SAFETY: no pointers.
     status(|| unsafe { own::fcntl(fd, F_SETFL, flags.into()) })
 }
 
-pub(crate) fn is_terminal(fd: i32) -> bool {
+pub fn is_terminal(fd: i32) -> bool {
     type Termios = [u8; Layout::Termios.size() as usize];
     // SAFETY: the call fills a `Termios`.
     unsafe { filled::<Termios>(|termios| own::ioctl(fd, TCGETS, termios.expose_provenance())) }
@@ -249,14 +263,14 @@ pub(crate) fn is_terminal(fd: i32) -> bool {
 }
 
 #[inline(always)]
-pub(crate) fn bytes_to_read(fd: i32) -> Result<i32> {
+pub fn bytes_to_read(fd: i32) -> Result<i32> {
     // SAFETY: the call fills an `int`.
     unsafe { filled(|count| own::ioctl(fd, FIONREAD, count.expose_provenance())) }
 }
 
 /// Leaves the time that remains in `timeout`.
 #[inline(always)]
-pub(crate) fn ppoll(fds: &mut [PollFd], timeout: Option<&mut Timespec>) -> Result<usize> {
+pub fn ppoll(fds: &mut [PollFd], timeout: Option<&mut Timespec>) -> Result<usize> {
     let timeout = timeout.map_or(ptr::null_mut(), ptr::from_mut).cast();
     let len = (fds.len() as u64).cast_signed();
     // SAFETY: see the parent module's comment.
@@ -264,28 +278,28 @@ pub(crate) fn ppoll(fds: &mut [PollFd], timeout: Option<&mut Timespec>) -> Resul
 }
 
 #[inline(always)]
-pub(crate) fn clock_gettime(clock: i32) -> Result<u64> {
+pub fn clock_gettime(clock: i32) -> Result<u64> {
     // SAFETY: the call fills a `Timespec`.
     unsafe { filled(|time| own::clock_gettime(clock, time)) }.map(Timespec::to_nanos)
 }
 
-pub(crate) fn clock_getres(clock: i32) -> Result<u64> {
+pub fn clock_getres(clock: i32) -> Result<u64> {
     // SAFETY: the call fills a `Timespec`.
     unsafe { filled(|time| own::clock_getres(clock, time)) }.map(Timespec::to_nanos)
 }
 
-pub(crate) fn getrandom(into: Region) -> Result<usize> {
+pub fn getrandom(into: Region) -> Result<usize> {
     // SAFETY: the call writes only the guest's memory.
     count(|| unsafe { for_guest::getrandom(without_provenance_mut(into.address()), into.len(), 0) })
 }
 
-pub(crate) fn socket_type(fd: i32) -> Result<i32> {
+pub fn socket_type(fd: i32) -> Result<i32> {
     let mut kind = [0; 4];
     get_option(fd, SO_TYPE, &mut kind).map(|_| i32::from_le_bytes(kind))
 }
 
 /// Returns the value's length.
-pub(crate) fn get_option(fd: i32, name: i32, into: &mut [u8]) -> Result<usize> {
+pub fn get_option(fd: i32, name: i32, into: &mut [u8]) -> Result<usize> {
     let (name, mut len) = (name.unsigned_abs() as usize, into.len());
     // SAFETY: the call fills no more than `len` bytes, and updates that.
     status(|| unsafe {
@@ -294,12 +308,12 @@ pub(crate) fn get_option(fd: i32, name: i32, into: &mut [u8]) -> Result<usize> {
     Ok(len.min(into.len()))
 }
 
-pub(crate) fn socket(family: i32, kind: i32) -> Result<i32> {
+pub fn socket(family: i32, kind: i32) -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::socket(family, kind, 0) })
 }
 
-pub(crate) fn connect(fd: i32, address: &[u8]) -> Result {
+pub fn connect(fd: i32, address: &[u8]) -> Result {
     let mut is_repeat = false;
     status(|| {
         // SAFETY: the call only reads.
@@ -312,7 +326,7 @@ pub(crate) fn connect(fd: i32, address: &[u8]) -> Result {
 }
 
 /// The socket's own address, or its peer's.
-pub(crate) fn address_of(fd: i32, is_peer: bool, into: &mut [u8]) -> Result {
+pub fn address_of(fd: i32, is_peer: bool, into: &mut [u8]) -> Result {
     let (into, mut len) = (into.as_mut_ptr().cast(), into.len());
     let len = (&raw mut len).cast();
     // SAFETY: the call fills no more than `len` bytes, and updates that.
@@ -322,19 +336,15 @@ pub(crate) fn address_of(fd: i32, is_peer: bool, into: &mut [u8]) -> Result {
 }
 
 /// Its events, and the two halves of its data.
-pub(crate) type EpollEvent = [u32; 3];
+pub type EpollEvent = [u32; 3];
 
-pub(crate) fn epoll_create() -> Result<i32> {
+pub fn epoll_create() -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::epoll_create1(0) })
 }
 
 /// Unlike the others, this fails if it is interrupted, since it cannot tell what time is left.
-pub(crate) fn epoll_wait(
-    fd: i32,
-    into: &mut [EpollEvent],
-    timeout: Option<&Timespec>,
-) -> Result<usize> {
+pub fn epoll_wait(fd: i32, into: &mut [EpollEvent], timeout: Option<&Timespec>) -> Result<usize> {
     let (room, timeout) = (to_int(into.len()), timeout.map_or(ptr::null(), ptr::from_ref).cast());
     // SAFETY: see the parent module's comment.
     let result =
@@ -342,7 +352,7 @@ pub(crate) fn epoll_wait(
     Errno::from_result(result).map(|count| halves(count.cast_unsigned()).0)
 }
 
-pub(crate) fn accept4(fd: i32, flags: i32) -> Result<i32> {
+pub fn accept4(fd: i32, flags: i32) -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags) })
 }
@@ -361,14 +371,14 @@ fn message(
     header
 }
 
-pub(crate) fn sendmsg(fd: i32, iovecs: (Address, usize), flags: i32, to: &[u8]) -> Result<usize> {
+pub fn sendmsg(fd: i32, iovecs: (Address, usize), flags: i32, to: &[u8]) -> Result<usize> {
     let header = message(iovecs, to);
     // SAFETY: the call only reads.
     count(|| unsafe { for_guest::sendmsg(fd, header.as_ptr().cast(), flags) })
 }
 
 /// Returns the length, and whether the message was cut short.
-pub(crate) fn recvmsg(
+pub fn recvmsg(
     fd: i32,
     iovecs: (Address, usize),
     flags: i32,

@@ -8,7 +8,7 @@
 //! that covers all that it writes.
 #![expect(unsafe_code, reason = "calls the imports, and implements the heap")]
 
-pub(crate) mod guest;
-pub(crate) mod linux;
-pub(crate) mod runtime;
-pub(crate) mod text;
+pub mod guest;
+pub mod linux;
+pub mod runtime;
+pub mod text;
