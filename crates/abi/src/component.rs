@@ -25,6 +25,9 @@
 /// The import module of the functions on handles.
 pub const CANON: &str = "thinwall:canon";
 
+/// The custom section of a fused module that has the WIT types of its imports and exports.
+pub const WORLD_SECTION: &str = "thinwall.world";
+
 /// The version that ends the name of each interface of WASI 0.2.
 pub const WASI_VERSION: &str = "@0.2";
 

@@ -54,6 +54,13 @@ pub const MODULE: &str = "wali";
 /// structs lie in the layer's.
 pub const GUEST_MODULE: &str = "wali.guest";
 
+/// The export `(align, size) -> address` by which a Wasm layer allocates in its guest's memory.
+pub const ALLOC_EXPORT: &str = "cabi_alloc";
+
+/// What precedes the number of a further memory that a guest exports for its Wasm layer. The first
+/// is `memory`, and the second `memory#1`.
+pub const MEMORY_EXPORT_PREFIX: &str = "memory#";
+
 /// What precedes a syscall's name in the name of its import.
 pub const IMPORT_PREFIX: &str = "SYS_";
 

@@ -37,7 +37,7 @@ fn a_bad_module_gets_a_short_error_with_its_name_and_the_cause() {
         (&[b'('; 200_000], "expected"),
         (&nested(" block", 65_536), "more than 65535 blocks"),
         (&nested(" loop", 1_001), "more than 1000 loops"),
-        (&"(memory 0)".repeat(9).into_bytes(), "more than 8 memories"),
+        (&"(memory 0)".repeat(33).into_bytes(), "more than 32 memories"),
         (b"(module (func (result i32)))", "type mismatch"),
     ];
     let not_started: [(&[u8], &str); 3] = [

@@ -6,6 +6,9 @@
 /// [context](crate::world::Context). Nothing has checked the result.
 pub const ALLOC_IN: &str = "cabi_alloc_in";
 
+/// `(align, size) -> address`, which is [`ALLOC_IN`] for the import that is being called.
+pub const ALLOC: &str = thinwall_abi::ALLOC_EXPORT;
+
 /// `() -> context`: that of the import which is being called.
 pub const CONTEXT: &str = "cabi_context";
 
@@ -26,5 +29,9 @@ pub fn destructor(resource: u32) -> String {
 
 /// The memory with this index.
 pub fn memory(index: u32) -> String {
-    if index == 0 { "memory".into() } else { format!("memory#{index}") }
+    if index == 0 {
+        "memory".into()
+    } else {
+        format!("{}{index}", thinwall_abi::MEMORY_EXPORT_PREFIX)
+    }
 }

@@ -5,6 +5,39 @@
 //! exports in [`exports`]. A custom section holds its [`World`]: the WIT types of both.
 
 pub mod exports;
+#[cfg(feature = "fuse")]
+pub mod fuse;
 pub mod world;
 
 pub use world::World;
+
+/// The import `(code)` by which a fused module traps. The code is that of one of Wasmtime's traps,
+/// or any other number for a string that is not valid in its encoding.
+pub const TRAP: (&str, &str) = ("thinwall:component", "trap");
+
+/// Changes with the source of fusing and of its formats, for the key of a cache.
+pub const FINGERPRINT: u64 = fingerprint(&[
+    include_bytes!("exports.rs"),
+    include_bytes!("fuse/census.rs"),
+    include_bytes!("fuse/describe.rs"),
+    include_bytes!("fuse/glue.rs"),
+    include_bytes!("fuse/instance.rs"),
+    include_bytes!("fuse/link.rs"),
+    include_bytes!("fuse/mod.rs"),
+    include_bytes!("fuse/output.rs"),
+    include_bytes!("fuse/transcode.wat"),
+    include_bytes!("world.rs"),
+]);
+
+const fn fingerprint(mut files: &[&[u8]]) -> u64 {
+    let mut hash = 0_u64;
+    while let [file, later @ ..] = files {
+        let mut bytes = *file;
+        while let [byte, rest @ ..] = bytes {
+            hash = hash.wrapping_mul(0x100_0000_01b3) ^ *byte as u64;
+            bytes = rest;
+        }
+        files = later;
+    }
+    hash
+}

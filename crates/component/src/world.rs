@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use thinwall_abi::component::Encoding;
 
 /// The custom section of a fused module that holds its [`World`].
-pub const SECTION: &str = "thinwall.world";
+pub const SECTION: &str = thinwall_abi::component::WORLD_SECTION;
 
 /// The interface of a function that belongs to none.
 pub const ROOT: &str = "$root";

@@ -12,6 +12,7 @@ use wasmtime::{AsContextMut, Caller, Result, StoreContextMut, ensure};
 
 use crate::errors;
 use crate::memory::{Linear, StoreMemory};
+use crate::wasm_layer::Selectable;
 
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
@@ -37,6 +38,7 @@ pub(crate) struct Attached {
 pub(crate) struct LinkedLayer {
     pub(crate) instance: Option<wasmtime::Instance>,
     pub(crate) memory: Linear,
+    pub(crate) selectable: Selectable,
     /// The number that the layer passes with each call, to show that it belongs to this kernel.
     pub(crate) token: i64,
     /// The bytes from [`Kernel::set_layer_settings`].

@@ -36,6 +36,7 @@ mod arena;
 mod bounds;
 mod creator;
 mod error;
+mod extras;
 mod memories;
 mod pool;
 mod prepared;

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use thinwall_rewrite::reserved;
@@ -14,6 +15,7 @@ use wasmtime::{
     Result, ensure, format_err,
 };
 
+use crate::extras::Extras;
 use crate::sys::Image;
 use crate::{Account, Bounds, Memories};
 
@@ -21,8 +23,7 @@ use crate::{Account, Bounds, Memories};
 #[derive(Clone)]
 pub struct Prepared {
     module: Module,
-    image: Option<Arc<Image>>,
-    is_clamped: bool,
+    extras: Arc<Extras>,
     /// How many memories it defines, if it was compiled for a strategy.
     memories: Option<u32>,
 }
@@ -66,16 +67,23 @@ impl Memories {
         wasm: &'w [u8],
         guest: Option<&thinwall_rewrite::Rewriter>,
     ) -> Result<Rewritten<'w>> {
+        use thinwall_rewrite::internal;
+
         let clamp = self.bounds() == Bounds::Clamp;
-        let (wasm, image) = match (thinwall_rewrite::internal::Plan { guest, clamp, image: true })
-            .apply(wasm)
-        {
-            Ok((wasm, image)) => (wasm, image.map(|image| Image::new(image.offset, image.bytes))),
-            // The image is optional, and the engine may accept more than the passes do.
-            Err(_) if guest.is_none() && !clamp => (wasm.into(), None),
+        let world =
+            internal::custom_section(wasm, reserved::WORLD_SECTION).unwrap_or_default().into();
+        let (wasm, images) = match (internal::Plan { guest, clamp, image: true }).apply(wasm) {
+            Ok(rewritten) => rewritten,
+            // Images are optional, and the engine may accept more than the passes do.
+            Err(_) if guest.is_none() && !clamp => (wasm.into(), Vec::new()),
             Err(error) => return Err(error.into()),
         };
-        Ok(Rewritten { wasm, image, is_clamped: clamp })
+        let images =
+            images.into_iter().map(|it| (it.memory, Image::new(it.offset, it.bytes).into()));
+        Ok(Rewritten {
+            wasm,
+            extras: Extras { images: images.collect(), world, is_clamped: clamp },
+        })
     }
 
     /// Loads what [`Prepared::serialize`] wrote.
@@ -85,20 +93,16 @@ impl Memories {
     /// As for [`Module::deserialize`]: the bytes are native code, and are trusted.
     #[expect(unsafe_code, reason = "loads native code")]
     pub unsafe fn deserialize(&self, engine: &Engine, bytes: &[u8]) -> Result<Prepared> {
-        let damaged = || format_err!("these bytes are not a prepared module");
-        let (rest, trailer) = bytes.split_last_chunk::<24>().ok_or_else(damaged)?;
-        let [is_clamped, offset, len] =
-            std::array::from_fn(|n| usize::from_le_bytes(trailer.as_chunks().0[n]));
-        let (code, image) = rest.split_at(rest.len().checked_sub(len).ok_or_else(damaged)?);
-        let is_clamped = is_clamped == 1;
+        let (code, extras) = Extras::split_off(bytes)
+            .ok_or_else(|| format_err!("these bytes are not a prepared module"))?;
         ensure!(
-            is_clamped == (self.bounds() == Bounds::Clamp),
+            extras.is_clamped == (self.bounds() == Bounds::Clamp),
             "the module was not compiled for the strategy {}",
             self.bounds()
         );
         // SAFETY: the caller vouches for the bytes.
         let module = unsafe { Module::deserialize(engine, code)? };
-        Ok(Prepared::new(module, (len > 0).then(|| Image::new(offset, image.to_vec())), is_clamped))
+        Ok(Prepared::new(module, extras))
     }
 }
 
@@ -106,8 +110,7 @@ impl Memories {
 #[cfg(feature = "compiler")]
 pub struct Rewritten<'w> {
     wasm: Cow<'w, [u8]>,
-    image: Option<Image>,
-    is_clamped: bool,
+    extras: Extras,
 }
 
 #[cfg(feature = "compiler")]
@@ -119,20 +122,27 @@ impl Rewritten<'_> {
 
     /// Compiles the module.
     pub fn compile(self, engine: &Engine) -> Result<Prepared> {
-        Ok(Prepared::new(Module::from_binary(engine, &self.wasm)?, self.image, self.is_clamped))
+        Ok(Prepared::new(Module::from_binary(engine, &self.wasm)?, self.extras))
     }
 
     /// Compiles the module to the bytes that [`Prepared::serialize`] would give. This also works
     /// for an engine with another target.
     pub fn precompile(self, engine: &Engine) -> Result<Vec<u8>> {
-        Ok(with_image(engine.precompile_module(&self.wasm)?, self.image.as_ref(), self.is_clamped))
+        Ok(self.extras.append_to(engine.precompile_module(&self.wasm)?))
     }
 }
 
 impl Prepared {
-    fn new(module: Module, image: Option<Image>, is_clamped: bool) -> Self {
+    fn new(module: Module, extras: Extras) -> Self {
         let memories = Some(module.resources_required().num_memories);
-        Self { module, image: image.map(Arc::new), is_clamped, memories }
+        Self { module, extras: extras.into(), memories }
+    }
+
+    /// The contents of the custom section with a fused component's types. It is empty for any other
+    /// module.
+    #[doc(hidden)]
+    pub fn world(&self) -> &[u8] {
+        &self.extras.world
     }
 
     /// The module, for its imports and exports. Instantiate it only through
@@ -153,7 +163,7 @@ impl Prepared {
     #[doc(hidden)]
     pub fn complete<'a, T: 'static>(&self, linker: &'a Linker<T>) -> Result<Cow<'a, Linker<T>>> {
         let mut linker = Cow::Borrowed(linker);
-        if self.image.is_some() {
+        if !self.extras.images.is_empty() {
             let linker = linker.to_mut().allow_shadowing(true);
             linker.func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?;
         }
@@ -187,25 +197,22 @@ impl Prepared {
             }
         }
 
-        let Some(remaining) = self.memories else {
+        let Some(count) = self.memories else {
             ensure!(
                 max_memory == u64::MAX,
                 "only a module from `Memories::compile` can have a limit"
             );
             return instantiate();
         };
-        let request = Request {
-            image: self.image.clone(),
-            is_clamped: self.is_clamped,
-            max_memory,
-            grows_to,
-            account,
-        };
-        let _restore = Restore(EXPECTED.replace(Some(Expected { request, remaining })));
+        let is_clamped = self.extras.is_clamped;
+        let request = Request { image: None, is_clamped, max_memory, grows_to, account };
+        let expected = Expected { request, extras: Arc::clone(&self.extras), remaining: 0..count };
+        let _restore = Restore(EXPECTED.replace(Some(expected)));
         let instance = instantiate()?;
         ensure!(
-            EXPECTED
-                .with_borrow(|expected| expected.as_ref().is_some_and(|left| left.remaining == 0)),
+            EXPECTED.with_borrow(|expected| expected
+                .as_ref()
+                .is_some_and(|left| left.remaining.is_empty())),
             "the engine was not configured by `MemoriesBuilder::configure`"
         );
         Ok(instance)
@@ -214,24 +221,15 @@ impl Prepared {
     /// The compiled code and the image, for [`Memories::deserialize`] of this version.
     #[cfg(feature = "compiler")]
     pub fn serialize(&self) -> Result<Vec<u8>> {
-        Ok(with_image(self.module.serialize()?, self.image.as_deref(), self.is_clamped))
+        Ok(self.extras.append_to(self.module.serialize()?))
     }
-}
-
-/// Appends the image to compiled code, and then the trailer that [`Memories::deserialize`] reads.
-#[cfg(feature = "compiler")]
-fn with_image(mut code: Vec<u8>, image: Option<&Image>, is_clamped: bool) -> Vec<u8> {
-    let (offset, image) = image.map_or((0, &[][..]), |image| (image.range().start, image.bytes()));
-    code.extend(image);
-    code.extend([is_clamped.into(), offset, image.len()].map(usize::to_le_bytes).as_flattened());
-    code
 }
 
 /// A module that Wasmtime has compiled by itself, for any engine. It has no image
 /// and no clamps, and cannot have a [limit](Linked::max_memory) of its own.
 impl From<&Module> for Prepared {
     fn from(module: &Module) -> Self {
-        Self { module: module.clone(), image: None, is_clamped: false, memories: None }
+        Self { module: module.clone(), extras: Arc::default(), memories: None }
     }
 }
 
@@ -299,7 +297,9 @@ pub(crate) struct Request {
 /// counted, because its start function may go on to instantiate another.
 struct Expected {
     request: Request,
-    remaining: u32,
+    extras: Arc<Extras>,
+    /// The indices of those that are still to be made.
+    remaining: Range<u32>,
 }
 
 thread_local! {
@@ -325,20 +325,14 @@ impl Request {
 
     /// The request for the next memory, which may come from a module that was not prepared.
     pub(crate) fn next() -> Self {
-        EXPECTED.with_borrow_mut(|expected| match expected {
-            Some(Expected { request, remaining: remaining @ 1.. }) => {
-                *remaining -= 1;
-                // The image and the size are the first memory's.
-                let grows_to = std::mem::take(&mut request.grows_to);
-                Self {
-                    image: request.image.take(),
-                    grows_to,
-                    account: request.account.clone(),
-                    ..*request
-                }
-            }
-            _ => Self::UNPREPARED,
-        })
+        let expected = |expected: &mut Option<Expected>| {
+            let Expected { request, extras, remaining } = expected.as_mut()?;
+            let image = extras.images.get(&remaining.next()?).cloned();
+            // The size is the first memory's.
+            let grows_to = std::mem::take(&mut request.grows_to);
+            Some(Self { image, grows_to, account: request.account.clone(), ..*request })
+        };
+        EXPECTED.with_borrow_mut(expected).unwrap_or(Self::UNPREPARED)
     }
 }
 

@@ -7,7 +7,7 @@ pub struct Error(#[from] Cause);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
-    #[error("it is a component, and only core modules are supported")]
+    #[error("it is a component, where a core module is needed")]
     Component,
     #[error("it is cut off or damaged: a part of it does not end within its {0} bytes")]
     CutOff(usize),

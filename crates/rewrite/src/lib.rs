@@ -47,7 +47,7 @@ pub mod internal {
     pub use crate::cost::Estimate;
     pub use crate::passes::{Image, shared_memory_module, shared_memory_module_for};
     pub use crate::plan::Plan;
-    pub use crate::validate::{function_imports, imports};
+    pub use crate::validate::{custom_section, function_imports, imports};
 }
 
 /// The export that a module's start function becomes. Call it before any other,

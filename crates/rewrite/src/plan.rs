@@ -13,13 +13,13 @@ pub struct Plan<'a> {
     pub guest: Option<&'a Rewriter>,
     /// Whether to redirect accesses outside the memory.
     pub clamp: bool,
-    /// Whether to take large data segments out, as an [`Image`].
+    /// Whether to take large data segments out, as [`Image`]s.
     pub image: bool,
 }
 
 impl Plan<'_> {
     /// A module that no pass has to change is returned as it is.
-    pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Option<Image>), Error> {
+    pub fn apply<'w>(&self, wasm: &'w [u8]) -> Result<(Cow<'w, [u8]>, Vec<Image>), Error> {
         let wasm = thinwall_abi::skip_shebang(wasm);
         let is_legacy = validate::validate(wasm)? == Exceptions::Legacy;
         let mut module = Module::parse(wasm)?;
@@ -52,7 +52,7 @@ impl Plan<'_> {
                 passes::bulk(&mut module)?;
             }
         }
-        let image = if self.image { passes::image(&mut module)? } else { None };
+        let images = if self.image { passes::images(&mut module)? } else { Vec::new() };
         if self.clamp {
             passes::clamp(&mut module)?;
         }
@@ -64,8 +64,8 @@ impl Plan<'_> {
             let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
             passes::checks(&mut module, |from| !is_kernels(from))?;
         }
-        let is_changed = is_legacy || self.guest.is_some() || self.clamp || image.is_some();
-        Ok((if is_changed { module.encode().into() } else { wasm.into() }, image))
+        let is_changed = is_legacy || self.guest.is_some() || self.clamp || !images.is_empty();
+        Ok((if is_changed { module.encode().into() } else { wasm.into() }, images))
     }
 }
 

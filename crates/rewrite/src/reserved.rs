@@ -50,6 +50,8 @@ pub const SYSTEM_DATA: &str = "__dandelion_system_data";
 /// Only a guest that exports [`DELIVER`] understands it.
 pub const RESTART: i64 = -512;
 
+pub use thinwall_abi::component::WORLD_SECTION;
+
 /// The module from which a Wasm layer imports its accessors.
 pub const ACCESSORS: &str = "guest";
 /// Export of a Wasm layer: the table that it calls its accessors through. The

@@ -14,8 +14,9 @@ pub(crate) const FEATURES: WasmFeatures = WasmFeatures::WASM3.difference(WasmFea
 const MOST_BLOCKS: usize = 65_535;
 /// Cranelift's time grows with the square of this.
 const MOST_LOOPS: usize = 1_000;
-/// Each takes 8 GiB of the host's address space, however small it is.
-const MOST_MEMORIES: u32 = 8;
+/// Each takes 8 GiB of the host's address space, however small it is. A composed component has one
+/// for each of its parts.
+const MOST_MEMORIES: u32 = 32;
 
 /// The instructions with which a valid module handles exceptions, if it does.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,6 +104,14 @@ pub fn function_imports(wasm: &[u8]) -> Result<Vec<(String, String)>> {
     validate(wasm)?;
     check_exports(wasm)?;
     Ok(Module::parse(wasm)?.imported_functions)
+}
+
+/// The contents of a module's first custom section of this name. It validates nothing.
+pub fn custom_section<'a>(wasm: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    Parser::new(0).parse_all(wasm).map_while(Result::ok).find_map(|payload| match payload {
+        Payload::CustomSection(section) if section.name() == name => Some(section.data()),
+        _ => None,
+    })
 }
 
 /// Lists the module and name of each import, and validates nothing.

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use thinwall_abi::{GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
+use thinwall_abi::{ALLOC_EXPORT, GUEST_MODULE, IMPORT_PREFIX, MODULE, Syscall};
 use thinwall_kernel::Limit;
-use wasmtime::{AsContextMut, Caller, ExternType, Linker, Module, Result, ensure, format_err};
+use thinwall_rewrite::reserved::ACCESSORS;
+use wasmtime::{
+    AsContextMut, Caller, ExternType, Linker, Module, Result, Trap, bail, ensure, format_err,
+};
 
-use super::accessors;
+use super::{accessors, memories};
 use crate::import::Declaration;
 use crate::kernel::Get;
 use crate::memory::Linear;
@@ -37,6 +40,15 @@ pub(super) fn linker<T: 'static>(
     })?;
     linker.func_wrap("layer", "out_of_descriptors", move |mut caller: Caller<'_, T>, _: i64| {
         get(caller.data_mut()).process.meter().hit(Limit::Descriptors);
+    })?;
+    linker.func_wrap("layer", "select_memory", move |caller: Caller<'_, T>, index, token| {
+        memories::select(caller, get, index, token)
+    })?;
+    linker.func_wrap("layer", "fail", move |caller: Caller<'_, T>, message, len, token| {
+        fail(caller, get, (message, len), token)
+    })?;
+    linker.func_wrap(ACCESSORS, "alloc", |_: u32, _: u32| -> Result<u32> {
+        bail!("the guest exports no function named `{ALLOC_EXPORT}`")
     })?;
     accessors::define(&mut linker, move |caller: &mut Caller<'_, T>, access: Access<'_>| {
         let kernel = get(caller.data_mut());
@@ -81,4 +93,19 @@ fn settings<T>(
         memory.write(buffer, &settings).map_err(bad)?;
     }
     Ok(len)
+}
+
+/// The import `layer.fail`.
+fn fail<T>(
+    mut caller: Caller<'_, T>,
+    get: impl Get<T>,
+    (message, len): (u32, u32),
+    token: i64,
+) -> Result<()> {
+    get(caller.data_mut()).check_token(token)?;
+    let mut store = caller.as_context_mut();
+    let (memory, _) = memory::in_data(&mut store, |data| &get(data).linked.memory);
+    let mut bytes = vec![0; len.min(1024) as usize];
+    memory.read(message, &mut bytes).map_err(|_| Trap::MemoryOutOfBounds)?;
+    bail!("{}", String::from_utf8_lossy(&bytes))
 }

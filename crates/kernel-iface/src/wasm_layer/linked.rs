@@ -10,10 +10,11 @@ use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
-    AsContextMut, Caller, Extern, ExternType, ImportType, Instance, Linker, ModuleExport, Result,
+    AsContextMut, Caller, Extern, ImportType, Instance, Linker, ModuleExport, Result,
     StoreContextMut, bail, ensure,
 };
 
+use super::memories::GuestExports;
 use super::{imports, watcher};
 use crate::kernel::Kernel;
 use crate::memory::Linear;
@@ -44,9 +45,7 @@ struct Inner<T> {
     hooks: Linker<T>,
     /// Defines those of the guest's imports that the layer does not answer.
     linker: Linker<T>,
-    /// The guest's export `memory`, and the module with the accessors for it. A shared memory has
-    /// no such module.
-    memory: Option<(ModuleExport, Option<Prepared>)>,
+    exports: GuestExports,
     get: Box<DynGet<T>>,
 }
 
@@ -97,26 +96,15 @@ impl WasmLayer {
             linker.instantiate_pre(module)?;
         }
 
-        let memory = match module.get_export_index("memory").zip(module.get_export("memory")) {
-            Some((export, ExternType::Memory(ty))) => {
-                ensure!(
-                    !ty.is_64() && ty.page_size_log2() == 16,
-                    "the guest's memory must have 32-bit addresses and pages of 64 KiB"
-                );
-                // A store that imports a shared memory of its own holds it twice, and Wasmtime
-                // then panics on a stray access. So the accessors remain host functions.
-                Some((export, (!ty.is_shared()).then(|| self.accessors().cloned()).transpose()?))
-            }
-            _ => None,
-        };
-        let no_accessors = if memory.is_some() { TOO_EARLY } else { NO_MEMORY };
+        let exports = GuestExports::new(self, module)?;
+        let no_accessors = if exports.has_memory() { TOO_EARLY } else { NO_MEMORY };
         let linked_layer = layer
             .link(&imports::linker(layer.module(), no_accessors, get)?)
             .context("cannot link the layer")?;
         let layer = self.clone();
         let hooks = watcher::hooks(self, get)?;
         let get = Box::new(get);
-        let inner = Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get };
+        let inner = Inner { layer, linked_layer, guest, answers, hooks, linker, exports, get };
         Ok(LayeredPre(Arc::new(inner)))
     }
 }
@@ -133,7 +121,7 @@ impl<T: 'static> LayeredPre<T> {
     /// If the guest's start function was [deferred](thinwall_rewrite::START_EXPORT), it is
     /// left to you or to [`spawn`](crate::spawn()).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        let Inner { layer, linked_layer, guest, answers, hooks, linker, memory, get } = &*self.0;
+        let Inner { layer, linked_layer, guest, answers, hooks, linker, exports, get } = &*self.0;
         let mut store = store.as_context_mut();
         ensure!(
             matches!(get(store.data_mut()).linked.memory, Linear::Missing),
@@ -179,19 +167,12 @@ impl<T: 'static> LayeredPre<T> {
         let instance = guest
             .instantiate_by(account, || Instance::new(&mut store, guest.module(), &imports))?;
 
-        if let Some((memory, accessors)) = memory {
-            let memory = export(&mut store, instance, memory);
-            if let Some(accessors) = accessors {
-                let table = export(&mut store, outer, &layer.0.table);
-                Instance::new(
-                    &mut store,
-                    accessors.module(),
-                    &[memory.clone(), own_memory, table],
-                )?;
-            }
-            if let Some(attached) = &mut get(store.data_mut()).attached {
-                attached.memory = Some(memory).into();
-            }
+        let table = export(&mut store, outer, &layer.0.table).into_table().expect("it is a table");
+        let (memory, selectable) = exports.connect(&mut store, instance, (own_memory, table))?;
+        let kernel = get(store.data_mut());
+        kernel.linked.selectable = selectable;
+        if let Some(attached) = &mut kernel.attached {
+            attached.memory = memory.into();
         }
         Ok(instance)
     }

@@ -4,12 +4,14 @@ mod accessors;
 mod hosted;
 mod imports;
 mod linked;
+mod memories;
 mod watcher;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use linked::LayeredPre;
+pub(crate) use memories::Selectable;
 use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};
 use wasmtime::{ExternType, FuncType, ModuleExport, Result, bail, format_err};
@@ -55,6 +57,14 @@ type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
 /// suits one layer that is a guest's whole interface, on one thread. Its calls pass all
 /// other layers, and cannot map memory or change the thread. It can export a function at
 /// several types, as `module#name#1` and so on, and a guest gets the one that it declares.
+///
+/// A linked layer has three more imports, which serve components:
+///
+/// | Import | Does |
+/// |---|---|
+/// | `guest.alloc(align, size) -> i32` | Calls the guest's export `cabi_alloc`, and checks nothing |
+/// | `layer.select_memory(n)` | Makes the export `memory#n` the guest's memory, or `memory` for 0 |
+/// | `layer.fail(message, len)` | Traps with this message, of up to 1 KiB |
 #[derive(Clone)]
 pub struct WasmLayer(Arc<Inner>);
 

@@ -60,8 +60,12 @@ const ALL: [Accessor; 6] = [
     },
 ];
 
-/// How many slots the accessors take at the end of the layer's table.
-const SLOTS: u64 = ALL.len() as u64;
+/// The accessor that is one of the guest's own functions. Its slot comes before the others.
+const ALLOC: Accessor = Accessor { name: "alloc", params: &[I32; 2], results: &[I32], code: |c| c };
+
+/// How many slots the accessors take at the end of the layer's table, the first being that of
+/// `alloc`.
+pub const SLOTS: u64 = 1 + ALL.len() as u64;
 
 /// Makes a layer call its accessors through its table.
 pub(super) fn redirect(module: &mut Module) -> Result<()> {
@@ -108,7 +112,7 @@ fn slot_of(module: &Module, function: u32, name: &str, first: i32) -> Result<i32
             })
     };
     (first..)
-        .zip(&ALL)
+        .zip([&ALLOC].into_iter().chain(&ALL))
         .find_map(|(slot, accessor)| fits(accessor).then_some(slot))
         .ok_or_else(|| Error::invalid(format!("there is no accessor {name:?} of that type")))
 }
@@ -167,7 +171,7 @@ pub fn module(table_size: u64) -> Vec<u8> {
         (accessor.code)(&mut code).end();
         bodies.function(&body);
     }
-    let first = i32::try_from(table_size - SLOTS).expect("`redirect` has checked the size");
+    let first = i32::try_from(table_size - SLOTS + 1).expect("`redirect` has checked the size");
     let all: Vec<u32> = (0..functions.len()).collect();
     let mut elements = ElementSection::new();
     elements.active(None, &ConstExpr::i32_const(first), Elements::Functions(all.into()));

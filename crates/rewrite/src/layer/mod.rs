@@ -4,7 +4,7 @@ mod accessors;
 mod token;
 mod watcher;
 
-pub use accessors::module as accessors;
+pub use accessors::{SLOTS, module as accessors};
 pub use wasm_encoder::ValType;
 pub use watcher::module as watcher;
 

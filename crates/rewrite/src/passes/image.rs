@@ -24,18 +24,26 @@ const SPARSE: usize = 16 << 20;
 /// pages of any host.
 const ALIGNMENT: usize = 64 << 10;
 
-/// What a module's first memory holds when it is new.
+/// What one of a module's memories holds when it is new.
 #[derive(Clone, Debug)]
 pub struct Image {
+    /// The memory's index.
+    pub memory: u32,
     /// Where the bytes start. Everything else is zero.
     pub offset: usize,
     /// The bytes.
     pub bytes: Vec<u8>,
 }
 
-/// Where an active segment goes, if that is a constant address in the first memory.
+/// The memory that a segment is active in.
+fn memory_of(segment: &Data<'_>) -> Option<u32> {
+    let DataKind::Active { memory_index, .. } = segment.kind else { return None };
+    Some(memory_index)
+}
+
+/// Where an active segment goes, if that is a constant address.
 fn address(segment: &Data<'_>) -> Option<usize> {
-    let DataKind::Active { memory_index: 0, offset_expr } = &segment.kind else { return None };
+    let DataKind::Active { offset_expr, .. } = &segment.kind else { return None };
     let mut operators = offset_expr.get_operators_reader();
     match (operators.read().ok()?, operators.read().ok()?) {
         (Operator::I32Const { value }, Operator::End) => Some(value.cast_unsigned() as usize),
@@ -43,10 +51,9 @@ fn address(segment: &Data<'_>) -> Option<usize> {
     }
 }
 
-/// Returns `None` unless all segments are sure to fit, and dense enough.
-fn build(module: &Module, segments: &[Data<'_>]) -> Option<Image> {
-    let memory = module.memories.first().filter(|_| module.imported_memories == 0)?;
-    let active = segments.iter().filter(|segment| !matches!(segment.kind, DataKind::Passive));
+/// Returns `None` unless all the memory's segments are sure to fit in its `pages`, and dense enough.
+fn build(memory: u32, pages: u64, segments: &[Data<'_>]) -> Option<Image> {
+    let active = segments.iter().filter(|segment| memory_of(segment) == Some(memory));
     let placed: Vec<_> =
         active.map(|segment| Some((address(segment)?, segment.data))).collect::<Option<_>>()?;
 
@@ -55,7 +62,7 @@ fn build(module: &Module, segments: &[Data<'_>]) -> Option<Image> {
     let end = placed.iter().map(|(at, data)| at + data.len()).max()?.next_multiple_of(ALIGNMENT);
     let is_many = placed.len() >= MANY;
     if total < WORTHWHILE && !is_many
-        || end as u64 > memory.initial << 16
+        || end as u64 > pages << 16
         || end - offset > total.saturating_mul(8).max(if is_many { SPARSE } else { 0 })
         || total == 0
     {
@@ -65,27 +72,36 @@ fn build(module: &Module, segments: &[Data<'_>]) -> Option<Image> {
     for (at, data) in placed {
         bytes[at - offset..][..data.len()].copy_from_slice(data);
     }
-    Some(Image { offset, bytes })
+    Some(Image { memory, offset, bytes })
 }
 
-pub(crate) fn image(module: &mut Module) -> Result<Option<Image>> {
-    let Some(contents) = module.section_contents(SectionId::Data) else { return Ok(None) };
+pub(crate) fn images(module: &mut Module) -> Result<Vec<Image>> {
+    let contents = module.section_contents(SectionId::Data);
+    let Some(contents) = contents.filter(|_| module.imported_memories == 0) else {
+        return Ok(Vec::new());
+    };
     let reader = DataSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
-    let segments: Vec<_> = reader.into_iter().collect::<Result<_, _>>().or_invalid()?;
-    let Some(image) = build(module, &segments) else { return Ok(None) };
+    let mut segments: Vec<_> = reader.into_iter().collect::<Result<_, _>>().or_invalid()?;
+    let memories = (0..).zip(&module.memories);
+    let images = Vec::from_iter(memories.filter_map(|(at, it)| build(at, it.initial, &segments)));
+    if images.is_empty() {
+        return Ok(images);
+    }
 
     // Once it has been applied, an active segment acts like an empty passive one. Without a
     // data count section, no instruction can name any.
-    let kept = if module.has_section(SectionId::DataCount) { &segments[..] } else { &[] };
+    const EMPTY: [u8; 2] = [1, 0];
+    let is_taken =
+        |segment: &Data<'_>| images.iter().any(|it| Some(it.memory) == memory_of(segment));
+    if !module.has_section(SectionId::DataCount) {
+        segments.retain(|segment| memory_of(segment).is_some() && !is_taken(segment));
+    }
     let mut stripped = Vec::new();
-    kept.len().encode(&mut stripped);
-    for segment in kept {
-        const PASSIVE: u8 = 1;
-        stripped.push(PASSIVE);
-        if matches!(segment.kind, DataKind::Passive) { segment.data } else { &[] }
-            .encode(&mut stripped);
+    segments.len().encode(&mut stripped);
+    for segment in &segments {
+        stripped.extend(if is_taken(segment) { &EMPTY } else { &contents[segment.range.clone()] });
     }
     module.replace_section(SectionId::Data, &stripped)?;
     module.add_imports(reserved::MODULE, &[(reserved::NEEDS_IMAGE, &[], &[ValType::I32])])?;
-    Ok(Some(image))
+    Ok(images)
 }

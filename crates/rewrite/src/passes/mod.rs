@@ -23,7 +23,7 @@ pub(crate) use clamp::clamp;
 pub(crate) use flush::flush;
 pub(crate) use function::function;
 pub use image::Image;
-pub(crate) use image::image;
+pub(crate) use image::images;
 pub(crate) use legacy_exceptions::legacy_exceptions;
 pub(crate) use longjmp::longjmp;
 pub(crate) use polls::polls;

@@ -7,7 +7,8 @@ use crate::message::printable;
 use crate::rewrite::reserved;
 
 /// The modules of the imports that Thinwall has added.
-const OURS: [&str; 2] = [reserved::MODULE, thinwall_translate::protocol::MODULE];
+const OURS: [&str; 3] =
+    [reserved::MODULE, thinwall_translate::protocol::MODULE, thinwall_component::TRAP.0];
 
 /// The most imports that a message lists.
 const MOST_LISTED: usize = 1000;

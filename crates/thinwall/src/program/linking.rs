@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use thinwall_component::TRAP;
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, ImportType, Linker};
 
@@ -96,6 +97,7 @@ impl Program {
         if !matches!(interface, Interface::Wasi(_)) {
             kernel::add_imports_to_linker(&mut linker, prepared.module(), StoreData::kernel)?;
         }
+        linker.func_wrap(TRAP.0, TRAP.1, component_trap)?;
         linker.allow_shadowing(true);
         // Later definitions win: host functions first, and then the layer nearest to the guest.
         let mut layers = linking.layers.iter().rev();
@@ -116,6 +118,14 @@ impl Program {
             }
             _ => Resolved::Direct(prepared.link(&linker)?),
         })
+    }
+}
+
+/// The import [`TRAP`].
+fn component_trap(code: u32) -> wasmtime::Result<()> {
+    match u8::try_from(code).ok().and_then(wasmtime::Trap::from_u8) {
+        Some(trap) => Err(trap.into()),
+        None => wasmtime::bail!("a component passed a string that is not valid in its encoding"),
     }
 }
 

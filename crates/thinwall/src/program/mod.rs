@@ -11,14 +11,15 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use thinwall_component::World;
 use wasmtime::ExternType;
 
 pub(crate) use self::linking::{Linking, Resolved};
 use crate::kernel::{self, Startup, WasmLayer};
 use crate::memory::Prepared;
 use crate::message::describe;
-use crate::runtime::Compiled;
 use crate::runtime::source::ModuleSource;
+use crate::runtime::{Compiled, WasiModule};
 use crate::{Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
@@ -31,6 +32,8 @@ struct Inner {
     runtime: Runtime,
     module: Compiled,
     interface: Interface,
+    /// The types of its imports and exports, if it is a component.
+    world: Option<Arc<World>>,
     /// Whether it exports `_start`, with no parameters and no results.
     is_command: bool,
     /// How long loading and compiling took. Each run adds its own time to instantiate.
@@ -53,15 +56,15 @@ impl Interface {
         name: &OsStr,
         imports: &[(&str, &str)],
     ) -> Result<Self, Error> {
-        let uses = |from| imports.iter().any(|&(module, _)| module == from);
-        match (uses(thinwall_abi::MODULE), uses(crate::wasi::IMPORT_MODULE)) {
-            (true, true) => Err(Error::Link {
+        let uses_linux = imports.iter().any(|&(module, _)| module == thinwall_abi::MODULE);
+        match (uses_linux, WasiModule::of(imports)) {
+            (true, Some(_)) => Err(Error::Link {
                 program: name.display().to_string(),
                 reason: "it imports both WASI and the Linux interface, which do not mix".into(),
             }),
-            (true, false) => Ok(Self::Linux),
-            (false, true) => Ok(Self::Wasi(runtime.wasi()?)),
-            (false, false) => Ok(Self::Nothing),
+            (true, None) => Ok(Self::Linux),
+            (false, Some(module)) => Ok(Self::Wasi(runtime.wasi(module)?)),
+            (false, None) => Ok(Self::Nothing),
         }
     }
 
@@ -88,6 +91,15 @@ fn imports_of(prepared: &Prepared) -> Vec<(&str, &str)> {
     prepared.module().imports().map(|import| (import.module(), import.name())).collect()
 }
 
+/// Reads the custom section of a fused component, which is empty for any other module.
+pub(crate) fn world_of(name: &OsStr, section: &[u8]) -> Result<Option<World>, Error> {
+    let damaged = || Error::Invalid {
+        program: name.display().to_string(),
+        reason: "the section with its WIT types is damaged".into(),
+    };
+    (!section.is_empty()).then(|| World::decode(section).ok_or_else(damaged)).transpose()
+}
+
 impl Program {
     /// Wraps a compiled module. `load` is how long reading it took, and `compiling` is when
     /// compiling began.
@@ -98,6 +110,7 @@ impl Program {
         (load, compiling): (Duration, Instant),
     ) -> Result<Self, Error> {
         let interface = Interface::of(runtime, name, &imports_of(&module.prepared))?;
+        let world = world_of(name, module.prepared.world())?.map(Arc::new);
         let is_command = matches!(
             module.prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
@@ -108,7 +121,8 @@ impl Program {
         let mut startup = Startup::default();
         (startup.load, startup.compile) = (load, compiling.elapsed());
         let file = (name != ModuleSource::UNNAMED).then(|| path::absolute(&name).ok()).flatten();
-        let inner = Inner { name, file, runtime, module, interface, is_command, startup, linking };
+        let inner =
+            Inner { name, file, runtime, module, interface, world, is_command, startup, linking };
         Ok(Self(Arc::new(inner)))
     }
 
@@ -147,6 +161,11 @@ impl Program {
 
     pub(crate) fn interface(&self) -> &Interface {
         &self.0.interface
+    }
+
+    /// The types of its imports and exports, if it is a component.
+    pub(crate) fn world(&self) -> Option<&Arc<World>> {
+        self.0.world.as_ref()
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {

@@ -12,7 +12,7 @@
 use std::hash::Hash;
 use std::sync::LazyLock;
 
-use super::{Compiled, Compiler, Switches};
+use super::{Compiled, Compiler, Switches, WasiModule};
 use crate::message::describe;
 use crate::rewrite::Rewriter;
 use crate::runtime::source::ModuleSource;
@@ -25,7 +25,8 @@ pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static 
     /// Tells apart two builds with one version number.
     static SOURCES: LazyLock<u32> = LazyLock::new(|| {
         let mut hasher = crc32fast::Hasher::new();
-        (Rewriter::new(), crate::wasi::MODULE_BYTES, thinwall_translate::PROTOCOL)
+        WasiModule::ALL.map(WasiModule::bytes).hash(&mut hasher);
+        (Rewriter::new(), thinwall_component::FINGERPRINT, thinwall_translate::PROTOCOL)
             .hash(&mut hasher);
         hasher.finalize()
     });

@@ -27,13 +27,14 @@ pub(crate) struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
-    /// Returns the budget and the binary module, which is within it. Validating takes time and
-    /// memory too, so this comes first.
+    /// Returns the budget and the binary module, which is within it. A component is fused, to at
+    /// most `max_size` bytes. Validating takes time and memory too, so this comes first.
     pub(crate) fn admit(
         source: &'a ModuleSource<'a>,
+        max_size: u64,
         limit: u64,
     ) -> Result<(Self, Cow<'a, [u8]>), Error> {
-        let wasm = source.binary()?;
+        let wasm = source.core_module(max_size)?;
         let beyond = (wasm.len().min(source.bytes.len()) as u64).saturating_sub(MEGABYTE);
         let [time, memory] =
             [TIME, MEMORY].map(|[first, further]| first + further / MEGABYTE * beyond);

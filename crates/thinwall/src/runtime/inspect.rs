@@ -41,7 +41,7 @@ impl Inspection {
     }
 
     fn of(source: &ModuleSource<'_>, max_cost: u64) -> Result<Self, Error> {
-        let (_, wasm) = Budget::admit(source, max_cost)?;
+        let (_, wasm) = Budget::admit(source, u64::MAX, max_cost)?;
         let imports = thinwall_rewrite::internal::function_imports(&wasm)
             .map_err(|error| source.invalid(error))?;
         let mut inspection = Self { syscalls: SyscallSet::new(), others: BTreeSet::new() };

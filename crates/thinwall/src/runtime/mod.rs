@@ -8,6 +8,7 @@ mod cost;
 mod inspect;
 pub(crate) mod source;
 mod text;
+mod wasi;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -23,6 +24,7 @@ pub(crate) use self::compiled::Compiled;
 #[cfg(feature = "compiler")]
 pub use self::compiler::{Backend, Cpu, Target, accesses};
 pub use self::inspect::Inspection;
+pub(crate) use self::wasi::WasiModule;
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};
 use crate::runtime::cost::{Budget, DEFAULT_LIMIT};
@@ -33,8 +35,8 @@ use crate::{Bounds, Error};
 #[derive(Clone)]
 pub struct Runtime {
     compiler: Arc<Compiler>,
-    /// The WASI module, which is compiled when the first WASI guest is loaded.
-    wasi: Arc<Mutex<Option<WasmLayer>>>,
+    /// The WASI modules, each of which is compiled when the first guest that needs it is loaded.
+    wasi: Arc<Mutex<HashMap<WasiModule, WasmLayer>>>,
     /// Has a permit for each async run or call that may go on at once.
     #[cfg(feature = "tokio")]
     pub(crate) permits: Arc<tokio::sync::Semaphore>,
@@ -295,7 +297,11 @@ impl Runtime {
 
     fn load_layer_source(&self, source: &ModuleSource<'_>) -> Result<WasmLayer, Error> {
         source.catching(|| {
-            let (_, wasm) = Budget::admit(source, self.compiler.options.sizes.compile_cost)?;
+            if source::is_component(&source.binary()?) {
+                return Err(source.invalid("it is a component, and a layer is a core module"));
+            }
+            let Sizes { module, compile_cost, .. } = self.compiler.options.sizes;
+            let (_, wasm) = Budget::admit(source, module, compile_cost)?;
             let layer = WasmLayer::with_compiler(&wasm, self.layer_compiler());
             layer.and_then(|layer| layer.check().map(|()| layer)).map_err(|error| {
                 match error.downcast_ref() {
@@ -331,10 +337,10 @@ impl Runtime {
         self.compiler.helper(&wasm)
     }
 
-    /// Returns the WASI module, which the first call compiles.
-    pub(crate) fn wasi(&self) -> Result<WasmLayer, Error> {
+    /// Returns a WASI module, which the first call compiles.
+    pub(crate) fn wasi(&self, module: WasiModule) -> Result<WasmLayer, Error> {
         let mut wasi = thinwall_os::lock(&self.wasi);
-        if let Some(layer) = &*wasi {
+        if let Some(layer) = wasi.get(&module) {
             return Ok(layer.clone());
         }
         let compiler = Arc::clone(&self.compiler);
@@ -342,9 +348,8 @@ impl Runtime {
         let compile = move |wasm: &[u8]| {
             Ok(compiler.helper(wasm).inspect(|it| compiler.keep_helper(wasm, it.clone().into()))?)
         };
-        let layer =
-            WasmLayer::with_compiler(crate::wasi::MODULE_BYTES, compile).map_err(Error::engine)?;
-        Ok(wasi.insert(layer).clone())
+        let layer = WasmLayer::with_compiler(module.bytes(), compile).map_err(Error::engine)?;
+        Ok(wasi.entry(module).or_insert(layer).clone())
     }
 }
 

@@ -99,6 +99,23 @@ impl<'a> ModuleSource<'a> {
         })
     }
 
+    /// As [`binary`](Self::binary), and fuses a component into a module of at most `max_size` bytes.
+    pub(crate) fn core_module(&self, max_size: u64) -> Result<Cow<'_, [u8]>, Error> {
+        let wasm = self.binary()?;
+        if !is_component(&wasm) {
+            return Ok(wasm);
+        }
+        cfg_select! {
+            feature = "compiler" => self.catching(|| {
+                thinwall_component::fuse::fuse(&wasm, max_size).map(Cow::from).map_err(|it| self.invalid(it))
+            }),
+            _ => {
+                let _ = max_size;
+                Err(Error::NoCompiler)
+            }
+        }
+    }
+
     /// Returns the module in the binary format, and converts text if need be.
     pub(crate) fn binary(&self) -> Result<Cow<'_, [u8]>, Error> {
         if self.bytes.starts_with(MAGIC) {
@@ -117,6 +134,11 @@ impl<'a> ModuleSource<'a> {
             }
         }
     }
+}
+
+/// Whether a binary is a component, by the last half of its header.
+pub(crate) fn is_component(wasm: &[u8]) -> bool {
+    wasm.get(6..8) == Some(&[1, 0])
 }
 
 fn open(path: &Path) -> Result<File, Error> {

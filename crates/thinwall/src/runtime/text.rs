@@ -1,5 +1,9 @@
 //! From WebAssembly's text format to its binary one.
 
+use wast::component::{
+    Component, ComponentField, ComponentKind, CoreModule, CoreModuleKind, NestedComponent,
+    NestedComponentKind,
+};
 use wast::core::{FuncKind, InnerTypeKind, Instruction, Module, ModuleField, ModuleKind};
 use wast::parser::{self, ParseBuffer};
 use wast::token::Index;
@@ -26,23 +30,40 @@ pub(crate) fn parse(text: &str) -> Result<Vec<u8>, String> {
         format!("{message}, at line {}, column {}\n    {quote}", line + 1, column + 1)
     };
     let buffer = ParseBuffer::new(text).map_err(explain)?;
-    let Wat::Module(mut module) = parser::parse(&buffer).map_err(explain)? else {
-        return Err("it is a component, and only core modules are supported".into());
+    let mut wat = parser::parse(&buffer).map_err(explain)?;
+    let steps = match &wat {
+        Wat::Module(Module { kind: ModuleKind::Text(fields), .. }) => resolving_steps(fields),
+        Wat::Component(Component { kind: ComponentKind::Text(fields), .. }) => nested_steps(fields),
+        _ => 0,
     };
-    if resolving_steps(&module) > STEPS_PER_BYTE * text.len().max(1 << 20) {
+    if steps > STEPS_PER_BYTE * text.len().max(1 << 20) {
         return Err("its text nests too many blocks, or uses too wide a type too often, to be \
                     read in time; convert it to binary first, as with `wasm-tools parse`"
             .into());
     }
-    module.encode().map_err(explain)
+    wat.encode().map_err(explain)
+}
+
+/// The [`resolving_steps`] of all the modules in a component.
+fn nested_steps(fields: &[ComponentField<'_>]) -> usize {
+    let steps = fields.iter().map(|field| match field {
+        ComponentField::CoreModule(CoreModule {
+            kind: CoreModuleKind::Inline { fields }, ..
+        }) => resolving_steps(fields),
+        ComponentField::Component(NestedComponent {
+            kind: NestedComponentKind::Inline(fields),
+            ..
+        }) => nested_steps(fields),
+        _ => 0,
+    });
+    steps.sum()
 }
 
 /// Estimates the work that grows faster than the text. The parser searches all open blocks for each
 /// label, and copies a function type for each use of it.
-fn resolving_steps(module: &Module<'_>) -> usize {
+fn resolving_steps(fields: &[ModuleField<'_>]) -> usize {
     use Instruction::*;
 
-    let ModuleKind::Text(fields) = &module.kind else { return 0 };
     let types = fields.iter().flat_map(|field| match field {
         ModuleField::Type(ty) => std::slice::from_ref(ty),
         ModuleField::Rec(group) => &group.types,

@@ -1,20 +1,23 @@
 //! Compiling ahead of time, for this machine or another.
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use wasmtime::{Config, Engine, Module};
 
 use crate::memory::Prepared;
 use crate::message::describe;
 use crate::runtime::source::ModuleSource;
-use crate::runtime::{Role, artifact};
-use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, WasmLayer, rewrite, wasi};
+use crate::runtime::{Role, WasiModule, artifact};
+use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, WasmLayer, rewrite};
 
-/// The WebAssembly of the WASI module and of its helper modules. They are found by compiling the
-/// layer once, with a compiler that records its inputs.
-fn wasi_modules() -> Result<&'static [Vec<u8>], Error> {
-    static MODULES: LazyLock<Result<Vec<Vec<u8>>, String>> = LazyLock::new(|| {
+/// The WebAssembly of a WASI module and of its helper modules. They are found by compiling the
+/// layer with a compiler that records its inputs.
+fn wasi_modules(module: WasiModule) -> Result<&'static [Vec<u8>], Error> {
+    static MODULES: [OnceLock<Result<Vec<Vec<u8>>, String>>; WasiModule::ALL.len()] =
+        [const { OnceLock::new() }; _];
+
+    let record = || {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let mut config = Config::new();
         config.parallel_compilation(false).cranelift_opt_level(wasmtime::OptLevel::None);
@@ -24,12 +27,12 @@ fn wasi_modules() -> Result<&'static [Vec<u8>], Error> {
             thinwall_os::lock(&log).push(wasm.to_vec());
             Ok(Prepared::from(&Module::from_binary(&engine, wasm)?))
         };
-        WasmLayer::with_compiler(wasi::MODULE_BYTES, compile)
+        WasmLayer::with_compiler(module.bytes(), compile)
             .and_then(|it| it.compile_helpers())
             .map_err(describe)?;
         Ok(thinwall_os::lock(&seen).clone())
-    });
-    MODULES.as_deref().map_err(Error::engine)
+    };
+    MODULES[module as usize].get_or_init(record).as_deref().map_err(Error::engine)
 }
 
 impl RuntimeBuilder {
@@ -93,11 +96,11 @@ impl RuntimeBuilder {
             })?,
         };
         let mut sections = vec![label.into_bytes(), code, library];
-        let wasm = source.binary()?;
+        let wasm = source.core_module(self.sizes.module)?;
         let imports = rewrite::internal::imports(&wasm).map_err(|error| source.invalid(error))?;
-        let helpers = match imports.iter().any(|&(from, _)| from == wasi::IMPORT_MODULE) {
-            true => wasi_modules()?.to_vec(),
-            false => Vec::from_iter(
+        let helpers = match WasiModule::of(&imports) {
+            Some(module) => wasi_modules(module)?.to_vec(),
+            None => Vec::from_iter(
                 rewrite::internal::shared_memory_module_for(&wasm)
                     .map_err(|it| source.invalid(it))?,
             ),

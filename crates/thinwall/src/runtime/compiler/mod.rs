@@ -34,6 +34,7 @@ impl Compiler {
         let Self { engine, memories, rewriter, options, .. } = self;
         // Wasmtime's hash covers its version, its settings and the processor's features.
         let settings = (engine.precompile_compatibility_hash(), memories.bounds(), rewriter);
+        let settings = (settings, thinwall_component::FINGERPRINT);
         // With the limit in the key, what is refused does not depend on what has been cached.
         let key = (settings, role, self.max_cost(role), thinwall_abi::skip_shebang(&source.bytes));
         let entry = options.cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
@@ -57,7 +58,7 @@ impl Compiler {
         check: &CheckImports<'_>,
         cranelift: impl FnOnce(Rewritten<'_>, &Engine) -> wasmtime::Result<R> + Send,
     ) -> Result<R, Error> {
-        let (budget, wasm) = Budget::admit(source, self.max_cost(role))?;
+        let (budget, wasm) = Budget::admit(source, self.options.sizes.module, self.max_cost(role))?;
         let rewriter = matches!(role, Role::Guest).then_some(&self.rewriter);
         let module = self.memories.rewrite(&wasm, rewriter).map_err(|it| source.invalid(it))?;
         check(&rewrite::internal::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;

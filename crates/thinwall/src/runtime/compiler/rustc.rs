@@ -81,7 +81,7 @@ impl RuntimeBuilder {
         advice: &str,
         make: impl FnOnce(&Module<'_>) -> Result<R, translate::Error>,
     ) -> Result<R, Error> {
-        let (_, wasm) = Budget::admit(source, self.sizes.compile_cost)?;
+        let (_, wasm) = Budget::admit(source, self.sizes.module, self.sizes.compile_cost)?;
         let program = source.program();
         Module::parse(&wasm).and_then(|module| make(&module)).map_err(|error| match error {
             translate::Error::Invalid(error) => source.invalid(error),

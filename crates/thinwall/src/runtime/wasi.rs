@@ -1,0 +1,33 @@
+//! Which WASI module a guest is linked to.
+
+use thinwall_abi::component::CANON;
+
+use crate::wasi;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum WasiModule {
+    Preview1,
+    /// WASI 0.2, and the handles of any component.
+    Component,
+}
+
+impl WasiModule {
+    pub(crate) const ALL: [Self; 2] = [Self::Preview1, Self::Component];
+
+    /// The one for a guest with these imports, each of which is a module and a name.
+    pub(crate) fn of(imports: &[(&str, &str)]) -> Option<Self> {
+        let uses = |from| imports.iter().any(|&(module, _)| module == from);
+        if uses(CANON) {
+            Some(Self::Component)
+        } else {
+            uses(wasi::IMPORT_MODULE).then_some(Self::Preview1)
+        }
+    }
+
+    pub(crate) fn bytes(self) -> &'static [u8] {
+        match self {
+            Self::Preview1 => wasi::MODULE_BYTES,
+            Self::Component => wasi::MODULE_BYTES,
+        }
+    }
+}
