@@ -1,10 +1,13 @@
-//! Copies of folders, for guests that write to them.
+//! Copying and comparing folders, for guests that write to them.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::running::run;
 
 /// Copies a folder with all that is in it. Symbolic links are copied as they are.
 pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
@@ -21,5 +24,13 @@ pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
             fs::write(to, fs::read(from)?)?;
         }
     }
+    Ok(())
+}
+
+/// Fails unless two folders hold the same.
+pub(super) fn compare(one: &Path, other: &Path) -> Result<()> {
+    let mut diff = Command::new("diff");
+    let diff = run(diff.args(["--recursive", "--brief", "--no-dereference"]).args([one, other]), "")?;
+    ensure!(diff.status.success(), "{}{}", String::from_utf8_lossy(&diff.stdout), diff.stderr);
     Ok(())
 }

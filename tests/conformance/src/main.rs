@@ -3,9 +3,12 @@
 //! Their files are never committed here, so each suite takes the path of a checkout, which it only
 //! reads. A suite is a module, a field of [`Suites`], and a line in [`run`].
 
+mod componentize;
 mod dandelion;
 mod folders;
 mod go;
+mod loopback;
+mod p2;
 mod pandoc;
 mod python;
 mod running;
@@ -37,7 +40,7 @@ struct Options {
     #[command(flatten)]
     suites: Suites,
     /// Run --spec, --wasi and --python on this back end [default: cranelift, and each for --spec]
-    #[arg(long, conflicts_with_all = ["wali", "go", "yosys", "pandoc", "dandelion"])]
+    #[arg(long, conflicts_with_all = ["wali", "adapted", "p2", "componentize", "go", "yosys", "pandoc", "dandelion"])]
     backend: Option<Backend>,
     /// Run programs on this binary, instead of building one in release mode
     #[arg(long, value_name = "BIN")]
@@ -60,6 +63,16 @@ struct Suites {
     /// `prod/testsuite-base`
     #[arg(long, value_name = "PATH")]
     wasi: Option<PathBuf>,
+    /// Run the same cases as components, through the preview1 adapter of jco, from npm, beside
+    /// wasmtime-wasi
+    #[arg(long, value_name = "PATH")]
+    adapted: Option<PathBuf>,
+    /// Run Wasmtime's test programs `p2_*.component.wasm` in this folder, beside wasmtime-wasi
+    #[arg(long, value_name = "PATH")]
+    p2: Option<PathBuf>,
+    /// Make components with componentize-py, from PyPI, and componentize-js, from npm, and run them
+    #[arg(long)]
+    componentize: bool,
     /// Run tests of the installed Go's standard library beside wasmtime-wasi, and a server
     #[arg(long)]
     go: bool,
@@ -88,6 +101,8 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let wali = options.suites.wali.as_deref().map(wali::Suite::open).transpose()?;
     let spec = options.suites.spec.as_deref().map(spec::Suite::open).transpose()?;
     let wasi = options.suites.wasi.as_deref().map(wasi::Suite::open).transpose()?;
+    let adapted = options.suites.adapted.as_deref().map(wasi::Suite::open).transpose()?;
+    let p2 = options.suites.p2.as_deref().map(p2::Suite::open).transpose()?;
     let go = options.suites.go.then(go::Suite::open).transpose()?;
     let yosys = options.suites.yosys.as_deref().map(yosys::Suite::open).transpose()?;
     let pandoc = options.suites.pandoc.as_deref().map(pandoc::Suite::open).transpose()?;
@@ -110,6 +125,16 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     if let Some(suite) = wasi {
         suite.run(&thinwall()?, backend, &mut report);
     }
+    if let Some(suite) = adapted {
+        let jco = componentize::tools::node(workspace, "jco")?;
+        suite.run_adapted(&jco, &thinwall()?, &peer()?, &mut report);
+    }
+    if let Some(suite) = p2 {
+        suite.run(&thinwall()?, &peer()?, &mut report);
+    }
+    if options.suites.componentize {
+        componentize::Suite::open(workspace)?.run(&thinwall()?, &peer()?, &mut report);
+    }
     if let Some(suite) = go {
         suite.run(&thinwall()?, &peer()?, &mut report);
     }
@@ -126,8 +151,9 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         suite.run(&thinwall()?, &mut report);
     }
 
-    println!("\n{} passed, {} failed", report.passed, report.failed.len());
-    ensure!(report.failed.is_empty(), "these cases failed:\n  {}", report.failed.join("\n  "));
+    let Report { passed, skipped, failed } = &report;
+    println!("\n{passed} passed, {} failed, {skipped} skipped", failed.len());
+    ensure!(failed.is_empty(), "these cases failed:\n  {}", failed.join("\n  "));
     Ok(())
 }
 
@@ -139,10 +165,16 @@ fn existing(path: &Path) -> Result<PathBuf> {
 #[derive(Default)]
 struct Report {
     passed: usize,
+    skipped: usize,
     failed: Vec<String>,
 }
 
 impl Report {
+    fn skip(&mut self, name: &str, reason: &str) {
+        println!("skipped {name}, which {reason}");
+        self.skipped += 1;
+    }
+
     /// Runs a case, which is given an empty folder.
     fn case(&mut self, name: &str, case: impl FnOnce(&Path) -> Result<()>) {
         let start = Instant::now();

@@ -23,7 +23,7 @@ pub(super) fn run_within(
     command: &mut Command,
     input: impl AsRef<[u8]>,
 ) -> Result<Finished> {
-    let mut running = Running::start_within(patience, command)?;
+    let mut running = Running::start_within(patience, command, Stdio::piped())?;
     let mut stdin = running.stdin.take().context("standard input is closed")?;
     let input = input.as_ref();
     thread::scope(|scope| {
@@ -48,11 +48,16 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn start(command: &mut Command) -> Result<Self> {
-        Self::start_within(PATIENCE, command)
+        Self::start_reading(command, Stdio::piped())
     }
 
-    fn start_within(patience: Duration, command: &mut Command) -> Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    /// With something other than a pipe as the standard input.
+    pub(super) fn start_reading(command: &mut Command, stdin: impl Into<Stdio>) -> Result<Self> {
+        Self::start_within(PATIENCE, command, stdin.into())
+    }
+
+    fn start_within(patience: Duration, command: &mut Command, stdin: Stdio) -> Result<Self> {
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command
             .spawn()
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
@@ -91,6 +96,17 @@ impl Running {
         }
         let finished = self.close_stdin().close_stdout().wait()?;
         bail!("expected the line {expected:?}, got {line:?}{}", finished.postscript())
+    }
+
+    /// Waits for as many bytes of output as `expected` has, which they must be.
+    pub(super) fn expect_output(mut self, expected: &str) -> Result<Self> {
+        let stdout = self.stdout.as_mut().context("standard output is closed")?;
+        let text = io::read_to_string(stdout.take(expected.len() as u64))?;
+        if text == expected {
+            return Ok(self);
+        }
+        let finished = self.close_stdin().close_stdout().wait()?;
+        bail!("expected the output {expected:?}, got {text:?}{}", finished.postscript())
     }
 
     pub(super) fn close_stdin(self) -> Self {
