@@ -1,16 +1,17 @@
 //! The preview1 cases of the WASI test suite, under each bounds-check strategy on Cranelift, and
-//! under one on another back end.
+//! under one on another back end. They also run as components, through the preview1 adapter.
 
 mod specification;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use self::specification::Specification;
 use super::running::run;
-use super::{BOUNDS, Backend, Report, Thinwall, existing, folders};
+use super::{BOUNDS, Backend, Peer, Report, Thinwall, existing, folders};
 
 const LANGUAGES: [&str; 3] = ["assemblyscript", "c", "rust"];
 
@@ -57,20 +58,46 @@ impl Suite {
             }
         }
     }
+
+    pub(super) fn run_adapted(
+        &self,
+        jco: &Path,
+        thinwall: &Thinwall,
+        peer: &Peer,
+        report: &mut Report,
+    ) {
+        for case in &self.cases {
+            report.case(&format!("{} through the adapter", case.name), |dir| {
+                let file = dir.join("component.wasm");
+                let mut adapt = Command::new(jco);
+                adapt.args(["new", "--wasi-command", "--output"]).args([&file, &case.module]);
+                run(&mut adapt, "")?.exits(0)?;
+                let theirs = case.check(&dir.join("peer"), |dir, it| peer.run(dir, it, &file));
+                theirs.context("on the peer")?;
+                case.check(&dir.join("thinwall"), |dir, it| thinwall.run(dir, it, &file))
+            });
+        }
+    }
 }
 
 impl Case {
     fn run(&self, thinwall: &Thinwall, backend: Backend, bounds: &str, dir: &Path) -> Result<()> {
-        let Specification { args, env, root, exit_code, stdout, stderr } = &self.specification;
         let file = thinwall.prepare(backend, bounds, &self.module, dir)?;
-        let mut options = vec!["--allow-precompiled", "--bounds", bounds];
-        options.extend(env.iter().flat_map(|entry| ["--env", entry]));
+        let strategy = ["--allow-precompiled", "--bounds", bounds];
+        self.check(dir, |dir, options| thinwall.run(dir, &[&strategy, options].concat(), file))
+    }
+
+    /// Runs the command that `runtime` makes of a folder and options.
+    fn check(&self, dir: &Path, runtime: impl FnOnce(&Path, &[&str]) -> Command) -> Result<()> {
+        let Specification { args, env, root, exit_code, stdout, stderr } = &self.specification;
+        fs::create_dir_all(dir)?;
+        let mut options: Vec<_> = env.iter().flat_map(|entry| ["--env", entry]).collect();
         if let Some(root) = root {
             folders::copy(&self.module.with_file_name(root), &dir.join("root"))?;
             options.extend(["--dir", "root::/"]);
         }
 
-        let finished = run(thinwall.run(dir, &options, file).args(args), "")?;
+        let finished = run(runtime(dir, &options).args(args), "")?;
         finished.exits(*exit_code)?;
         // Upstream's runner looks only at how a stream starts. Its cases print nothing more.
         stdout.iter().try_for_each(|text| finished.prints(text))?;
