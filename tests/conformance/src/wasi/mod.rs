@@ -15,6 +15,18 @@ use super::{BOUNDS, Backend, Peer, Report, Thinwall, existing, folders};
 
 const LANGUAGES: [&str; 3] = ["assemblyscript", "c", "rust"];
 
+/// The cases that the adapter itself breaks, with the status that they end with, on wasmtime-wasi
+/// too. docs/wasi.md has the same list.
+const BROKEN_BY_ADAPTER: [(&str, i32); 4] = [
+    // The allocator of these two overwrites the adapter's state, in pages that it takes for its own.
+    ("assemblyscript/args_get-multiple-arguments", 134),
+    ("assemblyscript/environ_get-multiple-variables", 134),
+    // The adapter lets a write of nothing succeed without looking at the descriptor.
+    ("assemblyscript/fd_write-to-invalid-fd", 1),
+    // The adapter exits with success or failure, and no number.
+    ("assemblyscript/proc_exit-failure", 1),
+];
+
 pub(super) struct Suite {
     cases: Vec<Case>,
 }
@@ -60,14 +72,19 @@ impl Suite {
     }
 
     pub(super) fn run_adapted(
-        &self,
+        self,
         jco: &Path,
         thinwall: &Thinwall,
         peer: &Peer,
         report: &mut Report,
     ) {
-        for case in &self.cases {
-            report.case(&format!("{} through the adapter", case.name), |dir| {
+        for mut case in self.cases {
+            let mut name = format!("{} through the adapter", case.name);
+            if let Some(&(_, code)) = BROKEN_BY_ADAPTER.iter().find(|it| it.0 == case.name) {
+                case.specification.exit_code = code;
+                name += ", which breaks it";
+            }
+            report.case(&name, |dir| {
                 let file = dir.join("component.wasm");
                 let mut adapt = Command::new(jco);
                 adapt.args(["new", "--wasi-command", "--output"]).args([&file, &case.module]);
