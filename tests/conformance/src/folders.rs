@@ -30,7 +30,8 @@ pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
 /// Fails unless two folders hold the same.
 pub(super) fn compare(one: &Path, other: &Path) -> Result<()> {
     let mut diff = Command::new("diff");
-    let diff = run(diff.args(["--recursive", "--brief", "--no-dereference"]).args([one, other]), "")?;
+    let diff =
+        run(diff.args(["--recursive", "--brief", "--no-dereference"]).args([one, other]), "")?;
     ensure!(diff.status.success(), "{}{}", String::from_utf8_lossy(&diff.stdout), diff.stderr);
     Ok(())
 }

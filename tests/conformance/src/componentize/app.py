@@ -1,7 +1,8 @@
 """A component that runs the script in its first argument, as `python3 -c` does."""
 
 # A component holds only the modules that were imported when it was made.
-import asyncio, csv, encodings.idna, hashlib, json, os, pathlib, random, select, shutil, socket, sys, time, zipfile
+import encodings.cp437, encodings.idna
+import hashlib, json, os, pathlib, select, shutil, socket, sys, time, zipfile
 
 from wit_world import exports
 

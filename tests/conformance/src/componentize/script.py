@@ -30,8 +30,8 @@ shutil.rmtree(tree)
 with socket.create_server(("127.0.0.1", 0)) as listener:
     client = socket.create_connection(("localhost", listener.getsockname()[1]))
     server, address = listener.accept()
-    print(address == client.getsockname(), select.select([server], [], [], 0.01)[0])
     client.sendall(text[:20_000])
+    print(address == client.getsockname(), select.select([server], [], [])[0] == [server])
     client.shutdown(socket.SHUT_WR)
     print(server.makefile("rb").read() == text[:20_000])
 

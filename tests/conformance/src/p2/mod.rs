@@ -77,7 +77,9 @@ fn finish(setup: &Setup, dir: &Path, command: &Command) -> Result<Finished> {
     command.args(&setup.args);
     let finished = match setup.streams {
         Streams::Input(text) => run(&mut command, text)?,
-        Streams::DirectoryAsInput => Running::start_reading(&mut command, File::open(dir)?)?.wait()?,
+        Streams::DirectoryAsInput => {
+            Running::start_reading(&mut command, File::open(dir)?)?.wait()?
+        }
         Streams::ClosedOutput => Running::start(&mut command)?.close_stdout().wait()?,
         Streams::Prompt(text) => {
             Running::start(&mut command)?.expect_output(text)?.close_stdin().wait()?
