@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use thinwall_abi::component::WORLD_SECTION;
 use wasmparser::{
     ConstExpr, Data, ElementItems, ElementKind, Export, ExternalKind, FuncType, FunctionBody,
     GlobalType, Import, MemoryType, Operator, Parser, Payload, TableType, TypeRef, ValType,
@@ -39,6 +40,8 @@ pub struct Module<'a> {
     /// What `table.init` finds in each segment, which is nothing unless it is passive.
     pub(crate) elements: Vec<Vec<Option<u32>>>,
     pub(crate) data: Vec<Data<'a>>,
+    /// The section with its WIT types, if it is a fused component.
+    pub(crate) world: Option<&'a [u8]>,
 }
 
 pub(crate) struct Table {
@@ -112,7 +115,18 @@ impl<'a> Module<'a> {
             }
             Payload::CodeSectionEntry(body) => self.bodies.push(body),
             Payload::DataSection(data) => self.data = data.into_iter().collect::<Result<_, _>>()?,
+            Payload::CustomSection(section) if section.name() == WORLD_SECTION => {
+                self.world.get_or_insert(section.data());
+            }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Refuses a component, whose handles and WASI only Thinwall's runtime has.
+    pub(crate) fn check_stands_alone(&self) -> Result<()> {
+        if self.world.is_some() {
+            refuse!("it is a component, which runs only in Thinwall; build it for wasip1");
         }
         Ok(())
     }

@@ -38,6 +38,9 @@ pub struct Library {
     pub context_size: usize,
     /// The most slots that a call uses, and at least [`CARRIED`].
     pub slots: usize,
+    /// Whether a call can start while another waits for an import. That is so for a component, in
+    /// which imports allocate. It makes all code a little slower.
+    pub is_reentrant: bool,
     /// Calls one of those functions, on the stack that the link describes. `is_first` is set for an
     /// instance's first call.
     pub call: unsafe extern "C" fn(link: &Link, entry: u32, is_first: bool),
@@ -46,8 +49,9 @@ pub struct Library {
 /// What the host shares with one instance's code.
 #[repr(C)]
 pub struct Link {
-    /// Room for [`Library::context_size`] bytes, aligned as a `u128`.
-    pub context: *mut c_void,
+    /// Room for [`Library::context_size`] bytes, aligned as a `u128`. A call that waits for an
+    /// import lends its own reference here.
+    pub context: Cell<*mut c_void>,
     /// Room for [`Library::slots`]. Parameters and results take one each, and a vector two.
     pub slots: *const Cell<u64>,
     /// The memory's address, which is never null and never changes.

@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::{io, ptr};
+use std::ptr;
 
 use corosensei::stack::Stack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -25,6 +25,9 @@ use super::Library;
 /// How far from the memory's start an address and an offset reach, with the widest access.
 const REACH: usize = 1 << 33;
 
+/// Each call has a whole stack. A component needs one, since its allocator can call no import.
+const MOST_WAITING: usize = 3;
+
 /// What a suspended call wants.
 type Request = Result<u32, Trap>;
 
@@ -37,6 +40,8 @@ thread_local! {
 pub(super) struct Machine {
     /// The call in progress. An import that fails leaves it suspended.
     call: Option<Call>,
+    /// The calls whose imports have started that one, if the library is reentrant.
+    waiting: Vec<Call>,
     link: Rc<Link>,
     slots: Vec<Cell<u64>>,
     /// Its spare capacity is the library's.
@@ -68,13 +73,13 @@ impl Machine {
         let slots = vec![Cell::new(0); library.export.slots];
         let mut context = Vec::<u128>::with_capacity(library.export.context_size.div_ceil(16));
         let link = Rc::new(Link {
-            context: context.as_mut_ptr().cast(),
+            context: Cell::new(context.as_mut_ptr().cast()),
             slots: slots.as_ptr(),
             base,
             size: 0.into(),
             stack_limit: 0.into(),
         });
-        Self { call: None, link, slots, _context: context, has_run: false, library, stop }
+        Self { call: None, waiting: Vec::new(), link, slots, _context: context, has_run: false, library, stop }
     }
 
     pub(super) fn slots(&self) -> &[Cell<u64>] {
@@ -82,8 +87,9 @@ impl Machine {
     }
 
     /// Prepares a call, which [`resume`](Self::resume) then runs.
-    pub(super) fn start(&mut self, entry: u32, max_stack: usize) -> io::Result<()> {
-        self.call = None;
+    pub(super) fn start(&mut self, entry: u32, max_stack: usize) -> wasmtime::Result<()> {
+        self.waiting.extend(self.call.take().filter(|_| self.library.export.is_reentrant));
+        wasmtime::ensure!(self.waiting.len() <= MOST_WAITING, wasmtime::Trap::StackOverflow);
         let stack = GuestStack::new(max_stack)?;
         let reserve = stack.limit().get()..stack.base().get() - max_stack;
         self.link.stack_limit.set(reserve.end);
@@ -109,7 +115,7 @@ impl Machine {
             CoroutineResult::Yield(trap) => trap,
             CoroutineResult::Return(()) => Ok(protocol::DONE),
         };
-        self.call = None;
+        self.call = self.waiting.pop();
         request
     }
 }

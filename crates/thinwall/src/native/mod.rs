@@ -59,7 +59,7 @@ impl Library {
         };
         let start = move |mut caller: Caller<'_, T>, entry: u32| {
             let max_stack = caller.engine().get_max_wasm_stack();
-            Ok(for_start.machine(&mut caller, get).start(entry, max_stack)?)
+            for_start.machine(&mut caller, get).start(entry, max_stack)
         };
         let resume = move |mut caller: Caller<'_, T>, pages: u32, first: u64| {
             let machine = started(&mut caller, get);

@@ -41,8 +41,10 @@ impl Module<'_> {
             self.imported_functions().chain(self.entries()).map(|it| self.function_type(it));
         let most = types.map(|ty| ty.params().len().max(ty.results().len())).max().unwrap_or(0);
         let mut guest = format!(
-            "use crate::host::Slot;\npub const SLOTS: usize = {};\n",
-            (2 * most).max(CARRIED.into())
+            "use crate::host::Slot;\npub const SLOTS: usize = {};\n\
+             pub const IS_REENTRANT: bool = {};\n",
+            (2 * most).max(CARRIED.into()),
+            self.exported_functions().any(|(name, _)| name == thinwall_abi::ALLOC_EXPORT)
         );
         for function in self.imported_functions() {
             let ty = self.function_type(function);

@@ -23,6 +23,7 @@ impl Module<'_> {
     /// are left undefined as `NAME`, and any other import as `wasker_import_MODULE_NAME`. So a guest
     /// cannot name another of its host's symbols, such as `system`.
     pub fn object(&self, accesses: Accesses, target: &Target<'_>, wasi: &[u8]) -> Result<Vec<u8>> {
+        self.check_stands_alone()?;
         let has_room =
             ["x86_64-", "aarch64-", "riscv64"].iter().any(|it| target.triple.starts_with(it));
         if accesses != Accesses::Checked && (!has_room || target.triple.ends_with("32")) {

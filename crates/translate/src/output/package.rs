@@ -106,6 +106,7 @@ fn forward(call: &str, results: &[ValType]) -> String {
 impl Module<'_> {
     /// Translates the module to a package. It has this name, changed as far as Cargo requires.
     pub fn package(&self, name: &str) -> Result<Package> {
+        self.check_stands_alone()?;
         let guest = self.initialize(DIALECT)? + &self.imports_trait() + &self.export_methods();
         let glue = Glue { root: include_str!("../runtime/package.rs").into(), guest };
         let (mark, name) = (Package::MARK, package_name(name));

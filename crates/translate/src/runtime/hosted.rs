@@ -2,7 +2,7 @@
 
 use crate::Trap;
 use crate::cpu::V128;
-use crate::guest::{ENTRIES, SLOTS, State};
+use crate::guest::{ENTRIES, IS_REENTRANT, SLOTS, State};
 use crate::protocol::{GROW, Library, Link};
 
 unsafe extern "C" {
@@ -12,7 +12,7 @@ unsafe extern "C" {
 
 #[unsafe(no_mangle)]
 static THINWALL_LIBRARY: Library =
-    Library { context_size: size_of::<Context>(), slots: SLOTS, call };
+    Library { context_size: size_of::<Context>(), slots: SLOTS, is_reentrant: IS_REENTRANT, call };
 
 pub struct Context<'a> {
     pub state: State,
@@ -27,7 +27,7 @@ pub struct Context<'a> {
 /// `link` must be as its type describes, and the same for every call of an instance.
 unsafe extern "C" fn call(link: &Link, entry: u32, is_first: bool) {
     const { assert!(align_of::<Context>() <= align_of::<u128>()) };
-    let context = link.context.cast::<Context>();
+    let context = link.context.get().cast::<Context>();
     // SAFETY: the host has made room for the context, and keeps it.
     let context = unsafe {
         if is_first {
@@ -59,7 +59,15 @@ impl Context<'_> {
 
         /// Has the stub carry out a request, whose operands and results are in the slots.
         fn request(&mut self, request: u32) {
-            thinwall_suspend(request);
+            if IS_REENTRANT {
+                let (link, stack_limit) = (self.link, self.stack_limit);
+                let outer = link.context.replace(core::ptr::from_mut(self).cast());
+                thinwall_suspend(request);
+                link.context.set(outer);
+                self.stack_limit = stack_limit;
+            } else {
+                thinwall_suspend(request);
+            }
             self.size = self.link.size.get();
         }
 
