@@ -174,7 +174,7 @@ fn what_takes_long_in_little_memory_is_refused_too() {
     assert!(matches!(strict.load_bytes(types), Err(Error::TooCostly { .. })));
 }
 
-/// Inspecting applies no pass, so it shows the estimate that comes before them.
+/// Inspecting fails only for the estimate that comes before the passes.
 #[test]
 fn what_would_be_costly_to_translate_is_refused_first() {
     let wide_try = |handlers: &str| code(&format!("unreachable try (type $wide) {handlers} end"));

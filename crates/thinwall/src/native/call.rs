@@ -8,9 +8,9 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::ptr;
 
 use corosensei::stack::Stack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -79,7 +79,16 @@ impl Machine {
             size: 0.into(),
             stack_limit: 0.into(),
         });
-        Self { call: None, waiting: Vec::new(), link, slots, _context: context, has_run: false, library, stop }
+        Self {
+            call: None,
+            waiting: Vec::new(),
+            link,
+            slots,
+            _context: context,
+            has_run: false,
+            library,
+            stop,
+        }
     }
 
     pub(super) fn slots(&self) -> &[Cell<u64>] {

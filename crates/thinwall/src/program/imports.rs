@@ -10,6 +10,8 @@ use crate::rewrite::reserved;
 const OURS: [&str; 3] =
     [reserved::MODULE, thinwall_translate::protocol::MODULE, thinwall_component::TRAP.0];
 
+pub(crate) const MIXED: &str = "it imports both WASI and the Linux interface, which do not mix";
+
 /// The most imports that a message lists.
 const MOST_LISTED: usize = 1000;
 /// The most bytes that a message shows of each import.

@@ -60,7 +60,7 @@ impl Interface {
         match (uses_linux, WasiModule::of(imports)) {
             (true, Some(_)) => Err(Error::Link {
                 program: name.display().to_string(),
-                reason: "it imports both WASI and the Linux interface, which do not mix".into(),
+                reason: imports::MIXED.into(),
             }),
             (true, None) => Ok(Self::Linux),
             (false, Some(module)) => Ok(Self::Wasi(runtime.wasi(module)?)),

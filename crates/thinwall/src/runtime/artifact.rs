@@ -20,6 +20,8 @@ use crate::{Error, RuntimeBuilder};
 
 pub(crate) const MAGIC: &[u8] = b"\0thinwall precompiled\n";
 
+const DAMAGED: &str = "it is damaged or cut off";
+
 /// The entries of the label: what has to be the same when the code is made and when it is loaded.
 pub(crate) fn label(options: &RuntimeBuilder, architecture: &str) -> [(&'static str, String); 7] {
     /// Tells apart two builds with one version number.
@@ -71,6 +73,55 @@ fn sections(bytes: &[u8]) -> Option<Vec<&[u8]>> {
     Some(sections)
 }
 
+/// An artifact whose checksum is right.
+pub(crate) struct Artifact<'a> {
+    source: &'a ModuleSource<'a>,
+    /// There is at least the label.
+    sections: Vec<&'a [u8]>,
+}
+
+fn refusal(source: &ModuleSource<'_>, reason: String) -> Error {
+    Error::Artifact { program: source.program(), reason }
+}
+
+impl<'a> Artifact<'a> {
+    pub(crate) fn read(source: &'a ModuleSource<'a>) -> Result<Self, Error> {
+        if !source.bytes.starts_with(MAGIC) {
+            return Err(source.invalid("it is not precompiled by Thinwall"));
+        }
+        let sections = sections(&source.bytes).filter(|sections| !sections.is_empty());
+        Ok(Self { source, sections: sections.ok_or_else(|| refusal(source, DAMAGED.into()))? })
+    }
+
+    /// The keys and the values of its label, escaped for a terminal.
+    pub(crate) fn entries(&self) -> Vec<(String, String)> {
+        let text = String::from_utf8_lossy(self.sections[0]);
+        let pairs = text.lines().filter_map(|line| line.split_once(' '));
+        pairs.map(|(key, value)| (describe(key), describe(value))).collect()
+    }
+
+    fn recorded(&self, key: &str) -> String {
+        let found = self.entries().into_iter().find(|(it, _)| it == key);
+        found.map_or_else(|| "unknown".into(), |(_, value)| value)
+    }
+
+    /// Fails unless its label has these entries.
+    fn check(&self, expected: &[(&str, String)]) -> Result<(), Error> {
+        expected.iter().try_for_each(|(key, here)| match self.recorded(key) {
+            recorded if recorded == *here => Ok(()),
+            recorded => Err(refusal(
+                self.source,
+                format!("it was made for {key} {recorded}, and here that is {here}"),
+            )),
+        })
+    }
+
+    /// Fails unless its release, build and architecture are those here, which no option changes.
+    pub(crate) fn check_build(&self, options: &RuntimeBuilder) -> Result<(), Error> {
+        self.check(&label(options, std::env::consts::ARCH)[..3])
+    }
+}
+
 impl Compiler {
     /// Checks an artifact, keeps its helper modules, and returns the guest's.
     ///
@@ -82,35 +133,19 @@ impl Compiler {
         &self,
         source: &ModuleSource<'_>,
     ) -> Result<Compiled, Error> {
-        let refuse =
-            |reason| Error::Artifact { program: source.name.display().to_string(), reason };
-        if !source.bytes.starts_with(MAGIC) {
-            return Err(source.invalid("it is not precompiled by Thinwall"));
-        }
-        let sections = sections(&source.bytes).unwrap_or_default();
-        let damaged = || refuse("it is damaged or cut off".into());
-        let text = String::from_utf8_lossy(sections.first().ok_or_else(damaged)?);
-        let recorded = |key: &str| {
-            let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-            describe(value.unwrap_or("unknown"))
+        let artifact = Artifact::read(source)?;
+        artifact.check(&label(&self.options, std::env::consts::ARCH))?;
+        let refuse = |reason| refusal(source, reason);
+        let [_, guest, library, helpers @ ..] = &artifact.sections[..] else {
+            return Err(refuse(DAMAGED.into()));
         };
-        for (key, here) in label(&self.options, std::env::consts::ARCH) {
-            if recorded(key) != here {
-                return Err(refuse(format!(
-                    "it was made for {key} {}, and here that is {here}",
-                    recorded(key)
-                )));
-            }
-        }
-
-        let [_, guest, library, helpers @ ..] = &sections[..] else { return Err(damaged()) };
 
         // SAFETY: the caller vouches for the code, and the label shows that it suits this engine.
         let module =
             unsafe { self.deserialize(guest, helpers.as_chunks().0) }.map_err(|error| {
                 refuse(format!(
                     "it was made for the CPU {}, and Wasmtime refuses it: {}",
-                    recorded("cpu"),
+                    artifact.recorded("cpu"),
                     describe(error)
                 ))
             })?;

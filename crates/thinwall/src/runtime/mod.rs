@@ -1,11 +1,10 @@
 //! The engine, and everything that affects the code that it generates.
 
-mod artifact;
+pub(crate) mod artifact;
 mod compiled;
 #[cfg(feature = "compiler")]
 mod compiler;
-mod cost;
-mod inspect;
+pub(crate) mod cost;
 pub(crate) mod source;
 mod text;
 mod wasi;
@@ -23,7 +22,6 @@ use wasmtime::{Collector, Config, Engine, MemoryType, WasmFeatures};
 pub(crate) use self::compiled::Compiled;
 #[cfg(feature = "compiler")]
 pub use self::compiler::{Backend, Cpu, Target, accesses};
-pub use self::inspect::Inspection;
 pub(crate) use self::wasi::WasiModule;
 use crate::kernel::WasmLayer;
 use crate::memory::{Memories, MemoriesBuilder, Prepared};
@@ -221,6 +219,14 @@ impl RuntimeBuilder {
         })
     }
 
+    /// The passes for a guest.
+    pub(crate) fn rewriter(&self) -> Rewriter {
+        let mut rewriter = Rewriter::new();
+        rewriter.interruptible(self.switches.interruptible).adapt_casts(self.switches.adapt_casts);
+        rewriter.signals(true).threads(true).functions(true);
+        rewriter
+    }
+
     /// Makes the engine and the passes for these options. `adjust` changes Wasmtime's settings
     /// last.
     pub(crate) fn compiler(
@@ -228,19 +234,12 @@ impl RuntimeBuilder {
         adjust: impl FnOnce(&mut Config) -> wasmtime::Result<()>,
     ) -> Result<Compiler, Error> {
         let mut config = Config::new();
-        let Switches { spectre_hardening, huge_pages, interruptible, adapt_casts } = self.switches;
+        let Switches { spectre_hardening, huge_pages, .. } = self.switches;
         let mut memories = MemoriesBuilder::default();
-        let mut rewriter = Rewriter::new();
         memories.bounds(self.bounds).spectre_hardening(spectre_hardening).huge_pages(huge_pages);
         if let Some(size) = self.pool_size {
             memories.pool_size(size);
         }
-        rewriter
-            .interruptible(interruptible)
-            .adapt_casts(adapt_casts)
-            .signals(true)
-            .threads(true)
-            .functions(true);
         let memories = memories.configure(&mut config).map_err(Error::Bounds)?;
         config
             // The defaults of these two follow Wasmtime's Cargo features, which any other crate can
@@ -264,7 +263,7 @@ impl RuntimeBuilder {
         Ok(Compiler {
             engine,
             memories,
-            rewriter,
+            rewriter: self.rewriter(),
             options: self.clone(),
             helpers: Mutex::default(),
         })

@@ -7,9 +7,9 @@
 use thinwall_rewrite::reserved::{SYSTEM_DATA, WORLD_SECTION};
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{
-    BlockType, CodeSection, ConstExpr, CustomSection, DataSection, EntityType, ExportKind, ExportSection,
-    Function, FunctionSection, GlobalSection, ImportSection, InstructionSink, MemorySection,
-    NameMap, NameSection, StartSection, TypeSection,
+    BlockType, CodeSection, ConstExpr, CustomSection, DataSection, EntityType, ExportKind,
+    ExportSection, Function, FunctionSection, GlobalSection, ImportSection, InstructionSink,
+    MemorySection, NameMap, NameSection, StartSection, TypeSection,
 };
 use wasmparser::{DataKind, ExternalKind, ValType};
 
