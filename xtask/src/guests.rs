@@ -5,9 +5,10 @@
 //! ```toml
 //! [package.metadata.guest]
 //! output = "name.wasm"
-//! simd-output = "name-simd.wasm"  # optional
-//! link-args = ["--stack-first"]   # optional
-//! target = "wasm32-wasip2"        # optional; by default wasm32-unknown-unknown
+//! simd-output = "name-simd.wasm"        # optional
+//! threads-output = "name-threads.wasm"  # optional; built with the feature `threads`
+//! link-args = ["--stack-first"]         # optional
+//! target = "wasm32-wasip2"              # optional; by default wasm32-unknown-unknown
 //! ```
 //!
 //! The guest is the package's library or, if it has none, its only binary.
@@ -39,56 +40,70 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
 }
 
 pub(crate) fn run(workspace: &Workspace, Options { packages, mode }: &Options) -> Result<()> {
-    let mut guests: Vec<_> = workspace
-        .packages
-        .iter()
-        .filter_map(|package| Some((package, package.dir.join(package.guest_output.as_ref()?))))
-        .collect();
-    ensure!(!guests.is_empty(), "no package has a [package.metadata.guest] section");
-    let names: Vec<_> = guests.iter().map(|(package, _)| package.name.as_str()).collect();
+    let mut builds: Vec<_> = workspace.packages.iter().flat_map(Build::all_of).collect();
+    ensure!(!builds.is_empty(), "no package has a [package.metadata.guest] section");
+    let names: BTreeSet<_> = builds.iter().map(|build| &build.package.name).collect();
     for name in packages {
-        ensure!(
-            names.contains(&name.as_str()),
-            "{name} is none of the guests: {}",
-            names.join(", ")
-        );
+        ensure!(names.contains(name), "{name} is none of the guests: {names:?}");
     }
-    guests.retain(|(package, _)| packages.is_empty() || packages.contains(&package.name));
-    let targets: BTreeSet<_> = guests.iter().map(|(package, _)| &*package.guest_target).collect();
+    builds.retain(|build| packages.is_empty() || packages.contains(&build.package.name));
+    let targets: BTreeSet<_> = builds.iter().map(|build| build.target).collect();
     let toolchain = Toolchain::with_targets(&Vec::from_iter(targets))?;
 
     // One package at a time, so that no guest changes the features of another's dependencies.
-    let builds = guests.iter().flat_map(|(package, output)| {
-        let simd = package.simd_output.as_ref().map(|name| (package.dir.join(name), "+simd128"));
-        [(output.clone(), "")].into_iter().chain(simd).map(move |build| (package, build))
-    });
-    for (package, (output, features)) in builds {
+    for build @ Build { package, output, .. } in &builds {
         let mut cargo = toolchain.cargo();
         cargo.arg("rustc").args(package.has_library.then_some("--crate-type=cdylib"));
-        select(&mut cargo, &toolchain, package, features)?;
+        select(&mut cargo, &toolchain, build)?;
         let built = workspace::build(&mut cargo, |target| {
             target["crate_types"].contains("cdylib") || target["kind"].contains("bin")
         })?;
         let module = built.last().with_context(|| format!("{} built no module", package.name))?;
-        mode.apply(&output, &fs::read(module)?, "guests")?;
+        mode.apply(&package.dir.join(output), &fs::read(module)?, "guests")?;
     }
     // The host's clippy never sees the code under `cfg(target_arch = "wasm32")`.
-    for (package, _) in &guests {
+    for build in &builds {
         let mut clippy = toolchain.clippy()?;
-        select(&mut clippy, &toolchain, package, "")?;
+        select(&mut clippy, &toolchain, build)?;
         clippy.args(["--", "--deny=warnings"]).run()?;
     }
     Ok(())
 }
 
+/// How one file is built.
+struct Build<'a> {
+    package: &'a Package,
+    output: &'a str,
+    target: &'a str,
+    feature: Option<&'a str>,
+    rustc_flag: Option<&'a str>,
+}
+
+impl<'a> Build<'a> {
+    fn all_of(package: &'a Package) -> impl Iterator<Item = Self> {
+        let target = &package.guest_target;
+        let plain = |output| Self { package, output, target, feature: None, rustc_flag: None };
+        let simd = |output| Self { rustc_flag: Some("-Ctarget-feature=+simd128"), ..plain(output) };
+        let threads = |output| Self {
+            target: "wasm32-wasip1-threads",
+            feature: Some("threads"),
+            // The host gives each thread's instance of a layer a stack of its own.
+            rustc_flag: Some("-Clink-arg=--export=__stack_pointer"),
+            ..plain(output)
+        };
+        let builds = [
+            package.guest_output.as_deref().map(plain),
+            package.simd_output.as_deref().map(simd),
+            package.threads_output.as_deref().map(threads),
+        ];
+        builds.into_iter().flatten()
+    }
+}
+
 /// Points a Cargo command at a guest, and shuts out what differs between users and machines.
-fn select(
-    cargo: &mut Command,
-    toolchain: &Toolchain,
-    package: &Package,
-    features: &str,
-) -> Result<()> {
-    let target = &package.guest_target;
+fn select(cargo: &mut Command, toolchain: &Toolchain, build: &Build<'_>) -> Result<()> {
+    let &Build { package, target, feature, rustc_flag, .. } = build;
+    cargo.args(feature.map(|feature| format!("--features={feature}")));
     cargo.args(["--package", &package.name, "--target", target, "--profile=guest"]);
     cargo.arg(if package.has_library { "--lib" } else { "--bins" });
 
@@ -108,7 +123,7 @@ fn select(
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
         .context("cannot find Cargo's home: set CARGO_HOME")?;
     let mut flags = vec![toolchain.source_remap()];
-    flags.extend((!features.is_empty()).then(|| format!("-Ctarget-feature={features}")));
+    flags.extend(rustc_flag.map(String::from));
     flags.extend(package.link_args.iter().map(|arg| format!("-Clink-arg={arg}")));
     // There is a folder for each registry or mirror, named after its address.
     for registry in fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten() {

@@ -38,6 +38,8 @@ pub struct Package {
     pub guest_output: Option<String>,
     /// Where a second build of the guest goes, which uses SIMD.
     pub simd_output: Option<String>,
+    /// Where a second build of a layer goes, which is for guests with threads.
+    pub threads_output: Option<String>,
     /// The arguments for a guest's linker, from the same section.
     pub link_args: Vec<String>,
     /// The target that a guest is built for, from the same section.
@@ -92,6 +94,7 @@ impl Package {
             dir: Path::new(manifest).parent().context("a manifest has no folder")?.to_owned(),
             guest_output,
             simd_output: guest["simd-output"].as_str().map(str::to_owned),
+            threads_output: guest["threads-output"].as_str().map(str::to_owned),
             link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),
             guest_target: guest["target"].as_str().unwrap_or(DEFAULT_GUEST_TARGET).to_owned(),
             has_library: package["targets"].members().any(|target| {

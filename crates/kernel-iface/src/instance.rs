@@ -1,4 +1,4 @@
-//! A Linux program's instance in its store, as the kernel runs it.
+//! A program's instance in its store, as the kernel runs it.
 
 use std::ptr;
 use std::sync::Arc;
@@ -11,20 +11,19 @@ use thinwall_kernel::process::Process;
 use thinwall_kernel::run::{InstanceInfo, ParentLink};
 use thinwall_kernel::{Error, Exit, LayerStack, Limit, Usage, backend, run};
 use thinwall_rewrite::reserved;
-use wasmtime::{AsContextMut, Global, Instance, Memory, Store, StoreContextMut, TypedFunc, Val};
+use wasmtime::{AsContextMut, Global, Instance, Memory, Store, StoreContextMut, Val};
 
 use crate::kernel::Kernel;
 use crate::memory::{Linear, StoreMemory};
 use crate::preempt::Preemptible;
 use crate::{errors, faults, preempt};
 
-/// An instance that has `_start`, with its store: the kernel's [`backend::Instance`] for Wasmtime.
+/// An instance with its store: the kernel's [`backend::Instance`] for Wasmtime.
 pub struct StoreInstance<T: 'static, G> {
     pub(crate) store: Store<T>,
     /// Finds the [`Kernel`] in the store's data.
     get: G,
     instance: Instance,
-    start: TypedFunc<(), ()>,
     pub(crate) process: Arc<Process>,
     pub(crate) layers: LayerStack,
     linear: Linear,
@@ -37,14 +36,22 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
     /// cannot run a Linux guest safely.
     pub fn new(mut store: Store<T>, instance: Instance, get: G) -> Result<Self, Error> {
         run::init()?;
-        let start =
-            instance.get_typed_func(&mut store, "_start").map_err(|_| Error::NoEntryPoint)?;
+        instance.get_typed_func::<(), ()>(&mut store, "_start").map_err(|_| Error::NoEntryPoint)?;
+        Self::for_loader(store, instance, get)
+    }
+
+    /// As [`new`](Self::new), for a further instance of a guest. A reactor's has no `_start`.
+    pub(crate) fn for_loader(
+        mut store: Store<T>,
+        instance: Instance,
+        get: G,
+    ) -> Result<Self, Error> {
         let linear = Linear::from(instance.get_export(&mut store, "memory"));
         let sealed = check_engine(&store, &linear)?;
         let kernel = get(store.data_mut());
         let process = Arc::clone(&kernel.process);
         let layers = kernel.layers.clone();
-        Ok(Self { store, get, instance, start, process, layers, linear, sealed })
+        Ok(Self { store, get, instance, process, layers, linear, sealed })
     }
 
     /// Gives this process over to the guest; see [`run::take_over`]. `finish` ends the process. It
@@ -89,7 +96,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
     /// Runs the deferred start function and then `entry`, in such a way that a stop can end either.
     fn run_code(&mut self, entry: EntryPoint) -> wasmtime::Result<()> {
         let instances = [Some(self.instance), self.kernel().linked.instance];
-        let Self { store, instance, start, process, linear, .. } = self;
+        let Self { store, instance, process, linear, .. } = self;
         let instances = instances.map(|instance| Preemptible::new(&mut *store, instance?));
         preempt::with_code(store.as_context_mut(), process.stop(), instances, |mut store| {
             errors::check(process.stop())?;
@@ -99,6 +106,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
             }
             let result = match entry {
                 EntryPoint::Main(_) => {
+                    let start = instance.get_typed_func::<(), ()>(&mut store, "_start")?;
                     let stack = replace_stack(store.as_context_mut(), *instance, process, linear)?;
                     let result = start.call(&mut store, ());
                     if stack.is_some_and(|stack| stack.has_overflowed(&mut store)) {
@@ -106,9 +114,14 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
                     }
                     result
                 }
-                EntryPoint::Thread { function, arg, .. } => {
+                EntryPoint::Thread { function: Some(function), arg, .. } => {
                     let thread = instance.get_typed_func(&mut store, reserved::THREAD)?;
                     thread.call(&mut store, (function, run::gettid(), arg))
+                }
+                EntryPoint::Thread { function: None, index, arg } => {
+                    let thread =
+                        instance.get_typed_func(&mut store, reserved::WASI_THREAD_START)?;
+                    thread.call(&mut store, (index, arg))
                 }
             };
             result.map_err(|error| faults::run_handler(store, *instance, process, error))

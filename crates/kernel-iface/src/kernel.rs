@@ -12,7 +12,7 @@ use wasmtime::{AsContextMut, Caller, Result, StoreContextMut, ensure};
 
 use crate::errors;
 use crate::memory::{Linear, StoreMemory};
-use crate::wasm_layer::Selectable;
+use crate::wasm_layer::{Selectable, ThreadPage};
 
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
@@ -43,6 +43,8 @@ pub(crate) struct LinkedLayer {
     pub(crate) token: i64,
     /// The bytes from [`Kernel::set_layer_settings`].
     pub(crate) settings: Arc<[u8]>,
+    /// This thread's part of the layer's memory, if the guest has threads.
+    pub(crate) page: Option<ThreadPage>,
 }
 
 /// Finds the [`Kernel`] in a store's data.

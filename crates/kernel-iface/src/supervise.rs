@@ -1,10 +1,12 @@
 //! Runs a guest's code on the embedder's own thread.
 
 use std::cell::OnceCell;
+use std::panic;
 use std::sync::Arc;
 
+use thinwall_kernel::backend::Failure;
 use thinwall_kernel::limits::Meter;
-use thinwall_kernel::run::Supervisor;
+use thinwall_kernel::run::{OtherThreads, Supervisor};
 use thinwall_kernel::stop::StopState;
 use thinwall_kernel::{Error, Exit, KillHandle, run};
 use wasmtime::{AsContextMut, Instance, Store, StoreContextMut};
@@ -47,13 +49,22 @@ pub struct SupervisedCalls {
     /// The same instances with their checks, which are looked up by the first call that can be
     /// stopped.
     preemptible: OnceCell<[Option<Preemptible>; 2]>,
+    /// The guest's other threads, if it can start any.
+    threads: Option<OtherThreads>,
 }
 
 impl SupervisedCalls {
     /// Prepares to call the guest in `instance`, whose state is `kernel`.
     pub fn new(instance: Instance, kernel: &Kernel) -> Self {
+        let supervisor = Supervisor::new(&kernel.process, &kernel.layers);
+        let threads = kernel.linked.page.as_ref().map(|_| {
+            // Any of the other threads can end the guest during a call.
+            supervisor.watch_every_call();
+            OtherThreads::new(Arc::clone(&kernel.process))
+        });
         Self {
-            supervisor: Supervisor::new(&kernel.process, &kernel.layers),
+            supervisor,
+            threads,
             instances: [Some(instance), kernel.linked.instance],
             preemptible: OnceCell::new(),
         }
@@ -62,7 +73,12 @@ impl SupervisedCalls {
     /// Prepares to call a pure function, which has no kernel; see [`Supervisor::for_pure`].
     pub fn for_pure(instance: Instance, stop: Arc<StopState>, meter: Arc<Meter>) -> Self {
         let supervisor = Supervisor::for_pure(stop, meter);
-        Self { supervisor, instances: [Some(instance), None], preemptible: OnceCell::new() }
+        Self {
+            supervisor,
+            instances: [Some(instance), None],
+            preemptible: OnceCell::new(),
+            threads: None,
+        }
     }
 
     /// A handle that stops any later call.
@@ -81,10 +97,23 @@ impl SupervisedCalls {
     ) -> Result<Result<R, wasmtime::Result<Exit>>, Error> {
         let wasm_stack = store.engine().get_max_wasm_stack();
         let store = store.as_context_mut();
+        if let Some(threads) = &self.threads {
+            threads.begin_call();
+        }
         let result = self.supervisor.run(wasm_stack, is_whole_run, |can_be_stopped| {
             if can_be_stopped { self.preemptible(store, call) } else { call(store) }
         });
-        Ok(self.exit_outcome(result?))
+        let Some(threads) = &self.threads else { return Ok(self.exit_outcome(result?)) };
+        match result {
+            Ok(Ok(value)) if !is_whole_run && self.supervisor.stop().check().is_ok() => {
+                threads.end_call().map(|()| Ok(value))
+            }
+            Ok(result) => match threads.end(result.map(drop).map_err(errors::unwound)) {
+                Err(Failure::Panic(panic)) => panic::resume_unwind(panic),
+                outcome => Ok(Err(outcome.map_err(errors::trap))),
+            },
+            Err(error) => threads.end_call().and(Err(error)),
+        }
     }
 
     /// Runs `call` so that a stop can end the guest's code, unless the guest has ended already.

@@ -103,7 +103,8 @@ pub fn set_loader<T: Send + 'static>(
 ) {
     let process = Arc::downgrade(&kernel.process);
     let layers = kernel.layers.clone();
-    kernel.process.set_loader(Arc::new(GuestLoader { process, layers, program, get }));
+    let settings = Arc::clone(&kernel.linked.settings);
+    kernel.process.set_loader(Arc::new(GuestLoader { process, layers, settings, program, get }));
 }
 
 /// A [`StoreLoader`] that is tied to one guest, as the kernel's [`backend::Loader`]. The guest's
@@ -111,6 +112,8 @@ pub fn set_loader<T: Send + 'static>(
 struct GuestLoader<T: 'static, G> {
     process: Weak<Process>,
     layers: LayerStack,
+    /// The settings of the guest's linked layer.
+    settings: Arc<[u8]>,
     program: Arc<dyn StoreLoader<T>>,
     get: G,
 }
@@ -118,9 +121,10 @@ struct GuestLoader<T: 'static, G> {
 impl<T: Send, G: Get<T>> backend::Loader for GuestLoader<T, G> {
     fn instantiate(&self) -> Result<Box<dyn backend::Instance>, EngineError> {
         let process = self.process.upgrade().expect("it is the process that calls its loader");
-        let kernel = Kernel::new(process, self.layers.clone());
+        let mut kernel = Kernel::new(process, self.layers.clone());
+        kernel.set_layer_settings(Arc::clone(&self.settings));
         let (store, instance) = self.program.instantiate(kernel).map_err(errors::boxed)?;
-        let instance = StoreInstance::new(store, instance, self.get);
+        let instance = StoreInstance::for_loader(store, instance, self.get);
         Ok(Box::new(instance.map_err(|error| errors::boxed(error.into()))?))
     }
 
@@ -130,7 +134,12 @@ impl<T: Send, G: Get<T>> backend::Loader for GuestLoader<T, G> {
         wasm: &mut dyn Read,
     ) -> Result<Arc<dyn backend::Loader>, EngineError> {
         let program = self.program.load(path, wasm).map_err(errors::boxed)?;
-        let Self { process, layers, get, .. } = self;
-        Ok(Arc::new(Self { process: process.clone(), layers: layers.clone(), program, get: *get }))
+        Ok(Arc::new(Self {
+            process: self.process.clone(),
+            layers: self.layers.clone(),
+            settings: Arc::clone(&self.settings),
+            program,
+            get: self.get,
+        }))
     }
 }

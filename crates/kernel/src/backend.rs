@@ -76,7 +76,7 @@ pub struct TrapCall {
     pub stack: Option<usize>,
 }
 
-/// An instance of a Linux program. Each of a guest's threads has its own.
+/// An instance of a program. Each of a guest's threads has its own.
 pub trait Instance: Send {
     /// Attaches the instance to the kernel, ahead of [`run`](Self::run). If the guest is running
     /// already, this is called on one of its threads.
@@ -109,12 +109,12 @@ pub type ThreadIndex = u32;
 pub enum EntryPoint {
     /// At `_start`.
     Main(ThreadIndex),
-    /// At a function that was passed to `__wasm_thread_spawn`.
+    /// At the function for a new thread.
     Thread {
         /// The new thread.
         index: ThreadIndex,
-        /// The function's place in the guest's table.
-        function: i32,
+        /// The function's place in the guest's table, or `None` for that of wasi-threads.
+        function: Option<i32>,
         /// Its argument.
         arg: i32,
     },

@@ -116,6 +116,8 @@ impl Rewriter {
     ///
     /// A thread is another instance, so the program then imports its memory. Instantiate it with
     /// `instantiate_with_threads` of `thinwall-kernel-iface`, which provides that.
+    ///
+    /// This also prepares a module for wasi-threads, which only Thinwall's `Runtime` can run.
     pub fn threads(&mut self, enable: bool) -> &mut Self {
         self.threads = enable;
         self

@@ -42,6 +42,8 @@ impl Plan<'_> {
                 if guest.adapt_casts {
                     passes::casts(&mut module)?;
                 }
+            } else if guest.threads {
+                passes::wasi_threads(&mut module)?;
             }
             if guest.functions {
                 passes::function(&mut module);

@@ -17,7 +17,7 @@ pub const NOTIFY: &str = "notify";
 pub const SIGNAL_BEGIN: &str = "signal_begin";
 /// Import: `(context, mask: i64)`, called when a handler has returned.
 pub const SIGNAL_END: &str = "signal_end";
-/// Import: the first memory of a guest that can start threads.
+/// Import: the first memory of a guest that can start threads, or of that guest's linked layer.
 pub const SHARED_MEMORY: &str = "shared_memory";
 /// Import, never called: `() -> i32`. It keeps a module whose data segments were
 /// taken out from being instantiated without them.
@@ -45,6 +45,11 @@ pub const FUNCTION_MEMORY: &str = "thinwall.function_memory";
 
 /// The export of its own by which a pure function is known.
 pub const SYSTEM_DATA: &str = "__dandelion_system_data";
+
+/// The module and the name of wasi-threads' one import: `(arg) -> i32`.
+pub const WASI_THREAD_SPAWN: (&str, &str) = ("wasi", "thread-spawn");
+/// The export of its own at which a thread of such a guest starts: `(tid, arg)`.
+pub const WASI_THREAD_START: &str = "wasi_thread_start";
 
 /// The result by which a syscall asks to be made again once handlers have run.
 /// Only a guest that exports [`DELIVER`] understands it.

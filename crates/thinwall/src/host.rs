@@ -233,6 +233,16 @@ impl HostImport {
         (self.define)(linker, &self.module, &self.name)
     }
 
+    /// Fails if the function needs any state, which a guest's threads could not all borrow.
+    pub(crate) fn check_stateless(&self) -> Result<()> {
+        ensure!(
+            self.state.is_none(),
+            "the host function {self:?} needs state, but the guest has threads, which can call it \
+             at once; have it capture an `Arc` instead"
+        );
+        Ok(())
+    }
+
     /// Fails if the function needs state of another type than `S`.
     pub(crate) fn check_state<S: 'static>(&self) -> Result<()> {
         let Some((expected, expected_name)) = self.state else { return Ok(()) };

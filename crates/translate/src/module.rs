@@ -54,7 +54,11 @@ impl<'a> Module<'a> {
     /// Reads a binary module. The error says what it uses that cannot be translated.
     pub fn parse(wasm: &'a [u8]) -> Result<Self> {
         if let Err(error) = Validator::new_with_features(FEATURES).validate_all(wasm) {
-            Validator::new_with_features(WasmFeatures::all()).validate_all(wasm)?;
+            let types = Validator::new_with_features(WasmFeatures::all()).validate_all(wasm)?;
+            let types = types.as_ref();
+            if (0..types.memory_count()).any(|index| types.memory_at(index).shared) {
+                refuse!("it is built for threads, and a shared memory is not translated");
+            }
             refuse!("only WebAssembly 2.0 without `externref` is translated: {error}");
         }
         let mut module = Self { len: wasm.len(), ..Self::default() };

@@ -54,6 +54,10 @@ use wasmtime::{AsContextMut, Instance, Linker, Result, StoreContextMut};
 /// The WASI module, as a binary for a [`WasmLayer`].
 pub const MODULE_BYTES: &[u8] = include_bytes!("../wasi.wasm");
 
+/// The same module for a guest with threads, whose instances share a memory.
+#[doc(hidden)]
+pub const THREADS_MODULE_BYTES: &[u8] = include_bytes!("../wasi-threads.wasm");
+
 /// The module name under which a guest imports WASI's functions.
 pub const IMPORT_MODULE: &str = "wasi_snapshot_preview1";
 

@@ -10,13 +10,14 @@ use thinwall_memory::{Linked, Prepared};
 use thinwall_rewrite::reserved;
 use wasmtime::error::Context;
 use wasmtime::{
-    AsContextMut, Caller, Extern, ImportType, Instance, Linker, ModuleExport, Result,
-    StoreContextMut, bail, ensure,
+    AsContextMut, Caller, Extern, ImportType, Instance, Linker, ModuleExport, Result, SharedMemory,
+    Store, StoreContextMut, bail, ensure,
 };
 
 use super::memories::GuestExports;
+use super::threaded::{self, LayerMemory};
 use super::{imports, watcher};
-use crate::kernel::Kernel;
+use crate::kernel::{Get, Kernel};
 use crate::memory::Linear;
 use crate::wasm_layer::{Export, WasmLayer};
 use crate::{atomics, limits};
@@ -46,6 +47,8 @@ struct Inner<T> {
     /// Defines those of the guest's imports that the layer does not answer.
     linker: Linker<T>,
     exports: GuestExports,
+    /// The layer's memory, if the guest has threads. Each instance is then one of those.
+    threads: Option<Arc<LayerMemory>>,
     get: Box<DynGet<T>>,
 }
 
@@ -61,14 +64,41 @@ impl WasmLayer {
         guest: impl Into<Prepared>,
         get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
     ) -> Result<LayeredPre<T>> {
+        self.link_with(linker, guest.into(), None, get)
+    }
+
+    /// As [`link`](Self::link), for the threads of one guest. `linker` has that guest's memory, and
+    /// `memory` is a new one of [this type](Self::shared_memory) for the layer. Wasmtime needs a
+    /// `store` to define it, and any will do.
+    #[doc(hidden)]
+    pub fn link_threaded<T: 'static>(
+        &self,
+        linker: &Linker<T>,
+        guest: impl Into<Prepared>,
+        memory: SharedMemory,
+        store: &Store<T>,
+        get: impl Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static,
+    ) -> Result<LayeredPre<T>> {
+        self.link_with(linker, guest.into(), Some((LayerMemory::new(memory), store)), get)
+    }
+
+    fn link_with<T: 'static>(
+        &self,
+        linker: &Linker<T>,
+        guest: Prepared,
+        threads: Option<(Arc<LayerMemory>, &Store<T>)>,
+        get: impl Get<T>,
+    ) -> Result<LayeredPre<T>> {
         run::init()?;
         let layer = &self.0.prepared;
-        let guest = guest.into();
         let module = guest.module();
         let mut linker = guest.complete(linker)?.into_owned();
         linker.allow_shadowing(true);
         if module.imports().any(|import| import.module() == reserved::MODULE) {
             atomics::NAMES.iter().try_for_each(|name| atomics::define(&mut linker, name, get))?;
+        }
+        if threads.is_some() {
+            threaded::define_spawn(&mut linker, get);
         }
 
         // The layer's functions exist only in a store. With placeholders for them,
@@ -98,13 +128,17 @@ impl WasmLayer {
 
         let exports = GuestExports::new(self, module)?;
         let no_accessors = if exports.has_memory() { TOO_EARLY } else { NO_MEMORY };
-        let linked_layer = layer
-            .link(&imports::linker(layer.module(), no_accessors, get)?)
-            .context("cannot link the layer")?;
+        let mut for_layer = imports::linker(layer.module(), no_accessors, get)?;
+        if let Some((memory, store)) = &threads {
+            memory.define(&mut for_layer, store, get)?;
+        }
+        let threads = threads.map(|(memory, _)| memory);
+        let linked_layer = layer.link(&for_layer).context("cannot link the layer")?;
         let layer = self.clone();
         let hooks = watcher::hooks(self, get)?;
         let get = Box::new(get);
-        let inner = Inner { layer, linked_layer, guest, answers, hooks, linker, exports, get };
+        let inner =
+            Inner { layer, linked_layer, guest, answers, hooks, linker, exports, threads, get };
         Ok(LayeredPre(Arc::new(inner)))
     }
 }
@@ -121,7 +155,8 @@ impl<T: 'static> LayeredPre<T> {
     /// If the guest's start function was [deferred](thinwall_rewrite::START_EXPORT), it is
     /// left to you or to [`spawn`](crate::spawn()).
     pub fn instantiate(&self, mut store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        let Inner { layer, linked_layer, guest, answers, hooks, linker, exports, get } = &*self.0;
+        let Inner { layer, linked_layer, guest, answers, hooks, linker, exports, threads, get } =
+            &*self.0;
         let mut store = store.as_context_mut();
         ensure!(
             matches!(get(store.data_mut()).linked.memory, Linear::Missing),
@@ -137,7 +172,9 @@ impl<T: 'static> LayeredPre<T> {
         let token = TOKENS.fetch_add(1, Ordering::Relaxed);
         let global = export(&mut store, outer, &layer.0.token).into_global();
         global.expect("the pass exports a global").set(&mut store, token.into())?;
+        let page = threads.as_ref().map(|it| it.give_page(store.as_context_mut(), outer));
         let kernel = get(store.data_mut());
+        kernel.linked.page = page.transpose()?;
         kernel.linked.token = token;
         kernel.linked.instance = Some(outer);
         kernel.linked.memory = Some(own_memory.clone()).into();
@@ -153,7 +190,12 @@ impl<T: 'static> LayeredPre<T> {
 
         if let Some(start) = layer.0.start {
             let start = export(&mut store, outer, &start).into_func().expect("it is a function");
-            self.supervise(&mut store, outer, |store| start.call(store, &[], &mut []))?;
+            let call = |store: StoreContextMut<'_, T>| start.call(store, &[], &mut []);
+            match threads {
+                // It is the linker's, and only fills the memory with the layer's data, once.
+                Some(_) => call(store.as_context_mut())?,
+                None => self.supervise(&mut store, outer, call)?,
+            }
         }
 
         let mut imports = Vec::with_capacity(answers.len());

@@ -5,6 +5,7 @@ mod hosted;
 mod imports;
 mod linked;
 mod memories;
+mod threaded;
 mod watcher;
 
 use std::fmt;
@@ -14,7 +15,8 @@ pub use linked::LayeredPre;
 pub(crate) use memories::Selectable;
 use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};
-use wasmtime::{ExternType, FuncType, ModuleExport, Result, bail, format_err};
+pub(crate) use threaded::ThreadPage;
+use wasmtime::{ExternType, FuncType, MemoryType, ModuleExport, Result, bail, format_err};
 
 /// Compiles a binary module: the layer itself, or one of its helpers.
 type Compile = dyn Fn(&[u8]) -> Result<Prepared> + Send + Sync;
@@ -78,6 +80,8 @@ struct Inner {
     /// Its start function, which is deferred.
     start: Option<ModuleExport>,
     table_size: u64,
+    /// The type of the memory that it imports, if it is for a guest with [threads](threaded).
+    shared_memory: Option<MemoryType>,
     /// The module that implements the accessors for a memory that is not shared.
     accessors: OnceLock<Prepared>,
     compile: Box<Compile>,
@@ -137,6 +141,14 @@ impl WasmLayer {
     /// Whether it answers a guest's import with this module and name.
     pub fn provides(&self, module: &str, name: &str) -> bool {
         self.0.exports.iter().any(|export| (&*export.module, &*export.name) == (module, name))
+            || self.0.shared_memory.is_some() && (module, name) == reserved::WASI_THREAD_SPAWN
+    }
+
+    /// The type of the memory that [`link_threaded`](Self::link_threaded) needs, if this layer is
+    /// for a guest with threads.
+    #[doc(hidden)]
+    pub fn shared_memory(&self) -> Option<&MemoryType> {
+        self.0.shared_memory.as_ref()
     }
 
     /// Its compiled module, for [`from_prepared`](Self::from_prepared).
@@ -156,9 +168,10 @@ impl WasmLayer {
             found.ok_or_else(|| format_err!("the layer does not export `{name}`"))
         };
         let token = export(reserved::LAYER_TOKEN)?.0;
+        let shared_memory = prepared.module().imports().find_map(|it| it.ty().memory().cloned());
         match (export("memory")?, export(reserved::LAYER_TABLE)?) {
             ((memory, ExternType::Memory(ty)), (table, ExternType::Table(slots)))
-                if !ty.is_shared() =>
+                if ty.is_shared() == shared_memory.is_some() =>
             {
                 Ok(Self(Arc::new(Inner {
                     exports: Export::all(prepared.module())?,
@@ -170,6 +183,7 @@ impl WasmLayer {
                     table,
                     token,
                     table_size: slots.minimum(),
+                    shared_memory,
                     accessors: Default::default(),
                     compile: Box::new(compile),
                 })))
@@ -180,7 +194,10 @@ impl WasmLayer {
 
     /// Compiles now the small modules that the layer could need when it is linked.
     pub fn compile_helpers(&self) -> Result<()> {
-        self.accessors().and_then(|_| self.watcher()).map(drop)
+        if self.0.shared_memory.is_none() {
+            self.accessors()?;
+        }
+        self.watcher().map(drop)
     }
 
     fn accessors(&self) -> Result<&Prepared> {

@@ -11,6 +11,9 @@ use crate::backend::{Failure, Loader, ThreadIndex};
 use crate::exit::{Exit, StopReason};
 use crate::stop::{REPEAT, StopState};
 
+/// The highest id that wasi-threads allows. After it, indexes start again.
+const LAST_INDEX: ThreadIndex = (1 << 29) - 1;
+
 /// The thread list of one guest, and what it needs to start threads.
 pub(crate) struct Threads {
     limit: u32,
@@ -35,7 +38,7 @@ pub(crate) struct ThreadList {
     /// How many threads still have an instance.
     present: u32,
     last_index: ThreadIndex,
-    handles: Vec<JoinHandle<()>>,
+    handles: Vec<(ThreadIndex, JoinHandle<()>)>,
 }
 
 impl ThreadList {
@@ -68,8 +71,8 @@ impl Threads {
         self.list().running -= 1;
     }
 
-    pub(crate) fn keep_handle(&self, handle: JoinHandle<()>) {
-        self.list().handles.push(handle);
+    pub(crate) fn keep_handle(&self, index: ThreadIndex, handle: JoinHandle<()>) {
+        self.list().handles.push((index, handle));
     }
 
     /// Counts a thread whose instance has gone.
@@ -109,7 +112,7 @@ impl Threads {
     pub(crate) fn join_all(&self) {
         let handles = mem::take(&mut self.list().handles);
         // Joining cannot lose a panic of the guest's: each thread has caught its own.
-        handles.into_iter().for_each(|handle| _ = handle.join());
+        handles.into_iter().for_each(|(_, handle)| _ = handle.join());
     }
 
     /// Counts a new thread and returns its index, or `None` if the guest is at its limit.
@@ -118,9 +121,14 @@ impl Threads {
         if list.running >= self.limit {
             return None;
         }
-        list.handles.retain(|handle| !handle.is_finished());
+        list.handles.retain(|(_, handle)| !handle.is_finished());
         (list.running, list.present) = (list.running + 1, list.present + 1);
-        list.last_index = list.last_index.checked_add(1).unwrap_or(1);
-        Some(list.last_index)
+        loop {
+            let index = list.last_index % LAST_INDEX + 1;
+            list.last_index = index;
+            if list.handles.iter().all(|(taken, _)| *taken != index) {
+                return Some(index);
+            }
+        }
     }
 }

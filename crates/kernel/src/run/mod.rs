@@ -4,12 +4,13 @@
 //!
 //! | Its code runs | Use |
 //! |---|---|
-//! | On the embedder's thread, call by call | [`Supervisor`] |
+//! | On the embedder's thread, call by call | [`Supervisor`], and [`OtherThreads`] if it can start any |
 //! | On threads of its own, in the host's process | [`spawn()`] |
 //! | In place of the host | [`take_over`] |
 //! | In a subprocess | [`Subprocess`] in the host, and [`take_over`] in that process |
 
 mod enter;
+mod other_threads;
 mod signaller;
 mod spawn;
 mod subprocess;
@@ -20,12 +21,13 @@ mod threads;
 use std::sync::Arc;
 
 pub use self::enter::{InstanceInfo, enter};
+pub use self::other_threads::OtherThreads;
 pub use self::signaller::Signaller;
 pub use self::spawn::{GuestThread, spawn};
 pub use self::subprocess::{ParentLink, Subprocess, fork_guest};
 pub use self::supervisor::Supervisor;
 pub use self::takeover::take_over;
-pub use self::threads::{exit_outcome, spawn_thread};
+pub use self::threads::{exit_outcome, spawn_thread, spawn_wasi_thread};
 use crate::error::Error;
 use crate::fd::{Admission, SharedFd};
 use crate::fs::Mounts;

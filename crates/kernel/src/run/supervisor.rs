@@ -59,8 +59,13 @@ impl Supervisor {
 
     /// A handle that kills the guest. Once a handle has been made, every later call can be stopped.
     pub fn kill_handle(&self) -> KillHandle {
-        self.is_watched.set(true);
+        self.watch_every_call();
         self.stop.kill_handle()
+    }
+
+    /// Lets every later call be stopped, even without a limit on time.
+    pub fn watch_every_call(&self) {
+        self.is_watched.set(true);
     }
 
     /// Makes a call, on a stack with room for `wasm_stack` bytes of Wasm frames. Its time is

@@ -23,10 +23,28 @@ use crate::sys::stack;
 /// Starts a thread at this `function` of the guest's table, and returns its id. `caller` is the
 /// instance that asks for it.
 pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Errno> {
-    let Task { process, thread: kind } = &caller.task;
+    let Task { process, thread } = &caller.task;
+    if !process.threads.are_possible.load(Ordering::Relaxed) || *thread == ThreadKind::Borrowed {
+        return Err(Errno::ENOSYS);
+    }
+    start_thread(&caller.task, Some(function), arg).map(|(_, id)| id)
+}
+
+/// As [`spawn_thread`], for wasi-threads. The id is the thread's index, so that the guest learns
+/// nothing of the host's threads. A caller on the embedder's thread needs
+/// [`OtherThreads`](super::OtherThreads).
+pub fn spawn_wasi_thread(caller: &Router, arg: i32) -> Result<ThreadIndex, Errno> {
+    start_thread(&caller.task, None, arg).map(|(index, _)| index)
+}
+
+/// Returns the new thread's index, and Linux's id for it.
+fn start_thread(
+    Task { process, thread: kind }: &Task,
+    function: Option<i32>,
+    arg: i32,
+) -> Result<(ThreadIndex, i32), Errno> {
     let threads = &process.threads;
-    let is_possible = threads.are_possible.load(Ordering::Relaxed) && *kind != ThreadKind::Borrowed;
-    let loader = lock(&threads.loader).clone().filter(|_| is_possible).ok_or(Errno::ENOSYS)?;
+    let loader = lock(&threads.loader).clone().ok_or(Errno::ENOSYS)?;
     let thread_index = process.mappings.reserve_thread().then(|| threads.add()).flatten();
     let Some(thread_index) = thread_index else {
         process.meter.hit(Limit::Threads);
@@ -48,7 +66,11 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
         instance.prepare(*kind);
         let (process, own_id) = (Arc::clone(process), Arc::clone(&own_id));
         let builder = thread::Builder::new().stack_size(stack::size(instance.wasm_stack_size()));
+        let has_embedders_mask = *kind == ThreadKind::Borrowed;
         let run = move || {
+            if has_embedders_mask {
+                masks::block_host_signals();
+            }
             own_id.store(sys::thread::gettid(), Ordering::Release);
             exec_loop(&process, instance, entry);
         };
@@ -64,8 +86,8 @@ pub fn spawn_thread(caller: &Router, function: i32, arg: i32) -> Result<i32, Err
     signals.after_host_thread();
     signals.name_thread(thread_index, id);
     drop(signals);
-    threads.keep_handle(handle);
-    Ok(id)
+    threads.keep_handle(thread_index, handle);
+    Ok((thread_index, id))
 }
 
 /// Removes a thread from the guest, and drops its instance. This is the last thing that a thread
@@ -126,21 +148,26 @@ fn replace_program(
 /// Runs one thread's code. Unless only that thread has ended, the others are then stopped.
 pub(super) fn run_thread(process: &Process, instance: &mut dyn Instance, entry: EntryPoint) {
     let run = AssertUnwindSafe(|| process.meter.on_cpu(|| instance.run(entry)));
-    let failure = match panic::catch_unwind(run) {
-        Ok(Err(Unwind::ThreadExit)) => return,
+    match panic::catch_unwind(run) {
+        Ok(Err(Unwind::ThreadExit)) => {}
         Ok(Ok(())) if matches!(entry, EntryPoint::Thread { .. }) => {
             process.threads.exit(&process.stop, 0);
-            return;
         }
-        Ok(result) => match exit_outcome(&process.stop, result) {
-            Ok(exit) => return stop_others(process, StopReason::Exit(exit)),
-            Err(Failure::Fatal(Fatal::OtherThread | Fatal::Replaced, _)) => return,
-            Err(failure) => failure,
-        },
-        Err(panic) => Failure::Panic(panic),
-    };
-    lock(&process.threads.failure).get_or_insert(failure);
-    stop_others(process, StopReason::Fatal(Fatal::OtherThread));
+        Ok(result) => end_guest(process, exit_outcome(&process.stop, result)),
+        Err(panic) => end_guest(process, Err(Failure::Panic(panic))),
+    }
+}
+
+/// Ends the guest with the outcome of one of its threads, unless another has ended it.
+pub(super) fn end_guest(process: &Process, outcome: Outcome) {
+    match outcome {
+        Ok(exit) => stop_others(process, StopReason::Exit(exit)),
+        Err(Failure::Fatal(Fatal::OtherThread | Fatal::Replaced, _)) => {}
+        Err(failure) => {
+            lock(&process.threads.failure).get_or_insert(failure);
+            stop_others(process, StopReason::Fatal(Fatal::OtherThread));
+        }
+    }
 }
 
 /// Records the stop reason, and interrupts the guest's other threads.

@@ -10,8 +10,8 @@ pub use watcher::module as watcher;
 
 use crate::error::{Error, Result};
 use crate::module::Module;
-use crate::passes;
 use crate::validate::{Exceptions, check_exports, validate};
+use crate::{passes, reserved};
 
 /// Validates a layer, and applies the passes that link it and let it be stopped.
 pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
@@ -19,6 +19,7 @@ pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
     let exceptions = validate(wasm)?;
     check_exports(wasm)?;
     let mut module = Module::parse(wasm)?;
+    let is_for_threads = module.define_shared_memory()?;
     if !module.imports_only_functions() {
         return Err(Error::invalid("a layer can import only functions"));
     }
@@ -27,6 +28,9 @@ pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
     }
     accessors::redirect(&mut module)?;
     token::pass_to_host(&mut module)?;
+    if is_for_threads {
+        module.import_only_memory(reserved::MODULE, reserved::SHARED_MEMORY);
+    }
     passes::start(&mut module);
     passes::bulk(&mut module)?;
     // Every import of a layer is the kernel's.

@@ -12,12 +12,18 @@ impl Module {
         self.sections.get(&id.into()).map(Entries::contents)
     }
 
-    pub(crate) fn exported_function(&self, name: &str) -> Result<Option<u32>> {
+    /// The kind and the index of the export with this name.
+    pub(crate) fn export(&self, name: &str) -> Result<Option<(ExternalKind, u32)>> {
         let Some(contents) = self.section_contents(SectionId::Export) else { return Ok(None) };
         let exports = ExportSectionReader::new(BinaryReader::new(&contents, 0));
         let mut exports = exports.or_invalid()?.into_iter().flatten();
-        let found = exports.find(|it| it.name == name && it.kind == ExternalKind::Func);
-        Ok(found.map(|export| export.index))
+        Ok(exports.find(|it| it.name == name).map(|it| (it.kind, it.index)))
+    }
+
+    pub(crate) fn exported_function(&self, name: &str) -> Result<Option<u32>> {
+        Ok(self
+            .export(name)?
+            .and_then(|(kind, index)| (kind == ExternalKind::Func).then_some(index)))
     }
 
     pub(crate) fn has_section(&self, id: SectionId) -> bool {

@@ -39,10 +39,49 @@ impl Module {
         let all = self.sections.get(&SectionId::Import.into()).map_or(0, |imports| imports.count);
         if (all, self.imported_memories) == (1, 1) {
             self.sections.remove(&SectionId::Import.into());
-            self.imported_memories = 0;
-            let ty = self.memories.remove(0);
-            self.add_memory(ty);
+            self.define_first_memory();
         }
+    }
+
+    /// If the module has one memory, which is imported and shared, defines that instead. Returns
+    /// whether it has done so.
+    pub(crate) fn define_shared_memory(&mut self) -> Result<bool> {
+        if self.imported_memories != 1 || !self.has_one_shared_memory() {
+            return Ok(false);
+        }
+        self.edit_imports(|ty| (!matches!(ty, EntityType::Memory(_))).then_some(ty))?;
+        self.define_first_memory();
+        Ok(true)
+    }
+
+    pub(crate) fn has_one_shared_memory(&self) -> bool {
+        matches!(self.memories[..], [memory] if memory.shared)
+    }
+
+    /// Defines the module's first memory, whose import has been removed.
+    fn define_first_memory(&mut self) {
+        self.imported_memories = 0;
+        let ty = self.memories.remove(0);
+        self.add_memory(ty);
+    }
+
+    /// Gives each import the type that `edit` returns for it, or removes it.
+    fn edit_imports(
+        &mut self,
+        mut edit: impl FnMut(EntityType) -> Option<EntityType>,
+    ) -> Result<()> {
+        let contents = self.section_contents(SectionId::Import).unwrap_or_default();
+        self.sections.remove(&SectionId::Import.into());
+        let imports = ImportSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
+        for import in imports.into_imports() {
+            let import = import.or_invalid()?;
+            if let Some(ty) =
+                edit(RoundtripReencoder.entity_type(import.ty).map_err(Error::invalid)?)
+            {
+                self.append_import(import.module, import.name, ty);
+            }
+        }
+        Ok(())
     }
 
     /// Imports functions, and returns the index of the first. Every function with
@@ -66,20 +105,13 @@ impl Module {
             self.functions[function as usize] = self.add_type(&convert(params)?, &[result])?;
         }
 
-        let contents = self.section_contents(SectionId::Import).unwrap_or_default();
-        self.sections.remove(&SectionId::Import.into());
-        let imports = ImportSectionReader::new(BinaryReader::new(&contents, 0)).or_invalid()?;
-        let mut functions = 0;
-        for import in imports.into_imports() {
-            let import = import.or_invalid()?;
-            let mut ty = RoundtripReencoder.entity_type(import.ty).map_err(Error::invalid)?;
+        let mut types = self.functions.clone().into_iter();
+        self.edit_imports(|mut ty| {
             if let EntityType::Function(index) | EntityType::FunctionExact(index) = &mut ty {
-                *index = self.type_index(functions);
-                functions += 1;
+                *index = types.next()?;
             }
-            self.append_import(import.module, import.name, ty);
-        }
-        Ok(())
+            Some(ty)
+        })
     }
 
     /// Gives the selected imports one more parameter. The module must

@@ -30,6 +30,6 @@ pub(crate) use polls::polls;
 pub(crate) use signals::signals;
 pub(crate) use stack::stack;
 pub(crate) use start::start;
-pub(crate) use threads::threads;
 pub use threads::{shared_memory_module, shared_memory_module_for};
+pub(crate) use threads::{threads, wasi_threads};
 pub(crate) use waits::waits;

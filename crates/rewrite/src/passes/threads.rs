@@ -1,5 +1,7 @@
 //! Lets the host run each of a guest's threads as an instance of its own.
 //!
+//! The instances share one memory, which they import under a reserved name.
+//!
 //! WALI's toolchain has a module define its shared memory, so a second instance
 //! would get a second memory. This pass imports it instead. And since the table is
 //! not exported, it adds a function through which a thread enters its start routine.
@@ -16,7 +18,7 @@ pub(crate) fn threads(module: &mut Module) -> Result<()> {
     if module.imported_function(thinwall_abi::MODULE, "__wasm_thread_spawn").is_none()
         || module.imported_memories > 0
         // Each thread would get its own copy of any other memory.
-        || !matches!(module.memories[..], [memory] if memory.shared)
+        || !module.has_one_shared_memory()
         || has_active_data(module)?
     {
         return Ok(());
@@ -35,6 +37,27 @@ pub(crate) fn threads(module: &mut Module) -> Result<()> {
         }
     });
     module.add_export(reserved::THREAD, ExportKind::Func, thread);
+    Ok(())
+}
+
+/// For any but a Linux guest. A module for wasi-threads imports its memory under any name, or
+/// defines it, and need not export it. One that cannot start threads is left defining its memory.
+pub(crate) fn wasi_threads(module: &mut Module) -> Result<()> {
+    let was_imported = module.define_shared_memory()?;
+    let (from, name) = reserved::WASI_THREAD_SPAWN;
+    let start = module.exported_function(reserved::WASI_THREAD_START)?;
+    let has_start = start
+        .and_then(|start| module.function_type(start))
+        .is_some_and(|ty| ty.params() == [wasmparser::ValType::I32; 2] && ty.results().is_empty());
+    let has_threads = has_start
+        && module.imported_function(from, name).is_some()
+        && module.has_one_shared_memory();
+    if (was_imported || has_threads) && module.export("memory")?.is_none() {
+        module.add_export("memory", ExportKind::Memory, 0);
+    }
+    if has_threads {
+        module.import_only_memory(reserved::MODULE, reserved::SHARED_MEMORY);
+    }
     Ok(())
 }
 

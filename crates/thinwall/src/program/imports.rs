@@ -72,6 +72,10 @@ fn advice(module: &str, name: &str) -> Option<&'static str> {
             "It was built with a WALI toolchain from before September 2025. Rebuild it with a \
              current one, whose C library runs constructors itself.",
         ),
+        reserved::WASI_THREAD_SPAWN => Some(
+            "To start threads it must have one memory, which is shared, and export \
+             `wasi_thread_start(i32, i32)`. Rebuild it for the target wasm32-wasip1-threads.",
+        ),
         _ if is_emscripten => Some(
             "It was built by Emscripten, and needs the JavaScript that came with it. Rebuild it \
              with wasi-sdk, or with `emcc -sSTANDALONE_WASM -sPURE_WASI`.",

@@ -12,19 +12,21 @@ use crate::kernel::Kernel;
 use crate::kernel::internal::{ExportedMemory, StoreLoader, account, set_loader};
 use crate::memory::Linked;
 use crate::message::describe;
+use crate::program::linking::SharedMemories;
 use crate::program::{Interface, Linking, Resolved};
 use crate::rewrite::reserved;
 use crate::runtime::source::ModuleSource;
 use crate::{Error, Limit, Program};
 
-/// Makes the instances of one program in one run. For a Linux guest it is the kernel's loader.
+/// Makes the instances of one program in one run. For a guest that can start threads or
+/// programs, it is the kernel's loader.
 pub(crate) struct Launcher {
     program: Program,
     linking: Linking,
     #[cfg(feature = "tokio")]
     executor: Option<tokio::runtime::Handle>,
     /// A program with threads, linked to this run's memory.
-    threaded: OnceLock<Linked<StoreData>>,
+    threaded: OnceLock<Resolved>,
 }
 
 impl Launcher {
@@ -45,7 +47,7 @@ impl Launcher {
         state: S,
     ) -> Result<(Store<StoreData>, Instance), Error> {
         let (store, instance) = self.make(kernel, state, true)?;
-        if let Interface::Linux = self.program.interface() {
+        if self.program.uses_linux() || self.program.has_wasi_threads() {
             set_loader(&store.data().kernel, Arc::new(self), StoreData::kernel);
         }
         Ok((store, instance))
@@ -59,62 +61,64 @@ impl Launcher {
         is_first: bool,
     ) -> Result<(Store<StoreData>, Instance), Error> {
         let resolved = self.program.resolve::<S>(&self.linking)?;
-        // Compile the layer's helper modules now, so that their time does not count as the guest's.
-        if let Resolved::Layered(pre) = resolved {
-            pre.compile_for(&kernel).map_err(|error| self.program.cannot_link(error))?;
-        }
         let mut store =
             Store::new(self.program.prepared().module().engine(), StoreData::new(kernel, state));
         store.limiter(|data| &mut data.tables);
         #[cfg(feature = "tokio")]
         store.data_mut().executor.clone_from(&self.executor);
+        let resolved = match resolved {
+            Resolved::Threaded { linker, memories } => {
+                self.with_memories(linker, memories, &store)?
+            }
+            resolved => resolved,
+        };
+        // Compile the layer's helper modules now, so that their time does not count as the guest's.
+        if let Resolved::Layered(pre) = resolved {
+            pre.compile_for(&store.data().kernel)
+                .map_err(|error| self.program.cannot_link(error))?;
+        }
         let meter = Arc::clone(store.data().kernel.process().meter());
-        let instance = meter.instantiating(is_first, || {
-            Ok::<_, Error>(match resolved {
-                Resolved::Direct(pre) => pre.instantiate_for(account(&meter), &mut store),
-                Resolved::Layered(pre) => pre.instantiate(&mut store),
-                Resolved::Threaded { linker, memory } => self
-                    .with_memory(linker, memory, &mut store)?
-                    .instantiate_for(account(&meter), &mut store),
-            })
-        })?;
+        let instance = meter.instantiating(is_first, || match resolved {
+            Resolved::Direct(pre) => pre.instantiate_for(account(&meter), &mut store),
+            Resolved::Layered(pre) => pre.instantiate(&mut store),
+            Resolved::Threaded { .. } => unreachable!("it has been given its memories"),
+        });
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
         store.data_mut().memory = ExportedMemory::new(instance.get_export(&mut store, "memory"));
         Ok((store, instance))
     }
 
-    /// Links a program with threads to this run's shared memory, which the first call makes.
-    ///
-    /// The memory is that of an instance of `definer`, because only a memory that a module defines
-    /// comes from the strategy's creator.
-    fn with_memory(
+    /// Links a program with threads to this run's shared memories, which the first call makes.
+    fn with_memories(
         &self,
         linker: &Linker<StoreData>,
-        definer: &Linked<()>,
-        store: &mut Store<StoreData>,
-    ) -> Result<&Linked<StoreData>, Error> {
-        if let Some(linked) = self.threaded.get() {
-            return Ok(linked);
+        memories: &SharedMemories,
+        store: &Store<StoreData>,
+    ) -> Result<&Resolved, Error> {
+        if let Some(resolved) = self.threaded.get() {
+            return Ok(resolved);
         }
-        // A store that imported a memory of its own would hold it twice, and Wasmtime would
-        // then panic on a stray access.
-        let mut elsewhere = Store::new(store.engine(), ());
-        let definer =
-            definer.instantiate_for(account(store.data().kernel.process().meter()), &mut elsewhere);
-        let memory = definer
-            .map_err(|error| self.cannot_instantiate(error, store))?
-            .get_export(&mut elsewhere, "memory");
-        let mut linker = linker.clone();
-        let linked = linker
-            .define(
-                store,
-                reserved::MODULE,
-                reserved::SHARED_MEMORY,
-                memory.expect("it exports one"),
-            )
-            .and_then(|linker| self.program.prepared().link(linker))
+        let make = |definer: &Linked<()>, account| {
+            // A store that imported a memory of its own would hold it twice, and Wasmtime would
+            // then panic on a stray access.
+            let mut elsewhere = Store::new(store.engine(), ());
+            let definer = definer.instantiate_for(account, &mut elsewhere);
+            let definer = definer.map_err(|error| self.cannot_instantiate(error, store))?;
+            Ok::<_, Error>(definer.get_shared_memory(elsewhere, "memory").expect("it exports one"))
+        };
+        let memory = make(&memories.guest, account(store.data().kernel.process().meter()))?;
+        let for_layer = memories.layer.as_ref().map(|definer| make(definer, None)).transpose()?;
+        let (mut linker, guest) = (linker.clone(), self.program.prepared());
+        let resolved = linker
+            .define(store, reserved::MODULE, reserved::SHARED_MEMORY, memory)
+            .and_then(|linker| match (self.program.interface(), for_layer) {
+                (Interface::Wasi(layer), Some(memory)) => layer
+                    .link_threaded(linker, guest, memory, store, StoreData::kernel)
+                    .map(Resolved::Layered),
+                _ => guest.link(linker).map(Resolved::Direct),
+            })
             .map_err(|error| self.program.cannot_link(error))?;
-        Ok(self.threaded.get_or_init(|| linked))
+        Ok(self.threaded.get_or_init(|| resolved))
     }
 
     fn cannot_instantiate(&self, mut error: wasmtime::Error, store: &Store<StoreData>) -> Error {

@@ -29,9 +29,17 @@ pub(crate) enum Resolved {
     Direct(Linked<StoreData>),
     /// A WASI guest, with the WASI module as its linked layer.
     Layered(LayeredPre<StoreData>),
-    /// A program with threads. `linker` has all its imports but the shared memory, which each run
-    /// gets from a new instance of `memory`.
-    Threaded { linker: Linker<StoreData>, memory: Linked<()> },
+    /// A program with threads. `linker` has all its imports but the shared memory and WASI, so each
+    /// run links it anew.
+    Threaded { linker: Linker<StoreData>, memories: SharedMemories },
+}
+
+/// The modules whose instances give each run its shared memories. Only a memory that a module
+/// defines comes from the strategy's creator.
+pub(crate) struct SharedMemories {
+    pub(super) guest: Linked<()>,
+    /// That of the WASI module.
+    pub(super) layer: Option<Linked<()>>,
 }
 
 impl Linking {
@@ -82,6 +90,10 @@ impl Program {
     ) -> Result<&'a Resolved, Error> {
         let states = linking.imports.iter().try_for_each(HostImport::check_state::<S>);
         states.map_err(|error| self.cannot_link(error))?;
+        if self.has_wasi_threads() {
+            let states = linking.imports.iter().try_for_each(HostImport::check_stateless);
+            states.map_err(|error| self.cannot_link(error))?;
+        }
         if let Some(resolved) = linking.resolved.get() {
             return Ok(resolved);
         }
@@ -109,9 +121,14 @@ impl Program {
         let shared = prepared.module().imports().find(is_memory).map(|import| import.ty());
         Ok(match (interface, shared) {
             (_, Some(ExternType::Memory(ty))) => {
-                let memory =
-                    self.0.runtime.shared_memory(&ty)?.link(&Linker::new(linker.engine()))?;
-                Resolved::Threaded { linker, memory }
+                let definer =
+                    |ty| self.0.runtime.shared_memory(ty)?.link(&Linker::new(linker.engine()));
+                let layer = match interface {
+                    Interface::Wasi(layer) => layer.shared_memory().map(definer).transpose()?,
+                    _ => None,
+                };
+                let memories = SharedMemories { guest: definer(&ty)?, layer };
+                Resolved::Threaded { linker, memories }
             }
             (Interface::Wasi(layer), _) => {
                 Resolved::Layered(layer.link(&linker, prepared, StoreData::kernel)?)

@@ -146,6 +146,11 @@ impl Program {
         matches!(self.0.interface, Interface::Linux)
     }
 
+    /// Whether it is a WASI guest that can start threads.
+    fn has_wasi_threads(&self) -> bool {
+        matches!(&self.0.interface, Interface::Wasi(layer) if layer.shared_memory().is_some())
+    }
+
     /// Whether it reads its variables from the lines of a file, as a program with WALI's own C
     /// library does. It then cannot be given a [variable](crate::Command::env) with a newline.
     pub fn reads_environment_file(&self) -> bool {

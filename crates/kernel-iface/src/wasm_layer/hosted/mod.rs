@@ -118,6 +118,7 @@ impl WasmLayer {
         if let Some(plan) = self.0.plan.get() {
             return Ok(plan);
         }
+        ensure!(self.0.shared_memory.is_none(), "a layer can import only functions");
         ensure!(
             !self.0.exports.is_empty(),
             "the layer exports no function with a name such as `wali#SYS_write` or `MODULE#NAME`"

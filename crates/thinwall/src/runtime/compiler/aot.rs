@@ -1,5 +1,6 @@
 //! Compiling ahead of time, for this machine or another.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -7,9 +8,10 @@ use wasmtime::{Config, Engine, Module};
 
 use crate::memory::Prepared;
 use crate::message::describe;
+use crate::rewrite::internal::shared_memory_module_for;
 use crate::runtime::source::ModuleSource;
-use crate::runtime::{Role, WasiModule, artifact};
-use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, WasmLayer, rewrite};
+use crate::runtime::{CheckImports, Role, WasiModule, artifact};
+use crate::{Backend, Bounds, Error, RuntimeBuilder, Target, WasmLayer};
 
 /// The WebAssembly of a WASI module and of its helper modules. They are found by compiling the
 /// layer with a compiler that records its inputs.
@@ -30,7 +32,9 @@ fn wasi_modules(module: WasiModule) -> Result<&'static [Vec<u8>], Error> {
         WasmLayer::with_compiler(module.bytes(), compile)
             .and_then(|it| it.compile_helpers())
             .map_err(describe)?;
-        Ok(thinwall_os::lock(&seen).clone())
+        let mut seen = thinwall_os::lock(&seen).clone();
+        seen.extend(shared_memory_module_for(module.bytes()).map_err(describe)?);
+        Ok(seen)
     };
     MODULES[module as usize].get_or_init(record).as_deref().map_err(Error::engine)
 }
@@ -85,28 +89,31 @@ impl RuntimeBuilder {
         // `Mprotect` gets the same code as `Uffd`, and works where userfaultfd is not allowed.
         options.bounds(if self.bounds == Bounds::Uffd { Bounds::Mprotect } else { self.bounds });
         let compiler = options.compiler(|config| target.configure(config))?;
-        let precompile = |source: &ModuleSource<'_>, role| {
-            compiler.generate(source, role, &|_| Ok(()), |module, engine| module.precompile(engine))
+        let precompile = |source: &ModuleSource<'_>, role, check: &CheckImports<'_>| {
+            compiler.generate(source, role, check, |module, engine| module.precompile(engine))
+        };
+        let wasi = Cell::new(None);
+        let precompile_guest = |source: &ModuleSource<'_>| {
+            precompile(source, Role::Guest, &|imports| {
+                wasi.set(WasiModule::of(imports));
+                Ok(())
+            })
         };
 
         let (code, library) = match target.backend.unwrap_or(Backend::Cranelift) {
-            Backend::Cranelift => (precompile(source, Role::Guest)?, Vec::new()),
+            Backend::Cranelift => (precompile_guest(source)?, Vec::new()),
             backend => self.translate_for_runtime(backend, target, source, |stub| {
-                precompile(&source.with_bytes(stub), Role::Guest)
+                precompile_guest(&source.with_bytes(stub))
             })?,
         };
         let mut sections = vec![label.into_bytes(), code, library];
-        let wasm = source.core_module(self.sizes.module)?;
-        let imports = rewrite::internal::imports(&wasm).map_err(|error| source.invalid(error))?;
-        let helpers = match WasiModule::of(&imports) {
-            Some(module) => wasi_modules(module)?.to_vec(),
-            None => Vec::from_iter(
-                rewrite::internal::shared_memory_module_for(&wasm)
-                    .map_err(|it| source.invalid(it))?,
-            ),
-        };
+        let mut helpers = wasi.get().map_or(Ok(&[][..]), wasi_modules)?.to_vec();
+        helpers.extend(
+            shared_memory_module_for(&source.core_module(self.sizes.module)?)
+                .map_err(|it| source.invalid(it))?,
+        );
         for helper in helpers {
-            let code = precompile(&ModuleSource::unnamed(&helper), Role::Layer)?;
+            let code = precompile(&ModuleSource::unnamed(&helper), Role::Layer, &|_| Ok(()))?;
             sections.extend([helper, code]);
         }
         Ok(artifact::assemble(sections))

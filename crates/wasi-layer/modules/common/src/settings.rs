@@ -12,6 +12,7 @@ use thinwall_abi::Errno;
 use crate::Result;
 use crate::sys::runtime;
 
+#[derive(Clone, Copy)]
 pub struct Settings {
     pub max_descriptors: usize,
     pub listeners: usize,

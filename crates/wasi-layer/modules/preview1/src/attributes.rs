@@ -2,6 +2,7 @@
 
 use thinwall_abi::Errno;
 
+use crate::descriptor::{Descriptor, Origin};
 use crate::errno::ENOTCAPABLE;
 use crate::resolve::{Path, Room};
 use crate::sys::guest::Region;
@@ -26,7 +27,10 @@ pub(crate) fn fd_fdstat_get(state: &mut State, fd: Fd, to: Address) -> Result {
 }
 
 pub(crate) fn fd_fdstat_set_flags(state: &mut State, fd: Fd, flags: u32) -> Result {
-    let file = state.table.get(fd, FD_FDSTAT_SET_FLAGS)?;
+    state.table.change(fd, FD_FDSTAT_SET_FLAGS, |file| set_flags(file, flags))
+}
+
+fn set_flags(file: &mut Descriptor, flags: u32) -> Result {
     let on_linux = linux_flags(flags, fd_flags::ON_LINUX)?;
     let is_shared = file.is_shared();
     if is_shared {
@@ -37,8 +41,7 @@ pub(crate) fn fd_fdstat_set_flags(state: &mut State, fd: Fd, flags: u32) -> Resu
     let fixed = file.flags & !changeable;
     if flags & !changeable & !fixed != 0 || fixed & !flags & fd_flags::APPEND != 0 {
         return Err(Errno::EOPNOTSUPP);
-    } else if matches!(file.origin, crate::descriptor::Origin::Stream)
-        && file.flags & !flags & fd_flags::NONBLOCK != 0
+    } else if matches!(file.origin, Origin::Stream) && file.flags & !flags & fd_flags::NONBLOCK != 0
     {
         if linux::status_flags(file.linux)? & thinwall_abi::consts::O_NONBLOCK != 0 {
             return Err(Errno::EOPNOTSUPP);
@@ -51,14 +54,15 @@ pub(crate) fn fd_fdstat_set_flags(state: &mut State, fd: Fd, flags: u32) -> Resu
 }
 
 pub(crate) fn fd_fdstat_set_rights(state: &mut State, fd: Fd, base: u64, passed: u64) -> Result {
-    let file = state.table.get(fd, 0)?;
-    // This can still add to a stream's rights.
-    file.nature()?;
-    if base & !file.rights != 0 || passed & !file.inheriting != 0 {
-        return Err(ENOTCAPABLE);
-    }
-    (file.rights, file.inheriting) = (base, passed);
-    Ok(())
+    state.table.change(fd, 0, |file| {
+        // This can still add to a stream's rights.
+        file.nature()?;
+        if base & !file.rights != 0 || passed & !file.inheriting != 0 {
+            return Err(ENOTCAPABLE);
+        }
+        (file.rights, file.inheriting) = (base, passed);
+        Ok(())
+    })
 }
 
 #[inline(always)]

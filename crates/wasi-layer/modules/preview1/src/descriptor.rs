@@ -5,6 +5,7 @@ use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SEEK_CUR, SOCK_DGRAM};
 
 use crate::Result;
 use crate::errno::ENOTCAPABLE;
+use crate::settings::Settings;
 use crate::sys::linux::{self, PollFd, Timespec};
 use crate::wasi::rights::{self, *};
 use crate::wasi::{Filetype, fd_flags};
@@ -58,14 +59,23 @@ impl Descriptor {
         Self { linux, origin, rights, inheriting: 0, flags: 0, nature, polled: 0 }
     }
 
+    /// Those that the host has given the first numbers: the streams, the listeners and then the
+    /// preopens.
+    pub(crate) fn given(settings: &Settings) -> impl Iterator<Item = Self> {
+        let listeners = (3..).take(settings.listeners).map(Self::listener);
+        let preopens = (3..).skip(settings.listeners).zip(settings.preopens.strings());
+        let preopens = preopens.map(|(linux, name)| Self::preopen(linux, name));
+        (0..3).map(Self::stream).chain(listeners).chain(preopens)
+    }
+
     /// An output stream cannot seek, so a guest cannot overwrite what the host
     /// wrote. Nor can it be read, though a terminal would allow that.
-    pub(crate) fn stream(linux: i32) -> Self {
+    fn stream(linux: i32) -> Self {
         let own = if linux == 0 { FD_READ | FD_SEEK | FD_ADVISE } else { FD_WRITE };
         Self::new(linux, Origin::Stream, OF_STREAMS | own)
     }
 
-    pub(crate) fn listener(linux: i32) -> Self {
+    fn listener(linux: i32) -> Self {
         Self::new(linux, Origin::Listener, OF_STREAMS | FD_READ | SOCK_ACCEPT)
     }
 
@@ -83,7 +93,7 @@ impl Descriptor {
 
     /// A read-only mount has all rights too, and the kernel refuses a change. Otherwise wasi-libc would
     /// silently drop the right to write from its request, and `open` would succeed.
-    pub(crate) fn preopen(linux: i32, name: &'static [u8]) -> Self {
+    fn preopen(linux: i32, name: &'static [u8]) -> Self {
         let all = rights::ALL & !OF_SOCKETS;
         let directory = Self::new(linux, Origin::Preopen { name }, all & !FD_WRITE);
         Self { inheriting: all, ..directory }

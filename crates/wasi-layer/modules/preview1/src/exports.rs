@@ -2,30 +2,10 @@
 //! where each is implemented.
 #![expect(unsafe_code, reason = "names the exports")]
 
-use core::cell::RefCell;
-
 use thinwall_abi::Errno;
 
-use crate::sys::runtime::Global;
-use crate::{Address, Fd, Result, State, errno, sys};
-
-static STATE: Global<RefCell<Option<State>>> = Global::new(RefCell::new(None));
-
-#[inline(always)]
-fn with_state(function: impl FnOnce(&mut State) -> Result) -> Result {
-    // A trap in an earlier call, as when fuel runs out, has left it half done.
-    let mut state = STATE.try_borrow_mut().map_err(|_| Errno::ENOTRECOVERABLE)?;
-    if state.is_none() {
-        initialize(&mut state)?;
-    }
-    state.as_mut().map_or(Err(Errno::ENOMEM), function)
-}
-
-#[cold]
-#[inline(never)]
-fn initialize(state: &mut Option<State>) -> Result {
-    State::new().map(|new| *state = Some(new))
-}
+use crate::state::with_state;
+use crate::{Address, Fd, errno, sys};
 
 #[cold]
 fn failed(error: Errno) -> u16 {
@@ -66,8 +46,8 @@ exports! {
 
     table::fd_close(fd: Fd);
     table::fd_renumber(from: Fd, to: Fd);
-    table::fd_prestat_get(fd: Fd, prestat: Address);
-    table::fd_prestat_dir_name(fd: Fd, name: Address, len: usize);
+    preopens::fd_prestat_get(fd: Fd, prestat: Address);
+    preopens::fd_prestat_dir_name(fd: Fd, name: Address, len: usize);
 
     io::fd_read(fd: Fd, iovecs: Address, count: usize, read: Address);
     io::fd_write(fd: Fd, iovecs: Address, count: usize, written: Address);

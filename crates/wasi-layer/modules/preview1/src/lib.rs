@@ -1,6 +1,7 @@
 //! WASI preview1, as a Wasm layer over Thinwall's kernel interface.
 //!
-//! This is compiled to `wasi.wasm`, which `thinwall-wasi-layer` ships.
+//! This is compiled to `wasi.wasm`, which `thinwall-wasi-layer` ships. With the feature `threads`
+//! it is compiled to `wasi-threads.wasm`, which has a `state` and a `table` of its own.
 //!
 //! Each function checks where its results go before it does anything else, so
 //! one that fails with `EFAULT` has had no effect.
@@ -20,43 +21,23 @@ mod lookup;
 mod options;
 mod paths;
 mod poll;
+mod preopens;
 mod process;
 mod sockets;
+#[cfg(not(feature = "threads"))]
+mod state;
+#[cfg(not(feature = "threads"))]
 mod table;
+#[cfg(feature = "threads")]
+mod threads;
 mod wasi;
 mod wasmedge;
 
-use alloc::vec::Vec;
+use thinwall_wasi_common::{Address, Result, resolve, settings, sys};
 
-use thinwall_wasi_common::{Address, Result, epoll, resolve, settings, sys};
-
-use crate::epoll::Epoll;
-use crate::listing::Listing;
-use crate::settings::Settings;
-use crate::sys::linux::PollFd;
-use crate::table::Table;
+use crate::state::State;
+#[cfg(feature = "threads")]
+use crate::threads::{state, table};
 
 /// A descriptor by the guest's number.
 type Fd = usize;
-
-#[global_allocator]
-static HEAP: sys::runtime::Heap = sys::runtime::Heap;
-
-struct State {
-    settings: Settings,
-    table: Table,
-    listing: Listing,
-    /// Room for the argument of `ppoll`.
-    polled: Vec<PollFd>,
-    epoll: Epoll,
-}
-
-impl State {
-    #[cold]
-    fn new() -> Result<Self> {
-        let settings = Settings::load()?;
-        let table = Table::new(&settings)?;
-        let (listing, polled, epoll) = Default::default();
-        Ok(Self { settings, table, listing, polled, epoll })
-    }
-}

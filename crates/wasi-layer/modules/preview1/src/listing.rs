@@ -40,6 +40,7 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    #[cfg(not(feature = "threads"))]
     #[inline]
     pub(crate) fn forget(&mut self, closed: i32) {
         self.directory.take_if(|directory| *directory == closed);
@@ -116,8 +117,9 @@ impl Listing {
     }
 }
 
+/// The place of a directory's offsets. With threads, each directory has a listing to itself.
 fn index(descriptor: i32) -> usize {
-    descriptor.cast_unsigned() as usize
+    if cfg!(feature = "threads") { 0 } else { descriptor.cast_unsigned() as usize }
 }
 
 /// Returns the size of WASI's entry.
@@ -151,6 +153,9 @@ pub(crate) fn fd_readdir(
         return Err(Errno::ENOTDIR);
     }
     let cookie = usize::try_from(cookie).unwrap_or(usize::MAX);
-    state.listing.seek(directory.linux, cookie)?;
-    state.listing.copy(directory.linux, cookie, &mut buffer).map(|()| used.put(len - buffer.len()))
+    let directory = directory.linux;
+    state.with_listing(fd, |listing| {
+        listing.seek(directory, cookie)?;
+        listing.copy(directory, cookie, &mut buffer).map(|()| used.put(len - buffer.len()))
+    })
 }

@@ -8,8 +8,8 @@ use core::mem::MaybeUninit;
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::{CLOCK_MONOTONIC, CLOCK_REALTIME};
+use thinwall_wasi_common::epoll::{Epoll, MANY};
 
-use crate::epoll::{Epoll, MANY};
 use crate::sys::guest::{Place, Region, halves};
 use crate::sys::linux::{
     self, FAILED, HUNG_UP, INVALID, PEER_DONE, PollFd, READABLE, Timespec, WRITABLE,
@@ -64,7 +64,12 @@ pub(crate) fn poll_oneoff(
     if count == 0 || count > MAX_SUBSCRIPTIONS {
         return Err(Errno::EINVAL);
     }
-    let State { table, polled, epoll, .. } = state;
+    let State { table, polled, .. } = state;
+    // Any thread can close a descriptor, and could not take it out of another thread's set.
+    let epoll = cfg_select! {
+        feature = "threads" => None,
+        _ => Some(&mut state.epoll),
+    };
     polled.clear();
     let mut poll = Poll { table, polled, last: 0, started: [None; 2], time: None, available: 1 };
 
@@ -149,7 +154,7 @@ impl Poll<'_> {
     }
 
     #[inline(always)]
-    fn wait(&mut self, epoll: &mut Epoll) -> Result {
+    fn wait(&mut self, epoll: Option<&mut Epoll>) -> Result {
         // This is how wasi-libc asks how much there is to read. If there is
         // anything, the answer makes the poll unnecessary.
         if let [only] = &mut self.polled[..]
@@ -166,6 +171,7 @@ impl Poll<'_> {
             }
         }
         if self.polled.len() >= MANY
+            && let Some(epoll) = epoll
             && let Some(taken) = epoll.wait(self.polled, self.time)
         {
             self.time = self.time.map(|limit| limit.min(taken));

@@ -4,11 +4,10 @@ use alloc::vec::Vec;
 
 use thinwall_abi::Errno;
 
-use crate::descriptor::{Descriptor, Origin};
+use crate::descriptor::Descriptor;
 use crate::settings::Settings;
-use crate::sys::guest::{Place, Region};
 use crate::sys::{linux, runtime};
-use crate::{Address, Fd, Result, State};
+use crate::{Fd, Result, State};
 
 pub(crate) struct Table {
     entries: Vec<Option<Descriptor>>,
@@ -21,19 +20,10 @@ pub(crate) struct Table {
 pub(crate) struct Vacancy(Fd);
 
 impl Table {
-    /// The host has given the streams, the listeners and then the preopens the first numbers.
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let mut entries = Vec::new();
         runtime::reserve(&mut entries, 8 + settings.listeners + settings.preopens.count)?;
-        entries.extend((0..3).map(Descriptor::stream).map(Some));
-        let mut numbers = 3..;
-        entries
-            .extend(numbers.by_ref().take(settings.listeners).map(Descriptor::listener).map(Some));
-        entries.extend(
-            numbers
-                .zip(settings.preopens.strings())
-                .map(|(linux, name)| Some(Descriptor::preopen(linux, name))),
-        );
+        entries.extend(Descriptor::given(settings).map(Some));
         Ok(Self { first_free: entries.len(), entries, limit: settings.max_descriptors })
     }
 
@@ -43,6 +33,16 @@ impl Table {
         let descriptor = self.entries.get_mut(fd).and_then(Option::as_mut).ok_or(Errno::EBADF)?;
         descriptor.require(rights)?;
         Ok(descriptor)
+    }
+
+    /// Changes the descriptor, if it has these rights.
+    pub(crate) fn change(
+        &mut self,
+        fd: Fd,
+        rights: u64,
+        change: impl FnOnce(&mut Descriptor) -> Result,
+    ) -> Result {
+        change(self.get(fd, rights)?)
     }
 
     /// Finds the lowest free number, so that a call can fail before it has any effect.
@@ -91,30 +91,5 @@ pub(crate) fn fd_renumber(state: &mut State, from: Fd, to: Fd) -> Result {
         let _ = fd_close(state, to);
         state.table.insert(Vacancy(to), moved);
     }
-    Ok(())
-}
-
-/// A listener has no name.
-fn preopen_name(state: &mut State, fd: Fd) -> Result<Option<&'static [u8]>> {
-    match state.table.get(fd, 0)?.origin {
-        Origin::Preopen { name } => Ok(Some(name)),
-        // An error would end a C library's search, before the directories.
-        Origin::Listener if state.settings.preopens.count > 0 => Ok(None),
-        _ => Err(Errno::EBADF),
-    }
-}
-
-pub(crate) fn fd_prestat_get(state: &mut State, fd: Fd, prestat: Address) -> Result {
-    // The low half is the tag. That of a directory is 0, and libraries skip any other.
-    let value = preopen_name(state, fd)?.map_or(1, |name| (name.len() as u64) << 32);
-    Place::new(prestat).map(|prestat| prestat.set(value))
-}
-
-pub(crate) fn fd_prestat_dir_name(state: &mut State, fd: Fd, to: Address, len: usize) -> Result {
-    let (name, mut to) = (preopen_name(state, fd)?.unwrap_or_default(), Region::new(to, len)?);
-    if len < name.len() {
-        return Err(Errno::ENAMETOOLONG);
-    }
-    to.fill(name);
     Ok(())
 }

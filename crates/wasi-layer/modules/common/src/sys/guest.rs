@@ -2,12 +2,12 @@
 //!
 //! The accessors trap outside it, so each use goes through a checked [`Region`].
 
-use core::cell::Cell;
 use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use thinwall_abi::Errno;
 
-use super::runtime::Global;
 use crate::{Address, Result};
 
 #[link(wasm_import_module = "guest")]
@@ -21,7 +21,7 @@ unsafe extern "C" {
 }
 
 /// The memory's size when it was last asked for. It never shrinks.
-static KNOWN_SIZE: Global<Cell<u64>> = Global::new(Cell::new(0));
+static KNOWN_SIZE: AtomicU64 = AtomicU64::new(0);
 
 /// Bytes that are known to lie in the guest's memory.
 #[derive(Clone, Copy)]
@@ -34,10 +34,11 @@ impl Region {
     #[inline(always)]
     pub fn new(address: Address, len: usize) -> Result<Self> {
         let end = address as u64 + len as u64;
-        if end > KNOWN_SIZE.get() {
+        if end > KNOWN_SIZE.load(Relaxed) {
             core::hint::cold_path();
-            KNOWN_SIZE.set(size());
-            if end > KNOWN_SIZE.get() {
+            let size = size();
+            KNOWN_SIZE.store(size, Relaxed);
+            if end > size {
                 return Err(Errno::EFAULT);
             }
         }

@@ -11,12 +11,12 @@ use thinwall_abi::Errno;
 
 use crate::Result;
 
-const PAGE: usize = 64 << 10;
+pub const PAGE: usize = 64 << 10;
 
-/// A `static` that need not be `Sync`.
+/// A `static` that need not be `Sync`. The build for threads must use none, nor [`Heap`].
 pub struct Global<T>(T);
 
-// SAFETY: this module's memory is not shared, so only one thread runs in it.
+// SAFETY: the memory of a module that uses this is not shared, so only one thread runs in it.
 unsafe impl<T> Sync for Global<T> {}
 
 impl<T> Global<T> {
