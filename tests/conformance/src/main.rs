@@ -60,7 +60,7 @@ struct Suites {
     #[arg(long, value_name = "PATH")]
     spec: Option<PathBuf>,
     /// Run the preview1 cases from this checkout of `WebAssembly/wasi-testsuite`, on its branch
-    /// `prod/testsuite-base`
+    /// `prod/testsuite-base`; on `prod/testsuite-all`, also those for wasi-threads
     #[arg(long, value_name = "PATH")]
     wasi: Option<PathBuf>,
     /// Run the same cases as components, through the preview1 adapter of jco, from npm, beside

@@ -1,5 +1,7 @@
 //! The preview1 cases of the WASI test suite, under each bounds-check strategy on Cranelift, and
 //! under one on another back end. They also run as components, through the preview1 adapter.
+//!
+//! The cases for wasi-threads run if the checkout has them, and only on Cranelift.
 
 mod specification;
 
@@ -10,10 +12,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use self::specification::Specification;
-use super::running::run;
+use super::running::{Running, run};
 use super::{BOUNDS, Backend, Peer, Report, Thinwall, existing, folders};
 
 const LANGUAGES: [&str; 3] = ["assemblyscript", "c", "rust"];
+
+/// The folder of the cases for wasi-threads, which only the branch prod/testsuite-all has.
+const THREADS: &str = "tests/proposals/wasi-threads";
 
 /// The cases that the adapter itself breaks, with the status that they end with, on wasmtime-wasi
 /// too. docs/wasi.md has the same list.
@@ -35,22 +40,26 @@ struct Case {
     name: String,
     module: PathBuf,
     specification: Specification,
+    has_threads: bool,
 }
 
 impl Suite {
     pub(super) fn open(checkout: &Path) -> Result<Self> {
         let mut cases = Vec::new();
-        for language in LANGUAGES {
-            let modules = find_modules(checkout, language).context(
+        let preview1 = LANGUAGES.map(|it| (it, format!("tests/{it}/testsuite/wasm32-wasip1")));
+        let threads = checkout.join(THREADS).exists().then(|| ("threads", THREADS.into()));
+        for (group, folder) in preview1.into_iter().chain(threads) {
+            let modules = find_modules(&checkout.join(&folder)).context(
                 "--wasi needs a checkout of https://github.com/WebAssembly/wasi-testsuite, \
-                 on its branch prod/testsuite-base",
+                 on its branch prod/testsuite-base or prod/testsuite-all",
             )?;
             for module in modules {
                 let name = module.file_stem().context("a case has no name")?.display();
                 cases.push(Case {
-                    name: format!("{language}/{name}"),
+                    name: format!("{group}/{name}"),
                     specification: Specification::of(&module)?,
                     module,
+                    has_threads: folder == THREADS,
                 });
             }
         }
@@ -64,7 +73,11 @@ impl Suite {
             Backend::SafeRust => &["trap"],
         };
         for bounds in strategies {
-            for case in &self.cases {
+            for case in self
+                .cases
+                .iter()
+                .filter(|it| !it.has_threads || matches!(backend, Backend::Cranelift))
+            {
                 let name = format!("{} on {} under {bounds}", case.name, backend.name());
                 report.case(&name, |dir| case.run(thinwall, backend, bounds, dir));
             }
@@ -78,7 +91,7 @@ impl Suite {
         peer: &Peer,
         report: &mut Report,
     ) {
-        for mut case in self.cases {
+        for mut case in self.cases.into_iter().filter(|it| !it.has_threads) {
             let mut name = format!("{} through the adapter", case.name);
             if let Some(&(_, code)) = BROKEN_BY_ADAPTER.iter().find(|it| it.0 == case.name) {
                 case.specification.exit_code = code;
@@ -106,15 +119,25 @@ impl Case {
 
     /// Runs the command that `runtime` makes of a folder and options.
     fn check(&self, dir: &Path, runtime: impl FnOnce(&Path, &[&str]) -> Command) -> Result<()> {
-        let Specification { args, env, root, exit_code, stdout, stderr } = &self.specification;
+        let Specification { args, env, root, dirs, exit_code, stdout, stderr } =
+            &self.specification;
         fs::create_dir_all(dir)?;
         let mut options: Vec<_> = env.iter().flat_map(|entry| ["--env", entry]).collect();
         if let Some(root) = root {
             folders::copy(&self.module.with_file_name(root), &dir.join("root"))?;
             options.extend(["--dir", "root::/"]);
         }
+        for name in dirs {
+            folders::copy(&self.module.with_file_name(name), &dir.join(name))?;
+            options.extend(["--dir", name]);
+        }
 
-        let finished = run(runtime(dir, &options).args(args), "")?;
+        let mut command = runtime(dir, &options);
+        let finished = match self.has_threads {
+            // These count on a read of standard input to block.
+            true => Running::start(command.args(args))?.wait()?,
+            false => run(command.args(args), "")?,
+        };
         finished.exits(*exit_code)?;
         // Upstream's runner looks only at how a stream starts. Its cases print nothing more.
         stdout.iter().try_for_each(|text| finished.prints(text))?;
@@ -122,8 +145,8 @@ impl Case {
     }
 }
 
-fn find_modules(checkout: &Path, language: &str) -> Result<Vec<PathBuf>> {
-    let folder = existing(&checkout.join("tests").join(language).join("testsuite/wasm32-wasip1"))?;
+fn find_modules(folder: &Path) -> Result<Vec<PathBuf>> {
+    let folder = existing(folder)?;
     let mut modules = Vec::new();
     for entry in fs::read_dir(&folder)? {
         let path = entry?.path();

@@ -13,6 +13,8 @@ pub(super) struct Specification {
     pub(super) env: Vec<String>,
     /// The folder beside the case that the guest sees as `/`.
     pub(super) root: Option<String>,
+    /// Folders beside the case that the guest sees under their own names.
+    pub(super) dirs: Vec<String>,
     pub(super) exit_code: i32,
     pub(super) stdout: Option<String>,
     pub(super) stderr: Option<String>,
@@ -42,6 +44,9 @@ impl Specification {
                     for (name, value) in value.entries() {
                         parsed.env.push(format!("{name}={}", string(value)?));
                     }
+                }
+                "dirs" if value.is_array() => {
+                    parsed.dirs = value.members().map(string).collect::<Result<_>>()?;
                 }
                 "root" => parsed.root = Some(string(value)?),
                 "exit_code" => parsed.exit_code = value.as_i32().context("expected a number")?,
