@@ -58,6 +58,9 @@ pub const MODULE_BYTES: &[u8] = include_bytes!("../wasi.wasm");
 #[doc(hidden)]
 pub const THREADS_MODULE_BYTES: &[u8] = include_bytes!("../wasi-threads.wasm");
 
+/// The module for WASI 0.2, whose guest is a component that has been fused into one core module.
+pub const COMPONENT_MODULE_BYTES: &[u8] = include_bytes!("../wasi-component.wasm");
+
 /// The module name under which a guest imports WASI's functions.
 pub const IMPORT_MODULE: &str = "wasi_snapshot_preview1";
 

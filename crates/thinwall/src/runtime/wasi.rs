@@ -35,7 +35,7 @@ impl WasiModule {
         match self {
             Self::Preview1 => wasi::MODULE_BYTES,
             Self::Threads => wasi::THREADS_MODULE_BYTES,
-            Self::Component => wasi::MODULE_BYTES,
+            Self::Component => wasi::COMPONENT_MODULE_BYTES,
         }
     }
 }

@@ -55,7 +55,16 @@ impl Drop for Held {
 impl<'a> Path<'a> {
     #[inline(always)]
     pub fn new(address: Address, len: usize, room: &'a mut Room) -> Result<Self> {
-        let text = text::Text::copy(Region::new(address, len)?, &mut room.0)?;
+        Self::checked(text::Text::copy(Region::new(address, len)?, &mut room.0)?)
+    }
+
+    #[inline(always)]
+    pub fn of_bytes(bytes: &[u8], room: &'a mut Room) -> Result<Self> {
+        Self::checked(text::Text::of_bytes(bytes, &mut room.0)?)
+    }
+
+    #[inline(always)]
+    fn checked(text: text::Text<'a>) -> Result<Self> {
         match text.as_c_str().to_bytes() {
             [] => Err(Errno::ENOENT),
             [b'/', ..] => Err(Errno::EPERM),

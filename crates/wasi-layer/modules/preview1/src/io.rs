@@ -101,11 +101,8 @@ pub(crate) fn fd_tell(state: &mut State, fd: Fd, position: Address) -> Result {
 }
 
 pub(crate) fn fd_advise(state: &mut State, fd: Fd, offset: i64, len: i64, advice: usize) -> Result {
-    /// WASI has "sequential" before "random".
-    const ON_LINUX: [i32; 6] = [0, 2, 1, 3, 4, 5];
-
     let file = state.table.get(fd, FD_ADVISE)?;
-    linux::fadvise(file.linux, offset, len, *ON_LINUX.get(advice).ok_or(Errno::EINVAL)?)
+    linux::fadvise(file.linux, offset, len, *linux::ADVICE.get(advice).ok_or(Errno::EINVAL)?)
 }
 
 pub(crate) fn fd_datasync(state: &mut State, fd: Fd) -> Result {

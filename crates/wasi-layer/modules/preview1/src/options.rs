@@ -37,7 +37,7 @@ pub(crate) fn sock_setsockopt(
     if socket.is_shared() {
         return Err(ENOTCAPABLE);
     }
-    linux::setsockopt(socket.linux, on_linux(level, name)?, &bytes[..len])
+    linux::setsockopt(socket.linux, SOL_SOCKET, on_linux(level, name)?, &bytes[..len])
 }
 
 pub(crate) fn sock_getsockopt(
@@ -52,7 +52,7 @@ pub(crate) fn sock_getsockopt(
     Region::new(len, 4)?.read_bytes(&mut room);
     let (mut to, len) = (Region::new(to, usize::from_le_bytes(room))?, Place::new(len)?);
     let name = on_linux(level, name)?;
-    let filled = linux::get_option(socket.linux, name, &mut bytes)?.min(to.len());
+    let filled = linux::get_option(socket.linux, SOL_SOCKET, name, &mut bytes)?.min(to.len());
     let number = &mut bytes.as_chunks_mut().0[0];
     match (name, i32::from_le_bytes(*number)) {
         (SO_TYPE, SOCK_DGRAM) => number[0] = DATAGRAM,

@@ -60,15 +60,7 @@ pub(crate) fn clock_time_get(_: &mut State, id: u32, _precision: u64, time: Addr
 }
 
 pub(crate) fn random_get(_: &mut State, buffer: Address, len: usize) -> Result {
-    let mut rest = Region::new(buffer, len)?;
-    while rest.len() > 0 {
-        match linux::getrandom(rest)? {
-            // Linux never returns this, but a host layer might, and for ever.
-            0 => return Err(Errno::EIO),
-            filled => rest.take(filled),
-        };
-    }
-    Ok(())
+    linux::fill_random(Region::new(buffer, len)?)
 }
 
 pub(crate) fn sched_yield(_: &mut State) -> Result {

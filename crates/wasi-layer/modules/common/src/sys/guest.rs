@@ -23,6 +23,11 @@ unsafe extern "C" {
 /// The memory's size when it was last asked for. It never shrinks.
 static KNOWN_SIZE: AtomicU64 = AtomicU64::new(0);
 
+/// To be called when the accessors have been given another of the guest's memories.
+pub fn forget_size() {
+    KNOWN_SIZE.store(0, Relaxed);
+}
+
 /// Bytes that are known to lie in the guest's memory.
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -90,6 +95,19 @@ impl Region {
         let front = self.take(size_of_val(items));
         // SAFETY: the import reads no more than `items` has.
         unsafe { copy_out(front.address, items.as_ptr().cast(), front.len) }
+    }
+
+    /// As [`fill`](Self::fill), for a few words of four bytes.
+    #[inline(always)]
+    pub fn fill_words(&mut self, bytes: &[u8]) {
+        let front = self.take(bytes.len());
+        let (pairs, rest) = bytes[..front.len].as_chunks();
+        for (index, pair) in pairs.iter().enumerate() {
+            store64(front.address + 8 * index, u64::from_le_bytes(*pair));
+        }
+        if let Some(word) = rest.first_chunk() {
+            store32(front.address + 8 * pairs.len(), usize::from_le_bytes(*word));
+        }
     }
 }
 

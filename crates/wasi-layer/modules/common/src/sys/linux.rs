@@ -31,6 +31,19 @@ impl Timespec {
         Self { seconds: (nanos / SECOND).cast_signed(), nanos: (nanos % SECOND).cast_signed() }
     }
 
+    pub fn new(seconds: u64, nanos: u32) -> Result<Self> {
+        if u64::from(nanos) >= SECOND {
+            return Err(Errno::EINVAL);
+        }
+        Ok(Self { seconds: seconds.try_into().map_err(|_| Errno::EOVERFLOW)?, nanos: nanos.into() })
+    }
+
+    /// The seconds and the nanoseconds, unless it is before 1970.
+    #[inline(always)]
+    pub fn parts(self) -> Option<(u64, u32)> {
+        self.seconds.try_into().ok().zip(self.nanos.try_into().ok())
+    }
+
     /// The nearest time that WASI can express: from 1970 to 2554.
     #[inline(always)]
     pub fn to_nanos(self) -> u64 {
@@ -50,7 +63,7 @@ pub struct Stat {
     pub links: u64,
     pub mode: u32,
     _owners: [u32; 3],
-    _special_device: u64,
+    pub special_device: u64,
     pub size: u64,
     _blocks: [u64; 2],
     pub accessed: Timespec,
@@ -82,6 +95,9 @@ pub const FAILED: i16 = 0x8;
 pub const HUNG_UP: i16 = 0x10;
 pub const INVALID: i16 = 0x20;
 pub const PEER_DONE: i16 = 0x2000;
+
+/// For `fadvise`, by WASI's number. WASI has "sequential" before "random".
+pub const ADVICE: [i32; 6] = [0, 2, 1, 3, 4, 5];
 
 /// WASI has no signals, so a guest never sees `EINTR`. If it is being stopped,
 /// the import does not return.
@@ -156,6 +172,68 @@ pub fn write(fd: i32, data: Data, offset: Option<i64>) -> Result<usize> {
     })
 }
 
+/// Writes from this module's memory.
+pub fn write_own(fd: i32, bytes: &[u8], offset: Option<i64>) -> Result<usize> {
+    // SAFETY: the calls only read.
+    count(|| unsafe {
+        match offset {
+            None => own::write(fd, bytes.as_ptr(), bytes.len()),
+            Some(to) => own::pwrite64(fd, bytes.as_ptr(), bytes.len(), to),
+        }
+    })
+}
+
+/// Room in this module's memory, for a call to fill.
+pub struct ReadBuffer<'a> {
+    room: &'a mut [MaybeUninit<u8>],
+    filled: usize,
+}
+
+impl<'a> ReadBuffer<'a> {
+    #[inline(always)]
+    pub fn new(room: &'a mut [MaybeUninit<u8>]) -> Self {
+        Self { room, filled: 0 }
+    }
+
+    /// `call` gets the room, and must return how much of it has been filled.
+    #[inline(always)]
+    fn fill(&mut self, call: impl Fn(*mut u8, usize) -> i64) -> Result<usize> {
+        let len = self.room.len();
+        self.filled = count(|| call(self.room.as_mut_ptr().cast(), len))?.min(len);
+        Ok(self.filled)
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, fd: i32, offset: Option<i64>) -> Result<usize> {
+        // SAFETY: the calls write only the room.
+        self.fill(|room, len| unsafe {
+            match offset {
+                None => own::read(fd, room, len),
+                Some(from) => own::pread64(fd, room, len, from),
+            }
+        })
+    }
+
+    pub fn read_link(&mut self, dir: i32, name: &CStr) -> Result<usize> {
+        // SAFETY: the call writes only the room.
+        self.fill(|room, len| unsafe { own::readlinkat(dir, name.as_ptr(), room, len) })
+    }
+
+    pub fn receive_from(&mut self, fd: i32, sender: &mut [u8]) -> Result<usize> {
+        let mut sender_len = sender.len();
+        let sender_len = (&raw mut sender_len).cast();
+        let sender = sender.as_mut_ptr().cast();
+        // SAFETY: the call writes only the room, the sender and its length.
+        self.fill(|room, len| unsafe { own::recvfrom(fd, room, len, 0, sender, sender_len) })
+    }
+
+    #[inline(always)]
+    pub fn into_filled(self) -> &'a [u8] {
+        // SAFETY: a call has written these bytes.
+        unsafe { self.room[..self.filled].assume_init_ref() }
+    }
+}
+
 #[inline(always)]
 pub fn lseek(fd: i32, offset: i64, whence: i32) -> Result<u64> {
     // SAFETY: no pointers.
@@ -191,8 +269,8 @@ plain! {
     shutdown(fd: i32, how: i32) = (fd, how);
     bind(fd: i32, address: &[u8]) = (fd, address.as_ptr().cast(), address.len());
     listen(fd: i32, backlog: i32) = (fd, backlog);
-    setsockopt(fd: i32, name: i32, value: &[u8])
-        = (fd, SOL_SOCKET, name.unsigned_abs() as usize, value.as_ptr().cast(), value.len());
+    setsockopt(fd: i32, level: i32, name: i32, value: &[u8])
+        = (fd, level, name.unsigned_abs() as usize, value.as_ptr().cast(), value.len());
     epoll_ctl(epoll: i32, change: i32, fd: i32, event: &EpollEvent) = (epoll, change, fd, event.as_ptr().cast());
     sched_yield() = ();
     mkdirat(dir: i32, name: &CStr) = (dir, name.as_ptr(), 0o777);
@@ -255,6 +333,12 @@ pub fn set_status_flags(fd: i32, flags: i32) -> Result {
     status(|| unsafe { own::fcntl(fd, F_SETFL, flags.into()) })
 }
 
+/// Whether a directory is in a mount that cannot be changed.
+pub fn is_read_only(dir: i32) -> bool {
+    // SAFETY: the call only reads.
+    status(|| unsafe { own::faccessat2(dir, c".".as_ptr(), W_OK, 0) }) == Err(Errno::EROFS)
+}
+
 pub fn is_terminal(fd: i32) -> bool {
     type Termios = [u8; Layout::Termios.size() as usize];
     // SAFETY: the call fills a `Termios`.
@@ -288,22 +372,47 @@ pub fn clock_getres(clock: i32) -> Result<u64> {
     unsafe { filled(|time| own::clock_getres(clock, time)) }.map(Timespec::to_nanos)
 }
 
-pub fn getrandom(into: Region) -> Result<usize> {
-    // SAFETY: the call writes only the guest's memory.
-    count(|| unsafe { for_guest::getrandom(without_provenance_mut(into.address()), into.len(), 0) })
+pub fn fill_random(mut rest: Region) -> Result {
+    while rest.len() > 0 {
+        let into = without_provenance_mut(rest.address());
+        // SAFETY: the call writes only the guest's memory.
+        match count(|| unsafe { for_guest::getrandom(into, rest.len(), 0) })? {
+            // Linux never returns this, but a host layer might, and for ever.
+            0 => return Err(Errno::EIO),
+            filled => rest.take(filled),
+        };
+    }
+    Ok(())
+}
+
+/// Linux fills up to 256 bytes in one call.
+pub fn random_words<const N: usize>() -> Result<[u64; N]> {
+    let mut words = [0; N];
+    let size = size_of_val(&words);
+    // SAFETY: see the parent module's comment.
+    let filled = count(|| unsafe { own::getrandom(words.as_mut_ptr().cast(), size, 0) })?;
+    if filled == size { Ok(words) } else { Err(Errno::EIO) }
 }
 
 pub fn socket_type(fd: i32) -> Result<i32> {
-    let mut kind = [0; 4];
-    get_option(fd, SO_TYPE, &mut kind).map(|_| i32::from_le_bytes(kind))
+    int_option(fd, SOL_SOCKET, SO_TYPE)
+}
+
+pub fn int_option(fd: i32, level: i32, name: i32) -> Result<i32> {
+    let mut value = [0; 4];
+    get_option(fd, level, name, &mut value).map(|_| i32::from_le_bytes(value))
+}
+
+pub fn set_int_option(fd: i32, level: i32, name: i32, value: i32) -> Result {
+    setsockopt(fd, level, name, &value.to_le_bytes())
 }
 
 /// Returns the value's length.
-pub fn get_option(fd: i32, name: i32, into: &mut [u8]) -> Result<usize> {
+pub fn get_option(fd: i32, level: i32, name: i32, into: &mut [u8]) -> Result<usize> {
     let (name, mut len) = (name.unsigned_abs() as usize, into.len());
     // SAFETY: the call fills no more than `len` bytes, and updates that.
     status(|| unsafe {
-        own::getsockopt(fd, SOL_SOCKET, name, into.as_mut_ptr().cast(), (&raw mut len).cast())
+        own::getsockopt(fd, level, name, into.as_mut_ptr().cast(), (&raw mut len).cast())
     })?;
     Ok(len.min(into.len()))
 }
@@ -355,6 +464,14 @@ pub fn epoll_wait(fd: i32, into: &mut [EpollEvent], timeout: Option<&Timespec>) 
 pub fn accept4(fd: i32, flags: i32) -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags) })
+}
+
+/// `to` is empty for the socket's peer.
+pub fn sendto(fd: i32, data: Region, to: &[u8]) -> Result {
+    let address = if to.is_empty() { ptr::null() } else { to.as_ptr().cast() };
+    let buffer = without_provenance(data.address());
+    // SAFETY: the call only reads.
+    status(|| unsafe { for_guest::sendto(fd, buffer, data.len(), 0, address, to.len()) })
 }
 
 fn message(

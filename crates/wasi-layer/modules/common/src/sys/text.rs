@@ -33,6 +33,22 @@ impl<'a> Text<'a> {
         Ok(Self { bytes: unsafe { room.assume_init_mut() }, has_slash })
     }
 
+    /// As [`copy`](Self::copy), from this module's memory.
+    #[inline(always)]
+    pub fn of_bytes(from: &[u8], room: &'a mut [MaybeUninit<u8>; PATH_MAX]) -> Result<Self> {
+        let room = room.get_mut(..=from.len()).ok_or(Errno::ENAMETOOLONG)?;
+        let mut has_slash = false;
+        for (to, &byte) in room.iter_mut().zip(from) {
+            has_slash |= *to.write(byte) == b'/';
+            if byte == 0 {
+                return Err(Errno::EINVAL);
+            }
+        }
+        room[from.len()].write(0);
+        // SAFETY: all of it has just been written.
+        Ok(Self { bytes: unsafe { room.assume_init_mut() }, has_slash })
+    }
+
     #[inline(always)]
     pub fn as_c_str(&self) -> &CStr {
         // SAFETY: see the field's comment.

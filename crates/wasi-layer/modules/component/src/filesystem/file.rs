@@ -1,0 +1,103 @@
+//! An open file, which a descriptor shares with its streams.
+
+use core::cell::Cell;
+
+use thinwall_abi::consts::O_APPEND;
+use thinwall_wasi_common::Result;
+use thinwall_wasi_common::sys::linux;
+
+use super::types::DescriptorType;
+use crate::fd::Fd;
+
+pub(crate) struct File {
+    fd: Fd,
+    /// Its `descriptor-flags`.
+    pub(super) flags: u8,
+    /// Found out when it is first needed, which saves `open-at` a syscall.
+    pub(super) kind: Cell<Option<DescriptorType>>,
+    access: Cell<Access>,
+    /// Whether `O_APPEND` is set. Each stream changes that to what it needs.
+    appends: Cell<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// Each stream has its own offset.
+    Random,
+    /// A standard stream, whose offset and flags are the host's too, or a file that cannot seek.
+    /// Whether that can block is found out when it is first needed.
+    Sequential { can_block: Option<bool> },
+}
+
+impl File {
+    #[inline(always)]
+    pub(super) fn new(fd: Fd, flags: u8, kind: Option<DescriptorType>) -> Self {
+        Self { fd, flags, kind: kind.into(), access: Access::Random.into(), appends: false.into() }
+    }
+
+    pub(crate) fn standard(number: i32) -> Self {
+        let file = Self::new(Fd::given(number), 0, None);
+        file.set_sequential();
+        file
+    }
+
+    #[inline(always)]
+    pub(crate) fn fd(&self) -> i32 {
+        self.fd.raw()
+    }
+
+    pub(super) fn kind(&self) -> Result<DescriptorType> {
+        if let Some(kind) = self.kind.get() {
+            return Ok(kind);
+        }
+        let kind = DescriptorType::of(&linux::fstat(self.fd())?);
+        self.kind.set(Some(kind));
+        Ok(kind)
+    }
+
+    pub(crate) fn set_sequential(&self) {
+        self.access.set(Access::Sequential { can_block: None });
+    }
+
+    /// The offset to pass to Linux, if it takes one for this file. Linux refuses a negative one.
+    #[inline(always)]
+    pub(crate) fn at(&self, offset: u64) -> Option<i64> {
+        (self.access.get() == Access::Random).then_some(offset.cast_signed())
+    }
+
+    /// As [`at`](Self::at), for a write that appends if it has no offset.
+    #[inline(always)]
+    pub(crate) fn prepare_write(&self, offset: Option<u64>) -> Result<Option<i64>> {
+        let appends = offset.is_none();
+        if appends != self.appends.get() {
+            linux::set_status_flags(self.fd(), if appends { O_APPEND } else { 0 })?;
+            self.appends.set(appends);
+        }
+        Ok(offset.and_then(|offset| self.at(offset)))
+    }
+
+    /// Whether a read or a write may have to wait for another process.
+    #[inline(always)]
+    pub(crate) fn can_block(&self) -> bool {
+        match self.access.get() {
+            Access::Random => false,
+            Access::Sequential { can_block } => {
+                can_block.unwrap_or_else(|| self.find_if_blocking())
+            }
+        }
+    }
+
+    #[cold]
+    fn find_if_blocking(&self) -> bool {
+        /// The major number of `/dev/null` and its kin.
+        const MEMORY_DEVICES: u64 = 1;
+
+        let can_block =
+            !linux::fstat(self.fd()).is_ok_and(|stat| match DescriptorType::of(&stat) {
+                DescriptorType::CharacterDevice => stat.special_device >> 8 == MEMORY_DEVICES,
+                kind => kind == DescriptorType::RegularFile,
+            });
+        self.access.set(Access::Sequential { can_block: Some(can_block) });
+        can_block
+    }
+}
