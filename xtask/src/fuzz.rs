@@ -15,9 +15,10 @@ use xtask::workspace::Workspace;
 use crate::toolchain;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 10] = [
+const TARGETS: [(&str, &[&str]); 11] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
+    ("fusing", &[]),
     ("legacy", &[]),
     ("stopping", &[]),
     ("syscalls", &[]),
@@ -125,6 +126,11 @@ fn seed(corpus: &Path, target: &str, files: &[&str], root: &Path) -> Result<()> 
                 corpus.join(name),
                 wat::parse_file(root.join(format!("tests/guests/{name}.wat")))?,
             )?;
+        }
+    } else if target == "fusing" {
+        for entry in fs::read_dir(root.join("tests/tests/fusing/components"))? {
+            let entry = entry?;
+            fs::write(corpus.join(entry.file_name()), wat::parse_file(entry.path())?)?;
         }
     } else if target == "tar" {
         let tree = tempfile::tempdir()?;

@@ -68,7 +68,10 @@ impl Step {
             // them with. The WASI modules are empty on the host.
             Self::Rustdoc => workspace
                 .cargo(&["doc", "--no-deps", "--lib", "--examples"])
-                .args(["common", "component", "preview1"].map(|it| format!("--exclude=thinwall-wasi-{it}")))
+                .args(
+                    ["common", "component", "preview1"]
+                        .map(|it| format!("--exclude=thinwall-wasi-{it}")),
+                )
                 .args(EVERYTHING)
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),

@@ -8,7 +8,7 @@ use thinwall::Bounds;
 use thinwall::memory::{Memories, Prepared};
 use thinwall::rewrite::reserved;
 use thinwall::wasmtime::{
-    self, Config, Engine, Extern, Instance, Linker, Memory, Module, Store, StoreLimits,
+    self, Config, Engine, Extern, FuncType, Instance, Linker, Memory, Module, Store, StoreLimits,
     StoreLimitsBuilder, Trap, Val, ValType,
 };
 use thinwall_test_translated::{Compiled, NativeInstances};
@@ -65,6 +65,20 @@ type Ending = std::result::Result<Vec<String>, Option<Trap>>;
 
 pub(crate) fn ending(result: wasmtime::Result<Vec<Val>>) -> Ending {
     result.map(|values| values.iter().map(show).collect()).map_err(|error| error.downcast().ok())
+}
+
+/// Arguments that are made from a number, unless one cannot be made up.
+pub(crate) fn arguments(ty: &FuncType, number: u8) -> Option<Vec<Val>> {
+    let (bytes, fraction) = ([number, !number, number / 3, 1], f32::from(number) / 3.0 - 40.0);
+    let args = ty.params().map(|ty| match ty {
+        ValType::I32 => Some(Val::I32(number.into())),
+        ValType::I64 => Some(Val::I64(i64::from(i32::from_be_bytes(bytes)) << (number % 33))),
+        ValType::F32 => Some(fraction.into()),
+        ValType::F64 => Some(f64::from(fraction).into()),
+        ValType::V128 => Some(u128::from_le_bytes(from_fn(|n| bytes[n % 3])).into()),
+        ValType::Ref(_) => ty.default_value(),
+    });
+    args.collect()
 }
 
 fn show(value: &Val) -> String {
@@ -124,17 +138,7 @@ impl Run {
     pub(crate) fn call(&mut self, name: &str, number: u8) -> Option<Ending> {
         let function = self.export(name).into_func()?;
         let ty = function.ty(&self.store);
-        let (bytes, fraction) = ([number, !number, number / 3, 1], f32::from(number) / 3.0 - 40.0);
-        let args = ty.params().map(|ty| match ty {
-            ValType::I32 => Some(Val::I32(number.into())),
-            ValType::I64 => Some(Val::I64(i64::from(i32::from_be_bytes(bytes)) << (number % 33))),
-            ValType::F32 => Some(fraction.into()),
-            ValType::F64 => Some(f64::from(fraction).into()),
-            ValType::V128 => Some(u128::from_le_bytes(from_fn(|n| bytes[n % 3])).into()),
-            ValType::Ref(_) => ty.default_value(),
-        });
-        let (args, mut results) =
-            (args.collect::<Option<Vec<_>>>()?, vec![Val::I32(0); ty.results().len()]);
+        let (args, mut results) = (arguments(&ty, number)?, vec![Val::I32(0); ty.results().len()]);
         Some(ending(function.call(&mut self.store, &args, &mut results).map(|()| results)))
     }
 

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod function;
+mod fusing;
 mod legacy;
 mod modules;
 mod parsers;
@@ -21,9 +22,10 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 10] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
+    ("fusing", fusing::run),
     ("legacy", legacy::run),
     ("stopping", stopping::run),
     ("syscalls", syscalls::run),

@@ -26,9 +26,8 @@ static IMPORTS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     wat::parse_str(text).unwrap()
 });
 
-/// A valid module that ends, gives the same results each time, and exports all that it has.
-pub(crate) fn generate(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
-    let has_image = input.ratio(1, 8)?;
+/// For small modules that give the same results each time, and export all that they have.
+pub(crate) fn config(input: &mut Unstructured<'_>) -> Result<wasm_smith::Config> {
     let config = wasm_smith::Config {
         available_imports: Some(IMPORTS.clone()),
         max_imports: input.int_in_range(0..=9)?,
@@ -56,7 +55,7 @@ pub(crate) fn generate(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
         ..Default::default()
     };
     // The generator cannot keep these from trapping.
-    let config = match config.disallow_traps {
+    Ok(match config.disallow_traps {
         true => wasm_smith::Config {
             gc_enabled: false,
             threads_enabled: false,
@@ -64,8 +63,13 @@ pub(crate) fn generate(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
             ..config
         },
         false => config,
-    };
-    let mut module = wasm_smith::Module::new(config, input)?;
+    })
+}
+
+/// A valid module of that [`config`] that ends.
+pub(crate) fn generate(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
+    let has_image = input.ratio(1, 8)?;
+    let mut module = wasm_smith::Module::new(config(input)?, input)?;
     module.ensure_termination(500).map_err(|_| arbitrary::Error::IncorrectFormat)?;
     Ok(if has_image { with_large_segment(&module.to_bytes()) } else { module.to_bytes() })
 }
