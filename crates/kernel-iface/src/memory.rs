@@ -34,23 +34,20 @@ impl Linear {
     /// The memory's base address, and its size in bytes.
     #[inline(always)]
     pub(crate) fn extent<T>(&self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
+        self.location().extent(store)
+    }
+
+    #[inline(always)]
+    pub(crate) fn location(&self) -> Location {
         match self {
-            // `data_ptr` and `data_size` would each look the memory up. Nothing is accessed through
-            // the slice.
-            Self::Unshared(memory) => {
-                let data = memory.data_mut(store);
-                (data.as_mut_ptr(), data.len())
+            Self::Unshared(memory) => Location::InStore(*memory),
+            Self::Shared(memory) => {
+                let data = memory.data();
+                Location::Fixed(data.as_ptr().cast_mut().cast(), data.len())
             }
-            Self::Shared(memory) => shared_extent(memory),
-            Self::Missing => (NonNull::dangling().as_ptr(), 0),
+            Self::Missing => Location::Fixed(NonNull::dangling().as_ptr(), 0),
         }
     }
-}
-
-#[inline(always)]
-fn shared_extent(memory: &SharedMemory) -> (*mut u8, usize) {
-    let data = memory.data();
-    (data.as_ptr().cast_mut().cast(), data.len())
 }
 
 /// A memory together with the store that keeps it alive.
@@ -91,14 +88,40 @@ unsafe impl<T> backend::Memory for StoreMemory<'_, T> {
     }
 }
 
+/// What it takes to find a memory's extent. Unlike a clone of its [`Linear`], this counts no
+/// reference, for which a guest's threads would contend.
+#[derive(Clone, Copy)]
+pub(crate) enum Location {
+    InStore(Memory),
+    /// A base and a size.
+    Fixed(*mut u8, usize),
+}
+
+impl Location {
+    #[inline(always)]
+    fn extent<T>(self, store: &mut StoreContextMut<'_, T>) -> (*mut u8, usize) {
+        match self {
+            // `data_ptr` and `data_size` would each look the memory up. Nothing is accessed through
+            // the slice.
+            Self::InStore(memory) => {
+                let data = memory.data_mut(store);
+                (data.as_mut_ptr(), data.len())
+            }
+            Self::Fixed(base, size) => (base, size),
+        }
+    }
+}
+
 /// Borrows two memories of one store at once. Neither can be grown through the result.
+///
+/// A shared memory must be one that an instance in this store uses.
 #[inline(always)]
 pub(crate) fn pair<'a, T>(
     store: &'a mut StoreContextMut<'_, T>,
-    memories: [&'a Linear; 2],
+    memories: [Location; 2],
 ) -> [GuestMemory<'a>; 2] {
     let extents = [memories[0].extent(store), memories[1].extent(store)];
-    // SAFETY: the result borrows the store and both handles.
+    // SAFETY: the result borrows the store, which keeps both alive.
     unsafe { [GuestMemory::from_extent(extents[0]), GuestMemory::from_extent(extents[1])] }
 }
 
@@ -111,11 +134,7 @@ pub(crate) fn in_data<'a, T>(
     store: &'a mut StoreContextMut<'_, T>,
     linear: impl FnOnce(&mut T) -> &Linear,
 ) -> (GuestMemory<'a>, &'a mut T) {
-    let extent = match linear(store.data_mut()) {
-        Linear::Unshared(memory) => Linear::Unshared(*memory).extent(store),
-        Linear::Shared(memory) => shared_extent(memory),
-        Linear::Missing => Linear::Missing.extent(store),
-    };
+    let extent = linear(store.data_mut()).location().extent(store);
     // SAFETY: the result borrows the store, and its data cannot grow a memory without it.
     (unsafe { GuestMemory::from_extent(extent) }, store.data_mut())
 }

@@ -46,18 +46,21 @@ fn with_origin<T>(
         get,
         #[inline(always)]
         |Attached { router, memory: guest }, mut store| {
-            let needs_layer = origin == Origin::Layer || origin == Origin::LayerForGuest && copies;
-            let layer = match needs_layer {
-                true => get(store.data_mut()).linked.memory.clone(),
-                false => Linear::Missing,
-            };
-            let linear = if origin == Origin::Layer { &layer } else { &*guest };
-            let mut stored = StoreMemory { store, linear };
+            let mut stored;
             let origin = match origin {
-                Origin::Guest => CallOrigin::Guest(GuestMemory::new(&mut stored)),
-                Origin::Layer => CallOrigin::Layer(GuestMemory::new(&mut stored)),
+                Origin::Guest => {
+                    stored = StoreMemory { store, linear: guest };
+                    CallOrigin::Guest(GuestMemory::new(&mut stored))
+                }
+                Origin::Layer => {
+                    CallOrigin::Layer(memory::in_data(&mut store, |it| &get(it).linked.memory).0)
+                }
                 Origin::LayerForGuest => {
-                    let [guest, layer] = memory::pair(&mut stored.store, [guest, &layer]);
+                    let layer = match copies {
+                        true => get(store.data_mut()).linked.memory.location(),
+                        false => Linear::Missing.location(),
+                    };
+                    let [guest, layer] = memory::pair(&mut store, [guest.location(), layer]);
                     CallOrigin::LayerForGuest { guest, layer }
                 }
             };

@@ -17,7 +17,7 @@ pub const NOTIFY: &str = "notify";
 pub const SIGNAL_BEGIN: &str = "signal_begin";
 /// Import: `(context, mask: i64)`, called when a handler has returned.
 pub const SIGNAL_END: &str = "signal_end";
-/// Import: the first memory of a guest that can start threads, or of that guest's linked layer.
+/// Import: the first memory of a guest that can start threads.
 pub const SHARED_MEMORY: &str = "shared_memory";
 /// Import, never called: `() -> i32`. It keeps a module whose data segments were
 /// taken out from being instantiated without them.
@@ -62,6 +62,9 @@ pub const ACCESSORS: &str = "guest";
 /// Export of a Wasm layer: the table that it calls its accessors through. The
 /// name is not a reserved one, because the layer may go on to be clamped.
 pub const LAYER_TABLE: &str = "accessor table";
+/// The module and the name of the memory that a Wasm layer imports, if it is for threads. They are
+/// not reserved ones either.
+pub const LAYER_MEMORY: (&str, &str) = ("layer", "memory");
 /// Export of a Wasm layer: a global that it passes to the host as a last argument.
 pub const LAYER_TOKEN: &str = "instance token";
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use thinwall::kernel::{self, Exit, Kernel};
 use thinwall::rewrite::Rewriter;
 use thinwall::wasi::{Context, Wasi};
-use thinwall::wasmtime::{Config, Engine, Linker, Module, Store};
-use thinwall::{Bounds, Command, Error, ExitStatus, KillHandle, Runtime};
+use thinwall::wasmtime::{Config, Engine, Linker, Module, Store, Trap};
+use thinwall::{Bounds, Command, Error, ExitStatus, Host, KillHandle, Limit, Runtime};
 use thinwall_tests::alone;
 
-use crate::guests::{Census, Kind, PATIENCE};
+use crate::guests::{Census, Kind, PATIENCE, eventually};
 
 const SOON: Duration = Duration::from_millis(5);
 
@@ -113,6 +113,13 @@ const THREADS: &str = r#"(import "wali" "__wasm_thread_spawn" (func $spawn (para
 const SPAWN: &str =
     "(if (i32.lt_s (call $spawn (i32.const 1) (i32.const 0)) (i32.const 0)) (then unreachable))";
 
+/// The same for wasi-threads.
+const WASI_THREADS: &str = r#"(import "wasi" "thread-spawn" (func $spawn (param i32) (result i32)))
+    (func (export "wasi_thread_start") (param i32 i32)
+        (if (local.get 1) (then (call $end)) (else (call $stuck))))"#;
+const WASI_SPAWN: &str =
+    "(if (i32.lt_s (call $spawn (i32.const 0)) (i32.const 0)) (then unreachable))";
+
 fn matrix(bounds: Bounds) {
     alone(|| {
         let (runtime, stalled) =
@@ -129,6 +136,10 @@ fn matrix(bounds: Bounds) {
                 add("a start function", &format!("{fields} (start $stuck)"), "", stop_command);
                 if kind == Kind::Wasi {
                     add("a call", &fields, "(call $stuck)", stop_reactor);
+                    let fields = format!("{WASI_THREADS} {fields} (func $end)");
+                    let main = format!("{WASI_SPAWN} {WASI_SPAWN} (call $stuck)");
+                    add("three threads", &fields, &main, stop_command);
+                    add("a call and two threads", &fields, &main, stop_reactor);
                 } else {
                     let main = format!("{SPAWN} {SPAWN} (call $stuck)");
                     add("three threads", &format!("{THREADS} {fields}"), &main, stop_command);
@@ -199,6 +210,88 @@ fn when_one_thread_ends_the_guest_those_that_sleep_or_wait_end_too() {
             assert_eq!(exits.code(), Some(3));
             assert!(traps.trap().is_some(), "{traps}");
         }
+    }
+}
+
+/// Two threads are stuck, and so is the first unless it is the one to end the guest.
+#[test]
+fn one_wasi_thread_ends_all_however_they_are_stuck() {
+    alone(|| {
+        let stalled = Stalled::new();
+        let end = r#"(import "env" "ending" (func $ending (result i32)))
+            (import "env" "who_ends" (func $who_ends (result i32)))"#;
+        let ends = "(func $end
+            (drop (memory.atomic.wait32 (i32.const 36) (i32.const 0) (i64.const 5_000_000)))
+            (block (block (block (br_table 0 1 2 (call $ending))) (call $exit (i32.const 3))) unreachable))";
+        let main = format!(
+            "{WASI_SPAWN} {WASI_SPAWN}
+            (if (call $who_ends) (then (drop (call $spawn (i32.const 1))) (call $stuck)) (else (call $end)))"
+        );
+        let commands = STUCK.map(|(way, fields, code)| {
+            let fields =
+                format!("{end} {WASI_THREADS} {ends} {fields} (func $stuck {code} unreachable)");
+            (way, stalled.connect(Kind::Wasi.command(&fields, &main)))
+        });
+        // An exit and a trap in either thread, and the return of `_start`.
+        let cases = [(0, 0, Some(3)), (1, 0, Some(3)), (0, 1, None), (1, 1, None), (0, 2, Some(0))];
+        let round = || {
+            for ((way, command), (thread, ending, code)) in
+                commands.iter().flat_map(|command| cases.map(|case| (command, case)))
+            {
+                let mut command = command.clone();
+                command.host_fn("env", "who_ends", move |_: &mut Host| Ok(thread));
+                command.host_fn("env", "ending", move |_: &mut Host| Ok(ending));
+                let mut statuses =
+                    vec![command.status().unwrap(), command.spawn().unwrap().wait().unwrap()];
+                // After a return, the threads are still there when the instance is dropped.
+                let called = command.instantiate().unwrap().call::<(), ()>("_start", ());
+                statuses.extend((code != Some(0)).then(|| ended(called)));
+                for status in statuses {
+                    let trap = status.trap().and_then(|trap| trap.code());
+                    let expected = code.is_none().then_some(Trap::UnreachableCodeReached);
+                    assert_eq!((status.code(), trap), (code, expected), "{way}, thread {thread}");
+                }
+            }
+        };
+        round();
+        let before = Census::take();
+        round();
+        before.assert_restored();
+    });
+}
+
+#[test]
+fn a_reactors_threads_are_held_to_its_limits_between_calls() {
+    let fields = format!(
+        r#"{WASI_THREADS} (func $stuck (loop (br 0))) (func $end (call $sleep)) (func (export "nothing"))
+        (func (export "begin") (param i32) (drop (call $spawn (local.get 0))))"#
+    );
+    let (command, limit) = (Kind::Wasi.command(&fields, ""), Duration::from_millis(100));
+    for command in [command.clone().timeout(limit), command.clone().max_cpu(limit)] {
+        let [mut spins, mut sleeps] = [0, 1].map(|sleeps| {
+            let mut instance = command.instantiate().unwrap();
+            instance.call::<u32, ()>("begin", sleeps).unwrap();
+            instance
+        });
+        assert!(eventually(|| spins.usage().hit(Limit::Cpu)));
+        assert!(ended(spins.call::<(), ()>("nothing", ())).timed_out());
+        thread::sleep(limit);
+        sleeps.call::<(), ()>("nothing", ()).unwrap();
+    }
+}
+
+#[test]
+fn the_budget_counts_the_time_of_every_wasi_thread() {
+    let fields = format!("{WASI_THREADS} (func $stuck (loop (br 0))) (func $end)");
+    let mut command = Kind::Wasi.command(&fields, &format!("{WASI_SPAWN} (call $sleep)"));
+    let budget = Duration::from_millis(50);
+    command.max_cpu(budget);
+    for status in [command.status().unwrap(), command.spawn().unwrap().wait().unwrap()] {
+        let usage = status.usage();
+        assert!(
+            status.timed_out() && usage.hit(Limit::Cpu) && usage.cpu_time() >= budget / 2,
+            "{status:?}"
+        );
     }
 }
 

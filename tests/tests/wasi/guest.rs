@@ -46,8 +46,9 @@ pub(crate) fn puppet_module(memory: &str) -> String {
     puppet_of(&FUNCTIONS, memory)
 }
 
+const PUPPET_TYPE: &str = "(param i64 i64 i64 i64 i64 i64 i64 i64 i64) (result i32)";
+
 pub(crate) fn puppet_of(functions: &[Function], memory: &str) -> String {
-    const TYPE: &str = "(param i64 i64 i64 i64 i64 i64 i64 i64 i64) (result i32)";
     let export = |&(name, params): &Function| {
         let arg = |(index, param): (usize, &Param)| {
             format!(
@@ -57,10 +58,11 @@ pub(crate) fn puppet_of(functions: &[Function], memory: &str) -> String {
         };
         let args: String = params.iter().enumerate().map(arg).collect();
         let rest = if name == "proc_exit" { "unreachable" } else { "" };
-        format!(r#"(func (export "{name}") {TYPE} {args} call ${name} {rest})"#)
+        format!(r#"(func (export "{name}") {PUPPET_TYPE} {args} call ${name} {rest})"#)
     };
-    let grow =
-        format!(r#"(func (export ".grow") {TYPE} (memory.grow (i32.wrap_i64 (local.get 0))))"#);
+    let grow = format!(
+        r#"(func (export ".grow") {PUPPET_TYPE} (memory.grow (i32.wrap_i64 (local.get 0))))"#
+    );
     importing(
         functions,
         &format!("{memory} {grow} {}", functions.iter().map(export).collect::<String>()),
@@ -71,6 +73,28 @@ pub(crate) fn puppet_of(functions: &[Function], memory: &str) -> String {
 pub(crate) fn puppet() -> Command {
     static PUPPET: LazyLock<Program> =
         LazyLock::new(|| RUNTIME.load_bytes(puppet_module(MEMORY)).unwrap());
+    PUPPET.command()
+}
+
+/// A command for a puppet with two threads, which take turns at its calls.
+pub(crate) fn threaded_puppet() -> Command {
+    static PUPPET: LazyLock<Program> = LazyLock::new(|| {
+        let [mut table, mut exports] = [String::new(), String::new()];
+        let args = String::from_iter((0..9).map(|index| format!("local.get {index} ")));
+        for (slot, (name, _)) in FUNCTIONS.iter().enumerate() {
+            table += &format!("$.{name} ");
+            exports += &format!(
+                r#"(func (export "{name}") {PUPPET_TYPE} {args} (call $relay (i32.const {slot})))"#
+            );
+        }
+        let relay = include_str!("relay.wat");
+        let module = puppet_module(&format!("{relay} (table funcref (elem {table})) EXPORTS"));
+        // The plain puppet's exports become the functions in the table.
+        let module = FUNCTIONS.iter().fold(module, |module, (name, _)| {
+            module.replace(&format!(r#"(export "{name}")"#), &format!("$.{name}"))
+        });
+        RUNTIME.load_bytes(module.replace("EXPORTS", &exports)).unwrap()
+    });
     PUPPET.command()
 }
 

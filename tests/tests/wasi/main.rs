@@ -16,6 +16,7 @@ mod reactors;
 mod sockets;
 mod streams;
 mod subprocess;
+mod threads;
 mod tree;
 mod twins;
 mod wasmedge;

@@ -14,9 +14,10 @@ use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, ResolveFlags, SeekFrom};
 use rustix::io::{self, Errno};
+use thinwall::{Command, Mount};
 use thinwall_tests::{seeded, unprivileged};
 
-use crate::guest::{Guest, ROOT};
+use crate::guest::{Guest, ROOT, puppet, threaded_puppet};
 use crate::preview1::*;
 use crate::tree::{self, filestat, plant, snapshot};
 
@@ -423,6 +424,15 @@ impl Twins {
 
 #[test]
 fn file_operations_have_the_results_and_leave_the_tree_that_they_do_natively() {
+    compare_with_native(puppet, 1000);
+}
+
+#[test]
+fn file_operations_are_the_same_when_two_threads_take_turns_at_them() {
+    compare_with_native(threaded_puppet, 200);
+}
+
+fn compare_with_native(puppet: fn() -> Command, cases: u32) {
     unprivileged(|scratch| {
         let successes = RefCell::new(BTreeMap::<String, u32>::new());
         let case = |ops: Vec<Op>| {
@@ -430,7 +440,8 @@ fn file_operations_have_the_results_and_leave_the_tree_that_they_do_natively() {
             let roots = ["wasi", "native"].map(|name| folder.path().join(name));
             roots.iter().for_each(|root| plant(root, SEED));
             let native = Rc::new(std::fs::File::open(&roots[1]).unwrap().into());
-            let mut twins = Twins { guest: Guest::in_dir(&roots[0]), open: vec![(ROOT, native)] };
+            let guest = Guest::of(puppet().mount(Mount::dir(&roots[0], "/")));
+            let mut twins = Twins { guest, open: vec![(ROOT, native)] };
             for op in &ops {
                 let (pair, name) = match op {
                     Op::Path(op, place) => (twins.on_path(op, place), format!("{op:?}")),
@@ -453,9 +464,13 @@ fn file_operations_have_the_results_and_leave_the_tree_that_they_do_natively() {
             prop_assert_eq!(tree(&roots[0]), tree(&roots[1]));
             Ok(())
         };
-        let result = TestRunner::new(seeded(1000)).run(&prop::collection::vec(ops(), 0..150), case);
+        let result =
+            TestRunner::new(seeded(cases)).run(&prop::collection::vec(ops(), 0..150), case);
         result.unwrap_or_else(|error| panic!("{error}"));
         let successes = successes.into_inner();
-        assert!(successes.len() == 25 && successes.values().all(|n| *n >= 30), "{successes:?}");
+        assert!(
+            successes.len() == 25 && successes.values().all(|n| *n >= cases * 3 / 100),
+            "{successes:?}"
+        );
     });
 }

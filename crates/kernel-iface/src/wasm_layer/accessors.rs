@@ -3,7 +3,6 @@
 
 use thinwall_abi::Errno;
 use thinwall_kernel::mm::GuestMemory;
-use thinwall_kernel::stop;
 use thinwall_rewrite::reserved::ACCESSORS;
 use wasmtime::{Caller, Linker, Result, Trap};
 
@@ -38,35 +37,15 @@ pub(super) fn define<T: 'static>(
             ACCESSORS,
             "copy_in",
             move |mut it: Caller<'_, T>, to: u32, from: u32, len: u32| {
-                with(&mut it, &|guest, own| done(copy((own, to), (guest, from), len))).map(drop)
+                with(&mut it, &|guest, own| done(own.copy_from(to, guest, from, len))).map(drop)
             },
         )?
         .func_wrap(
             ACCESSORS,
             "copy_out",
             move |mut it: Caller<'_, T>, to: u32, from: u32, len: u32| {
-                with(&mut it, &|guest, own| done(copy((guest, to), (own, from), len))).map(drop)
+                with(&mut it, &|guest, own| done(guest.copy_from(to, own, from, len))).map(drop)
             },
         )
         .map(drop)
-}
-
-/// Copies from one memory to another, in pieces, so that a stop need not wait for the end. Both
-/// ranges are checked first.
-fn copy(
-    (to, at): (&GuestMemory<'_>, u32),
-    (from, start): (&GuestMemory<'_>, u32),
-    len: u32,
-) -> Result<(), Errno> {
-    const PIECE: u32 = 1024;
-
-    to.identity(at.into(), len.into()).and(from.identity(start.into(), len.into()))?;
-    let mut piece = [0; PIECE as usize];
-    (0..len).step_by(piece.len()).try_for_each(|done| {
-        if stop::is_stopping() {
-            return Err(Errno::EINTR);
-        }
-        let piece = &mut piece[..(len - done).min(PIECE) as usize];
-        from.read(start + done, piece).and_then(|()| to.write(at + done, piece))
-    })
 }

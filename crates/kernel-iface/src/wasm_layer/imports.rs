@@ -50,14 +50,19 @@ pub(super) fn linker<T: 'static>(
     linker.func_wrap(ACCESSORS, "alloc", |_: u32, _: u32| -> Result<u32> {
         bail!("the guest exports no function named `{ALLOC_EXPORT}`")
     })?;
-    accessors::define(&mut linker, move |caller: &mut Caller<'_, T>, access: Access<'_>| {
-        let kernel = get(caller.data_mut());
-        let (guest, own) = (kernel.guest_memory().clone(), kernel.linked.memory.clone());
-        ensure!(!matches!(guest, Linear::Missing), "{no_accessors}");
-        let mut store = caller.as_context_mut();
-        let [guest, own] = memory::pair(&mut store, [&guest, &own]);
-        access(&guest, &own)
-    })?;
+    accessors::define(
+        &mut linker,
+        // A shared memory has no other accessors, so these have to be fast.
+        #[inline(always)]
+        move |caller: &mut Caller<'_, T>, access: Access<'_>| {
+            let kernel = get(caller.data_mut());
+            ensure!(!matches!(kernel.guest_memory(), Linear::Missing), "{no_accessors}");
+            let memories = [kernel.guest_memory().location(), kernel.linked.memory.location()];
+            let mut store = caller.as_context_mut();
+            let [guest, own] = memory::pair(&mut store, memories);
+            access(&guest, &own)
+        },
+    )?;
     let mut seen = BTreeSet::new();
     for import in layer.imports().filter(|import| seen.insert((import.module(), import.name()))) {
         let (name, ExternType::Func(ty)) = ((import.module(), import.name()), import.ty()) else {

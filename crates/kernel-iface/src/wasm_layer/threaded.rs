@@ -52,7 +52,8 @@ impl LayerMemory {
         store: &Store<T>,
         get: impl Get<T>,
     ) -> Result<()> {
-        linker.define(store, reserved::MODULE, reserved::SHARED_MEMORY, self.memory.clone())?;
+        let (module, name) = reserved::LAYER_MEMORY;
+        linker.define(store, module, name, self.memory.clone())?;
         linker.func_wrap(
             "layer",
             "wait",

@@ -213,6 +213,22 @@ impl<'a> GuestMemory<'a> {
         copied.then_some(()).ok_or(Errno::EFAULT)
     }
 
+    /// Copies `len` bytes from `start` in another memory, in pieces, so that a stop need not wait
+    /// for the end. Both ranges are checked first.
+    #[inline]
+    pub fn copy_from(
+        &self,
+        address: u32,
+        other: &GuestMemory<'_>,
+        start: u32,
+        len: u32,
+    ) -> Result<(), Errno> {
+        let to = self.checked(address.into(), len.into())?;
+        let from = other.checked(start.into(), len.into())?;
+        // SAFETY: both were checked for this length.
+        unsafe { copy_in_pieces(to, from, len as usize) }
+    }
+
     /// Reads a struct, through a pointer that must not be null.
     #[inline(always)]
     pub(crate) fn read_value<T: FromBytes + IntoBytes>(&self, address: u32) -> Result<T, Errno> {
@@ -238,21 +254,12 @@ impl<'a> GuestMemory<'a> {
     /// Appends `len` bytes to `into`, or nothing if they cannot be read.
     #[inline]
     pub fn append(&self, address: u32, len: usize, into: &mut Vec<u8>) -> Result<(), Errno> {
-        use super::transfer::PIECE;
-
         let from = self.checked(address.into(), len as u64)?;
         into.reserve(len);
         // SAFETY: `from` was checked for this length, and a fault is recovered.
         // `into` has the room, and takes the bytes only once all are written.
         unsafe {
-            let to = into.spare_capacity_mut().as_mut_ptr().cast::<u8>();
-            for done in (0..len).step_by(PIECE) {
-                if done > 0 && preempt::is_stopping() {
-                    return Err(Errno::EINTR);
-                } else if !arch::copy(to.add(done), from.add(done), PIECE.min(len - done)) {
-                    return Err(Errno::EFAULT);
-                }
-            }
+            copy_in_pieces(into.spare_capacity_mut().as_mut_ptr().cast(), from, len)?;
             into.set_len(into.len() + len);
         }
         Ok(())
@@ -316,6 +323,25 @@ impl<'a> GuestMemory<'a> {
         into.push(0);
         Ok(())
     }
+}
+
+/// Fails with `EINTR` if the guest is stopped meanwhile.
+///
+/// # Safety
+///
+/// As for [`arch::copy`].
+#[inline(always)]
+unsafe fn copy_in_pieces(to: *mut u8, from: *const u8, len: usize) -> Result<(), Errno> {
+    use super::transfer::PIECE;
+
+    (0..len).step_by(PIECE).try_for_each(|done| {
+        if done > 0 && preempt::is_stopping() {
+            return Err(Errno::EINTR);
+        }
+        // SAFETY: the caller's promise.
+        let copied = unsafe { arch::copy(to.add(done), from.add(done), PIECE.min(len - done)) };
+        copied.then_some(()).ok_or(Errno::EFAULT)
+    })
 }
 
 #[inline(always)]

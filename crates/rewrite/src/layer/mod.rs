@@ -29,7 +29,8 @@ pub fn prepare(wasm: &[u8]) -> Result<Vec<u8>> {
     accessors::redirect(&mut module)?;
     token::pass_to_host(&mut module)?;
     if is_for_threads {
-        module.import_only_memory(reserved::MODULE, reserved::SHARED_MEMORY);
+        let (from, name) = reserved::LAYER_MEMORY;
+        module.import_only_memory(from, name);
     }
     passes::start(&mut module);
     passes::bulk(&mut module)?;
