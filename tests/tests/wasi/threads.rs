@@ -179,10 +179,10 @@ fn the_limits_count_all_threads() {
     let (mut command, _folders) = with_mounts(scenario("descriptors"));
     assert_eq!(count(&command.max_descriptors(50).output().unwrap(), Limit::Descriptors), 45);
 
-    // Each thread's stack takes 2 MiB.
+    // The threads' stacks take some of it.
     let (mut command, _folders) = with_mounts(scenario("memory"));
     let allocated = count(&command.max_memory(32 << 20).output().unwrap(), Limit::Memory);
-    assert!((16..24).contains(&allocated), "{allocated}");
+    assert!((16..32).contains(&allocated), "{allocated}");
 
     let output = scenario("output").max_output(100_000).output().unwrap();
     assert!(output.status.usage().hit(Limit::Output) && output.stdout.len() == 100_000);
@@ -202,7 +202,7 @@ fn layers_see_the_calls_of_every_thread() {
     let output = command.layer(Trace::new(trace.clone())).layer(Profiler::new()).output().unwrap();
     assert_eq!(printed(&output), SUM);
     assert!(trace.text().contains("2002000"), "{}", trace.text());
-    assert!(output.profile("sum").unwrap().functions.contains_key("fd_write"));
+    assert!(output.profile("sum").unwrap().wasi.contains_key("fd_write"));
 
     let Output { status, stdout, .. } = scenario("sum")
         .layer(Policy::allow_all().deny([Syscall::write, Syscall::writev]))

@@ -143,6 +143,11 @@ impl Descriptor {
         linux::bytes_to_read(self.linux)?.try_into().map_err(|_| Errno::EOVERFLOW)
     }
 
+    #[cfg(feature = "threads")]
+    pub(crate) fn is_identified(&self) -> bool {
+        self.nature.is_some()
+    }
+
     /// Makes no syscall to find out.
     #[inline(always)]
     pub(crate) fn is_known_directory(&self) -> bool {

@@ -132,12 +132,27 @@ pub(crate) struct Table {
 
 struct Cached {
     fd: Fd,
-    /// A copy of the file's, at this version. It also learns the file's nature by itself.
+    /// A copy of the file's, at this version.
     descriptor: Descriptor,
     version: u64,
+    /// Whether the file's nature was known at that version.
+    was_identified: bool,
     file: Weak<File>,
     /// The same file, while a call holds it.
     held: Option<Arc<File>>,
+}
+
+impl Cached {
+    /// Tells the other threads what a call has found the file to be, unless that is out of date.
+    #[cold]
+    fn share_nature(&mut self, file: &File) {
+        self.was_identified = true;
+        file.descriptor.with(|descriptor| {
+            if file.version.fetch_add(1, SeqCst) == self.version {
+                *descriptor = self.descriptor;
+            }
+        });
+    }
 }
 
 /// A number that is set aside.
@@ -150,7 +165,7 @@ impl Table {
     }
 
     /// The descriptor, if it has these rights. For the rest of this call, the number leads to the
-    /// same file. Other threads see no change that is made through the result.
+    /// same file. Of the changes made through the result, other threads see only the nature.
     #[inline(always)]
     pub(crate) fn get(&mut self, fd: Fd, rights: u64) -> Result<&mut Descriptor> {
         let descriptor = &mut self.hold(fd)?.descriptor;
@@ -170,9 +185,10 @@ impl Table {
         change: impl FnOnce(&mut Descriptor) -> Result,
     ) -> Result {
         let file = self.file(fd)?;
-        let result = file.descriptor.with(|it| it.require(rights).and_then(|()| change(it)));
-        file.version.fetch_add(1, SeqCst);
-        result
+        file.descriptor.with(|descriptor| {
+            file.version.fetch_add(1, SeqCst);
+            descriptor.require(rights).and_then(|()| change(descriptor))
+        })
     }
 
     /// Sets aside the lowest free number, so that a call can fail before it has any effect.
@@ -195,8 +211,12 @@ impl Table {
             self.shared.numbers.with(|numbers| numbers.free(fd));
         }
         while let Some(fd) = self.held.pop() {
-            if let Some(cached) = self.entry(fd) {
-                cached.held = None;
+            if let Some(cached) = self.entry(fd)
+                && let Some(file) = cached.held.take()
+                && !cached.was_identified
+                && cached.descriptor.is_identified()
+            {
+                cached.share_nature(&file);
             }
         }
     }
@@ -233,8 +253,14 @@ impl Table {
             self.grow_cache()?;
         }
         let descriptor = file.descriptor.with(|descriptor| *descriptor);
-        *self.entry(fd) =
-            Some(Cached { fd, descriptor, version, file: Arc::downgrade(&file), held: Some(file) });
+        *self.entry(fd) = Some(Cached {
+            fd,
+            descriptor,
+            version,
+            was_identified: descriptor.is_identified(),
+            file: Arc::downgrade(&file),
+            held: Some(file),
+        });
         self.held.push(fd);
         Ok(())
     }
