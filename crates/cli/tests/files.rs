@@ -33,17 +33,18 @@ fn a_bad_module_gets_a_short_error_with_its_name_and_the_cause() {
         (b"\n<!DOCTYPE html>", "a web page"),
         (b"\x1f\x8b\x08", "gzip"),
         (b"\xff\xfe(\0m\0", "UTF-16"),
-        (b"\0asm\r\0\x01\0", "a component"),
+        (b"\0asm\r\0\x01\0\x01\x09", "cut off"),
         (&[b'('; 200_000], "expected"),
         (&nested(" block", 65_536), "more than 65535 blocks"),
         (&nested(" loop", 1_001), "more than 1000 loops"),
         (&"(memory 0)".repeat(33).into_bytes(), "more than 32 memories"),
         (b"(module (func (result i32)))", "type mismatch"),
     ];
-    let not_started: [(&[u8], &str); 3] = [
+    let not_started: [(&[u8], &str); 4] = [
         (br#"(module (import "env" "now" (func)) (func (export "_start")))"#, "env::now"),
         (long_name.as_bytes(), "unknown import"),
         (b"(module)", "`_start`"),
+        (b"(component)", "`wasi:cli/run`"),
     ];
     let everything = ["run", "invoke", "inspect", "compile -o out", "bench --bounds trap"];
     for (cases, subcommands) in [(&not_loaded[..], &everything[..]), (&not_started, &["run"])] {

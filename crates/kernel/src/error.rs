@@ -64,6 +64,13 @@ pub enum Error {
     #[error("the module does not export a function `_start` without parameters and results")]
     NoEntryPoint,
 
+    /// The component is not a command.
+    #[error(
+        "the component does not export `wasi:cli/run`, so it is not a command; `thinwall inspect` \
+         lists its functions, which a Rust program can call"
+    )]
+    NoRunExport,
+
     /// The machine, the process or the engine lacks something that guests need.
     #[error("this host cannot run guests: {reason}")]
     #[non_exhaustive]

@@ -103,7 +103,7 @@ fn a_module_that_cannot_load_gets_an_error_that_names_the_cause() {
         (b"", "it is empty"),
         (b"\x7fELF\x02\x01", "not WebAssembly"),
         (&TOOLS[..100], "cut off"),
-        (b"\0asm\x0d\0\x01\0", "component"),
+        (b"\0asm\x0d\0\x01\0", "`wasi:cli/run`"),
         (b"(module (func oops))", "unknown operator"),
         (br#"(module (import "env" "f\1b[2J" (func)))"#, r"env::f\u{1b}[2J"),
         (br#"(module (import "wali" "__missing" (func)))"#, "wali::__missing"),

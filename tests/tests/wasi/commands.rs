@@ -179,7 +179,7 @@ fn what_cannot_run_is_refused_with_its_cause() {
         format!(r#"(module (import "wasi_snapshot_preview1" {import}) (func (export "_start")))"#)
     };
     let cases = [
-        (RUNTIME.load_bytes(b"\0asm\x0d\0\x01\0").map(drop), "component"),
+        (run("(component)"), "`wasi:cli/run`"),
         (run(&importing(r#""fd_frobnicate" (func)"#)), "fd_frobnicate"),
         (run(&importing(r#""fd_close" (func (param i64))"#)), "fd_close"),
         (run(&module(MEMORY)), "_start"),

@@ -194,7 +194,11 @@ impl Program {
     }
 
     pub(crate) fn check_is_command(&self) -> Result<(), Error> {
-        if self.0.is_command { Ok(()) } else { Err(self.cannot_start(kernel::Error::NoEntryPoint)) }
+        match self.world() {
+            _ if self.0.is_command => Ok(()),
+            Some(_) => Err(self.cannot_start(kernel::Error::NoRunExport)),
+            None => Err(self.cannot_start(kernel::Error::NoEntryPoint)),
+        }
     }
 
     pub(crate) fn cannot_link(&self, error: wasmtime::Error) -> Error {
