@@ -1,6 +1,7 @@
 //! The back ends that use rustc run guests as Cranelift does.
 #![expect(unsafe_code, reason = "loads native code")]
 
+mod components;
 mod guests;
 mod refusals;
 mod running;

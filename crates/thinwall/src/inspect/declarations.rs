@@ -9,6 +9,7 @@ use wasmparser::{FuncType, Parser, ValidPayload, Validator, WasmFeatures};
 
 use super::{Item, Provision};
 use crate::kernel;
+use crate::rewrite::reserved::WASI_THREAD_SPAWN;
 use crate::runtime::WasiModule;
 
 pub(super) struct Declarations(Types);
@@ -83,7 +84,9 @@ impl Declarations {
 
     /// The imports that Thinwall does not provide, of a module that has had its passes.
     pub(super) fn lacking(&self, world: Option<&World>) -> HashMap<(&str, &str), Provision> {
-        let wasi = WasiModule::of(&self.import_names()).map(|module| Self::of(module.bytes()));
+        let linked = WasiModule::of(&self.import_names());
+        let wasi = linked.map(|module| Self::of(module.bytes()));
+        let spawn = (linked == Some(WasiModule::Threads)).then_some(WASI_THREAD_SPAWN);
         let mut offered = HashMap::<_, Vec<_>>::new();
         for (wasi, (name, ty)) in
             wasi.iter().flat_map(|it| it.exports().map(move |export| (it, export)))
@@ -94,6 +97,7 @@ impl Declarations {
         let provision = |(module, name), ty| match offered.get(&Some((module, name))) {
             Some(types) if types.contains(&self.function(ty)) => None,
             Some(_) => Some(Provision::Mistyped),
+            None if spawn == Some((module, name)) => None,
             None if kernel::internal::provides(module, name) => None,
             None if world.is_some() && module.starts_with("wasi:") => Some(Provision::Refused),
             None => Some(Provision::Missing),

@@ -210,7 +210,7 @@ fn kind(declared: &Declarations, is_component: bool) -> Kind {
         Kind::Layer
     } else if uses(MODULE) {
         Kind::Linux
-    } else if imports.contains(&("wasi", "thread-spawn")) {
+    } else if imports.contains(&reserved::WASI_THREAD_SPAWN) {
         Kind::WasiThreads
     } else if uses(crate::wasi::IMPORT_MODULE) {
         Kind::Wasi
