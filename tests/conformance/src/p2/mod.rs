@@ -47,27 +47,42 @@ impl Suite {
                 report.skip(&format!("p2_{name}"), reason);
                 continue;
             }
-            report.case(&format!("p2_{name}"), |dir| {
-                setups::of(name).iter().enumerate().try_for_each(|(index, setup)| {
-                    compare(setup, &dir.join(index.to_string()), file, thinwall, peer)
-                        .with_context(|| format!("with the arguments {:.80}", setup.args.join(" ")))
-                })
+            let difference = setups::difference(name);
+            let note = if difference.is_some() { ", which differs on purpose" } else { "" };
+            report.case(&format!("p2_{name}{note}"), |dir| {
+                for (index, setup) in setups::of(name).iter().enumerate() {
+                    let dir = dir.join(index.to_string());
+                    compare(setup, difference, &dir, file, thinwall, peer)
+                        .with_context(|| format!("in run {}", index + 1))?;
+                }
+                Ok(())
             });
         }
     }
 }
 
-fn compare(setup: &Setup, dir: &Path, file: &Path, thinwall: &Thinwall, peer: &Peer) -> Result<()> {
+fn compare(
+    setup: &Setup,
+    difference: Option<&str>,
+    dir: &Path,
+    file: &Path,
+    thinwall: &Thinwall,
+    peer: &Peer,
+) -> Result<()> {
     let options: Vec<_> = setup.options.iter().map(String::as_str).collect();
     let (theirs, ours) = (dir.join("peer"), dir.join("thinwall"));
-    let expected = finish(setup, &theirs, &peer.run(&theirs, &options, file));
+    let expected = finish(setup, setup.end, &theirs, &peer.run(&theirs, &options, file));
     let expected = expected.context("on the peer")?;
-    finish(setup, &ours, &thinwall.run(&ours, &options, file))?.prints(expected.stdout)?;
+    let command = thinwall.run(&ours, &options, file);
+    match difference {
+        Some(text) => finish(setup, End::Panic, &ours, &command)?.complains(text)?,
+        None => finish(setup, setup.end, &ours, &command)?.prints(expected.stdout)?,
+    }
     folders::compare(&ours, &theirs)
 }
 
 /// Runs a program in the new folder `dir`, and checks how it ends.
-fn finish(setup: &Setup, dir: &Path, command: &Command) -> Result<Finished> {
+fn finish(setup: &Setup, end: End, dir: &Path, command: &Command) -> Result<Finished> {
     for folder in ["rw/sub", "ro/sub"] {
         fs::create_dir_all(dir.join(folder))?;
     }
@@ -85,9 +100,9 @@ fn finish(setup: &Setup, dir: &Path, command: &Command) -> Result<Finished> {
             Running::start(&mut command)?.expect_output(text)?.close_stdin().wait()?
         }
     };
-    finished.exits(if let End::Status(code) = setup.end { code } else { 134 })?;
+    finished.exits(if let End::Status(code) = end { code } else { 134 })?;
     // A program panics when a call returns that should have trapped, and the panic is a trap too.
     let has_panicked = finished.stderr.contains("panicked at");
-    ensure!(has_panicked == (setup.end == End::Panic), "a wrong trap{}", finished.postscript());
+    ensure!(has_panicked == (end == End::Panic), "a wrong trap{}", finished.postscript());
     Ok(finished)
 }

@@ -15,6 +15,19 @@ pub(super) fn exception(name: &str) -> Option<&'static str> {
     })
 }
 
+/// Where Thinwall answers otherwise on purpose, as it does in preview1: a text that the program's
+/// failed assertion then has. docs/wasi.md has the same list.
+pub(super) fn difference(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "file_hardlink_across_perms" | "file_rename_across_perms" => "name: \"cross-device\"",
+        "file_truncation_readonly" => "name: \"read-only\"",
+        "file_stream_not_permitted" => "name: \"bad-descriptor\"",
+        // It counts the preopened directories, and finds /dev too.
+        "cli_multiple_preopens" => "\"/dev\"",
+        _ => return None,
+    })
+}
+
 /// One run of a program.
 pub(super) struct Setup {
     pub(super) options: Vec<String>,
@@ -33,7 +46,7 @@ pub(super) enum Streams {
     Prompt(&'static str),
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum End {
     Status(i32),
     /// In a call of WASI.
@@ -67,7 +80,11 @@ pub(super) fn of(name: &str) -> Vec<Setup> {
         "cli_file_read" => root().file("rw/bar.txt", thought),
         // Its other modes test Wasmtime's option hostcall-fuel.
         "cli_hostcall_fuel" => {
-            let mode = |mode| usual("").args(&[mode]).file("rw/1mb", &"x".repeat(1 << 20));
+            // It wants one preopened directory, and a mount at the root leaves out /dev.
+            let mode = |mode| {
+                let setup = Setup::new(&format!("--dir rw::/ {network}")).args(&[mode]);
+                setup.file("rw/1mb", &"x".repeat(1 << 20))
+            };
             let traps =
                 ["write-zeroes", "write-stream-buffer-too-large", "write-zeroes-buffer-too-large"];
             let traps = traps.map(|name| mode(name).ends(End::Trap));
