@@ -1,6 +1,7 @@
 //! What the benchmarks share: real programs, taking turns, keeping to a core, and reporting.
 
 pub mod programs;
+mod race;
 mod table;
 mod turns;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use criterion::measurement::WallTime;
 use criterion::{Bencher, BenchmarkGroup, Criterion};
+pub use race::race;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use table::{Table, report};
 pub use turns::{Rounds, geometric_mean, median};

@@ -32,6 +32,11 @@ impl<T> Rounds<T> {
         Self(rounds)
     }
 
+    /// A single round, of something that takes too long to repeat.
+    pub fn once(results: Vec<T>) -> Self {
+        Self(vec![results])
+    }
+
     /// The median of one contender's `figure`.
     pub fn median(&self, contender: usize, figure: impl Fn(&T) -> f64) -> f64 {
         median(self.0.iter().map(|round| figure(&round[contender])).collect())

@@ -1,6 +1,6 @@
-;; The loads of native.rs as a WASI reactor. Each export takes a count, makes its calls that many
-;; times, and traps at the first wrong result. A loop calls WASI directly, because each frame that
-;; spans a syscall costs a mispredicted return.
+;; The loads of native.rs, and of the benchmark of components, as a WASI reactor. Each export takes
+;; a count, makes its calls that many times, and traps at the first wrong result. A loop calls WASI
+;; directly, because each frame that spans a syscall costs a mispredicted return.
 (module
   (import "wasi_snapshot_preview1" "clock_time_get"
     (func $clock_time_get (param i32 i64 i32) (result i32)))
@@ -73,15 +73,21 @@
     (if (call $fd_seek (local.get $fd) (i64.const 0) (i32.const 0) (global.get $RESULT))
       (then unreachable)))
 
+  ;; One less than the number of calls in a pass, which covers at most the file's 1 MiB.
+  (func $pass_mask (param $len i32) (result i32)
+    (select (i32.const 15) (i32.const 255) (i32.gt_u (local.get $len) (i32.const 4096))))
+
   ;; Writes one buffer, or two. Like wasi-libc, it goes on after a short write, which is what
   ;; wasmtime-wasi makes of two.
-  (func $write (param $count i32) (param $first i32) (param $second i32) (local $i i32)
+  (func $write (param $count i32) (param $first i32) (param $second i32)
+    (local $i i32) (local $mask i32)
+    (local.set $mask (call $pass_mask (local.get $first)))
     (i32.store offset=0 (global.get $IOVECS) (global.get $BUFFER))
     (i32.store offset=4 (global.get $IOVECS) (local.get $first))
     (i32.store offset=8 (global.get $IOVECS) (i32.add (global.get $BUFFER) (i32.const 4096)))
     (i32.store offset=12 (global.get $IOVECS) (local.get $second))
     (loop $again
-      (if (i32.eqz (i32.and (local.get $i) (i32.const 255)))
+      (if (i32.eqz (i32.and (local.get $i) (local.get $mask)))
         (then (call $rewind (global.get $output))))
       (if (call $fd_write (global.get $output) (global.get $IOVECS)
             (select (i32.const 2) (i32.const 1) (local.get $second)) (global.get $RESULT))
@@ -97,20 +103,27 @@
       (br_if $again (i32.lt_u (local.get $i) (local.get $count)))))
   (func (export "write-13") (param i32) (call $write (local.get 0) (i32.const 13) (i32.const 0)))
   (func (export "write-60") (param i32) (call $write (local.get 0) (i32.const 60) (i32.const 0)))
+  (func (export "write-4k") (param i32) (call $write (local.get 0) (i32.const 4096) (i32.const 0)))
+  (func (export "write-64k") (param i32)
+    (call $write (local.get 0) (i32.const 65536) (i32.const 0)))
   (func (export "writev") (param i32) (call $write (local.get 0) (i32.const 976) (i32.const 61)))
 
-  (func (export "read-4k") (param $count i32) (local $i i32)
+  (func $read (param $count i32) (param $len i32) (local $i i32) (local $mask i32)
+    (local.set $mask (call $pass_mask (local.get $len)))
     (i32.store offset=0 (global.get $IOVECS) (global.get $BUFFER))
-    (i32.store offset=4 (global.get $IOVECS) (i32.const 4096))
+    (i32.store offset=4 (global.get $IOVECS) (local.get $len))
     (loop $again
-      (if (i32.eqz (i32.and (local.get $i) (i32.const 255)))
+      (if (i32.eqz (i32.and (local.get $i) (local.get $mask)))
         (then (call $rewind (global.get $input))))
       (if (call $fd_read (global.get $input) (global.get $IOVECS) (i32.const 1)
             (global.get $RESULT))
         (then unreachable))
-      (if (i32.ne (i32.load (global.get $RESULT)) (i32.const 4096)) (then unreachable))
+      (if (i32.ne (i32.load (global.get $RESULT)) (local.get $len)) (then unreachable))
       (local.set $i (i32.add (local.get $i) (i32.const 1)))
       (br_if $again (i32.lt_u (local.get $i) (local.get $count)))))
+  (func (export "read-13") (param i32) (call $read (local.get 0) (i32.const 13)))
+  (func (export "read-4k") (param i32) (call $read (local.get 0) (i32.const 4096)))
+  (func (export "read-64k") (param i32) (call $read (local.get 0) (i32.const 65536)))
 
   (func (export "seek") (param $count i32) (local $offset i64)
     (loop $again

@@ -9,70 +9,20 @@
 //! the table, and `^seek/thinwall$` sets up and runs nothing else, for a profiler.
 
 mod contender;
+mod folder;
 mod native;
 
 use std::cell::LazyCell;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use criterion::{Criterion, SamplingMode};
+use criterion::Criterion;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::sched_getcpu;
-use thinwall_benches::{Rounds, Table, pin_to, quick_criterion, report};
+use thinwall_benches::{Table, pin_to, quick_criterion, race, report};
 
 use crate::contender::{Contender, STARTERS};
 use crate::native::LOADS;
-
-const SHORTEST_TURN: Duration = Duration::from_millis(1);
-const TIME_PER_ROW: Duration = Duration::from_secs(2);
-
-fn time(work: impl FnOnce()) -> Duration {
-    let start = Instant::now();
-    work();
-    start.elapsed()
-}
-
-/// Each contender's nanoseconds for one repetition, unless the command line leaves any of them out.
-/// `run(contender, count)` makes `count` repetitions.
-fn race(
-    criterion: &mut Criterion,
-    name: &str,
-    contenders: &[Contender],
-    mut run: impl FnMut(usize, u32),
-) -> Option<Rounds<f64>> {
-    let mut group = criterion.benchmark_group(name);
-    group.sampling_mode(SamplingMode::Flat);
-    let mut all = true;
-    for (index, contender) in contenders.iter().enumerate() {
-        let mut selected = false;
-        group.bench_function(contender.name(), |bencher| {
-            if !selected {
-                // A contender is set up when it first runs.
-                run(index, 1);
-                selected = true;
-            }
-            bencher.iter_custom(|count| time(|| run(index, count.try_into().unwrap())));
-        });
-        all &= selected;
-    }
-    group.finish();
-    if !all {
-        return None;
-    }
-
-    // The contenders are up to a thousand times apart, so no one count suits them all.
-    let mut turn = |index, count| time(|| run(index, count));
-    let mut counts = vec![1; contenders.len()];
-    for (index, count) in counts.iter_mut().enumerate() {
-        // Twice, so that one interruption does not leave a turn short.
-        while (0..2).any(|_| turn(index, *count) < SHORTEST_TURN) {
-            *count *= 2;
-        }
-    }
-    Some(Rounds::play(contenders.len(), TIME_PER_ROW, |_, index| {
-        turn(index, counts[index]).as_secs_f64() * 1e9 / f64::from(counts[index])
-    }))
-}
 
 fn calls(criterion: &mut Criterion, folder: &Path, complete: &mut bool) -> Table {
     use Contender::{BlockingPeer, Native, Peer, Stock, Thinwall};
@@ -85,7 +35,7 @@ fn calls(criterion: &mut Criterion, folder: &Path, complete: &mut bool) -> Table
     let mut runners = contenders.map(|contender| LazyCell::new(move || contender.runner(folder)));
     for load @ (name, _) in LOADS {
         let run = |index: usize, count| (*runners[index])(load, count);
-        let Some(times) = race(criterion, name, &contenders, run) else {
+        let Some(times) = race(criterion, name, &contenders.map(Contender::name), run) else {
             *complete = false;
             continue;
         };
@@ -106,7 +56,7 @@ fn start(criterion: &mut Criterion, complete: &mut bool) -> Table {
     let run = |index: usize, count| (0..count).for_each(|_| (*starters[index])());
 
     let mut table = Table::new("wasi-start", ["Embedding", "µs", "Ratio"]);
-    let Some(times) = race(criterion, "start", &contenders, run) else {
+    let Some(times) = race(criterion, "start", &contenders.map(Contender::name), run) else {
         *complete = false;
         return table;
     };
@@ -128,7 +78,7 @@ fn main() {
     // The threads of wasmtime-wasi inherit this, which spares it waking another core.
     pin_to(sched_getcpu());
 
-    let (folder, mut complete) = (native::folder(), true);
+    let (folder, mut complete) = (folder::create(), true);
     let calls = calls(&mut criterion, folder.path(), &mut complete);
     let start = start(&mut criterion, &mut complete);
     criterion.final_summary();

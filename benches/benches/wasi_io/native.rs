@@ -1,7 +1,7 @@
-//! The loads as a native program makes them, and the files on which they work.
+//! The loads as a native program makes them.
 
 use std::ffi::CStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::IoSlice;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -10,14 +10,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{AtFlags, Mode, OFlags, RawDir, SeekFrom, openat, seek, statat};
 use rustix::io::{read, write, writev};
 use rustix::time::{ClockId, Timespec, clock_gettime};
-use tempfile::TempDir;
 
-/// Reads and writes start over after so many, which keeps the files small and in the page cache.
-const CALLS_PER_PASS: u32 = 256;
-const BLOCK: usize = 4096;
-const INPUT_SIZE: usize = CALLS_PER_PASS as usize * BLOCK;
-/// How many files are listed, and how many descriptors are polled.
-const MANY: usize = 1000;
+use crate::folder::{BLOCK, CALLS_PER_PASS, INPUT_SIZE, MANY};
 
 /// The name of an export of loads.wat, and a function that makes the same calls so many times.
 pub(crate) type Load = (&'static str, fn(&Native, u32));
@@ -39,22 +33,6 @@ pub(crate) const LOADS: &[Load] = &[
     ("poll-1000", |native, count| poll_ready(count, &native.polled, PollFlags::OUT)),
     ("clock", |_, count| clock(count)),
 ];
-
-/// Makes the folder that every contender works in.
-pub(crate) fn folder() -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name: &str| folder.path().join(name);
-    for name in ["a/b/c", "listing"] {
-        fs::create_dir_all(path(name)).unwrap();
-    }
-    for name in ["input", "a/b/c/input", "output"] {
-        fs::write(path(name), vec![0; INPUT_SIZE]).unwrap();
-    }
-    for index in 0..MANY {
-        File::create(path(&format!("listing/file-{index:04}"))).unwrap();
-    }
-    folder
-}
 
 /// The descriptors that the guest opens in `_initialize`.
 pub(crate) struct Native {
