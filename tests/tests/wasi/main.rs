@@ -1,4 +1,4 @@
-//! WASI preview1, tested through the public API.
+//! WASI, tested through the public API.
 
 mod commands;
 mod confinement;
@@ -19,5 +19,6 @@ mod subprocess;
 mod threads;
 mod tree;
 mod twins;
+mod wasip2;
 mod wasmedge;
 mod wild_arguments;

@@ -5,7 +5,7 @@ use thinwall_abi::consts::{SEEK_CUR, SEEK_END, SEEK_SET};
 
 use crate::descriptor::Descriptor;
 use crate::sys::guest::{Data, Place, Region, halves};
-use crate::sys::linux::{self, READABLE, WRITABLE};
+use crate::sys::linux::{self, PIPE_BUF, READABLE, WRITABLE};
 use crate::wasi::Filetype;
 use crate::wasi::rights::*;
 use crate::{Address, Fd, Result, State};
@@ -31,8 +31,6 @@ pub(crate) fn fd_write(state: &mut State, fd: Fd, iov: Address, n: usize, done: 
 /// As much of the data as a stream will take at once.
 #[cold]
 fn without_blocking(file: &mut Descriptor, iovecs: Address, count: usize) -> Result<Data> {
-    /// A pipe that is writable has room for this much.
-    const PIPE_BUF: usize = 4096;
     const MAX_IOVECS: usize = 1024;
 
     file.check_ready(WRITABLE)?;

@@ -96,6 +96,9 @@ pub const HUNG_UP: i16 = 0x10;
 pub const INVALID: i16 = 0x20;
 pub const PEER_DONE: i16 = 0x2000;
 
+/// A pipe that is writable has room for this much.
+pub const PIPE_BUF: usize = 4096;
+
 /// For `fadvise`, by WASI's number. WASI has "sequential" before "random".
 pub const ADVICE: [i32; 6] = [0, 2, 1, 3, 4, 5];
 
@@ -326,6 +329,12 @@ pub fn getdents64(fd: i32, into: &mut [u8]) -> Result<usize> {
 pub fn status_flags(fd: i32) -> Result<i32> {
     // SAFETY: no pointers.
     int(|| unsafe { own::fcntl(fd, F_GETFL, 0) })
+}
+
+/// Fails if it is no pipe.
+pub fn pipe_capacity(fd: i32) -> Result<usize> {
+    // SAFETY: no pointers.
+    count(|| unsafe { own::fcntl(fd, F_GETPIPE_SZ, 0) })
 }
 
 pub fn set_status_flags(fd: i32, flags: i32) -> Result {

@@ -4,10 +4,11 @@ use core::cell::Cell;
 
 use thinwall_abi::consts::O_APPEND;
 use thinwall_wasi_common::Result;
-use thinwall_wasi_common::sys::linux;
+use thinwall_wasi_common::sys::linux::{self, PIPE_BUF, Stat, WRITABLE};
 
 use super::types::DescriptorType;
 use crate::fd::Fd;
+use crate::io::wait;
 
 pub(crate) struct File {
     fd: Fd,
@@ -25,8 +26,18 @@ enum Access {
     /// Each stream has its own offset.
     Random,
     /// A standard stream, whose offset and flags are the host's too, or a file that cannot seek.
-    /// Whether that can block is found out when it is first needed.
-    Sequential { can_block: Option<bool> },
+    /// How that blocks is found out when it is first needed.
+    Sequential(Option<Blocking>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Blocking {
+    Never,
+    Pipe {
+        capacity: usize,
+    },
+    /// Such as a terminal or a socket.
+    Other,
 }
 
 impl File {
@@ -56,7 +67,7 @@ impl File {
     }
 
     pub(crate) fn set_sequential(&self) {
-        self.access.set(Access::Sequential { can_block: None });
+        self.access.set(Access::Sequential(None));
     }
 
     /// The offset to pass to Linux, if it takes one for this file. Linux refuses a negative one.
@@ -79,25 +90,45 @@ impl File {
     /// Whether a read or a write may have to wait for another process.
     #[inline(always)]
     pub(crate) fn can_block(&self) -> bool {
+        self.blocking() != Blocking::Never
+    }
+
+    /// How much can be written without blocking, to a file that can block.
+    pub(crate) fn room(&self) -> usize {
+        // Linux fills a pipe's pages at least by half, but the first may have been read in part.
+        if let Blocking::Pipe { capacity } = self.blocking()
+            && let Ok(queued) = linux::bytes_to_read(self.fd())
+            && let room @ PIPE_BUF.. =
+                (capacity / 2).saturating_sub(queued.unsigned_abs() as usize + PIPE_BUF)
+        {
+            return room;
+        }
+        if wait::is_ready(self.fd(), WRITABLE) { PIPE_BUF } else { 0 }
+    }
+
+    #[inline(always)]
+    fn blocking(&self) -> Blocking {
         match self.access.get() {
-            Access::Random => false,
-            Access::Sequential { can_block } => {
-                can_block.unwrap_or_else(|| self.find_if_blocking())
-            }
+            Access::Random => Blocking::Never,
+            Access::Sequential(blocking) => blocking.unwrap_or_else(|| self.find_blocking()),
         }
     }
 
     #[cold]
-    fn find_if_blocking(&self) -> bool {
+    fn find_blocking(&self) -> Blocking {
         /// The major number of `/dev/null` and its kin.
         const MEMORY_DEVICES: u64 = 1;
 
-        let can_block =
-            !linux::fstat(self.fd()).is_ok_and(|stat| match DescriptorType::of(&stat) {
-                DescriptorType::CharacterDevice => stat.special_device >> 8 == MEMORY_DEVICES,
-                kind => kind == DescriptorType::RegularFile,
-            });
-        self.access.set(Access::Sequential { can_block: Some(can_block) });
-        can_block
+        let never_blocks = |stat: Stat| match DescriptorType::of(&stat) {
+            DescriptorType::CharacterDevice => stat.special_device >> 8 == MEMORY_DEVICES,
+            kind => kind == DescriptorType::RegularFile,
+        };
+        let blocking = match linux::pipe_capacity(self.fd()) {
+            Ok(capacity) => Blocking::Pipe { capacity },
+            Err(_) if linux::fstat(self.fd()).is_ok_and(never_blocks) => Blocking::Never,
+            Err(_) => Blocking::Other,
+        };
+        self.access.set(Access::Sequential(Some(blocking)));
+        blocking
     }
 }

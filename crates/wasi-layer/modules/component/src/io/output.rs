@@ -10,7 +10,7 @@ use core::cell::Cell;
 
 use thinwall_abi::Errno;
 use thinwall_wasi_common::sys::guest::{Data, Region};
-use thinwall_wasi_common::sys::linux::{self, WRITABLE};
+use thinwall_wasi_common::sys::linux::{self, PIPE_BUF, WRITABLE};
 
 use super::error::{Error, StreamError};
 use super::input::Buffer;
@@ -20,8 +20,8 @@ use crate::canon::resources;
 use crate::filesystem::File;
 use crate::sockets::{TcpSocket, backlog};
 
-/// A pipe that is writable has room for this much.
-const PIPE_BUF: usize = 4096;
+/// While a permit is this large, Linux is not asked for a larger one.
+const AMPLE: usize = 16 << 10;
 
 /// The most that WASI lets a blocking write take.
 const MAX_BLOCKING: usize = 4096;
@@ -129,18 +129,17 @@ impl OutputStream {
     fn check_write(&self) -> Outcome<usize> {
         backlog::send_some();
         self.check_open()?;
-        match &self.sink {
+        let room = match &self.sink {
             Sink::File { file, .. } if !file.can_block() => return Ok(MAX_TRANSFER),
-            Sink::Socket(socket) if !socket.backlog.is_empty() => self.permit.set(0),
-            _ if self.permit.get() >= PIPE_BUF => {}
-            Sink::File { file, .. } if wait::is_ready(file.fd(), WRITABLE) => {
-                self.permit.set(PIPE_BUF)
-            }
+            Sink::Socket(socket) if !socket.backlog.is_empty() => return Ok(0),
+            _ if self.permit.get() >= AMPLE => return Ok(self.permit.get()),
+            Sink::File { file, .. } => file.room(),
             Sink::Socket(socket) if wait::is_ready(socket.fd(), WRITABLE) => {
-                self.permit.set(socket.room_when_writable().clamp(PIPE_BUF, MAX_TRANSFER));
+                socket.room_when_writable().max(PIPE_BUF)
             }
-            _ => {}
-        }
+            Sink::Socket(_) => 0,
+        };
+        self.permit.update(|permit| permit.max(room).min(MAX_TRANSFER));
         Ok(self.permit.get())
     }
 
