@@ -1,6 +1,8 @@
 //! Charges what Wasmtime allocates for a guest to its [`Meter`].
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use thinwall_kernel::limits::{MemoryKind, Meter};
 use thinwall_memory::{Account, Purpose};
@@ -32,6 +34,50 @@ impl Account for MeterAccount {
 
     fn refund(&self, purpose: Purpose, bytes: u64) {
         self.0.refund(kind(purpose), bytes);
+    }
+}
+
+/// Charges a guest for the memory of its linked layer, which the guest can make grow.
+struct LayerAccount {
+    meter: Arc<Meter>,
+    size: AtomicU64,
+}
+
+/// The account that pays for the memory of a guest's linked layer, if the guest's is limited.
+pub(crate) fn layer_account(meter: &Arc<Meter>) -> Option<Arc<dyn Account>> {
+    let account = || LayerAccount { meter: Arc::clone(meter), size: AtomicU64::new(0) };
+    meter.limits().memory.map(|_| Arc::new(account()) as _)
+}
+
+impl LayerAccount {
+    /// How many of the last `bytes` of a memory of this size count. Its start is free, so that a
+    /// guest which has taken all of its memory can still call the layer.
+    fn counted(size: u64, bytes: u64) -> u64 {
+        const FREE: u64 = 2 << 20;
+
+        size.saturating_sub(FREE).min(bytes)
+    }
+}
+
+impl Account for LayerAccount {
+    /// The layer declares its own maximum.
+    fn limit(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn charge(&self, _: Purpose, bytes: u64) -> bool {
+        let size = self.size.load(Relaxed).saturating_add(bytes);
+        let counted = Self::counted(size, bytes);
+        let fits = counted == 0 || self.meter.charge(MemoryKind::Linear, counted);
+        if fits {
+            self.size.store(size, Relaxed);
+        }
+        fits
+    }
+
+    fn refund(&self, _: Purpose, bytes: u64) {
+        let size = self.size.fetch_sub(bytes, Relaxed);
+        self.meter.refund(MemoryKind::Linear, Self::counted(size, bytes));
     }
 }
 

@@ -263,7 +263,8 @@ impl Command {
 
     /// The most bytes of memory that the guest may have, in each of its processes. The
     /// default is 4 GiB. Its linear memories count, with every mapping in them, and so do
-    /// its tables and its heap for exceptions and GC, beyond their first 2 MiB.
+    /// its tables and its heap for exceptions and GC, beyond their first 2 MiB. So does the memory of
+    /// the WASI module, beyond its own first 2 MiB.
     ///
     /// Beyond it `memory.grow`, `table.grow` and `mmap` fail, so `malloc` returns null. A Linux
     /// guest's main stack counts for 9 MiB; with less room than that, it keeps
