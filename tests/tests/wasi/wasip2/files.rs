@@ -79,7 +79,7 @@ fn layers_see_the_syscalls_and_can_shorten_them() {
     command.mount(Mount::dir(&folder, "/"));
     assert_eq!(printed(command.clone().layer(Trace::new(log.clone()))), "more");
     let trace = log.text();
-    for call in [r#"openat2(3, "sub/inner""#, r#"pread64("#, r#"write(1, "more", 4) = 4"#] {
+    for call in [r#"openat(3, "sub/inner""#, r#"pread64("#, r#"write(1, "more", 4) = 4"#] {
         assert!(trace.contains(call), "{trace}");
     }
 
