@@ -15,10 +15,9 @@ pub use world::World;
 /// or any other number for a string that is not valid in its encoding.
 pub const TRAP: (&str, &str) = ("thinwall:component", "trap");
 
-/// Changes with the source of fusing and of its formats, for the key of a cache.
+/// Changes with the source that writes a fused module, for the key of a cache.
 pub const FINGERPRINT: u64 = fingerprint(&[
     include_bytes!("exports.rs"),
-    include_bytes!("fuse/census.rs"),
     include_bytes!("fuse/describe.rs"),
     include_bytes!("fuse/glue.rs"),
     include_bytes!("fuse/instance.rs"),

@@ -156,7 +156,7 @@ impl<'a> Linker<'a> {
                 self.instances.push(Instance::new(&mut self.out, module(*index), &imports)?);
             }
             GlobalInitializer::InstantiateModule(InstantiateModule::Import(..), _) => {
-                return Err(Error::Incomplete("a core module"));
+                return Err(Error::ImportedModule);
             }
             GlobalInitializer::ExtractMemory(memory) => {
                 let index = self.exported(&memory.export);

@@ -6,7 +6,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `census` | Refuses what would take the translator too long, or cannot run |
+//! | `versions` | Refuses other versions of WASI |
+//! | `census`, `type_sizes` | Refuse what would take the translator too long |
 //! | `describe` | Makes the [`World`](crate::World) |
 //! | `link` | Carries out the steps |
 //! | `instance` | Copies one core instance, with its indices changed |
@@ -19,6 +20,8 @@ mod glue;
 mod instance;
 mod link;
 mod output;
+mod type_sizes;
+mod versions;
 
 use wasmparser::{Validator, WasmFeatures};
 use wasmtime_environ::component::{ComponentTypesBuilder, InstantiateModule, Translator};
@@ -52,12 +55,14 @@ pub enum Error {
     /// It imports this interface from before WASI 0.2 was released.
     #[error("it was built for a draft of WASI 0.2 ({0}); rebuild it with a current toolchain")]
     Draft(String),
-    /// It takes a core module or a component from elsewhere.
+    /// It takes a core module from its host.
+    #[error("it imports a core module; compose it with its dependencies first, as `wac` does")]
+    ImportedModule,
+    /// It imports a component, or uses one in any other way than to instantiate it.
     #[error(
-        "it instantiates {0} that it does not contain; compose it with its dependencies first, as \
-         with `wac plug`"
+        "it imports or passes on a component; compose it with its dependencies first, as `wac` does"
     )]
-    Incomplete(&'static str),
+    ComponentValue,
     /// It goes beyond a limit, which has this number and unit.
     #[error(
         "it would fuse to an absurd size, of more than {0} {1}; instantiate its parts less often"
@@ -92,6 +97,7 @@ impl From<wasm_encoder::reencode::Error<Self>> for Error {
 /// The bodies of functions are not validated, but none can name an item of another instance. So
 /// validating the result is enough.
 pub fn fuse(component: &[u8], max_size: u64) -> Result<Vec<u8>, Error> {
+    versions::check(component)?;
     census::check(component)?;
 
     let mut tunables = Tunables::default_host();
