@@ -15,6 +15,10 @@ mod readme {}
 mod wasi_manual {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/components.md")]
+mod components_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/limits.md")]
 mod limits_manual {}
 

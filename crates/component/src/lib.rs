@@ -2,11 +2,14 @@
 //! can change in any release.
 //!
 //! `fuse` makes that module. Its imports are described in [`thinwall_abi::component`], and its
-//! exports in [`exports`]. A custom section holds its [`World`]: the WIT types of both.
+//! exports in [`exports`]. A custom section holds its [`World`]: the WIT types of both. By those,
+//! [`values`] passes it the embedder's.
 
 pub mod exports;
 #[cfg(feature = "fuse")]
 pub mod fuse;
+pub mod names;
+pub mod values;
 pub mod world;
 
 pub use world::World;

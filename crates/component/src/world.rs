@@ -1,9 +1,9 @@
 //! The WIT types of what a component imports and exports.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
-use thinwall_abi::component::Encoding;
+use thinwall_abi::component::{Encoding, WasiResource};
 
 /// The custom section of a fused module that holds its [`World`].
 pub const SECTION: &str = thinwall_abi::component::WORLD_SECTION;
@@ -15,6 +15,8 @@ pub const ROOT: &str = "$root";
 const MOST_DEPTH: u32 = 100;
 /// How many nodes a type can have when it is written out, as wasmparser has it.
 const MOST_NODES: u32 = 1_000_000;
+/// The most bytes in which a type is written. A small component can have one that takes gigabytes.
+const LONGEST: usize = 4000;
 
 /// What a component imports and exports.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -135,6 +137,18 @@ impl Type {
             _ => Vec::new(),
         }
     }
+
+    /// Whether it has as many fields, cases or flags as a component's can.
+    fn has_valid_length(&self) -> bool {
+        match self {
+            Self::Tuple(items) => !items.is_empty(),
+            Self::Record(fields) => !fields.is_empty(),
+            Self::Variant(cases) => !cases.is_empty(),
+            Self::Enum(cases) => !cases.is_empty(),
+            Self::Flags(flags) => (1..=32).contains(&flags.len()),
+            _ => true,
+        }
+    }
 }
 
 impl World {
@@ -144,11 +158,12 @@ impl World {
     }
 
     /// Reads a [section](SECTION), which anyone can have written. In the result every index is in
-    /// range, and no type is deeper or larger than a component's can be.
+    /// range, and no type is empty, or deeper or larger than a component's can be.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let world: Self = postcard::from_bytes(bytes).ok()?;
         let mut extents: Vec<(u32, u32)> = Vec::new();
         for ty in &world.types {
+            ty.has_valid_length().then_some(())?;
             if let Type::Own(resource) | Type::Borrow(resource) = ty {
                 world.resources.get(*resource as usize)?;
             }
@@ -171,18 +186,32 @@ impl World {
         &self.types[id as usize]
     }
 
-    /// A type, as WIT writes it.
-    pub fn wit(&self, id: TypeId) -> impl fmt::Display {
-        fmt::from_fn(move |f| self.write_type(f, id))
+    /// The types of resource that the embedder defines, with their numbers: those that are imported,
+    /// but not from WASI 0.2.
+    pub fn host_resources(&self) -> impl Iterator<Item = (u32, &Resource)> + Clone {
+        (0..)
+            .zip(&self.resources)
+            .skip(WasiResource::NAMES.len())
+            .filter(|(_, it)| it.owner.is_none())
     }
 
-    /// The type of a function, as WIT writes it.
-    pub fn signature(&self, function: &Function) -> impl fmt::Display {
-        fmt::from_fn(move |f| {
+    /// A type, as WIT writes it. A very long one is cut short.
+    pub fn wit(&self, id: TypeId) -> String {
+        shorten(self.text(id), LONGEST)
+    }
+
+    /// The type of a function, in the same way.
+    pub fn signature(&self, function: &Function) -> String {
+        let text = fmt::from_fn(move |f| {
             let params = function.params.iter().map(|(name, ty)| (name.as_str(), Some(*ty)));
             self.write_list(f, ["func(", ": ", "", ")"], params)?;
-            function.result.map_or(Ok(()), |ty| write!(f, " -> {}", self.wit(ty)))
-        })
+            function.result.map_or(Ok(()), |ty| write!(f, " -> {}", self.text(ty)))
+        });
+        shorten(text, LONGEST)
+    }
+
+    fn text(&self, id: TypeId) -> impl fmt::Display {
+        fmt::from_fn(move |f| self.write_type(f, id))
     }
 
     fn write_type(&self, f: &mut fmt::Formatter<'_>, id: TypeId) -> fmt::Result {
@@ -191,13 +220,13 @@ impl World {
         }
 
         match self.ty(id) {
-            Type::List(item) => write!(f, "list<{}>", self.wit(*item)),
-            Type::Option(item) => write!(f, "option<{}>", self.wit(*item)),
+            Type::List(item) => write!(f, "list<{}>", self.text(*item)),
+            Type::Option(item) => write!(f, "option<{}>", self.text(*item)),
             Type::Result(None, None) => f.write_str("result"),
-            Type::Result(Some(ok), None) => write!(f, "result<{}>", self.wit(*ok)),
-            Type::Result(None, Some(error)) => write!(f, "result<_, {}>", self.wit(*error)),
+            Type::Result(Some(ok), None) => write!(f, "result<{}>", self.text(*ok)),
+            Type::Result(None, Some(error)) => write!(f, "result<_, {}>", self.text(*error)),
             Type::Result(Some(ok), Some(error)) => {
-                write!(f, "result<{}, {}>", self.wit(*ok), self.wit(*error))
+                write!(f, "result<{}, {}>", self.text(*ok), self.text(*error))
             }
             Type::Tuple(items) => {
                 self.write_list(f, ["tuple<", "", "", ">"], items.iter().map(|ty| ("", Some(*ty))))
@@ -230,10 +259,29 @@ impl World {
         f.write_str(open)?;
         for (index, (name, ty)) in items.enumerate() {
             write!(f, "{}{name}", if index == 0 { "" } else { ", " })?;
-            ty.map_or(Ok(()), |ty| write!(f, "{before}{}{after}", self.wit(ty)))?;
+            ty.map_or(Ok(()), |ty| write!(f, "{before}{}{after}", self.text(ty)))?;
         }
         f.write_str(close)
     }
+}
+
+/// Formats at most `most` bytes of `text`, and stops there.
+pub(crate) fn shorten(text: impl fmt::Display, most: usize) -> String {
+    struct Bounded(String, usize);
+
+    impl Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let end = text.floor_char_boundary(self.1.saturating_sub(self.0.len()));
+            self.0.push_str(&text[..end]);
+            if end == text.len() { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+
+    let mut bounded = Bounded(String::new(), most);
+    if write!(bounded, "{text}").is_err() {
+        bounded.0.push('…');
+    }
+    bounded.0
 }
 
 /// Stores an [`Encoding`] as its number.

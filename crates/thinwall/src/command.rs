@@ -8,6 +8,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use thinwall_kernel::LayerList;
 use thinwall_kernel::limits::Limits;
 use thinwall_kernel::process::Settings;
@@ -17,7 +19,7 @@ use crate::host::HostImport;
 use crate::layers::{Endpoints, Policy};
 use crate::program::Linking;
 use crate::wasi::Grants;
-use crate::{HostFn, Layer, Mount, Program, Stdio, WasmLayer};
+use crate::{Host, HostFn, Layer, Mount, Program, Stdio, WasmLayer, component};
 
 /// Where a Linux guest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -383,7 +385,48 @@ impl Command {
         name: &str,
         function: impl HostFn<S, Params, R>,
     ) -> &mut Self {
-        self.linking.add(module, name, HostImport::new(module, name, function));
+        self.linking.add(HostImport::new(module, name, function));
+        self
+    }
+
+    /// Defines a component's import, as a function of Rust values. Its parameters come as a tuple.
+    /// Otherwise it is like a [`host_fn`](Self::host_fn).
+    ///
+    /// `interface` can leave out the version, and is `""` for a function of the world itself. `name`
+    /// is written as for [`call_typed`](crate::Instance::call_typed). If the types do not fit, the
+    /// guest traps when it makes the call.
+    ///
+    /// ```no_run
+    /// # let program = thinwall::Runtime::new()?.load("plugin.wasm")?;
+    /// let log = |host: &mut thinwall::Host<'_, Vec<String>>, (level, text): (u8, String)| {
+    ///     host.state().push(format!("{level}: {text}"));
+    ///     Ok(())
+    /// };
+    /// program.command().host_fn_typed("example:plugin/host", "log", log);
+    /// # Ok::<(), thinwall::Error>(())
+    /// ```
+    pub fn host_fn_typed<S: 'static, P: DeserializeOwned, R: Serialize>(
+        &mut self,
+        interface: &str,
+        name: &str,
+        function: impl Fn(&mut Host<'_, S>, P) -> wasmtime::Result<R> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.linking.add(component::typed_import(interface, name, function));
+        self
+    }
+
+    /// Defines the destructor of a resource that a component imports. It gets the value that you
+    /// have [inserted](crate::Resources::insert), when the handle that owns it is dropped.
+    ///
+    /// Without a destructor that value is simply dropped, as are all that are left when the instance
+    /// goes.
+    pub fn host_destructor<S: 'static, T: Any>(
+        &mut self,
+        interface: &str,
+        resource: &str,
+        destructor: impl Fn(&mut Host<'_, S>, T) -> wasmtime::Result<()> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.linking.add(component::destructor(interface, resource, destructor));
         self
     }
 }

@@ -154,6 +154,10 @@ pub enum Error {
         reason: String,
     },
 
+    /// A component's [`Resource`](crate::Resource) cannot be made or used. The instance lives on.
+    #[error(transparent)]
+    Resource(#[from] crate::ResourceError),
+
     /// An instance trapped, exited, timed out or was killed during this call, or a function failed.
     #[error("the guest {0}")]
     Ended(ExitStatus),

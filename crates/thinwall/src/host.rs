@@ -6,9 +6,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use wasmtime::{AsContextMut, Caller, Linker, Result, WasmRet, WasmTy, ensure, format_err};
+use thinwall_component::names;
+use thinwall_component::values::Abi;
+use wasmtime::{
+    AsContextMut, Caller, ImportType, Linker, Module, Result, WasmRet, WasmTy, ensure, format_err,
+};
 
 use crate::Usage;
+use crate::fused::Fused;
 use crate::kernel::Kernel;
 use crate::kernel::internal::{ExportedMemory, TableLimiter};
 use crate::native::NativeInstance;
@@ -23,6 +28,7 @@ pub struct StoreData {
     pub(crate) memory: ExportedMemory,
     pub(crate) tables: TableLimiter,
     pub(crate) native: NativeInstance,
+    pub(crate) fused: Fused,
     /// The tokio runtime for async host functions, on threads that have not entered one.
     #[cfg(feature = "tokio")]
     pub(crate) executor: Option<tokio::runtime::Handle>,
@@ -36,6 +42,7 @@ impl StoreData {
             kernel,
             state: Box::new(state),
             nothing: (),
+            fused: Fused::default(),
             memory: ExportedMemory::new(None),
             #[cfg(feature = "tokio")]
             executor: None,
@@ -162,6 +169,17 @@ impl Drop for InHostFn {
     }
 }
 
+/// Runs the body of a host function.
+#[inline]
+pub(crate) fn run_host_fn<S, R>(
+    caller: Caller<'_, StoreData>,
+    body: impl FnOnce(&mut Host<'_, S>) -> Result<R>,
+) -> Result<R> {
+    let _running = InHostFn::set(true);
+    body(&mut Host { caller, state: PhantomData })
+        .inspect_err(|_| crate::kernel::internal::note_failed_import())
+}
+
 macro_rules! define_for {
     ($($ty:ident $param:ident)*) => {
         impl<F, S: 'static, $($ty: WasmTy,)* R: WasmRet> Define<S, ($($ty,)*), R> for F
@@ -170,9 +188,7 @@ macro_rules! define_for {
         {
             fn define(self: Arc<Self>, to: &mut Linker<StoreData>, module: &str, name: &str) -> Result<()> {
                 let call = move |caller: Caller<'_, StoreData>, $($param: $ty),*| {
-                    let _running = InHostFn::set(true);
-                    self(&mut Host { caller, state: PhantomData }, $($param),*)
-                        .inspect_err(|_| crate::kernel::internal::note_failed_import())
+                    run_host_fn(caller, |host| self(host, $($param),*))
                 };
                 to.func_wrap(module, name, call).map(drop)
             }
@@ -197,7 +213,18 @@ pub(crate) use for_each_arity;
 for_each_arity!(define_for);
 
 /// Puts a host function in a linker, under a module and a name.
-type Erased = dyn Fn(&mut Linker<StoreData>, &str, &str) -> Result<()> + Send + Sync;
+type DefineCore = dyn Fn(&mut Linker<StoreData>, &str, &str) -> Result<()> + Send + Sync;
+
+/// Puts a host function in a linker, as an import of a component.
+type DefineTyped =
+    dyn Fn(&mut Linker<StoreData>, &Arc<Abi>, ImportType<'_>) -> Result<()> + Send + Sync;
+
+#[derive(Clone)]
+enum Erased {
+    Core(Arc<DefineCore>),
+    /// Its names are written as in Rust, and can fit several versions of an interface.
+    Typed(Arc<DefineTyped>),
+}
 
 /// A host function of any type, with the module and the name under which a guest imports it.
 #[derive(Clone)]
@@ -207,30 +234,72 @@ pub struct HostImport {
     name: String,
     /// The type of its state, unless that is `()`.
     state: Option<(TypeId, &'static str)>,
-    define: Arc<Erased>,
+    define: Erased,
     pub(crate) is_async: bool,
 }
 
 impl HostImport {
     pub(crate) fn new<S: 'static, P, R>(module: &str, name: &str, f: impl HostFn<S, P, R>) -> Self {
         let f = Arc::new(f);
+        let define = move |linker: &mut _, module: &str, name: &str| {
+            Arc::clone(&f).define(linker, module, name)
+        };
+        Self::with_state::<S>(module, name, Erased::Core(Arc::new(define)))
+    }
+
+    pub(crate) fn typed<S: 'static>(
+        interface: &str,
+        name: &str,
+        define: impl Fn(&mut Linker<StoreData>, &Arc<Abi>, ImportType<'_>) -> Result<()>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self::with_state::<S>(interface, name, Erased::Typed(Arc::new(define)))
+    }
+
+    fn with_state<S: 'static>(module: &str, name: &str, define: Erased) -> Self {
         Self {
             module: module.into(),
             name: name.into(),
             state: (!is_unit::<S>()).then(|| (TypeId::of::<S>(), type_name::<S>())),
-            define: Arc::new(move |linker, module, name| {
-                Arc::clone(&f).define(linker, module, name)
-            }),
+            define,
             is_async: false,
         }
     }
 
-    pub(crate) fn is_named(&self, module: &str, name: &str) -> bool {
-        self.module == module && self.name == name
+    pub(crate) fn has_names_of(&self, other: &Self) -> bool {
+        self.module == other.module && self.name == other.name
     }
 
-    pub(crate) fn define(&self, linker: &mut Linker<StoreData>) -> Result<()> {
-        (self.define)(linker, &self.module, &self.name)
+    /// Whether it answers this import.
+    pub(crate) fn provides(&self, module: &str, name: &str) -> bool {
+        match self.define {
+            Erased::Core(_) => self.module == module && self.name == name,
+            Erased::Typed(_) => {
+                names::is_interface(module, &self.module) && names::is_item(name, &self.name)
+            }
+        }
+    }
+
+    /// Defines it for `guest`, which has an `abi` if it is a component.
+    pub(crate) fn define(
+        &self,
+        linker: &mut Linker<StoreData>,
+        guest: &Module,
+        abi: Option<&Arc<Abi>>,
+    ) -> Result<()> {
+        let define = match &self.define {
+            Erased::Core(define) => return define(linker, &self.module, &self.name),
+            Erased::Typed(define) => define,
+        };
+        let core_module = || {
+            format_err!(
+                "it is a core module, which has no WIT types; define {self:?} with `host_fn`"
+            )
+        };
+        let mut answered = guest.imports().filter(|it| self.provides(it.module(), it.name()));
+        answered.try_for_each(|import| define(linker, abi.ok_or_else(core_module)?, import))
     }
 
     /// Fails if the function needs any state, which a guest's threads could not all borrow.

@@ -51,8 +51,10 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod command;
+mod component;
 mod error;
 pub mod functions;
+mod fused;
 mod guest;
 mod host;
 pub mod inspect;
@@ -82,6 +84,7 @@ pub use runtime::{Runtime, RuntimeBuilder};
 pub use status::{ExitStatus, Output, Trap};
 pub use stdio::Stdio;
 pub use thinwall_abi as abi;
+pub use thinwall_component::values::{Resource, ResourceError, Resources};
 pub use thinwall_kernel::fs;
 pub use thinwall_kernel_iface as kernel;
 pub use thinwall_kernel_iface::{

@@ -1,9 +1,14 @@
 //! A command's async methods.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::host::wait_for;
 use super::job::WorkerPermit;
+use crate::component::typed_import;
 use crate::stdio::Reader;
 use crate::waiter::RunCaller;
-use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Instance, Output};
+use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Host, Instance, Output};
 
 /// The guest runs on a thread of Thinwall's, once the runtime has
 /// [room for it](crate::RuntimeBuilder::max_concurrent). Dropping a future kills the
@@ -83,7 +88,23 @@ impl Command {
     ) -> &mut Self {
         let mut import = function.into_import(module, name);
         import.is_async = true;
-        self.linking.add(module, name, import);
+        self.linking.add(import);
+        self
+    }
+
+    /// As [`host_fn_typed`](Self::host_fn_typed), for an async function, which runs as for
+    /// [`host_fn_async`](Self::host_fn_async).
+    pub fn host_fn_typed_async<S: 'static, P: DeserializeOwned, R: Serialize>(
+        &mut self,
+        interface: &str,
+        name: &str,
+        function: impl AsyncFn(&mut Host<'_, S>, P) -> wasmtime::Result<R> + Send + Sync + 'static,
+    ) -> &mut Self {
+        let mut import = typed_import(interface, name, move |host, params| {
+            wait_for(host, async |host| function(host, params).await)
+        });
+        import.is_async = true;
+        self.linking.add(import);
         self
     }
 

@@ -20,6 +20,18 @@ pub trait IntoImport<S, Params, R>: Send + Sync + 'static {
     fn into_import(self, module: &str, name: &str) -> HostImport;
 }
 
+/// Blocks the guest's thread until `function` is ready, or the guest is stopped.
+pub(super) fn wait_for<'a, S, R>(
+    host: &mut Host<'a, S>,
+    function: impl AsyncFnOnce(&mut Host<'a, S>) -> Result<R>,
+) -> Result<R> {
+    let data = host.caller.data();
+    let guest = data.kernel.kill_handle();
+    let executor = Handle::try_current().ok().or_else(|| data.executor.clone());
+    let _entered = executor.as_ref().map(Handle::enter);
+    block_on(&guest, function(host)).map_err(unwind_error)?
+}
+
 macro_rules! import_for {
     ($($ty:ident $param:ident)*) => {
         impl<F, S: 'static, $($ty: WasmTy,)* R: WasmRet> IntoImport<S, ($($ty,)*), R> for F
@@ -28,11 +40,7 @@ macro_rules! import_for {
         {
             fn into_import(self, module: &str, name: &str) -> HostImport {
                 HostImport::new(module, name, move |host: &mut Host<'_, S>, $($param: $ty),*| {
-                    let data = host.caller.data();
-                    let guest = data.kernel.kill_handle();
-                    let executor = Handle::try_current().ok().or_else(|| data.executor.clone());
-                    let _entered = executor.as_ref().map(Handle::enter);
-                    block_on(&guest, self(host, $($param),*)).map_err(unwind_error)?
+                    wait_for(host, async |host| self(host, $($param),*).await)
                 })
             }
         }

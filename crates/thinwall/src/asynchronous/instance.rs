@@ -1,10 +1,12 @@
 //! An instance's async methods.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wasmtime::{WasmParams, WasmResults};
 
 use super::job::WorkerPermit;
 use crate::run::instance::InstanceCore;
-use crate::{Error, Instance};
+use crate::{Error, Instance, Resource};
 
 /// A call runs on a thread of Thinwall's, once the runtime has
 /// [room for it](crate::RuntimeBuilder::max_concurrent).
@@ -31,6 +33,21 @@ impl<S: Send + 'static> Instance<S> {
         let name = name.to_owned();
         let request = request.into();
         self.on_worker(move |core| core.call_bytes(&name, &request)).await
+    }
+
+    /// Calls a component's export, as [`call_typed`](Self::call_typed) does.
+    pub async fn call_typed_async<P, R>(&mut self, name: &str, params: P) -> Result<R, Error>
+    where
+        P: Serialize + Send + 'static,
+        R: DeserializeOwned + Send + 'static,
+    {
+        let name = name.to_owned();
+        self.on_worker(move |core| core.call_typed(&name, &params)).await
+    }
+
+    /// Ends a resource, as [`drop_resource`](Self::drop_resource) does.
+    pub async fn drop_resource_async(&mut self, resource: Resource) -> Result<(), Error> {
+        self.on_worker(move |core| core.drop_resource(resource)).await
     }
 
     async fn on_worker<R: Send + 'static>(

@@ -126,7 +126,7 @@ impl Inspection {
             Ok(wasm) => budget.check(&Estimate::of(&wasm)).err().map(|error| error.to_string()),
             Err(error) => Some(error.to_string()),
         }
-        .or_else(|| this.import_problem(&remaining.import_names()));
+        .or_else(|| this.import_problem(&remaining.import_names(), world.as_ref()));
         Ok(this)
     }
 
@@ -149,7 +149,7 @@ impl Inspection {
     }
 
     /// `remaining` has the imports that the passes leave.
-    fn import_problem(&self, remaining: &[(&str, &str)]) -> Option<String> {
+    fn import_problem(&self, remaining: &[(&str, &str)], world: Option<&World>) -> Option<String> {
         let with = |provision| self.imports.iter().filter(move |it| it.provision() == provision);
         if self.kind == Kind::Linux && WasiModule::of(remaining).is_some() {
             Some(imports::MIXED.into())
@@ -157,7 +157,7 @@ impl Inspection {
             Some(format!("WASI has another type for its import `{import}`"))
         } else {
             let missing = with(Provision::Missing).map(|it| (it.module(), it.name()));
-            imports::check(missing, |_, _| false).err()
+            imports::check(missing, world, |_, _| false).err()
         }
     }
 

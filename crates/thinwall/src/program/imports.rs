@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use thinwall_component::{World, names};
+
 use crate::message::printable;
 use crate::rewrite::reserved;
 
@@ -18,9 +20,10 @@ const MOST_LISTED: usize = 1000;
 const LONGEST: usize = 200;
 
 /// Checks that all imports are provided. Each is a module and a name. The error lists those that
-/// are missing.
+/// are missing, with their types if they are in a `world`.
 pub(crate) fn check<'a>(
     imports: impl IntoIterator<Item = (&'a str, &'a str)>,
+    world: Option<&World>,
     is_provided: impl Fn(&str, &str) -> bool,
 ) -> Result<(), String> {
     let missing: BTreeSet<_> = imports
@@ -32,8 +35,13 @@ pub(crate) fn check<'a>(
         1 => ("unknown import".to_owned(), " "),
         count => (format!("{count} unknown imports:"), "\n  "),
     };
-    for (module, name) in missing.iter().take(MOST_LISTED) {
-        let name = printable(&format!("{module}::{name}"), LONGEST);
+    for &(module, name) in missing.iter().take(MOST_LISTED) {
+        let typed = world.and_then(|world| {
+            let function =
+                world.imports.iter().find(|it| it.interface == module && it.name == name)?;
+            Some(format!("{}: {}", names::full(module, name), world.signature(function)))
+        });
+        let name = printable(&typed.unwrap_or_else(|| format!("{module}::{name}")), LONGEST);
         let _ = write!(message, "{separator}`{name}`");
     }
     if missing.len() > MOST_LISTED {

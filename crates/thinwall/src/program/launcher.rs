@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use wasmtime::{Instance, Linker, Store};
 
+use crate::fused::Fused;
 use crate::host::StoreData;
 use crate::kernel::Kernel;
 use crate::kernel::internal::{ExportedMemory, StoreLoader, account, set_loader};
@@ -85,6 +86,9 @@ impl Launcher {
         });
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
         store.data_mut().memory = ExportedMemory::new(instance.get_export(&mut store, "memory"));
+        if let Some(abi) = self.program.abi() {
+            store.data_mut().fused = Fused::new(instance, abi);
+        }
         Ok((store, instance))
     }
 
@@ -143,7 +147,7 @@ impl StoreLoader<StoreData> for Launcher {
     ) -> wasmtime::Result<Arc<dyn StoreLoader<StoreData>>> {
         let runtime = self.program.runtime();
         let source = ModuleSource::read_from(path, wasm, runtime.max_module_size())?;
-        let program = runtime.load_source(&source, Duration::ZERO, &|_| Ok(()))?;
+        let program = runtime.load_source(&source, Duration::ZERO, &|_, _| Ok(()))?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;
         let linking = self.linking.for_another_program();

@@ -8,6 +8,7 @@ use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, ImportType, Linker};
 
 use super::{Interface, Program};
+use crate::component;
 use crate::error::Error;
 use crate::host::{HostImport, StoreData};
 use crate::kernel::{self, LayeredPre, WasmLayer};
@@ -44,8 +45,8 @@ pub(crate) struct SharedMemories {
 
 impl Linking {
     /// Adds a host function, in place of any with the same name.
-    pub(crate) fn add(&mut self, module: &str, name: &str, import: HostImport) {
-        self.imports.retain(|other| !other.is_named(module, name));
+    pub(crate) fn add(&mut self, import: HostImport) {
+        self.imports.retain(|other| !other.has_names_of(&import));
         self.imports.push(import);
         self.resolved = Arc::default();
     }
@@ -56,7 +57,7 @@ impl Linking {
     }
 
     fn provides(&self, module: &str, name: &str) -> bool {
-        self.imports.iter().any(|import| import.is_named(module, name))
+        self.imports.iter().any(|import| import.provides(module, name))
             || self.layers.iter().any(|layer| layer.provides(module, name))
     }
 
@@ -114,7 +115,15 @@ impl Program {
         // Later definitions win: host functions first, and then the layer nearest to the guest.
         let mut layers = linking.layers.iter().rev();
         layers.try_for_each(|layer| layer.add_to_linker(&mut linker, StoreData::kernel))?;
-        linking.imports.iter().try_for_each(|import| import.define(&mut linker))?;
+        linking
+            .imports
+            .iter()
+            .try_for_each(|import| import.define(&mut linker, prepared.module(), self.abi()))?;
+        if let Some(abi) = self.abi() {
+            component::define_defaults(&mut linker, prepared.module(), abi, |module, name| {
+                interface.provides(module, name) || linking.provides(module, name)
+            })?;
+        }
         let is_memory = |import: &ImportType<'_>| {
             (import.module(), import.name()) == (reserved::MODULE, reserved::SHARED_MEMORY)
         };

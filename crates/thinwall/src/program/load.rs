@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::{Interface, Program};
+use super::{Interface, Program, world_of};
 use crate::error::Error;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{CheckImports, Role, Runtime};
@@ -12,7 +12,7 @@ impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
     /// program's first argument. Here and everywhere else, a `#!` line may precede a binary module.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
-        self.load_file(path.as_ref(), &|_| Ok(()))
+        self.load_file(path.as_ref(), &|_, _| Ok(()))
     }
 
     /// As [`load`](Self::load), for a caller who knows what it will add to the program's commands.
@@ -32,8 +32,9 @@ impl Runtime {
         provides: impl Fn(&str, &str) -> bool,
     ) -> Result<Program, Error> {
         let name = path.as_ref().as_os_str();
-        let program = self.load_file(path.as_ref(), &|imports| {
-            Interface::of(self, name, imports)?.check(name, imports, &provides)
+        let program = self.load_file(path.as_ref(), &|imports, world| {
+            let world = world_of(name, world)?;
+            Interface::of(self, name, imports)?.check(name, imports, world.as_ref(), &provides)
         })?;
         // A module that came from the cache has not been checked yet.
         program.check_imports(&provides).map(|()| program)
@@ -48,7 +49,7 @@ impl Runtime {
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
         let source = ModuleSource::unnamed(bytes.as_ref()).within(self.max_module_size())?;
-        self.load_source(&source, Duration::ZERO, &|_| Ok(()))
+        self.load_source(&source, Duration::ZERO, &|_, _| Ok(()))
     }
 
     /// Compiles a module, or takes it from the cache. `load` is how long reading the source took.

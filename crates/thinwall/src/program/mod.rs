@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use thinwall_component::World;
+use thinwall_component::values::Abi;
 use wasmtime::ExternType;
 
 pub(crate) use self::linking::{Linking, Resolved};
@@ -20,7 +21,7 @@ use crate::memory::Prepared;
 use crate::message::describe;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{Compiled, WasiModule};
-use crate::{Error, Runtime};
+use crate::{Error, Runtime, component};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
 #[derive(Clone)]
@@ -33,7 +34,7 @@ struct Inner {
     module: Compiled,
     interface: Interface,
     /// The types of its imports and exports, if it is a component.
-    world: Option<Arc<World>>,
+    abi: Option<Arc<Abi>>,
     /// Whether it exports `_start`, with no parameters and no results.
     is_command: bool,
     /// How long loading and compiling took. Each run adds its own time to instantiate.
@@ -68,20 +69,27 @@ impl Interface {
         }
     }
 
-    /// Reports all the imports that neither this interface nor the embedder provides.
+    fn provides(&self, module: &str, name: &str) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Wasi(layer) => layer.provides(module, name),
+            Self::Linux => kernel::internal::provides(module, name),
+        }
+    }
+
+    /// Reports all the imports that neither this interface nor the embedder provides. A component
+    /// has a `world`.
     pub(crate) fn check(
         &self,
         name: &OsStr,
         imports: &[(&str, &str)],
+        world: Option<&World>,
         embedder_provides: impl Fn(&str, &str) -> bool,
     ) -> Result<(), Error> {
-        let provides = |module: &str, name: &str| match self {
-            Self::Nothing => false,
-            Self::Wasi(layer) => layer.provides(module, name),
-            Self::Linux => kernel::internal::provides(module, name),
-        };
-        imports::check(imports.iter().copied(), |module, name| {
-            provides(module, name) || embedder_provides(module, name)
+        imports::check(imports.iter().copied(), world, |module, name| {
+            self.provides(module, name)
+                || world.is_some() && component::has_default(module, name)
+                || embedder_provides(module, name)
         })
         .map_err(|reason| Error::Link { program: name.display().to_string(), reason })
     }
@@ -110,7 +118,7 @@ impl Program {
         (load, compiling): (Duration, Instant),
     ) -> Result<Self, Error> {
         let interface = Interface::of(runtime, name, &imports_of(&module.prepared))?;
-        let world = world_of(name, module.prepared.world())?.map(Arc::new);
+        let abi = world_of(name, module.prepared.world())?.map(|it| Abi::new(it.into()).into());
         let is_command = matches!(
             module.prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
@@ -122,7 +130,7 @@ impl Program {
         (startup.load, startup.compile) = (load, compiling.elapsed());
         let file = (name != ModuleSource::UNNAMED).then(|| path::absolute(&name).ok()).flatten();
         let inner =
-            Inner { name, file, runtime, module, interface, world, is_command, startup, linking };
+            Inner { name, file, runtime, module, interface, abi, is_command, startup, linking };
         Ok(Self(Arc::new(inner)))
     }
 
@@ -170,7 +178,12 @@ impl Program {
 
     /// The types of its imports and exports, if it is a component.
     pub(crate) fn world(&self) -> Option<&Arc<World>> {
-        self.0.world.as_ref()
+        self.abi().map(|abi| abi.world())
+    }
+
+    /// The same with their layouts.
+    pub(crate) fn abi(&self) -> Option<&Arc<Abi>> {
+        self.0.abi.as_ref()
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {
@@ -206,7 +219,12 @@ impl Program {
     }
 
     pub(crate) fn check_imports(&self, provides: impl Fn(&str, &str) -> bool) -> Result<(), Error> {
-        self.0.interface.check(&self.0.name, &imports_of(&self.0.module.prepared), provides)
+        self.0.interface.check(
+            &self.0.name,
+            &imports_of(self.prepared()),
+            self.world().map(Arc::as_ref),
+            provides,
+        )
     }
 }
 

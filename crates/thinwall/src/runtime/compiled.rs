@@ -72,7 +72,7 @@ impl Compiler {
     pub(super) fn helper(&self, wasm: &[u8]) -> Result<Prepared, Error> {
         let known = lock(&self.helpers).get(wasm).map(|helper| helper.prepared.clone());
         known.map_or_else(
-            || self.compile(&ModuleSource::unnamed(wasm), Role::Layer, &|_| Ok(())),
+            || self.compile(&ModuleSource::unnamed(wasm), Role::Layer, &|_, _| Ok(())),
             Ok,
         )
     }

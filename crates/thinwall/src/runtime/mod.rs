@@ -59,8 +59,8 @@ pub(crate) enum Role {
 }
 
 /// A check that sees the module and the name of each import before anything is compiled, and can
-/// refuse them.
-pub(crate) type CheckImports<'a> = dyn Fn(&[(&str, &str)]) -> Result<(), Error> + 'a;
+/// refuse them. It also gets the section with the WIT types of a component.
+pub(crate) type CheckImports<'a> = dyn Fn(&[(&str, &str)], &[u8]) -> Result<(), Error> + 'a;
 
 /// Configures a [`Runtime`].
 #[derive(Clone, Debug, Default)]

@@ -52,10 +52,10 @@ impl Pure {
         // Leave the memory out. In a module with any other import, the pass has left the memory as
         // an import too, and it would be reported as missing.
         let others = module.imports().filter(|import| import.ty().memory().is_none());
-        imports::check(others.map(|import| (import.module(), import.name())), |_, _| false)
+        imports::check(others.map(|import| (import.module(), import.name())), None, |_, _| false)
             .map_err(|list| {
-                cannot_link(format!("a pure function imports nothing but its memory: {list}"))
-            })?;
+            cannot_link(format!("a pure function imports nothing but its memory: {list}"))
+        })?;
         if !matches!(module.get_export(reserved::SYSTEM_DATA), Some(ExternType::Global(it)) if it.content().is_i32())
         {
             return Err(refuse(&format!(

@@ -6,6 +6,7 @@ use std::fmt;
 use thinwall_kernel::fd::Admission;
 use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
 
+use super::typed::ComponentExports;
 use crate::host::{self, StoreData};
 use crate::kernel::LayerStates;
 use crate::kernel::internal::SupervisedCalls;
@@ -22,6 +23,8 @@ pub(crate) struct InstanceCore {
     pub(crate) supervisor: SupervisedCalls,
     /// The exports that have been called, each as a `TypedFunc` of its last type.
     typed: HashMap<Box<str>, Box<dyn std::any::Any + Send>>,
+    /// Made by the first typed call.
+    pub(super) component: Option<Box<ComponentExports>>,
     /// How the guest has ended, once it has.
     pub(super) ended: Option<ExitStatus>,
     pub(crate) layers: LayerStates,
@@ -47,6 +50,7 @@ impl InstanceCore {
             guest,
             supervisor,
             typed,
+            component: None,
             ended: None,
             layers,
             admission: None,
@@ -148,13 +152,13 @@ impl InstanceCore {
         })
     }
 
-    fn check_alive(&self) -> Result<(), Error> {
+    pub(super) fn check_alive(&self) -> Result<(), Error> {
         self.ended.clone().map_or(Ok(()), |status| Err(Error::AlreadyEnded(status)))
     }
 
     /// Runs `call` under the supervisor, and records the guest's status if it ends. `is_whole_run`
     /// is true for a command's `_start`, and false for a call into an instance.
-    fn run<R>(
+    pub(super) fn run<R>(
         &mut self,
         is_whole_run: bool,
         call: impl FnOnce(StoreContextMut<'_, StoreData>) -> wasmtime::Result<R>,

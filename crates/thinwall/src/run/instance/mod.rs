@@ -2,6 +2,7 @@
 
 mod calls;
 mod cell;
+mod typed;
 
 use std::fmt;
 use std::marker::PhantomData;

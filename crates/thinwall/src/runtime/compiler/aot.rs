@@ -94,7 +94,7 @@ impl RuntimeBuilder {
         };
         let wasi = Cell::new(None);
         let precompile_guest = |source: &ModuleSource<'_>| {
-            precompile(source, Role::Guest, &|imports| {
+            precompile(source, Role::Guest, &|imports, _| {
                 wasi.set(WasiModule::of(imports));
                 Ok(())
             })
@@ -113,7 +113,7 @@ impl RuntimeBuilder {
                 .map_err(|it| source.invalid(it))?,
         );
         for helper in helpers {
-            let code = precompile(&ModuleSource::unnamed(&helper), Role::Layer, &|_| Ok(()))?;
+            let code = precompile(&ModuleSource::unnamed(&helper), Role::Layer, &|_, _| Ok(()))?;
             sections.extend([helper, code]);
         }
         Ok(artifact::assemble(sections))

@@ -61,7 +61,9 @@ impl Compiler {
         let (budget, wasm) = Budget::admit(source, self.options.sizes.module, self.max_cost(role))?;
         let rewriter = matches!(role, Role::Guest).then_some(&self.rewriter);
         let module = self.memories.rewrite(&wasm, rewriter).map_err(|it| source.invalid(it))?;
-        check(&rewrite::internal::imports(module.wasm()).map_err(|it| source.invalid(it))?)?;
+        let imports = rewrite::internal::imports(module.wasm()).map_err(|it| source.invalid(it))?;
+        let world = rewrite::internal::custom_section(&wasm, rewrite::reserved::WORLD_SECTION);
+        check(&imports, world.unwrap_or_default())?;
         let available = thread::available_parallelism().map_or(1, usize::from);
         let estimate = rewrite::internal::Estimate::of(module.wasm());
         let threads = budget.check(&estimate).map(|()| budget.threads(&estimate, available))?;
