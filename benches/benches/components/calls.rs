@@ -43,8 +43,8 @@ pub(crate) fn measure(criterion: &mut Criterion, complete: &mut bool) -> Table {
     for (name, export, len) in LOADS {
         let run = |contender, count| match (contender, len) {
             (0, _) => preview1.call(name, count).unwrap(),
-            (1, Some(len)) => thinwall.call(&format!("$root#{export}"), (count, len)).unwrap(),
-            (1, None) => thinwall.call(&format!("$root#{export}"), (count,)).unwrap(),
+            (1, Some(len)) => thinwall.call_typed(export, (count, len)).unwrap(),
+            (1, None) => thinwall.call_typed(export, (count,)).unwrap(),
             _ => (*peer)(export, &Vec::from_iter([count].into_iter().chain(len).map(Val::U32))),
         };
         let Some(times) = race(criterion, name, &CONTENDERS, run) else {
