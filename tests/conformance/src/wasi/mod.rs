@@ -23,7 +23,7 @@ const THREADS: &str = "tests/proposals/wasi-threads";
 /// The cases that the adapter itself breaks, with the status that they end with, on wasmtime-wasi
 /// too. docs/wasi.md has the same list.
 const BROKEN_BY_ADAPTER: [(&str, i32); 4] = [
-    // The allocator of these two overwrites the adapter's state, in pages that it takes for its own.
+    // These two overwrite the adapter's state, and it traps when it finds that out.
     ("assemblyscript/args_get-multiple-arguments", 134),
     ("assemblyscript/environ_get-multiple-variables", 134),
     // The adapter lets a write of nothing succeed without looking at the descriptor.
