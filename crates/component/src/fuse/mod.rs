@@ -6,7 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `versions` | Refuses other versions of WASI |
+//! | `outline` | Refuses a file that is cut off, and other versions of WASI |
 //! | `census`, `type_sizes` | Refuse what would take the translator too long |
 //! | `describe` | Makes the [`World`](crate::World) |
 //! | `link` | Carries out the steps |
@@ -19,9 +19,9 @@ mod describe;
 mod glue;
 mod instance;
 mod link;
+mod outline;
 mod output;
 mod type_sizes;
-mod versions;
 
 use wasmparser::{Validator, WasmFeatures};
 use wasmtime_environ::component::{ComponentTypesBuilder, InstantiateModule, Translator};
@@ -41,7 +41,7 @@ const MOST_GROWTH: u64 = 16;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// It is not a valid component.
-    #[error("it is not a valid component: {0}")]
+    #[error("it is damaged, or no component for WASI 0.2: {0}")]
     Invalid(String),
     /// The file ends too soon.
     #[error("it is cut off or damaged: a part of it does not end within its {0} bytes")]
@@ -97,7 +97,7 @@ impl From<wasm_encoder::reencode::Error<Self>> for Error {
 /// The bodies of functions are not validated, but none can name an item of another instance. So
 /// validating the result is enough.
 pub fn fuse(component: &[u8], max_size: u64) -> Result<Vec<u8>, Error> {
-    versions::check(component)?;
+    outline::check(component)?;
     census::check(component)?;
 
     let mut tunables = Tunables::default_host();

@@ -1,4 +1,4 @@
-//! Refuses a component for another version of WASI than 0.2.
+//! Refuses a component that is cut off, or is for another version of WASI than 0.2.
 
 use wasmparser::{Parser, Payload};
 
@@ -16,6 +16,12 @@ pub(super) fn check(wasm: &[u8]) -> Result<(), Error> {
             _ => error.into(),
         })?;
         match payload {
+            Payload::ModuleSection { unchecked_range, .. }
+            | Payload::ComponentSection { unchecked_range, .. }
+                if unchecked_range.end > wasm.len() =>
+            {
+                return Err(Error::CutOff(wasm.len()));
+            }
             Payload::Version { .. } => depth += 1,
             Payload::End(_) => depth -= 1,
             Payload::ComponentImportSection(imports) if depth == 1 => {

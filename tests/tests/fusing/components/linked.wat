@@ -1,0 +1,41 @@
+;; Core instances that share a memory and a table, as the libraries of a Python program do.
+;; `read` gives the digits that their segments and start functions have left, in the right order.
+(component
+  (core module $base
+    (memory (export "memory") 1)
+    (table (export "table") 4 funcref)
+    (global (export "offset") i32 (i32.const 2))
+    (func $one (result i32) (i32.const 1))
+    (elem (i32.const 0) $one $one $one)
+    (data (i32.const 0) "11111111"))
+  (core module $early
+    (import "base" "memory" (memory 1))
+    (import "base" "table" (table 4 funcref))
+    (global $runs (mut i32) (i32.const 0x32))
+    (func $start
+      (i32.store8 (i32.const 2) (global.get $runs))
+      (i32.store8 (i32.const 3) (global.get $runs))
+      (i32.store8 (i32.const 4) (i32.add (i32.load8_u (i32.const 4)) (i32.const 1)))
+      (i32.store8 (i32.const 5) (i32.add (call_indirect (result i32) (i32.const 2)) (i32.const 0x30)))
+      (global.set $runs (i32.const 0x39))
+      (drop (memory.grow (i32.const 1))))
+    (start $start))
+  (core module $late
+    (import "base" "memory" (memory 1))
+    (import "base" "table" (table 4 funcref))
+    (import "base" "offset" (global $offset i32))
+    (func $seven (export "seven") (result i32) (i32.const 7))
+    (elem (global.get $offset) $seven)
+    (data (i32.add (global.get $offset) (i32.const 1)) "5")
+    (data (i32.const 0x20000) "8")
+    (func (export "read") (result i64)
+      (table.set (i32.const 0) (ref.func $seven))
+      (i32.store8 (i32.const 0) (i32.add (call_indirect (result i32) (i32.const 0)) (i32.const 0x30)))
+      (i32.store8 (i32.const 6) (i32.add (call_indirect (result i32) (i32.const 2)) (i32.const 0x30)))
+      (i32.store8 (i32.const 7) (i32.load8_u (i32.const 0x20000)))
+      (i64.load (i32.const 0))))
+  (core instance $base (instantiate $base))
+  (core instance (instantiate $early (with "base" (instance $base))))
+  (core instance (instantiate $early (with "base" (instance $base))))
+  (core instance $late (instantiate $late (with "base" (instance $base))))
+  (func (export "read") (result u64) (canon lift (core func $late "read"))))
