@@ -29,6 +29,8 @@ pub(crate) enum Contender {
     Native,
     /// Through `Runtime` and `Command`, with their defaults.
     Thinwall,
+    /// The same, in a guest that has started a second thread, which sleeps.
+    Threaded,
     /// `thinwall::wasi` in Wasmtime's default engine.
     Stock,
     /// wasmtime-wasi as it comes, which hands each file operation to another thread.
@@ -42,6 +44,7 @@ impl Contender {
         match self {
             Self::Native => "native",
             Self::Thinwall => "thinwall",
+            Self::Threaded => "threaded",
             Self::Stock => "stock-engine",
             Self::Peer => "wasmtime-wasi",
             Self::BlockingPeer => "wasmtime-wasi-blocking",
@@ -54,8 +57,9 @@ impl Contender {
                 let native = Native::new(folder);
                 Box::new(move |(_, run), count| run(&native, count))
             }
-            Self::Thinwall => {
-                let mut instance = command(REACTOR)
+            Self::Thinwall | Self::Threaded => {
+                let wat = if let Self::Threaded = self { &with_threads(REACTOR) } else { REACTOR };
+                let mut instance = command(wat)
                     .max_descriptors(u32::MAX)
                     .mount(Mount::dir(folder, "/"))
                     .instantiate()
@@ -91,7 +95,7 @@ impl Contender {
 pub(crate) type Starter = Box<dyn Fn()>;
 
 /// The peer comes first. Its two modes do not differ for a guest without files.
-pub(crate) const STARTERS: [(Contender, fn() -> Starter); 3] = [
+pub(crate) const STARTERS: [(Contender, fn() -> Starter); 4] = [
     (Contender::Peer, || {
         let engine = Engine::default();
         let linked = link_peer(&engine, HELLO);
@@ -105,6 +109,10 @@ pub(crate) const STARTERS: [(Contender, fn() -> Starter); 3] = [
         let command = command(HELLO);
         Box::new(move || assert_eq!(command.status().unwrap().code(), Some(0)))
     }),
+    (Contender::Threaded, || {
+        let command = command(&with_threads(HELLO));
+        Box::new(move || assert_eq!(command.status().unwrap().code(), Some(0)))
+    }),
     (Contender::Stock, || {
         let engine = Engine::default();
         let linked = link_stock(&engine, HELLO);
@@ -116,7 +124,23 @@ pub(crate) const STARTERS: [(Contender, fn() -> Starter); 3] = [
     }),
 ];
 
-fn command(wat: &str) -> Command {
+/// Gives a module a shared memory, and a start function that starts one thread.
+fn with_threads(wat: &str) -> String {
+    const MEMORY: &str = r#"(memory (export "memory") "#;
+    const THREADS: &str = r#"(import "wasi" "thread-spawn" (func $spawn (param i32) (result i32)))
+        (memory (export "memory") 4 65536 shared)
+        (func (export "wasi_thread_start") (param i32 i32)
+            (drop (memory.atomic.wait32 (i32.const 0x3f4) (i32.const 0) (i64.const -1))))
+        (func $spawn_once
+            (br_if 0 (i32.atomic.rmw.xchg (i32.const 0x3f0) (i32.const 1)))
+            (if (i32.le_s (call $spawn (i32.const 0)) (i32.const 0)) (then unreachable)))
+        (start $spawn_once)"#;
+
+    let (before, rest) = wat.split_once(MEMORY).unwrap();
+    format!("{before}{THREADS}{}", rest.split_once(')').unwrap().1)
+}
+
+pub(crate) fn command(wat: &str) -> Command {
     let mut command = Runtime::new().unwrap().load_bytes(wat).unwrap().command();
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command

@@ -11,6 +11,7 @@
 mod contender;
 mod folder;
 mod native;
+mod threads;
 
 use std::cell::LazyCell;
 use std::path::Path;
@@ -75,12 +76,14 @@ fn main() {
     // Each contender keeps a thousand descriptors open.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    let (folder, mut complete) = (folder::create(), true);
+    let parallel = threads::parallel(&mut criterion, folder.path(), &mut complete);
     // The threads of wasmtime-wasi inherit this, which spares it waking another core.
     pin_to(sched_getcpu());
 
-    let (folder, mut complete) = (folder::create(), true);
     let calls = calls(&mut criterion, folder.path(), &mut complete);
     let start = start(&mut criterion, &mut complete);
+    let threads = threads::calls(&mut criterion, folder.path(), &mut complete);
     criterion.final_summary();
-    report(&[calls, start], complete, env!("CARGO_TARGET_TMPDIR"));
+    report(&[calls, start, threads, parallel], complete, env!("CARGO_TARGET_TMPDIR"));
 }

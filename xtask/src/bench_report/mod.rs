@@ -29,6 +29,8 @@ const SECTIONS: &[Section] = &[
     Section { name: "processes", command: "bench --bench processes", chart: None },
     Section { name: "wasi-io", command: "bench --bench wasi_io", chart: Some(charts::WASI_IO) },
     Section { name: "wasi-start", command: "bench --bench wasi_io", chart: None },
+    Section { name: "wasi-threads", command: "bench --bench wasi_io", chart: None },
+    Section { name: "wasi-parallel", command: "bench --bench wasi_io", chart: None },
     Section { name: "components", command: "bench --bench components", chart: None },
     Section { name: "components-start", command: "bench --bench components", chart: None },
     Section { name: "components-python", command: "bench --bench components", chart: None },
