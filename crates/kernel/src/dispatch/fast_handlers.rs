@@ -12,6 +12,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::legacy;
 use crate::call::SyscallResult;
 use crate::dispatch::FastPath;
+use crate::fd::FewPins;
 use crate::process::Process;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
 use crate::syscalls::{descriptors, open, poll, time};
@@ -113,7 +114,7 @@ fn ppoll(process: &Process, memory: &GuestMemory<'_>, args: args::ppoll) -> Opti
     Some(result)
 }
 
-/// Polls at most [`POLLED`] descriptors, for a guest whose descriptor map has one user.
+/// Polls at most [`POLLED`] descriptors.
 #[inline(always)]
 fn poll_few(
     process: &Process,
@@ -123,7 +124,10 @@ fn poll_few(
     timeout: Option<&mut Timespec>,
 ) -> Option<SyscallResult> {
     let (address, count) = (entries.address(), low(count).cast_unsigned());
-    let fds = process.fds.unshared().filter(|_| address != 0 && count <= process.fds.limit())?;
+    if address == 0 || count > process.fds.limit() {
+        return None;
+    }
+    let mut fds = FewPins::<POLLED>::new(&process.fds);
     let [mut entries, mut hosts] = <[[PollFd; POLLED]; 2]>::new_zeroed();
     let entries = entries.get_mut(..count as usize)?;
     memory.read(address, entries.as_mut_bytes()).ok()?;

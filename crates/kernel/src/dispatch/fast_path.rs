@@ -21,7 +21,7 @@ use super::{fast_handlers, import_result, legacy};
 use crate::call::SyscallResult;
 use crate::call::translate::{Targets, translate};
 use crate::exit::StopReason;
-use crate::fd::{Site, Unshared};
+use crate::fd::{FewPins, Site};
 use crate::fs::stays_at_start;
 use crate::process::Process;
 use crate::sys::guest_memory::{GuestMemory, ShortPath};
@@ -125,7 +125,7 @@ impl<A: Args> FastPath<A> {
             process,
             start: (low(raw[0]), fast_handlers::follows(Self::TARGET, raw)),
             memory,
-            fds: process.fds.unshared(),
+            fds: FewPins::new(&process.fds),
             copied,
             selected: &[],
             iovecs: &mut iovecs,
@@ -150,8 +150,7 @@ struct InGuest<'a> {
     /// For a call with a path, the descriptor that it starts at, and whether a last symlink is followed.
     start: (i32, bool),
     memory: &'a GuestMemory<'a>,
-    /// `None` if another thread could close a descriptor. That takes a pin, and so decoding.
-    fds: Option<Unshared<'a>>,
+    fds: FewPins<'a, MAX_ARGS>,
     /// The iovecs that layers have seen, which are used in place of the guest's array.
     copied: Option<&'a [Buffer]>,
     /// The kinds that a command has selected for the later arguments.
@@ -181,7 +180,7 @@ impl InGuest<'_> {
 impl Targets for InGuest<'_> {
     #[inline(always)]
     fn descriptor(&mut self, fd: i32) -> Result<RawFd, Errno> {
-        self.fds.map(|fds| fds.for_linux(fd)).ok_or(NEEDS_DECODING)
+        Ok(self.fds.for_linux(fd))
     }
 
     #[inline(always)]
@@ -202,9 +201,9 @@ impl Targets for InGuest<'_> {
 
     #[inline(always)]
     fn string(&mut self, _: usize, address: u32, is_path: bool) -> Result<usize, Errno> {
-        let (Process { files, fds, .. }, (dirfd, follows)) = (self.process, self.start);
+        let (dirfd, follows) = self.start;
         let is_direct = |path: &[u8]| {
-            let site = files.direct_site(dirfd, path, || fds.peek_tag(dirfd));
+            let site = self.process.files.direct_site(dirfd, path, || self.fds.tag(dirfd));
             site.is_some_and(|site| {
                 site.mount == Site::HOST || !follows && stays_at_start(path, false)
             })

@@ -36,8 +36,7 @@
 //! The fast path is instantiated for each row of the table by [`Syscall::visit`]: a new `Direct`
 //! row has it without being listed anywhere, unless it returns a descriptor. So does an `Alias` of
 //! such a row. "Anything unusual" includes a bad pointer, a long path, a path that is not direct,
-//! a stand-in, a linked layer's call with pointers into two memories, and a descriptor of a guest
-//! with several threads.
+//! a stand-in, and a linked layer's call with pointers into two memories.
 //!
 //! A shortcut stays only while a benchmark defends it. These are the nanoseconds that a call adds
 //! to Linux's own time, on two cores of an AMD EPYC (Zen 5), with the shortcut and with it

@@ -35,7 +35,7 @@ pub(crate) use attachments::FileMarks;
 pub(crate) use captures::Captures;
 use chunks::Chunks;
 pub(crate) use host_locks::Counted;
-pub(crate) use pins::{FdView, HeldFds, Pinned, Pins, Unshared};
+pub(crate) use pins::{FdView, FewPins, HeldFds, Pinned, Pins, Unshared};
 use rustix::fs::{FileType, fstat};
 pub(crate) use share::{Charge, FdShare};
 pub use source::{FdSource, OpenedFd, standard_stream};

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::{OFlags, fcntl_getfl};
 use thinwall_abi::Errno;
 
-use crate::fd::{FdEntry, FdMap};
+use crate::fd::{FdEntry, FdMap, Tag};
 use crate::sys::errno;
 
 /// Translates a bad descriptor into one that Linux finds bad. Linux then decides
@@ -26,12 +26,6 @@ impl Unshared<'_> {
     #[inline]
     fn get(self, fd: i32) -> Result<RawFd, Errno> {
         Ok(FdEntry::decode(self.0.slot(fd)?.load(Relaxed)).ok_or(Errno::EBADF)?.host)
-    }
-
-    /// The host's descriptor for `fd`, or one that Linux finds [`bad`].
-    #[inline]
-    pub(crate) fn for_linux(self, fd: i32) -> RawFd {
-        self.get(fd).unwrap_or_else(|_| bad(fd))
     }
 }
 
@@ -106,6 +100,56 @@ impl Drop for Pins<'_> {
     fn drop(&mut self) {
         while let Some(index) = self.pinned.pop() {
             let _ = self.view.map.release(index);
+        }
+    }
+}
+
+/// Up to `N` pins, for the fast path, which takes none if the map has only one user. The holder must
+/// close no descriptor meanwhile.
+pub(crate) struct FewPins<'a, const N: usize> {
+    map: &'a FdMap,
+    len: usize,
+    /// The guest's numbers, and their files' indexes in the map.
+    pinned: [(i32, u32); N],
+}
+
+impl<'a, const N: usize> FewPins<'a, N> {
+    #[inline(always)]
+    pub(crate) fn new(map: &'a FdMap) -> Self {
+        Self { map, len: 0, pinned: [(0, 0); N] }
+    }
+
+    /// The host's descriptor for `fd`, which stays open until `self` is dropped, or one that Linux
+    /// finds [`bad`]. Call this at most `N` times.
+    #[inline(always)]
+    pub(crate) fn for_linux(&mut self, fd: i32) -> RawFd {
+        let host = match self.map.unshared() {
+            Some(fds) => fds.get(fd),
+            None => self.map.pin(fd).map(mem::ManuallyDrop::new).map(|pinned| {
+                self.pinned[self.len] = (fd, pinned.index);
+                self.len += 1;
+                pinned.host
+            }),
+        };
+        host.unwrap_or_else(|_| bad(fd))
+    }
+
+    /// The tag of the file that [`for_linux`](Self::for_linux) has found for `fd`.
+    #[inline(always)]
+    pub(crate) fn tag(&self, fd: i32) -> Tag {
+        match self.pinned[..self.len].iter().find(|(number, _)| *number == fd) {
+            Some(&(_, index)) => self.map.tag_of(index),
+            // No file was pinned because the map has one user, or because the number was not open.
+            None => self.map.unshared().map_or(Tag::None, |_| self.map.peek_tag(fd)),
+        }
+    }
+}
+
+impl<const N: usize> Drop for FewPins<'_, N> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        for &(_, index) in self.pinned.iter().take(self.len) {
+            let _ = self.map.release(index);
         }
     }
 }

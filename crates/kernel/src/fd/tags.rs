@@ -101,7 +101,7 @@ impl Tag {
 impl Pinned<'_> {
     #[inline]
     pub(crate) fn tag(&self) -> Tag {
-        Tag::decode(self.map.files.get_or_create(self.index as usize).tag.load(Relaxed))
+        self.map.tag_of(self.index)
     }
 
     pub(crate) fn set_tag(&self, tag: Tag) {
@@ -139,6 +139,12 @@ impl FdMap {
         let slot = self.slot(fd).ok().and_then(|word| FdEntry::decode(word.load(Relaxed)));
         let file = slot.and_then(|slot| self.files.get(slot.file as usize));
         file.map_or(Tag::None, |file| Tag::decode(file.tag.load(Relaxed)))
+    }
+
+    /// The tag of the file with this index, which must be pinned.
+    #[inline]
+    pub(super) fn tag_of(&self, index: u32) -> Tag {
+        Tag::decode(self.files.get_or_create(index as usize).tag.load(Relaxed))
     }
 
     /// Pins the first open file that has this tag.
