@@ -218,7 +218,7 @@ impl Command {
         self
     }
 
-    /// How many threads a Linux guest may have at once, in each of its processes.
+    /// How many threads a guest may have at once, in each of its processes.
     /// The default is 1,024. Beyond it, `pthread_create` fails with `EAGAIN`.
     pub fn max_threads(&mut self, limit: u32) -> &mut Self {
         self.settings.limits.threads = limit;

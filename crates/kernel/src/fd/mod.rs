@@ -72,7 +72,10 @@ pub(crate) struct FdMap {
 }
 
 /// A descriptor of the host in the map. It outlives its number for as long as it is pinned.
+///
+/// Each has a cache line to itself, so that threads which pin different files do not slow each other.
 #[derive(Default)]
+#[repr(align(64))]
 struct File {
     /// The count of references: one for the slot, and one for each pin.
     references: AtomicU32,

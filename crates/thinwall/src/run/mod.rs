@@ -30,7 +30,7 @@ impl Command {
     }
 
     /// Runs the guest to its end. Any but a Linux guest runs on this thread, unless it has a
-    /// process of its own.
+    /// process of its own. Any threads that it starts have ended when this returns.
     ///
     /// # Panics
     ///

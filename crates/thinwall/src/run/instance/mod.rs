@@ -23,6 +23,9 @@ use crate::{Error, KillHandle, Usage};
 /// Once one has trapped, exited, timed out or been killed, the guest's memory may be in any
 /// state, so later calls are refused.
 ///
+/// Threads that the guest starts run on between calls, and end when this is dropped. Between two
+/// calls they may use as much CPU time as the limits on time give one call.
+///
 /// ```
 /// let program = thinwall::Runtime::new()?.load_bytes(r#"(module
 ///     (func (export "add") (param i32 i32) (result i32)

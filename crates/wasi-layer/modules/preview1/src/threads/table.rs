@@ -23,8 +23,7 @@ use crate::{Fd, Result, State};
 
 /// An open descriptor.
 pub(super) struct File {
-    /// Linux's descriptor, until it is closed.
-    linux: Option<i32>,
+    linux: OwnedFd,
     /// Goes up whenever `descriptor` or the file's number changes, which outdates cached copies.
     version: AtomicU64,
     descriptor: Lock<Descriptor>,
@@ -34,21 +33,26 @@ pub(super) struct File {
 impl File {
     fn new(descriptor: Descriptor) -> Arc<Self> {
         Arc::new(Self {
-            linux: Some(descriptor.linux),
+            linux: OwnedFd(descriptor.linux),
             version: AtomicU64::new(0),
             descriptor: Lock::new(descriptor),
             listing: Lock::new(Listing::default()),
         })
     }
+}
 
-    fn close(&mut self) -> Result {
-        self.linux.take().map_or(Ok(()), linux::close)
+/// Linux's descriptor, which is closed when this is dropped.
+struct OwnedFd(i32);
+
+impl OwnedFd {
+    fn close(self) -> Result {
+        linux::close(mem::ManuallyDrop::new(self).0)
     }
 }
 
-impl Drop for File {
+impl Drop for OwnedFd {
     fn drop(&mut self) {
-        let _ = self.close();
+        let _ = linux::close(self.0);
     }
 }
 
@@ -104,17 +108,15 @@ impl Numbers {
         Ok(self.first_free)
     }
 
-    fn free(&mut self, fd: Fd) {
-        self.slots[fd] = Slot::Free;
+    fn free(&mut self, fd: Fd) -> Slot {
         self.first_free = self.first_free.min(fd);
+        mem::replace(&mut self.slots[fd], Slot::Free)
     }
 
     /// Closing can block, so drop the result only once the lock has been let go of.
     fn remove(&mut self, fd: Fd) -> Result<Arc<File>> {
-        let file = Arc::clone(self.get(fd)?);
-        file.version.fetch_add(1, SeqCst);
-        self.free(fd);
-        Ok(file)
+        self.get(fd)?.version.fetch_add(1, SeqCst);
+        if let Slot::Open(file) = self.free(fd) { Ok(file) } else { Err(Errno::EBADF) }
     }
 }
 
@@ -281,7 +283,7 @@ impl Table {
 /// As on Linux, an error in closing is lost if another thread's call still holds the file.
 pub(crate) fn fd_close(state: &mut State, fd: Fd) -> Result {
     let file = state.table.shared.numbers.with(|numbers| numbers.remove(fd))?;
-    Arc::into_inner(file).map_or(Ok(()), |mut file| file.close())
+    Arc::into_inner(file).map_or(Ok(()), |file| file.linux.close())
 }
 
 pub(crate) fn fd_renumber(state: &mut State, from: Fd, to: Fd) -> Result {
