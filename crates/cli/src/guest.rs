@@ -40,6 +40,11 @@ pub(crate) struct Options {
     /// with --timeout or --max-cpu]
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_gc_heap: Option<u64>,
+
+    /// Let the guest have this many threads at once [default: 1024, or for WASI with --max-memory,
+    /// one more than that has room for native stacks]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_threads: Option<u32>,
 }
 
 impl Options {
@@ -60,6 +65,9 @@ impl Options {
         }
         if let Some(bytes) = self.max_gc_heap {
             command.max_gc_heap(bytes);
+        }
+        if let Some(limit) = self.max_threads {
+            command.max_threads(limit);
         }
         if let Some(bytes) = self.max_memory {
             command.max_memory(bytes);

@@ -83,6 +83,34 @@ fn a_wasi_guest_needs_no_option_and_gets_only_what_it_is_given() {
 }
 
 #[test]
+fn a_guest_starts_threads_up_to_its_limit() {
+    // It exits with the number of threads that it has started, which never end.
+    let module = r#"(module (import "wasi" "thread-spawn" (func $spawn (param i32) (result i32)))
+        (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+        (import "env" "memory" (memory 1 1 shared))
+        (func (export "wasi_thread_start") (param i32 i32)
+            (drop (memory.atomic.wait32 (i32.const 0) (i32.const 0) (i64.const -1))))
+        (func (export "_start") (local $started i32)
+            (loop (if (i32.gt_s (call $spawn (i32.const 0)) (i32.const 0))
+                (then (local.set $started (i32.add (local.get $started) (i32.const 1))) (br 1))))
+            (call $exit (local.get $started))))"#;
+    let cases = [
+        ("--max-threads 4", 3),
+        ("--max-memory 64MiB", 8),
+        ("--max-memory 64MiB --max-stack 1MiB", 64),
+        ("--max-memory 1MiB", 1),
+        ("--max-memory 64MiB --max-threads 21", 20),
+    ];
+    for (options, started) in cases {
+        assert_eq!(
+            thinwall(module, &format!("run {options} guest")).code,
+            Some(started),
+            "{options}"
+        );
+    }
+}
+
+#[test]
 fn folders_are_mounted_under_their_names_and_the_writable_ones_first() {
     let cases = [
         ("--dir a --ro-dir b::/data", "a holds a. /data holds b. ", EROFS),

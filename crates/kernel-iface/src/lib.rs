@@ -93,7 +93,7 @@ pub mod internal {
     pub use crate::errors::{note_failed_import, unwind_error};
     pub use crate::faults::signal_of;
     pub use crate::instance::StoreInstance;
-    pub use crate::limits::{TableLimiter, account};
+    pub use crate::limits::{TableLimiter, account, layer_account};
     pub use crate::link::provides;
     pub use crate::memory::ExportedMemory;
     pub use crate::supervise::SupervisedCalls;

@@ -44,7 +44,7 @@ struct LayerAccount {
 }
 
 /// The account that pays for the memory of a guest's linked layer, if the guest's is limited.
-pub(crate) fn layer_account(meter: &Arc<Meter>) -> Option<Arc<dyn Account>> {
+pub fn layer_account(meter: &Arc<Meter>) -> Option<Arc<dyn Account>> {
     let account = || LayerAccount { meter: Arc::clone(meter), size: AtomicU64::new(0) };
     meter.limits().memory.map(|_| Arc::new(account()) as _)
 }

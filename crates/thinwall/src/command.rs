@@ -219,9 +219,12 @@ impl Command {
     }
 
     /// How many threads a guest may have at once, in each of its processes.
-    /// The default is 1,024. Beyond it, `pthread_create` fails with `EAGAIN`.
+    /// Beyond it, `pthread_create` fails with `EAGAIN`.
+    ///
+    /// The default is 1,024. With [`max_memory`](Self::max_memory), a WASI guest by default starts
+    /// only as many as that size has room for [native stacks](crate::RuntimeBuilder::max_stack).
     pub fn max_threads(&mut self, limit: u32) -> &mut Self {
-        self.settings.limits.threads = limit;
+        self.settings.limits.threads = Some(limit);
         self
     }
 

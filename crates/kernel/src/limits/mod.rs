@@ -28,10 +28,16 @@ pub struct Limits {
     /// How many descriptors the guest may have. The process's `RLIMIT_NOFILE` applies as well. For
     /// a WASI guest the kernel gets `None`, since the WASI module does the counting.
     pub descriptors: Option<u32>,
-    /// How many threads the guest may have at once, in each of its processes.
-    pub threads: u32,
+    /// How many threads the guest may have at once, in each of its processes. `None` is
+    /// [`DEFAULT_THREADS`](Self::DEFAULT_THREADS).
+    pub threads: Option<u32>,
     /// Bytes of output that each captured stream may hold.
     pub output: usize,
+}
+
+impl Limits {
+    /// How many threads a guest may have if nothing else has been set.
+    pub const DEFAULT_THREADS: u32 = 1024;
 }
 
 impl Default for Limits {
@@ -41,7 +47,7 @@ impl Default for Limits {
             memory: None,
             gc_heap: None,
             descriptors: None,
-            threads: 1024,
+            threads: None,
             output: 64 << 20,
         }
     }

@@ -1,6 +1,9 @@
 //! A guest that imports WASI, or nothing but host functions.
 
+use std::borrow::Cow;
+
 use thinwall_kernel::fd::{Admission, FdNeeds};
+use thinwall_kernel::limits::Limits;
 
 use crate::command::Command;
 use crate::error::Error;
@@ -29,5 +32,15 @@ pub(super) fn needs(command: &Command, reader: Reader) -> FdNeeds {
 
 /// Makes the guest's kernel, which has its listeners and its mounts, and no streams yet.
 pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, kernel::Error> {
-    command.grants.kernel(&command.settings, &command.all_layers(), admission)
+    let mut settings = Cow::Borrowed(&command.settings);
+    if let Limits { threads: None, memory: Some(memory), .. } = settings.limits
+        && command.program.has_wasi_threads()
+    {
+        // Native stacks do not count as memory, and a thousand would let a hostile guest take
+        // gigabytes. So those of the threads that it starts get as much again.
+        let stack = command.program.runtime().compiler().options.sizes.stack as u64;
+        let started = u32::try_from(memory / stack).unwrap_or(u32::MAX);
+        settings.to_mut().limits.threads = Some(1 + started.clamp(1, Limits::DEFAULT_THREADS - 1));
+    }
+    command.grants.kernel(&settings, &command.all_layers(), admission)
 }

@@ -10,7 +10,7 @@ use wasmtime::{Instance, Linker, Store};
 use crate::fused::Fused;
 use crate::host::StoreData;
 use crate::kernel::Kernel;
-use crate::kernel::internal::{ExportedMemory, StoreLoader, account, set_loader};
+use crate::kernel::internal::{ExportedMemory, StoreLoader, account, layer_account, set_loader};
 use crate::memory::Linked;
 use crate::message::describe;
 use crate::program::linking::SharedMemories;
@@ -110,8 +110,10 @@ impl Launcher {
             let definer = definer.map_err(|error| self.cannot_instantiate(error, store))?;
             Ok::<_, Error>(definer.get_shared_memory(elsewhere, "memory").expect("it exports one"))
         };
-        let memory = make(&memories.guest, account(store.data().kernel.process().meter()))?;
-        let for_layer = memories.layer.as_ref().map(|definer| make(definer, None)).transpose()?;
+        let meter = store.data().kernel.process().meter();
+        let memory = make(&memories.guest, account(meter))?;
+        let for_layer =
+            memories.layer.as_ref().map(|it| make(it, layer_account(meter))).transpose()?;
         let (mut linker, guest) = (linker.clone(), self.program.prepared());
         let resolved = linker
             .define(store, reserved::MODULE, reserved::SHARED_MEMORY, memory)

@@ -155,7 +155,7 @@ impl Program {
     }
 
     /// Whether it is a WASI guest that can start threads.
-    fn has_wasi_threads(&self) -> bool {
+    pub(crate) fn has_wasi_threads(&self) -> bool {
         matches!(&self.0.interface, Interface::Wasi(layer) if layer.shared_memory().is_some())
     }
 
