@@ -34,6 +34,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "components", command: "bench --bench components", chart: None },
     Section { name: "components-start", command: "bench --bench components", chart: None },
     Section { name: "components-python", command: "bench --bench components", chart: None },
+    Section { name: "typed-calls", command: "bench --bench typed_calls", chart: None },
     Section { name: "layers", command: "bench --bench layers", chart: None },
     Section { name: "archives", command: "bench --bench archives", chart: None },
     Section { name: "bounds", command: "bench --bench bounds", chart: Some(charts::BOUNDS) },
