@@ -22,7 +22,7 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 12] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
     ("fusing", fusing::run),
@@ -30,6 +30,7 @@ pub const TARGETS: [(&str, Target); 11] = [
     ("stopping", stopping::run),
     ("syscalls", syscalls::run),
     ("wasi", wasi::run),
+    ("wasip2", wasi::run_component),
     ("resolver", resolver::run),
     ("function", function::run),
     ("tar", parsers::tar),

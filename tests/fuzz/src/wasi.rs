@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 use arbitrary::{Result, Unstructured};
 use thinwall::wasi::{IMPORT_MODULE, MODULE_BYTES};
 use thinwall::wasmtime::{Config, Engine, Module, OptLevel};
-use thinwall::{Command, Mount};
+use thinwall::{Command, Mount, Stdio};
 
+use crate::RUNTIME;
 use crate::player::{self, Folder, Import, Step};
 
 /// Deep enough that a path which did escape would still be in the folder.
@@ -59,7 +60,28 @@ pub(crate) fn play(command: &Command, input: &mut Unstructured<'_>) -> Result<()
 }
 
 pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
-    let ((socket, _peer), folder) = (UnixStream::pair().unwrap(), Folder::new(ROOT));
+    let (socket, _peer) = UnixStream::pair().unwrap();
+    confined(GUEST.clone().stdin(OwnedFd::from(socket)), |command| play(command, input))
+}
+
+/// The same for WASI 0.2. A bad argument would trap there, so the guest makes well-formed calls.
+pub(crate) fn run_component(input: &mut Unstructured<'_>) -> Result<()> {
+    static COMPONENT: LazyLock<Command> = LazyLock::new(|| {
+        let program = RUNTIME.load_bytes(include_bytes!("../../wasip2/scenarios.wasm")).unwrap();
+        program.command().arg("script").max_descriptors(16).max_output(1 << 16).clone()
+    });
+
+    let script = input.bytes(input.len().min(1000))?;
+    confined(COMPONENT.clone().stdin(Stdio::bytes(script)), |command| {
+        let status = player::play(command, &[]).status;
+        assert!(status.success(), "the guest {status:#}");
+        Ok(())
+    })
+}
+
+/// Gives the guest two mounts, and checks that `play` changes nothing around them.
+fn confined(command: &mut Command, play: impl FnOnce(&Command) -> Result<()>) -> Result<()> {
+    let folder = Folder::new(ROOT);
     let root = folder.0.path().join(ROOT);
     let canary = root.with_file_name("canary");
     fs::write(&canary, "alive").unwrap();
@@ -69,9 +91,9 @@ pub(crate) fn run(input: &mut Unstructured<'_>) -> Result<()> {
             (about.modified().unwrap(), about.len(), fs::read_dir(path).map(Iterator::count).ok())
         })
     };
-    let (before, mut command) = (outside(), GUEST.clone());
-    command.stdin(OwnedFd::from(socket)).mount(Mount::dir(&root, "/"));
-    play(command.mount(Mount::dir(root.join("a"), "/a").read_only()), input)?;
+    let before = outside();
+    command.mount(Mount::dir(&root, "/"));
+    play(command.mount(Mount::dir(root.join("a"), "/a").read_only()))?;
     assert_eq!(outside(), before);
     Ok(())
 }

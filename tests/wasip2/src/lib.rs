@@ -13,6 +13,7 @@ macro_rules! show {
 mod files;
 mod misuse;
 mod process;
+mod script;
 mod sockets;
 mod streams;
 
@@ -66,6 +67,7 @@ impl Guest for Scenarios {
             ["resolve", ref names @ ..] => sockets::resolve(names),
             ["send", address, len] => sockets::send(address, len.parse().unwrap()),
             ["serve", address] => sockets::serve(address),
+            ["script"] => script::play(),
             ["misuse", how] => misuse::commit(how),
             _ => panic!("no such scenario: {args:?}"),
         }
