@@ -21,6 +21,7 @@
 //! | `lend(instance, ty, handle) -> rep` | Reads a handle, which stays until that call ends |
 //! | `borrow(instance, ty, rep) -> handle` | Makes a borrowing handle, for that call |
 //! | `leave()` | Ends that call, whose borrowing handles must have been dropped |
+//! | `finish()` | Says that `run` has returned. Waits until what was written has been sent. |
 
 /// The import module of the functions on handles.
 pub const CANON: &str = "thinwall:canon";

@@ -66,6 +66,7 @@ impl Guest for Scenarios {
             ["many"] => sockets::many(),
             ["resolve", ref names @ ..] => sockets::resolve(names),
             ["send", address, len] => sockets::send(address, len.parse().unwrap()),
+            ["abandon", port, end] => sockets::abandon(port.parse().unwrap(), end == "exit"),
             ["serve", address] => sockets::serve(address),
             ["script"] => script::play(),
             ["misuse", how] => misuse::commit(how),

@@ -283,6 +283,17 @@ pub(crate) fn send(address: &str, len: usize) {
     println!("{:?} {}", sent.map_err(|error| error.kind()), create_udp_socket(Ipv4).is_ok());
 }
 
+/// Writes once, and ends without a flush or a drop.
+pub(crate) fn abandon(port: u16, exits: bool) {
+    let connection = connect(loopback(port)).unwrap();
+    assert!(connection.output.check_write().unwrap() >= 4096);
+    connection.output.write(&pattern(4096)).unwrap();
+    std::mem::forget(connection);
+    if exits {
+        wasip2::cli::exit::exit(Ok(()));
+    }
+}
+
 /// Echoes one connection.
 pub(crate) fn serve(address: &str) {
     match TcpListener::bind(address).and_then(|listener| listener.accept()) {

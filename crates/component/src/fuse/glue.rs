@@ -14,7 +14,7 @@ use crate::world::{Context, Resource};
 use crate::{TRAP, exports};
 
 /// The functions of [`CANON`], each with the number of its parameters, and its results.
-const FUNCTIONS: [(&str, usize, &[ValType]); 9] = [
+const FUNCTIONS: [(&str, usize, &[ValType]); 10] = [
     ("select", 3, &[]),
     ("insert", 3, &[I32]),
     ("take", 3, &[I32]),
@@ -24,6 +24,7 @@ const FUNCTIONS: [(&str, usize, &[ValType]); 9] = [
     ("lend", 3, &[I32]),
     ("borrow", 3, &[I32]),
     ("leave", 0, &[]),
+    ("finish", 0, &[]),
 ];
 
 /// The arguments of `select` are packed in one word, with the encoding in its lowest bits.
@@ -128,10 +129,17 @@ impl Glue {
     }
 
     /// Calls `run`, and exits with its result if that is an error.
-    pub(super) fn start(out: &mut Output, run: u32, post_return: Option<u32>, exit: u32) -> u32 {
+    pub(super) fn start(
+        &self,
+        out: &mut Output,
+        run: u32,
+        post_return: Option<u32>,
+        exit: u32,
+    ) -> u32 {
         out.define("_start", &[], &[], |code| {
             code.call(run).local_set(0);
             post_return.map(|function| code.local_get(0).call(function));
+            code.call(self.canon("finish"));
             code.local_get(0).if_(Empty).local_get(0).call(exit).end();
         })
     }

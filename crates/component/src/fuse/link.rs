@@ -271,7 +271,7 @@ impl<'a> Linker<'a> {
                 outer
             });
             if let Some((_, exit)) = run.filter(|&(run, _)| run == at) {
-                let start = Glue::start(&mut self.out, function, post_return, exit);
+                let start = self.glue.start(&mut self.out, function, post_return, exit);
                 self.out.export_function("_start", start);
             }
         }

@@ -44,6 +44,18 @@ fn what_linux_does_not_take_at_once_is_sent_later() {
 }
 
 #[test]
+fn what_was_written_is_sent_before_the_guest_ends() {
+    let (server, address) = listener();
+    let port = server.local_addr().unwrap().port().to_string();
+    for end in ["exit", "return"] {
+        let faults = Faults::seeded(0).with(Fault::error("write", Errno::EAGAIN).at_most(3));
+        printed(scenario(&["abandon", &port, end]).net(address.parse().unwrap()).layer(faults));
+        let received = io::read_to_string(server.accept().unwrap().0).unwrap();
+        assert!(received.as_bytes() == pattern(4096), "{end}");
+    }
+}
+
+#[test]
 fn binding_to_the_address_of_a_listener_gives_the_guest_that_listener() {
     let ((given, address), (_taken, other)) = (listener(), listener());
     let serve =

@@ -10,8 +10,8 @@ use crate::canon::{self, handles, resources};
 use crate::filesystem::{File, Listing, descriptor, listing, paths};
 use crate::io::{InputStream, Pollable, error, input, output, poll};
 use crate::sockets::{
-    Addresses, IncomingDatagrams, OutgoingDatagrams, TcpSocket, UdpSocket, lookup, options, tcp,
-    types, udp,
+    Addresses, IncomingDatagrams, OutgoingDatagrams, TcpSocket, UdpSocket, backlog, lookup,
+    options, tcp, types, udp,
 };
 use crate::{cli, clocks, random};
 
@@ -91,6 +91,7 @@ exports! {
         "lend" (i32, i32, i32) -> i32 = handles::lend;
         "borrow" (i32, i32, i32) -> i32 = handles::borrow;
         "leave" () = handles::leave;
+        "finish" () = backlog::send_all;
     }
 
     "wasi:io/error@0.2" "" {
@@ -199,7 +200,7 @@ exports! {
     "wasi:filesystem/types@0.2" "" {
         "[method]directory-entry-stream.read-directory-entry" (i32) -> memory = listing::read_entry;
         "filesystem-error-code" (i32) -> memory = error::filesystem_error_code;
-        "[resource-drop]descriptor" (i32) = resources::release::<File>;
+        "[resource-drop]descriptor" (i32) = descriptor::drop;
         "[resource-drop]directory-entry-stream" (i32) = resources::drop::<Listing>;
     }
 

@@ -49,6 +49,7 @@ impl Fd {
 }
 
 impl Drop for Fd {
+    #[inline(always)]
     fn drop(&mut self) {
         if self.is_owned {
             OPENED.update(|count| count - 1);

@@ -2,6 +2,7 @@
 //!
 //! The accessors trap outside it, so each use goes through a checked [`Region`].
 
+use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -87,6 +88,14 @@ impl Region {
         // SAFETY: the import writes no more than `buffer` has.
         unsafe { copy_in(buffer.as_mut_ptr(), self.address, len) };
         len
+    }
+
+    #[inline]
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len);
+        self.read(bytes.spare_capacity_mut());
+        // SAFETY: these bytes have just been written.
+        unsafe { bytes.set_len(bytes.len() + self.len) }
     }
 
     /// Copies as much of `items` as fits, and takes that off the front.

@@ -1,7 +1,7 @@
 //! From the guest's arguments to Rust values.
 
 use alloc::string::String;
-use alloc::vec;
+use alloc::vec::Vec;
 
 use thinwall_abi::Errno;
 use thinwall_abi::component::{Encoding, UTF16_TAG};
@@ -101,8 +101,8 @@ impl Lift<[u32; 2]> for Text {
         if count as usize >= PATH_MAX {
             return Self(None);
         }
-        let mut bytes = vec![0; region.len()];
-        region.read_bytes(&mut bytes);
+        let mut bytes = Vec::new();
+        region.append_to(&mut bytes);
         Self(Some(match (encoding, unit) {
             (Encoding::Utf8, _) => String::from_utf8(bytes)
                 .unwrap_or_else(|_| trap!("the string at {address} is not valid UTF-8")),

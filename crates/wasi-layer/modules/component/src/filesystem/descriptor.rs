@@ -10,7 +10,7 @@ use super::types::flags::{MUTATE_DIRECTORY, READ, WRITE};
 use super::types::{self, DescriptorStat, DescriptorType, NewTimestamp};
 use super::{File, Result};
 use crate::canon::lift::{self, List};
-use crate::canon::lower;
+use crate::canon::{lower, resources};
 use crate::fd::{FIRST_LISTENER, Fd};
 use crate::io::error::StreamError;
 use crate::io::{InputStream, OutputStream};
@@ -105,4 +105,10 @@ pub(crate) fn metadata_hash(file: Rc<File>) -> Result<[u64; 2]> {
 pub(crate) fn is_same_object(file: Rc<File>, other: Rc<File>) -> u32 {
     matches!((metadata_hash(file), metadata_hash(other)), (Ok(one), Ok(other)) if one == other)
         .into()
+}
+
+/// Each frame that is live during a syscall costs a mispredicted return, and `Rc`'s own drop adds one.
+#[inline(always)]
+pub(crate) fn drop(rep: u32) {
+    Rc::into_inner(resources::release::<File>(rep));
 }

@@ -36,6 +36,7 @@ fn to_path<'a>(text: &Text, room: &'a mut Room) -> core::result::Result<Path<'a>
     Path::of_bytes(text.get()?.as_bytes(), room)
 }
 
+#[inline(always)]
 pub(crate) fn open(
     directory: Rc<File>,
     path_flags: u8,

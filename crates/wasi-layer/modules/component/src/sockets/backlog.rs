@@ -2,7 +2,7 @@
 //!
 //! That is rare, and happens when the socket's buffer is tiny or Linux is short of memory. A backlog
 //! is sent whenever the guest waits or polls for anything. Dropping its stream waits for it, and so
-//! does `exit`.
+//! does the end of a command.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -90,11 +90,7 @@ pub(crate) fn send(socket: &Rc<TcpSocket>, mut bytes: Bytes<'_>) -> Result {
     match bytes {
         _ if bytes.len() == 0 => {}
         Bytes::Own(rest) => backlog.extend_from_slice(rest),
-        Bytes::Guest(rest) => {
-            let end = backlog.len();
-            backlog.resize(end + rest.len(), 0);
-            rest.read_bytes(&mut backlog[end..]);
-        }
+        Bytes::Guest(rest) => rest.append_to(&mut backlog),
     }
     Ok(())
 }
