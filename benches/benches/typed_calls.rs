@@ -9,7 +9,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use thinwall::{Host, Runtime};
 use thinwall_benches::{Table, pin_to, quick_criterion, race, report};
-use wasmtime::component::{self, Component, ComponentNamedList, ComponentType, Lift, Linker, Lower};
+use wasmtime::component::{
+    self, Component, ComponentNamedList, ComponentType, Lift, Linker, Lower,
+};
 use wasmtime::{Config, Engine, Store};
 
 const PLUGIN: &[u8] = include_bytes!("../../tests/plugin/plugin.wasm");
@@ -53,14 +55,19 @@ impl Contenders {
         let engine = Engine::new(Config::new().concurrency_support(false))?;
         let component = Component::new(&engine, PLUGIN)?;
         let mut linker = Linker::new(&engine);
-        let log = |_: wasmtime::StoreContextMut<'_, ()>, (line,): (String,)| Ok((u32::try_from(line.len())?,));
+        let log = |_: wasmtime::StoreContextMut<'_, ()>, (line,): (String,)| {
+            Ok((u32::try_from(line.len())?,))
+        };
         linker.allow_shadowing(true).instance(HOST)?.func_wrap("log", log)?;
         linker.define_unknown_imports_as_traps(&component)?;
         Ok(Self { thinwall, wasmtime: linker.instantiate_pre(&component)? })
     }
 
     /// A function that calls this export of a new instance.
-    fn thinwall<P: Serialize, R: DeserializeOwned>(&self, export: &'static str) -> impl FnMut(P) + use<P, R> {
+    fn thinwall<P: Serialize, R: DeserializeOwned>(
+        &self,
+        export: &'static str,
+    ) -> impl FnMut(P) + use<P, R> {
         let mut instance = self.thinwall.instantiate().unwrap();
         move |params| drop(black_box(instance.call_typed::<P, R>(export, params).unwrap()))
     }
@@ -73,7 +80,9 @@ impl Contenders {
         let mut store = Store::new(self.wasmtime.engine(), ());
         let instance = self.wasmtime.instantiate(&mut store).unwrap();
         let values = instance.get_export_index(&mut store, None, VALUES);
-        let index = [values.as_ref(), None].into_iter().find_map(|from| instance.get_export_index(&mut store, from, export));
+        let index = [values.as_ref(), None]
+            .into_iter()
+            .find_map(|from| instance.get_export_index(&mut store, from, export));
         let function = instance.get_typed_func::<P, R>(&mut store, index.unwrap()).unwrap();
         move |params| drop(black_box(function.call(&mut store, params).unwrap()))
     }
@@ -99,7 +108,13 @@ fn loads(all: &Contenders) -> [(&'static str, [Run; 2]); 7] {
         ]
     };
     [
-        ("empty", [repeat(all.thinwall::<_, ()>("nothing"), ()), repeat(all.wasmtime::<_, ()>("nothing"), ())]),
+        (
+            "empty",
+            [
+                repeat(all.thinwall::<_, ()>("nothing"), ()),
+                repeat(all.wasmtime::<_, ()>("nothing"), ()),
+            ],
+        ),
         (
             "record",
             [
@@ -111,7 +126,10 @@ fn loads(all: &Contenders) -> [(&'static str, [Run; 2]); 7] {
         ("string-1k", same_text(text)),
         ("bytes-64k", [repeat(all.thinwall::<_, Bytes>("same-bytes"), (bytes,)), same_bytes()]),
         ("vec-64k", [repeat(all.thinwall::<_, Vec<u8>>("same-bytes"), (bytes,)), same_bytes()]),
-        ("import", [Box::new(move |count| ours((count,))), Box::new(move |count| theirs((count,)))]),
+        (
+            "import",
+            [Box::new(move |count| ours((count,))), Box::new(move |count| theirs((count,)))],
+        ),
     ]
 }
 
