@@ -22,6 +22,9 @@
 //! A WASI guest is recognised by its imports, and gets only the directories that
 //! you [`Mount`], which can also be [files of your own](fs::FileSystem). To call a guest's functions, make an [`Instance`].
 //!
+//! A component for WASI 0.2 loads and runs in the same way. [`Instance::call_typed`] and
+//! [`Command::host_fn_typed`] pass it Rust values.
+//!
 //! For a fresh instance on each request, see [`functions`].
 //!
 //! A [timeout](Command::timeout) stops a guest whether it computes or is blocked, and

@@ -8,6 +8,7 @@ use wasmparser::types::{EntityType, Types};
 use wasmparser::{FuncType, Parser, ValidPayload, Validator, WasmFeatures};
 
 use super::{Item, Provision};
+use crate::component::has_default;
 use crate::kernel;
 use crate::rewrite::reserved::WASI_THREAD_SPAWN;
 use crate::runtime::WasiModule;
@@ -99,7 +100,7 @@ impl Declarations {
             Some(_) => Some(Provision::Mistyped),
             None if spawn == Some((module, name)) => None,
             None if kernel::internal::provides(module, name) => None,
-            None if world.is_some() && module.starts_with("wasi:") => Some(Provision::Refused),
+            None if world.is_some() && has_default(module, name) => Some(Provision::Refused),
             None => Some(Provision::Missing),
         };
         self.imports().filter_map(|(name, ty)| Some((name, provision(name, ty)?))).collect()
