@@ -7,7 +7,7 @@ use thinwall_wasi_common::Address;
 use crate::canon::lift::Lift;
 use crate::canon::lower::{self, Flat};
 use crate::canon::{self, handles, resources};
-use crate::filesystem::{File, Listing, descriptor, listing, paths};
+use crate::filesystem::{Listing, descriptor, listing, paths};
 use crate::io::{InputStream, Pollable, error, input, output, poll};
 use crate::sockets::{
     Addresses, IncomingDatagrams, OutgoingDatagrams, TcpSocket, UdpSocket, backlog, lookup,
