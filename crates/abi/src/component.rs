@@ -23,6 +23,10 @@
 //! | `leave()` | Ends that call, whose borrowing handles must have been dropped |
 //! | `finish()` | Says that `run` has returned. Waits until what was written has been sent. |
 
+/// This file, for the key of a cache of fused modules.
+#[doc(hidden)]
+pub const SOURCE: &[u8] = include_bytes!("component.rs");
+
 /// The import module of the functions on handles.
 pub const CANON: &str = "thinwall:canon";
 

@@ -41,8 +41,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SIZE", value_parser = size::memory, allow_negative_numbers = true)]
     max_gc_heap: Option<u64>,
 
-    /// Let the guest have this many threads at once [default: 1024, or for WASI with --max-memory,
-    /// one more than that has room for native stacks]
+    /// Let the guest have this many threads at once [default: 1024 for Linux; for WASI, one more
+    /// than --max-memory divided by --max-stack]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_threads: Option<u32>,
 }

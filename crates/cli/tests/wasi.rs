@@ -95,6 +95,7 @@ fn a_guest_starts_threads_up_to_its_limit() {
                 (then (local.set $started (i32.add (local.get $started) (i32.const 1))) (br 1))))
             (call $exit (local.get $started))))"#;
     let cases = [
+        ("--max-stack 32MiB", 128),
         ("--max-threads 4", 3),
         ("--max-memory 64MiB", 8),
         ("--max-memory 64MiB --max-stack 1MiB", 64),

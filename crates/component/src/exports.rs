@@ -13,7 +13,7 @@ pub const ALLOC: &str = thinwall_abi::ALLOC_EXPORT;
 pub const CONTEXT: &str = "cabi_context";
 
 /// The functions on handles that the module passes on from [`CANON`](thinwall_abi::component::CANON),
-/// under [these names](canon), if a function outside WASI 0.2 has a resource in its type.
+/// under [these names](canon), if an import or an export has a resource in its type.
 pub const CANON: [&str; 6] = ["insert", "take", "rep", "enter", "borrow", "leave"];
 
 /// One of [`CANON`].
@@ -21,8 +21,8 @@ pub fn canon(function: &str) -> String {
     format!("cabi_handle_{function}")
 }
 
-/// `(rep)`, which destroys a resource of this type. Each type that an export of the component or a
-/// function outside WASI 0.2 mentions has one.
+/// `(rep)`, which destroys a resource of this type. Each type that an import or an export of the
+/// component mentions has one.
 pub fn destructor(resource: u32) -> String {
     format!("cabi_drop_{resource}")
 }

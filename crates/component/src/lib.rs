@@ -20,6 +20,7 @@ pub const TRAP: (&str, &str) = ("thinwall:component", "trap");
 
 /// Changes with the source that writes a fused module, for the key of a cache.
 pub const FINGERPRINT: u64 = fingerprint(&[
+    thinwall_abi::component::SOURCE,
     include_bytes!("exports.rs"),
     include_bytes!("fuse/describe.rs"),
     include_bytes!("fuse/glue.rs"),
@@ -28,6 +29,7 @@ pub const FINGERPRINT: u64 = fingerprint(&[
     include_bytes!("fuse/mod.rs"),
     include_bytes!("fuse/output.rs"),
     include_bytes!("fuse/transcode.wat"),
+    include_bytes!("lib.rs"),
     include_bytes!("world.rs"),
 ]);
 

@@ -76,13 +76,14 @@ pub(crate) fn find<'a>(
     items: impl Iterator<Item = (usize, &'a str, &'a str)> + Clone,
     written: &str,
 ) -> Result<usize, String> {
-    let (from, item) = written.split_once('#').map_or((None, written), |(a, b)| (Some(a), b));
+    let (from, item) = written.rsplit_once('#').map_or((None, written), |(a, b)| (Some(a), b));
     let mut found = Vec::from_iter(items.clone().filter(|(_, interface, name)| {
         from.is_none_or(|from| is_interface(interface, from)) && is_item(name, item)
     }));
-    // What is in no interface has no longer name.
-    if found.iter().any(|&(_, interface, _)| interface == ROOT) {
-        found.retain(|&(_, interface, _)| interface == ROOT);
+    // What is in exactly that interface, or in none, has no longer name.
+    let exact = from.unwrap_or(ROOT);
+    if found.iter().any(|&(_, interface, _)| interface == exact) {
+        found.retain(|&(_, interface, _)| interface == exact);
     }
     let list = |names: Vec<String>| shorten(format_args!("`{}`", names.join("`, `")), 2000);
     match found[..] {
@@ -111,6 +112,15 @@ mod tests {
         for (wit, written) in [("a-b", "ab"), ("ab", "AB"), ("ab", "a_b"), ("a", "ab"), ("ab", "a")]
         {
             assert!(!is_spelling(wit, written), "{written}");
+        }
+    }
+
+    #[test]
+    fn every_item_can_be_found_by_its_full_name() {
+        let interfaces = [ROOT, "a:b/c", "a:b/c@1.0.0", "outer#inner"];
+        let items = interfaces.iter().enumerate().map(|(index, it)| (index, *it, "f"));
+        for (index, interface, name) in items.clone() {
+            assert_eq!(find(items.clone(), &full(interface, name)), Ok(index));
         }
     }
 

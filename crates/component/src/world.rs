@@ -11,10 +11,6 @@ pub const SECTION: &str = thinwall_abi::component::WORLD_SECTION;
 /// The interface of a function that belongs to none.
 pub const ROOT: &str = "$root";
 
-/// How deeply types can nest, as wasmparser has it.
-const MOST_DEPTH: u32 = 100;
-/// How many nodes a type can have when it is written out, as wasmparser has it.
-const MOST_NODES: u32 = 1_000_000;
 /// The most bytes in which a type is written. A small component can have one that takes gigabytes.
 const LONGEST: usize = 4000;
 
@@ -137,18 +133,6 @@ impl Type {
             _ => Vec::new(),
         }
     }
-
-    /// Whether it has as many fields, cases or flags as a component's can.
-    fn has_valid_length(&self) -> bool {
-        match self {
-            Self::Tuple(items) => !items.is_empty(),
-            Self::Record(fields) => !fields.is_empty(),
-            Self::Variant(cases) => !cases.is_empty(),
-            Self::Enum(cases) => !cases.is_empty(),
-            Self::Flags(flags) => (1..=32).contains(&flags.len()),
-            _ => true,
-        }
-    }
 }
 
 impl World {
@@ -157,28 +141,9 @@ impl World {
         postcard::to_allocvec(self).expect("it is plain data")
     }
 
-    /// Reads a [section](SECTION), which anyone can have written. In the result every index is in
-    /// range, and no type is empty, or deeper or larger than a component's can be.
+    /// Reads a [section](SECTION). Its contents are not checked, so it must come from fusing.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let world: Self = postcard::from_bytes(bytes).ok()?;
-        let mut extents: Vec<(u32, u32)> = Vec::new();
-        for ty in &world.types {
-            ty.has_valid_length().then_some(())?;
-            if let Type::Own(resource) | Type::Borrow(resource) = ty {
-                world.resources.get(*resource as usize)?;
-            }
-            extents.push(ty.parts().iter().try_fold((1, 1), |(depth, nodes), &part| {
-                let (part_depth, part_nodes) = extents.get(part as usize)?;
-                let extent = (u32::max(depth, part_depth + 1), nodes + part_nodes);
-                (extent.0 <= MOST_DEPTH && extent.1 <= MOST_NODES).then_some(extent)
-            })?);
-        }
-        let is_sound = |function: &Function| {
-            function.types().all(|ty| (ty as usize) < world.types.len())
-                && function.context.is_none_or(|it| (it as usize) < world.contexts.len())
-        };
-        let has_contexts = world.exports.iter().all(|export| export.context.is_some());
-        (has_contexts && world.imports.iter().chain(&world.exports).all(is_sound)).then_some(world)
+        postcard::from_bytes(bytes).ok()
     }
 
     /// The type with this index.
@@ -266,7 +231,7 @@ impl World {
 }
 
 /// Formats at most `most` bytes of `text`, and stops there.
-pub(crate) fn shorten(text: impl fmt::Display, most: usize) -> String {
+pub fn shorten(text: impl fmt::Display, most: usize) -> String {
     struct Bounded(String, usize);
 
     impl Write for Bounded {

@@ -41,21 +41,27 @@ impl Account for MeterAccount {
 struct LayerAccount {
     meter: Arc<Meter>,
     size: AtomicU64,
+    /// How much does not count, so that a guest which has taken all of its memory can still call the
+    /// layer.
+    free: u64,
 }
 
-/// The account that pays for the memory of a guest's linked layer, if the guest's is limited.
-pub fn layer_account(meter: &Arc<Meter>) -> Option<Arc<dyn Account>> {
-    let account = || LayerAccount { meter: Arc::clone(meter), size: AtomicU64::new(0) };
+/// The account that pays for the memory of a guest's linked layer, if the guest's is limited. The
+/// guest can start so many `threads`.
+pub fn layer_account(meter: &Arc<Meter>, threads: u32) -> Option<Arc<dyn Account>> {
+    const FREE: u64 = 2 << 20;
+    /// A page for its stack, and room for its state.
+    const FREE_FOR_THREAD: u64 = 68 << 10;
+
+    let free = FREE + u64::from(threads) * FREE_FOR_THREAD;
+    let account = || LayerAccount { meter: Arc::clone(meter), size: AtomicU64::new(0), free };
     meter.limits().memory.map(|_| Arc::new(account()) as _)
 }
 
 impl LayerAccount {
-    /// How many of the last `bytes` of a memory of this size count. Its start is free, so that a
-    /// guest which has taken all of its memory can still call the layer.
-    fn counted(size: u64, bytes: u64) -> u64 {
-        const FREE: u64 = 2 << 20;
-
-        size.saturating_sub(FREE).min(bytes)
+    /// How many of the last `bytes` of a memory of this size count.
+    fn counted(&self, size: u64, bytes: u64) -> u64 {
+        size.saturating_sub(self.free).min(bytes)
     }
 }
 
@@ -67,7 +73,7 @@ impl Account for LayerAccount {
 
     fn charge(&self, _: Purpose, bytes: u64) -> bool {
         let size = self.size.load(Relaxed).saturating_add(bytes);
-        let counted = Self::counted(size, bytes);
+        let counted = self.counted(size, bytes);
         let fits = counted == 0 || self.meter.charge(MemoryKind::Linear, counted);
         if fits {
             self.size.store(size, Relaxed);
@@ -77,7 +83,7 @@ impl Account for LayerAccount {
 
     fn refund(&self, _: Purpose, bytes: u64) {
         let size = self.size.fetch_sub(bytes, Relaxed);
-        self.meter.refund(MemoryKind::Linear, Self::counted(size, bytes));
+        self.meter.refund(MemoryKind::Linear, self.counted(size, bytes));
     }
 }
 

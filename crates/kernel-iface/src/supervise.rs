@@ -1,7 +1,7 @@
 //! Runs a guest's code on the embedder's own thread.
 
 use std::cell::OnceCell;
-use std::panic;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use thinwall_kernel::backend::Failure;
@@ -97,13 +97,18 @@ impl SupervisedCalls {
     ) -> Result<Result<R, wasmtime::Result<Exit>>, Error> {
         let wasm_stack = store.engine().get_max_wasm_stack();
         let store = store.as_context_mut();
-        if let Some(threads) = &self.threads {
-            threads.begin_call();
-        }
-        let result = self.supervisor.run(wasm_stack, is_whole_run, |can_be_stopped| {
-            if can_be_stopped { self.preemptible(store, call) } else { call(store) }
+        let run = || {
+            self.supervisor.run(wasm_stack, is_whole_run, |can_be_stopped| {
+                if can_be_stopped { self.preemptible(store, call) } else { call(store) }
+            })
+        };
+        let Some(threads) = &self.threads else { return Ok(self.exit_outcome(run()?)) };
+        threads.begin_call();
+        let result = panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+            // Nothing would hold the other threads to their limits any more.
+            let _ = threads.end(Ok(()));
+            panic::resume_unwind(panic)
         });
-        let Some(threads) = &self.threads else { return Ok(self.exit_outcome(result?)) };
         match result {
             Ok(Ok(value)) if !is_whole_run && self.supervisor.stop().check().is_ok() => {
                 threads.end_call().map(|()| Ok(value))

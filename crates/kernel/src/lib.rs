@@ -30,7 +30,8 @@
 //!
 //! | Lock | Guards | `fork` takes it |
 //! |---|---|---|
-//! | `Files::fork_lock` | Calls of a `FileSystem`, and each open directory's listing | Yes |
+//! | `Files::fork_lock` | Calls of a `FileSystem`, each open directory's listing, and the next lock | Yes |
+//! | `Space::lengths` | The length of a file in a scratch | No |
 //! | `Threads::fork_lock` | Making and dropping instances, compiling for `execve`, and IPC keys | Yes |
 //! | `SignalState::state` | A guest's signals and timers | Yes |
 //! | `Threads::list` | The thread list | Yes |

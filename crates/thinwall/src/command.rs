@@ -221,8 +221,9 @@ impl Command {
     /// How many threads a guest may have at once, in each of its processes.
     /// Beyond it, `pthread_create` fails with `EAGAIN`.
     ///
-    /// The default is 1,024. With [`max_memory`](Self::max_memory), a WASI guest by default starts
-    /// only as many as that size has room for [native stacks](crate::RuntimeBuilder::max_stack).
+    /// The default is 1,024 for a Linux guest. A WASI guest can start as many as its
+    /// [`max_memory`](Self::max_memory) has room for [native stacks](crate::RuntimeBuilder::max_stack),
+    /// which is 512 by default, and at least one.
     pub fn max_threads(&mut self, limit: u32) -> &mut Self {
         self.settings.limits.threads = Some(limit);
         self

@@ -216,7 +216,7 @@ fn compose(parts: &[Part]) -> Vec<u8> {
         let names = Vec::from_iter((0..params.len()).map(|at| format!("p{at}")));
         encoder.params(names.iter().map(String::as_str).zip(params)).result(result.map(Into::into));
         let function = component.lift_func(None, core, ty, []);
-        component.export(&format!("f{at}"), ComponentExportKind::Func, function, None);
+        component.export(format!("f{at}"), ComponentExportKind::Func, function, None);
     }
     component.finish()
 }

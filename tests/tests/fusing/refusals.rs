@@ -122,9 +122,94 @@ fn a_component_that_has_not_been_composed() {
 }
 
 #[test]
-fn a_module_whose_section_of_types_is_damaged() {
-    // One type, which is a list of itself.
-    refused(r#"(module (@custom "thinwall.world" "\01\0d\00\00\00\00\00"))"#, "WIT types");
+fn a_module_that_claims_to_have_been_fused() {
+    let section = r#"(@custom "thinwall.world" "\00\00\00\00\00")"#;
+    refused(format!("(module {section})"), "is Thinwall's own; remove it");
+
+    let within = format!(
+        r#"(component {section} (core module {section} (func (export "f"))) (core instance (instantiate 0))
+            (func (export "f") (canon lift (core func 0 "f"))))"#
+    );
+    assert_eq!(thinwall::Inspection::of_bytes(within).unwrap().exports().len(), 1);
+}
+
+#[test]
+fn types_that_nest_or_double() {
+    for kind in [0x41, 0x42] {
+        // Text cannot nest so deeply.
+        let types = [&[1], &*[kind, 1, 1].repeat(100_000), &[kind, 0]].concat();
+        let mut component = wasm_encoder::Component::new();
+        component.section(&wasm_encoder::RawSection { id: 7, data: &types });
+        refused(component.finish(), if kind == 0x41 { "WIT package" } else { "interface within" });
+    }
+    refused(
+        r#"(component (type $t (instance)) (type (instance (export "a" (instance (type $t))))))"#,
+        "an interface within an interface",
+    );
+}
+
+#[test]
+fn long_names_that_are_often_used() {
+    let long = "a".repeat(90_000);
+    let core = r#"(core module (memory (export "m") 1) (func (export "f")) (func (export "g") (param i32))
+        (func (export "r") (param i32 i32 i32 i32) (result i32) unreachable)) (core instance (instantiate 0))"#;
+    let exports = String::from_iter((0..2000).map(|it| format!(r#"(export "f{it}" (func 0))"#)));
+    let interface = format!(r#"(instance {exports}) (export "{long}" (instance 0))"#);
+    refused(
+        format!(r#"(component {core} (func (canon lift (core func 0 "f"))) {interface})"#),
+        "of names",
+    );
+
+    let declared = String::from_iter((0..2000).map(|it| format!(r#"(export "f{it}" (func))"#)));
+    let lowerings = (0..2000).map(|it| format!(r#"(core func (canon lower (func 0 "f{it}")))"#));
+    let items = String::from_iter((0..2000).map(|it| format!(r#"(export "f{it}" (func {it}))"#)));
+    let imports = String::from_iter((0..2000).map(|it| format!(r#"(import "" "f{it}" (func))"#)));
+    let user = format!(
+        r#"(core module {imports}) (core instance (instantiate 0 (with "" (instance {items}))))"#
+    );
+    let import = format!(r#"(import "{long}" (instance {declared}))"#);
+    refused(format!("(component {import} {} {user})", String::from_iter(lowerings)), "of names");
+
+    let doubled = String::from_iter((0..16).map(|it| format!("(type (tuple {it} {it}))")));
+    let lift = r#"(func (param "x" 16) (canon lift (core func 0 "g") (memory 0 "m") (realloc (func 0 "r"))))"#;
+    refused(
+        format!(r#"(component (type (record (field "{long}" u8))) {doubled} {core} {lift})"#),
+        "absurd",
+    );
+}
+
+#[test]
+fn text_with_very_many_inline_types() {
+    let types = "(type (list (list u8)))".repeat(100_000);
+    refused(format!("(component {types})"), "convert it to binary");
+    refused(format!(r#"(component (import "i" (instance {types})))"#), "convert it to binary");
+    let functions = "(func)".repeat(100_000);
+    RUNTIME.load_bytes(format!("(component (core module {functions}))")).unwrap();
+}
+
+#[test]
+fn what_is_valid_is_not_called_damaged() {
+    let parts = [
+        "(type (map u8 u8))",
+        "(type (list u8 4))",
+        "(core module (memory i64 1))",
+        r#"(import "f" (func)) (export "g" (func 0))"#,
+    ];
+    parts
+        .iter()
+        .for_each(|it| refused(format!("(component {it})"), "more than Thinwall implements"));
+}
+
+#[test]
+fn parts_beyond_the_limit_on_size_even_if_they_are_in_the_cache() {
+    let (cache, data) = (tempfile::tempdir().unwrap(), "x".repeat(50_000));
+    let instances = "(core instance (instantiate 0))".repeat(8);
+    let component = format!(r#"(component (core module (data "{data}")) {instances})"#);
+    let mut builder = thinwall::Runtime::builder();
+    builder.cache_dir(cache.path().join("code")).build().unwrap().load_bytes(&component).unwrap();
+    let error =
+        builder.max_module_size(100_000).build().unwrap().load_bytes(&component).unwrap_err();
+    assert!(error.to_string().contains("raise `max_module_size`"), "{error}");
 }
 
 #[test]

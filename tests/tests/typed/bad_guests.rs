@@ -1,15 +1,12 @@
 //! Guests that break the canonical ABI, or that ask too much of the host.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use thinwall::{Command, Error, Host, Instance, Program, Resource};
-use thinwall_component::World;
-use thinwall_component::values::Abi;
-use thinwall_component::world::{Context, Function, Type};
 
 use crate::{RUNTIME, assert_has, trap};
 
@@ -180,39 +177,17 @@ fn a_timeout_ends_the_reading_of_a_value() {
 }
 
 #[test]
-fn a_forged_world_is_refused_or_harmless() {
-    let world = |types: Vec<Type>| {
-        let result = u32::try_from(types.len()).unwrap() - 1;
-        let function = Function {
-            interface: "i".into(),
-            name: "f".into(),
-            params: Vec::new(),
-            result: Some(result),
-            context: Some(0),
-        };
-        let context = Context { instance: 0, memory: 0, encoding: Default::default() };
-        World { types, contexts: vec![context], exports: vec![function], ..World::default() }
-    };
-    for ty in [Type::Tuple(vec![]), Type::Enum(vec![]), Type::Flags(vec![String::new(); 33])] {
-        assert!(World::decode(&world(vec![ty]).encode()).is_none());
-    }
-
-    // Written out, the last would take 25 GB.
-    let doubled = (0..18).map(|part| Type::Tuple(vec![part; 2]));
-    let vast = world([Type::Enum(vec!["n".repeat(100_000)])].into_iter().chain(doubled).collect());
-    let abi = Abi::new(Arc::new(World::decode(&vast.encode()).unwrap()));
-    assert!(abi.world().signature(&vast.exports[0]).len() < 5000);
-
-    // Its core functions have other types than it says.
-    let section =
-        world(vec![Type::U64]).encode().iter().map(|it| format!("\\{it:02x}")).collect::<String>();
-    for function in
-        ["(result funcref) ref.null func", "(param i32)", "(result i64 i64) unreachable"]
-    {
-        let text = format!(
-            r#"(module (func (export "i#f") {function}) (@custom "thinwall.world" "{section}"))"#
-        );
-        let mut guest = RUNTIME.load_bytes(text).unwrap().command().instantiate().unwrap();
-        assert_has(trap(guest.call_typed::<_, u64>("f", ())), "type");
-    }
+fn an_exception_cannot_leave_an_allocator() {
+    let text = r#"(component (import "name" (func $name (result string)))
+        (core module $a (memory (export "memory") 1) (tag $t)
+            (func (export "realloc") (param i32 i32 i32 i32) (result i32) (throw $t)))
+        (core instance $a (instantiate $a))
+        (core func $name (canon lower (func $name) (memory $a "memory") (realloc (func $a "realloc"))))
+        (core module $m (import "" "name" (func $name (param i32)))
+            (func (export "f") (block (try_table (catch_all 0) (call $name (i32.const 0))))))
+        (core instance $m (instantiate $m (with "" (instance (export "name" (func $name))))))
+        (func (export "f") (canon lift (core func $m "f"))))"#;
+    let mut command = RUNTIME.load_bytes(text).unwrap().command();
+    command.host_fn_typed("", "name", |_: &mut Host<'_>, (): ()| Ok("text"));
+    assert_has(trap(command.instantiate().unwrap().call_typed::<_, ()>("f", ())), "exception");
 }

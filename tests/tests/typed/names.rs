@@ -60,6 +60,11 @@ fn missing_imports_are_listed_with_their_types() {
 }
 
 #[test]
+fn a_component_has_only_typed_calls() {
+    assert_has(refusal(plugin().call::<(), ()>("nothing", ())), "use `call_typed`");
+}
+
+#[test]
 fn a_core_module_has_no_typed_calls() {
     let program = RUNTIME.load_bytes(r#"(module (func (export "f") (import "a" "b")))"#).unwrap();
     let mut command = program.command();

@@ -69,3 +69,25 @@ fn the_error_comes_from_the_type() {
     assert_has(trap(answer("wasi:new/thing", "u8")), "`wasi:new/thing#get`");
     assert_has(answer("other:new/thing", "string").unwrap_err().to_string(), "unknown import");
 }
+
+#[test]
+fn a_later_method_of_a_resource_that_thinwall_has_is_refused_too() {
+    let text = r#"(component
+        (import "wasi:io/streams@0.2.99" (instance $streams
+            (export "output-stream" (type $stream (sub resource)))
+            (export "[method]output-stream.later" (func (param "self" (borrow $stream)) (result (result))))))
+        (alias export $streams "output-stream" (type $stream))
+        (import "wasi:cli/stdout@0.2.99" (instance $stdout
+            (export "output-stream" (type $same (eq $stream)))
+            (export "get-stdout" (func (result (own $same))))))
+        (core func $get (canon lower (func $stdout "get-stdout")))
+        (core func $later (canon lower (func $streams "[method]output-stream.later")))
+        (core module $m (import "" "get" (func $get (result i32)))
+            (import "" "later" (func $later (param i32) (result i32)))
+            (func (export "f") (result i32) (call $later (call $get))))
+        (core instance $m (instantiate $m
+            (with "" (instance (export "get" (func $get)) (export "later" (func $later))))))
+        (func (export "f") (result (result)) (canon lift (core func $m "f"))))"#;
+    let mut guest = RUNTIME.load_bytes(text).unwrap().command().instantiate().unwrap();
+    assert_eq!(guest.call_typed::<_, Result<(), ()>>("f", ()).unwrap(), Err(()));
+}

@@ -2,17 +2,18 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
-use std::{fs, iter};
+use std::{fs, iter, thread};
 
 use tempfile::TempDir;
 use thinwall::layers::{Policy, Profiler, Trace};
 use thinwall::wasmtime::Trap;
 use thinwall::{
     Backend, Bounds, Command, Error, Host, Isolation, Limit, Mount, Output, Program, Runtime,
-    Stdio, Syscall, Target,
+    Scratch, Stdio, Syscall, Target,
 };
 use thinwall_tests::{Recorder, rerun_alone, strategies};
 
@@ -141,6 +142,53 @@ fn no_call_reaches_another_file_for_a_racing_close() {
 }
 
 #[test]
+fn a_racing_seek_gets_a_file_no_more_room_than_its_scratch_has() {
+    let scratch = Scratch::new(1 << 20, 10).unwrap();
+    let output = scenario("seek").mount(Mount::scratch(&scratch, "/scratch")).output().unwrap();
+    assert_eq!(printed(&output), "");
+}
+
+#[test]
+fn every_thread_can_call_wasi_although_the_guest_has_taken_all_its_memory() {
+    let imports = r#"(import "wasi_snapshot_preview1" "sched_yield" (func $yield (result i32)))"#;
+    let thread = "(drop (memory.atomic.wait32 (i32.const 8) (i32.const 0) (i64.const -1)))
+        (if (call $yield) (then unreachable))";
+    let start = r#"(func (export "_start") (local $started i32)
+        (loop (if (i32.gt_s (call $spawn (i32.const 0)) (i32.const 0))
+            (then (local.set $started (i32.add (local.get $started) (i32.const 1))) (br 1))))
+        (if (i32.ne (local.get $started) (i32.const 99)) (then unreachable))
+        (i32.atomic.store (i32.const 8) (i32.const 1))
+        (drop (memory.atomic.notify (i32.const 8) (i32.const -1)))
+        (call $join (local.get $started)))"#;
+    let mut command = RUNTIME.load_bytes(module(imports, thread, start)).unwrap().command();
+    assert_eq!(printed(&command.max_memory(64 << 10).max_threads(100).output().unwrap()), "");
+}
+
+#[test]
+fn a_panic_on_the_calling_thread_ends_the_others() {
+    let imports = r#"(import "env" "tick" (func $tick)) (import "env" "fail" (func $fail))"#;
+    let exports = r#"(func (export "f") (drop (call $spawn (i32.const 0))) (call $fail))"#;
+    let program = RUNTIME.load_bytes(module(imports, "(loop (call $tick) (br 0))", exports));
+    let (mut command, ticks) = (program.unwrap().command(), Arc::new(AtomicU32::new(0)));
+    let (counted, seen) = (Arc::clone(&ticks), Arc::clone(&ticks));
+    command.host_fn("env", "tick", move |_: &mut Host| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    });
+    command.host_fn("env", "fail", move |_: &mut Host| -> thinwall::wasmtime::Result<()> {
+        while seen.load(Ordering::Relaxed) == 0 {
+            thread::yield_now();
+        }
+        panic!("on purpose")
+    });
+    let mut instance = command.instantiate().unwrap();
+    assert!(catch_unwind(AssertUnwindSafe(|| instance.call::<(), ()>("f", ()))).is_err());
+    let last = ticks.load(Ordering::Relaxed);
+    thread::sleep(Duration::from_millis(100));
+    assert_eq!(ticks.load(Ordering::Relaxed), last);
+}
+
+#[test]
 fn one_threads_change_to_a_descriptor_holds_for_another() {
     let folder = tempfile::tempdir().unwrap();
     let mut guest = Guest::of(threaded_puppet().mount(Mount::dir(&folder, "/")));
@@ -235,7 +283,8 @@ fn a_reactors_threads_work_between_calls_and_call_the_host() {
     let added = Arc::clone(&sum);
     command.host_fn("env", "add", move |_: &mut Host, number: u32| {
         assert_ne!(number, 0, "nothing to add");
-        Ok(drop(added.fetch_add(number, Ordering::Relaxed)))
+        added.fetch_add(number, Ordering::Relaxed);
+        Ok(())
     });
     let mut instance = command.instantiate().unwrap();
     let ids = [10, 20, 30].map(|number| instance.call::<u32, i32>("begin", number).unwrap());
@@ -243,12 +292,12 @@ fn a_reactors_threads_work_between_calls_and_call_the_host() {
     assert_eq!((ids, sum.load(Ordering::Relaxed)), ([1, 2, 3], 60));
     assert_eq!(instance.read(0, 4).unwrap(), 3_u32.to_le_bytes());
 
-    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+    let panic = catch_unwind(AssertUnwindSafe(|| {
         instance.call::<u32, i32>("begin", 0).and_then(|_| instance.call::<u32, ()>("join", 4))
     }));
     assert!(panic.unwrap_err().downcast_ref::<String>().unwrap().contains("nothing to add"));
 
-    command.host_fn("env", "add", |host: &mut Host<u32>, number: u32| Ok(*host.state() += number));
+    command.host_fn("env", "add", |_: &mut Host<u32>, _: u32| Ok(()));
     let error = command.instantiate_with(0_u32).unwrap_err().to_string();
     assert!(error.contains("env.add needs state, but the guest has threads"), "{error}");
 }

@@ -5,7 +5,7 @@
 #![expect(unsafe_code, reason = "`std` has no way to race with a close")]
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -24,6 +24,13 @@ unsafe extern "C" {
     safe fn fd_close(fd: RawFd) -> u32;
     safe fn fd_renumber(from: RawFd, to: RawFd) -> u32;
     safe fn fd_write(fd: RawFd, iovec: &[usize; 2], count: usize, written: &mut usize) -> u32;
+    safe fn fd_pwrite(
+        fd: RawFd,
+        iovec: &[usize; 2],
+        count: usize,
+        at: u64,
+        written: &mut usize,
+    ) -> u32;
     safe fn path_create_directory(fd: RawFd, path: &u8, len: usize) -> u32;
     safe fn path_remove_directory(fd: RawFd, path: &u8, len: usize) -> u32;
 }
@@ -130,4 +137,19 @@ pub(crate) fn open_against_open() {
         }
     });
     assert_eq!(first_free(), before);
+}
+
+/// A write whose offset moves far beyond a scratch's size is undone. Meanwhile another thread tries
+/// to write at that offset, which must never pass for being within the file.
+pub(crate) fn seek_against_write() {
+    const FAR: u64 = 64 << 20;
+
+    let (file, turn) = (File::create("/scratch/file").unwrap(), AtomicU64::new(0));
+    let iovec = [b"x".as_ptr().addr(), 1];
+    let change = || assert_ne!(fd_pwrite(number(&file), &iovec, 1, FAR - 1, &mut 0), 0);
+    race(change, || match turn.fetch_add(1, Relaxed) % 3 {
+        0 => _ = fd_write(number(&file), &iovec, 1, &mut 0),
+        step => _ = (&file).seek(SeekFrom::Start((step - 1) * FAR)).unwrap(),
+    });
+    assert!(file.metadata().unwrap().len() < FAR);
 }

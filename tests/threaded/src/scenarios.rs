@@ -25,6 +25,7 @@ pub(crate) fn run(name: &str) {
         "close" => races::close_against_write(),
         "renumber" => races::renumber_against_write(),
         "mounts" => races::renumber_against_paths(),
+        "seek" => races::seek_against_write(),
         "open" => races::open_against_open(),
         _ => panic!("no scenario is named {name}"),
     }

@@ -193,6 +193,7 @@ pub(crate) fn escapes() {
         ];
         assert_eq!(outcomes, [Err(ErrorCode::NotPermitted); _], "{path}");
     }
+    show!(root.readlink_at("absolute"), root.readlink_at("out"));
     let sub = open("sub", OpenFlags::DIRECTORY, READ).unwrap();
     show!(sub.stat_at(FOLLOW, "../file").err(), root.symlink_at("/", "new"), text("sub/../file"));
 }
@@ -227,11 +228,23 @@ pub(crate) fn through_std() {
     let mut file = fs::File::options().read(true).append(true).open("/file").unwrap();
     show!(file.write(b"+more"), file.seek(SeekFrom::Start(2)), io::read_to_string(&file));
     show!(file.read(&mut [0]), fs::copy("/a/b/c", "/a/d"), fs::read_dir("/a").unwrap().count());
+    show!(fs::read("/a"), open("a", OpenFlags::empty(), READ).unwrap().read_via_stream(0).err());
     show!(fs::remove_dir_all("/a"), fs::exists("/a"), fs::File::open("/a").map(drop));
 }
 
 pub(crate) fn print(path: &str) {
     io::stdout().write_all(&fs::read(path).unwrap()).unwrap();
+}
+
+/// Fills a named pipe that nobody reads, without blocking.
+pub(crate) fn fill(path: &str) {
+    let pipe = open(path, OpenFlags::empty(), READ | WRITE).unwrap();
+    assert!(!pipe.read_via_stream(0).unwrap().subscribe().ready());
+    let output = pipe.write_via_stream(0).unwrap();
+    while let len @ 1.. = output.check_write().unwrap() {
+        output.write_zeroes(len).unwrap();
+    }
+    output.blocking_flush().unwrap();
 }
 
 /// Prints how many files can be open at once: at first, while only their streams are left, and after.

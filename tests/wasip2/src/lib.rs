@@ -49,6 +49,8 @@ impl Guest for Scenarios {
             ["changes"] => files::changes(),
             ["list"] => files::list(),
             ["print", path] => files::print(path),
+            ["fill", path] => files::fill(path),
+            ["reconnect"] => sockets::reconnect(),
             ["open-all"] => files::open_all(),
             ["environment", ..] => process::environment(),
             ["clocks"] => process::clocks(),

@@ -218,6 +218,18 @@ pub(crate) fn udp() {
     }
 }
 
+/// A UDP socket keeps its port when it goes from one peer to another. Nothing is sent.
+pub(crate) fn reconnect() {
+    let wildcard = IpSocketAddress::Ipv4(Ipv4SocketAddress { port: 0, address: (0, 0, 0, 0) });
+    for socket in [wildcard, any_port()].map(|it| bound_udp(it).unwrap()) {
+        let [first, second] = [1, 2].map(|port| {
+            socket.stream(Some(loopback(port))).unwrap();
+            format!("{:?}", socket.local_address())
+        });
+        assert_eq!(first, second);
+    }
+}
+
 /// Moves data between its own two sockets, of which the sender has a tiny buffer or a usual one.
 pub(crate) fn bulk() {
     let listener = listen();

@@ -21,6 +21,10 @@ const MOST_INSTANCES: u64 = 2_000;
 /// byte of the file. This many take about half a second.
 const MOST_WORK: u64 = 4_000_000;
 
+/// What the validator's message has if a component is valid only with a later proposal.
+const LATER_FEATURES: [&str; 3] =
+    ["requires the component model", "require the component model", "memory64"];
+
 /// An amount that grows with the size of the largest instance which its component is given.
 #[derive(Clone, Copy, Default)]
 struct Amount {
@@ -70,6 +74,9 @@ pub(super) fn check(wasm: &[u8]) -> Result<(), Error> {
         census.check(most_work)?;
         validator.payload(&payload).map_err(|error| match error.message() {
             message if message.contains("model async") => Error::Wasi03("async functions".into()),
+            message if LATER_FEATURES.iter().any(|words| message.contains(words)) => {
+                Error::Unsupported(message.into())
+            }
             _ => error.into(),
         })?;
         census.count_valid(payload, &validator)?;
@@ -199,10 +206,8 @@ impl Census {
                     let import = import?;
                     let item = types().component_item_for_import(import.name.name);
                     work += item.map_or(0.0, |item| self.types.of_entity(types(), item.ty));
-                    match import.ty {
-                        ComponentTypeRef::Component(_) => return Err(Error::ComponentValue),
-                        ComponentTypeRef::Instance(_) => self.scope().instances.push(ARGUMENT),
-                        _ => {}
+                    if let ComponentTypeRef::Instance(_) = import.ty {
+                        self.scope().instances.push(ARGUMENT);
                     }
                 }
             }

@@ -58,17 +58,10 @@ impl<'a> Description<'a> {
         Some((instance.as_u32(), *self.resources.get(ty.as_u32() as usize)?))
     }
 
-    /// The resources that the embedder can come to hold.
+    /// The resources that the embedder can come to hold. It can define any import, WASI's too.
     pub(super) fn embedders_resources(&self) -> BTreeSet<u32> {
         let World { imports, exports, types, .. } = &self.world;
-        let is_ours = |import: &&Function| {
-            WasiResource::NAMES
-                .iter()
-                .any(|(interface, _)| package(interface) == package(&import.interface))
-                && import.interface.ends_with(WASI_VERSION)
-        };
-        let functions = imports.iter().filter(|import| !is_ours(import)).chain(exports);
-        let mut used = BTreeSet::from_iter(functions.flat_map(Function::types));
+        let mut used = BTreeSet::from_iter(imports.iter().chain(exports).flat_map(Function::types));
         let mut resources = BTreeSet::new();
         // A type's parts come before it, so each is seen once.
         while let Some(id) = used.pop_last() {
@@ -113,11 +106,10 @@ impl<'a> Description<'a> {
     fn import_name(&self, import: RuntimeImportIndex) -> (String, String) {
         let (index, path) = &self.component.imports[import];
         let outermost = &self.component.import_types[*index].0;
-        match path.split_last() {
+        // No interface lies within another, so the path has at most one name.
+        match path.first() {
             None => (ROOT.into(), outermost.clone()),
-            Some((name, inner)) => {
-                (inner.iter().fold(track(outermost), |path, it| path + "#" + it), name.clone())
-            }
+            Some(name) => (track(outermost), name.clone()),
         }
     }
 
@@ -241,6 +233,28 @@ impl<'a> Description<'a> {
     }
 }
 
+/// At most how many bytes the full names of its imports and exports take. A long name of an
+/// interface is repeated for each item of it.
+pub(super) fn name_bytes(translation: &ComponentTranslation) -> u64 {
+    fn longest_within(component: &Component, name: &str, export: ExportIndex) -> usize {
+        let Export::Instance { exports, .. } = &component.export_items[export] else {
+            return name.len();
+        };
+        let inner = exports.raw_iter().map(|(name, it)| longest_within(component, name, it.0));
+        name.len() + inner.max().unwrap_or(0)
+    }
+
+    let component = &translation.component;
+    let exports =
+        component.exports.raw_iter().map(|(name, it)| longest_within(component, name, it.0));
+    let imports = component.imports.values().map(|(index, path)| {
+        component.import_types[*index].0.len() + path.first().map_or(0, String::len)
+    });
+    let uses = translation.trampolines.len() + component.imports.len();
+    (exports.max().unwrap_or(0) * component.export_items.len() + imports.max().unwrap_or(0) * uses)
+        as u64
+}
+
 /// The name of an interface, with any version of WASI 0.2 written as [`WASI_VERSION`].
 pub(super) fn track(interface: &str) -> String {
     match interface.rsplit_once('.') {
@@ -253,9 +267,4 @@ pub(super) fn track(interface: &str) -> String {
         }
         _ => interface.into(),
     }
-}
-
-/// Such as `wasi:io`.
-fn package(interface: &str) -> &str {
-    interface.split_once('/').map_or(interface, |(package, _)| package)
 }

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use thinwall_abi::component::CANON;
 use wasm_encoder::BlockType::Empty;
 use wasm_encoder::ValType::{I32, I64};
-use wasm_encoder::{InstructionSink, ValType};
+use wasm_encoder::{Catch, InstructionSink, ValType};
 use wasmtime_environ::Trap;
 
 use super::output::Output;
@@ -147,11 +147,24 @@ impl Glue {
     /// Exports the functions that allocate in the guest. `reallocs` has the component instance and
     /// the function for each context that has one.
     pub(super) fn export_allocator(&self, out: &mut Output, reallocs: &[Option<(u32, u32)>]) {
-        let alloc_in = out.define(exports::ALLOC_IN, &[I32; 3], &[I32], |code| {
+        let allocate = |code: &mut InstructionSink<'_>| {
             switch(code, 0, reallocs, |code, (instance, realloc)| {
                 code.i32_const(0).i32_const(0).local_get(1).local_get(2);
                 self.call_confined(code, instance, realloc);
             });
+        };
+        let can_throw = !out.tags.is_empty();
+        let alloc_in = out.define(exports::ALLOC_IN, &[I32; 3], &[I32], |code| {
+            if !can_throw {
+                return allocate(code);
+            }
+            // An exception would unwind the import that waits for the memory, halfway through.
+            allocate(code.block(Empty).try_table(Empty, [Catch::All { label: 0 }]));
+            code.end()
+                .end()
+                .i32_const(Trap::UncaughtException as i32)
+                .call(self.trap)
+                .unreachable();
         });
         let alloc = out.define(exports::ALLOC, &[I32; 2], &[I32], |code| {
             code.global_get(self.context).local_get(0).local_get(1).call(alloc_in);

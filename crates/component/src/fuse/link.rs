@@ -1,5 +1,6 @@
 //! Carries out the steps that instantiate a component, and exports what it exports.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
@@ -18,6 +19,7 @@ use super::glue::Glue;
 use super::instance::Instance;
 use super::output::Output;
 use crate::exports;
+use crate::names::RESOURCE_DROP;
 use crate::world::{Type, World};
 
 const RUN: (&str, &str) = ("wasi:cli/run@0.2", "run");
@@ -123,7 +125,7 @@ fn import_destructors(
     }
     let import = |number: u32| {
         let resource = &description.world.resources[number as usize];
-        let name = format!("[resource-drop]{}", resource.name);
+        let name = format!("{RESOURCE_DROP}{}", resource.name);
         let import = || (number, out.import((&resource.interface, &name), &[I32], &[]));
         resource.owner.is_none().then(import)
     };
@@ -232,9 +234,8 @@ impl<'a> Linker<'a> {
             }
             Trampoline::Transcoder { op, from, to, .. } => {
                 let [from, to] = [from, to].map(|it| self.memories[it.as_u32() as usize]);
-                if !self.transcoders.contains_key(&[from, to]) {
-                    let instance = Instance::new(out, &TRANSCODERS, &[from, to, glue.trap])?;
-                    self.transcoders.insert([from, to], instance);
+                if let Entry::Vacant(entry) = self.transcoders.entry([from, to]) {
+                    entry.insert(Instance::new(out, &TRANSCODERS, &[from, to, glue.trap])?);
                 }
                 self.transcoders[&[from, to]].exported_functions[op.symbol_fragment()]
             }

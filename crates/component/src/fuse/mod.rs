@@ -6,7 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `outline` | Refuses a file that is cut off, and other versions of WASI |
+//! | `outline` | Refuses a file that is cut off, other versions of WASI, and nested types |
 //! | `census`, `type_sizes` | Refuse what would take the translator too long |
 //! | `describe` | Makes the [`World`](crate::World) |
 //! | `link` | Carries out the steps |
@@ -36,6 +36,8 @@ const FEATURES: WasmFeatures = WasmFeatures::WASM3
 
 /// A component may fuse to this many times its size, and as many MiB more.
 const MOST_GROWTH: u64 = 16;
+/// The limit on [`describe::name_bytes`]. A program in Python comes to a few thousandths of it.
+const MOST_NAME_BYTES: u64 = 16_000_000;
 
 /// Why a component cannot be fused.
 #[derive(Debug, thiserror::Error)]
@@ -60,13 +62,23 @@ pub enum Error {
     ImportedModule,
     /// It imports a component, or uses one in any other way than to instantiate it.
     #[error(
-        "it imports or passes on a component; compose it with its dependencies first, as `wac` does"
+        "it is only a WIT package, or imports or passes on a component; if it has code, compose it \
+         with its dependencies first, as `wac` does"
     )]
     ComponentValue,
-    /// It goes beyond a limit, which has this number and unit.
+    /// It has an instance type within another.
+    #[error("it has an interface within an interface, which WIT cannot express; keep them apart")]
+    NestedInterface,
+    /// It may be valid, and uses what this names.
+    #[error("it uses more than Thinwall implements ({0}); rebuild it without that")]
+    Unsupported(String),
+    /// Its core instances have more bytes than the caller's limit, which is this.
     #[error(
-        "it would fuse to an absurd size, of more than {0} {1}; instantiate its parts less often"
+        "its parts come to more than {0} bytes; raise `max_module_size`, or `--max-module-size`"
     )]
+    OverLimit(u64),
+    /// It goes beyond a limit, which has this number and unit.
+    #[error("it would fuse to an absurd size, of more than {0} {1}; repeat its parts less often")]
     TooLarge(u64, &'static str),
 }
 
@@ -108,18 +120,23 @@ pub fn fuse(component: &[u8], max_size: u64) -> Result<Vec<u8>, Error> {
     let adapters = ScopeVec::new();
     let (translation, modules) = Translator::new(&tunables, &mut validator, &mut types, &adapters)
         .translate(component)
-        .map_err(Error::invalid)?;
+        .map_err(|error| Error::Unsupported(format!("{error:#}")))?;
     let module = |index: StaticModuleIndex| modules[index].wasm;
 
-    let max_size = max_size.min(MOST_GROWTH * (component.len() as u64 + (1 << 20)));
+    let most_bytes = MOST_GROWTH * (component.len() as u64 + (1 << 20));
     let sizes = translation.component.initializers.iter().map(|step| match step {
         GlobalInitializer::InstantiateModule(InstantiateModule::Static(index, _), _) => {
             module(*index).len() as u64
         }
         _ => 0,
     });
-    if sizes.sum::<u64>() > max_size {
-        return Err(Error::TooLarge(max_size, "bytes"));
+    let size: u64 = sizes.sum();
+    if size > most_bytes {
+        return Err(Error::TooLarge(most_bytes, "bytes"));
+    } else if describe::name_bytes(&translation) > MOST_NAME_BYTES {
+        return Err(Error::TooLarge(MOST_NAME_BYTES, "bytes of names"));
+    } else if size > max_size {
+        return Err(Error::OverLimit(max_size));
     }
     link::link(&translation, &types, &module)
 }

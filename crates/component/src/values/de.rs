@@ -120,13 +120,20 @@ impl<'a> Source<'a> {
         let Some(names) = names else {
             return self.reader.spend(ANY_SIZE + name.len()).map(|()| &**name);
         };
-        let found = (names.get(index).into_iter().chain(names))
-            .find(|rust| names::is_spelling(name, rust))
-            .or_else(|| {
-                let is_taken =
-                    |rust| self.layout.parts.iter().any(|it| names::is_spelling(&it.name, rust));
-                names.iter().find(|rust| names::is_alike(name, rust) && !is_taken(rust))
-            });
+        let mut likeliest_first = names.get(index).into_iter().chain(names);
+        match likeliest_first.find(|rust| names::is_spelling(name, rust)) {
+            Some(found) => Ok(found),
+            None => self.name_like(name, names),
+        }
+    }
+
+    /// The one of `names` that has the same letters as `name`, and belongs to no other part.
+    #[cold]
+    fn name_like(self, name: &str, names: &[&'a str]) -> Result<&'a str> {
+        // A guest's type can have thousands of parts.
+        self.reader.check_stop()?;
+        let is_taken = |rust| self.layout.parts.iter().any(|it| names::is_spelling(&it.name, rust));
+        let found = names.iter().find(|rust| names::is_alike(name, rust) && !is_taken(rust));
         found.copied().ok_or_else(|| Error::mismatch(format_args!("the Rust type has no `{name}`")))
     }
 }

@@ -190,10 +190,8 @@ impl<'a, 'w> Serializer for Target<'a, 'w> {
                 let (payload, case) = to.named_case(text, 0)?;
                 payload.serialize_unit().map_err(|error| in_case(error, case))
             }
-            Kind::Char => match text.parse::<char>() {
-                Ok(char) => Ok(to.bits(char.into())),
-                Err(_) => Err(to.layout.mismatch("a string of another length than 1")),
-            },
+            Kind::Char => (text.parse::<char>().map(|char| to.bits(char.into())))
+                .map_err(|_| to.layout.mismatch("a string of another length than 1")),
             _ => Err(to.layout.mismatch("text")),
         }
     }

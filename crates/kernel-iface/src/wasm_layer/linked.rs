@@ -167,7 +167,7 @@ impl<T: 'static> LayeredPre<T> {
             instance.get_module_export(store, export).expect("the export is of this module")
         };
 
-        let account = limits::layer_account(get(store.data_mut()).process.meter());
+        let account = limits::layer_account(get(store.data_mut()).process.meter(), 0);
         let outer = linked_layer.instantiate_for(account, &mut store)?;
         let own_memory = export(&mut store, outer, &layer.0.memory);
         let token = TOKENS.fetch_add(1, Ordering::Relaxed);

@@ -12,6 +12,12 @@ use wasmtime::{
 use crate::kernel::Get;
 use crate::wasm_layer::WasmLayer;
 
+#[expect(clippy::cast_possible_truncation, reason = "there are a handful")]
+const SLOT_COUNT: usize = SLOTS as usize;
+
+/// No module can have more, though it can export one under any number of names.
+const MOST_MEMORIES: u32 = 100;
+
 /// The exports of a guest that its layer works on.
 pub(super) struct GuestExports {
     /// `memory`, `memory#1` and so on.
@@ -25,12 +31,12 @@ pub(super) struct GuestExports {
 #[derive(Default)]
 pub(crate) struct Selectable {
     table: Option<Table>,
-    memories: Vec<(Extern, [Option<Func>; SLOTS as usize])>,
+    memories: Vec<(Extern, [Option<Func>; SLOT_COUNT])>,
 }
 
 impl GuestExports {
     pub(super) fn new(layer: &WasmLayer, guest: &Module) -> Result<Self> {
-        let further = (1..).map(|index| format!("{MEMORY_EXPORT_PREFIX}{index}"));
+        let further = (1..MOST_MEMORIES).map(|index| format!("{MEMORY_EXPORT_PREFIX}{index}"));
         let found = ["memory".into()].into_iter().chain(further).map_while(|name: String| {
             Some((guest.get_export_index(&name)?, guest.get_export(&name)?.memory()?.clone()))
         });

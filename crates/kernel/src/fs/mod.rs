@@ -199,7 +199,7 @@ impl Files {
 
     /// Calls `f`, which may take a lock, while no thread can `fork`.
     #[inline]
-    fn without_forks<R>(&self, f: impl FnOnce() -> R) -> R {
+    pub(crate) fn without_forks<R>(&self, f: impl FnOnce() -> R) -> R {
         let _fork_lock = self.fork_lock.read();
         f()
     }

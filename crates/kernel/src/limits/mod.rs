@@ -38,6 +38,11 @@ pub struct Limits {
 impl Limits {
     /// How many threads a guest may have if nothing else has been set.
     pub const DEFAULT_THREADS: u32 = 1024;
+
+    /// How many threads the guest may have. It always has its first.
+    pub fn max_threads(&self) -> u32 {
+        self.threads.unwrap_or(Self::DEFAULT_THREADS).max(1)
+    }
 }
 
 impl Default for Limits {

@@ -35,7 +35,7 @@ use crate::exit::{Exit, StopReason};
 use crate::fd::{Admission, Captures, FdMap, FdView};
 use crate::fs::{Describe, ENVIRONMENT_PATH, Files, Locks, Resolver};
 use crate::ipc::IpcObjects;
-use crate::limits::{Limits, Meter};
+use crate::limits::Meter;
 use crate::mm::{GuestMemory, MainStack, Mappings};
 use crate::robust_list::RobustLists;
 pub use crate::signal::delivery::{HandlerCall, RESTART};
@@ -84,7 +84,7 @@ impl Process {
             mappings: Mappings::new(Arc::clone(&meter)),
             robust_lists: RobustLists::default(),
             signals: SignalState::new(Arc::clone(&stop)),
-            threads: Threads::new(settings.limits.threads.unwrap_or(Limits::DEFAULT_THREADS)),
+            threads: Threads::new(settings.limits.max_threads()),
             arguments: arguments.into(),
             directory: Mutex::default(),
             next_program: Mutex::default(),

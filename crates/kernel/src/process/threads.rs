@@ -65,6 +65,10 @@ impl Threads {
         self.list().present == 1
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.list().running >= self.limit
+    }
+
     /// Takes back an [`add`](Self::add) for a thread that could not be started. The caller must
     /// also call [`remove`](Self::remove).
     pub(crate) fn cancel(&self) {

@@ -45,7 +45,9 @@ fn start_thread(
 ) -> Result<(ThreadIndex, i32), Errno> {
     let threads = &process.threads;
     let loader = lock(&threads.loader).clone().ok_or(Errno::ENOSYS)?;
-    let thread_index = process.mappings.reserve_thread().then(|| threads.add()).flatten();
+    // A guest that keeps asking at its limit must not make the host count its mappings.
+    let has_room = !threads.is_full() && process.mappings.reserve_thread();
+    let thread_index = has_room.then(|| threads.add()).flatten();
     let Some(thread_index) = thread_index else {
         process.meter.hit(Limit::Threads);
         return Err(Errno::EAGAIN);

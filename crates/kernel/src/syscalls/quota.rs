@@ -1,11 +1,13 @@
 //! Holds the calls that can lengthen an open file to the limit of its scratch.
 
+use std::os::fd::{AsFd, BorrowedFd};
+
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, ftruncate, tell};
 use thinwall_abi::consts::RWF_APPEND;
 use thinwall_abi::{Errno, Syscall, args};
 
 use crate::call::{Call, LastStep, SyscallResult, Value};
-use crate::fs::Resource;
+use crate::fs::{Resource, Space};
 use crate::sys::errno;
 
 /// `FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE`. Other modes can take space that no length shows.
@@ -28,7 +30,25 @@ pub(super) fn extend(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
     let file = call.descriptor(number)?;
     let site = call.resolver().site_of(&call.fds().pin(number)?)?;
     let Some(space) = call.process.files.scratch(site) else { return run(call) };
-    let (stat, flags) = (fstat(&file).map_err(errno)?, fcntl_getfl(&file).map_err(errno)?);
+    // These can wait for a pipe, so they must hold no lock. Only Linux guests have them.
+    if matches!(call.syscall, Syscall::sendfile | Syscall::splice | Syscall::copy_file_range) {
+        return extend_file(call, run, file.as_fd(), space);
+    }
+    // A write that went too far is undone. Another must not take that length for one that is paid.
+    let inode = fstat(&file).map_err(errno)?.st_ino;
+    call.process.files.without_forks(|| {
+        let _length = space.lock_length(inode);
+        extend_file(call, run, file.as_fd(), space)
+    })
+}
+
+fn extend_file(
+    call: &mut Call<'_>,
+    run: LastStep,
+    file: BorrowedFd<'_>,
+    space: &Space,
+) -> SyscallResult {
+    let (stat, flags) = (fstat(file).map_err(errno)?, fcntl_getfl(file).map_err(errno)?);
     if !FileType::from_raw_mode(stat.st_mode).is_file() || flags & OFlags::ACCMODE == OFlags::RDONLY
     {
         return run(call);
@@ -58,7 +78,7 @@ pub(super) fn extend(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
             _ => call.int("offset").and_then(|offset| offset.try_into().ok()),
         };
         let start =
-            if appends { size } else { given.map_or_else(|| tell(&file), Ok).map_err(errno)? };
+            if appends { size } else { given.map_or_else(|| tell(file), Ok).map_err(errno)? };
         // As on a full disk, what fits is written.
         let growth = |len: u64| start.saturating_add(len).saturating_sub(size);
         let grant = call.resolver().grant(space, Resource::Bytes, growth(1)..=growth(len))?;
@@ -68,14 +88,14 @@ pub(super) fn extend(call: &mut Call<'_>, run: LastStep) -> SyscallResult {
         return run(call);
     };
     let (outcome, allowed) = (run(call), size + grant.amount);
-    let now = fstat(&file).map_or(allowed, |stat| stat.st_size.unsigned_abs());
+    let now = fstat(file).map_or(allowed, |stat| stat.st_size.unsigned_abs());
     grant.spent(now.saturating_sub(size));
     // Another thread can have moved the offset, or made the file append, since we looked. But the
     // growth may also be another writer's, so it is cut off only if it is surely too much.
     if now > allowed
         && call.resolver().is_overfull(space).unwrap_or(now > space.limit(Resource::Bytes))
     {
-        return ftruncate(&file, allowed).map_err(errno).and(Err(Errno::ENOSPC));
+        return ftruncate(file, allowed).map_err(errno).and(Err(Errno::ENOSPC));
     }
     outcome
 }

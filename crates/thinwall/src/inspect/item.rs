@@ -1,9 +1,9 @@
 //! An import or an export, as it is shown.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use thinwall_component::World;
-use thinwall_component::world::{Function, ROOT};
+use thinwall_component::world::{Function, ROOT, shorten};
 
 use crate::message::printable;
 
@@ -33,22 +33,9 @@ pub enum Provision {
     Mistyped,
 }
 
-/// Text that refuses to grow beyond [`LONGEST`], which ends the formatting.
-struct Bounded(String);
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let fits = &text[..text.floor_char_boundary(LONGEST - self.0.len())];
-        self.0 += fits;
-        if fits.len() == text.len() { Ok(()) } else { Err(fmt::Error) }
-    }
-}
-
 impl Item {
     pub(super) fn new(module: &str, name: &str, ty: impl fmt::Display) -> Self {
-        let mut text = Bounded(String::new());
-        let rest = if write!(text, "{ty}").is_ok() { "" } else { "…" };
-        let ty = printable(&text.0, LONGEST) + rest;
+        let ty = printable(&shorten(ty, LONGEST), usize::MAX);
         Self { module: module.into(), name: name.into(), ty, provision: Provision::Provided }
     }
 

@@ -112,8 +112,8 @@ impl Launcher {
         };
         let meter = store.data().kernel.process().meter();
         let memory = make(&memories.guest, account(meter))?;
-        let for_layer =
-            memories.layer.as_ref().map(|it| make(it, layer_account(meter))).transpose()?;
+        let layer_account = || layer_account(meter, meter.limits().max_threads() - 1);
+        let for_layer = memories.layer.as_ref().map(|it| make(it, layer_account())).transpose()?;
         let (mut linker, guest) = (linker.clone(), self.program.prepared());
         let resolved = linker
             .define(store, reserved::MODULE, reserved::SHARED_MEMORY, memory)

@@ -32,7 +32,7 @@ pub(crate) enum Resolved {
     Layered(LayeredPre<StoreData>),
     /// A program with threads. `linker` has all its imports but the shared memory and WASI, so each
     /// run links it anew.
-    Threaded { linker: Linker<StoreData>, memories: SharedMemories },
+    Threaded { linker: Linker<StoreData>, memories: Box<SharedMemories> },
 }
 
 /// The modules whose instances give each run its shared memories. Only a memory that a module
@@ -136,7 +136,7 @@ impl Program {
                     Interface::Wasi(layer) => layer.shared_memory().map(definer).transpose()?,
                     _ => None,
                 };
-                let memories = SharedMemories { guest: definer(&ty)?, layer };
+                let memories = Box::new(SharedMemories { guest: definer(&ty)?, layer });
                 Resolved::Threaded { linker, memories }
             }
             (Interface::Wasi(layer), _) => {

@@ -1,10 +1,11 @@
 //! From WebAssembly's text format to its binary one.
 
 use wast::component::{
-    Component, ComponentField, ComponentKind, CoreModule, CoreModuleKind, NestedComponent,
-    NestedComponentKind,
+    Component, ComponentField, ComponentKind, CoreModule, CoreModuleKind, CoreTypeUse,
+    NestedComponent, NestedComponentKind,
 };
 use wast::core::{FuncKind, InnerTypeKind, Instruction, Module, ModuleField, ModuleKind};
+use wast::lexer::{Lexer, TokenKind};
 use wast::parser::{self, ParseBuffer};
 use wast::token::Index;
 use wast::{Error, Wat};
@@ -33,13 +34,18 @@ pub(crate) fn parse(text: &str) -> Result<Vec<u8>, String> {
     let mut wat = parser::parse(&buffer).map_err(explain)?;
     let steps = match &wat {
         Wat::Module(Module { kind: ModuleKind::Text(fields), .. }) => resolving_steps(fields),
-        Wat::Component(Component { kind: ComponentKind::Text(fields), .. }) => nested_steps(fields),
+        Wat::Component(Component { kind: ComponentKind::Text(fields), .. }) => {
+            nested_steps(fields) + inserting_steps(text)
+        }
         _ => 0,
     };
     if steps > STEPS_PER_BYTE * text.len().max(1 << 20) {
-        return Err("its text nests too many blocks, or uses too wide a type too often, to be \
-                    read in time; convert it to binary first, as with `wasm-tools parse`"
-            .into());
+        return Err(
+            "its text nests too many blocks, uses too wide a type too often, or has too long a \
+                    component, to be read in time; convert it to binary first, as with \
+                    `wasm-tools parse`"
+                .into(),
+        );
     }
     wat.encode().map_err(explain)
 }
@@ -50,6 +56,10 @@ fn nested_steps(fields: &[ComponentField<'_>]) -> usize {
         ComponentField::CoreModule(CoreModule {
             kind: CoreModuleKind::Inline { fields }, ..
         }) => resolving_steps(fields),
+        ComponentField::CoreModule(CoreModule {
+            kind: CoreModuleKind::Import { ty: CoreTypeUse::Inline(ty), .. },
+            ..
+        }) => ty.decls.len().pow(2),
         ComponentField::Component(NestedComponent {
             kind: NestedComponentKind::Inline(fields),
             ..
@@ -57,6 +67,33 @@ fn nested_steps(fields: &[ComponentField<'_>]) -> usize {
         _ => 0,
     });
     steps.sum()
+}
+
+/// Estimates the work of a component outside its core modules. For each inline type or alias, the
+/// parser moves all that follows in the same list.
+fn inserting_steps(text: &str) -> usize {
+    // For each open list, how many lists it has so far, or `None` within a core module.
+    let (mut open, mut steps, mut last_word) = (vec![Some(0)], 0, "");
+    for token in Lexer::new(text).iter(0).map_while(Result::ok) {
+        let Some(items) = open.last_mut() else { break };
+        match token.kind {
+            TokenKind::LParen => {
+                *items = items.map(|count| count + 1);
+                steps += 2 * items.unwrap_or(0);
+                let inner = items.and(Some(0));
+                open.push(inner);
+                last_word = "";
+            }
+            TokenKind::RParen => _ = open.pop(),
+            TokenKind::Keyword => {
+                let word = token.keyword(text);
+                items.take_if(|_| (last_word, word) == ("core", "module"));
+                last_word = word;
+            }
+            _ => {}
+        }
+    }
+    steps
 }
 
 /// Estimates the work that grows faster than the text. The parser searches all open blocks for each

@@ -60,6 +60,13 @@ fn a_named_pipe_is_read_without_offsets() {
 }
 
 #[test]
+fn a_named_pipe_permits_only_what_it_has_room_for_and_a_flush_waits_for_no_more() {
+    let folder = folder(&[]);
+    mkfifoat(CWD, folder.path().join("pipe"), Mode::RWXU).unwrap();
+    assert_eq!(printed(scenario(&["fill", "pipe"]).mount(Mount::dir(&folder, "/"))), "");
+}
+
+#[test]
 fn a_file_counts_towards_the_limit_until_its_streams_are_dropped() {
     let folder = folder(&TREE);
     let output = scenario(&["open-all"])

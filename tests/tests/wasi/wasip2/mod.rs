@@ -2,6 +2,7 @@
 
 mod encodings;
 mod files;
+mod forged;
 mod peer;
 mod process;
 mod sockets;

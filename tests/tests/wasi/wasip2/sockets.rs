@@ -1,9 +1,10 @@
 //! What a guest needs to be granted for sockets and names.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread;
 
+use rustix::net::{AddressFamily, SocketType};
 use thinwall::abi::Errno;
 use thinwall::layers::{Fault, Faults, Profiler};
 
@@ -68,6 +69,22 @@ fn binding_to_the_address_of_a_listener_gives_the_guest_that_listener() {
         assert_eq!(io::read_to_string(client).unwrap(), "echo");
         assert!(server.wait().unwrap().success());
     }
+}
+
+#[test]
+fn a_guest_that_binds_to_one_address_gets_no_listener_for_all() {
+    // It is never listened on, so nothing can connect.
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    rustix::net::bind(&socket, &SocketAddr::from(([0; 4], 0))).unwrap();
+    let given = TcpListener::from(socket);
+    let address = format!("127.0.0.1:{}", given.local_addr().unwrap().port());
+    assert_eq!(printed(scenario(&["serve", &address]).listener(given)), "PermissionDenied\n");
+}
+
+#[test]
+fn a_udp_socket_keeps_its_port_for_another_peer() {
+    let [one, other] = ["127.0.0.1:1", "127.0.0.1:2"].map(|it| it.parse().unwrap());
+    assert_eq!(printed(scenario(&["reconnect"]).net(one).net(other)), "");
 }
 
 #[test]

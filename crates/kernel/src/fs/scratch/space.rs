@@ -16,8 +16,8 @@ use std::hash::{DefaultHasher, Hasher};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{fmt, io, thread};
 
@@ -55,6 +55,8 @@ pub struct Space {
     root: OwnedFd,
     device: u64,
     pub(super) ledger: Ledger,
+    /// See [`lock_length`](Self::lock_length).
+    lengths: [Mutex<()>; 256],
 }
 
 /// Holds the lock on a scratch's names.
@@ -100,7 +102,8 @@ impl Space {
     pub(super) fn open(path: PathBuf, ledger: Ledger) -> io::Result<Arc<Self>> {
         let top = fs::open(path.parent().unwrap_or(&path), DIRECTORY, Mode::empty())?;
         let root = fs::openat(&top, FILES, DIRECTORY, Mode::empty())?;
-        Ok(Arc::new(Self { device: fs::fstat(&root)?.st_dev, path, top, root, ledger }))
+        let lengths = [const { Mutex::new(()) }; _];
+        Ok(Arc::new(Self { device: fs::fstat(&root)?.st_dev, path, top, root, ledger, lengths }))
     }
 
     /// The limits, and the file of the ledger, from which another process can [`join`](Self::join).
@@ -233,6 +236,11 @@ impl Space {
             }
             pause = (pause * 2).min(Duration::from_millis(1));
         }
+    }
+
+    /// Keeps the other threads of this process from changing the length of the file with this inode.
+    pub(crate) fn lock_length(&self, inode: u64) -> MutexGuard<'_, ()> {
+        thinwall_os::lock(&self.lengths[usize::from(inode.to_le_bytes()[0])])
     }
 
     /// Calls `change`, and charges the blocks that it adds to `directory` or gives the name `new`.

@@ -135,8 +135,10 @@ impl InstanceCore {
             return Ok(wasmtime::TypedFunc::clone(known));
         }
         let function = self.guest.get_func(&mut self.store, name).filter(|_| name != START_EXPORT);
-        let function =
-            function.ok_or_else(|| failed(name, "the guest exports no such function"))?;
+        let function = function.ok_or_else(|| match self.program.abi() {
+            Some(_) => failed(name, "the guest is a component, so use `call_typed`"),
+            None => failed(name, "the guest exports no such function"),
+        })?;
         let typed = self.check_type(name, function)?;
         self.typed.insert(name.into(), Box::new(typed.clone()));
         Ok(typed)

@@ -35,8 +35,10 @@ impl Compiler {
         // Wasmtime's hash covers its version, its settings and the processor's features.
         let settings = (engine.precompile_compatibility_hash(), memories.bounds(), rewriter);
         let settings = (settings, thinwall_component::FINGERPRINT);
-        // With the limit in the key, what is refused does not depend on what has been cached.
-        let key = (settings, role, self.max_cost(role), thinwall_abi::skip_shebang(&source.bytes));
+        // With the limits in the key, what is refused does not depend on what has been cached.
+        let limits =
+            (self.max_cost(role), matches!(role, Role::Guest).then_some(options.sizes.module));
+        let key = (settings, role, limits, thinwall_abi::skip_shebang(&source.bytes));
         let entry = options.cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
         if let Some(module) = entry.as_ref().and_then(|entry| entry.load(engine, memories)) {
             return Ok(module);

@@ -13,6 +13,7 @@ use crate::sockets::{
     Addresses, IncomingDatagrams, OutgoingDatagrams, TcpSocket, UdpSocket, backlog, lookup,
     options, tcp, types, udp,
 };
+use crate::sys::imports::check_not_allocating;
 use crate::{cli, clocks, random};
 
 /// Defines one export. The first rules each turn a parameter into its core values, and into the
@@ -61,10 +62,13 @@ macro_rules! export {
             [$($args)* Lift::lift(($($case,)? [$($field),*])),] () memory
         );
     };
-    (@define $name:expr, $($definition:tt)*) => {
+    (@define $name:expr, $params:tt $(-> $result:ty)? { $($body:tt)* }) => {
         const _: () = {
             #[unsafe(export_name = $name)]
-            extern "C" fn export $($definition)*
+            extern "C" fn export $params $(-> $result)? {
+                check_not_allocating();
+                $($body)*
+            }
         };
     };
 }
@@ -80,12 +84,17 @@ macro_rules! exports {
     )*)*};
 }
 
+/// The one function that the canonical ABI lets an allocator call.
+#[unsafe(export_name = "thinwall:canon#rep")]
+extern "C" fn rep(instance: u32, ty: u32, handle: u32) -> u32 {
+    handles::rep(instance, ty, handle)
+}
+
 exports! {
     "thinwall:canon" "" {
         "select" (i32, i32, i32) = canon::select;
         "insert" (i32, i32, i32) -> i32 = handles::insert;
         "take" (i32, i32, i32) -> i32 = handles::take;
-        "rep" (i32, i32, i32) -> i32 = handles::rep;
         "drop" (i32, i32, i32) -> i64 = handles::drop;
         "enter" () = handles::enter;
         "lend" (i32, i32, i32) -> i32 = handles::lend;

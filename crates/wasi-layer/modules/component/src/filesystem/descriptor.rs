@@ -29,8 +29,8 @@ pub(crate) fn preopens() -> List {
 
 /// Fails as Linux would, unless the file was opened with `flag`.
 fn require(file: &File, flag: u8) -> Result {
-    match file.kind.get() {
-        Some(DescriptorType::Directory) if flag == READ => Err(Errno::EISDIR.into()),
+    match file.kind()? {
+        DescriptorType::Directory if flag == READ => Err(Errno::EISDIR.into()),
         _ if file.flags & flag == 0 => Err(Errno::EBADF.into()),
         _ => Ok(()),
     }
@@ -95,7 +95,9 @@ pub(crate) fn set_times(file: Rc<File>, accessed: NewTimestamp, modified: NewTim
 
 #[inline(always)]
 pub(crate) fn stat(file: Rc<File>) -> Result<DescriptorStat> {
-    Ok(types::descriptor_stat(&linux::fstat(file.fd())?))
+    let stat = linux::fstat(file.fd())?;
+    file.identify(&stat);
+    Ok(types::descriptor_stat(&stat))
 }
 
 pub(crate) fn metadata_hash(file: Rc<File>) -> Result<[u64; 2]> {

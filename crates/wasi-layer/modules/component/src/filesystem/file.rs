@@ -15,7 +15,7 @@ pub(crate) struct File {
     /// Its `descriptor-flags`.
     pub(super) flags: u8,
     /// Found out when it is first needed, which saves `open-at` a syscall.
-    pub(super) kind: Cell<Option<DescriptorType>>,
+    kind: Cell<Option<DescriptorType>>,
     access: Cell<Access>,
     /// Whether `O_APPEND` is set. Each stream changes that to what it needs.
     appends: Cell<bool>,
@@ -58,12 +58,17 @@ impl File {
     }
 
     pub(super) fn kind(&self) -> Result<DescriptorType> {
-        if let Some(kind) = self.kind.get() {
-            return Ok(kind);
+        self.kind.get().map_or_else(|| Ok(self.identify(&linux::fstat(self.fd())?)), Ok)
+    }
+
+    /// Notes what kind of file it is, and returns that.
+    #[inline(always)]
+    pub(super) fn identify(&self, stat: &Stat) -> DescriptorType {
+        let kind = DescriptorType::of(stat);
+        if self.kind.replace(Some(kind)).is_none() && kind == DescriptorType::Fifo {
+            self.set_sequential();
         }
-        let kind = DescriptorType::of(&linux::fstat(self.fd())?);
-        self.kind.set(Some(kind));
-        Ok(kind)
+        kind
     }
 
     pub(crate) fn set_sequential(&self) {

@@ -148,10 +148,14 @@ pub(crate) fn symlink(directory: Rc<File>, target: Text, path: Text) -> Result {
     Ok(with_name(&directory, &path, &|at, name| linux::symlinkat(target.unresolved(), at, name))?)
 }
 
+/// An absolute target is refused, since it would tell the guest where things are on the host.
 pub(crate) fn read_link(directory: Rc<File>, path: Text) -> Result<List> {
     let mut room = [const { MaybeUninit::uninit() }; PATH_MAX];
     let mut target = linux::ReadBuffer::new(&mut room);
     to_path(&path, &mut Room::new())?
         .read_link(directory.fd(), |at, name| target.read_link(at, name))?;
-    Ok(lower::string(str::from_utf8(target.into_filled()).map_err(|_| Errno::EILSEQ)?))
+    match target.into_filled() {
+        [b'/', ..] => Err(Errno::EPERM.into()),
+        target => Ok(lower::string(str::from_utf8(target).map_err(|_| Errno::EILSEQ)?)),
+    }
 }

@@ -1,6 +1,6 @@
 //! `output-stream`.
 //!
-//! A write goes from the guest's memory to Linux at once, so nothing is lost however the guest ends.
+//! A write goes from the guest's memory to Linux at once, so a guest need not flush before it ends.
 //! It does not block, because `check-write` permits only what Linux has room for. That room is an
 //! estimate for a socket, which therefore has a [`backlog`].
 
@@ -178,21 +178,15 @@ impl OutputStream {
             socket.backlog.wait_until_sent();
         }
     }
-
-    /// Returns a permit that is not 0.
-    fn wait_for_permit(&self) -> Outcome<usize> {
-        loop {
-            match self.check_write()? {
-                0 => wait::until(|| self.interest()),
-                permit => return Ok(permit),
-            }
-        }
-    }
 }
 
 #[inline(always)]
 fn write_file(file: &File, offset: &Cell<Option<u64>>, mut bytes: Bytes<'_>) -> Result<(), Errno> {
     while bytes.len() > 0 {
+        // The file's reader may be waiting for a socket's backlog.
+        if !backlog::is_empty() && file.can_block() {
+            wait::until(|| Interest::Events(file.fd(), WRITABLE));
+        }
         let at = file.prepare_write(offset.get())?;
         match bytes.write(file.fd(), at) {
             Ok(count) => offset.set(offset.get().map(|offset| offset + count as u64)),
@@ -243,11 +237,10 @@ pub(crate) fn flush(stream: Rc<OutputStream>) -> Outcome {
     stream.check_open()
 }
 
+/// It does not wait for room, which would keep a guest that has just filled a pipe from ending.
 pub(crate) fn blocking_flush(stream: Rc<OutputStream>) -> Outcome {
-    match stream.interest() {
-        Interest::Ready => stream.check_open(),
-        _ => stream.wait_for_permit().map(|_| ()),
-    }
+    stream.wait_until_sent();
+    stream.check_open()
 }
 
 pub(crate) fn splice(stream: Rc<OutputStream>, source: Rc<InputStream>, len: u64) -> Outcome<u64> {

@@ -139,7 +139,7 @@ fn check_unicast(address: SocketAddr) -> Result {
     }
 }
 
-/// The host's listener with this port, if its address is the same or either is a wildcard.
+/// The host's listener with this address, or with this port if the address is the wildcard.
 fn listener_at(address: SocketAddr) -> Option<i32> {
     let listeners = (FIRST_LISTENER..).take(settings().listeners);
     let matching = listeners.filter_map(|fd| {
@@ -147,7 +147,7 @@ fn listener_at(address: SocketAddr) -> Option<i32> {
         let is_same = own.ip() == address.ip();
         let suits = own.port() == address.port()
             && own.is_ipv6() == address.is_ipv6()
-            && (is_same || address.ip().is_unspecified() || own.ip().is_unspecified());
+            && (is_same || address.ip().is_unspecified());
         suits.then_some((fd, is_same))
     });
     matching.min_by_key(|(_, is_same)| !is_same).map(|(fd, _)| fd)

@@ -32,6 +32,8 @@ type OutgoingDatagram = [[u8; 4]; 11];
 pub(crate) struct UdpSocket {
     socket: Socket,
     state: Cell<State>,
+    /// Whether it was bound to the wildcard address.
+    has_wildcard: Cell<bool>,
     peer: Cell<Option<SocketAddr>>,
     /// The latest streams.
     streams: RefCell<(Weak<IncomingDatagrams>, Weak<OutgoingDatagrams>)>,
@@ -84,7 +86,7 @@ impl UdpSocket {
     fn connect(&self, peer: SocketAddr) -> Result {
         self.socket.family.check_remote(peer)?;
         // Otherwise Linux keeps the local address that it chose for the last peer.
-        if self.peer.get().is_some() {
+        if self.has_wildcard.get() && self.peer.get().is_some_and(|last| last.ip() != peer.ip()) {
             self.disconnect()?;
         }
         linux::connect(self.fd(), Sockaddr::new(peer).as_bytes())?;
@@ -107,6 +109,7 @@ pub(crate) fn create(family: Family) -> Result<Rc<UdpSocket>> {
     Ok(Rc::new(UdpSocket {
         socket,
         state: State::Unbound.into(),
+        has_wildcard: false.into(),
         peer: None.into(),
         streams: RefCell::default(),
     }))
@@ -119,6 +122,7 @@ pub(crate) fn start_bind(udp: Rc<UdpSocket>, _: Network, address: SocketAddr) ->
     udp.require(State::Unbound)?;
     udp.socket.family.check_local(address)?;
     linux::bind(udp.fd(), Sockaddr::new(address).as_bytes())?;
+    udp.has_wildcard.set(address.ip().is_unspecified());
     udp.state.set(State::BindStarted);
     Ok(())
 }
