@@ -65,7 +65,7 @@ pub fn is_interface(interface: &str, written: &str) -> bool {
         || interface.starts_with("wasi:") && extends(written, interface)
 }
 
-/// An interface and an item of it, as [`find`] takes them.
+/// An interface and an item of it, as a caller writes them.
 pub fn full(interface: &str, name: &str) -> String {
     if interface == ROOT { plain(name).into() } else { format!("{interface}#{}", plain(name)) }
 }

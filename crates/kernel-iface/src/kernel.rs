@@ -8,11 +8,11 @@ use thinwall_kernel::dispatch::Router;
 use thinwall_kernel::mm::GuestMemory;
 use thinwall_kernel::process::Process;
 use thinwall_kernel::{KillHandle, LayerStack, LayerStates};
-use wasmtime::{AsContextMut, Caller, Result, StoreContextMut, ensure};
+use wasmtime::{AsContextMut, Caller, Extern, Func, Result, StoreContextMut, Table, ensure};
 
 use crate::errors;
+use crate::layer_memory::ThreadPage;
 use crate::memory::{Linear, StoreMemory};
-use crate::wasm_layer::{Selectable, ThreadPage};
 
 /// What Linux would keep for a process: a guest's arguments, descriptors,
 /// mappings and signal state, and its layers.
@@ -46,6 +46,16 @@ pub(crate) struct LinkedLayer {
     /// This thread's part of the layer's memory, if the guest has threads.
     pub(crate) page: Option<ThreadPage>,
 }
+
+/// For each memory of a guest that has several, the accessors that its layer needs in its table.
+#[derive(Default)]
+pub(crate) struct Selectable {
+    pub(crate) table: Option<Table>,
+    pub(crate) memories: Vec<(Extern, [Option<Func>; SLOT_COUNT])>,
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "there are a handful")]
+const SLOT_COUNT: usize = thinwall_rewrite::layer::SLOTS as usize;
 
 /// Finds the [`Kernel`] in a store's data.
 pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static {}

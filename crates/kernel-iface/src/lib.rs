@@ -60,6 +60,7 @@ mod faults;
 mod import;
 mod instance;
 mod kernel;
+mod layer_memory;
 mod limits;
 mod link;
 mod memory;

@@ -74,7 +74,8 @@ pub(crate) fn run_component(input: &mut Unstructured<'_>) -> Result<()> {
     let script = input.bytes(input.len().min(1000))?;
     confined(COMPONENT.clone().stdin(Stdio::bytes(script)), |command| {
         let status = player::play(command, &[]).status;
-        assert!(status.success(), "the guest {status:#}");
+        // It may reach its limit on output, which is no `success`.
+        assert!(status.code() == Some(0), "the guest {status:#}");
         Ok(())
     })
 }

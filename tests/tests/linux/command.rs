@@ -114,8 +114,12 @@ fn a_module_that_cannot_load_gets_an_error_that_names_the_cause() {
         let error = runtime
             .load_bytes(module)
             .and_then(|it| it.command().linux(thinwall::Isolation::Thread).status());
-        let error = error.unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
+        let error = error.unwrap_err();
+        let reason = match &error {
+            Error::Start { source, .. } => source.to_string(),
+            _ => error.to_string(),
+        };
+        assert!(reason.contains(cause), "{reason}");
     }
     assert!(matches!(runtime.load("/missing.wasm"), Err(Error::Read { .. })));
 }

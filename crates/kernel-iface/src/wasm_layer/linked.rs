@@ -15,9 +15,10 @@ use wasmtime::{
 };
 
 use super::memories::GuestExports;
-use super::threaded::{self, LayerMemory};
+use super::threaded;
 use super::{imports, watcher};
 use crate::kernel::{Get, Kernel};
+use crate::layer_memory::LayerMemory;
 use crate::memory::Linear;
 use crate::wasm_layer::{Export, WasmLayer};
 use crate::{atomics, limits};
@@ -130,7 +131,7 @@ impl WasmLayer {
         let no_accessors = if exports.has_memory() { TOO_EARLY } else { NO_MEMORY };
         let mut for_layer = imports::linker(layer.module(), no_accessors, get)?;
         if let Some((memory, store)) = &threads {
-            memory.define(&mut for_layer, store, get)?;
+            threaded::define_imports(memory, &mut for_layer, store, get)?;
         }
         let threads = threads.map(|(memory, _)| memory);
         let linked_layer = layer.link(&for_layer).context("cannot link the layer")?;

@@ -5,15 +5,11 @@ use thinwall_memory::Prepared;
 use thinwall_rewrite::layer::SLOTS;
 use wasmtime::error::Context;
 use wasmtime::{
-    Caller, Extern, Func, Instance, Module, ModuleExport, Ref, Result, StoreContextMut, Table,
-    ensure,
+    Caller, Extern, Instance, Module, ModuleExport, Ref, Result, StoreContextMut, Table, ensure,
 };
 
-use crate::kernel::Get;
+use crate::kernel::{Get, Selectable};
 use crate::wasm_layer::WasmLayer;
-
-#[expect(clippy::cast_possible_truncation, reason = "there are a handful")]
-const SLOT_COUNT: usize = SLOTS as usize;
 
 /// No module can have more, though it can export one under any number of names.
 const MOST_MEMORIES: u32 = 100;
@@ -25,13 +21,6 @@ pub(super) struct GuestExports {
     alloc: Option<ModuleExport>,
     /// The module with the accessors. A shared memory has none.
     accessors: Option<Prepared>,
-}
-
-/// For each memory of a guest that has several, what the layer needs to use it.
-#[derive(Default)]
-pub(crate) struct Selectable {
-    table: Option<Table>,
-    memories: Vec<(Extern, [Option<Func>; SLOT_COUNT])>,
 }
 
 impl GuestExports {

@@ -12,10 +12,8 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use linked::LayeredPre;
-pub(crate) use memories::Selectable;
 use thinwall_memory::Prepared;
 use thinwall_rewrite::{layer, reserved};
-pub(crate) use threaded::ThreadPage;
 use wasmtime::{ExternType, FuncType, MemoryType, ModuleExport, Result, bail, format_err};
 
 /// Compiles a binary module: the layer itself, or one of its helpers.

@@ -9,86 +9,39 @@
 //! They are `memory.atomic.wait32` without a timeout, and `notify` for one waiter. Unlike `futex`,
 //! they are no syscalls, so no other layer can refuse them.
 
-use std::sync::{Arc, Mutex};
-
 use thinwall_abi::Errno;
 use thinwall_kernel::dispatch::AtomicWord;
 use thinwall_kernel::run;
-use thinwall_os::lock;
 use thinwall_rewrite::reserved;
-use wasmtime::error::Context;
-use wasmtime::{
-    AsContextMut, Caller, Instance, Linker, Result, SharedMemory, Store, StoreContextMut, Trap, Val,
-};
+use wasmtime::{AsContextMut, Caller, Linker, Result, Store, Trap};
 
 use crate::kernel::{Get, with_router};
+use crate::layer_memory::LayerMemory;
 use crate::{errors, memory};
 
 /// What `thread-spawn` returns if it fails: WASI's `EAGAIN`, negated.
 const CANNOT_SPAWN: i32 = -6;
 
-/// The memory of one guest's layer.
-pub(super) struct LayerMemory {
-    memory: SharedMemory,
-    /// The ends of the pages that threads have given back.
-    spare_pages: Mutex<Vec<u32>>,
-}
-
-/// One thread's page, which is given back when this is dropped.
-pub(crate) struct ThreadPage {
-    owner: Arc<LayerMemory>,
-    end: u32,
-}
-
-impl LayerMemory {
-    pub(super) fn new(memory: SharedMemory) -> Arc<Self> {
-        Arc::new(Self { memory, spare_pages: Mutex::default() })
-    }
-
-    /// Defines the layer's imports for threads: this memory, `wait` and `notify`.
-    pub(super) fn define<T: 'static>(
-        &self,
-        linker: &mut Linker<T>,
-        store: &Store<T>,
-        get: impl Get<T>,
-    ) -> Result<()> {
-        let (module, name) = reserved::LAYER_MEMORY;
-        linker.define(store, module, name, self.memory.clone())?;
-        linker.func_wrap(
-            "layer",
-            "wait",
-            move |caller: Caller<'_, T>, at, expected: u32, _: i64| {
-                with_word(caller, get, at, |word| word.wait(expected.to_le_bytes(), -1))
-            },
-        )?;
-        linker.func_wrap("layer", "notify", move |caller: Caller<'_, T>, at, _: i64| {
-            with_word(caller, get, at, |word| Ok(word.notify(1)))
-        })?;
-        Ok(())
-    }
-
-    /// Gives a new instance of the layer its page.
-    pub(super) fn give_page<T>(
-        self: &Arc<Self>,
-        mut store: StoreContextMut<'_, T>,
-        layer: Instance,
-    ) -> Result<ThreadPage> {
-        let spare = lock(&self.spare_pages).pop();
-        let end = match spare {
-            Some(end) => end,
-            None => u32::try_from((self.memory.grow(1)? + 1) * self.memory.page_size())?,
-        };
-        let page = ThreadPage { owner: Arc::clone(self), end };
-        let pointer = layer.get_global(&mut store, "__stack_pointer");
-        let pointer = pointer.context("the layer does not export `__stack_pointer`")?;
-        pointer.set(store, Val::I32(end.cast_signed())).map(|()| page)
-    }
-}
-
-impl Drop for ThreadPage {
-    fn drop(&mut self) {
-        lock(&self.owner.spare_pages).push(self.end);
-    }
+/// Defines the layer's imports for threads: its memory, `wait` and `notify`.
+pub(super) fn define_imports<T: 'static>(
+    shared: &LayerMemory,
+    linker: &mut Linker<T>,
+    store: &Store<T>,
+    get: impl Get<T>,
+) -> Result<()> {
+    let (module, name) = reserved::LAYER_MEMORY;
+    linker.define(store, module, name, shared.memory.clone())?;
+    linker.func_wrap(
+        "layer",
+        "wait",
+        move |caller: Caller<'_, T>, at, expected: u32, _: i64| {
+            with_word(caller, get, at, |word| word.wait(expected.to_le_bytes(), -1))
+        },
+    )?;
+    linker.func_wrap("layer", "notify", move |caller: Caller<'_, T>, at, _: i64| {
+        with_word(caller, get, at, |word| Ok(word.notify(1)))
+    })?;
+    Ok(())
 }
 
 /// Calls `f` with a word of the layer's memory.
