@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+use std::{fmt, iter};
 
 use bytes::Bytes;
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use thinwall::{Error, Host, Instance};
 
@@ -186,6 +187,37 @@ fn bytes_and_text_of_any_length_pass_in_any_form() {
         let text = String::from_iter("a🦀é€x".chars().cycle().take(len));
         assert!(plugin.call_typed::<_, String>("same-text", (&text,)).unwrap() == text, "{len}");
     }
+}
+
+#[test]
+fn a_vec_of_bytes_is_one_copy_unless_a_visitor_of_ones_own_makes_it() {
+    #[derive(Deserialize)]
+    struct Doubled(#[serde(deserialize_with = "doubled")] Vec<u8>);
+
+    struct Doubling;
+
+    impl<'de> Visitor<'de> for Doubling {
+        type Value = Vec<u8>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("bytes")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<u8>, A::Error> {
+            let bytes = iter::from_fn(|| items.next_element::<u8>().transpose());
+            bytes.map(|byte| Ok(2 * byte?)).collect()
+        }
+    }
+
+    fn doubled<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        from.deserialize_seq(Doubling)
+    }
+
+    let mut plugin = plugin();
+    // serde would start with a megabyte, and double that.
+    let copy: Vec<u8> = plugin.call_typed("same-bytes", (vec![7_u8; 1_100_000],)).unwrap();
+    assert_eq!((copy.len(), copy.capacity()), (1_100_000, 1_100_000));
+    assert_eq!(plugin.call_typed::<_, Doubled>("same-bytes", ([1, 2],)).unwrap().0, [2, 4]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A guest's value as a serde `Deserializer`.
 #![expect(clippy::cast_possible_truncation, reason = "the ABI ignores the upper bits of a value")]
 
+use std::any::type_name;
 use std::borrow::Cow;
 use std::slice;
 
@@ -113,6 +114,17 @@ impl<'a> Source<'a> {
         self.layout.kind == Kind::List && self.layout.item().kind == Kind::U8
     }
 
+    fn copy_bytes(self) -> Result<Vec<u8>> {
+        let bytes = self.bytes()?;
+        self.reader.spend(bytes.len())?;
+        let mut copy = Vec::with_capacity(bytes.len());
+        for piece in bytes.chunks(PIECE) {
+            self.reader.check_stop()?;
+            copy.extend_from_slice(piece);
+        }
+        Ok(copy)
+    }
+
     /// The name of a part, as the Rust type has it.
     #[inline]
     fn name_of(self, index: usize, names: RustNames) -> Result<&'a str> {
@@ -186,14 +198,7 @@ impl<'de> Deserializer<'de> for Source<'_> {
         if !self.is_bytes() {
             return self.visit(visitor);
         }
-        let bytes = self.bytes()?;
-        self.reader.spend(bytes.len())?;
-        let mut copy = Vec::with_capacity(bytes.len());
-        for piece in bytes.chunks(PIECE) {
-            self.reader.check_stop()?;
-            copy.extend_from_slice(piece);
-        }
-        visitor.visit_byte_buf(copy)
+        visitor.visit_byte_buf(self.copy_bytes()?)
     }
 
     #[inline]
@@ -227,7 +232,16 @@ impl<'de> Deserializer<'de> for Source<'_> {
         if !self.is_bytes() {
             return self.deserialize_tuple(0, visitor);
         }
-        visitor.visit_seq(Bytes { piece: [].iter(), rest: self.bytes()?, reader: self.reader })
+        // serde fills a `Vec<u8>` a byte at a time, which takes twenty times as long. Any other
+        // visitor that makes one may change the bytes, so it has to see them.
+        let mut copy = None::<V::Value>;
+        if let Ok(copy) = castaway::cast!(&mut copy, &mut Option<Vec<u8>>)
+            && type_name::<V>().ends_with("::deserialize::VecVisitor<u8>")
+        {
+            *copy = Some(self.copy_bytes()?);
+        }
+        let bytes = Bytes { piece: [].iter(), rest: self.bytes()?, reader: self.reader };
+        copy.map_or_else(|| visitor.visit_seq(bytes), Ok)
     }
 
     #[inline]
@@ -460,7 +474,7 @@ impl IntoDeserializer<'_, Error> for Flag<'_> {
     }
 }
 
-/// The items of a `list<u8>`. A `Vec<u8>` takes them one by one, so this does little for each.
+/// The items of a `list<u8>`. An array or a set takes them one by one, so this does little for each.
 struct Bytes<'a> {
     /// Those that have been paid for.
     piece: slice::Iter<'a, u8>,

@@ -119,7 +119,7 @@ impl InputStream {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn read_buffered<'a>(
         &self,
         len: usize,
@@ -157,6 +157,7 @@ impl InputStream {
         Ok(List { address, len })
     }
 
+    #[inline(always)]
     pub(crate) fn read(&self, len: u64, waits: bool) -> Result<List, StreamError> {
         if capped(len) > BUFFERED
             && let len = capped(len.min(self.available()))
