@@ -15,7 +15,7 @@ use xtask::workspace::Workspace;
 use crate::toolchain;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 11] = [
+const TARGETS: [(&str, &[&str]); 12] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
     ("fusing", &[]),
@@ -23,6 +23,7 @@ const TARGETS: [(&str, &[&str]); 11] = [
     ("stopping", &[]),
     ("syscalls", &[]),
     ("wasi", &[]),
+    ("wasip2", &[]),
     ("resolver", &[]),
     ("function", &[]),
     ("tar", &[]),
