@@ -95,6 +95,7 @@ impl<T: Send, G: Fn(&mut T) -> &mut Kernel + Send + 'static> StoreInstance<T, G>
 
     /// Runs the deferred start function and then `entry`, in such a way that a stop can end either.
     fn run_code(&mut self, entry: EntryPoint) -> wasmtime::Result<()> {
+        self.kernel().note_entry();
         let instances = [Some(self.instance), self.kernel().linked.instance];
         let Self { store, instance, process, linear, .. } = self;
         let instances = instances.map(|instance| Preemptible::new(&mut *store, instance?));

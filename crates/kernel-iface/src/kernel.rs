@@ -25,6 +25,8 @@ pub struct Kernel {
     /// takes it out for as long as it runs; see [`with_router`].
     pub(crate) attached: Option<Box<Attached>>,
     pub(crate) linked: LinkedLayer,
+    /// Where on the stack the guest's current call has begun.
+    entered_at: usize,
 }
 
 /// What the kernel keeps for the store's instance.
@@ -62,6 +64,13 @@ pub(crate) trait Get<T>: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'stati
 
 impl<T, F: Fn(&mut T) -> &mut Kernel + Copy + Send + Sync + 'static> Get<T> for F {}
 
+/// An address in the caller's frame, or just below that.
+#[inline]
+fn stack_pointer() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
+}
+
 impl Kernel {
     /// A handle with which any thread can kill the guest.
     pub fn kill_handle(&self) -> KillHandle {
@@ -82,7 +91,7 @@ impl Kernel {
     /// Wraps the process and the layers that [`thinwall_kernel::run::create`] has made.
     #[doc(hidden)]
     pub fn new(process: Arc<Process>, layers: LayerStack) -> Self {
-        Self { process, layers, attached: None, linked: LinkedLayer::default() }
+        Self { process, layers, attached: None, linked: LinkedLayer::default(), entered_at: 0 }
     }
 
     /// The guest's state in `thinwall-kernel`.
@@ -90,6 +99,21 @@ impl Kernel {
     #[inline]
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    /// Notes that the host is about to call the guest, from this depth of the stack.
+    #[doc(hidden)]
+    #[inline]
+    pub fn note_entry(&mut self) {
+        self.entered_at = stack_pointer();
+    }
+
+    /// The bytes of stack that the guest and its host functions have used since
+    /// [its entry](Self::note_entry). On any other stack, this exceeds the guest's limit.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stack_used(&self) -> usize {
+        self.entered_at.wrapping_sub(stack_pointer())
     }
 
     /// Makes the [`Attached`] for an instance with this memory, on this kind of thread.
