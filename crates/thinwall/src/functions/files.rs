@@ -76,7 +76,7 @@ pub(super) fn invoke(
     for input in streams.filter(|item| item.name() == "stdin") {
         command.stdin(Stdio::bytes(input.data()));
     }
-    let output = command.run_on_this_thread(&admission, reader, caller)?;
+    let (output, ()) = command.run_on_this_thread(&admission, reader, (), caller)?;
     if output.status.code() != Some(0) {
         return Err(Error::ended(output));
     }

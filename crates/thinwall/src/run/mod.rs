@@ -134,7 +134,7 @@ impl Command {
         caller: RunCaller<'_>,
     ) -> Result<Output, Error> {
         if !self.uses_linux() && !self.has_own_process() {
-            return self.run_on_this_thread(&admission, reader, caller);
+            return Ok(self.run_on_this_thread(&admission, reader, (), caller)?.0);
         }
         let captures = reader == Reader::Memory;
         let output = if captures { Stdio::piped() } else { Stdio::null() };
@@ -144,20 +144,22 @@ impl Command {
     }
 
     /// Runs any but a Linux guest, on this thread.
-    pub(crate) fn run_on_this_thread(
+    pub(crate) fn run_on_this_thread<S: Send + 'static>(
         &self,
         admission: &Admission,
         reader: Reader,
+        state: S,
         caller: RunCaller<'_>,
-    ) -> Result<Output, Error> {
-        let mut core = self.make_core(admission, reader, (), caller)?;
+    ) -> Result<(Output, S), Error> {
+        let mut core = self.make_core(admission, reader, state, caller)?;
         self.program.check_is_command()?;
         let status = match core.start("_start", true) {
             Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
             Err(Error::Ended(status)) => status,
             Err(error) => return Err(error),
         };
-        Ok(take_output(core, status))
+        let state = std::mem::replace(&mut core.data_mut().state, Box::new(()));
+        Ok((take_output(core, status), *state.downcast().expect("the state is an `S`")))
     }
 
     /// Instantiates a guest that is to run on the calling thread, and gives `caller` its kill
