@@ -38,8 +38,8 @@ pub struct Library {
     pub context_size: usize,
     /// The most slots that a call uses, and at least [`CARRIED`].
     pub slots: usize,
-    /// Whether a call can start while another waits for an import. That is so for a component, in
-    /// which imports allocate. It makes all code a little slower.
+    /// Whether a call can start while another waits for an import. That is so unless the module
+    /// imports only WASI preview 1, since it makes all code a little slower.
     pub is_reentrant: bool,
     /// Calls one of those functions, on the stack that the link describes. `is_first` is set for an
     /// instance's first call.

@@ -25,8 +25,9 @@ use super::Library;
 /// How far from the memory's start an address and an offset reach, with the widest access.
 const REACH: usize = 1 << 33;
 
-/// Each call has a whole stack. A component needs one, since its allocator can call no import.
-const MOST_WAITING: usize = 3;
+/// How deeply calls can nest. They share the limit on the stack, but each maps a stack of its own,
+/// and a process has only so many mappings.
+const MOST_WAITING: usize = 100;
 
 /// What a suspended call wants.
 type Request = Result<u32, Trap>;
@@ -34,6 +35,8 @@ type Request = Result<u32, Trap>;
 thread_local! {
     /// That of the call which this thread has last started or resumed.
     static YIELDER: Cell<*const Yielder<(), Request>> = const { Cell::new(ptr::null()) };
+    /// Roughly where the stack pointer was in the call which this thread has last suspended.
+    static SUSPENDED_AT: Cell<usize> = const { Cell::new(0) };
 }
 
 /// One instance of a library.
@@ -59,6 +62,8 @@ struct Call {
     coroutine: Coroutine<(), Request, (), GuestStack>,
     /// The stack below its limit, with the guard page.
     reserve: Range<usize>,
+    /// The bytes that were left above that limit when it made its last request.
+    stack_left: usize,
 }
 
 impl Drop for Call {
@@ -95,12 +100,17 @@ impl Machine {
         &self.slots
     }
 
+    pub(super) fn is_reentrant(&self) -> bool {
+        self.library.export.is_reentrant
+    }
+
     /// Prepares a call, which [`resume`](Self::resume) then runs.
     pub(super) fn start(&mut self, entry: u32, max_stack: usize) -> wasmtime::Result<()> {
         self.waiting.extend(self.call.take().filter(|_| self.library.export.is_reentrant));
         wasmtime::ensure!(self.waiting.len() <= MOST_WAITING, wasmtime::Trap::StackOverflow);
         let stack = GuestStack::new(max_stack)?;
-        let reserve = stack.limit().get()..stack.base().get() - max_stack;
+        let stack_left = self.waiting.last().map_or(max_stack, |outer| outer.stack_left);
+        let reserve = stack.limit().get()..stack.base().get() - stack_left;
         self.link.stack_limit.set(reserve.end);
         let is_first = !std::mem::replace(&mut self.has_run, true);
         let (call, link) = (self.library.export.call, Rc::as_ptr(&self.link));
@@ -109,18 +119,22 @@ impl Machine {
             // SAFETY: the machine keeps the link, all that it points to, and the library.
             unsafe { call(&*link, entry, is_first) }
         });
-        self.call = Some(Call { coroutine, reserve });
+        self.call = Some(Call { coroutine, reserve, stack_left });
         Ok(())
     }
 
     /// Runs the call up to its next request, in a memory of this many pages.
     #[inline]
     pub(super) fn resume(&mut self, pages: u32) -> Request {
-        let Call { coroutine, reserve } = self.call.as_mut().expect("the stub has started a call");
+        let Call { coroutine, reserve, stack_left } =
+            self.call.as_mut().expect("the stub has started a call");
         self.link.size.set((pages as usize) << 16);
         let running = Running { text: &self.library.text, link: &self.link, reserve };
         let request = match stop::with_code(&self.stop, Some(&running), || coroutine.resume(())) {
-            CoroutineResult::Yield(Ok(request)) => return Ok(request),
+            CoroutineResult::Yield(Ok(request)) => {
+                *stack_left = SUSPENDED_AT.get().saturating_sub(reserve.end);
+                return Ok(request);
+            }
             CoroutineResult::Yield(trap) => trap,
             CoroutineResult::Return(()) => Ok(protocol::DONE),
         };
@@ -175,6 +189,7 @@ fn suspend(request: Request) {
 }
 
 pub(super) extern "C" fn thinwall_suspend(request: u32) {
+    SUSPENDED_AT.set((&raw const request).addr());
     suspend(Ok(request));
 }
 

@@ -30,6 +30,11 @@ impl NativeInstance {
     pub(crate) fn new(stop: Arc<StopState>) -> Self {
         Self { stop, machine: None }
     }
+
+    /// Whether an import may call the instance. That of a module without a library always may.
+    pub(crate) fn is_reentrant(&self) -> bool {
+        self.machine.as_ref().is_none_or(Machine::is_reentrant)
+    }
 }
 
 /// Finds the [`NativeInstance`] in a store's data.

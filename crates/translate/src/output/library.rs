@@ -2,7 +2,7 @@
 
 use wasmparser::ValType;
 
-use super::{foreign_root, with_slots};
+use super::{WASI, foreign_root, with_slots};
 use crate::error::Result;
 use crate::protocol::{CARRIED, FIRST_IMPORT};
 use crate::source::{Glue, inline_module};
@@ -34,6 +34,12 @@ impl Module<'_> {
         target.compile(&self.library_source(accesses)?, ARGUMENTS, "libguest.so")
     }
 
+    /// Whether an import may call the module: a host function can, and so does WASI 0.2, to allocate.
+    fn is_reentrant(&self) -> bool {
+        self.imports.iter().any(|import| import.module != WASI)
+            || self.exported_functions().any(|(name, _)| name == thinwall_abi::ALLOC_EXPORT)
+    }
+
     /// The source of the [`library`](Self::library).
     pub fn library_source(&self, accesses: Accesses) -> Result<String> {
         let dialect = Dialect { accesses, is_package: false };
@@ -44,7 +50,7 @@ impl Module<'_> {
             "use crate::host::Slot;\npub const SLOTS: usize = {};\n\
              pub const IS_REENTRANT: bool = {};\n",
             (2 * most).max(CARRIED.into()),
-            self.exported_functions().any(|(name, _)| name == thinwall_abi::ALLOC_EXPORT)
+            self.is_reentrant()
         );
         for function in self.imported_functions() {
             let ty = self.function_type(function);

@@ -10,6 +10,8 @@ use wasmparser::ValType;
 pub use self::package::Package;
 use crate::source::inline_module;
 
+const WASI: &str = "wasi_snapshot_preview1";
+
 /// The root of a library or an object file, with this module `host`.
 fn foreign_root(host: &str) -> String {
     let shared = include_str!("../runtime/foreign.rs");

@@ -5,13 +5,11 @@ use std::collections::HashMap;
 use wasmparser::types::EntityType;
 use wasmparser::{FuncType, Import, ValType, Validator};
 
-use super::foreign_root;
+use super::{WASI, foreign_root};
 use crate::error::{Result, refuse};
 use crate::source::Glue;
 use crate::syntax::{Dialect, identifier, list, names, push_line, tuple, type_name};
 use crate::{Accesses, Module, Target};
-
-const WASI: &str = "wasi_snapshot_preview1";
 
 /// Optimising at link time takes what is needed of `core` into the one object.
 const ARGUMENTS: &[&str] = &["--crate-type=staticlib", "--emit=link,obj", "-Clto=fat"];
