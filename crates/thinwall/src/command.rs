@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -15,7 +16,7 @@ use thinwall_kernel::limits::Limits;
 use thinwall_kernel::process::Settings;
 
 use crate::error::Error;
-use crate::host::HostImport;
+use crate::host::{AllocatorNames, HostImport};
 use crate::layers::{Endpoints, Policy};
 use crate::program::Linking;
 use crate::wasi::Grants;
@@ -390,6 +391,39 @@ impl Command {
         function: impl HostFn<S, Params, R>,
     ) -> &mut Self {
         self.linking.add(HostImport::new(module, name, function));
+        self
+    }
+
+    /// Lets the guest start although nothing provides some of the functions that it imports. If it
+    /// calls one, it traps, and the [`Trap`](crate::Trap) names the import.
+    ///
+    /// By default such a guest is refused, with a list of those imports. It still is if it imports
+    /// an unknown memory, table, global or tag.
+    pub fn stub_unknown_imports(&mut self) -> &mut Self {
+        self.linking.stub_unknown_imports();
+        self
+    }
+
+    /// Names the exports with which the guest allocates and frees, for
+    /// [`call_bytes`](crate::Instance::call_bytes) and for the `alloc_bytes` of an
+    /// [`Instance`](crate::Instance::alloc_bytes) and of a [`Host`](Host::alloc_bytes). The default
+    /// is `alloc`, and `dealloc` if the guest has that.
+    ///
+    /// Each gets as many arguments as its type has, all `i32`:
+    ///
+    /// | Function | Arguments | As for |
+    /// |---|---|---|
+    /// | `alloc` | `(len)` | `malloc` |
+    /// | | `(len, 1)` | `calloc`, or a size and an alignment |
+    /// | | `(0, 0, 1, len)` | `cabi_realloc` |
+    /// | `free` | `(address)` | `free` |
+    /// | | `(address, len)` | `dealloc` |
+    /// | | `(address, len, 1)` | A size and an alignment |
+    ///
+    /// `alloc` returns the address, or 0 if there is no room. A result of `free` is ignored.
+    pub fn allocator(&mut self, alloc: &str, free: Option<&str>) -> &mut Self {
+        let names = AllocatorNames { alloc: alloc.into(), free: free.map(Into::into) };
+        self.linking.allocator = Some(Arc::new(names));
         self
     }
 

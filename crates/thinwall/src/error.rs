@@ -333,6 +333,10 @@ impl Error {
         Self::Thread { source }
     }
 
+    pub(crate) fn call(name: &str, reason: impl std::fmt::Display) -> Self {
+        Self::Call { name: name.to_owned(), reason: describe(reason) }
+    }
+
     pub(crate) fn stdio(source: io::Error) -> Self {
         Self::Stdio { source }
     }

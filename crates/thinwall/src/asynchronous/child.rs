@@ -19,7 +19,7 @@ use crate::{Command, Error, ExitStatus, KillHandle, Output};
 /// pipes implement tokio's `AsyncRead` and `AsyncWrite`.
 ///
 /// Dropping it kills the guest, and does not block.
-pub struct AsyncChild {
+pub struct AsyncChild<S = ()> {
     /// The guest's standard input, if it is [piped](crate::Stdio::piped).
     pub stdin: Option<Sender>,
     /// The guest's standard output, if it is piped.
@@ -29,24 +29,25 @@ pub struct AsyncChild {
     id: Option<u32>,
     handles: Handles,
     /// The work of starting the guest and waiting for it, on a worker.
-    job: Job<Result<Waited, Error>>,
-    status: Option<Waited>,
+    job: Job<Result<(Waited, S), Error>>,
+    /// How the guest has ended, and the state of its host functions.
+    ended: Option<(Waited, S)>,
 }
 
-impl AsyncChild {
-    pub(super) async fn spawn(command: Command) -> Result<Self, Error> {
+impl<S: Send + 'static> AsyncChild<S> {
+    pub(super) async fn spawn(command: Command, state: S) -> Result<Self, Error> {
         let (report, started) = oneshot::channel();
         let job = WorkerPermit::wait(command.program.runtime()).await?.start(move |caller| {
-            let mut child = command.spawn_for(caller)?;
+            let mut child = command.spawn_for(state, caller)?;
             // The command may have the last copies of the guest's streams, which would keep them
             // open.
             drop(command);
             let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
             let _ = report.send((pipes, child.id(), child.handles.clone()));
-            Ok(child.join())
+            Ok((child.join(), child.into_state()))
         });
         let Ok(((stdin, stdout, stderr), id, handles)) = started.await else {
-            return Err(job.await.expect_err("a guest that starts is reported"));
+            return Err(job.await.map(drop).expect_err("a guest that starts is reported"));
         };
         let stdin = stdin.map(|pipe| Sender::from_owned_fd(pipe.into()));
         let [stdout, stderr] =
@@ -58,7 +59,7 @@ impl AsyncChild {
             id,
             handles,
             job,
-            status: None,
+            ended: None,
         })
     }
 
@@ -80,7 +81,7 @@ impl AsyncChild {
     /// The id of the guest's process, if it has [its own](crate::Isolation::Process). Once
     /// the guest has ended, the id can be another process's, even before you have waited.
     pub fn id(&self) -> Option<u32> {
-        self.id.filter(|_| self.status.is_none())
+        self.id.filter(|_| self.ended.is_none())
     }
 
     /// What the guest's layers have recorded so far.
@@ -97,6 +98,15 @@ impl AsyncChild {
     pub async fn wait(&mut self) -> Result<ExitStatus, Error> {
         self.stdin = None;
         poll_fn(|context| self.poll_status(context)).await
+    }
+
+    /// Waits for the guest, and returns its state, as [`Child::into_state`](crate::Child::into_state)
+    /// does.
+    pub async fn into_state(mut self) -> S {
+        (self.stdout, self.stderr) = (None, None);
+        // The state is here even if the status is lost.
+        let _ = self.wait().await;
+        self.ended.expect("it has been waited for").1
     }
 
     /// The guest's status, if it has ended.
@@ -129,11 +139,11 @@ impl AsyncChild {
     }
 
     fn poll_status(&mut self, context: &mut Context<'_>) -> Poll<Result<ExitStatus, Error>> {
-        let status = match self.status.take() {
-            Some(status) => status,
+        let ended = match self.ended.take() {
+            Some(ended) => ended,
             None => ready!(Pin::new(&mut self.job).poll(context)).expect("the guest has started"),
         };
-        Poll::Ready(self.status.insert(status).clone().map_err(|reason| Error::Wait { reason }))
+        Poll::Ready(self.ended.insert(ended).0.clone().map_err(|reason| Error::Wait { reason }))
     }
 }
 
@@ -156,11 +166,11 @@ fn poll_end(pipe: &Receiver, to: &mut Capture, context: &mut Context<'_>) -> Pol
     Poll::Pending
 }
 
-impl fmt::Debug for AsyncChild {
+impl<S> fmt::Debug for AsyncChild<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AsyncChild")
             .field("id", &self.id)
-            .field("status", &self.status)
+            .field("status", &self.ended.as_ref().map(|(status, _)| status))
             .finish_non_exhaustive()
     }
 }

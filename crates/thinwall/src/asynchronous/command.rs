@@ -17,7 +17,17 @@ use crate::{AsyncChild, AsyncHostFn, Command, Error, ExitStatus, Host, Instance,
 impl Command {
     /// Runs the guest to its end, as [`status`](Self::status) does.
     pub fn status_async(&self) -> impl Future<Output = Result<ExitStatus, Error>> + Send + use<> {
-        self.on_worker(|command, caller| Ok(command.run(Reader::Nobody, caller)?.status))
+        self.on_worker(|command, caller| Ok(command.run(Reader::Nobody, (), caller)?.0.status))
+    }
+
+    /// Runs the guest with state, as [`status_with`](Self::status_with) does.
+    pub fn status_with_async<S: Send + 'static>(
+        &self,
+        state: S,
+    ) -> impl Future<Output = Result<(ExitStatus, S), Error>> + Send + use<S> {
+        self.on_worker(|command, caller| {
+            command.run(Reader::Nobody, state, caller).map(|(output, state)| (output.status, state))
+        })
     }
 
     /// Runs the guest and captures its output, as [`output`](Self::output) does.
@@ -32,7 +42,15 @@ impl Command {
     /// # }).unwrap();
     /// ```
     pub fn output_async(&self) -> impl Future<Output = Result<Output, Error>> + Send + use<> {
-        self.on_worker(|command, caller| command.run(Reader::Memory, caller))
+        self.on_worker(|command, caller| Ok(command.run(Reader::Memory, (), caller)?.0))
+    }
+
+    /// Runs the guest with state, as [`output_with`](Self::output_with) does.
+    pub fn output_with_async<S: Send + 'static>(
+        &self,
+        state: S,
+    ) -> impl Future<Output = Result<(Output, S), Error>> + Send + use<S> {
+        self.on_worker(|command, caller| command.run(Reader::Memory, state, caller))
     }
 
     /// Starts the guest, as [`spawn`](Self::spawn) does. The guest counts towards
@@ -42,7 +60,15 @@ impl Command {
     ///
     /// If a stream is piped, and this is not awaited in a tokio runtime with I/O enabled.
     pub fn spawn_async(&self) -> impl Future<Output = Result<AsyncChild, Error>> + Send + use<> {
-        AsyncChild::spawn(self.clone())
+        self.spawn_with_async(())
+    }
+
+    /// Starts the guest with state, as [`spawn_with`](Self::spawn_with) does.
+    pub fn spawn_with_async<S: Send + 'static>(
+        &self,
+        state: S,
+    ) -> impl Future<Output = Result<AsyncChild<S>, Error>> + Send + use<S> {
+        AsyncChild::spawn(self.clone(), state)
     }
 
     /// Makes an instance, as [`instantiate`](Self::instantiate) does.

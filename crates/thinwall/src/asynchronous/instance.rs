@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wasmtime::{WasmParams, WasmResults};
+use wasmtime::{Val, WasmParams, WasmResults};
 
 use super::job::WorkerPermit;
 use crate::run::instance::InstanceCore;
@@ -33,6 +33,23 @@ impl<S: Send + 'static> Instance<S> {
         let name = name.to_owned();
         let request = request.into();
         self.on_worker(move |core| core.call_bytes(&name, &request)).await
+    }
+
+    /// Calls the export `name`, as [`call_dynamic`](Self::call_dynamic) does.
+    pub async fn call_dynamic_async(
+        &mut self,
+        name: &str,
+        args: &[Val],
+    ) -> Result<Vec<Val>, Error> {
+        let name = name.to_owned();
+        let args = args.to_vec();
+        self.on_worker(move |core| core.call_dynamic(&name, &args)).await
+    }
+
+    /// Copies bytes into the guest, as [`alloc_bytes`](Self::alloc_bytes) does.
+    pub async fn alloc_bytes_async(&mut self, bytes: impl Into<Vec<u8>>) -> Result<u32, Error> {
+        let bytes = bytes.into();
+        self.on_worker(move |core| core.alloc_bytes(&bytes)).await
     }
 
     /// Calls a component's export, as [`call_typed`](Self::call_typed) does.

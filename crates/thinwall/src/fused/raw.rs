@@ -34,6 +34,11 @@ impl RawFunc {
         Ok(Self { func, params: arity(&func.ty(store))?.0 })
     }
 
+    /// The number of its parameters.
+    pub(crate) fn params(self) -> usize {
+        self.params
+    }
+
     /// Calls it with the bits of its arguments, and returns those of its result.
     #[inline]
     pub(crate) fn call<T>(self, store: &mut StoreContextMut<'_, T>, args: &[u64]) -> Result<u64> {

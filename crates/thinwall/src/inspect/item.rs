@@ -4,6 +4,7 @@ use std::fmt;
 
 use thinwall_component::World;
 use thinwall_component::world::{Function, ROOT, shorten};
+use wasmtime::ExternType;
 
 use crate::message::printable;
 
@@ -16,6 +17,7 @@ pub struct Item {
     module: String,
     name: String,
     ty: String,
+    core_type: Option<ExternType>,
     provision: Provision,
 }
 
@@ -36,7 +38,13 @@ pub enum Provision {
 impl Item {
     pub(super) fn new(module: &str, name: &str, ty: impl fmt::Display) -> Self {
         let ty = printable(&shorten(ty, LONGEST), usize::MAX);
-        Self { module: module.into(), name: name.into(), ty, provision: Provision::Provided }
+        Self {
+            module: module.into(),
+            name: name.into(),
+            ty,
+            core_type: None,
+            provision: Provision::Provided,
+        }
     }
 
     /// Some functions of a component.
@@ -46,6 +54,10 @@ impl Item {
 
     pub(super) fn with(self, provision: Provision) -> Self {
         Self { provision, ..self }
+    }
+
+    pub(super) fn with_core_type(self, ty: ExternType) -> Self {
+        Self { core_type: Some(ty), ..self }
     }
 
     /// The module of an import, or the interface of a component's function, which is `$root` if it
@@ -62,6 +74,12 @@ impl Item {
     /// Its type, for people to read: in WIT for a component, and else as in WebAssembly's text.
     pub fn ty(&self) -> &str {
         &self.ty
+    }
+
+    /// Its type as Wasmtime has it. There is none in a component, nor in an
+    /// [`Inspection`](super::Inspection), for which nothing is compiled.
+    pub fn core_type(&self) -> Option<&ExternType> {
+        self.core_type.as_ref()
     }
 
     /// What the guest gets for it.

@@ -2,6 +2,7 @@
 
 mod declarations;
 mod item;
+mod program;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -5,12 +5,14 @@ use std::fmt::Write;
 
 use thinwall_component::{World, names};
 
+use crate::host::exports::ADDED;
 use crate::message::printable;
 use crate::rewrite::reserved;
 
-/// The modules of the imports that Thinwall has added.
-const OURS: [&str; 3] =
-    [reserved::MODULE, thinwall_translate::protocol::MODULE, thinwall_component::TRAP.0];
+/// Whether Thinwall has added the imports from this module.
+pub(crate) fn is_added(module: &str) -> bool {
+    ADDED.contains(&module) || module == thinwall_component::TRAP.0
+}
 
 pub(crate) const MIXED: &str = "it imports both WASI and the Linux interface, which do not mix";
 
@@ -28,7 +30,7 @@ pub(crate) fn check<'a>(
 ) -> Result<(), String> {
     let missing: BTreeSet<_> = imports
         .into_iter()
-        .filter(|&(module, name)| !OURS.contains(&module) && !is_provided(module, name))
+        .filter(|&(module, name)| !is_added(module) && !is_provided(module, name))
         .collect();
     let (mut message, separator) = match missing.len() {
         0 => return Ok(()),

@@ -9,6 +9,7 @@ use wasmtime::{Instance, Linker, Store};
 
 use crate::fused::Fused;
 use crate::host::StoreData;
+use crate::host::exports::Exports;
 use crate::kernel::Kernel;
 use crate::kernel::internal::{ExportedMemory, StoreLoader, account, layer_account, set_loader};
 use crate::memory::Linked;
@@ -86,6 +87,8 @@ impl Launcher {
         });
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
         store.data_mut().memory = ExportedMemory::new(instance.get_export(&mut store, "memory"));
+        store.data_mut().exports = Exports::new(instance);
+        store.data_mut().allocator.names.clone_from(&self.linking.allocator);
         if let Some(abi) = self.program.abi() {
             store.data_mut().fused = Fused::new(instance, abi);
         }

@@ -1,5 +1,6 @@
 //! Resolves a program's imports.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -7,10 +8,10 @@ use thinwall_component::TRAP;
 use thinwall_rewrite::reserved;
 use wasmtime::{ExternType, ImportType, Linker};
 
-use super::{Interface, Program};
+use super::{Interface, Program, imports, stubs};
 use crate::component;
 use crate::error::Error;
-use crate::host::{HostImport, StoreData};
+use crate::host::{AllocatorNames, HostImport, StoreData};
 use crate::kernel::{self, LayeredPre, WasmLayer};
 use crate::memory::Linked;
 
@@ -21,6 +22,10 @@ pub(crate) struct Linking {
     imports: Vec<HostImport>,
     /// The command's Wasm layers, which may export functions for the guest to import.
     layers: Vec<WasmLayer>,
+    /// Whether a function that nothing provides links, and traps when it is called.
+    stubs_unknown: bool,
+    /// The exports through which host functions and the embedder allocate, if they were named.
+    pub(crate) allocator: Option<Arc<AllocatorNames>>,
     resolved: Arc<OnceLock<Resolved>>,
 }
 
@@ -54,6 +59,15 @@ impl Linking {
     pub(crate) fn add_layer(&mut self, layer: WasmLayer) {
         self.layers.push(layer);
         self.resolved = Arc::default();
+    }
+
+    pub(crate) fn stub_unknown_imports(&mut self) {
+        self.stubs_unknown = true;
+        self.resolved = Arc::default();
+    }
+
+    pub(crate) fn stubs_unknown_imports(&self) -> bool {
+        self.stubs_unknown
     }
 
     fn provides(&self, module: &str, name: &str) -> bool {
@@ -91,7 +105,7 @@ impl Program {
     ) -> Result<&'a Resolved, Error> {
         let states = linking.imports.iter().try_for_each(HostImport::check_state::<S>);
         states.map_err(|error| self.cannot_link(error))?;
-        if self.has_wasi_threads() {
+        if !linking.imports.is_empty() && self.has_threads() {
             let states = linking.imports.iter().try_for_each(HostImport::check_stateless);
             states.map_err(|error| self.cannot_link(error))?;
         }
@@ -99,7 +113,13 @@ impl Program {
             return Ok(resolved);
         }
         // Wasmtime would name only the first that is missing.
-        self.check_imports(|module, name| linking.provides(module, name))?;
+        let stubbed: HashSet<_> = (self.prepared().module().imports())
+            .filter(|import| linking.stubs_unknown && import.ty().func().is_some())
+            .map(|import| (import.module(), import.name()))
+            .collect();
+        self.check_imports(|module, name| {
+            linking.provides(module, name) || stubbed.contains(&(module, name))
+        })?;
         let resolved = self.link(linking).map_err(|error| self.cannot_link(error))?;
         Ok(linking.resolved.get_or_init(|| resolved))
     }
@@ -112,6 +132,16 @@ impl Program {
         }
         linker.func_wrap(TRAP.0, TRAP.1, component_trap)?;
         linker.allow_shadowing(true);
+        if linking.stubs_unknown {
+            let is_unknown = |import: &ImportType<'_>| {
+                let (module, name) = (import.module(), import.name());
+                !(imports::is_added(module)
+                    || interface.provides(module, name)
+                    || linking.provides(module, name))
+            };
+            let unknown = prepared.module().imports().filter(is_unknown);
+            stubs::define(&mut linker, unknown, self.abi().is_some())?;
+        }
         // Later definitions win: host functions first, and then the layer nearest to the guest.
         let mut layers = linking.layers.iter().rev();
         layers.try_for_each(|layer| layer.add_to_linker(&mut linker, StoreData::kernel))?;

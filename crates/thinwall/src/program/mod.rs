@@ -4,6 +4,7 @@ pub(crate) mod imports;
 pub(crate) mod launcher;
 mod linking;
 mod load;
+mod stubs;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -19,6 +20,7 @@ pub(crate) use self::linking::{Linking, Resolved};
 use crate::kernel::{self, Startup, WasmLayer};
 use crate::memory::Prepared;
 use crate::message::describe;
+use crate::rewrite::reserved;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{Compiled, WasiModule};
 use crate::{Error, Runtime, component};
@@ -69,7 +71,7 @@ impl Interface {
         }
     }
 
-    fn provides(&self, module: &str, name: &str) -> bool {
+    pub(crate) fn provides(&self, module: &str, name: &str) -> bool {
         match self {
             Self::Nothing => false,
             Self::Wasi(layer) => layer.provides(module, name),
@@ -157,6 +159,11 @@ impl Program {
     /// Whether it is a WASI guest that can start threads.
     pub(crate) fn has_wasi_threads(&self) -> bool {
         matches!(&self.0.interface, Interface::Wasi(layer) if layer.shared_memory().is_some())
+    }
+
+    /// Whether it is any kind of guest that can start threads.
+    pub(crate) fn has_threads(&self) -> bool {
+        self.has_wasi_threads() || self.prepared().module().get_export(reserved::THREAD).is_some()
     }
 
     /// Whether it reads its variables from the lines of a file, as a program with WALI's own C

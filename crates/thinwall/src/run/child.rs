@@ -1,5 +1,6 @@
 //! A running guest.
 
+use std::any::Any;
 use std::fmt;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
@@ -16,7 +17,7 @@ use crate::{Error, ExitStatus, KillHandle};
 /// Dropping it kills the guest, which would otherwise live on inside your
 /// process with no way to reach it.
 #[derive(Debug)]
-pub struct Child {
+pub struct Child<S = ()> {
     /// The guest's standard input, if it is [piped](crate::Stdio::piped).
     pub stdin: Option<PipeWriter>,
     /// The guest's standard output, if it is piped.
@@ -26,6 +27,8 @@ pub struct Child {
     /// The guest, until it has been waited for. Exactly one of this and `status` is set.
     guest: Option<Running>,
     status: Option<Waited>,
+    /// The state of the host functions, once the guest has been waited for.
+    state: Option<S>,
     pub(crate) handles: Handles,
 }
 
@@ -44,14 +47,15 @@ pub(crate) struct Handles {
 /// A guest that has not been waited for, on a thread of this process or in a subprocess.
 pub(crate) enum Running {
     InProcess(Guest<StoreData>),
-    Subprocess(Box<GuestProcess>),
+    /// With the embedder's state, which stays here: such a guest has no host functions.
+    Subprocess(Box<GuestProcess>, Box<dyn Any + Send>),
 }
 
 impl Running {
     fn is_finished(&self) -> bool {
         match self {
             Self::InProcess(guest) => guest.is_finished(),
-            Self::Subprocess(process) => process.subprocess.is_finished(),
+            Self::Subprocess(process, _) => process.subprocess.is_finished(),
         }
     }
 }
@@ -60,14 +64,14 @@ impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InProcess(guest) => guest.fmt(f),
-            Self::Subprocess(process) => {
+            Self::Subprocess(process, _) => {
                 f.debug_tuple("Process").field(&process.subprocess.id()).finish()
             }
         }
     }
 }
 
-impl Child {
+impl<S: 'static> Child<S> {
     pub(crate) fn new(
         guest: Running,
         layers: LayerStates,
@@ -78,12 +82,12 @@ impl Child {
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let (kill, signaller) = match &guest {
             Running::InProcess(guest) => (guest.kill_handle(), guest.signaller()),
-            Running::Subprocess(process) => {
+            Running::Subprocess(process, _) => {
                 (process.subprocess.kill_handle(), process.subprocess.signaller())
             }
         };
         let handles = Handles { kill, signaller, layers, max_output };
-        Self { stdin, stdout, stderr, guest: Some(guest), status: None, handles }
+        Self { stdin, stdout, stderr, guest: Some(guest), status: None, state: None, handles }
     }
 
     /// Ends the guest as `SIGKILL` would, with its threads and its children, and does not
@@ -113,7 +117,7 @@ impl Child {
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Subprocess(process)) => Some(process.subprocess.id()),
+            Some(Running::Subprocess(process, _)) => Some(process.subprocess.id()),
             _ => None,
         }
     }
@@ -148,11 +152,24 @@ impl Child {
             Some(Running::InProcess(guest)) => {
                 let (outcome, store) = guest.join();
                 self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
+                self.state = Some(store.into_data().into_state());
             }
-            Some(Running::Subprocess(process)) => self.status = Some(process.wait()),
+            Some(Running::Subprocess(process, state)) => {
+                self.status = Some(process.wait());
+                self.state = state.downcast().ok().map(|state| *state);
+            }
             None => {}
         }
         self.status.clone().expect("a layer panicked in this guest")
+    }
+
+    /// Waits for the guest as [`wait`](Self::wait) does, and returns the state that was given to
+    /// [`spawn_with`](crate::Command::spawn_with). Piped output that you have not taken is closed.
+    pub fn into_state(mut self) -> S {
+        (self.stdout, self.stderr) = (None, None);
+        // The state is here even if the status is lost.
+        let _ = self.join();
+        self.state.take().expect("the state is an `S`")
     }
 
     /// The guest's status, if it has ended.
@@ -162,14 +179,14 @@ impl Child {
 
     /// As [`wait`](Self::wait), and reads the piped output streams meanwhile, up to
     /// [their limit](crate::Command::max_output).
-    pub fn wait_with_output(self) -> Result<Output, Error> {
+    pub fn wait_with_output(mut self) -> Result<Output, Error> {
         let limit = self.handles.max_output;
         self.wait_capturing(Some(limit))
     }
 
     /// Waits for the guest, and captures up to `limit` bytes of each piped output stream. Without a
     /// limit, the output is read and dropped.
-    pub(crate) fn wait_capturing(mut self, limit: Option<usize>) -> Result<Output, Error> {
+    pub(crate) fn wait_capturing(&mut self, limit: Option<usize>) -> Result<Output, Error> {
         self.stdin = None;
         let pipes = [self.stdout.take(), self.stderr.take()];
         let mut captures = Capture::pair(limit);
@@ -179,8 +196,8 @@ impl Child {
     }
 }
 
-impl Drop for Child {
+impl<S> Drop for Child<S> {
     fn drop(&mut self) {
-        self.kill();
+        self.handles.kill.kill();
     }
 }

@@ -7,14 +7,15 @@ pub(crate) mod instance;
 use std::io::{self, Write};
 
 use thinwall_kernel::fd::{Admission, FdNeeds};
+use wasmtime::Val;
 
 use self::child::{Child, Running};
-use self::instance::{Instance, InstanceCore};
+use self::instance::{INITIALIZE, Instance, InstanceCore};
 use crate::command::Command;
 use crate::error::Error;
 use crate::guest::{self, NewGuest, Streams};
 use crate::host::StoreData;
-use crate::kernel::{self, Exit};
+use crate::kernel::{self, Exit, KillHandle};
 use crate::status::{ExitStatus, Output};
 use crate::stdio::{Reader, Stdio};
 use crate::subprocess::GuestProcess;
@@ -26,7 +27,13 @@ use crate::waiter::RunCaller;
 impl Command {
     /// Starts the guest on a new thread or in a new process, and returns while it runs.
     pub fn spawn(&self) -> Result<Child, Error> {
-        self.spawn_for(RunCaller::Blocking)
+        self.spawn_with(())
+    }
+
+    /// As [`spawn`](Self::spawn), with state for the [host functions](Self::host_fn).
+    /// [`Child::into_state`] gives it back.
+    pub fn spawn_with<S: Send + 'static>(&self, state: S) -> Result<Child<S>, Error> {
+        self.spawn_for(state, RunCaller::Blocking)
     }
 
     /// Runs the guest to its end. Any but a Linux guest runs on this thread, unless it has a
@@ -36,12 +43,56 @@ impl Command {
     ///
     /// Passes on the panic of a host function or a layer.
     pub fn status(&self) -> Result<ExitStatus, Error> {
-        Ok(self.run(Reader::Nobody, RunCaller::Blocking)?.status)
+        Ok(self.status_with(())?.0)
+    }
+
+    /// As [`status`](Self::status), with state as for [`output_with`](Self::output_with).
+    pub fn status_with<S: Send + 'static>(&self, state: S) -> Result<(ExitStatus, S), Error> {
+        let (output, state) = self.run(Reader::Nobody, state, RunCaller::Blocking)?;
+        Ok((output.status, state))
     }
 
     /// As [`status`](Self::status), and captures the output streams that were not set.
     pub fn output(&self) -> Result<Output, Error> {
-        self.run(Reader::Memory, RunCaller::Blocking)
+        Ok(self.output_with(())?.0)
+    }
+
+    /// As [`output`](Self::output), with state for the [host functions](Self::host_fn). You get the
+    /// state back however the guest has ended, also after a trap or a timeout.
+    ///
+    /// ```
+    /// use thinwall::{Host, Runtime};
+    ///
+    /// let program = Runtime::new()?.load_bytes(r#"(module
+    ///     (import "env" "progress" (func $progress (param i32)))
+    ///     (func (export "_start") (call $progress (i32.const 40)) unreachable))"#)?;
+    ///
+    /// let progress = |host: &mut Host<'_, u32>, percent: u32| Ok(*host.state() = percent);
+    /// let (output, percent) = program.command().host_fn("env", "progress", progress).output_with(0_u32)?;
+    /// assert!(output.status.trap().is_some());
+    /// assert_eq!(percent, 40);
+    /// # Ok::<(), thinwall::Error>(())
+    /// ```
+    pub fn output_with<S: Send + 'static>(&self, state: S) -> Result<(Output, S), Error> {
+        self.run(Reader::Memory, state, RunCaller::Blocking)
+    }
+
+    /// For `thinwall run --invoke`: runs a reactor's `_initialize` and its export `name` as one run.
+    /// Also returns the results, of which there are none unless the export has returned. `started`
+    /// gets a handle before any of the guest's code runs.
+    #[doc(hidden)]
+    pub fn invoke_export(
+        &self,
+        name: &str,
+        args: &[Val],
+        started: impl Fn(KillHandle),
+    ) -> Result<(Output, Vec<Val>), Error> {
+        let caller = RunCaller::Killable(&started);
+        let admission = self.admit_reactor(Reader::Nobody, caller)?;
+        let mut core = self.make_core(&admission, Reader::Nobody, (), caller)?;
+        let mut results = Vec::new();
+        let outcome = core.invoke(name, args, &mut results);
+        Ok((finish::<()>(core, outcome)?.0, results))
     }
 
     /// Runs the guest in place of this program, and returns only if it cannot be started.
@@ -66,11 +117,12 @@ impl Command {
             thinwall_kernel::run::end_on_signals_as_init();
             (0..3).for_each(|number| _ = self.fds.entry(number).or_insert_with(Stdio::inherit));
             let needs = FdNeeds { owns_process: true, ..FdNeeds::default() };
-            let output = guest::admit(&self, needs, RunCaller::Blocking)
-                .and_then(|admission| self.run_in(admission, Reader::Nobody, RunCaller::Blocking));
+            let output = guest::admit(&self, needs, RunCaller::Blocking).and_then(|admission| {
+                self.run_in(admission, Reader::Nobody, (), RunCaller::Blocking)
+            });
             return output.map_or_else(
                 |error| error,
-                |it| it.status.end_process(&name, timeout, true, as_signals),
+                |(it, ())| it.status.end_process(&name, timeout, true, as_signals),
             );
         }
         let program = self.program.clone();
@@ -102,45 +154,62 @@ impl Command {
         state: S,
         caller: RunCaller<'_>,
     ) -> Result<Instance<S>, Error> {
-        if self.uses_linux() {
-            return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
-        }
-        self.check_runs_here("an `Instance`")?;
-        let admission = guest::admit(self, guest::needs_of_run(self, Reader::Memory), caller)?;
+        let admission = self.admit_reactor(Reader::Memory, caller)?;
         let mut core = self.make_core(&admission, Reader::Memory, state, caller)?;
         core.admission = admission.for_calls();
-        match core.start("_initialize", false) {
+        match core.start(INITIALIZE, false) {
             Ok(()) => Ok(Instance::new(core)),
-            Err(Error::Ended(status)) => Err(Error::ended(take_output(core, status))),
+            Err(Error::Ended(status)) => Err(Error::ended(take_output::<S>(core, status).0)),
             Err(error) => Err(error),
         }
     }
 
-    pub(crate) fn spawn_for(&self, caller: RunCaller<'_>) -> Result<Child, Error> {
+    /// Waits for the admission of a guest whose exports are to be called.
+    fn admit_reactor(&self, reader: Reader, caller: RunCaller<'_>) -> Result<Admission, Error> {
+        if self.uses_linux() {
+            return Err(self.unsupported("a Linux guest runs only as a command, from `_start`"));
+        }
+        self.check_runs_here("an `Instance`")?;
+        guest::admit(self, guest::needs_of_run(self, reader), caller)
+    }
+
+    pub(crate) fn spawn_for<S: Send + 'static>(
+        &self,
+        state: S,
+        caller: RunCaller<'_>,
+    ) -> Result<Child<S>, Error> {
         let admission = guest::admit(self, guest::needs_of_child(self, Reader::Child), caller)?;
-        self.start(admission, Stdio::null(), caller)
+        self.start(admission, Stdio::null(), state, caller)
     }
 
     /// Waits for admission, and runs the guest to its end. `reader` is `Memory` or `Nobody`.
-    pub(crate) fn run(&self, reader: Reader, caller: RunCaller<'_>) -> Result<Output, Error> {
-        self.run_in(guest::admit(self, guest::needs_of_run(self, reader), caller)?, reader, caller)
+    pub(crate) fn run<S: Send + 'static>(
+        &self,
+        reader: Reader,
+        state: S,
+        caller: RunCaller<'_>,
+    ) -> Result<(Output, S), Error> {
+        let admission = guest::admit(self, guest::needs_of_run(self, reader), caller)?;
+        self.run_in(admission, reader, state, caller)
     }
 
     /// Runs a guest that has been admitted to its end.
-    fn run_in(
+    fn run_in<S: Send + 'static>(
         &self,
         admission: Admission,
         reader: Reader,
+        state: S,
         caller: RunCaller<'_>,
-    ) -> Result<Output, Error> {
+    ) -> Result<(Output, S), Error> {
         if !self.uses_linux() && !self.has_own_process() {
-            return Ok(self.run_on_this_thread(&admission, reader, (), caller)?.0);
+            return self.run_on_this_thread(&admission, reader, state, caller);
         }
         let captures = reader == Reader::Memory;
         let output = if captures { Stdio::piped() } else { Stdio::null() };
+        let mut child = self.start(admission, output, state, caller)?;
         // Reading the pipes keeps the guest from blocking on a full one.
-        self.start(admission, output, caller)?
-            .wait_capturing(captures.then_some(self.settings.limits.output))
+        let output = child.wait_capturing(captures.then_some(self.settings.limits.output))?;
+        Ok((output, child.into_state()))
     }
 
     /// Runs any but a Linux guest, on this thread.
@@ -153,13 +222,8 @@ impl Command {
     ) -> Result<(Output, S), Error> {
         let mut core = self.make_core(admission, reader, state, caller)?;
         self.program.check_is_command()?;
-        let status = match core.start("_start", true) {
-            Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
-            Err(Error::Ended(status)) => status,
-            Err(error) => return Err(error),
-        };
-        let state = std::mem::replace(&mut core.data_mut().state, Box::new(()));
-        Ok((take_output(core, status), *state.downcast().expect("the state is an `S`")))
+        let outcome = core.start("_start", true);
+        finish(core, outcome)
     }
 
     /// Instantiates a guest that is to run on the calling thread, and gives `caller` its kill
@@ -185,19 +249,20 @@ impl Command {
     }
 
     /// Starts a child. `output` is for the output streams that were not set.
-    fn start(
+    fn start<S: Send + 'static>(
         &self,
         admission: Admission,
         output: Stdio,
+        state: S,
         caller: RunCaller<'_>,
-    ) -> Result<Child, Error> {
+    ) -> Result<Child<S>, Error> {
         let streams = Streams { input: Stdio::null(), output, reader: Reader::Child };
         let (running, layers, pipes) = if self.has_own_process() {
             let (process, layers, pipes) = GuestProcess::spawn(self, admission, &streams)?;
-            (Running::Subprocess(Box::new(process)), layers, pipes)
+            (Running::Subprocess(Box::new(process), Box::new(state)), layers, pipes)
         } else {
             let NewGuest { store, instance, pipes } =
-                guest::instantiate(self, &admission, &streams, ())?;
+                guest::instantiate(self, &admission, &streams, state)?;
             store.data().kernel.process().keep_admission(admission);
             let layers = store.data().kernel.layers().clone();
             let guest = kernel::spawn(store, instance, StoreData::kernel)
@@ -210,8 +275,21 @@ impl Command {
     }
 }
 
-fn take_output(mut core: InstanceCore, status: ExitStatus) -> Output {
+/// The output and the state of a guest whose whole run has had this outcome.
+fn finish<S: 'static>(
+    core: InstanceCore,
+    outcome: Result<(), Error>,
+) -> Result<(Output, S), Error> {
+    let status = match outcome {
+        Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
+        Err(Error::Ended(status)) => status,
+        Err(error) => return Err(error),
+    };
+    Ok(take_output(core, status))
+}
+
+fn take_output<S: 'static>(mut core: InstanceCore, status: ExitStatus) -> (Output, S) {
     let [stdout, stderr] =
         [1, 2].map(|number| core.data_mut().kernel.process().take_captured(number));
-    Output { status, stdout, stderr, layers: core.layers }
+    (Output { status, stdout, stderr, layers: core.layers }, core.store.into_data().into_state())
 }

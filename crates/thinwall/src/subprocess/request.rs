@@ -38,6 +38,7 @@ pub(super) struct SpawnRequest {
     settings: Settings,
     /// How many listeners a WASI guest has.
     listeners: usize,
+    stubs_unknown_imports: bool,
     makes_sockets: bool,
     hosts: Vec<(String, IpAddr)>,
     protected: Vec<OsString>,
@@ -83,6 +84,7 @@ impl SpawnRequest {
             helpers,
             settings,
             listeners: command.grants.listeners().count(),
+            stubs_unknown_imports: command.linking.stubs_unknown_imports(),
             makes_sockets: command.grants.makes_sockets,
             hosts: command.grants.hosts.clone(),
             protected: command.grants.mounts.protected.iter().map(Into::into).collect(),
@@ -120,6 +122,9 @@ impl SpawnRequest {
         let mut command = Program::new(&runtime, &self.program, module, times)?.command();
         for _ in 0..self.listeners {
             command.listener(next_file()?.into());
+        }
+        if self.stubs_unknown_imports {
+            command.stub_unknown_imports();
         }
         command.grants.makes_sockets = self.makes_sockets;
         command.grants.hosts = self.hosts;

@@ -1,28 +1,26 @@
 //! Calls into a guest, on the thread that makes them.
 
-use std::collections::HashMap;
-use std::fmt;
-
 use thinwall_kernel::fd::Admission;
-use wasmtime::{Func, Store, StoreContextMut, WasmParams, WasmResults, format_err};
+use wasmtime::{AsContextMut, Store, StoreContextMut, Val, WasmParams, WasmResults, format_err};
 
+use super::dynamic::DynamicCall;
 use super::typed::ComponentExports;
-use crate::host::{self, StoreData};
+use crate::host::{self, Allocator, StoreData, exports};
 use crate::kernel::LayerStates;
 use crate::kernel::internal::SupervisedCalls;
-use crate::message::describe;
 use crate::rewrite::START_EXPORT;
 use crate::{Error, ExitStatus, Program, Usage};
+
+/// The export with which a reactor starts.
+pub(crate) const INITIALIZE: &str = "_initialize";
 
 /// A guest that runs on the calling thread, with its store. It is the body of an
 /// [`Instance`](crate::Instance), whatever the type of the state, and also runs WASI commands.
 pub(crate) struct InstanceCore {
     pub(super) program: Program,
-    pub(super) store: Store<StoreData>,
+    pub(crate) store: Store<StoreData>,
     guest: wasmtime::Instance,
     pub(crate) supervisor: SupervisedCalls,
-    /// The exports that have been called, each as a `TypedFunc` of its last type.
-    typed: HashMap<Box<str>, Box<dyn std::any::Any + Send>>,
     /// Made by the first typed call.
     pub(super) component: Option<Box<ComponentExports>>,
     /// How the guest has ended, once it has.
@@ -43,13 +41,11 @@ impl InstanceCore {
     ) -> Self {
         let supervisor = SupervisedCalls::new(guest, &store.data().kernel);
         let layers = store.data().kernel.layers().clone();
-        let typed = HashMap::new();
         Self {
             program,
             store,
             guest,
             supervisor,
-            typed,
             component: None,
             ended: None,
             layers,
@@ -68,18 +64,44 @@ impl InstanceCore {
 
     /// Refuses a blocking call of the export `name` if the guest has an async host function.
     pub(super) fn for_blocking_call(&mut self, name: &str) -> Result<&mut Self, Error> {
-        self.may_block.as_ref().map_err(|reason| failed(name, reason))?;
+        self.may_block.as_ref().map_err(|reason| Error::call(name, reason))?;
         Ok(self)
     }
 
     /// Runs the start function and then the export `entry`, where the guest has them.
     pub(crate) fn start(&mut self, entry: &str, is_whole_run: bool) -> Result<(), Error> {
-        let [start, entry] = [START_EXPORT, entry].map(|name| {
-            let function = self.guest.get_func(&mut self.store, name);
-            function.map(|function| self.check_type::<(), ()>(name, function)).transpose()
+        let start = self.starter(Some(entry))?;
+        self.run(is_whole_run, start)
+    }
+
+    /// Runs a reactor as a command: starts it, and then calls the export `name`. The results are put
+    /// in `results`, since a guest with threads has ended even after a run that returns.
+    pub(crate) fn invoke(
+        &mut self,
+        name: &str,
+        args: &[Val],
+        results: &mut Vec<Val>,
+    ) -> Result<(), Error> {
+        let start = self.starter(Some(INITIALIZE).filter(|&entry| entry != name))?;
+        let call = DynamicCall::new(self.store.as_context_mut(), name, args)?;
+        self.run(true, |mut store| {
+            start(store.as_context_mut())?;
+            call.run(store).map(|values| *results = values)
+        })
+    }
+
+    /// Returns what calls the start function and then `entry`, where the guest has them.
+    fn starter(
+        &mut self,
+        entry: Option<&str>,
+    ) -> Result<impl FnOnce(StoreContextMut<'_, StoreData>) -> wasmtime::Result<()> + use<>, Error>
+    {
+        let [start, entry] = [Some(START_EXPORT), entry].map(|name| {
+            let function = self.guest.get_func(&mut self.store, name?)?;
+            Some(exports::check_type::<(), ()>(&self.store, name?, function))
         });
-        let functions = [start?, entry?];
-        self.run(is_whole_run, |mut store| {
+        let functions = [start.transpose()?, entry.transpose()?];
+        Ok(move |mut store: StoreContextMut<'_, StoreData>| {
             functions.iter().flatten().try_for_each(|f| f.call(&mut store, ()))
         })
     }
@@ -89,69 +111,39 @@ impl InstanceCore {
         P: WasmParams + 'static,
         R: WasmResults + 'static,
     {
-        let function = self.function(name)?;
+        self.check_alive()?;
+        let function = exports::typed(&mut self.store, name)?;
         self.run(false, |store| function.call(store, params))
     }
 
     pub(crate) fn call_bytes(&mut self, name: &str, request: &[u8]) -> Result<Vec<u8>, Error> {
-        let function = self.function::<(u32, u32), u64>(name)?;
-        let alloc = self.function::<u32, u32>("alloc")?;
-        let has_dealloc = self.guest.get_export(&mut self.store, "dealloc").is_some();
-        let dealloc =
-            has_dealloc.then(|| self.function::<(u32, u32), ()>("dealloc")).transpose()?;
-        let no_room = || format_err!("the guest has no room for {} bytes", request.len());
-        let len = u32::try_from(request.len()).map_err(|_| failed(name, no_room()))?;
+        self.check_alive()?;
+        let function = exports::typed::<(u32, u32), u64>(&mut self.store, name)?;
+        let allocator = Allocator::find(self.store.as_context_mut())?;
 
         // The outer error ends the guest, and the inner one only this call.
         let reply = self.run(false, |mut store| {
-            let address = alloc.call(&mut store, len)?;
-            if address == 0 && len > 0 {
-                return Ok(Err(no_room()));
-            } else if let Err(error) = StoreData::write(&mut store, address, request) {
-                return Ok(Err(error));
-            }
+            let (address, len) = match allocator.copy_in(&mut store, request)? {
+                Ok(request) => request,
+                Err(error) => return Ok(Err(error)),
+            };
             let packed = function.call(&mut store, (address, len))?.to_le_bytes();
             let [reply_len, reply] = [0, 1].map(|at| u32::from_le_bytes(packed.as_chunks().0[at]));
             let bytes = StoreData::read(&mut store, reply, reply_len);
-            if let Some(dealloc) = dealloc {
-                dealloc.call(&mut store, (address, len))?;
-                if bytes.is_ok() && reply != address {
-                    dealloc.call(&mut store, (reply, reply_len))?;
-                }
+            allocator.free(&mut store, address, len)?;
+            if bytes.is_ok() && reply != address {
+                allocator.free(&mut store, reply, reply_len)?;
             }
             Ok(bytes)
         })?;
-        reply.map_err(|error| failed(name, error))
+        reply.map_err(|error| Error::call(name, error))
     }
 
-    /// Looks up the export `name` at this type. Fails if the guest has ended.
-    fn function<P, R>(&mut self, name: &str) -> Result<wasmtime::TypedFunc<P, R>, Error>
-    where
-        P: WasmParams + 'static,
-        R: WasmResults + 'static,
-    {
+    pub(crate) fn alloc_bytes(&mut self, bytes: &[u8]) -> Result<u32, Error> {
         self.check_alive()?;
-        if let Some(known) = self.typed.get(name).and_then(|typed| typed.downcast_ref()) {
-            return Ok(wasmtime::TypedFunc::clone(known));
-        }
-        let function = self.guest.get_func(&mut self.store, name).filter(|_| name != START_EXPORT);
-        let function = function.ok_or_else(|| match self.program.abi() {
-            Some(_) => failed(name, "the guest is a component, so use `call_typed`"),
-            None => failed(name, "the guest exports no such function"),
-        })?;
-        let typed = self.check_type(name, function)?;
-        self.typed.insert(name.into(), Box::new(typed.clone()));
-        Ok(typed)
-    }
-
-    fn check_type<P: WasmParams, R: WasmResults>(
-        &self,
-        name: &str,
-        function: Func,
-    ) -> Result<wasmtime::TypedFunc<P, R>, Error> {
-        function.typed(&self.store).map_err(|error| {
-            failed(name, format_args!("its type is {}: {error:#}", function.ty(&self.store)))
-        })
+        let allocator = Allocator::find(self.store.as_context_mut())?;
+        let copied = self.run(false, |mut store| allocator.copy_in(&mut store, bytes))?;
+        copied.map(|(address, _)| address).map_err(|error| Error::call("memory", error))
     }
 
     pub(super) fn check_alive(&self) -> Result<(), Error> {
@@ -181,7 +173,10 @@ impl InstanceCore {
             .as_ref()
             .map(|admission| admission.resume(kernel.process().stop(), host::is_in_host_fn()));
         let unwinding = Unwinding(&mut self.ended);
-        let outcome = self.supervisor.run(&mut self.store, is_whole_run, call);
+        let outcome = self.supervisor.run(&mut self.store, is_whole_run, |mut store| {
+            store.data_mut().kernel.note_entry();
+            call(store)
+        });
         std::mem::forget(unwinding);
         drop(busy);
         match outcome.map_err(|source| self.program.cannot_start(source))? {
@@ -195,8 +190,4 @@ impl InstanceCore {
             }
         }
     }
-}
-
-pub(super) fn failed(name: &str, reason: impl fmt::Display) -> Error {
-    Error::Call { name: name.to_owned(), reason: describe(reason) }
 }

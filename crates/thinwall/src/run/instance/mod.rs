@@ -2,6 +2,7 @@
 
 mod calls;
 mod cell;
+mod dynamic;
 mod typed;
 
 use std::fmt;
@@ -9,8 +10,7 @@ use std::marker::PhantomData;
 
 use wasmtime::{WasmParams, WasmResults};
 
-pub(crate) use self::calls::InstanceCore;
-use self::calls::failed;
+pub(crate) use self::calls::{INITIALIZE, InstanceCore};
 pub(crate) use self::cell::CoreCell;
 use crate::host::StoreData;
 use crate::kernel::LayerStates;
@@ -88,6 +88,7 @@ impl<S: Send + 'static> Instance<S> {
     /// | `dealloc(address: i32, len: i32)` | Optional. Frees the request and the reply. |
     ///
     /// `dealloc` gets the request, and then the reply unless that starts at the same address.
+    /// [`Command::allocator`](crate::Command::allocator) names others in place of those two.
     ///
     /// # Errors
     ///
@@ -95,6 +96,16 @@ impl<S: Send + 'static> Instance<S> {
     /// no room, or names a range outside its memory.
     pub fn call_bytes(&mut self, name: &str, request: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
         self.core.get_mut().for_blocking_call(name)?.call_bytes(name, request.as_ref())
+    }
+
+    /// Copies `bytes` into room from the guest's [allocator](crate::Command::allocator), and returns
+    /// their address, to pass to a [`call`](Self::call). Who frees them is up to the guest's interface.
+    ///
+    /// # Errors
+    ///
+    /// As for [`call_bytes`](Self::call_bytes).
+    pub fn alloc_bytes(&mut self, bytes: impl AsRef<[u8]>) -> Result<u32, Error> {
+        self.core.get_mut().for_blocking_call("memory")?.alloc_bytes(bytes.as_ref())
     }
 
     /// A handle with which any thread can end the guest, during a call or between calls.
@@ -115,13 +126,13 @@ impl<S: Send + 'static> Instance<S> {
     /// Copies bytes out of the guest's memory, also after the guest has ended.
     pub fn read(&mut self, address: u32, len: u32) -> Result<Vec<u8>, Error> {
         StoreData::read(&mut self.core.get_mut().store, address, len)
-            .map_err(|error| failed("memory", error))
+            .map_err(|error| Error::call("memory", error))
     }
 
     /// Copies bytes into the guest's memory.
     pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<(), Error> {
         StoreData::write(&mut self.core.get_mut().store, address, bytes)
-            .map_err(|error| failed("memory", error))
+            .map_err(|error| Error::call("memory", error))
     }
 
     /// The state that the host functions share.
@@ -136,7 +147,7 @@ impl<S: Send + 'static> Instance<S> {
 
     /// Drops the guest, and keeps the state.
     pub fn into_state(self) -> S {
-        *self.core.into_inner().store.into_data().state.downcast().expect("the state is an `S`")
+        self.core.into_inner().store.into_data().into_state()
     }
 
     /// What the guest has written to standard output since this was last called,

@@ -8,7 +8,6 @@ use serde::de::DeserializeOwned;
 use thinwall_component::values::{self, Abi, Resource, Resources};
 use wasmtime::format_err;
 
-use super::calls::failed;
 use super::{Instance, InstanceCore};
 use crate::Error;
 use crate::component::with_guest;
@@ -52,7 +51,7 @@ impl InstanceCore {
                     result => Ok(result),
                 }
             });
-            result?.map_err(|error| failed(name, error))
+            result?.map_err(|error| Error::call(name, error))
         });
         self.component = Some(exports);
         result
@@ -61,7 +60,7 @@ impl InstanceCore {
     #[cold]
     fn component_exports(&self, name: &str) -> Result<Box<ComponentExports>, Error> {
         let core_module =
-            || failed(name, "the guest is a core module, which has no WIT types; use `call`");
+            || Error::call(name, "the guest is a core module, which has no WIT types; use `call`");
         let abi = Arc::clone(self.program.abi().ok_or_else(core_module)?);
         Ok(Box::new(ComponentExports { abi, by_name: BTreeMap::new() }))
     }

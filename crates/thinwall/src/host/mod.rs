@@ -1,5 +1,9 @@
 //! Functions of the embedder's that a guest imports.
 
+mod allocator;
+pub(crate) mod exports;
+mod nested;
+
 use std::any::{Any, TypeId, type_name};
 use std::cell::Cell;
 use std::fmt;
@@ -12,6 +16,10 @@ use wasmtime::{
     AsContextMut, Caller, ImportType, Linker, Module, Result, WasmRet, WasmTy, ensure, format_err,
 };
 
+use self::allocator::AllocatorSlot;
+pub(crate) use self::allocator::{Allocator, AllocatorNames};
+use self::exports::Exports;
+use self::nested::Nested;
 use crate::Usage;
 use crate::fused::Fused;
 use crate::kernel::Kernel;
@@ -26,6 +34,8 @@ pub struct StoreData {
     /// What [`Host::state`] returns to a host function whose state is `()`.
     nothing: (),
     pub(crate) memory: ExportedMemory,
+    pub(crate) exports: Exports,
+    pub(crate) allocator: AllocatorSlot,
     pub(crate) tables: TableLimiter,
     pub(crate) native: NativeInstance,
     pub(crate) fused: Fused,
@@ -44,6 +54,8 @@ impl StoreData {
             nothing: (),
             fused: Fused::default(),
             memory: ExportedMemory::new(None),
+            exports: Exports::default(),
+            allocator: AllocatorSlot::default(),
             #[cfg(feature = "tokio")]
             executor: None,
         }
@@ -51,6 +63,11 @@ impl StoreData {
 
     pub(crate) fn usage(&self) -> Usage {
         self.kernel.process().meter().usage()
+    }
+
+    /// Drops all but the embedder's state, which has to be an `S`.
+    pub(crate) fn into_state<S: 'static>(self) -> S {
+        *self.state.downcast().expect("the state is an `S`")
     }
 
     pub(crate) fn kernel(&mut self) -> &mut Kernel {
@@ -81,16 +98,18 @@ fn outside(address: u32, len: usize) -> wasmtime::Error {
 }
 
 /// What a [host function](crate::Command::host_fn) can reach: the state of the
-/// instance that calls it, and that instance's memory.
+/// instance that calls it, and that instance's memory and exports.
 ///
 /// The errors here say what the guest got wrong. Return one, and the guest traps.
 pub struct Host<'a, S = ()> {
     pub(crate) caller: Caller<'a, StoreData>,
+    nested: Nested,
     state: PhantomData<fn() -> S>,
 }
 
 impl<S: 'static> Host<'_, S> {
-    /// The state that was given to [`instantiate_with`](crate::Command::instantiate_with).
+    /// The state that was given to [`instantiate_with`](crate::Command::instantiate_with),
+    /// [`output_with`](crate::Command::output_with) or one of their kin.
     pub fn state(&mut self) -> &mut S {
         let StoreData { state, nothing, .. } = self.caller.data_mut();
         let state: &mut dyn Any = if is_unit::<S>() { nothing } else { &mut **state };
@@ -176,8 +195,10 @@ pub(crate) fn run_host_fn<S, R>(
     body: impl FnOnce(&mut Host<'_, S>) -> Result<R>,
 ) -> Result<R> {
     let _running = InHostFn::set(true);
-    body(&mut Host { caller, state: PhantomData })
-        .inspect_err(|_| crate::kernel::internal::note_failed_import())
+    let mut host = Host { caller, nested: Nested::Returned, state: PhantomData };
+    let result = body(&mut host);
+    host.nested.into_result()?;
+    result.inspect_err(|_| crate::kernel::internal::note_failed_import())
 }
 
 macro_rules! define_for {
@@ -318,7 +339,7 @@ impl HostImport {
         ensure!(
             expected == TypeId::of::<S>(),
             "the host function {self:?} needs state of type {expected_name}, but the guest has {}; \
-             pass it to `Command::instantiate_with`",
+             pass it to `Command::instantiate_with`, `output_with` or `spawn_with`",
             type_name::<S>()
         );
         Ok(())
