@@ -137,6 +137,11 @@ fn summary(inspection: &Inspection) -> String {
     text + &match inspection.problem() {
         Some(problem) => format!("It will not run by itself: {problem}\n"),
         None if has_entry => format!("It will run, with `thinwall {how}`\n"),
+        None if matches!(inspection.kind(), Kind::Plain | Kind::Wasi | Kind::WasiThreads) => {
+            "It will run with `thinwall run --invoke EXPORT`, or in a Rust program that calls its \
+             exports; it has no entry point\n"
+                .into()
+        }
         None => {
             "It will run in a Rust program that calls its exports; it has no entry point\n".into()
         }

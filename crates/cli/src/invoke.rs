@@ -64,7 +64,8 @@ impl Invoke {
         let inputs = read_sets(&self.input, &mut sources)?;
         sources.extend(self.mounts.files());
         let mounts = self.mounts.load()?;
-        let mut command = self.loading.load(&self.loading.runtime()?, file, &[])?.command();
+        let mut command =
+            self.loading.load(&self.loading.runtime()?, file, |_, _| false)?.command();
         self.guest.apply(command.args(args));
         if self.output.iter().all(|(set, _)| set != "stdio") {
             command.stdout(Stdio::inherit()).stderr(Stdio::inherit());

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use thinwall::{Bounds, Error, Program, Runtime, RuntimeBuilder, WasmLayer};
+use thinwall::{Bounds, Error, Program, Runtime, RuntimeBuilder};
 
 use crate::{bounds, progress, size};
 
@@ -81,16 +81,15 @@ impl Options {
         Ok(runtime.build()?)
     }
 
-    /// Loads the program in `file`. Only Thinwall and `layers` can provide its imports.
+    /// Loads the program in `file`. Besides Thinwall's, it can have the imports that are `provided`.
     #[expect(unsafe_code, reason = "loads native code")]
     pub(crate) fn load(
         &self,
         runtime: &Runtime,
         file: &Path,
-        layers: &[WasmLayer],
+        provided: impl Fn(&str, &str) -> bool,
     ) -> Result<Program> {
-        let provides = |module: &str, name: &str| layers.iter().any(|it| it.provides(module, name));
-        match progress::while_compiling(file, || runtime.load_checked(file, provides)) {
+        match progress::while_compiling(file, || runtime.load_checked(file, provided)) {
             Err(Error::Precompiled { .. }) if self.allow_precompiled => {
                 ensure!(
                     file.is_file(),

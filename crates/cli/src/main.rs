@@ -5,6 +5,7 @@ mod bounds;
 mod compile;
 mod destination;
 mod environment;
+mod export;
 mod guest;
 mod inspect;
 mod interrupt;

@@ -10,6 +10,7 @@ use clap::Parser;
 use thinwall::layers::{Recorded, Recorder};
 use thinwall::{Command, Error, Isolation};
 
+use crate::export::ExportCall;
 use crate::{environment, guest, layers, loading, mounts, reports, status};
 
 /// Runs a program.
@@ -30,6 +31,14 @@ pub(crate) struct Run {
     /// Give the guest this name as its first argument, in place of FILE
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     argv0: Option<OsString>,
+
+    /// Call this export in place of _start, with the ARGs as its parameters, and print its results
+    #[arg(long, value_name = "EXPORT")]
+    invoke: Option<String>,
+
+    /// Start the guest although nothing provides some functions that it imports; calling one traps
+    #[arg(long)]
+    stub_unknown_imports: bool,
 
     /// Pass on all of the host's variables
     #[arg(long)]
@@ -79,8 +88,15 @@ impl Run {
 
         let runtime = self.loading.runtime()?;
         let wasm_layers = layers.compile(&runtime)?;
-        let program = self.loading.load(&runtime, file, &wasm_layers)?;
+        let program = self.loading.load(&runtime, file, |module, name| {
+            self.stub_unknown_imports || wasm_layers.iter().any(|it| it.provides(module, name))
+        })?;
+        let call = self.invoke.as_deref().map(|name| ExportCall::new(&program, file, name, args));
+        let call = call.transpose()?;
         let mut command = program.command();
+        if self.stub_unknown_imports {
+            command.stub_unknown_imports();
+        }
         if let Some(name) = &self.argv0 {
             command.arg0(name);
         }
@@ -95,7 +111,9 @@ impl Run {
             command.linux(Isolation::Process);
         }
 
-        let output = if reports.is_empty() && !mounts.has_scratch() {
+        let output = if let Some(call) = call {
+            call.run(&mut command, &mounts)
+        } else if reports.is_empty() && !mounts.has_scratch() {
             mounts.apply(&mut command)?;
             Err(command.exec().into())
         } else {
