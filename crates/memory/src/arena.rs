@@ -2,18 +2,22 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::registry::Registration;
-use crate::sys::{Image, Region, Userfaultfd, Watched, dirty_ranges};
+use crate::resident::{MAX_RESIDENT, Resident};
+use crate::sys::{Image, Region, Userfaultfd, Watched};
 
-/// The largest arena that is reused. For a sparse arena, what counts is how much has been written.
-/// Restoring more would cost as much as making a new arena, and keep too much resident.
-const REUSABLE: usize = 8 << 20;
-
-/// After this many uses, a sparse arena gives up the pages that its last use did not need.
-/// Otherwise one large call of a pure function would make every later call restore as much.
+/// Every so many uses, an arena frees the pages that its last use did not change. Otherwise one
+/// instance that wrote much would make every later reset rewrite as much.
 const TRIM_AFTER: u32 = 64;
+
+/// After this many uses an arena is unmapped. That is the only way to be rid of all its page tables,
+/// which each reset has to scan, even those of pages that one instance has merely read.
+const RETIRE_AFTER: u32 = 4096;
+
+/// Under [`Fence::Missing`], a memory's pages are parked only if it had at most this size.
+const PARKING: usize = MAX_RESIDENT;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -43,6 +47,9 @@ pub(crate) struct Layout {
     pub(crate) capacity: usize,
     /// How many bytes are reserved beyond the capacity.
     pub(crate) guard: usize,
+    /// The size of a memory that has all of it from the start, as a pure function's does. It is
+    /// expected to touch little of that.
+    pub(crate) fixed_size: Option<usize>,
 }
 
 /// The reserved addresses of one linear memory, which the pool reuses.
@@ -54,13 +61,15 @@ pub(crate) struct Arena {
     region: Region,
     /// The layout that was asked for. Under a limit on address space, the region may be smaller.
     layout: Layout,
-    image: Option<Arc<Image>>,
+    /// The image that is mapped. The reference is weak, so that the pool keeps no image alive.
+    image: Option<Weak<Image>>,
+    /// Where the image lies. Empty if there is none.
+    image_range: Range<usize>,
     /// The memory's size in bytes, rounded up to whole pages of the host's.
     size: usize,
-    /// Whether the memory has its full size from the start, as a pure function's does, and is
-    /// expected to touch little of it.
-    pub(crate) is_sparse: bool,
-    /// How often the arena has been reset, modulo [`TRIM_AFTER`].
+    resident: Resident,
+    has_huge_pages: bool,
+    /// How often the arena has been reset.
     uses: u32,
 }
 
@@ -83,19 +92,20 @@ impl Arena {
     pub(crate) fn new(
         layout: Layout,
         needed: usize,
-        image: Option<Arc<Image>>,
+        image: Option<&Arc<Image>>,
         userfaultfd: Option<&Arc<Userfaultfd>>,
     ) -> io::Result<Box<Self>> {
         let region = reserve(layout, needed)?;
-        if let Some(image) = &image {
+        let image_range = image.map_or(0..0, |image| image.range());
+        if let Some(image) = image {
             region.map_image(image)?;
         }
         let userfault = match userfaultfd.filter(|_| layout.fence == Fence::Missing) {
             None => None,
             Some(fd) => {
-                let parking = Region::reserve(REUSABLE, 0, true)?;
-                fd.register(&parking, 0..REUSABLE)?;
-                for part in outside(image.as_deref(), 0..region.len()) {
+                let parking = Region::reserve(PARKING, 0, true)?;
+                fd.register(&parking, 0..PARKING)?;
+                for part in outside(&image_range, 0..region.len()) {
                     fd.register(&region, part)?;
                 }
                 Some(Userfault {
@@ -107,10 +117,9 @@ impl Arena {
                 })
             }
         };
-        let checked = image.as_ref().map_or(0, |image| image.range().end)..region.len();
         let registration = Registration::new(
             region.base(),
-            checked,
+            image_range.end..region.len(),
             userfault.as_ref().map(|own| Arc::clone(&own.fd)),
         );
         Ok(Box::new(Self {
@@ -118,9 +127,11 @@ impl Arena {
             userfault,
             region,
             layout,
-            image,
+            image: image.map(Arc::downgrade),
+            image_range,
             size: 0,
-            is_sparse: false,
+            resident: Resident::default(),
+            has_huge_pages: false,
             uses: 0,
         }))
     }
@@ -133,13 +144,21 @@ impl Arena {
         self.region.len() - self.layout.guard
     }
 
-    /// Whether this pooled arena can serve a new memory of this layout, image and size.
-    pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>, size: usize) -> bool {
+    pub(crate) fn image_end(&self) -> usize {
+        self.image_range.end
+    }
+
+    /// Whether this pooled arena can serve a new memory of this layout and image.
+    pub(crate) fn fits(&self, layout: Layout, image: Option<&Arc<Image>>) -> bool {
         self.layout == layout
-            && (self.size <= REUSABLE || self.size == size)
             && !self.registration.is_taken_over()
             && self.capacity() >= layout.capacity
-            && self.image.as_ref().map(Arc::as_ptr) == image.map(Arc::as_ptr)
+            && self.image.as_ref().map(Weak::as_ptr) == image.map(Arc::as_ptr)
+    }
+
+    /// Whether its image has been dropped, so that no memory can use it again.
+    pub(crate) fn is_orphan(&self) -> bool {
+        self.image.as_ref().is_some_and(|image| image.strong_count() == 0)
     }
 
     /// Copies in an image that could not be mapped. The image must lie within the memory's size.
@@ -147,8 +166,10 @@ impl Arena {
         self.region.restore(image.range(), Some(image));
     }
 
-    pub(crate) fn use_huge_pages(&self) {
-        self.region.advise_huge_pages(true);
+    /// Asks for huge pages beyond the image, until the next reset.
+    pub(crate) fn use_huge_pages(&mut self) {
+        self.has_huge_pages = true;
+        self.region.advise_huge_pages(self.image_end()..self.region.len(), true);
     }
 
     /// Grows, or shrinks after a [`reset`](Self::reset).
@@ -171,61 +192,78 @@ impl Arena {
                 self.region.zero(old..old + SINK)
             }
             (_, Some(userfault)) if new < old => userfault.park(&self.region, new..old)?,
-            (_, Some(userfault)) => {
-                userfault.supply(&self.region, self.image.as_deref(), old..new)?
-            }
+            (_, Some(userfault)) => userfault.supply(&self.region, &self.image_range, old..new)?,
             _ => {}
         }
         self.size = new;
         Ok(())
     }
 
-    /// Makes the arena read as it did when it was new. Returns false if it cannot
-    /// be reused.
-    pub(crate) fn reset(&mut self) -> bool {
+    /// Makes the arena read as it did when it was new, given the image that it maps. Returns false
+    /// if it cannot be reused.
+    pub(crate) fn reset(&mut self, image: Option<&Image>) -> bool {
+        self.uses += 1;
         // Writing to pages that were taken over could write to a file.
-        if self.size > REUSABLE && !self.is_sparse || self.registration.is_taken_over() {
-            return false;
-        }
-        let region = &self.region;
-        let image = self.image.as_deref();
-        let is_reachable = matches!(self.layout.fence, Fence::Open | Fence::Sink);
-        if is_reachable && region.discard(self.size..region.len()).is_err() {
-            return false;
-        }
-        // Rewriting the pages in place spares the next instance their faults.
-        self.uses = (self.uses + 1) % TRIM_AFTER;
-        let trims = self.is_sparse && self.uses == 0 && self.userfault.is_none();
-        let (mut dirty, mut needed) = (0, 0);
-        let restored = dirty_ranges(region, 0..self.size, |range| {
-            dirty += range.len();
-            if dirty <= REUSABLE {
-                needed =
-                    trims.then(|| region.end_of_data(range.clone())).flatten().unwrap_or(needed);
-                region.restore(range, image);
-            }
-        });
-        if let Some(userfault) = &mut self.userfault {
-            userfault.dirty = dirty;
-        }
-        let trimmed =
-            restored.and_then(|()| if trims { region.discard(needed..self.size) } else { Ok(()) });
-        dirty <= REUSABLE && trimmed.or_else(|_| self.discard()).is_ok()
+        !self.registration.is_taken_over()
+            && self.uses < RETIRE_AFTER
+            && self.restore(image).is_ok()
     }
 
-    /// Resets the arena by freeing its pages, for when Linux cannot list the dirty ones.
-    fn discard(&mut self) -> io::Result<()> {
-        match &mut self.userfault {
-            Some(userfault) => userfault.forget(&self.region, 0..std::mem::take(&mut self.size)),
-            None => self.region.discard(0..self.size),
+    /// Rewrites the dirty pages in place, which spares the next instance their faults, and frees
+    /// those that are not worth keeping.
+    fn restore(&mut self, image: Option<&Image>) -> io::Result<()> {
+        if std::mem::take(&mut self.has_huge_pages) {
+            // The next instance may be small, and clearing a huge page is most of its fault.
+            self.region.advise_huge_pages(self.image_end()..self.region.len(), false);
+            self.free_from(self.image_end())?;
+        } else if matches!(self.layout.fence, Fence::Open | Fence::Sink) {
+            self.free_from(self.size)?;
         }
+        // Where Linux cannot list the dirty pages, all are freed.
+        if let Some(excess) = self.resident.update(&self.region, self.size).unwrap_or(Some(0)) {
+            self.free_from(excess)?;
+        }
+        if self.uses.is_multiple_of(TRIM_AFTER) {
+            self.trim(image)?;
+        }
+        self.resident.before(self.size).for_each(|run| self.region.restore(run, image));
+        if let Some(userfault) = &mut self.userfault {
+            userfault.dirty = self.resident.before(self.size).map(|run| run.len()).sum();
+        }
+        Ok(())
+    }
+
+    /// Frees the pages that the last instance has not changed.
+    fn trim(&mut self, image: Option<&Image>) -> io::Result<()> {
+        if self.resident.truncate(self.size) {
+            self.free_from(self.size)?;
+        }
+        let unchanged = self.resident.trim(|page| !self.region.is_unchanged(page, image));
+        unchanged.into_iter().try_for_each(|run| self.free(run))
+    }
+
+    /// Frees all pages from `start` on, parked ones included.
+    fn free_from(&mut self, start: usize) -> io::Result<()> {
+        self.resident.truncate(start);
+        if let Some(userfault) = &mut self.userfault {
+            userfault.free_parked()?;
+        }
+        self.free(start..self.region.len())
+    }
+
+    /// Frees the pages in `range`, which then read as they did at first.
+    fn free(&self, range: Range<usize>) -> io::Result<()> {
+        self.region.discard(range.clone())?;
+        let Some(userfault) = &self.userfault else { return Ok(()) };
+        outside(&self.image_range, range.start..range.end.min(self.size))
+            .try_for_each(|part| userfault.fd.fill(&self.region, part))
     }
 }
 
 /// Reserves an arena's region. Under [`Fence::Checked`] it may get less than the layout's capacity,
 /// but no less than `needed`.
 fn reserve(layout: Layout, needed: usize) -> io::Result<Region> {
-    let Layout { fence, mut capacity, guard } = layout;
+    let Layout { fence, mut capacity, guard, .. } = layout;
     let alignment = match fence {
         Fence::Missing => Watched::ALIGNMENT,
         // Without gaps between them, Linux keeps many small arenas as one mapping.
@@ -246,8 +284,10 @@ fn reserve(layout: Layout, needed: usize) -> io::Result<Region> {
 }
 
 /// The parts of `range` that are not mapped from the image.
-fn outside(image: Option<&Image>, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let image = image.map_or(0..0, Image::range);
+fn outside(
+    image: &Range<usize>,
+    range: Range<usize>,
+) -> impl Iterator<Item = Range<usize>> + use<> {
     let parts = [range.start..range.end.min(image.start), range.start.max(image.end)..range.end];
     parts.into_iter().filter(|part| !part.is_empty())
 }
@@ -257,7 +297,7 @@ impl Userfault {
     fn park(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
         // The shared page of zeroes is slower to move than to supply. Linux before 6.8 cannot move
         // pages, and no version moves a page that is shared with a forked process.
-        let is_worth_moving = self.dirty >= range.len() / 4;
+        let is_worth_moving = range.end <= PARKING && self.dirty >= range.len() / 4;
         if !is_worth_moving || self.fd.move_pages(region, &self.parking, range.clone()).is_err() {
             return self.forget(region, range);
         }
@@ -271,7 +311,7 @@ impl Userfault {
     fn supply(
         &mut self,
         region: &Region,
-        image: Option<&Image>,
+        image: &Range<usize>,
         range: Range<usize>,
     ) -> io::Result<()> {
         let mut parked = range.start..self.parked_end.clamp(range.start, range.end);
@@ -288,8 +328,12 @@ impl Userfault {
 
     /// Frees the pages in `range`, and all parked pages.
     fn forget(&mut self, region: &Region, range: Range<usize>) -> io::Result<()> {
+        self.free_parked().and_then(|()| region.discard(range))
+    }
+
+    fn free_parked(&mut self) -> io::Result<()> {
         self.parked_end = 0;
-        self.parking.discard(0..REUSABLE).and_then(|()| region.discard(range))
+        self.parking.discard(0..PARKING)
     }
 }
 
@@ -305,14 +349,14 @@ mod tests {
         let image = Arc::new(Image::new(PAGE, vec![7; PAGE]));
         let userfaultfd = Arc::new(Userfaultfd::open(true).unwrap());
         for fence in [Fence::Open, Fence::Sink, Fence::Checked, Fence::Protected, Fence::Missing] {
-            let layout = Layout { fence, capacity: 1 << 32, guard: 1 << 32 };
-            let mut arena = Arena::new(layout, 0, Some(image.clone()), Some(&userfaultfd)).unwrap();
+            let layout = Layout { fence, capacity: 1 << 32, guard: 1 << 32, fixed_size: None };
+            let mut arena = Arena::new(layout, 0, Some(&image), Some(&userfaultfd)).unwrap();
             for _ in 0..2 {
                 arena.resize(2 * PAGE).unwrap();
                 arena.resize(3 * PAGE).unwrap();
                 let pages = [0, 1, 2].map(|page| arena.region.swap_byte(page * PAGE + 99, 1));
                 assert_eq!(pages, [0, 7, 0]);
-                arena.discard().unwrap();
+                arena.free_from(0).unwrap();
             }
         }
     }

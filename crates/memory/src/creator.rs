@@ -17,14 +17,14 @@ use crate::arena::{Arena, Fence, Layout};
 use crate::pool::Pool;
 use crate::prepared::Request;
 use crate::registry::open_userfaultfd;
-use crate::sys::{Userfaultfd, Word};
+use crate::sys::{Image, Userfaultfd, Word};
 use crate::{Bounds, Error};
 
 const WASM_PAGE: usize = 64 << 10;
 const FOUR_GIB: usize = 1 << 32;
 
-/// The size from which a memory gets huge pages. Below it, rounding what a guest
-/// touches up to 2 MiB would cost more than it saves.
+/// A memory gets huge pages once it has this many bytes beyond its image. With fewer, rounding what
+/// a guest touches up to 2 MiB would cost more than it saves.
 const LARGE: usize = 32 << 20;
 
 /// The reservation and the guard of the heap for exceptions and GC. That heap comes from the
@@ -56,20 +56,20 @@ impl Creator {
         Ok(Self { bounds, pool: Arc::new(pool), huge_pages, max_memory, userfaultfd })
     }
 
-    /// Takes an arena from the pool or makes one, and gives it its size and its image.
+    /// Takes an arena from the pool or makes one, and gives it its size and its image. An image
+    /// that has to be copied, and not mapped, is taken out of `image`.
     fn arena(
         &self,
         layout: Layout,
-        mut request: Request,
+        image: &mut Option<Arc<Image>>,
         size: usize,
         purpose: Purpose,
     ) -> Result<Box<Arena>, String> {
-        let size = size.max(request.grows_to);
-        let is_sparse = request.grows_to > 0;
-        let copied = request.image.take_if(|image| !image.can_be_mapped());
-        let mut arena = match self.pool.take(layout, request.image.as_ref(), size) {
+        let size = size.max(layout.fixed_size.unwrap_or(0));
+        let copied = image.take_if(|image| !image.can_be_mapped());
+        let mut arena = match self.pool.take(layout, image.as_ref()) {
             Some(arena) => arena,
-            None => Arena::new(layout, size, request.image, self.userfaultfd.as_ref()).map_err(
+            None => Arena::new(layout, size, image.as_ref(), self.userfaultfd.as_ref()).map_err(
                 |error| {
                     let gib = layout.capacity.saturating_add(layout.guard).div_ceil(1 << 30);
                     let (what, advice) = match purpose {
@@ -86,7 +86,6 @@ impl Creator {
         if let Some(image) = copied {
             arena.copy_in(&image);
         }
-        arena.is_sparse = is_sparse;
         Ok(arena)
     }
 }
@@ -153,11 +152,18 @@ unsafe impl MemoryCreator for Creator {
             return Err(format!("a memory starts with {minimum} bytes, and the limit is {limit}"));
         }
 
-        let arena = self.arena(Layout { fence, capacity, guard }, request, minimum, purpose)?;
-        let pool = Arc::clone(&self.pool);
-        let wants_huge_pages = self.huge_pages && !arena.is_sparse;
-        let mut memory =
-            InArena { arena: Some(arena), size: minimum, limit, charge, wants_huge_pages, pool };
+        let fixed_size = (request.grows_to > 0).then_some(request.grows_to);
+        let layout = Layout { fence, capacity, guard, fixed_size };
+        let arena = self.arena(layout, &mut request.image, minimum, purpose)?;
+        let mut memory = InArena {
+            arena: Some(arena),
+            image: request.image,
+            size: minimum,
+            limit,
+            charge,
+            wants_huge_pages: self.huge_pages && fixed_size.is_none(),
+            pool: Arc::clone(&self.pool),
+        };
         memory.consider_huge_pages();
         Ok(Box::new(memory))
     }
@@ -167,6 +173,8 @@ unsafe impl MemoryCreator for Creator {
 struct InArena {
     /// `None` only while the memory is being dropped.
     arena: Option<Box<Arena>>,
+    /// The image that the arena maps.
+    image: Option<Arc<Image>>,
     size: usize,
     /// The most bytes that the memory may grow to.
     limit: usize,
@@ -180,22 +188,26 @@ impl InArena {
         self.arena.as_ref().expect("the memory is alive")
     }
 
+    fn arena_mut(&mut self) -> &mut Arena {
+        self.arena.as_mut().expect("the memory is alive")
+    }
+
     fn charge(&mut self, size: usize) -> Result<()> {
         Ok(self.charge.as_mut().map_or(Ok(()), |charge| charge.set(size))?)
     }
 
     fn resize(&mut self, size: usize) -> Result<()> {
         ensure!(size <= self.limit, "a memory may have at most {} bytes", self.limit);
-        self.arena.as_mut().expect("the memory is alive").resize(size)?;
+        self.arena_mut().resize(size)?;
         self.size = size;
         self.consider_huge_pages();
         Ok(())
     }
 
     fn consider_huge_pages(&mut self) {
-        if self.wants_huge_pages && self.size >= LARGE {
+        if self.wants_huge_pages && self.size >= self.arena().image_end() + LARGE {
             self.wants_huge_pages = false;
-            self.arena().use_huge_pages();
+            self.arena_mut().use_huge_pages();
         }
     }
 }
@@ -223,7 +235,7 @@ unsafe impl LinearMemory for InArena {
 impl Drop for InArena {
     fn drop(&mut self) {
         if let Some(arena) = self.arena.take() {
-            self.pool.give(arena);
+            self.pool.give(arena, self.image.as_deref());
         }
     }
 }

@@ -41,6 +41,7 @@ mod memories;
 mod pool;
 mod prepared;
 mod registry;
+mod resident;
 mod sys;
 
 pub use account::{Account, Purpose};

@@ -57,14 +57,14 @@ impl MemoriesBuilder {
     /// How many memories are kept for reuse once their instances have gone. The
     /// default is 32, the most is 65,536, and 0 turns the pool off.
     ///
-    /// This does not limit how many are in use. No memory in the pool has more than 8 MiB resident,
-    /// and a memory that has grown beyond that is not kept.
+    /// This does not limit how many are in use. A memory of any size is kept, with at most 8 MiB of
+    /// the pages that were written, and its page tables. One with an image goes when its module does.
     pub fn pool_size(&mut self, memories: usize) -> &mut Self {
         self.pool_size = memories.min(1 << 16);
         self
     }
 
-    /// Whether a memory gets huge pages once it has reached 32 MiB, which is the
+    /// Whether a memory gets huge pages once it has 32 MiB beyond its image, which is the
     /// default. Smaller ones never do, and nor do any under [`Bounds::Uffd`].
     pub fn huge_pages(&mut self, enable: bool) -> &mut Self {
         self.huge_pages = enable;

@@ -1,7 +1,8 @@
 //! The pool, images, limits and huge pages, under each strategy.
 
-use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::{fs, thread};
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -11,6 +12,7 @@ use thinwall::memory::{Linked, Memories, MemoriesBuilder};
 use thinwall::wasmtime::{Config, Engine, Instance, Linker, Module, Result, Store, Trap};
 use thinwall::{Bounds, Errno, Isolation, Runtime, Syscall};
 use thinwall_tests::{Stage, alone, seeded, strategies};
+use wasm_encoder::{ConstExpr, DataSection};
 
 const WASM_PAGE: u32 = 64 << 10;
 
@@ -35,6 +37,15 @@ impl Setup {
     fn link(&self, memory: &str, rest: &str) -> Linked<()> {
         let prepared = self.1.compile(&self.0, &wasm(memory, rest)).unwrap();
         prepared.link(&Linker::new(&self.0)).unwrap()
+    }
+
+    /// A module like a snapshot: all of its memory is an image of ones.
+    fn link_snapshot(&self, mebibytes: usize) -> Linked<()> {
+        let (mut data, mut tail) = (DataSection::new(), wasm_encoder::Module::new());
+        tail.section(data.active(0, &ConstExpr::i32_const(0), vec![1; mebibytes << 20]));
+        let mut wasm = wasm(&(mebibytes * 16).to_string(), "");
+        wasm.extend(&tail.finish()[wasm_encoder::Module::HEADER.len()..]);
+        self.1.compile(&self.0, &wasm).unwrap().link(&Linker::new(&self.0)).unwrap()
     }
 
     fn start(&self, linked: &Linked<()>) -> Result<Guest> {
@@ -67,6 +78,14 @@ impl Guest {
 
     fn contents(&mut self) -> &[u8] {
         self.instance.get_memory(&mut self.store, "memory").unwrap().data(&self.store)
+    }
+
+    /// Writes a byte to every `step`th page of 4 KiB in a range of mebibytes.
+    fn dirty(&mut self, mebibytes: Range<usize>, step: usize) {
+        let memory = self.instance.get_memory(&mut self.store, "memory").unwrap();
+        let bytes =
+            &mut memory.data_mut(&mut self.store)[mebibytes.start << 20..mebibytes.end << 20];
+        bytes.iter_mut().step_by(step << 12).for_each(|byte| *byte = 9);
     }
 
     fn base(&mut self) -> usize {
@@ -128,6 +147,112 @@ fn a_reused_arena_reads_as_new() {
             .run(&lives, test)
             .unwrap_or_else(|error| panic!("{bounds}: {error}"));
     }
+}
+
+#[test]
+fn a_large_arena_is_reused_and_reads_as_new_however_much_was_written() {
+    let fresh = [vec![1; 10 << 20], vec![0; 40 << 20]].concat();
+    // The size in MiB, which of them are written, and how sparsely. The last has huge pages.
+    let lives = [(10, 0..10, 7), (24, 0..24, 1), (12, 9..12, 1), (30, 5..30, 2), (50, 8..50, 99)];
+    for &bounds in strategies() {
+        let setup = Setup::of(bounds);
+        let linked = setup.link_snapshot(10);
+        let base = setup.start(&linked).unwrap().base();
+        for (size, written, step) in lives.iter().chain(&lives).cloned() {
+            let mut guest = setup.start(&linked).unwrap();
+            assert_eq!(guest.base(), base, "{bounds}");
+            guest.call("grow", (size - 10) * 16).unwrap();
+            assert!(guest.contents() == &fresh[..(size as usize) << 20], "{bounds}, {size}");
+            guest.dirty(written, step);
+            drop(guest);
+            // Over all lives, these are enough for the arena to be trimmed.
+            (0..9).for_each(|_| setup.start(&linked).unwrap().dirty(1..2, 50));
+        }
+    }
+}
+
+/// Alone, so that the process has no other page faults, and most resets need no scan.
+#[test]
+fn a_page_that_another_thread_or_a_syscall_writes_first_is_reset_too() {
+    alone(|| {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&[9], 0).unwrap();
+        for &bounds in strategies() {
+            let setup = Setup::of(bounds);
+            let linked = setup.link_snapshot(2);
+            for life in 0..400 {
+                let mut guest = setup.start(&linked).unwrap();
+                assert!(guest.contents().iter().step_by(4096).all(|byte| *byte == 1), "{bounds}");
+                let memory = guest.instance.get_memory(&mut guest.store, "memory").unwrap();
+                let byte = &mut memory.data_mut(&mut guest.store)[life << 12..][..1];
+                match life % 10 {
+                    0 => thread::scope(|scope| _ = scope.spawn(|| byte.fill(9))),
+                    5 => file.read_exact_at(byte, 0).unwrap(),
+                    _ => guest.dirty(0..2, 100),
+                }
+            }
+        }
+    });
+}
+
+/// A number of KiB from this process's `status`.
+fn status_kib(field: &str) -> usize {
+    let text = fs::read_to_string("/proc/self/status").unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_pooled_arena_keeps_at_most_8_mib_and_only_while_instances_write_them() {
+    alone(|| {
+        for &bounds in strategies() {
+            let setup = Setup::of(bounds);
+            let linked = setup.link_snapshot(10);
+            drop(setup.start(&linked));
+            let before = status_kib("RssAnon:");
+            // Each leaves pages that lie beyond the next one's memory.
+            for size in [60, 40, 30, 20, 10] {
+                let mut guest = setup.start(&linked).unwrap();
+                guest.call("grow", (size - 10) * 16).unwrap();
+                guest.dirty(size as usize - 10..size as usize, 1);
+                drop(guest);
+                assert!(status_kib("RssAnon:") < before + (9 << 10), "{bounds}, {size}");
+            }
+            (0..64).for_each(|_| setup.start(&linked).unwrap().dirty(0..10, 100));
+            assert!(status_kib("RssAnon:") < before + (1 << 10), "{bounds}");
+        }
+    });
+}
+
+#[test]
+fn the_page_tables_of_one_instance_do_not_stay_for_ever() {
+    alone(|| {
+        let setup = Setup::new(Memories::builder().huge_pages(false));
+        let linked = setup.link("1", "");
+        let mut reader = setup.start(&linked).unwrap();
+        let before = status_kib("VmPTE:");
+        reader.call("grow", 1 << 14).unwrap();
+        (0..512).for_each(|table| assert_eq!(reader.call("load", table << 21), Ok(0)));
+        drop(reader);
+        assert!(status_kib("VmPTE:") > before + 1024);
+        (0..4096).for_each(|_| drop(setup.start(&linked)));
+        assert!(status_kib("VmPTE:") < before + 1024);
+    });
+}
+
+#[test]
+fn the_pool_keeps_no_image_of_a_module_that_has_gone() {
+    alone(|| {
+        let is_mapped =
+            || fs::read_to_string("/proc/self/maps").unwrap().contains("thinwall-image");
+        let setup = Setup::of(Bounds::default());
+        let linked = setup.link_snapshot(1);
+        let [first, last] = [(); 2].map(|()| setup.start(&linked).unwrap());
+        drop((first, linked));
+        assert!(is_mapped());
+        drop(last);
+        assert!(!is_mapped());
+    });
 }
 
 /// A number from this process's `smaps`, in KiB, for the mapping at `address`.
@@ -270,12 +395,16 @@ fn only_a_large_memory_asks_for_huge_pages() {
         strategies().iter().flat_map(|bounds| [(bounds, true), (bounds, false)])
     {
         let setup = Setup::new(Memories::builder().bounds(bounds).huge_pages(enabled));
-        let mut guest = setup.start(&setup.link("1", "")).unwrap();
-        let asks = [200, 400].map(|pages| {
-            guest.call("grow", pages).unwrap();
-            smaps(guest.base(), "VmFlags:").split(' ').any(|flag| flag == "hg")
-        });
-        assert_eq!(asks, [false, enabled && bounds != Bounds::Uffd], "{bounds}");
+        // An image does not count. The second instance of each has the arena of the first.
+        for linked in [setup.link("1", ""), setup.link_snapshot(24)].iter().flat_map(|it| [it; 2]) {
+            let mut guest = setup.start(linked).unwrap();
+            let asks = [200, 400].map(|pages| {
+                guest.call("grow", pages).unwrap();
+                let last = guest.base() + guest.contents().len() - 1;
+                smaps(last, "VmFlags:").split(' ').any(|flag| flag == "hg")
+            });
+            assert_eq!(asks, [false, enabled && bounds != Bounds::Uffd], "{bounds}");
+        }
     }
 }
 

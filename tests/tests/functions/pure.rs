@@ -191,7 +191,7 @@ fn one_large_call_leaves_little_resident() {
         fill(0);
         let before = resident();
         fill(100);
-        assert!(resident() < before + (2 << 20));
+        assert!(resident() < before + (10 << 20));
         (0..130).for_each(|call| _ = fill(if call == 0 { 7 } else { 0 }));
         assert!(resident() < before + (2 << 20));
     });

@@ -4,13 +4,14 @@ use super::region::mapped;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::LazyLock;
 
 use linux_raw_sys::general::{
     PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
 };
 use nix::sys::mman::{MmapAdvise, madvise};
+use nix::sys::resource::{UsageWho, getrusage};
 use rustix::ioctl::opcode;
 
 use super::{Region, ioctl};
@@ -47,13 +48,21 @@ impl Pagemap {
     }
 }
 
+/// How many page faults this process has had, in its code or in its syscalls. `None` after a fork,
+/// which starts the count anew.
+pub(crate) fn page_faults() -> Option<i64> {
+    Pagemap::get()?;
+    let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
+    Some(usage.minor_page_faults() + usage.major_page_faults()).filter(|count| *count > 0)
+}
+
 /// Calls `f` with each run of pages in `range` that are the region's own: neither
-/// missing, nor a file's, nor the shared page of zeroes.
-pub(crate) fn dirty_ranges(
+/// missing, nor a file's, nor the shared page of zeroes. Stops when `f` breaks.
+pub(crate) fn dirty_ranges<B>(
     region: &Region,
     range: Range<usize>,
-    mut f: impl FnMut(Range<usize>),
-) -> io::Result<()> {
+    mut f: impl FnMut(Range<usize>) -> ControlFlow<B>,
+) -> io::Result<ControlFlow<B>> {
     let pagemap = Pagemap::get().ok_or(io::ErrorKind::Unsupported)?;
     let base = region.base().addr() as u64;
     let offset = |address: u64| usize::try_from(address - base).expect("hosts have 64 bits");
@@ -82,9 +91,11 @@ pub(crate) fn dirty_ranges(
         for run in &runs[..found] {
             // SAFETY: Linux has filled in this many.
             let run = unsafe { run.assume_init_ref() };
-            f(offset(run.start)..offset(run.end));
+            if let stop @ ControlFlow::Break(_) = f(offset(run.start)..offset(run.end)) {
+                return Ok(stop);
+            }
         }
         start = scan.walk_end;
     }
-    Ok(())
+    Ok(ControlFlow::Continue(()))
 }

@@ -14,11 +14,20 @@ pub(crate) struct Image {
     bytes: Vec<u8>,
     /// A sealed memfd with the same bytes, for arenas to map. It is made when the first one does.
     file: OnceLock<File>,
+    on_drop: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Image {
     pub(crate) fn new(offset: usize, bytes: Vec<u8>) -> Self {
-        Self { offset, bytes, file: OnceLock::new() }
+        Self { offset, bytes, file: OnceLock::new(), on_drop: OnceLock::new() }
+    }
+
+    /// Has the function that `make` returns called when the image is dropped. Only the first counts.
+    pub(crate) fn on_drop<F>(&self, make: impl FnOnce() -> F)
+    where
+        F: Fn() + Send + Sync + 'static,
+    {
+        self.on_drop.get_or_init(|| Box::new(make()));
     }
 
     /// Where in the memory it lies.
@@ -46,5 +55,13 @@ impl Image {
             SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
         )?;
         Ok(self.file.get_or_init(|| file))
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        if let Some(on_drop) = self.on_drop.get() {
+            on_drop();
+        }
     }
 }

@@ -60,7 +60,7 @@ impl Region {
             }
         }
         // A system that gives huge pages unasked would inflate every small guest.
-        region.advise_huge_pages(false);
+        region.advise_huge_pages(0..len, false);
         if writable {
             region.set_writable(0..len, true)?;
         }
@@ -89,10 +89,10 @@ impl Region {
     }
 
     /// Turns transparent huge pages on or off. A Linux without them refuses, which does no harm.
-    pub(crate) fn advise_huge_pages(&self, enable: bool) {
+    pub(crate) fn advise_huge_pages(&self, range: Range<usize>, enable: bool) {
         let advice = if enable { MmapAdvise::MADV_HUGEPAGE } else { MmapAdvise::MADV_NOHUGEPAGE };
         // SAFETY: this changes no contents.
-        let _ = unsafe { mman::madvise(mapped(self.base), self.len, advice) };
+        let _ = unsafe { mman::madvise(mapped(self.start_of(&range)), range.len(), advice) };
     }
 
     /// Frees the pages, which then read as zeroes or as the image again.
@@ -120,16 +120,14 @@ impl Region {
         unsafe { self.start_of(&range).write_bytes(0, range.len()) };
     }
 
-    /// The end of the last page in `range` that is not all zeroes. The pages must be readable.
-    pub(crate) fn end_of_data(&self, range: Range<usize>) -> Option<usize> {
-        let page = rustix::param::page_size();
+    /// Whether `page` holds what it did at first. It must be readable.
+    pub(crate) fn is_unchanged(&self, page: Range<usize>, image: Option<&Image>) -> bool {
         // SAFETY: see the parent module's comment.
-        let bytes =
-            unsafe { slice::from_raw_parts(self.start_of(&range).cast::<u8>(), range.len()) };
-        let last = bytes
-            .chunks(page)
-            .rposition(|page| page.iter().fold(0, |all, byte| all | byte) != 0)?;
-        Some(range.start + (last + 1) * page)
+        let bytes = unsafe { slice::from_raw_parts(self.start_of(&page).cast::<u8>(), page.len()) };
+        match image.filter(|image| image.range().contains(&page.start)) {
+            Some(image) => image.bytes()[page.start - image.range().start..].starts_with(bytes),
+            None => bytes.iter().fold(0, |all, byte| all | byte) == 0,
+        }
     }
 
     /// Writes what `range` held at first. The pages must be writable.
