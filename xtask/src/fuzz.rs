@@ -15,11 +15,12 @@ use xtask::workspace::Workspace;
 use crate::toolchain;
 
 /// Each with the files of the repository that it starts from.
-const TARGETS: [(&str, &[&str]); 12] = [
+const TARGETS: [(&str, &[&str]); 13] = [
     ("passes", &["examples/layer/loud.wasm", "examples/function/matmul.wasm"]),
     ("behaviour", &[]),
     ("fusing", &[]),
     ("legacy", &[]),
+    ("snapshot", &[]),
     ("stopping", &[]),
     ("syscalls", &[]),
     ("wasi", &[]),

@@ -7,6 +7,7 @@
 //! output = "name.wasm"
 //! simd-output = "name-simd.wasm"        # optional
 //! threads-output = "name-threads.wasm"  # optional; built with the feature `threads`
+//! component-output = "name-p2.wasm"     # optional; built for wasm32-wasip2
 //! link-args = ["--stack-first"]         # optional
 //! target = "wasm32-wasip2"              # optional; by default wasm32-unknown-unknown
 //! ```
@@ -91,10 +92,12 @@ impl<'a> Build<'a> {
             rustc_flag: Some("-Clink-arg=--export=__stack_pointer"),
             ..plain(output)
         };
+        let component = |output| Self { target: "wasm32-wasip2", ..plain(output) };
         let builds = [
             package.guest_output.as_deref().map(plain),
             package.simd_output.as_deref().map(simd),
             package.threads_output.as_deref().map(threads),
+            package.component_output.as_deref().map(component),
         ];
         builds.into_iter().flatten()
     }

@@ -40,6 +40,8 @@ pub struct Package {
     pub simd_output: Option<String>,
     /// Where a second build of a layer goes, which is for guests with threads.
     pub threads_output: Option<String>,
+    /// Where a second build of a guest goes, which is a component.
+    pub component_output: Option<String>,
     /// The arguments for a guest's linker, from the same section.
     pub link_args: Vec<String>,
     /// The target that a guest is built for, from the same section.
@@ -95,6 +97,7 @@ impl Package {
             guest_output,
             simd_output: guest["simd-output"].as_str().map(str::to_owned),
             threads_output: guest["threads-output"].as_str().map(str::to_owned),
+            component_output: guest["component-output"].as_str().map(str::to_owned),
             link_args: guest["link-args"].members().map(JsonValue::to_string).collect(),
             guest_target: guest["target"].as_str().unwrap_or(DEFAULT_GUEST_TARGET).to_owned(),
             has_library: package["targets"].members().any(|target| {

@@ -31,6 +31,7 @@ mod errno;
 mod kind;
 pub mod layout;
 mod names;
+pub mod snapshot;
 mod syscall;
 mod table;
 

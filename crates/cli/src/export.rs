@@ -16,8 +16,8 @@ const MOST_LISTED: usize = 200;
 
 /// An export, and arguments that fit its type.
 pub(crate) struct ExportCall<'a> {
-    name: &'a str,
-    args: Vec<Val>,
+    pub(crate) name: &'a str,
+    pub(crate) args: Vec<Val>,
 }
 
 impl<'a> ExportCall<'a> {

@@ -17,6 +17,7 @@ mod progress;
 mod reports;
 mod run;
 mod size;
+mod snapshot;
 mod status;
 mod tools;
 
@@ -34,6 +35,7 @@ use crate::status::CANNOT_START;
 enum Cli {
     Run(Box<run::Run>),
     Invoke(invoke::Invoke),
+    Snapshot(Box<snapshot::Snapshot>),
     Compile(compile::Compile),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Ok(Cli::Tool(tool)) => tool.execute(env::args_os().skip(2).collect()),
         Ok(Cli::Run(run)) => run.execute(),
         Ok(Cli::Invoke(invoke)) => invoke.execute(),
+        Ok(Cli::Snapshot(snapshot)) => snapshot.execute(),
         Ok(Cli::Compile(compile)) => compile.execute(),
         Ok(Cli::Bench(bench)) => bench.execute(),
         Ok(Cli::Inspect(inspect)) => inspect.execute(),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -69,17 +70,30 @@ pub(crate) struct Run {
     traps_as_signals: bool,
 }
 
+/// The command that the options describe, and what remains to be done with it.
+pub(crate) struct Setup<'a> {
+    pub(crate) file: &'a Path,
+    pub(crate) command: Command,
+    pub(crate) call: Option<ExportCall<'a>>,
+    pub(crate) mounts: mounts::Loaded<'a>,
+    pub(crate) reports: reports::Reports,
+}
+
 impl Run {
-    pub(crate) fn execute(self) -> Result<ExitCode> {
+    /// The files that it reads, which no output may overwrite.
+    pub(crate) fn inputs(&self) -> Vec<PathBuf> {
+        let file = PathBuf::from(&self.file_and_args[0]);
+        [&[file], &self.env_file[..], &self.layers.files(), &self.mounts.files()].concat()
+    }
+
+    pub(crate) fn with_setup<R>(self, f: impl FnOnce(Setup<'_>) -> Result<R>) -> Result<R> {
         let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
         let file = Path::new(file);
         let mut variables = Vec::new();
         for path in &self.env_file {
             variables.extend(environment::from_file(path)?);
         }
-        let inputs =
-            [&[file.into()], &self.env_file[..], &self.layers.files(), &self.mounts.files()];
-        let reports = self.reports.open(&inputs.concat())?;
+        let reports = self.reports.open(&self.inputs())?;
         let layers = self.layers.load()?;
         let mounts = self.mounts.load()?;
 
@@ -104,13 +118,27 @@ impl Run {
             command.envs(environment::inherited(program.reads_environment_file()));
         }
         listeners.into_iter().fold(&mut command, Command::listener);
-        command.args(args).envs(variables).traps_as_signals(self.traps_as_signals);
+        command.args(args.iter().filter(|_| call.is_none()));
+        command.envs(variables).traps_as_signals(self.traps_as_signals);
         self.guest.apply(&mut command);
         layers.apply(wasm_layers, &reports, &mut command);
         if self.linux.is_granted && program.uses_linux() {
             command.linux(Isolation::Process);
         }
+        f(Setup { file, command, call, mounts, reports })
+    }
 
+    pub(crate) fn execute(self) -> Result<ExitCode> {
+        let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
+        let (title, timeout) = (words.join(" "), self.guest.timeout);
+        self.with_setup(|setup| setup.run(&title, timeout))
+    }
+}
+
+impl Setup<'_> {
+    /// `title` names the run in a profile.
+    fn run(self, title: &str, timeout: Option<Duration>) -> Result<ExitCode> {
+        let Self { file, mut command, call, mounts, reports } = self;
         let output = if let Some(call) = call {
             call.run(&mut command, &mounts)
         } else if reports.is_empty() && !mounts.has_scratch() {
@@ -130,8 +158,7 @@ impl Run {
                 Recorded::MAX_ADDRESSES
             ));
         }
-        let words: Vec<_> = self.file_and_args.iter().map(|word| word.to_string_lossy()).collect();
-        Ok(status::imitate(file, &reports.write(&output, &words.join(" "))?, self.guest.timeout))
+        Ok(status::imitate(file, &reports.write(&output, title)?, timeout))
     }
 }
 

@@ -1,4 +1,6 @@
 //! The WIT types of what a component imports and exports.
+//!
+//! A component's snapshot holds them, so their encoding is part of that stored format.
 
 use std::fmt::{self, Write};
 
@@ -13,6 +15,11 @@ pub const ROOT: &str = "$root";
 
 /// The most bytes in which a type is written. A small component can have one that takes gigabytes.
 const LONGEST: usize = 4000;
+
+/// How deeply types may be nested, and how many nodes those of all functions may have when they are
+/// written out. Fusing has lower limits.
+const DEEPEST: u32 = 128;
+const MOST_NODES: u64 = 1 << 26;
 
 /// What a component imports and exports.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -141,9 +148,38 @@ impl World {
         postcard::to_allocvec(self).expect("it is plain data")
     }
 
-    /// Reads a [section](SECTION). Its contents are not checked, so it must come from fusing.
+    /// Reads a [section](SECTION), which anyone may have written.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
+        postcard::from_bytes(bytes).ok().filter(|world: &Self| world.check().is_some())
+    }
+
+    /// Checks what the validator does for a component's types.
+    fn check(&self) -> Option<()> {
+        let mut shapes: Vec<(u32, u64)> = Vec::new();
+        for ty in &self.types {
+            let (mut depth, mut nodes) = (1, 1);
+            for part in ty.parts() {
+                let (part_depth, part_nodes) = shapes.get(part as usize)?;
+                (depth, nodes) = (depth.max(part_depth + 1), nodes + part_nodes);
+            }
+            let is_valid = match ty {
+                Type::Tuple(items) => !items.is_empty(),
+                Type::Record(fields) => are_labels(fields.iter().map(|it| &it.0)),
+                Type::Variant(cases) => are_labels(cases.iter().map(|it| &it.0)),
+                Type::Enum(cases) => are_labels(cases.iter()),
+                Type::Flags(flags) => are_labels(flags.iter()) && flags.len() <= 32,
+                Type::Own(it) | Type::Borrow(it) => (*it as usize) < self.resources.len(),
+                _ => true,
+            };
+            (is_valid && depth <= DEEPEST && nodes <= MOST_NODES).then_some(())?;
+            shapes.push((depth, nodes));
+        }
+        let functions = || self.imports.iter().chain(&self.exports);
+        let nodes =
+            functions().flat_map(Function::types).map(|ty| Some(shapes.get(ty as usize)?.1));
+        let params = functions().flat_map(|it| &it.params).map(|it| &it.0);
+        let mut names = params.chain(self.resources.iter().map(|it| &it.name));
+        (nodes.sum::<Option<u64>>()? <= MOST_NODES && names.all(|it| is_label(it))).then_some(())
     }
 
     /// The type with this index.
@@ -228,6 +264,16 @@ impl World {
         }
         f.write_str(close)
     }
+}
+
+/// Whether a name can be shown as it is.
+fn is_label(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Whether there is at least one name, and each is a label.
+fn are_labels<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> bool {
+    names.len() > 0 && names.all(|name| is_label(name))
 }
 
 /// Formats at most `most` bytes of `text`, and stops there.

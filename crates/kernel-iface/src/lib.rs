@@ -100,4 +100,5 @@ pub mod internal {
     pub use crate::supervise::SupervisedCalls;
     pub use crate::support::reads_environment_file;
     pub use crate::threads::{StoreLoader, set_loader};
+    pub use crate::wasm_layer::snapshot::{LayerInstance, LayerState, Paused};
 }

@@ -346,7 +346,7 @@ mod tests {
     fn the_reset_for_old_kernels_restores_the_image_and_the_zeroes() {
         const PAGE: usize = 64 << 10;
 
-        let image = Arc::new(Image::new(PAGE, vec![7; PAGE]));
+        let image = Arc::new(Image::new(PAGE, vec![7; PAGE], 0));
         let userfaultfd = Arc::new(Userfaultfd::open(true).unwrap());
         for fence in [Fence::Open, Fence::Sink, Fence::Checked, Fence::Protected, Fence::Missing] {
             let layout = Layout { fence, capacity: 1 << 32, guard: 1 << 32, fixed_size: None };

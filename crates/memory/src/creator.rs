@@ -112,6 +112,7 @@ unsafe impl MemoryCreator for Creator {
             ));
         }
         let mut request = if is_gc_heap { Request::for_gc_heap() } else { Request::next() };
+        let minimum = request.image.as_ref().map_or(0, |image| image.memory_size()).max(minimum);
         if request.image.as_ref().is_some_and(|image| image.range().end > minimum) {
             return Err("another module was instantiated in the middle of a prepared one".into());
         }

@@ -70,8 +70,6 @@ impl Memories {
         use thinwall_rewrite::internal;
 
         let clamp = self.bounds() == Bounds::Clamp;
-        let world =
-            internal::custom_section(wasm, reserved::WORLD_SECTION).unwrap_or_default().into();
         let (wasm, images) = match (internal::Plan { guest, clamp, image: true }).apply(wasm) {
             Ok(rewritten) => rewritten,
             // Images are optional, and the engine may accept more than the passes do.
@@ -79,11 +77,11 @@ impl Memories {
             Err(error) => return Err(error.into()),
         };
         let images =
-            images.into_iter().map(|it| (it.memory, Image::new(it.offset, it.bytes).into()));
-        Ok(Rewritten {
-            wasm,
-            extras: Extras { images: images.collect(), world, is_clamped: clamp },
-        })
+            images.into_iter().map(|it| (it.memory, Image::new(it.offset, it.bytes, 0).into()));
+        let sections = internal::own_sections(&wasm).map(|(name, it)| (name.into(), it.into()));
+        let extras =
+            Extras { images: images.collect(), sections: sections.collect(), is_clamped: clamp };
+        Ok(Rewritten { wasm, extras })
     }
 
     /// Loads what [`Prepared::serialize`] wrote.
@@ -138,11 +136,30 @@ impl Prepared {
         Self { module, extras: extras.into(), memories }
     }
 
-    /// The contents of the custom section with a fused component's types. It is empty for any other
-    /// module.
+    /// The contents of one of the [custom sections](reserved) that the passes leave for the host.
     #[doc(hidden)]
-    pub fn world(&self) -> &[u8] {
-        &self.extras.world
+    pub fn section(&self, name: &str) -> Option<&[u8]> {
+        self.extras.sections.get(name).map(Arc::as_ref)
+    }
+
+    /// The same code with another section.
+    #[doc(hidden)]
+    pub fn with_section(mut self, name: &str, contents: &[u8]) -> Self {
+        Arc::make_mut(&mut self.extras).sections.insert(name.into(), contents.into());
+        self
+    }
+
+    /// The same code with other images, each with the size that its memory starts with. Any data
+    /// segments that the module still has are written over them.
+    #[doc(hidden)]
+    pub fn with_images(
+        mut self,
+        images: impl Iterator<Item = (thinwall_rewrite::internal::Image, usize)>,
+    ) -> Self {
+        let images =
+            images.map(|(it, size)| (it.memory, Image::new(it.offset, it.bytes, size).into()));
+        Arc::make_mut(&mut self.extras).images = images.collect();
+        self
     }
 
     /// The module, for its imports and exports. Instantiate it only through
@@ -163,7 +180,9 @@ impl Prepared {
     #[doc(hidden)]
     pub fn complete<'a, T: 'static>(&self, linker: &'a Linker<T>) -> Result<Cow<'a, Linker<T>>> {
         let mut linker = Cow::Borrowed(linker);
-        if !self.extras.images.is_empty() {
+        if self.memories.is_some()
+            && self.module.imports().any(|it| it.name() == reserved::NEEDS_IMAGE)
+        {
             let linker = linker.to_mut().allow_shadowing(true);
             linker.func_wrap(reserved::MODULE, reserved::NEEDS_IMAGE, || 0_i32)?;
         }

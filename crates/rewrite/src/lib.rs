@@ -29,11 +29,15 @@ mod cost;
 mod error;
 #[doc(hidden)]
 pub mod layer;
+#[doc(hidden)]
+pub mod lines;
 mod module;
 mod passes;
 mod plan;
 #[doc(hidden)]
 pub mod reserved;
+#[doc(hidden)]
+pub mod snapshot;
 mod validate;
 
 use std::hash::{Hash, Hasher};
@@ -41,13 +45,13 @@ use std::hash::{Hash, Hasher};
 pub use error::Error;
 use plan::Plan;
 
-/// What Thinwall's other crates use besides [`layer`] and [`reserved`]. It can change in any release.
+/// What Thinwall's other crates use besides the hidden modules. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cost::Estimate;
     pub use crate::passes::{Image, shared_memory_module, shared_memory_module_for};
     pub use crate::plan::Plan;
-    pub use crate::validate::{custom_section, function_imports, imports};
+    pub use crate::validate::{custom_section, function_imports, imports, own_sections};
 }
 
 /// The export that a module's start function becomes. Call it before any other,
@@ -66,6 +70,8 @@ pub struct Rewriter {
     signals: Option<bool>,
     threads: bool,
     functions: bool,
+    snapshots: bool,
+    lines: bool,
 }
 
 impl Rewriter {
@@ -77,6 +83,8 @@ impl Rewriter {
             signals: None,
             threads: false,
             functions: false,
+            snapshots: false,
+            lines: false,
         }
     }
 
@@ -129,6 +137,20 @@ impl Rewriter {
         self
     }
 
+    /// Whether the host can [capture](snapshot) the state of any but a Linux program.
+    #[doc(hidden)]
+    pub fn snapshots(&mut self, enable: bool) -> &mut Self {
+        self.snapshots = enable;
+        self
+    }
+
+    /// Whether a module with DWARF gets a table of its [`lines`].
+    #[doc(hidden)]
+    pub fn lines(&mut self, enable: bool) -> &mut Self {
+        self.lines = enable;
+        self
+    }
+
     /// Validates a binary module and applies the passes.
     pub fn rewrite(&self, wasm: &[u8]) -> Result<Vec<u8>, Error> {
         let plan = Plan { guest: Some(self), clamp: false, image: false };
@@ -138,8 +160,9 @@ impl Rewriter {
 
 impl Hash for Rewriter {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { interruptible, adapt_casts, signals, threads, functions } = self;
-        (env!("THINWALL_REWRITE_SOURCE"), interruptible, adapt_casts, signals, threads, functions)
-            .hash(state);
+        let Self { interruptible, adapt_casts, signals, threads, functions, snapshots, lines } =
+            self;
+        let switches = [interruptible, adapt_casts, threads, functions, snapshots, lines];
+        (env!("THINWALL_REWRITE_SOURCE"), signals, switches).hash(state);
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::module::Module;
 use crate::passes::{self, Image};
 use crate::validate::{self, Exceptions};
-use crate::{Error, Rewriter, reserved};
+use crate::{Error, Rewriter, lines, reserved, snapshot};
 
 /// Every pass, for `thinwall-memory`, which alone can run what its own produce.
 pub struct Plan<'a> {
@@ -23,6 +23,10 @@ impl Plan<'_> {
         let wasm = thinwall_abi::skip_shebang(wasm);
         let is_legacy = validate::validate(wasm)? == Exceptions::Legacy;
         let mut module = Module::parse(wasm)?;
+        let lines = match self.guest {
+            Some(Rewriter { lines: true, .. }) => lines::mark(wasm, &mut module)?,
+            _ => None,
+        };
         if is_legacy {
             passes::legacy_exceptions(&mut module)?;
         }
@@ -42,8 +46,13 @@ impl Plan<'_> {
                 if guest.adapt_casts {
                     passes::casts(&mut module)?;
                 }
-            } else if guest.threads {
-                passes::wasi_threads(&mut module)?;
+            } else {
+                if guest.snapshots {
+                    snapshot::expose_state(&mut module)?;
+                }
+                if guest.threads {
+                    passes::wasi_threads(&mut module)?;
+                }
             }
             if guest.functions {
                 passes::function(&mut module);
@@ -65,6 +74,9 @@ impl Plan<'_> {
             // The kernel's own imports do not return to a guest that has been stopped.
             let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
             passes::checks(&mut module, |from| !is_kernels(from))?;
+        }
+        if let Some(lines) = lines {
+            lines.collect(&mut module)?;
         }
         let is_changed = is_legacy || self.guest.is_some() || self.clamp || !images.is_empty();
         Ok((if is_changed { module.encode().into() } else { wasm.into() }, images))

@@ -57,6 +57,18 @@ pub const RESTART: i64 = -512;
 
 pub use thinwall_abi::component::WORLD_SECTION;
 
+/// Custom section: what a snapshot needs besides the state in the module itself.
+pub const SNAPSHOT_SECTION: &str = "thinwall.snapshot";
+/// The custom sections that a module can bring for the host. The passes drop all others.
+pub const KEPT_SECTIONS: [&str; 2] = [WORLD_SECTION, SNAPSHOT_SECTION];
+/// Custom section: why the module's state cannot be captured, as text.
+pub const NO_SNAPSHOT_SECTION: &str = "thinwall.no_snapshot";
+/// Custom section: the module's [lines](crate::lines).
+pub const LINES_SECTION: &str = "thinwall.lines";
+
+/// Export: a table with each function that a reference can name, if a reference can be stored.
+pub const FUNCTIONS: &str = "thinwall.functions";
+
 /// The module from which a Wasm layer imports its accessors.
 pub const ACCESSORS: &str = "guest";
 /// Export of a Wasm layer: the table that it calls its accessors through. The
@@ -68,7 +80,22 @@ pub const LAYER_MEMORY: (&str, &str) = ("layer", "memory");
 /// Export of a Wasm layer: a global that it passes to the host as a last argument.
 pub const LAYER_TOKEN: &str = "instance token";
 
-/// Export: the shared memory with this index, if the guest waits on it.
+/// Export: the memory with this index, if the guest waits on it or if it can be captured.
 pub fn memory(index: u32) -> String {
     format!("thinwall.memory.{index}")
+}
+
+/// Export: one of the tables that the module's code changes, counting only those.
+pub fn table(number: u32) -> String {
+    format!("thinwall.table.{number}")
+}
+
+/// Export: a function that returns one group of the globals that the module's code changes.
+pub fn get_globals(group: u32) -> String {
+    format!("thinwall.get_globals.{group}")
+}
+
+/// Export: the function that takes what [`get_globals`] returns, and sets them.
+pub fn set_globals(group: u32) -> String {
+    format!("thinwall.set_globals.{group}")
 }

@@ -106,12 +106,22 @@ pub fn function_imports(wasm: &[u8]) -> Result<Vec<(String, String)>> {
     Ok(Module::parse(wasm)?.imported_functions)
 }
 
-/// The contents of a module's first custom section of this name. It validates nothing.
-pub fn custom_section<'a>(wasm: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    Parser::new(0).parse_all(wasm).map_while(Result::ok).find_map(|payload| match payload {
-        Payload::CustomSection(section) if section.name() == name => Some(section.data()),
+/// The name and the contents of each custom section. It validates nothing.
+pub(crate) fn custom_sections(wasm: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
+    Parser::new(0).parse_all(wasm).map_while(Result::ok).filter_map(|payload| match payload {
+        Payload::CustomSection(section) => Some((section.name(), section.data())),
         _ => None,
     })
+}
+
+/// The contents of a module's first custom section of this name.
+pub fn custom_section<'a>(wasm: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    custom_sections(wasm).find_map(|(own, contents)| (own == name).then_some(contents))
+}
+
+/// The custom sections that are for Thinwall, of a module that has had its passes.
+pub fn own_sections(wasm: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
+    custom_sections(wasm).filter(|(name, _)| check_name(name).is_err())
 }
 
 /// Lists the module and name of each import, and validates nothing.

@@ -68,6 +68,8 @@ pub struct Command {
     pub(crate) linux: Option<Isolation>,
     /// What [`traps_as_signals`](Self::traps_as_signals) has set.
     pub(crate) traps_as_signals: bool,
+    /// What [`share_random_state`](Self::share_random_state) has set.
+    pub(crate) shares_random_state: bool,
 }
 
 impl Program {
@@ -92,6 +94,7 @@ impl Program {
             fds: BTreeMap::new(),
             linux: None,
             traps_as_signals: false,
+            shares_random_state: false,
         }
     }
 }

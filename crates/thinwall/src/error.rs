@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use crate::message::describe;
 use crate::{ExitStatus, Output};
@@ -173,6 +172,18 @@ pub enum Error {
     )]
     OutputLimit,
 
+    /// No snapshot can be made or written. An instance lives on.
+    #[error("cannot make a snapshot of {program}: {reason}")]
+    #[non_exhaustive]
+    Snapshot {
+        /// Which program.
+        program: String,
+        /// What stands in the way, and the remedy.
+        reason: String,
+        /// How the guest has ended, if it did so before it read its input.
+        status: Option<Box<ExitStatus>>,
+    },
+
     /// A function's outputs are too large, or cannot be read.
     #[error("cannot take the outputs of {program}: {reason}")]
     #[non_exhaustive]
@@ -305,7 +316,8 @@ pub enum Error {
 
 impl Error {
     /// What was captured of the standard output of a guest that has [ended](Self::Ended) while
-    /// it was instantiated, or of a function that has failed. For any other error it is empty.
+    /// it was instantiated or before its [snapshot](Self::Snapshot), or of a function that has failed.
+    /// For any other error it is empty.
     pub fn stdout(&self) -> &[u8] {
         self.captured(0)
     }
@@ -316,16 +328,17 @@ impl Error {
     }
 
     fn captured(&self, index: usize) -> &[u8] {
-        match self {
-            Self::Ended(ExitStatus { captured: Some(streams), .. }) => &streams[index],
-            _ => &[],
-        }
+        let status = match self {
+            Self::Ended(status) => status,
+            Self::Snapshot { status: Some(status), .. } => status,
+            _ => return &[],
+        };
+        status.captured.as_ref().map_or(&[], |streams| &streams[index])
     }
 
     /// Makes an [`Ended`](Self::Ended) that carries the guest's captured output.
-    pub(crate) fn ended(Output { mut status, stdout, stderr, .. }: Output) -> Self {
-        status.captured = Some(Arc::new([stdout, stderr]));
-        Self::Ended(status)
+    pub(crate) fn ended(output: Output) -> Self {
+        Self::Ended(output.into_status())
     }
 
     #[cfg(feature = "tokio")]

@@ -25,7 +25,8 @@
 //! A component for WASI 0.2 loads and runs in the same way. [`Instance::call_typed`] and
 //! [`Command::host_fn_typed`] pass it Rust values.
 //!
-//! For a fresh instance on each request, see [`functions`].
+//! For a fresh instance on each request, see [`functions`]. To skip a guest's start-up, run it from a
+//! [snapshot](Command::snapshot).
 //!
 //! A [timeout](Command::timeout) stops a guest whether it computes or is blocked, and
 //! its [`Usage`] says what it took and which [`Limit`]s it hit.
@@ -67,9 +68,11 @@ mod program;
 mod run;
 mod runtime;
 mod sets;
+mod snapshot;
 mod status;
 mod stdio;
 mod subprocess;
+mod trap;
 mod waiter;
 
 #[cfg(feature = "tokio")]
@@ -84,7 +87,7 @@ pub use run::instance::Instance;
 #[cfg(feature = "compiler")]
 pub use runtime::{Backend, Cpu, Target};
 pub use runtime::{Runtime, RuntimeBuilder};
-pub use status::{ExitStatus, Output, Trap};
+pub use status::{ExitStatus, Output};
 pub use stdio::Stdio;
 pub use thinwall_abi as abi;
 pub use thinwall_component::values::{Resource, ResourceError, Resources};
@@ -102,6 +105,7 @@ pub use thinwall_rewrite as rewrite;
 #[cfg(feature = "compiler")]
 pub use thinwall_translate::Package;
 pub use thinwall_wasi_layer as wasi;
+pub use trap::Trap;
 pub use wasmtime;
 
 /// What Thinwall's own tests use. It can change in any release.

@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use thinwall_kernel::stop::{Interruptible, UnlockedStderr, write_until_stopped};
 use thinwall_kernel::{LayerStates, run};
-use wasmtime::{FrameInfo, WasmBacktrace};
 
 use crate::kernel::Exit;
-use crate::kernel::internal::signal_of;
 use crate::layers::{Profile, Profiler};
-use crate::message::describe;
-use crate::{Limit, Usage};
+use crate::{Limit, Program, Trap, Usage};
 
 /// The exit status of a process whose guest has timed out.
 const TIMED_OUT: i32 = 124;
@@ -31,11 +28,16 @@ pub struct ExitStatus {
 }
 
 impl ExitStatus {
-    pub(crate) fn new(outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
+    /// The status of a run of `program`, which has had this outcome.
+    pub(crate) fn new(program: &Program, outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
         match outcome {
-            Ok(exit) => Self { outcome: Ok(exit), usage: usage.into(), captured: None },
-            Err(error) => Self::trapped(Trap::new(error), usage),
+            Ok(exit) => Self::exited(exit, usage),
+            Err(error) => Self::trapped(Trap::new(error, Some(program)), usage),
         }
+    }
+
+    pub(crate) fn exited(exit: Exit, usage: Usage) -> Self {
+        Self { outcome: Ok(exit), usage: usage.into(), captured: None }
     }
 
     pub(crate) fn trapped(trap: Trap, mut usage: Usage) -> Self {
@@ -166,92 +168,6 @@ impl fmt::Display for ExitStatus {
     }
 }
 
-/// A fault that ended a guest. It displays as its cause.
-#[derive(Clone)]
-pub struct Trap {
-    cause: String,
-    error: Arc<wasmtime::Error>,
-    signal: i32,
-    backtrace: Vec<String>,
-}
-
-impl Trap {
-    fn new(error: wasmtime::Error) -> Self {
-        let name = |frame: &FrameInfo| match frame.func_name() {
-            Some(name) => describe(name),
-            None => format!("<function {}>", frame.func_index()),
-        };
-        let frames = error.downcast_ref().map_or(&[][..], WasmBacktrace::frames);
-        let cause = describe(error.root_cause());
-        Self {
-            cause: cause.trim_start_matches("wasm trap: ").to_owned(),
-            backtrace: frames.iter().map(name).collect(),
-            signal: signal_of(&error),
-            error: Arc::new(error),
-        }
-    }
-
-    /// Rebuilds a trap that has happened in a subprocess.
-    pub(crate) fn from_parts(
-        cause: String,
-        code: Option<wasmtime::Trap>,
-        signal: i32,
-        backtrace: Vec<String>,
-    ) -> Self {
-        let error = code.map_or_else(|| wasmtime::Error::msg(cause.clone()), Into::into);
-        Self { cause, error: Arc::new(error), signal, backtrace }
-    }
-
-    /// Which of WebAssembly's traps this is, unless the host raised it.
-    pub fn code(&self) -> Option<wasmtime::Trap> {
-        self.downcast_ref().copied()
-    }
-
-    /// The signal that a native program would have died of.
-    ///
-    /// | Trap | Signal |
-    /// |---|---|
-    /// | A stray access, a bad function pointer, or a full stack | `SIGSEGV` |
-    /// | A misaligned atomic access, or an access past the end of a mapped file | `SIGBUS` |
-    /// | Integer division by zero, or overflow in a division or a conversion | `SIGFPE` |
-    /// | `unreachable` | `SIGILL` |
-    /// | Any other, such as an exception that nothing catches | `SIGABRT` |
-    pub fn signal(&self) -> i32 {
-        self.signal
-    }
-
-    /// The error that a [host function](crate::Command::host_fn) failed with, if it is an `E`.
-    pub fn downcast_ref<E>(&self) -> Option<&E>
-    where
-        E: fmt::Display + fmt::Debug + Send + Sync + 'static,
-    {
-        self.error.downcast_ref()
-    }
-
-    /// The names of the innermost functions that were running, from the inside
-    /// out. Control characters in them are escaped.
-    pub fn backtrace(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.backtrace.iter().map(String::as_str)
-    }
-}
-
-impl fmt::Display for Trap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)
-    }
-}
-
-impl fmt::Debug for Trap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trap")
-            .field("cause", &self.cause)
-            .field("backtrace", &self.backtrace)
-            .finish()
-    }
-}
-
-impl std::error::Error for Trap {}
-
 /// What a guest left behind.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -267,6 +183,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Its status, which then carries what has been captured, for an [`Error`](crate::Error).
+    pub(crate) fn into_status(self) -> ExitStatus {
+        ExitStatus { captured: Some(Arc::new([self.stdout, self.stderr])), ..self.status }
+    }
+
     /// The run's profile under this name, if it had a [`Profiler`].
     pub fn profile(&self, program: &str) -> Option<Profile> {
         Some(self.layers.get::<Profiler>()?.profile(program, self.status.usage()))

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::OwnedFd;
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use thinwall_kernel::fd::FdSource;
@@ -64,6 +64,17 @@ impl Stdio {
             None if number == 0 || reader == Reader::Child => 2,
             None => 0,
         }
+    }
+
+    /// Writes what the guest would have written to this as its stream `number`.
+    pub(crate) fn write(&self, number: u16, bytes: &[u8]) -> io::Result<()> {
+        let fd = match &self.0 {
+            Some(FdSource::Fd(fd)) => fd.try_clone()?,
+            Some(FdSource::Inherit) if number == 1 => io::stdout().as_fd().try_clone_to_owned()?,
+            Some(FdSource::Inherit) => io::stderr().as_fd().try_clone_to_owned()?,
+            _ => return Ok(()),
+        };
+        File::from(fd).write_all(bytes)
     }
 
     /// The guest's end of stream `number`, and the host's if it is a pipe to a child.

@@ -1,8 +1,8 @@
 //! A module, read and found fit to translate.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use thinwall_abi::component::WORLD_SECTION;
+use thinwall_rewrite::reserved::{KEPT_SECTIONS, SNAPSHOT_SECTION, WORLD_SECTION};
 use wasmparser::{
     ConstExpr, Data, ElementItems, ElementKind, Export, ExternalKind, FuncType, FunctionBody,
     GlobalType, Import, MemoryType, Operator, Parser, Payload, TableType, TypeRef, ValType,
@@ -40,8 +40,8 @@ pub struct Module<'a> {
     /// What `table.init` finds in each segment, which is nothing unless it is passive.
     pub(crate) elements: Vec<Vec<Option<u32>>>,
     pub(crate) data: Vec<Data<'a>>,
-    /// The section with its WIT types, if it is a fused component.
-    pub(crate) world: Option<&'a [u8]>,
+    /// The custom sections that a fused component or a snapshot has for the host.
+    pub(crate) sections: BTreeMap<&'a str, &'a [u8]>,
 }
 
 pub(crate) struct Table {
@@ -119,18 +119,22 @@ impl<'a> Module<'a> {
             }
             Payload::CodeSectionEntry(body) => self.bodies.push(body),
             Payload::DataSection(data) => self.data = data.into_iter().collect::<Result<_, _>>()?,
-            Payload::CustomSection(section) if section.name() == WORLD_SECTION => {
-                self.world.get_or_insert(section.data());
+            Payload::CustomSection(section) if KEPT_SECTIONS.contains(&section.name()) => {
+                self.sections.entry(section.name()).or_insert(section.data());
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// Refuses a component, whose handles and WASI only Thinwall's runtime has.
+    /// Refuses a module that needs Thinwall's runtime.
     pub(crate) fn check_stands_alone(&self) -> Result<()> {
-        if self.world.is_some() {
+        if self.sections.contains_key(WORLD_SECTION) {
             refuse!("it is a component, which runs only in Thinwall; build it for wasip1");
+        } else if self.sections.contains_key(SNAPSHOT_SECTION) && !self.imports.is_empty() {
+            refuse!(
+                "it is a snapshot, whose files and clocks only Thinwall restores; use the original"
+            );
         }
         Ok(())
     }

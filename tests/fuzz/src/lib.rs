@@ -8,6 +8,7 @@ mod modules;
 mod parsers;
 mod player;
 mod resolver;
+mod snapshot;
 mod stopping;
 mod syscalls;
 mod translated;
@@ -22,11 +23,12 @@ use thinwall::Runtime;
 pub type Target = fn(&mut Unstructured<'_>) -> Result<()>;
 
 /// By name.
-pub const TARGETS: [(&str, Target); 12] = [
+pub const TARGETS: [(&str, Target); 13] = [
     ("passes", modules::passes),
     ("behaviour", behaviour::run),
     ("fusing", fusing::run),
     ("legacy", legacy::run),
+    ("snapshot", snapshot::run),
     ("stopping", stopping::run),
     ("syscalls", syscalls::run),
     ("wasi", wasi::run),

@@ -102,6 +102,7 @@ pub(crate) fn rewriter(input: &mut Unstructured<'_>) -> Result<Rewriter> {
         .interruptible(interruptible)
         .adapt_casts(adapt_casts)
         .signals(signals)
+        .snapshots(true)
         .clone())
 }
 
@@ -110,7 +111,7 @@ pub(crate) fn passes(input: &mut Unstructured<'_>) -> Result<()> {
     let is_raw = input.peek_bytes(4) == Some(b"\0asm");
     let (mut rewriter, clamp, wasm) = match is_raw {
         true => (
-            Rewriter::new().signals(true).clone(),
+            Rewriter::new().signals(true).snapshots(true).lines(true).clone(),
             input.len().is_multiple_of(2),
             input.bytes(input.len())?.into(),
         ),

@@ -124,7 +124,10 @@ fn a_component_that_has_not_been_composed() {
 #[test]
 fn a_module_that_claims_to_have_been_fused() {
     let section = r#"(@custom "thinwall.world" "\00\00\00\00\00")"#;
-    refused(format!("(module {section})"), "is Thinwall's own; remove it");
+    refused(
+        r#"(module (@custom "thinwall.world" "\01\0d\00\00\00\00\00"))"#,
+        "WIT types is damaged",
+    );
 
     let within = format!(
         r#"(component {section} (core module {section} (func (export "f"))) (core instance (instantiate 0))

@@ -60,18 +60,20 @@ impl Destination {
 
     /// Finds out whether the path can be written, and changes nothing. `-` is standard output.
     pub(crate) fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        let destination = Self::for_module(path, inputs)?;
+        // `--csv *.wasm` would otherwise destroy the first of the modules.
+        ensure!(!destination.looks_like_a_module(), is_an_input(path));
+        Ok(destination)
+    }
+
+    /// As [`open`](Self::open), for results that are a module, and may replace one.
+    pub(crate) fn for_module(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
         if path == "-" {
             return Ok(Self::stdout());
         }
         let destination = Self::examine(path).with_context(|| cannot_write(path))?;
         let mut inputs = inputs.iter().filter_map(|input| fs::metadata(input).ok());
-        // `--csv *.wasm` would otherwise destroy the first of the modules.
-        ensure!(
-            !inputs.any(|input| destination.was(&input)) && !destination.looks_like_a_module(),
-            "will not write results to {}, which is a module or another input; the option takes \
-             a file name of its own",
-            path.display()
-        );
+        ensure!(!inputs.any(|input| destination.was(&input)), is_an_input(path));
         Ok(destination)
     }
 
@@ -243,6 +245,14 @@ pub(crate) fn write_all(outputs: &[(&Destination, &[u8])]) -> Result<()> {
 /// A name that no guest can foresee.
 fn unique_name(purpose: &str) -> String {
     format!("thinwall-{purpose}-{:016x}", RandomState::new().hash_one(()))
+}
+
+fn is_an_input(path: &Path) -> String {
+    format!(
+        "will not write results to {}, which is a module or another input; the option takes a file \
+         name of its own",
+        path.display()
+    )
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -60,6 +60,12 @@ pub(super) struct Held {
     hold: Hold,
 }
 
+struct Value {
+    value: Box<dyn Any + Send>,
+    /// The last handle by which the embedder has owned it. If that is stale, the guest owns it.
+    owner: Resource,
+}
+
 /// The Rust values behind the resources that you define for one instance.
 ///
 /// A value lives until you [remove](Self::remove) it, until the guest drops a handle that owns it,
@@ -69,7 +75,7 @@ pub struct Resources {
     world: Option<Arc<World>>,
     held: BTreeMap<Resource, Held>,
     /// By type and representation.
-    values: BTreeMap<(u32, u32), Box<dyn Any + Send>>,
+    values: BTreeMap<(u32, u32), Value>,
     last_rep: u32,
     /// Those that the calls in progress have made other than [owned](Hold::Owned), oldest first.
     in_calls: Vec<Resource>,
@@ -96,7 +102,7 @@ impl Resources {
     /// If the handle is stale or another instance's, or if the value is not a `T`.
     pub fn get<T: Any>(&mut self, resource: Resource) -> Result<&mut T> {
         let Held { ty, rep, .. } = self.find(resource)?;
-        let value = self.values.get_mut(&(ty, rep)).and_then(|value| value.downcast_mut());
+        let value = self.values.get_mut(&(ty, rep)).and_then(|it| it.value.downcast_mut());
         value.ok_or_else(|| {
             let (name, expected) = (name_of(&self.world, ty), type_name::<T>());
             ResourceError(format!("this resource is a `{name}`, and holds no `{expected}`"))
@@ -111,7 +117,7 @@ impl Resources {
     pub fn remove<T: Any>(&mut self, resource: Resource) -> Result<T> {
         self.get::<T>(resource)?;
         let Held { ty, rep, .. } = self.release(resource)?;
-        let value = self.values.remove(&(ty, rep)).and_then(|value| value.downcast().ok());
+        let value = self.values.remove(&(ty, rep)).and_then(|it| it.value.downcast().ok());
         Ok(*value.expect("it was there"))
     }
 
@@ -121,10 +127,23 @@ impl Resources {
         Self { world: Some(world), ..Self::default() }
     }
 
-    /// Takes the value of a resource that is being destroyed.
+    /// Takes the value of a resource that is being destroyed, unless the embedder still owns it.
     #[doc(hidden)]
     pub fn destroy(&mut self, ty: u32, rep: u32) -> Option<Box<dyn Any + Send>> {
-        self.values.remove(&(ty, rep))
+        self.ownership(ty, rep).is_none().then(|| Some(self.values.remove(&(ty, rep))?.value))?
+    }
+
+    /// The name of a resource that the embedder defines and the guest owns, if there is one.
+    #[doc(hidden)]
+    pub fn owned_by_guest(&self) -> Option<String> {
+        let (&(ty, _), _) =
+            self.values.iter().find(|(_, it)| !self.held.contains_key(&it.owner))?;
+        Some(name_of(&self.world, ty))
+    }
+
+    /// How the embedder holds a resource that it defines, if it owns that.
+    fn ownership(&self, ty: u32, rep: u32) -> Option<Hold> {
+        Some(self.held.get(&self.values.get(&(ty, rep))?.owner)?.hold)
     }
 
     pub(super) fn define(&mut self, ty: u32, value: Box<dyn Any + Send>) -> Result<Resource> {
@@ -134,7 +153,7 @@ impl Resources {
             self.last_rep = self.last_rep.wrapping_add(1);
         }
         let resource = self.hold(ty, self.last_rep, Hold::Owned)?;
-        self.values.insert((ty, self.last_rep), value);
+        self.values.insert((ty, self.last_rep), Value { value, owner: resource });
         Ok(resource)
     }
 
@@ -144,7 +163,14 @@ impl Resources {
         static NEXT: AtomicU64 = AtomicU64::new(1 << 50);
 
         check_room(self.held.len())?;
+        // The code that passes a component's handles can be forged, as in a snapshot.
+        if self.ownership(ty, rep).is_some_and(|it| (it, hold) != (Hold::Lent, Hold::Borrowed)) {
+            return Err(ResourceError("the guest passed a resource that it does not have".into()));
+        }
         let resource = Resource(NEXT.fetch_add(1, Ordering::Relaxed));
+        if let (Hold::Owned, Some(value)) = (hold, self.values.get_mut(&(ty, rep))) {
+            value.owner = resource;
+        }
         self.held.insert(resource, Held { ty, rep, hold });
         self.in_calls.extend((hold != Hold::Owned).then_some(resource));
         Ok(resource)

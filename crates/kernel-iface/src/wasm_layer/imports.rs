@@ -10,7 +10,7 @@ use wasmtime::{
     AsContextMut, Caller, ExternType, Linker, Module, Result, Trap, bail, ensure, format_err,
 };
 
-use super::{accessors, memories};
+use super::{accessors, memories, snapshot};
 use crate::import::Declaration;
 use crate::kernel::Get;
 use crate::memory::Linear;
@@ -47,6 +47,7 @@ pub(super) fn linker<T: 'static>(
     linker.func_wrap("layer", "fail", move |caller: Caller<'_, T>, message, len, token| {
         fail(caller, get, (message, len), token)
     })?;
+    snapshot::define(&mut linker, get)?;
     linker.func_wrap(ACCESSORS, "alloc", |_: u32, _: u32| -> Result<u32> {
         bail!("the guest exports no function named `{ALLOC_EXPORT}`")
     })?;

@@ -5,6 +5,7 @@ mod hosted;
 mod imports;
 mod linked;
 mod memories;
+pub(crate) mod snapshot;
 mod threaded;
 mod watcher;
 

@@ -219,6 +219,18 @@ impl<'a> Resolver<'a, '_> {
         Ok([&table.points[usize::from(mount.point)].path, rest].concat())
     }
 
+    /// The index of the mount that a descriptor's file is in, and its path from there, unless the file
+    /// has been removed.
+    pub(crate) fn path_in_mount(self, fd: i32) -> Option<(u16, Vec<u8>)> {
+        let file = self.descriptor(self.fds.pin(fd).ok()?).ok()?;
+        if file.real().is_some_and(|fd| fs::fstat(fd).is_ok_and(|stat| stat.st_nlink == 0)) {
+            return None;
+        }
+        let (table, path) = (&self.files.table, self.path(&file).ok()?);
+        let rest = beneath(&path, &table.point(table.mount(file.site)?.point)?.path)?;
+        Some((file.site.mount, rest.strip_prefix(b"/").unwrap_or(rest).into()))
+    }
+
     /// A confined guest's name for a path of the host's, which has no links.
     pub(crate) fn guest_path(self, host: &[u8]) -> Option<Vec<u8>> {
         self.files.is_rooted.then(|| self.files.table.find_host_path(host))?.map(|(_, path)| path)

@@ -50,6 +50,12 @@ impl Process {
         }
         Ok(has_dev)
     }
+
+    /// The number of the preopen that a WASI guest's open file lies beneath, and its path from there.
+    pub fn path_in_preopen(&self, fd: i32) -> Option<(u16, Vec<u8>)> {
+        let (mount, path) = self.resolver(self.fds.view_without_held()).path_in_mount(fd)?;
+        Some((mount.checked_sub(1)?, path))
+    }
 }
 
 fn open_directory(path: &Path) -> Result<OwnedFd, Error> {

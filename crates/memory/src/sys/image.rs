@@ -12,14 +12,15 @@ use thinwall_os::{check_file_size, memfd};
 pub(crate) struct Image {
     offset: usize,
     bytes: Vec<u8>,
+    memory_size: usize,
     /// A sealed memfd with the same bytes, for arenas to map. It is made when the first one does.
     file: OnceLock<File>,
     on_drop: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Image {
-    pub(crate) fn new(offset: usize, bytes: Vec<u8>) -> Self {
-        Self { offset, bytes, file: OnceLock::new(), on_drop: OnceLock::new() }
+    pub(crate) fn new(offset: usize, bytes: Vec<u8>, memory_size: usize) -> Self {
+        Self { offset, bytes, memory_size, file: OnceLock::new(), on_drop: OnceLock::new() }
     }
 
     /// Has the function that `make` returns called when the image is dropped. Only the first counts.
@@ -33,6 +34,11 @@ impl Image {
     /// Where in the memory it lies.
     pub(crate) fn range(&self) -> Range<usize> {
         self.offset..self.offset + self.bytes.len()
+    }
+
+    /// The size that the memory starts with, if that is more than its type says.
+    pub(crate) fn memory_size(&self) -> usize {
+        self.memory_size
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

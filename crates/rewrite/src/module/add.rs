@@ -1,6 +1,9 @@
-//! Adds types, tags and functions.
+//! Adds types, tags, tables and functions.
 
-use wasm_encoder::{Encode, SectionId, TagKind, TagSection, TagType, TypeSection, ValType};
+use wasm_encoder::{
+    ConstExpr, ElementSection, Elements, Encode, RefType, SectionId, TableType, TagKind,
+    TagSection, TagType, TypeSection, ValType,
+};
 use wasmparser::{BinaryReader, Payload, TypeSectionReader};
 
 use super::{Draft, Entries, Module, len};
@@ -25,6 +28,23 @@ impl Module {
         self.append(SectionId::Tag).extend(Entries::of_section(&tags)?.bytes);
         self.tags.push(func_type_idx);
         Ok(len(&self.tags) - 1)
+    }
+
+    /// Adds a table that holds these functions.
+    pub(crate) fn add_function_table(&mut self, functions: &[u32]) -> Result<u32> {
+        let (table, size) = (len(&self.tables), len(functions).into());
+        let element_type = RefType::FUNCREF;
+        TableType { element_type, table64: false, minimum: size, maximum: None, shared: false }
+            .encode(self.append(SectionId::Table));
+        self.tables.push(wasmparser::RefType::FUNCREF);
+        let mut segments = ElementSection::new();
+        segments.active(
+            Some(table),
+            &ConstExpr::i32_const(0),
+            Elements::Functions(functions.into()),
+        );
+        self.append(SectionId::Element).extend(Entries::of_section(&segments)?.bytes);
+        Ok(table)
     }
 
     /// Adds a function, which backtraces show as `thinwall.NAME`. `write` supplies

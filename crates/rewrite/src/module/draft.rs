@@ -12,6 +12,19 @@ pub(crate) struct Original<'a> {
     pub(crate) bytes: &'a [u8],
 }
 
+impl<'a> Original<'a> {
+    /// Splits a body into the declarations of its locals, and its instructions.
+    pub(crate) fn all(body: &'a [u8]) -> Result<(&'a [u8], Vec<Self>)> {
+        let mut operators = read_body(body).get_operators_reader().or_invalid()?;
+        let (locals, mut originals) = (&body[..operators.original_position()], Vec::new());
+        while !operators.eof() {
+            let (operator, start) = operators.read_with_offset().or_invalid()?;
+            originals.push(Self { operator, bytes: &body[start..operators.original_position()] });
+        }
+        Ok((locals, originals))
+    }
+}
+
 /// The body that replaces it. It starts with the same locals and no code.
 pub(crate) struct Draft {
     pub(crate) function: u32,
@@ -32,7 +45,7 @@ impl Draft {
         [self.locals.contents(), self.code].concat()
     }
 
-    /// The type of one of the original's locals.
+    /// The type of one of the original's locals, or of a parameter.
     pub(crate) fn local_type(&self, local: u32) -> wasmparser::ValType {
         self.runs[self.runs.partition_point(|&(first, _)| first <= local) - 1].1
     }
@@ -71,15 +84,8 @@ impl Module {
                 next_local += count;
             }
 
-            let mut operators = read_body(body).get_operators_reader().or_invalid()?;
-            let locals = Entries::of_contents(&body[..operators.original_position()])?;
-            let mut originals = Vec::new();
-            while !operators.eof() {
-                let (operator, start) = operators.read_with_offset().or_invalid()?;
-                let bytes = &body[start..operators.original_position()];
-                originals.push(Original { operator, bytes });
-            }
-
+            let (locals, originals) = Original::all(body)?;
+            let locals = Entries::of_contents(locals)?;
             let mut draft = Draft { function, locals, next_local, runs, code: Vec::new() };
             write(&originals, &mut draft)?;
             self.bodies[position] = draft.finish();

@@ -10,7 +10,7 @@ use crate::error::{Error, OrInvalid, Result};
 /// The name, parameters and results of a function to import.
 pub(crate) type Import<'a> = (&'a str, &'a [ValType], &'a [ValType]);
 
-fn convert(types: &[wasmparser::ValType]) -> Result<Vec<ValType>> {
+pub(crate) fn convert(types: &[wasmparser::ValType]) -> Result<Vec<ValType>> {
     types.iter().map(|ty| ValType::try_from(*ty).map_err(Error::invalid)).collect()
 }
 

@@ -16,15 +16,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use wasm_encoder::{
-    ConstExpr, Encode, ExportKind, InstructionSink, NameMap, NameSection, RawSection, SectionId,
-    StartSection, ValType,
+    ConstExpr, CustomSection, Encode, ExportKind, InstructionSink, NameMap, NameSection,
+    RawSection, SectionId, StartSection, ValType,
 };
 use wasmparser::{
     BinaryReader, FuncType, FunctionBody, GlobalType, HeapType, MemoryType, Operator, RefType,
 };
 
 pub(crate) use self::draft::{Draft, Original};
-pub(crate) use self::imports::Import;
+pub(crate) use self::imports::{Import, convert};
 pub(crate) use self::labels::Labels;
 pub(crate) use self::shape::{Access, Shape};
 pub(crate) use self::typed::Types;
@@ -38,11 +38,13 @@ pub(crate) struct Module {
     types: Vec<Option<FuncType>>,
     /// The type index of each function, imports first.
     functions: Vec<u32>,
-    bodies: Vec<Vec<u8>>,
     name: Option<String>,
-    /// The element type of each table.
-    tables: Vec<RefType>,
 
+    pub(crate) bodies: Vec<Vec<u8>>,
+    /// The element type of each table.
+    pub(crate) tables: Vec<RefType>,
+    /// The custom sections that are for the host, by name.
+    pub(crate) custom: BTreeMap<&'static str, Vec<u8>>,
     pub(crate) imported_functions: Vec<(String, String)>,
     pub(crate) memories: Vec<MemoryType>,
     pub(crate) imported_memories: usize,
@@ -119,6 +121,22 @@ impl Module {
         self.signature(self.type_index(function))
     }
 
+    /// The types of a function's parameters, and then of its locals.
+    pub(crate) fn local_types(&self, function: u32) -> Result<Vec<ValType>> {
+        let mut types = self.function_type(function).map_or(&[][..], FuncType::params).to_vec();
+        let body = read_body(&self.bodies[function as usize - self.imported_functions.len()]);
+        for run in body.get_locals_reader().or_invalid()? {
+            let (count, ty) = run.or_invalid()?;
+            types.extend(std::iter::repeat_n(ty, count as usize));
+        }
+        convert(&types)
+    }
+
+    /// Whether it declares a struct or an array, and so may have objects on the GC heap.
+    pub(crate) fn has_gc_types(&self) -> bool {
+        self.types.iter().any(Option::is_none)
+    }
+
     fn append(&mut self, section: SectionId) -> &mut Vec<u8> {
         let entries = self.sections.entry(section.into()).or_default();
         entries.count += 1;
@@ -139,6 +157,14 @@ impl Module {
         entry.push(ACTIVE);
         ConstExpr::i32_const(slot).encode(entry);
         [function][..].encode(entry);
+    }
+
+    /// Lets `ref.func` name these functions.
+    pub(crate) fn declare_functions(&mut self, functions: &[u32]) {
+        const DECLARED_FUNCTIONS: [u8; 2] = [3, 0];
+        let entry = self.append(SectionId::Element);
+        entry.extend(DECLARED_FUNCTIONS);
+        functions.encode(entry);
     }
 
     /// Adds a mutable `i64` that starts at 0.
@@ -238,6 +264,9 @@ impl Module {
         self.function_names.iter().for_each(|(index, name)| functions.append(*index, name));
         names.functions(&functions);
         module.section(&names);
+        for (&name, contents) in &self.custom {
+            module.section(&CustomSection { name: name.into(), data: contents.into() });
+        }
         module.finish()
     }
 }
@@ -265,10 +294,10 @@ impl Entries {
     }
 }
 
-fn read_body(body: &[u8]) -> FunctionBody<'_> {
+pub(crate) fn read_body(body: &[u8]) -> FunctionBody<'_> {
     FunctionBody::new(BinaryReader::new(body, 0))
 }
 
-fn len<T>(items: &[T]) -> u32 {
+pub(crate) fn len<T>(items: &[T]) -> u32 {
     u32::try_from(items.len()).expect("validation bounds every index space")
 }

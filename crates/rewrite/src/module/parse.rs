@@ -7,6 +7,7 @@ use wasmparser::{
 
 use super::{Entries, Module};
 use crate::error::{OrInvalid, Result};
+use crate::reserved::KEPT_SECTIONS;
 use crate::validate::check_name;
 
 impl Module {
@@ -21,7 +22,11 @@ impl Module {
                 Payload::CustomSection(section) => match section.as_known() {
                     KnownCustom::Name(names) => _ = module.read_names(names),
                     KnownCustom::Producers(fields) => module.has_rust |= names_rust(fields),
-                    _ => {}
+                    _ => {
+                        if let Some(name) = KEPT_SECTIONS.iter().find(|it| **it == section.name()) {
+                            module.custom.entry(name).or_insert_with(|| section.data().into());
+                        }
+                    }
                 },
                 payload => {
                     if let Some((id, range)) = payload.as_section() {

@@ -8,8 +8,8 @@ use wasm_encoder::reencode::{self, Reencode};
 use wasm_encoder::{ElementSection, Encode, ExportSection, GlobalSection, SectionId, TableSection};
 use wasmparser::{BinaryReader, Operator, SectionLimited};
 
-use super::{Edit, Entries, Module};
-use crate::error::{Error, Result};
+use super::{Edit, Module};
+use crate::error::Result;
 
 struct Renumber<F>(F);
 
@@ -88,11 +88,6 @@ impl Module {
         mut section: S,
         fill: impl FnOnce(&mut S, BinaryReader<'_>) -> Result<(), reencode::Error>,
     ) -> Result<()> {
-        if let Some(entries) = self.sections.get_mut(&id.into()) {
-            fill(&mut section, BinaryReader::new(&entries.contents(), 0))
-                .map_err(Error::invalid)?;
-            *entries = Entries::of_section(&section)?;
-        }
-        Ok(())
+        self.rewrite_section(id, |entries| fill(&mut section, entries).map(|()| section))
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{OrInvalid, Result};
 use crate::validate::FEATURES;
 
 /// Follows one body, an instruction at a time.
+#[derive(Clone)]
 pub(crate) struct Types(FuncValidator<ValidatorResources>);
 
 impl Types {
@@ -22,10 +23,34 @@ impl Types {
 
     /// The operands of the innermost block, topmost first. It must be reachable.
     pub(crate) fn operands(&self) -> impl Iterator<Item = ValType> {
-        let floor = self.0.get_control_frame(0).map_or(0, |frame| frame.height);
-        (0..self.0.operand_stack_height() as usize - floor).map(|depth| {
-            self.0.get_operand_type(depth).flatten().expect("reachable code has known types")
-        })
+        (self.floor()..self.height())
+            .rev()
+            .map(|position| self.operand(position).expect("reachable code has known types"))
+    }
+
+    /// How many operands there are, with those of the outer blocks.
+    pub(crate) fn height(&self) -> usize {
+        self.0.operand_stack_height() as usize
+    }
+
+    /// How many of them belong to the outer blocks.
+    pub(crate) fn floor(&self) -> usize {
+        self.0.get_control_frame(0).map_or(0, |frame| frame.height)
+    }
+
+    /// The type of the operand that has this many beneath it. Unreachable code may have none.
+    pub(crate) fn operand(&self, position: usize) -> Option<ValType> {
+        self.0.get_operand_type(self.height() - 1 - position).flatten()
+    }
+
+    /// Whether no branch has ended the innermost block's code.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.0.get_control_frame(0).is_some_and(|frame| !frame.unreachable)
+    }
+
+    /// How many operands an instruction would take here.
+    pub(crate) fn taken_by(&mut self, operator: &Operator<'_>) -> usize {
+        operator.operator_arity(&self.0.visitor(1)).map_or(0, |(taken, _)| taken as usize)
     }
 
     /// Parameters first.

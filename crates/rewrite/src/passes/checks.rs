@@ -73,7 +73,10 @@ pub(crate) fn checks(module: &mut Module, needs_check: impl Fn(&str) -> bool) ->
 
 /// Leaves plain calls as the only way to these imports, by putting a wrapper in the place of
 /// each that is in a table, is referred to, or is called as a tail call.
-fn wrap_indirect_imports(module: &mut Module, is_selected: impl Fn(u32) -> bool) -> Result<()> {
+pub(crate) fn wrap_indirect_imports(
+    module: &mut Module,
+    is_selected: impl Fn(u32) -> bool,
+) -> Result<()> {
     let (first, mut wrappers) = (module.defined_functions().end, HashMap::new());
     let mut next = first;
     let mut wrapper = |function| match is_selected(function) {

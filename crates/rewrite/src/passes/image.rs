@@ -51,28 +51,37 @@ fn address(segment: &Data<'_>) -> Option<usize> {
     }
 }
 
-/// Returns `None` unless all the memory's segments are sure to fit in its `pages`, and dense enough.
 fn build(memory: u32, pages: u64, segments: &[Data<'_>]) -> Option<Image> {
     let active = segments.iter().filter(|segment| memory_of(segment) == Some(memory));
-    let placed: Vec<_> =
-        active.map(|segment| Some((address(segment)?, segment.data))).collect::<Option<_>>()?;
+    let placed: Option<Vec<_>> = active.map(|it| Some((address(it)?, it.data))).collect();
+    Image::new(memory, pages, &placed?)
+}
 
-    let total: usize = placed.iter().map(|(_, data)| data.len()).sum();
-    let offset = placed.iter().map(|(at, _)| *at).min()? / ALIGNMENT * ALIGNMENT;
-    let end = placed.iter().map(|(at, data)| at + data.len()).max()?.next_multiple_of(ALIGNMENT);
-    let is_many = placed.len() >= MANY;
-    if total < WORTHWHILE && !is_many
-        || end as u64 > pages << 16
-        || end - offset > total.saturating_mul(8).max(if is_many { SPARSE } else { 0 })
-        || total == 0
-    {
-        return None;
+impl Image {
+    /// An image has at most this many bytes for each byte of data, unless it is [`SPARSE`].
+    pub(crate) const MOST_SPREAD: usize = 8;
+
+    /// Returns `None` unless the data, each piece at its address, fits in the memory's `pages`, and is
+    /// large and dense enough.
+    pub(crate) fn new(memory: u32, pages: u64, placed: &[(usize, &[u8])]) -> Option<Self> {
+        let total: usize = placed.iter().map(|(_, data)| data.len()).sum();
+        let offset = placed.iter().map(|(at, _)| *at).min()? / ALIGNMENT * ALIGNMENT;
+        let end =
+            placed.iter().map(|(at, data)| at + data.len()).max()?.next_multiple_of(ALIGNMENT);
+        let is_many = placed.len() >= MANY;
+        if total < WORTHWHILE && !is_many
+            || end as u64 > pages << 16
+            || end - offset > (total * Self::MOST_SPREAD).max(if is_many { SPARSE } else { 0 })
+            || total == 0
+        {
+            return None;
+        }
+        let mut bytes = vec![0; end - offset];
+        for &(at, data) in placed {
+            bytes[at - offset..][..data.len()].copy_from_slice(data);
+        }
+        Some(Self { memory, offset, bytes })
     }
-    let mut bytes = vec![0; end - offset];
-    for (at, data) in placed {
-        bytes[at - offset..][..data.len()].copy_from_slice(data);
-    }
-    Some(Image { memory, offset, bytes })
 }
 
 pub(crate) fn images(module: &mut Module) -> Result<Vec<Image>> {

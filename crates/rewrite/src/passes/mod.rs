@@ -18,7 +18,7 @@ mod waits;
 
 pub(crate) use bulk::bulk;
 pub(crate) use casts::casts;
-pub(crate) use checks::checks;
+pub(crate) use checks::{checks, wrap_indirect_imports};
 pub(crate) use clamp::clamp;
 pub(crate) use flush::flush;
 pub(crate) use function::function;

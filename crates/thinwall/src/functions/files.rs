@@ -48,6 +48,8 @@ pub(super) fn invoke(
     caller: RunCaller<'_>,
 ) -> Result<Vec<Set>, Error> {
     check_names(&command, inputs.iter().map(|set| &set.name))?;
+    let has_directories =
+        has_directories(&command, inputs.iter().map(|set| &set.name).chain(outputs))?;
     let program = command.program.clone();
     let limit = command.settings.limits.output;
     let unready = |error| program.cannot_start(crate::kernel::Error::Layer(error));
@@ -64,14 +66,8 @@ pub(super) fn invoke(
     // here ensures that.
     let mut command = command;
 
-    let tar = pack(inputs).map_err(unready)?;
-    let scratch = Scratch::new(limit as u64, MAX_ENTRIES).map_err(unready)?;
-    outputs
-        .iter()
-        .try_for_each(|name| scratch.create_dir(escape(name.as_ref())))
-        .map_err(unready)?;
-
-    command.mount(Mount::tar(&tar, "/in")).mount(Mount::scratch(&scratch, "/out"));
+    let scratch = has_directories.then(|| mount(&mut command, inputs, outputs));
+    let scratch = scratch.transpose().map_err(unready)?;
     let streams = inputs.iter().filter(|set| set.name == STREAMS).flat_map(Set::items);
     for input in streams.filter(|item| item.name() == "stdin") {
         command.stdin(Stdio::bytes(input.data()));
@@ -85,13 +81,41 @@ pub(super) fn invoke(
     if let Some(set) = sets.iter_mut().find(|set| set.name == STREAMS) {
         set.items.extend([Item::new("stdout", output.stdout), Item::new("stderr", output.stderr)]);
     }
-    let collected = match output.status.usage().hit(Limit::Output) || scratch.has_been_full() {
+    let was_full = scratch.as_ref().is_some_and(Scratch::has_been_full);
+    let collected = match output.status.usage().hit(Limit::Output) || was_full {
         true => Err(too_large(limit)),
-        false => collect(&scratch, &mut sets, limit),
+        false => scratch.map_or(Ok(()), |scratch| collect(&scratch, &mut sets, limit)),
     };
     collected
         .map(|()| sets)
         .map_err(|it| Error::Outputs { program: program.name(), reason: describe(it) })
+}
+
+/// Whether the program gets `/in` and `/out`. A snapshot that was made without them cannot, and so has
+/// only its streams.
+fn has_directories<'a>(
+    command: &Command,
+    mut sets: impl Iterator<Item = &'a String>,
+) -> Result<bool, Error> {
+    let mounts = command.grants.mounts.list.len();
+    if command.program.snapshot().is_none_or(|it| it.origin.mounts.len() > mounts) {
+        return Ok(true);
+    }
+    sets.find(|name| *name != STREAMS).map_or(Ok(false), |name| {
+        Err(command.unsupported(&format!(
+            "it is a snapshot that has no directory for the set {name:?}; use only the set \
+             {STREAMS:?}, or make it with /in and /out as its last mounts"
+        )))
+    })
+}
+
+/// Mounts the sets, and returns the scratch for the outputs.
+fn mount(command: &mut Command, inputs: &[Set], outputs: &[String]) -> io::Result<Scratch> {
+    let tar = pack(inputs)?;
+    let scratch = Scratch::new(command.settings.limits.output as u64, MAX_ENTRIES)?;
+    outputs.iter().try_for_each(|name| scratch.create_dir(escape(name.as_ref())))?;
+    command.mount(Mount::tar(&tar, "/in")).mount(Mount::scratch(&scratch, "/out"));
+    Ok(scratch)
 }
 
 /// Makes a tar with a directory for each set, and a file for each item.

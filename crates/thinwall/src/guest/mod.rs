@@ -95,11 +95,10 @@ pub(crate) fn admit(
 
 /// Makes a guest's kernel, which has no streams yet.
 pub(crate) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, Error> {
-    let kernel = match command.uses_linux() {
-        true => linux::kernel(command, admission),
+    match command.uses_linux() {
+        true => linux::kernel(command, admission).map_err(|it| command.program.cannot_start(it)),
         false => wasi::kernel(command, admission),
-    };
-    kernel.map_err(|source| command.program.cannot_start(source))
+    }
 }
 
 /// Makes a guest's kernel, connects its streams, and makes its first instance.

@@ -7,7 +7,7 @@ use thinwall_kernel::limits::Limits;
 
 use crate::command::Command;
 use crate::error::Error;
-use crate::kernel::{self, Kernel};
+use crate::kernel::Kernel;
 use crate::program::Interface;
 use crate::stdio::Reader;
 
@@ -31,8 +31,13 @@ pub(super) fn needs(command: &Command, reader: Reader) -> FdNeeds {
 }
 
 /// Makes the guest's kernel, which has its listeners and its mounts, and no streams yet.
-pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, kernel::Error> {
+pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel, Error> {
     let mut settings = Cow::Borrowed(&command.settings);
+    if let (Some(snapshot), Interface::Wasi(_)) =
+        (command.program.snapshot(), command.program.interface())
+    {
+        snapshot.origin.apply(command, settings.to_mut())?;
+    }
     if let Limits { threads: None, memory: Some(memory), .. } = settings.limits
         && command.program.has_wasi_threads()
     {
@@ -42,5 +47,6 @@ pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel,
         let started = u32::try_from(memory / stack).unwrap_or(u32::MAX);
         settings.to_mut().limits.threads = Some(1 + started.clamp(1, Limits::DEFAULT_THREADS - 1));
     }
-    command.grants.kernel(&settings, &command.all_layers(), admission)
+    let kernel = command.grants.kernel(&settings, &command.all_layers(), admission);
+    kernel.map_err(|source| command.program.cannot_start(source))
 }

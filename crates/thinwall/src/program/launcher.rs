@@ -86,6 +86,12 @@ impl Launcher {
             Resolved::Threaded { .. } => unreachable!("it has been given its memories"),
         });
         let instance = instance.map_err(|error| self.cannot_instantiate(error, &store))?;
+        if let Some(snapshot) = self.program.snapshot().filter(|_| is_first) {
+            let restored = snapshot.restore(&mut store, instance);
+            // A backtrace would show only the WASI module.
+            let cause = |error: wasmtime::Error| wasmtime::format_err!("{}", error.root_cause());
+            restored.map_err(|error| self.cannot_instantiate(cause(error), &store))?;
+        }
         store.data_mut().memory = ExportedMemory::new(instance.get_export(&mut store, "memory"));
         store.data_mut().exports = Exports::new(instance);
         store.data_mut().allocator.names.clone_from(&self.linking.allocator);
@@ -152,7 +158,7 @@ impl StoreLoader<StoreData> for Launcher {
     ) -> wasmtime::Result<Arc<dyn StoreLoader<StoreData>>> {
         let runtime = self.program.runtime();
         let source = ModuleSource::read_from(path, wasm, runtime.max_module_size())?;
-        let program = runtime.load_source(&source, Duration::ZERO, &|_, _| Ok(()))?;
+        let program = runtime.load_source(source, Duration::ZERO, &|_, _| Ok(()))?;
         wasmtime::ensure!(!matches!(program.interface(), Interface::Wasi(_)), "it is a WASI guest");
         program.check_is_command()?;
         let linking = self.linking.for_another_program();

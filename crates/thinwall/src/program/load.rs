@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Interface, Program, world_of};
 use crate::error::Error;
 use crate::runtime::source::ModuleSource;
-use crate::runtime::{CheckImports, Role, Runtime};
+use crate::runtime::{CheckImports, Compiled, Role, Runtime};
 
 impl Runtime {
     /// Loads a module from a file, in binary or as text. The path becomes the
@@ -43,25 +43,27 @@ impl Runtime {
     fn load_file(&self, path: &Path, check: &CheckImports<'_>) -> Result<Program, Error> {
         let start = Instant::now();
         let source = ModuleSource::read(path, self.max_module_size())?;
-        self.load_source(&source, start.elapsed(), check)
+        self.load_source(source, start.elapsed(), check)
     }
 
     /// Loads a module from memory, in binary or as text.
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]>) -> Result<Program, Error> {
         let source = ModuleSource::unnamed(bytes.as_ref()).within(self.max_module_size())?;
-        self.load_source(&source, Duration::ZERO, &|_, _| Ok(()))
+        self.load_source(source, Duration::ZERO, &|_, _| Ok(()))
     }
 
     /// Compiles a module, or takes it from the cache. `load` is how long reading the source took.
     pub(crate) fn load_source(
         &self,
-        source: &ModuleSource<'_>,
+        source: ModuleSource<'_>,
         load: Duration,
         check: &CheckImports<'_>,
     ) -> Result<Program, Error> {
         let start = Instant::now();
-        let prepared = source.catching(|| self.compiler().compile(source, Role::Guest, check))?;
-        Program::new(self, source.name, prepared.into(), (load, start))
+        let prepared = source.catching(|| self.compiler().compile(&source, Role::Guest, check))?;
+        let mut module = Compiled::from(prepared);
+        module.source = Some(source.bytes.into_owned().into());
+        Program::new(self, source.name, module, (load, start))
     }
 }
 

@@ -23,6 +23,7 @@ use crate::message::describe;
 use crate::rewrite::reserved;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{Compiled, WasiModule};
+use crate::snapshot::Snapshot;
 use crate::{Error, Runtime, component};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
@@ -37,6 +38,7 @@ struct Inner {
     interface: Interface,
     /// The types of its imports and exports, if it is a component.
     abi: Option<Arc<Abi>>,
+    snapshot: Option<Snapshot>,
     /// Whether it exports `_start`, with no parameters and no results.
     is_command: bool,
     /// How long loading and compiling took. Each run adds its own time to instantiate.
@@ -116,11 +118,17 @@ impl Program {
     pub(crate) fn new(
         runtime: &Runtime,
         name: &OsStr,
-        module: Compiled,
+        mut module: Compiled,
         (load, compiling): (Duration, Instant),
     ) -> Result<Self, Error> {
         let interface = Interface::of(runtime, name, &imports_of(&module.prepared))?;
-        let abi = world_of(name, module.prepared.world())?.map(|it| Abi::new(it.into()).into());
+        let snapshot = Snapshot::of(name, &module.prepared)?;
+        let world = module.prepared.section(reserved::WORLD_SECTION).unwrap_or_default();
+        let abi = world_of(name, world)?.map(|it| Abi::new(it.into()).into());
+        if matches!(interface, Interface::Linux) {
+            // Only a snapshot needs it.
+            module.source = None;
+        }
         let is_command = matches!(
             module.prepared.module().get_export("_start"),
             Some(ExternType::Func(ty)) if ty.params().len() + ty.results().len() == 0
@@ -131,8 +139,18 @@ impl Program {
         let mut startup = Startup::default();
         (startup.load, startup.compile) = (load, compiling.elapsed());
         let file = (name != ModuleSource::UNNAMED).then(|| path::absolute(&name).ok()).flatten();
-        let inner =
-            Inner { name, file, runtime, module, interface, abi, is_command, startup, linking };
+        let inner = Inner {
+            name,
+            file,
+            runtime,
+            module,
+            interface,
+            abi,
+            snapshot,
+            is_command,
+            startup,
+            linking,
+        };
         Ok(Self(Arc::new(inner)))
     }
 
@@ -191,6 +209,11 @@ impl Program {
     /// The same with their layouts.
     pub(crate) fn abi(&self) -> Option<&Arc<Abi>> {
         self.0.abi.as_ref()
+    }
+
+    /// What its instances start with, if it is a snapshot.
+    pub(crate) fn snapshot(&self) -> Option<&Snapshot> {
+        self.0.snapshot.as_ref()
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {

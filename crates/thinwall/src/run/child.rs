@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 
 use crate::host::StoreData;
 use crate::kernel::{Guest, LayerStates, Signaller};
+use crate::program::Program;
 use crate::run::capture::{self, Capture};
 use crate::status::Output;
 use crate::subprocess::GuestProcess;
@@ -46,7 +47,7 @@ pub(crate) struct Handles {
 
 /// A guest that has not been waited for, on a thread of this process or in a subprocess.
 pub(crate) enum Running {
-    InProcess(Guest<StoreData>),
+    InProcess(Guest<StoreData>, Program),
     /// With the embedder's state, which stays here: such a guest has no host functions.
     Subprocess(Box<GuestProcess>, Box<dyn Any + Send>),
 }
@@ -54,7 +55,7 @@ pub(crate) enum Running {
 impl Running {
     fn is_finished(&self) -> bool {
         match self {
-            Self::InProcess(guest) => guest.is_finished(),
+            Self::InProcess(guest, _) => guest.is_finished(),
             Self::Subprocess(process, _) => process.subprocess.is_finished(),
         }
     }
@@ -63,7 +64,7 @@ impl Running {
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::InProcess(guest) => guest.fmt(f),
+            Self::InProcess(guest, _) => guest.fmt(f),
             Self::Subprocess(process, _) => {
                 f.debug_tuple("Process").field(&process.subprocess.id()).finish()
             }
@@ -81,7 +82,7 @@ impl<S: 'static> Child<S> {
         let (stdin, stdout, stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let (kill, signaller) = match &guest {
-            Running::InProcess(guest) => (guest.kill_handle(), guest.signaller()),
+            Running::InProcess(guest, _) => (guest.kill_handle(), guest.signaller()),
             Running::Subprocess(process, _) => {
                 (process.subprocess.kill_handle(), process.subprocess.signaller())
             }
@@ -149,9 +150,9 @@ impl<S: 'static> Child<S> {
     pub(crate) fn join(&mut self) -> Waited {
         self.stdin = None;
         match self.guest.take() {
-            Some(Running::InProcess(guest)) => {
+            Some(Running::InProcess(guest, program)) => {
                 let (outcome, store) = guest.join();
-                self.status = Some(Ok(ExitStatus::new(outcome, store.data().usage())));
+                self.status = Some(Ok(ExitStatus::new(&program, outcome, store.data().usage())));
                 self.state = Some(store.into_data().into_state());
             }
             Some(Running::Subprocess(process, state)) => {

@@ -126,8 +126,10 @@ impl Command {
             );
         }
         let program = self.program.clone();
+        let ending = program.clone();
         let finish = move |outcome, usage, is_fork: bool| {
-            ExitStatus::new(outcome, usage).end_process(&name, timeout, !is_fork, as_signals)
+            ExitStatus::new(&ending, outcome, usage)
+                .end_process(&name, timeout, !is_fork, as_signals)
         };
         match guest::instantiate_for_takeover(self, Stdio::inherit()) {
             Ok(instance) => program.cannot_start(instance.take_over(None, finish)),
@@ -157,6 +159,7 @@ impl Command {
         let admission = self.admit_reactor(Reader::Memory, caller)?;
         let mut core = self.make_core(&admission, Reader::Memory, state, caller)?;
         core.admission = admission.for_calls();
+        core.allow_snapshots(self);
         match core.start(INITIALIZE, false) {
             Ok(()) => Ok(Instance::new(core)),
             Err(Error::Ended(status)) => Err(Error::ended(take_output::<S>(core, status).0)),
@@ -228,7 +231,7 @@ impl Command {
 
     /// Instantiates a guest that is to run on the calling thread, and gives `caller` its kill
     /// handle.
-    fn make_core<S: Send + 'static>(
+    pub(crate) fn make_core<S: Send + 'static>(
         &self,
         admission: &Admission,
         reader: Reader,
@@ -267,7 +270,7 @@ impl Command {
             let layers = store.data().kernel.layers().clone();
             let guest = kernel::spawn(store, instance, StoreData::kernel)
                 .map_err(|source| self.program.cannot_start(source))?;
-            (Running::InProcess(guest), layers, pipes)
+            (Running::InProcess(guest, self.program.clone()), layers, pipes)
         };
         let child = Child::new(running, layers, self.settings.limits.output, pipes);
         caller.hand_over(|| child.kill_handle());
@@ -276,12 +279,12 @@ impl Command {
 }
 
 /// The output and the state of a guest whose whole run has had this outcome.
-fn finish<S: 'static>(
+pub(crate) fn finish<S: 'static>(
     core: InstanceCore,
     outcome: Result<(), Error>,
 ) -> Result<(Output, S), Error> {
     let status = match outcome {
-        Ok(()) => ExitStatus::new(Ok(Exit::Code(0)), core.data().usage()),
+        Ok(()) => ExitStatus::exited(Exit::Code(0), core.data().usage()),
         Err(Error::Ended(status)) => status,
         Err(error) => return Err(error),
     };

@@ -17,13 +17,15 @@ pub(crate) struct Compiled {
     pub(crate) prepared: Prepared,
     /// The code that rustc has compiled, if `prepared` is only its stub.
     library: Option<Arc<Library>>,
+    /// What it was compiled from, for a snapshot.
+    pub(crate) source: Option<Bytes>,
     /// The module serialised, once a subprocess has needed it.
     code: OnceLock<Bytes>,
 }
 
 impl From<Prepared> for Compiled {
     fn from(prepared: Prepared) -> Self {
-        Self { prepared, library: None, code: OnceLock::new() }
+        Self { prepared, library: None, source: None, code: OnceLock::new() }
     }
 }
 
@@ -38,6 +40,11 @@ impl Compiled {
         // SAFETY: the caller's promise.
         let load = || unsafe { Library::load(Bytes::copy_from_slice(elf)) }.map(Arc::new);
         Ok(Self { library: (!elf.is_empty()).then(load).transpose()?, ..self })
+    }
+
+    /// A snapshot that has the same code and the same source.
+    pub(crate) fn with(&self, prepared: Prepared) -> Self {
+        Self { source: self.source.clone(), ..prepared.into() }
     }
 
     /// What [`with_library`](Self::with_library) was given.

@@ -223,7 +223,7 @@ impl RuntimeBuilder {
     pub(crate) fn rewriter(&self) -> Rewriter {
         let mut rewriter = Rewriter::new();
         rewriter.interruptible(self.switches.interruptible).adapt_casts(self.switches.adapt_casts);
-        rewriter.signals(true).threads(true).functions(true);
+        rewriter.signals(true).threads(true).functions(true).snapshots(true).lines(true);
         rewriter
     }
 
@@ -254,8 +254,6 @@ impl RuntimeBuilder {
             .wasm_custom_page_sizes(true)
             .max_wasm_stack(self.sizes.stack)
             .async_stack_size(self.sizes.stack)
-            // Offsets in a rewritten module would only mislead.
-            .generate_address_map(false)
             // Wasmtime walks its own frames; registering them costs time at each load.
             .native_unwind_info(false);
         let engine = adjust(&mut config).and_then(|()| Engine::new(&config));

@@ -8,11 +8,8 @@ use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use thinwall_abi::component::WORLD_SECTION;
-
 use crate::Error;
 use crate::message::describe;
-use crate::rewrite::internal::custom_section;
 use crate::runtime::artifact::MAGIC;
 use crate::runtime::text;
 
@@ -20,8 +17,6 @@ use crate::runtime::text;
 pub(crate) struct ModuleSource<'a> {
     pub(crate) name: &'a OsStr,
     pub(crate) bytes: Cow<'a, [u8]>,
-    /// Whether Thinwall has written it.
-    is_generated: bool,
 }
 
 impl<'a> ModuleSource<'a> {
@@ -63,7 +58,7 @@ impl<'a> ModuleSource<'a> {
         (file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut bytes))
             .and_then(|_| file.take(more(bytes == MAGIC)).read_to_end(&mut bytes))
             .map_err(|source| Error::Read { path: path.into(), source })?;
-        Ok(Self { name: path.as_os_str(), bytes: bytes.into(), is_generated: false })
+        Ok(Self { name: path.as_os_str(), bytes: bytes.into() })
     }
 
     /// Fails if this is a module of more than `limit` bytes. Precompiled code passes, so that
@@ -76,13 +71,13 @@ impl<'a> ModuleSource<'a> {
     }
 
     pub(crate) fn unnamed(bytes: &'a [u8]) -> Self {
-        Self { name: Self::UNNAMED.as_ref(), bytes: bytes.into(), is_generated: false }
+        Self { name: Self::UNNAMED.as_ref(), bytes: bytes.into() }
     }
 
     /// Another module that stands for this one, and so has its name.
     #[cfg(feature = "compiler")]
     pub(crate) fn with_bytes(&self, bytes: Vec<u8>) -> Self {
-        Self { name: self.name, bytes: bytes.into(), is_generated: true }
+        Self { name: self.name, bytes: bytes.into() }
     }
 
     /// Its name in an [`Error`].
@@ -108,12 +103,6 @@ impl<'a> ModuleSource<'a> {
     pub(crate) fn core_module(&self, max_size: u64) -> Result<Cow<'_, [u8]>, Error> {
         let wasm = self.binary()?;
         if !is_component(&wasm) {
-            // The host believes what a fused module says of its types and its handles.
-            if !self.is_generated && custom_section(&wasm, WORLD_SECTION).is_some() {
-                let reason =
-                    format!("the custom section `{WORLD_SECTION}` is Thinwall's own; remove it");
-                return Err(self.invalid(reason));
-            }
             return Ok(wasm);
         }
         cfg_select! {

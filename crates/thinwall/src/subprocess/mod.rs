@@ -29,7 +29,8 @@ use crate::error::Error;
 use crate::guest::{self, Pipes, Streams};
 use crate::kernel::{LayerStates, Startup};
 use crate::layers::internal::Relays;
-use crate::status::{ExitStatus, Trap};
+use crate::status::ExitStatus;
+use crate::trap::Trap;
 
 /// The descriptors that the host holds while the process runs, with its ends of the pipes.
 const HELD_DESCRIPTORS: u32 = 8;
@@ -110,7 +111,7 @@ impl GuestProcess {
                 Ok(ExitStatus::trapped(trap, usage))
             }
             (Some(Reply::Failed(reason)), _) => Err(reason),
-            (_, Ok(exit)) => Ok(ExitStatus::new(Ok(exit), usage)),
+            (_, Ok(exit)) => Ok(ExitStatus::exited(exit, usage)),
             (_, Err(error)) => Err(format!("its process cannot be waited for: {error}")),
         }
     }

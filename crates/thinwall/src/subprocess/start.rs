@@ -76,12 +76,13 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     let name = request.program.display().to_string();
     // SAFETY: see the module's comment.
     let command = unsafe { request.into_command(|| channel.receive_fd())? };
+    let program = command.program.clone();
     let instance = guest::instantiate_for_takeover(command, Stdio::null())?;
 
     channel.send(&Reply::Started)?;
     let channel = Arc::clone(channel);
     let finish = move |outcome, usage, is_fork: bool| {
-        let status = ExitStatus::new(outcome, usage);
+        let status = ExitStatus::new(&program, outcome, usage);
         if let Some(trap) = status.trap().filter(|_| !is_fork) {
             let _ = channel.send(&Reply::Trapped {
                 cause: trap.to_string(),

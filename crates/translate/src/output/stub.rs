@@ -4,7 +4,7 @@
 //! [library](super::library), and then carries out that code's requests until it is done. So imports
 //! are called by WebAssembly, as ever, and the host needs no other way to link or to run a guest.
 
-use thinwall_rewrite::reserved::{SYSTEM_DATA, WORLD_SECTION};
+use thinwall_rewrite::reserved::SYSTEM_DATA;
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{
     BlockType, CodeSection, ConstExpr, CustomSection, DataSection, EntityType, ExportKind,
@@ -222,8 +222,8 @@ impl Module<'_> {
             stub.section(&StartSection { function_index: entry(start) });
         }
         stub.section(&code).section(&data).section(&name_section);
-        if let Some(world) = self.world {
-            stub.section(&CustomSection { name: WORLD_SECTION.into(), data: world.into() });
+        for (&name, &data) in &self.sections {
+            stub.section(&CustomSection { name: name.into(), data: data.into() });
         }
         Ok(stub.finish())
     }

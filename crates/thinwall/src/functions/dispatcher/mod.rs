@@ -64,7 +64,7 @@ pub struct DispatcherBuilder {
 }
 
 fn timed_out() -> Error {
-    Error::Ended(ExitStatus::new(Ok(Exit::TimedOut), Usage::default()))
+    Error::Ended(ExitStatus::exited(Exit::TimedOut, Usage::default()))
 }
 
 impl Default for DispatcherBuilder {

@@ -9,7 +9,8 @@ use crate::host::{self, Allocator, StoreData, exports};
 use crate::kernel::LayerStates;
 use crate::kernel::internal::SupervisedCalls;
 use crate::rewrite::START_EXPORT;
-use crate::{Error, ExitStatus, Program, Usage};
+use crate::snapshot::{Origin, Snapshot};
+use crate::{Error, ExitStatus, Program, Trap, Usage};
 
 /// The export with which a reactor starts.
 pub(crate) const INITIALIZE: &str = "_initialize";
@@ -17,9 +18,9 @@ pub(crate) const INITIALIZE: &str = "_initialize";
 /// A guest that runs on the calling thread, with its store. It is the body of an
 /// [`Instance`](crate::Instance), whatever the type of the state, and also runs WASI commands.
 pub(crate) struct InstanceCore {
-    pub(super) program: Program,
+    pub(crate) program: Program,
     pub(crate) store: Store<StoreData>,
-    guest: wasmtime::Instance,
+    pub(crate) guest: wasmtime::Instance,
     pub(crate) supervisor: SupervisedCalls,
     /// Made by the first typed call.
     pub(super) component: Option<Box<ComponentExports>>,
@@ -30,6 +31,9 @@ pub(crate) struct InstanceCore {
     pub(crate) admission: Option<Admission>,
     /// Why only async calls are allowed, if that is so.
     may_block: Result<(), String>,
+    /// What a snapshot needs to know of the command.
+    pub(crate) origin: Origin,
+    pub(crate) shares_random_state: bool,
 }
 
 impl InstanceCore {
@@ -51,6 +55,8 @@ impl InstanceCore {
             layers,
             admission: None,
             may_block,
+            origin: Origin::default(),
+            shares_random_state: false,
         }
     }
 
@@ -91,11 +97,13 @@ impl InstanceCore {
     }
 
     /// Returns what calls the start function and then `entry`, where the guest has them.
-    fn starter(
+    pub(crate) fn starter(
         &mut self,
         entry: Option<&str>,
     ) -> Result<impl FnOnce(StoreContextMut<'_, StoreData>) -> wasmtime::Result<()> + use<>, Error>
     {
+        let is_initialized = self.program.snapshot().is_some_and(Snapshot::is_initialized);
+        let entry = entry.filter(|&entry| !(is_initialized && entry == INITIALIZE));
         let [start, entry] = [Some(START_EXPORT), entry].map(|name| {
             let function = self.guest.get_func(&mut self.store, name?)?;
             Some(exports::check_type::<(), ()>(&self.store, name?, function))
@@ -146,13 +154,13 @@ impl InstanceCore {
         copied.map(|(address, _)| address).map_err(|error| Error::call("memory", error))
     }
 
-    pub(super) fn check_alive(&self) -> Result<(), Error> {
+    pub(crate) fn check_alive(&self) -> Result<(), Error> {
         self.ended.clone().map_or(Ok(()), |status| Err(Error::AlreadyEnded(status)))
     }
 
     /// Runs `call` under the supervisor, and records the guest's status if it ends. `is_whole_run`
     /// is true for a command's `_start`, and false for a call into an instance.
-    pub(super) fn run<R>(
+    pub(crate) fn run<R>(
         &mut self,
         is_whole_run: bool,
         call: impl FnOnce(StoreContextMut<'_, StoreData>) -> wasmtime::Result<R>,
@@ -162,8 +170,8 @@ impl InstanceCore {
 
         impl Drop for Unwinding<'_> {
             fn drop(&mut self) {
-                let trap = Err(format_err!("the host panicked in a call"));
-                *self.0 = Some(ExitStatus::new(trap, Usage::default()));
+                let trap = Trap::new(format_err!("the host panicked in a call"), None);
+                *self.0 = Some(ExitStatus::trapped(trap, Usage::default()));
             }
         }
 
@@ -185,7 +193,7 @@ impl InstanceCore {
             }
             Ok(value) => Ok(value),
             Err(exit) => {
-                let status = ExitStatus::new(exit, self.data().usage());
+                let status = ExitStatus::new(&self.program, exit, self.data().usage());
                 Err(Error::Ended(self.ended.insert(status).clone()))
             }
         }

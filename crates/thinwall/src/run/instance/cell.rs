@@ -27,7 +27,7 @@ impl CoreCell {
         })
     }
 
-    pub(super) fn get_mut(&mut self) -> &mut InstanceCore {
+    pub(crate) fn get_mut(&mut self) -> &mut InstanceCore {
         self.get();
         self.here.get_mut().expect("it is here")
     }

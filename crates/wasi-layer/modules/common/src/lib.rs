@@ -15,10 +15,18 @@
 
 extern crate alloc;
 
+/// Traps the guest, with a message as for `format!`.
+#[macro_export]
+macro_rules! trap {
+    ($($message:tt)*) => { $crate::sys::runtime::fail(format_args!($($message)*)) };
+}
+
+pub mod clock;
 pub mod dirent;
 pub mod epoll;
 pub mod resolve;
 pub mod settings;
+pub mod snapshot;
 pub mod sockaddr;
 pub mod sys;
 

@@ -13,7 +13,7 @@ use thinwall_abi::consts::*;
 use crate::sys::guest::Region;
 use crate::sys::linux::{self, Stat, Timespec};
 use crate::sys::text::{self, PATH_MAX};
-use crate::{Address, Result};
+use crate::{Address, Result, snapshot};
 
 /// How often to start again when a rename, anywhere, races with a `..`.
 const ATTEMPTS: u32 = 256;
@@ -86,6 +86,11 @@ impl<'a> Path<'a> {
 
     #[inline(always)]
     pub fn open(&self, directory: i32, flags: i32) -> Result<i32> {
+        self.resolve(directory, flags).inspect(|fd| snapshot::note_open(self.0.as_c_str(), *fd))
+    }
+
+    #[inline(always)]
+    fn resolve(&self, directory: i32, flags: i32) -> Result<i32> {
         // A name that is no symlink cannot lead out, and Linux takes a tenth less time.
         if let Some(name) = self.as_name() {
             match linux::openat2(directory, name, flags, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV) {
@@ -100,7 +105,7 @@ impl<'a> Path<'a> {
     #[inline(always)]
     fn pin(&self, directory: i32, follow: bool) -> Result<Held> {
         let flags = if follow { O_PATH } else { O_PATH | O_NOFOLLOW };
-        self.open(directory, flags).map(|fd| Held { fd, is_owned: true })
+        self.resolve(directory, flags).map(|fd| Held { fd, is_owned: true })
     }
 
     /// Gives `report` the attributes of the file.

@@ -34,6 +34,11 @@ impl Settings {
         Self::parse(&mut runtime::settings()?).ok_or(Errno::EINVAL)
     }
 
+    /// The descriptor of the mount with this number. The streams and the listeners come first.
+    pub fn preopen_descriptor(&self, mount: usize) -> Option<i32> {
+        (mount < self.preopens.count).then(|| (3 + self.listeners + mount).try_into().ok())?
+    }
+
     /// The addresses of a name, if it has been granted.
     pub fn addresses_of(&self, name: &str) -> impl Iterator<Item = IpAddr> {
         self.hosts.strings().filter_map(move |line| {

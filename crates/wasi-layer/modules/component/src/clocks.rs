@@ -17,7 +17,7 @@ fn datetime(nanos: u64) -> Datetime {
 
 #[inline(always)]
 fn read(clock: i32) -> u64 {
-    infallible("clock_gettime", linux::clock_gettime(clock))
+    infallible("clock_gettime", thinwall_wasi_common::clock::now(clock))
 }
 
 #[inline(always)]

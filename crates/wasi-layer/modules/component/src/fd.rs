@@ -42,6 +42,10 @@ impl Fd {
         Ok(Self { raw, is_owned: true })
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        !self.is_owned
+    }
+
     #[inline(always)]
     pub(crate) fn raw(&self) -> i32 {
         self.raw

@@ -10,11 +10,8 @@
 #![cfg(target_arch = "wasm32")]
 
 extern crate alloc;
-
-/// Traps the guest, with a message as for `format!`.
-macro_rules! trap {
-    ($($message:tt)*) => { $crate::sys::imports::fail(format_args!($($message)*)) };
-}
+#[macro_use(trap)]
+extern crate thinwall_wasi_common;
 
 mod canon;
 mod cli;
@@ -24,6 +21,7 @@ mod fd;
 mod filesystem;
 mod io;
 mod random;
+mod snapshot;
 mod sockets;
 mod sys;
 

@@ -4,10 +4,10 @@ use thinwall_abi::Errno;
 use thinwall_abi::consts::{O_APPEND, O_NONBLOCK, SEEK_CUR, SOCK_DGRAM};
 
 use crate::Result;
-use crate::errno::ENOTCAPABLE;
+use crate::errno::{ENOTCAPABLE, PAUSE};
 use crate::settings::Settings;
 use crate::sys::linux::{self, PollFd, Timespec};
-use crate::wasi::rights::{self, *};
+use crate::wasi::rights::*;
 use crate::wasi::{Filetype, fd_flags};
 
 #[derive(Clone, Copy)]
@@ -22,6 +22,8 @@ pub(crate) struct Descriptor {
     nature: Option<Nature>,
     /// Its entry in the array of the latest poll, if that has one for it.
     pub(crate) polled: usize,
+    /// Whether to read it, or to wait for that, pauses the guest for a snapshot.
+    pub(crate) pauses: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +58,7 @@ impl Descriptor {
         let is_directory = matches!(origin, Origin::Preopen { .. } | Origin::OpenedAsDirectory);
         let directory = Nature { filetype: Filetype::Directory, applicable: !OF_CONTENTS };
         let nature = is_directory.then_some(directory);
-        Self { linux, origin, rights, inheriting: 0, flags: 0, nature, polled: 0 }
+        Self { linux, origin, rights, inheriting: 0, flags: 0, nature, polled: 0, pauses: false }
     }
 
     /// Those that the host has given the first numbers: the streams, the listeners and then the
@@ -94,13 +96,15 @@ impl Descriptor {
     /// A read-only mount has all rights too, and the kernel refuses a change. Otherwise wasi-libc would
     /// silently drop the right to write from its request, and `open` would succeed.
     fn preopen(linux: i32, name: &'static [u8]) -> Self {
-        let all = rights::ALL & !OF_SOCKETS;
-        let directory = Self::new(linux, Origin::Preopen { name }, all & !FD_WRITE);
-        Self { inheriting: all, ..directory }
+        let directory = Self::new(linux, Origin::Preopen { name }, OF_MOUNTS & !FD_WRITE);
+        Self { inheriting: OF_MOUNTS, ..directory }
     }
 
     #[inline(always)]
     pub(crate) fn require(&mut self, rights: u64) -> Result {
+        if rights & FD_READ != 0 && self.pauses {
+            return Err(PAUSE);
+        }
         if self.rights & rights == rights { Ok(()) } else { self.require_after_all(rights) }
     }
 
@@ -152,6 +156,11 @@ impl Descriptor {
     #[inline(always)]
     pub(crate) fn is_known_directory(&self) -> bool {
         self.nature.is_some_and(|nature| nature.filetype == Filetype::Directory)
+    }
+
+    #[cfg(not(feature = "threads"))]
+    pub(crate) fn is_known_socket(&self) -> bool {
+        self.nature.is_some_and(|nature| nature.filetype.is_socket())
     }
 
     fn identify(&mut self) -> Result<Nature> {

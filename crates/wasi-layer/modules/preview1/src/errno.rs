@@ -13,6 +13,9 @@ pub(crate) const EAI_NONAME: Errno = Errno::new(251).unwrap();
 pub(crate) const EAI_SERVICE: Errno = Errno::new(250).unwrap();
 pub(crate) const EAI_SOCKTYPE: Errno = Errno::new(249).unwrap();
 
+/// No error, but the way out of a call that is to be made again in a snapshot.
+pub(crate) const PAUSE: Errno = Errno::new(248).unwrap();
+
 /// WASI's errors, which it numbers from 1.
 #[rustfmt::skip]
 const IN_ORDER: [Errno; 76] = [

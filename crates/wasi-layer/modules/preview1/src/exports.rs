@@ -9,6 +9,9 @@ use crate::{Address, Fd, errno, sys};
 
 #[cold]
 fn failed(error: Errno) -> u16 {
+    if error == errno::PAUSE {
+        sys::runtime::pause();
+    }
     sys::runtime::check_stop();
     errno::to_wasi(error)
 }

@@ -23,6 +23,8 @@ mod paths;
 mod poll;
 mod preopens;
 mod process;
+#[cfg(not(feature = "threads"))]
+mod snapshot;
 mod sockets;
 #[cfg(not(feature = "threads"))]
 mod state;
@@ -33,7 +35,7 @@ mod threads;
 mod wasi;
 mod wasmedge;
 
-use thinwall_wasi_common::{Address, Result, resolve, settings, sys};
+use thinwall_wasi_common::{Address, Result, clock, resolve, settings, sys};
 
 use crate::state::State;
 #[cfg(feature = "threads")]

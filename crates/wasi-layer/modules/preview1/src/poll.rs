@@ -17,7 +17,7 @@ use crate::sys::linux::{
 use crate::sys::runtime;
 use crate::table::Table;
 use crate::wasi::rights::{FD_READ, FD_WRITE, POLL_FD_READWRITE};
-use crate::{Address, Fd, Result, State, errno};
+use crate::{Address, Fd, Result, State, clock, errno};
 
 /// A guest cannot be stopped while this module computes, so that must not take long.
 const MAX_SUBSCRIPTIONS: usize = 1 << 20;
@@ -102,7 +102,7 @@ impl Poll<'_> {
             CLOCK => self.delay(subscription).unwrap_or(0),
             READ | WRITE => match self.watch(subscription) {
                 Ok(()) => return Ok(()),
-                Err(Errno::ENOMEM) => return Err(Errno::ENOMEM),
+                Err(error @ (Errno::ENOMEM | errno::PAUSE)) => return Err(error),
                 // An error is an event, so there is nothing to wait for.
                 Err(_) => 0,
             },
@@ -120,7 +120,7 @@ impl Poll<'_> {
             (0, _) => Ok(timeout),
             (1, Some(now)) => Ok(timeout.saturating_sub(now)),
             (1, None) => {
-                let now = linux::clock_gettime([CLOCK_REALTIME, CLOCK_MONOTONIC][clock])?;
+                let now = clock::now([CLOCK_REALTIME, CLOCK_MONOTONIC][clock])?;
                 Ok(timeout.saturating_sub(*started.insert(now)))
             }
             _ => Err(Errno::EINVAL),

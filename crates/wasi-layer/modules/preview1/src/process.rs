@@ -5,7 +5,7 @@ use thinwall_abi::Errno;
 use crate::settings::List;
 use crate::sys::guest::{Place, Region};
 use crate::sys::{linux, runtime};
-use crate::{Address, Result, State};
+use crate::{Address, Result, State, clock};
 
 fn sizes(list: List, count: Address, size: Address) -> Result {
     let (count, size) = (Place::new(count)?, Place::new(size)?);
@@ -42,21 +42,15 @@ pub(crate) fn environ_get(state: &mut State, pointers: Address, buffer: Address)
     strings(state.settings.environment, pointers, buffer)
 }
 
-/// WASI's four clocks have the numbers of Linux's first four.
-#[inline(always)]
-fn clock(id: u32) -> Result<i32> {
-    if id < 4 { Ok(id.cast_signed()) } else { Err(Errno::EINVAL) }
-}
-
 pub(crate) fn clock_res_get(_: &mut State, id: u32, resolution: Address) -> Result {
     let resolution = Place::new(resolution)?;
-    linux::clock_getres(clock(id)?).map(|nanos| resolution.set(nanos))
+    clock::resolution(id.cast_signed()).map(|nanos| resolution.set(nanos))
 }
 
 #[inline(always)]
 pub(crate) fn clock_time_get(_: &mut State, id: u32, _precision: u64, time: Address) -> Result {
     let time = Place::new(time)?;
-    linux::clock_gettime(clock(id)?).map(|nanos| time.set(nanos))
+    clock::now(id.cast_signed()).map(|nanos| time.set(nanos))
 }
 
 pub(crate) fn random_get(_: &mut State, buffer: Address, len: usize) -> Result {

@@ -24,7 +24,15 @@ impl Table {
         let mut entries = Vec::new();
         runtime::reserve(&mut entries, 8 + settings.listeners + settings.preopens.count)?;
         entries.extend(Descriptor::given(settings).map(Some));
-        Ok(Self { first_free: entries.len(), entries, limit: settings.max_descriptors })
+        Ok(Self { first_free: entries.len(), ..Self::with_entries(entries, settings) })
+    }
+
+    pub(crate) fn with_entries(entries: Vec<Option<Descriptor>>, settings: &Settings) -> Self {
+        Self { entries, first_free: 0, limit: settings.max_descriptors }
+    }
+
+    pub(crate) fn entries(&mut self) -> &mut [Option<Descriptor>] {
+        &mut self.entries
     }
 
     /// The descriptor, if it has these rights.

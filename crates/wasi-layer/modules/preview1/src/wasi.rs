@@ -39,6 +39,7 @@ pub(crate) mod rights {
 
     pub(crate) const ALL: u64 = (1 << 30) - 1;
     pub(crate) const OF_SOCKETS: u64 = SOCK_SHUTDOWN | SOCK_ACCEPT;
+    pub(crate) const OF_MOUNTS: u64 = ALL & !OF_SOCKETS;
     /// Those that mean nothing for a directory.
     pub(crate) const OF_CONTENTS: u64 =
         FD_READ | FD_WRITE | FD_SEEK | FD_TELL | FD_ALLOCATE | FD_FILESTAT_SET_SIZE;

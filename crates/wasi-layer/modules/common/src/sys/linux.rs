@@ -11,7 +11,7 @@ use thinwall_abi::layout::Msghdr;
 use thinwall_abi::{Errno, Layout, for_guest, guest as own};
 
 use super::guest::{Data, Region, halves};
-use crate::{Address, Result};
+use crate::{Address, Result, snapshot};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -382,6 +382,7 @@ pub fn clock_getres(clock: i32) -> Result<u64> {
 }
 
 pub fn fill_random(mut rest: Region) -> Result {
+    snapshot::note_random();
     while rest.len() > 0 {
         let into = without_provenance_mut(rest.address());
         // SAFETY: the call writes only the guest's memory.
@@ -396,6 +397,7 @@ pub fn fill_random(mut rest: Region) -> Result {
 
 /// Linux fills up to 256 bytes in one call.
 pub fn random_words<const N: usize>() -> Result<[u64; N]> {
+    snapshot::note_random();
     let mut words = [0; N];
     let size = size_of_val(&words);
     // SAFETY: see the parent module's comment.

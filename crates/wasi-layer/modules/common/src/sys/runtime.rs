@@ -4,11 +4,14 @@ use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
 use core::arch::wasm32;
 use core::cell::Cell;
+use core::fmt::{self, Write};
 use core::ops::Deref;
 use core::ptr;
 
 use thinwall_abi::Errno;
 
+use super::guest::halves;
+use super::text::PATH_MAX;
 use crate::Result;
 
 pub const PAGE: usize = 64 << 10;
@@ -111,6 +114,65 @@ pub fn out_of_descriptors() {
     }
 
     out_of_descriptors();
+}
+
+/// Unwinds the guest, for a snapshot.
+#[cold]
+pub fn pause() -> ! {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        safe fn pause() -> !;
+    }
+
+    pause()
+}
+
+/// The number of the mount that a file is in, and its path there.
+pub fn path_of(fd: i32, room: &mut [u8; PATH_MAX]) -> Option<(usize, &[u8])> {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        fn path_of(fd: i32, buffer: *mut u8, capacity: usize) -> i64;
+    }
+
+    // SAFETY: the import writes no more than the room has.
+    let (len, mount) = halves(unsafe { path_of(fd, room.as_mut_ptr(), PATH_MAX) }.try_into().ok()?);
+    Some((mount, room.get(..len)?))
+}
+
+/// Traps the guest. It needs no heap, since it also reports that the heap is full.
+#[cold]
+#[inline(never)]
+pub fn fail(arguments: fmt::Arguments<'_>) -> ! {
+    let mut message = Message { bytes: [0; _], len: 0 };
+    // A message that is too long is cut.
+    let _ = message.write_fmt(arguments);
+    fail_with(&message.bytes[..message.len])
+}
+
+#[cold]
+#[inline(never)]
+pub fn fail_with(message: &[u8]) -> ! {
+    #[link(wasm_import_module = "layer")]
+    unsafe extern "C" {
+        fn fail(message: *const u8, len: usize) -> !;
+    }
+
+    // SAFETY: the import only reads.
+    unsafe { fail(message.as_ptr(), message.len()) }
+}
+
+struct Message {
+    bytes: [u8; 512],
+    len: usize,
+}
+
+impl Write for Message {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.len += text.len();
+        Ok(())
+    }
 }
 
 #[panic_handler]

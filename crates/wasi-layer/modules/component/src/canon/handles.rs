@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 
 use thinwall_abi::component::WasiResource;
+use thinwall_wasi_common::snapshot::{Reader, Writer};
 use thinwall_wasi_common::sys::runtime::Global;
 
 use super::slab::Slab;
@@ -134,4 +135,37 @@ pub(crate) fn leave() {
             handle.loans -= 1;
         }
     }
+}
+
+/// Writes the fields of [`Handles`] and of their items, in order.
+pub(crate) fn save(to: &mut Writer) {
+    let Handles { tables, calls, lent } = &*HANDLES.borrow();
+    to.list(tables, |to, table| {
+        table.save(to, |to, _, &Handle { ty, rep, loans, call }| {
+            [ty, rep, loans].into_iter().for_each(|number| to.number(number));
+            to.optional(call, Writer::number);
+        });
+    });
+    to.list(calls, |to, call| {
+        to.number(call.earlier_loans);
+        to.number(call.borrows);
+    });
+    to.list(lent, |to, &(instance, number)| {
+        to.number(instance);
+        to.number(number);
+    });
+}
+
+pub(crate) fn restore(from: &mut Reader) {
+    let handle = |from: &mut Reader| Handle {
+        ty: from.number(),
+        rep: from.number(),
+        loans: from.number(),
+        call: from.optional(Reader::number),
+    };
+    HANDLES.replace(Handles {
+        tables: from.list(|from| Slab::restore(from, handle)),
+        calls: from.list(|from| Call { earlier_loans: from.number(), borrows: from.number() }),
+        lent: from.list(|from| (from.number(), from.number())),
+    });
 }

@@ -4,12 +4,13 @@ pub(crate) mod handles;
 pub(crate) mod lift;
 pub(crate) mod lower;
 pub(crate) mod resources;
-mod slab;
+pub(crate) mod slab;
 
 use core::cell::Cell;
 
 use thinwall_abi::component::Encoding;
 use thinwall_wasi_common::Address;
+use thinwall_wasi_common::snapshot::{Reader, Writer};
 use thinwall_wasi_common::sys::guest::Region;
 use thinwall_wasi_common::sys::runtime::Global;
 
@@ -31,6 +32,15 @@ pub(crate) fn select(instance: u32, memory: u32, encoding: u32) {
     if CALLER.replace(Caller { instance, memory, encoding }).memory != memory {
         imports::select_memory(memory);
     }
+}
+
+pub(crate) fn save_caller(to: &mut Writer) {
+    let Caller { instance, memory, encoding } = CALLER.get();
+    [instance, memory, encoding as u32].into_iter().for_each(|number| to.number(number));
+}
+
+pub(crate) fn restore_caller(from: &mut Reader) {
+    select(from.number(), from.number(), from.number());
 }
 
 /// The bytes of an array in the guest's memory. Traps if they are misaligned or out of bounds.

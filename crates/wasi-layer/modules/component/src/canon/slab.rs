@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::mem;
 
+use thinwall_wasi_common::snapshot::{Reader, Writer};
+
 /// How many handles a component instance may have, and how many resources there may be of a type.
 const LIMIT: u32 = 1_000_000;
 
@@ -29,11 +31,40 @@ impl<T> Slab<T> {
     }
 
     #[inline(always)]
-    pub(super) fn get(&mut self, number: u32) -> Option<&mut T> {
+    pub(crate) fn get(&mut self, number: u32) -> Option<&mut T> {
         match self.slot(number)? {
             Slot::Used(value) => Some(value),
             Slot::Free { .. } => None,
         }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.iter().all(|slot| matches!(slot, Slot::Free { .. }))
+    }
+
+    /// Writes the first free number, and a list of the slots. A free one has the next free number.
+    /// `write` gets the number and the value of each other.
+    pub(crate) fn save(&self, to: &mut Writer, write: impl Fn(&mut Writer, u32, &T)) {
+        let mut numbers = 1..;
+        to.number(self.first_free);
+        to.list(&self.slots, |to, slot| {
+            let number = numbers.next().unwrap_or_default();
+            match slot {
+                Slot::Free { next } => to.optional(Some(*next), Writer::number),
+                Slot::Used(value) => {
+                    to.number(false);
+                    write(to, number, value);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn restore(from: &mut Reader, read: impl Fn(&mut Reader) -> T) -> Self {
+        let slot = |from: &mut Reader| match from.optional(Reader::number) {
+            Some(next) => Slot::Free { next },
+            None => Slot::Used(read(from)),
+        };
+        Self { first_free: from.number(), slots: from.list(slot) }
     }
 
     pub(super) fn insert(&mut self, value: T) -> u32 {

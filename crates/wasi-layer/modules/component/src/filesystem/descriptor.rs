@@ -11,19 +11,15 @@ use super::types::{self, DescriptorStat, DescriptorType, NewTimestamp};
 use super::{File, Result};
 use crate::canon::lift::{self, List};
 use crate::canon::{lower, resources};
-use crate::fd::{FIRST_LISTENER, Fd};
 use crate::io::error::StreamError;
 use crate::io::{InputStream, OutputStream};
 use crate::{cli, settings};
 
 pub(crate) fn preopens() -> List {
     let settings = settings();
-    let numbers = (FIRST_LISTENER..).skip(settings.listeners);
-    let directories = numbers.zip(settings.preopens.strings()).map(|(fd, name)| {
-        let kind = Some(DescriptorType::Directory);
-        let directory = Rc::new(File::new(Fd::given(fd), READ | MUTATE_DIRECTORY, kind));
-        (directory, cli::setting(name, "mount", name))
-    });
+    let directories = (0..).map_while(File::preopen).zip(settings.preopens.strings());
+    let directories =
+        directories.map(|(it, name)| (Rc::new(it), cli::setting(name, "mount", name)));
     lower::list(settings.preopens.count, directories)
 }
 

@@ -4,11 +4,15 @@ use core::cell::Cell;
 
 use thinwall_abi::consts::O_APPEND;
 use thinwall_wasi_common::Result;
+use thinwall_wasi_common::snapshot::{Reader, Writer, damaged};
 use thinwall_wasi_common::sys::linux::{self, PIPE_BUF, Stat, WRITABLE};
 
 use super::types::DescriptorType;
-use crate::fd::Fd;
+use super::types::flags::{MUTATE_DIRECTORY, READ, WRITE};
+use crate::fd::{FIRST_LISTENER, Fd};
 use crate::io::wait;
+use crate::settings;
+use crate::snapshot::Id;
 
 pub(crate) struct File {
     fd: Fd,
@@ -19,6 +23,7 @@ pub(crate) struct File {
     access: Cell<Access>,
     /// Whether `O_APPEND` is set. Each stream changes that to what it needs.
     appends: Cell<bool>,
+    pub(crate) id: Id,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +48,39 @@ enum Blocking {
 impl File {
     #[inline(always)]
     pub(super) fn new(fd: Fd, flags: u8, kind: Option<DescriptorType>) -> Self {
-        Self { fd, flags, kind: kind.into(), access: Access::Random.into(), appends: false.into() }
+        let (access, id) = (Access::Random.into(), Id::default());
+        Self { fd, flags, kind: kind.into(), access, appends: false.into(), id }
+    }
+
+    /// The mount with this number, if there is one.
+    pub(super) fn preopen(mount: usize) -> Option<Self> {
+        let fd = Fd::given(settings().preopen_descriptor(mount)?);
+        Some(Self::new(fd, READ | MUTATE_DIRECTORY, Some(DescriptorType::Directory)))
+    }
+
+    /// Writes the number of the mount that it is, or else its flags and how to open it again. It must
+    /// be no standard stream.
+    pub(crate) fn describe(&self, to: &mut Writer) {
+        let first = settings().preopen_descriptor(0).filter(|_| self.fd.is_given());
+        to.optional(first.map(|first| self.fd() - first), Writer::number);
+        if first.is_none() {
+            to.number(self.flags);
+            to.file(self.fd(), settings());
+        }
+    }
+
+    pub(crate) fn open_again(from: &mut Reader) -> Self {
+        if let Some(mount) = from.optional(Reader::number) {
+            return Self::preopen(mount).unwrap_or_else(|| damaged());
+        }
+        let flags = from.number::<u8>() & !WRITE;
+        Self::new(from.file(settings(), |open| Fd::open(open)), flags, None)
+    }
+
+    /// Whether it is one of the standard streams, whose numbers no other file ever gets.
+    #[inline(always)]
+    pub(crate) fn is_standard(&self) -> bool {
+        self.fd() < FIRST_LISTENER
     }
 
     pub(crate) fn standard(number: i32) -> Self {

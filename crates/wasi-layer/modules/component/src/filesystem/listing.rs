@@ -9,12 +9,14 @@ use core::ops::Range;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::SEEK_SET;
 use thinwall_wasi_common::dirent::Entry;
+use thinwall_wasi_common::snapshot::{Reader, Writer};
 use thinwall_wasi_common::sys::linux;
 
 use super::types::DescriptorType;
 use super::{File, Result};
 use crate::canon::lift::List;
 use crate::canon::lower;
+use crate::snapshot::Saved;
 
 /// How much is asked of Linux at once.
 const FETCHED: usize = 8 << 10;
@@ -31,6 +33,24 @@ struct Fetched {
     unread: Range<usize>,
     /// Linux's offset after the last entry that was taken.
     offset: i64,
+    /// How many entries the guest has taken.
+    taken: u64,
+    /// How many entries have been read. In a snapshot this starts again, since offsets may differ.
+    read: u64,
+}
+
+/// Its directory, and how many entries have been taken.
+impl Saved for Listing {
+    fn save(this: &Rc<Self>, to: &mut Writer) {
+        File::save(&this.directory, to);
+        to.number(this.fetched.borrow().taken);
+    }
+
+    fn restore(from: &mut Reader) -> Rc<Self> {
+        let directory = File::restore(from);
+        let fetched = Fetched { taken: from.number(), ..Fetched::default() };
+        Rc::new(Self { directory, fetched: fetched.into() })
+    }
 }
 
 impl Fetched {
@@ -72,6 +92,11 @@ pub(crate) fn read_entry(listing: Rc<Listing>) -> Result<Option<(DescriptorType,
         if matches!(name.to_bytes(), b"." | b"..") {
             continue;
         }
+        fetched.read += 1;
+        if fetched.read <= fetched.taken {
+            continue;
+        }
+        fetched.taken += 1;
         let kind = match DescriptorType::of_entry(entry.kind.into()) {
             // Some file systems leave the type out.
             unknown @ DescriptorType::Unknown => linux::lstatat(listing.directory.fd(), name)

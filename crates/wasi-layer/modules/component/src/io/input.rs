@@ -8,15 +8,19 @@ use core::cell::Cell;
 use core::mem::MaybeUninit;
 
 use thinwall_abi::Errno;
+use thinwall_wasi_common::snapshot::{Reader, Writer};
 use thinwall_wasi_common::sys::guest::Data;
 use thinwall_wasi_common::sys::linux::{self, READABLE};
+use thinwall_wasi_common::sys::runtime::{self, Global};
 
 use super::error::{Error, StreamError};
 use super::wait::{self, Interest};
 use super::{Pollable, capped};
 use crate::canon::lift::List;
 use crate::canon::lower;
+use crate::cli;
 use crate::filesystem::File;
+use crate::snapshot::{Id, Saved};
 use crate::sockets::{TcpSocket, backlog};
 
 /// The most that is read into a [`Buffer`].
@@ -36,6 +40,36 @@ impl Buffer {
 pub(crate) struct InputStream {
     source: Source,
     is_closed: Cell<bool>,
+    pub(crate) id: Id,
+}
+
+/// Whether to read standard input, or to wait for it, pauses the guest for a snapshot.
+static PAUSES: Global<Cell<bool>> = Global::new(Cell::new(false));
+
+pub(crate) fn pause_at_standard_input() {
+    PAUSES.set(true);
+}
+
+/// Its file, its offset and whether it is closed, unless it is standard input.
+impl Saved for InputStream {
+    fn save(this: &Rc<Self>, to: &mut Writer) {
+        let Source::File { file, offset } = &this.source else {
+            return to.refuse(&"a socket open");
+        };
+        to.optional(Some(file).filter(|file| !file.is_standard()), |to, file| {
+            File::save(file, to);
+            to.number(offset.get());
+            to.number(this.is_closed.get());
+        });
+    }
+
+    fn restore(from: &mut Reader) -> Rc<Self> {
+        let of_file = |from: &mut Reader| {
+            let stream = Self::of_file(File::restore(from), from.number());
+            Rc::new(Self { is_closed: from.flag().into(), ..stream })
+        };
+        from.optional(of_file).unwrap_or_else(cli::stdin)
+    }
 }
 
 enum Source {
@@ -44,12 +78,16 @@ enum Source {
 }
 
 impl InputStream {
+    fn new(source: Source) -> Self {
+        Self { source, is_closed: false.into(), id: Id::default() }
+    }
+
     pub(crate) fn of_file(file: Rc<File>, offset: u64) -> Self {
-        Self { source: Source::File { file, offset: offset.into() }, is_closed: false.into() }
+        Self::new(Source::File { file, offset: offset.into() })
     }
 
     pub(crate) fn of_socket(socket: Rc<TcpSocket>) -> Self {
-        Self { source: Source::Socket(socket), is_closed: false.into() }
+        Self::new(Source::Socket(socket))
     }
 
     /// The descriptor, and where to read if it has offsets.
@@ -61,8 +99,12 @@ impl InputStream {
         }
     }
 
+    /// Comes before each read and each wait.
     #[inline(always)]
     fn check_open(&self) -> Result<(), StreamError> {
+        if PAUSES.get() && self.position().0 == 0 {
+            runtime::pause();
+        }
         let is_shut = matches!(&self.source, Source::Socket(socket) if !socket.receives());
         if self.is_closed.get() || is_shut { Err(StreamError::Closed) } else { Ok(()) }
     }

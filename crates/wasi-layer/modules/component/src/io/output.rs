@@ -9,6 +9,7 @@ use alloc::vec;
 use core::cell::Cell;
 
 use thinwall_abi::Errno;
+use thinwall_wasi_common::snapshot::{Reader, Writer, damaged};
 use thinwall_wasi_common::sys::guest::{Data, Region};
 use thinwall_wasi_common::sys::linux::{self, PIPE_BUF, WRITABLE};
 
@@ -17,7 +18,9 @@ use super::input::Buffer;
 use super::wait::{self, Interest};
 use super::{InputStream, MAX_TRANSFER, Pollable, capped};
 use crate::canon::resources;
+use crate::cli;
 use crate::filesystem::File;
+use crate::snapshot::{Id, Saved};
 use crate::sockets::{TcpSocket, backlog};
 
 /// While a permit is this large, Linux is not asked for a larger one.
@@ -70,6 +73,30 @@ pub(crate) struct OutputStream {
     /// How much can be written without blocking, if the sink can block at all.
     permit: Cell<usize>,
     is_closed: Cell<bool>,
+    pub(crate) id: Id,
+}
+
+/// The number of the standard stream that it is, and its permit.
+impl Saved for OutputStream {
+    fn save(this: &Rc<Self>, to: &mut Writer) {
+        match &this.sink {
+            Sink::File { file, .. } if file.is_standard() => to.number(file.fd()),
+            // This refuses, and names the file.
+            Sink::File { file, .. } => File::save(file, to),
+            Sink::Socket(_) => to.refuse(&"a socket open"),
+        }
+        to.number(this.permit.get());
+    }
+
+    fn restore(from: &mut Reader) -> Rc<Self> {
+        let stream = match from.number() {
+            1_u8 => cli::output::<1>(),
+            2 => cli::output::<2>(),
+            _ => damaged(),
+        };
+        stream.permit.set(capped(from.number()));
+        stream
+    }
 }
 
 enum Sink {
@@ -83,7 +110,7 @@ enum Sink {
 
 impl OutputStream {
     fn new(sink: Sink) -> Self {
-        Self { sink, permit: 0.into(), is_closed: false.into() }
+        Self { sink, permit: 0.into(), is_closed: false.into(), id: Id::default() }
     }
 
     pub(crate) fn of_file(file: Rc<File>, offset: Option<u64>) -> Self {

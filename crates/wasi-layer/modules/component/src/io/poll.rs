@@ -5,12 +5,15 @@ use alloc::vec::Vec;
 use core::any::Any;
 use core::mem::MaybeUninit;
 
+use thinwall_wasi_common::snapshot::{Reader, Writer, damaged};
 use thinwall_wasi_common::sys::linux::WRITABLE;
 
 use super::wait::{self, Interest};
 use super::{InputStream, OutputStream};
 use crate::canon::lift::{Lift, List};
 use crate::canon::{self, lower};
+use crate::clocks;
+use crate::snapshot::{self, Saved};
 use crate::sockets::{IncomingDatagrams, OutgoingDatagrams, TcpSocket, backlog};
 
 /// A guest cannot be stopped while this module computes, so that must not take long.
@@ -41,6 +44,30 @@ impl Pollable {
             Self::Tcp(socket) => socket.interest(),
             Self::Incoming(stream) => stream.interest(),
             Self::Outgoing(stream) => Interest::Events(stream.fd(), WRITABLE),
+        }
+    }
+}
+
+/// A number for its kind, and its instant or the representation of its stream.
+impl Saved for Pollable {
+    fn save(this: &Rc<Self>, to: &mut Writer) {
+        let (kind, number) = match &**this {
+            Self::Ready => (0, 0),
+            Self::Timer(instant) => (0, *instant),
+            Self::Input(stream) => (1, stream.id.0.get().into()),
+            Self::Output(stream) => (2, stream.id.0.get().into()),
+            _ => return to.refuse(&"a socket open"),
+        };
+        to.number(kind);
+        to.number(number);
+    }
+
+    fn restore(from: &mut Reader) -> Rc<Self> {
+        match from.number() {
+            0_u8 => clocks::subscribe_instant(from.number()),
+            1 => Rc::new(Self::Input(snapshot::parent(from))),
+            2 => Rc::new(Self::Output(snapshot::parent(from))),
+            _ => damaged(),
         }
     }
 }
