@@ -183,6 +183,31 @@ fn nested_calls_share_one_limit_on_the_stack() {
 }
 
 #[test]
+fn that_limit_holds_for_large_frames_that_recurse_only_through_the_host() {
+    // These 8 KiB of vectors wait on the stack during the host's call.
+    let loads = (0..512).map(|it| format!("(i32.const 0) (v128.load (i32.const {}))", 16 * it));
+    let stores = (0..512).map(|it| format!("(v128.store offset={})", 16 * it));
+    let module = format!(
+        r#"(module (import "host" "call" (func $host (param i32))) (memory (export "memory") 1)
+        (func (export "wide") (param i32) {} (call $host (local.get 0)) {}))"#,
+        String::from_iter(loads),
+        String::from_iter(stores)
+    );
+    let again = |host: &mut Host<'_>, levels: u32| match levels {
+        0 => Ok(()),
+        _ => host.call("wide", levels - 1),
+    };
+    for backend in [Backend::Cranelift, Backend::Rustc] {
+        let program = precompiled(Runtime::builder().max_stack(256 << 10), backend, &module);
+        let instance = program.command().host_fn("host", "call", again).instantiate();
+        let mut instance = instance.unwrap();
+        instance.call::<_, ()>("wide", 10).unwrap();
+        let status = ended(instance.call::<_, ()>("wide", 40));
+        assert_eq!(status.trap().unwrap().code(), Some(Trap::StackOverflow));
+    }
+}
+
+#[test]
 fn a_panic_passes_on_and_ends_the_guest_even_if_it_is_caught() {
     let panicking = |host: &mut Host<'_>, number: u32| match number {
         0 => panic!("on purpose"),

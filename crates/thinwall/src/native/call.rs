@@ -107,9 +107,11 @@ impl Machine {
     /// Prepares a call, which [`resume`](Self::resume) then runs.
     pub(super) fn start(&mut self, entry: u32, max_stack: usize) -> wasmtime::Result<()> {
         self.waiting.extend(self.call.take().filter(|_| self.library.export.is_reentrant));
-        wasmtime::ensure!(self.waiting.len() <= MOST_WAITING, wasmtime::Trap::StackOverflow);
-        let stack = GuestStack::new(max_stack)?;
         let stack_left = self.waiting.last().map_or(max_stack, |outer| outer.stack_left);
+        // The library tests the limit only in cycles of its own calls, which miss one through the host.
+        let has_room = stack_left > 0 && self.waiting.len() <= MOST_WAITING;
+        wasmtime::ensure!(has_room, wasmtime::Trap::StackOverflow);
+        let stack = GuestStack::new(max_stack)?;
         let reserve = stack.limit().get()..stack.base().get() - stack_left;
         self.link.stack_limit.set(reserve.end);
         let is_first = !std::mem::replace(&mut self.has_run, true);
