@@ -11,6 +11,8 @@ fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
 
 fn sent<T: Debug + Send + 'static>() {}
 
+fn borrowed<T: Sync>() {}
+
 fn error<T: Error + Send + Sync + 'static>() {}
 
 /// The compiler is the judge of this.
@@ -29,6 +31,7 @@ const _: fn() = || {
     )>();
     shared::<(Policy, Faults, Trace, Profile, memory::Memories, memory::Prepared, wasi::Wasi)>();
     sent::<(Child, AsyncChild, Instance, Scratch, kernel::Kernel, wasi::Context)>();
+    borrowed::<Child>();
     [error::<thinwall::Error>, error::<Trap>, error::<Errno>, error::<kernel::Error>]
         .iter()
         .for_each(|it| it());

@@ -1,6 +1,5 @@
 //! A running guest.
 
-use std::any::Any;
 use std::fmt;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
@@ -28,7 +27,7 @@ pub struct Child<S = ()> {
     /// The guest, until it has been waited for. Exactly one of this and `status` is set.
     guest: Option<Running>,
     status: Option<Waited>,
-    /// The state of the host functions, once the guest has been waited for.
+    /// The state of the host functions. A guest in this process has it until it has been waited for.
     state: Option<S>,
     pub(crate) handles: Handles,
 }
@@ -48,15 +47,14 @@ pub(crate) struct Handles {
 /// A guest that has not been waited for, on a thread of this process or in a subprocess.
 pub(crate) enum Running {
     InProcess(Guest<StoreData>, Program),
-    /// With the embedder's state, which stays here: such a guest has no host functions.
-    Subprocess(Box<GuestProcess>, Box<dyn Any + Send>),
+    Subprocess(Box<GuestProcess>),
 }
 
 impl Running {
     fn is_finished(&self) -> bool {
         match self {
             Self::InProcess(guest, _) => guest.is_finished(),
-            Self::Subprocess(process, _) => process.subprocess.is_finished(),
+            Self::Subprocess(process) => process.subprocess.is_finished(),
         }
     }
 }
@@ -65,7 +63,7 @@ impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InProcess(guest, _) => guest.fmt(f),
-            Self::Subprocess(process, _) => {
+            Self::Subprocess(process) => {
                 f.debug_tuple("Process").field(&process.subprocess.id()).finish()
             }
         }
@@ -75,6 +73,7 @@ impl fmt::Debug for Running {
 impl<S: 'static> Child<S> {
     pub(crate) fn new(
         guest: Running,
+        state: Option<S>,
         layers: LayerStates,
         max_output: usize,
         [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
@@ -83,12 +82,12 @@ impl<S: 'static> Child<S> {
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         let (kill, signaller) = match &guest {
             Running::InProcess(guest, _) => (guest.kill_handle(), guest.signaller()),
-            Running::Subprocess(process, _) => {
+            Running::Subprocess(process) => {
                 (process.subprocess.kill_handle(), process.subprocess.signaller())
             }
         };
         let handles = Handles { kill, signaller, layers, max_output };
-        Self { stdin, stdout, stderr, guest: Some(guest), status: None, state: None, handles }
+        Self { stdin, stdout, stderr, guest: Some(guest), status: None, state, handles }
     }
 
     /// Ends the guest as `SIGKILL` would, with its threads and its children, and does not
@@ -118,7 +117,7 @@ impl<S: 'static> Child<S> {
     /// has not been waited for.
     pub fn id(&self) -> Option<u32> {
         match &self.guest {
-            Some(Running::Subprocess(process, _)) => Some(process.subprocess.id()),
+            Some(Running::Subprocess(process)) => Some(process.subprocess.id()),
             _ => None,
         }
     }
@@ -155,10 +154,7 @@ impl<S: 'static> Child<S> {
                 self.status = Some(Ok(ExitStatus::new(&program, outcome, store.data().usage())));
                 self.state = Some(store.into_data().into_state());
             }
-            Some(Running::Subprocess(process, state)) => {
-                self.status = Some(process.wait());
-                self.state = state.downcast().ok().map(|state| *state);
-            }
+            Some(Running::Subprocess(process)) => self.status = Some(process.wait()),
             None => {}
         }
         self.status.clone().expect("a layer panicked in this guest")
@@ -170,7 +166,7 @@ impl<S: 'static> Child<S> {
         (self.stdout, self.stderr) = (None, None);
         // The state is here even if the status is lost.
         let _ = self.join();
-        self.state.take().expect("the state is an `S`")
+        self.state.take().expect("the guest has been waited for")
     }
 
     /// The guest's status, if it has ended.

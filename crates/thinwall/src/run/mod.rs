@@ -260,9 +260,9 @@ impl Command {
         caller: RunCaller<'_>,
     ) -> Result<Child<S>, Error> {
         let streams = Streams { input: Stdio::null(), output, reader: Reader::Child };
-        let (running, layers, pipes) = if self.has_own_process() {
+        let (running, state, layers, pipes) = if self.has_own_process() {
             let (process, layers, pipes) = GuestProcess::spawn(self, admission, &streams)?;
-            (Running::Subprocess(Box::new(process), Box::new(state)), layers, pipes)
+            (Running::Subprocess(Box::new(process)), Some(state), layers, pipes)
         } else {
             let NewGuest { store, instance, pipes } =
                 guest::instantiate(self, &admission, &streams, state)?;
@@ -270,9 +270,9 @@ impl Command {
             let layers = store.data().kernel.layers().clone();
             let guest = kernel::spawn(store, instance, StoreData::kernel)
                 .map_err(|source| self.program.cannot_start(source))?;
-            (Running::InProcess(guest, self.program.clone()), layers, pipes)
+            (Running::InProcess(guest, self.program.clone()), None, layers, pipes)
         };
-        let child = Child::new(running, layers, self.settings.limits.output, pipes);
+        let child = Child::new(running, state, layers, self.settings.limits.output, pipes);
         caller.hand_over(|| child.kill_handle());
         Ok(child)
     }
