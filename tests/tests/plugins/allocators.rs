@@ -1,6 +1,6 @@
 //! The conventions of a guest's allocator.
 
-use thinwall::{Error, Instance};
+use thinwall::{Error, Host, Instance};
 
 use crate::{assert_says, ended, load};
 
@@ -48,6 +48,18 @@ async fn bytes_are_copied_into_an_allocation() {
     assert_eq!(instance.alloc_bytes("abc").unwrap(), 100);
     assert_eq!(instance.alloc_bytes_async("x").await.unwrap(), 100);
     assert_eq!(instance.read(100, 3).unwrap(), b"xbc");
+}
+
+#[test]
+fn numbers_are_read_from_any_address_in_the_memory() {
+    let module = r#"(module (import "host" "sum" (func $sum (param i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 1) "\01\02\00\00\07")
+        (func (export "sum") (param i32) (result i32) (call $sum (local.get 0))))"#;
+    let sum = |host: &mut Host<'_>, address: u32| host.read_u32s(address).map(|[a, b]| a + b);
+    let mut instance = load(module).command().host_fn("host", "sum", sum).instantiate().unwrap();
+    assert_eq!(instance.read_u32s(1).unwrap(), [0x201, 7]);
+    assert_eq!(instance.call::<_, u32>("sum", 1).unwrap(), 0x208);
+    assert_says(instance.read_u32s::<2>(0xfff9).unwrap_err(), "8 bytes at 0xfff9 are not all in");
 }
 
 #[test]

@@ -83,6 +83,14 @@ impl StoreData {
         memory.read(store, at, len).map_err(|_| outside(at, len as usize))
     }
 
+    pub(crate) fn read_u32s<const N: usize>(
+        store: impl AsContextMut<Data = Self>,
+        at: u32,
+    ) -> Result<[u32; N]> {
+        let bytes = Self::read(store, at, size_of::<[u32; N]>().try_into()?)?;
+        Ok(std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index])))
+    }
+
     pub(crate) fn write(
         mut store: impl AsContextMut<Data = Self>,
         at: u32,
@@ -126,6 +134,11 @@ impl<S: 'static> Host<'_, S> {
         String::from_utf8(self.read(address, len)?).map_err(|error| {
             format_err!("the guest's string at {address:#x} is not UTF-8: {error}")
         })
+    }
+
+    /// As [`read`](Self::read), for `N` numbers of 32 bits, such as an address and a length.
+    pub fn read_u32s<const N: usize>(&mut self, address: u32) -> Result<[u32; N]> {
+        StoreData::read_u32s(&mut self.caller, address)
     }
 
     /// Copies bytes into the guest's memory.

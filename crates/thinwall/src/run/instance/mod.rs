@@ -129,6 +129,12 @@ impl<S: Send + 'static> Instance<S> {
             .map_err(|error| Error::call("memory", error))
     }
 
+    /// As [`read`](Self::read), for `N` numbers of 32 bits, such as an address and a length.
+    pub fn read_u32s<const N: usize>(&mut self, address: u32) -> Result<[u32; N], Error> {
+        StoreData::read_u32s(&mut self.core.get_mut().store, address)
+            .map_err(|error| Error::call("memory", error))
+    }
+
     /// Copies bytes into the guest's memory.
     pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<(), Error> {
         StoreData::write(&mut self.core.get_mut().store, address, bytes)
