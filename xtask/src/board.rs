@@ -9,7 +9,7 @@ use xtask::packages;
 use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::Workspace;
 
-use crate::examples::thinwall_binary;
+use crate::examples::test_binary;
 use crate::toolchain::{provide_target, rustc};
 
 const BOARD: &str = "thumbv7em-none-eabi";
@@ -36,7 +36,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         compiler(WASI, &sources.join("guest.rs"), &guest)?.arg("-Cstrip=symbols").run()?;
     }
 
-    let thinwall = thinwall_binary(workspace)?;
+    let thinwall = test_binary(workspace, "thinwall")?;
     let (object, image) = (folder.join("guest.o"), folder.join("image.elf"));
     let mut link = compiler(BOARD, &sources.join("host.rs"), &image)?;
     Command::new(&thinwall)

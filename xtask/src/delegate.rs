@@ -3,9 +3,12 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::workspace;
+use xtask::workspace::{self, Workspace};
+
+use crate::examples::test_binary;
 
 /// Accepts any arguments, even `--help`, since the package parses them.
 #[derive(clap::Args)]
@@ -16,12 +19,22 @@ pub(crate) struct Args {
     args: Vec<OsString>,
 }
 
-/// Replaces this process with the package's binary, which gets the arguments after the command.
+/// Replaces this process with the package's binary.
 pub(crate) fn run(package: &str) -> Result<()> {
+    exec(workspace::cargo().args(["run", "--quiet", "--package", package, "--"]))
+}
+
+/// The same for a package that depends on Thinwall. Selecting only that package would change
+/// Wasmtime's features, and build it again.
+pub(crate) fn run_with_thinwall(workspace: &Workspace, package: &str) -> Result<()> {
+    exec(&mut Command::new(test_binary(workspace, package)?))
+}
+
+/// Executes `program` with the arguments after our own command.
+fn exec(program: &mut Command) -> Result<()> {
     // Not those in `Args`, from which clap has dropped a leading `--`.
     let args = env::args_os().skip(2);
     // Stay in the current directory: the arguments can be relative paths.
-    let mut cargo = workspace::cargo();
-    cargo.args(["run", "--quiet", "--package", package, "--"]).args(args);
-    Err(cargo.exec()).context("cannot start Cargo")
+    let error = program.args(args).exec();
+    Err(error).with_context(|| format!("cannot start {}", program.get_program().display()))
 }

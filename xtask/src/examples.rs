@@ -45,6 +45,7 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
             "faas" => talk_to(&mut command, FAAS)?,
             "http_server" => talk_to(&mut command, HTTP_SERVER)?,
             "precompiled" => without_compiler(workspace)?,
+            "dprint" | "prism" | "ruby" => println!("`cargo xtask conformance --plugins` runs it."),
             _ => command.run()?,
         }
     }
@@ -65,15 +66,15 @@ fn build(workspace: &Workspace, args: &[&str], name: &str) -> Result<PathBuf> {
         .with_context(|| format!("Cargo built no {name}"))
 }
 
-/// Builds the `thinwall` command in the profile of the tests.
-pub(crate) fn thinwall_binary(workspace: &Workspace) -> Result<PathBuf> {
-    // With the examples, the dependencies have the features that they have been built with.
-    build(workspace, &[&EVERYTHING[..], &["--bin=thinwall", "--examples"]].concat(), "thinwall")
+/// Builds one of the workspace's binaries in the profile of the tests.
+pub(crate) fn test_binary(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+    // With an example, the dependencies have the features that they have been built with.
+    build(workspace, &[&EVERYTHING[..], &["--bin", name, "--example=hello"]].concat(), name)
 }
 
 /// Builds the example `precompiled` without the compiler, and has it run each kind of guest.
 fn without_compiler(workspace: &Workspace) -> Result<()> {
-    let thinwall = thinwall_binary(workspace)?;
+    let thinwall = test_binary(workspace, "thinwall")?;
     let host = build(
         workspace,
         &["--package=thinwall", "--no-default-features", "--example=precompiled"],

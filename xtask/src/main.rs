@@ -69,7 +69,7 @@ impl Task {
             Self::Guests(options) => guests::run(workspace, &options),
             Self::Docs(mode) => docs::run(workspace, mode),
             Self::BenchReport(options) => bench_report::run(workspace, &options),
-            Self::Conformance(_) => delegate::run("thinwall-conformance"),
+            Self::Conformance(_) => delegate::run_with_thinwall(workspace, "thinwall-conformance"),
             Self::Ebpf(_) => delegate::run("thinwall-ebpf"),
             Self::Wrk(options) => wrk::run(workspace, &options),
         }

@@ -8,9 +8,12 @@ mod dandelion;
 mod folders;
 mod go;
 mod loopback;
+mod npm;
 mod p2;
 mod pandoc;
+mod plugins;
 mod python;
+mod ruby;
 mod running;
 mod runtimes;
 mod spec;
@@ -40,7 +43,7 @@ struct Options {
     #[command(flatten)]
     suites: Suites,
     /// Run --spec, --wasi and --python on this back end [default: cranelift, and each for --spec]
-    #[arg(long, conflicts_with_all = ["wali", "adapted", "p2", "componentize", "go", "yosys", "pandoc", "dandelion"])]
+    #[arg(long, conflicts_with_all = ["wali", "adapted", "p2", "componentize", "plugins", "go", "yosys", "pandoc", "dandelion"])]
     backend: Option<Backend>,
     /// Run programs on this binary, instead of building one in release mode
     #[arg(long, value_name = "BIN")]
@@ -73,6 +76,9 @@ struct Suites {
     /// Make components with componentize-py, from PyPI, and componentize-js, from npm, and run them
     #[arg(long)]
     componentize: bool,
+    /// Run ruby.wasm, Prism and a plug-in of dprint's, from npm, in the examples that host them
+    #[arg(long)]
+    plugins: bool,
     /// Run tests of the installed Go's standard library beside wasmtime-wasi, and a server
     #[arg(long)]
     go: bool,
@@ -134,6 +140,9 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
     if options.suites.componentize {
         componentize::Suite::open(workspace)?.run(&thinwall()?, &peer()?, &mut report);
+    }
+    if options.suites.plugins {
+        plugins::run_suite(workspace, &mut report)?;
     }
     if let Some(suite) = go {
         suite.run(&thinwall()?, &peer()?, &mut report);

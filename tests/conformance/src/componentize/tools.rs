@@ -1,12 +1,13 @@
 //! The programs that make components, from their registries.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
+
+use crate::npm;
 
 const PYPI: &str = "componentize-py==0.25.1";
 const NPM: [&str; 3] = [
@@ -27,10 +28,5 @@ pub(crate) fn python(workspace: &Workspace) -> Result<PathBuf> {
 
 /// Returns componentize-js or jco, after installing both beneath `target`.
 pub(crate) fn node(workspace: &Workspace, name: &str) -> Result<PathBuf> {
-    let dir = workspace.target.join("componentize/node");
-    fs::create_dir_all(&dir)?;
-    let mut npm = Command::new("npm");
-    npm.args(["install", "--loglevel=error", "--prefix"]).arg(&dir).args(NPM);
-    npm.read().with_context(|| format!("{name} needs Node.js 20 or later, with npm"))?;
-    Ok(dir.join("node_modules/.bin").join(name))
+    Ok(npm::install(workspace, "componentize/node", &NPM)?.join(".bin").join(name))
 }
