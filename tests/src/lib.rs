@@ -15,6 +15,10 @@ mod readme {}
 mod wasi_manual {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/plugins.md")]
+mod plugins_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/components.md")]
 mod components_manual {}
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use thinwall::layers::{Recorded, Recorder};
-use thinwall::{Command, Error, Isolation};
+use thinwall::{Command, Error, Isolation, kernel};
 
 use crate::export::ExportCall;
 use crate::{environment, guest, layers, loading, mounts, reports, status};
@@ -149,6 +149,11 @@ impl Setup<'_> {
         };
         let output = output.map_err(|error| match error.downcast_ref() {
             Some(Error::LinuxNotGranted { .. }) => status::needs_linux(file),
+            Some(Error::Start { source: kernel::Error::NoEntryPoint, .. })
+                if !program.uses_linux() =>
+            {
+                anyhow!("{error:#}; to call another export, pass --invoke EXPORT before the file")
+            }
             _ => error,
         })?;
         if output.layers.get::<Recorder>().is_some_and(Recorded::has_missed_addresses) {

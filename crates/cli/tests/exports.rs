@@ -46,6 +46,18 @@ fn an_export_gets_numbers_of_its_types_after_initialize_has_run_once() {
 }
 
 #[test]
+fn the_manuals_calls_print_what_it_shows() {
+    let folder = Folder::new();
+    folder.write("numbers.wat", include_str!("../../../examples/guests/numbers.wat"));
+    for page in [include_str!("../../../docs/plugins.md"), include_str!("../../../docs/cli.md")] {
+        let (_, rest) = page.split_once("$ thinwall run --invoke ").unwrap();
+        let (call, shown) = rest.split_once("```").unwrap().0.split_once('\n').unwrap();
+        let call = call.replace("examples/guests/", "");
+        assert_eq!(folder.run(&format!("thinwall run --invoke {call}")).stdout, shown);
+    }
+}
+
+#[test]
 fn the_status_is_as_for_a_command() {
     let folder = folder();
     for (options, code, message) in [
@@ -85,6 +97,7 @@ fn a_wrong_call_is_refused_before_the_guest_starts() {
     ] {
         assert_fails(folder.run(&format!("thinwall run --invoke {call}")), cause);
     }
+    assert_fails(folder.run("thinwall run r.wat"), "pass --invoke EXPORT");
 }
 
 #[test]
