@@ -29,6 +29,14 @@ const HTTP_SERVER: &[Exchange] = &[
     (("PUT /", ""), (400, "Bad Request\n")),
 ];
 
+/// Each response ends with its last chunk.
+const SCRIPTS: &[Exchange] = &[
+    (("POST /", "++++++++[>++++++++<-]>+."), (200, "\r\nA\r\n0\r\n\r\n")),
+    (("POST /", "++++++++[>++++++++<-]>++."), (200, "\r\nB\r\n0\r\n\r\n")),
+    (("POST /", "+[]"), (200, "error: the script timed out\n\r\n0\r\n\r\n")),
+    (("POST /", "+[>+]"), (200, "trapped: out of bounds memory access\n\r\n0\r\n\r\n")),
+];
+
 pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     // `cargo run --example` would select one package, and so build Wasmtime with other features.
     let mut cargo = workspace.cargo(&["build", "--examples"]);
@@ -44,6 +52,7 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
         match &*name {
             "faas" => talk_to(&mut command, FAAS)?,
             "http_server" => talk_to(&mut command, HTTP_SERVER)?,
+            "scripts" => talk_to(&mut command, SCRIPTS)?,
             "precompiled" => without_compiler(workspace)?,
             "dprint" | "prism" | "ruby" => println!("`cargo xtask conformance --plugins` runs it."),
             _ => command.run()?,

@@ -60,6 +60,7 @@ fn a_reactor_is_captured_after_an_export() {
 #[test]
 fn what_would_be_lost_is_refused() {
     let folder = folder();
+    folder.write("out.wasm", "earlier");
     let snapshot = |rest| folder.run(&format!("thinwall snapshot {rest}"));
     assert_fails(snapshot("-o steps.wasm steps.wasm"), "will not write");
     assert_fails(snapshot("-o - steps.wasm"), "give -o a file");
@@ -70,5 +71,5 @@ fn what_would_be_lost_is_refused() {
         folder.command("thinwall snapshot --scratch 1MiB::/tmp -o out.wasm steps.wasm");
     let stderr = writes.args(["create /tmp/file", "close"]).output().unwrap().stderr;
     assert!(String::from_utf8(stderr).unwrap().contains("it has changed a --scratch"));
-    assert!(!folder.0.path().join("out.wasm").exists());
+    assert_eq!(folder.read("out.wasm"), "earlier");
 }

@@ -144,6 +144,7 @@ impl Prepared {
 
     /// The same code with another section.
     #[doc(hidden)]
+    #[must_use]
     pub fn with_section(mut self, name: &str, contents: &[u8]) -> Self {
         Arc::make_mut(&mut self.extras).sections.insert(name.into(), contents.into());
         self
@@ -152,6 +153,7 @@ impl Prepared {
     /// The same code with other images, each with the size that its memory starts with. Any data
     /// segments that the module still has are written over them.
     #[doc(hidden)]
+    #[must_use]
     pub fn with_images(
         mut self,
         images: impl Iterator<Item = (thinwall_rewrite::internal::Image, usize)>,

@@ -16,6 +16,7 @@ mod python;
 mod ruby;
 mod running;
 mod runtimes;
+mod snapshots;
 mod spec;
 mod wali;
 mod wasi;
@@ -29,7 +30,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tempfile::TempDir;
-use xtask::workspace::Workspace;
+use xtask::workspace::{self, Workspace};
 
 use self::runtimes::{Backend, Peer, Thinwall};
 
@@ -42,7 +43,7 @@ const BOUNDS: [&str; 5] = ["none", "clamp", "trap", "mprotect", "uffd"];
 struct Options {
     #[command(flatten)]
     suites: Suites,
-    /// Run --spec, --wasi and --python on this back end [default: cranelift, and each for --spec]
+    /// Run --spec, --wasi, --python and --snapshots on this back end [default: cranelift, and each for --spec]
     #[arg(long, conflicts_with_all = ["wali", "adapted", "p2", "componentize", "plugins", "go", "yosys", "pandoc", "dandelion"])]
     backend: Option<Backend>,
     /// Run programs on this binary, instead of building one in release mode
@@ -79,6 +80,9 @@ struct Suites {
     /// Run ruby.wasm, Prism and a plug-in of dprint's, from npm, in the examples that host them
     #[arg(long)]
     plugins: bool,
+    /// Run CPython and QuickJS, from PyPI, and ruby.wasm, from npm, from snapshots and from a cold start
+    #[arg(long)]
+    snapshots: bool,
     /// Run tests of the installed Go's standard library beside wasmtime-wasi, and a server
     #[arg(long)]
     go: bool,
@@ -144,6 +148,9 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     if options.suites.plugins {
         plugins::run_suite(workspace, &mut report)?;
     }
+    if options.suites.snapshots {
+        snapshots::run_suite(workspace, &thinwall()?, backend, &mut report)?;
+    }
     if let Some(suite) = go {
         suite.run(&thinwall()?, &peer()?, &mut report);
     }
@@ -169,6 +176,15 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 /// The absolute path of a file, since each case runs in a folder of its own.
 fn existing(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))
+}
+
+/// Builds the example `name`.
+fn example(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+    // Selecting what the tests select spares a second build of Wasmtime.
+    let mut cargo = workspace.cargo(&["build", "--workspace", "--all-features", "--example", name]);
+    workspace::build(&mut cargo, |target| target["name"] == name)?
+        .pop()
+        .with_context(|| format!("Cargo built no example named {name}"))
 }
 
 #[derive(Default)]

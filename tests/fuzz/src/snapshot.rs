@@ -170,7 +170,7 @@ fn reactor(program: &Program) -> Result<()> {
     let expected = round(&mut original);
     for program in [&snapshot, &snapshot, &stored] {
         let mut instance = command(program).instantiate_with(Notes::default()).unwrap();
-        assert_eq!(instance.state().0, [], "the start function has run again");
+        assert!(instance.state().0.is_empty(), "the start function has run again");
         assert_eq!(round(&mut instance), expected);
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! What a host needs for plug-ins: calls in both directions, state, allocators and stubs.
 
 mod allocators;
+mod backtraces;
 mod dynamic;
 mod items;
 mod nested;

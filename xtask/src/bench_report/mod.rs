@@ -50,6 +50,9 @@ const SECTIONS: &[Section] = &[
     Section { name: "scaling-details", command: "bench --bench scaling", chart: None },
     Section { name: "functions", command: "bench --bench functions", chart: None },
     Section { name: "functions-throughput", command: "bench --bench functions", chart: None },
+    Section { name: "snapshots", command: "bench --bench snapshots", chart: None },
+    Section { name: "snapshots-later", command: "bench --bench snapshots", chart: None },
+    Section { name: "snapshots-memory", command: "bench --bench snapshots", chart: None },
     Section { name: "server", command: "xtask wrk", chart: None },
 ];
 

@@ -120,3 +120,31 @@ fn a_missing_tool_is_an_error_with_the_command_that_installs_it() {
         assert!(String::from_utf8(output.stderr).unwrap().contains(remedy));
     }
 }
+
+#[test]
+fn a_backtrace_has_the_files_and_lines_of_dwarf() {
+    let Some(project) = Project::new("examples/c") else { return };
+    let source = "#include <string.h>
+        __attribute__((noinline)) int divide(int by) {
+            char room[64];
+            memset(room, by, by + 1);
+            return 100 / room[0];
+        }
+        int main(int count, char **args) {
+            int zero = count - 1;
+            return divide(zero) + 1;
+        }";
+    fs::write(project.0.path().join("fault.c"), source).unwrap();
+    project
+        .run("thinwall cc -g -O0 -fno-sanitize=undefined fault.c; thinwall compile a.out -o a.bin");
+    for run in ["a.out", "--bounds clamp a.out", "--allow-precompiled a.bin", "--timeout 1h a.out"]
+    {
+        let message = project.fail(&format!("thinwall run --linux {run}"));
+        let frames = Vec::from_iter(message.lines().skip(1).take(2));
+        assert!(
+            frames[0].contains("0: divide at ") && frames[0].ends_with("fault.c:5"),
+            "{message}"
+        );
+        assert!(frames[1].ends_with("fault.c:9"), "{message}");
+    }
+}

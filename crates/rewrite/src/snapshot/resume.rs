@@ -66,7 +66,7 @@ fn resume(
     let operands =
         types.height().saturating_sub(callee.map_or(0, |_| types.taken_by(&call.operator)));
 
-    let mut locals = module.local_types(frame.function)?;
+    let locals = module.local_types(frame.function)?;
     let (values, operand_values) =
         frame.slots.split_at_checked(locals.len()).ok_or_else(damaged)?;
     let mut starts = Vec::new();
@@ -76,34 +76,32 @@ fn resume(
     let results = module.function_type(frame.function).map_or(&[][..], |ty| ty.results());
     let ty = module.add_type(&[], &convert(results)?)?;
 
-    let mut outcome = Ok(());
-    let function = module.add_function("resume", ty, |draft| {
+    let write = |draft: &mut Draft| {
         let mut writer = Writer { body: &body, labels: Labels::default(), draft };
-        let mut write = || {
-            for (ty, &value) in locals.drain(..).zip(values) {
-                writer.add_local(ty, value)?;
+        for (&ty, &value) in locals.iter().zip(values) {
+            writer.add_local(ty, value)?;
+        }
+        writer.labels.enter();
+        let mut pushed = 0;
+        for block in open.iter().zip(starts).map(Some).chain([None]) {
+            let height = block.map_or(operands, |(block, _)| block.floor);
+            for position in std::mem::replace(&mut pushed, height)..height {
+                let (ty, value) = (types.operand(position), operand_values.get(position));
+                let (ty, value) = ty.zip(value).ok_or_else(damaged)?;
+                writer.push(frames::encode(ty)?, *value)?;
             }
-            writer.labels.enter();
-            let mut pushed = 0;
-            for level in 0..=open.len() {
-                let height = open.get(level).map_or(operands, |block| block.floor);
-                for position in std::mem::replace(&mut pushed, height)..height {
-                    let (ty, value) = (types.operand(position), operand_values.get(position));
-                    let (ty, value) = ty.zip(value).ok_or_else(damaged)?;
-                    writer.push(frames::encode(ty)?, *value)?;
-                }
-                if let Some(block) = open.get(level) {
-                    writer.open(&body[block.start].operator, starts[level])?;
-                }
+            if let Some((block, types)) = block {
+                writer.open(&body[block.start].operator, types)?;
             }
-            match callee {
-                Some(callee) => _ = writer.draft.sink().call(callee),
-                None => writer.draft.code.extend_from_slice(call.bytes),
-            }
-            writer.finish(frame.site, &open, most_code)
-        };
-        outcome = write();
-    });
+        }
+        match callee {
+            Some(callee) => _ = writer.draft.sink().call(callee),
+            None => writer.draft.code.extend_from_slice(call.bytes),
+        }
+        writer.finish(frame.site, &open, most_code)
+    };
+    let mut outcome = Ok(());
+    let function = module.add_function("resume", ty, |draft| outcome = write(draft));
     if let Some(name) = module.function_names.get(&frame.function).cloned() {
         module.function_names.insert(function, name);
     }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use thinwall::{Error, Runtime};
-use xtask::workspace::{self, Workspace};
+use xtask::workspace::Workspace;
 
 use super::running::{run, run_within};
-use super::{Report, npm, ruby};
+use super::{Report, example, npm, ruby};
 
 const PACKAGES: [&str; 2] = ["@ruby/prism@2.1.0", "@dprint/json@0.26.0"];
 
@@ -60,11 +60,7 @@ fn host(workspace: &Workspace, name: &str, report: &mut Report) -> Result<PathBu
         ensure!(lines < LINES, "it has {lines}");
         Ok(())
     });
-    // Selecting what the tests select spares a second build of Wasmtime.
-    let mut cargo = workspace.cargo(&["build", "--workspace", "--all-features", "--example", name]);
-    workspace::build(&mut cargo, |target| target["name"] == name)?
-        .pop()
-        .with_context(|| format!("Cargo built no example named {name}"))
+    example(workspace, name)
 }
 
 fn ruby_takes_many_calls(module: &Path) -> Result<()> {

@@ -146,9 +146,10 @@ impl Writer {
         let describe = || {
             let offset = || linux::lseek(fd, 0, SEEK_CUR);
             Ok(match kind_and_size(&linux::fstat(fd)?) {
+                [DIRECTORY, _] => Ok([DIRECTORY, 0, 0]),
                 _ if linux::status_flags(fd)? & O_ACCMODE != O_RDONLY => Err("for writing"),
                 [REGULAR, size] => Ok([REGULAR, size, offset()?]),
-                [kind @ (DIRECTORY | DEVICE), _] => Ok([kind, 0, 0]),
+                [DEVICE, _] => Ok([DEVICE, 0, 0]),
                 _ => Err("as a stream, which cannot be read again"),
             })
         };
