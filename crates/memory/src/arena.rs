@@ -21,6 +21,13 @@ const PARKING: usize = MAX_RESIDENT;
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// The addresses that one table of huge pages covers.
+const DIRECTORY: usize = 1 << 30;
+
+/// How much of a memory of fixed size lies before the start of a [`DIRECTORY`]. While the rest is
+/// untouched it has no table, and a scan passes it in one step, not one for each huge page.
+const HEAD: usize = 8 << 20;
+
 /// The size of the *sink*: the bytes just past a memory's end, in which clamped accesses land.
 const SINK: usize = 16;
 
@@ -220,7 +227,7 @@ impl Arena {
             self.free_from(self.size)?;
         }
         // Where Linux cannot list the dirty pages, all are freed.
-        if let Some(excess) = self.resident.update(&self.region, self.size).unwrap_or(Some(0)) {
+        if let Some(excess) = self.resident.scan(&self.region, self.size).unwrap_or(Some(0)) {
             self.free_from(excess)?;
         }
         if self.uses.is_multiple_of(TRIM_AFTER) {
@@ -263,16 +270,17 @@ impl Arena {
 /// Reserves an arena's region. Under [`Fence::Checked`] it may get less than the layout's capacity,
 /// but no less than `needed`.
 fn reserve(layout: Layout, needed: usize) -> io::Result<Region> {
-    let Layout { fence, mut capacity, guard, .. } = layout;
-    let alignment = match fence {
-        Fence::Missing => Watched::ALIGNMENT,
+    let Layout { fence, mut capacity, guard, fixed_size } = layout;
+    let (offset, alignment) = match fence {
+        Fence::Missing => (0, Watched::ALIGNMENT),
         // Without gaps between them, Linux keeps many small arenas as one mapping.
-        Fence::Checked if capacity < 1 << 30 => 0,
-        _ => HUGE_PAGE,
+        Fence::Checked if capacity < 1 << 30 => (0, 0),
+        Fence::Open | Fence::Sink | Fence::Protected if fixed_size.is_some() => (HEAD, DIRECTORY),
+        _ => (0, HUGE_PAGE),
     };
     loop {
         let len = capacity.max(1).checked_add(guard).ok_or(io::ErrorKind::OutOfMemory)?;
-        match Region::reserve(len, alignment, fence != Fence::Protected) {
+        match Region::reserve_aligned_at(offset, len, alignment, fence != Fence::Protected) {
             // Checked code needs no particular capacity, so take what a limit on
             // address space leaves.
             Err(_) if fence == Fence::Checked && capacity > needed => {
@@ -340,6 +348,15 @@ impl Userfault {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_memory_of_fixed_size_has_only_its_head_in_its_first_directory() {
+        let (fence, fixed_size) = (Fence::Protected, Some(128 << 20));
+        let region = reserve(Layout { fence, capacity: 1 << 32, guard: 0, fixed_size }, 0).unwrap();
+        assert_eq!(region.base().addr() % DIRECTORY, DIRECTORY - HEAD);
+        region.set_writable(0..region.len(), true).unwrap();
+        assert_eq!([0, region.len() - 1].map(|offset| region.swap_byte(offset, 1)), [0, 0]);
+    }
 
     /// The integration tests cover the usual reset.
     #[test]

@@ -75,7 +75,7 @@ pub fn never_moves(base: *const u8) -> bool {
 }
 
 /// Hands pages of a linear memory over to you. Call this before you map, protect or discard them
-/// yourself, or have another process or a device fault them in.
+/// yourself.
 ///
 /// The pages then behave as ordinary memory under every strategy, and the memory
 /// is unmapped in the end instead of being rewritten for reuse. For a memory that

@@ -2,16 +2,12 @@
 
 use std::io;
 use std::ops::{ControlFlow, Range};
-use std::time::Instant;
 
-use crate::sys::{Region, dirty_ranges, page_faults};
+use crate::sys::{Region, dirty_ranges};
 
 /// The most bytes that an arena keeps. Rewriting a page is several times as fast as freeing it and
 /// taking a fault, so this limit is only there to bound what the pool holds.
 pub(crate) const MAX_RESIDENT: usize = 8 << 20;
-
-/// For how many updates faults are not counted, once that has proved too slow.
-const PAUSE: u32 = 64;
 
 /// The runs of pages that are an arena's own, in order of address.
 ///
@@ -20,38 +16,15 @@ const PAUSE: u32 = 64;
 #[derive(Default)]
 pub(crate) struct Resident {
     runs: Vec<Range<usize>>,
-    /// The process's count of page faults before the last scan.
-    faults: Option<i64>,
-    /// How many more updates go without that count.
-    pause: u32,
 }
 
 impl Resident {
     /// Brings the list up to date for a memory of `size` bytes. If it has more than [`MAX_RESIDENT`]
     /// bytes, returns the offset from which the caller has to free them.
     ///
-    /// A scan takes time for every page that is mapped, and for the image's too. But a page becomes
-    /// the arena's own only by a fault, so none is needed if the process has had no fault since the
-    /// last. That is usual once instances write to the same pages as those before them.
-    pub(crate) fn update(&mut self, region: &Region, size: usize) -> io::Result<Option<usize>> {
-        let start = Instant::now();
-        let faults = (self.pause == 0).then(page_faults).flatten();
-        if faults.is_some() && faults == self.faults {
-            return Ok(None);
-        }
-        self.faults = None;
-        let counted = Instant::now();
-        let excess = self.scan(region, size)?;
-        self.faults = faults;
-        // Linux adds up the count from all threads, so with many it is the slower way.
-        self.pause = match self.pause {
-            0 if counted - start > counted.elapsed() / 2 => PAUSE,
-            pause => pause.saturating_sub(1),
-        };
-        Ok(excess)
-    }
-
-    fn scan(&mut self, region: &Region, size: usize) -> io::Result<Option<usize>> {
+    /// No reset may skip this. Even a process that has had no page fault can have new dirty pages:
+    /// a userfaultfd supplies writable ones, and another process's faults count as that process's.
+    pub(crate) fn scan(&mut self, region: &Region, size: usize) -> io::Result<Option<usize>> {
         let beyond = self.runs.iter().map(|run| run.start.max(size)..run.end);
         let beyond = Vec::from_iter(beyond.filter(|run| !run.is_empty()));
         self.runs.clear();

@@ -171,7 +171,6 @@ fn a_large_arena_is_reused_and_reads_as_new_however_much_was_written() {
     }
 }
 
-/// Alone, so that the process has no other page faults, and most resets need no scan.
 #[test]
 fn a_page_that_another_thread_or_a_syscall_writes_first_is_reset_too() {
     alone(|| {

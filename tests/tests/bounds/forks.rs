@@ -1,6 +1,8 @@
-//! The child of a host's `fork` has the bounds checks of its parent.
+//! The child of a host's `fork` has the bounds checks of its parent, and what a child writes to
+//! its parent's memories is reset.
 #![expect(unsafe_code, reason = "forks")]
 
+use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -46,6 +48,36 @@ fn live_pooled_and_new_memories_are_checked_in_a_forked_child() {
             assert_eq!(status.exit_status(), Some(0), "{bounds}");
             // The child's growth has not reached this process.
             check_one_page(&mut live);
+        }
+    });
+}
+
+/// The page fault is the other process's, as with `process_vm_writev`. The host has none.
+#[test]
+fn a_page_that_another_process_writes_first_is_reset_too() {
+    extern "C" fn write(byte: *mut c_void) -> c_int {
+        // SAFETY: the parent has lent this byte, and waits.
+        unsafe { byte.cast::<u8>().write(9) };
+        0
+    }
+
+    alone(|| {
+        let mut stack = vec![1_u128; 4096];
+        let top = stack.as_mut_ptr_range().end.cast();
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        for &bounds in strategies() {
+            let start = Host::new(bounds).starter(r#"(module (memory (export "m0") 64))"#);
+            for life in 0..400 {
+                let mut guest = start();
+                let bytes = guest.bytes(0);
+                assert!(bytes.iter().step_by(4096).all(|byte| *byte == 0), "{bounds}, {life}");
+                if life % 10 == 9 {
+                    let byte = (&raw mut bytes[life << 12]).cast();
+                    // SAFETY: the child has a stack of its own, and has exited when this returns.
+                    let child = Pid::from_raw(unsafe { libc::clone(write, top, flags, byte) });
+                    waitpid(Some(child.unwrap()), WaitOptions::empty()).unwrap();
+                }
+            }
         }
     });
 }

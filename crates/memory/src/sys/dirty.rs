@@ -11,7 +11,6 @@ use linux_raw_sys::general::{
     PAGE_IS_FILE, PAGE_IS_PFNZERO, PAGE_IS_PRESENT, PAGE_IS_SWAPPED, page_region, pm_scan_arg,
 };
 use nix::sys::mman::{MmapAdvise, madvise};
-use nix::sys::resource::{UsageWho, getrusage};
 use rustix::ioctl::opcode;
 
 use super::{Region, ioctl};
@@ -46,14 +45,6 @@ impl Pagemap {
         }
         Some(Self { file: File::open("/proc/self/pagemap").ok()?, witness })
     }
-}
-
-/// How many page faults this process has had, in its code or in its syscalls. `None` after a fork,
-/// which starts the count anew.
-pub(crate) fn page_faults() -> Option<i64> {
-    Pagemap::get()?;
-    let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
-    Some(usage.minor_page_faults() + usage.major_page_faults()).filter(|count| *count > 0)
 }
 
 /// Calls `f` with each run of pages in `range` that are the region's own: neither

@@ -17,7 +17,7 @@ mod words;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-pub(crate) use dirty::{dirty_ranges, page_faults};
+pub(crate) use dirty::dirty_ranges;
 pub(crate) use image::Image;
 pub(crate) use region::Region;
 pub(crate) use sigbus::Watched;

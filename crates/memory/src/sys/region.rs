@@ -38,6 +38,16 @@ impl Region {
     /// Maps `len` bytes, which are inaccessible unless `writable`. An `alignment` of 0 asks for
     /// none.
     pub(crate) fn reserve(len: usize, alignment: usize, writable: bool) -> io::Result<Self> {
+        Self::reserve_aligned_at(0, len, alignment, writable)
+    }
+
+    /// As [`reserve`](Self::reserve), but aligns the address at `offset`, which is whole pages.
+    pub(crate) fn reserve_aligned_at(
+        offset: usize,
+        len: usize,
+        alignment: usize,
+        writable: bool,
+    ) -> io::Result<Self> {
         let len = len.next_multiple_of(rustix::param::page_size());
         let below = if alignment == 0 { 0 } else { GAP };
         let total = len
@@ -49,7 +59,7 @@ impl Region {
         let start = unsafe { mman::mmap_anonymous(None, total, ProtFlags::PROT_NONE, flags)? }
             .cast::<u8>()
             .as_ptr();
-        let skipped = start.wrapping_add(below).align_offset(alignment.max(1));
+        let skipped = start.wrapping_add(below + offset).align_offset(alignment.max(1));
         let region = Self { base: start.wrapping_add(skipped + below), len, below };
         for (excess, len) in
             [(start, skipped), (region.base.wrapping_add(len), alignment - skipped)]
