@@ -63,6 +63,18 @@ fn in_a_host_that_blocks_every_signal() {
 }
 
 #[test]
+fn in_a_host_that_blocks_every_signal_between_two_calls() {
+    alone(|| {
+        let mut command = Kind::Wasi.command(r#"(func (export "nothing"))"#, SPIN);
+        let mut instance = command.timeout(SOON * 50).instantiate().unwrap();
+        instance.call::<(), ()>("nothing", ()).unwrap();
+        block_all_signals();
+        let called = instance.call::<(), ()>("_start", ());
+        assert!(matches!(called, Err(Error::Ended(status)) if status.timed_out()));
+    });
+}
+
+#[test]
 fn in_a_host_that_can_queue_no_signal() {
     alone(|| {
         setrlimit(Resource::Sigpending, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();

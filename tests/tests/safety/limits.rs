@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use thinwall::wasi::{Context, Wasi};
 use thinwall::wasmtime::{Engine, Linker, Module, Store, Trap};
 use thinwall::{Command, Error, ExitStatus, Limit, Mount, Runtime, Stdio};
@@ -291,6 +292,20 @@ fn time_that_a_guest_waits_is_wall_time_and_time_that_it_computes_is_cpu_time() 
     let mut instance = Kind::Wasi.command("", work).instantiate().unwrap();
     (0..2).for_each(|_| instance.call::<(), ()>("_start", ()).unwrap());
     assert!(instance.usage().cpu_time() > WAIT / 3, "{:?}", instance.usage());
+}
+
+#[test]
+fn short_calls_count_as_cpu_time_and_the_hosts_work_between_them_does_not() {
+    let thread_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    let mut instance = Kind::Wasi.command("", "").instantiate().unwrap();
+    let (before, start) = (instance.usage().cpu_time(), thread_time());
+    for _ in 0..100 {
+        (0..5).for_each(|_| instance.call::<(), ()>("_start", ()).unwrap());
+        let end = thread_time() + Duration::from_millis(2);
+        while thread_time() < end {}
+    }
+    let counted = instance.usage().cpu_time() - before;
+    assert!(!counted.is_zero() && counted < (thread_time() - start) / 2, "{counted:?}");
 }
 
 #[test]

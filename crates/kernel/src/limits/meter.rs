@@ -150,12 +150,17 @@ impl Meter {
         }
     }
 
-    /// Counts the wall time that `f` takes, and with `measures_cpu` its CPU time, which costs two
-    /// syscalls.
+    /// Counts the wall time that `f` takes, and with `measures_cpu` an
+    /// [estimate](cpu_clock::estimate) of its CPU time.
     pub(crate) fn timed<R>(&self, measures_cpu: bool, f: impl FnOnce() -> R) -> R {
         let start = Instant::now();
-        let result = if measures_cpu { self.on_cpu(f) } else { f() };
-        self.add_wall_time(start);
+        let cpu_before = measures_cpu.then(|| cpu_clock::estimate(start));
+        let result = f();
+        let end = Instant::now();
+        add(&self.wall_nanos, end - start);
+        if let Some(before) = cpu_before {
+            add(&self.cpu_nanos, cpu_clock::estimate(end).saturating_sub(before));
+        }
         result
     }
 

@@ -41,7 +41,8 @@ impl Usage {
     /// The CPU time of all its threads, with their syscalls and host functions.
     ///
     /// For a guest in its own process this is that process's time, with that of
-    /// its descendants. For a pure function it is measured only if there is a budget.
+    /// its descendants. For a pure function it is measured only if there is a budget. Each
+    /// run or call on your own thread is measured to within 20 µs.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time
     }
