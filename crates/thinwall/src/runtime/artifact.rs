@@ -101,8 +101,9 @@ impl<'a> Artifact<'a> {
     }
 
     fn recorded(&self, key: &str) -> String {
-        let found = self.entries().into_iter().find(|(it, _)| it == key);
-        found.map_or_else(|| "unknown".into(), |(_, value)| value)
+        let text = String::from_utf8_lossy(self.sections[0]);
+        let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+        value.map_or_else(|| "unknown".into(), describe)
     }
 
     /// Fails unless its label has these entries.
