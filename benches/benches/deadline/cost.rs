@@ -8,7 +8,7 @@ use rustix::thread::sched_getcpu;
 use thinwall::Runtime;
 use thinwall_bench_kernels::{Heap, KERNELS};
 use thinwall_benches::{Rounds, Table, bench_if_selected, geometric_mean, pin_to};
-use wasmtime::{Config, Engine, Instance, Module, Store};
+use wasmtime::{Config, Engine, Instance, Module, PoolingAllocationConfig, Store};
 
 const KERNELS_WASM: &[u8] = include_bytes!("../../kernels/kernels.wasm");
 const EMPTY: &str = r#"(module (func (export "run") (param i32) (result i64) (i64.const 0)))"#;
@@ -35,8 +35,10 @@ const CONTENDERS: [(&str, Load); 5] = [
     }),
 ];
 
-fn stock(config: Config, wasm: &[u8], arm: fn(&mut Store<()>)) -> Runner {
-    let engine = Engine::new(&config).unwrap();
+fn stock(mut config: Config, wasm: &[u8], arm: fn(&mut Store<()>)) -> Runner {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_memories(1).total_tables(1);
+    let engine = Engine::new(config.allocation_strategy(pool)).unwrap();
     let mut store = Store::new(&engine, ());
     let instance = Instance::new(&mut store, &Module::new(&engine, wasm).unwrap(), &[]).unwrap();
     let run = instance.get_typed_func(&mut store, "run").unwrap();
@@ -128,6 +130,9 @@ pub(crate) fn tables(criterion: &mut Criterion, complete: &mut bool) -> [Table; 
             calls.push(
                 ["An empty function, ns".to_owned()].into_iter().chain((0..names.len()).map(nanos)),
             );
+            let ratio = |at| format!("{:.1}", times.ratio(at, 0, |&time| time));
+            calls
+                .push(["Ratio to stock".to_owned()].into_iter().chain((0..names.len()).map(ratio)));
         }
         None => *complete = false,
     }

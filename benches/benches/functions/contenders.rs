@@ -17,6 +17,10 @@ pub(crate) type Call<'a> = Box<dyn Fn() + Sync + 'a>;
 pub(crate) const NAMES: [&str; 6] =
     ["pooling", "pooling, presized", "thinwall", "deadline", "rustc", "native"];
 
+/// The places in [`NAMES`] of Wasmtime at its best, and of Thinwall with its defaults.
+pub(crate) const PRESIZED: usize = 1;
+pub(crate) const THINWALL: usize = 2;
+
 /// How much is ready before a call.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Start {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use criterion::BenchmarkId;
 use thinwall_benches::{Rounds, Table, cores, pin_to, quick_criterion, report, thread_counts};
 
-use self::contenders::{Call, NAMES, Start};
+use self::contenders::{Call, NAMES, PRESIZED, Start, THINWALL};
 use self::load::Load;
 
 const TURN: Duration = Duration::from_millis(10);
@@ -48,7 +48,8 @@ fn cells(count: usize, cell: impl Fn(usize) -> String) -> impl Iterator<Item = S
 
 fn main() {
     let mut criterion = quick_criterion(Duration::from_millis(50), Duration::from_millis(300));
-    let mut latency = Table::new("functions", ["Load", "Start"].into_iter().chain(NAMES));
+    let header = ["Load", "Start"].into_iter().chain(NAMES).chain(["thinwall ÷ presized"]);
+    let mut latency = Table::new("functions", header);
     let header =
         ["Load", "Threads", "pooling, calls/s"].into_iter().chain(NAMES.into_iter().skip(1));
     let (mut throughput, mut complete) = (Table::new("functions-throughput", header), true);
@@ -77,9 +78,9 @@ fn main() {
                 time @ 100.0.. => format!("{time:.0}"),
                 time => format!("{time:.1}"),
             };
-            latency.push(
-                [load.name.clone(), label.into()].into_iter().chain(cells(calls.len(), micros)),
-            );
+            let ratio = format!("{:.2}", rounds.ratio(THINWALL, PRESIZED, |time| *time));
+            let row = [load.name.clone(), label.into()].into_iter();
+            latency.push(row.chain(cells(calls.len(), micros)).chain([ratio]));
 
             for threads in thread_counts().into_iter().filter(|_| start == Start::Hot) {
                 let rounds = Rounds::play(calls.len(), TIME_PER_ROW, |_, at| {
