@@ -73,6 +73,7 @@ pub(crate) struct Run {
 /// The command that the options describe, and what remains to be done with it.
 pub(crate) struct Setup<'a> {
     pub(crate) file: &'a Path,
+    uses_linux: bool,
     pub(crate) command: Command,
     pub(crate) call: Option<ExportCall<'a>>,
     pub(crate) mounts: mounts::Loaded<'a>,
@@ -125,7 +126,7 @@ impl Run {
         if self.linux.is_granted && program.uses_linux() {
             command.linux(Isolation::Process);
         }
-        f(Setup { file, command, call, mounts, reports })
+        f(Setup { file, uses_linux: program.uses_linux(), command, call, mounts, reports })
     }
 
     pub(crate) fn execute(self) -> Result<ExitCode> {
@@ -138,7 +139,7 @@ impl Run {
 impl Setup<'_> {
     /// `title` names the run in a profile.
     fn run(self, title: &str, timeout: Option<Duration>) -> Result<ExitCode> {
-        let Self { file, mut command, call, mounts, reports } = self;
+        let Self { file, uses_linux, mut command, call, mounts, reports } = self;
         let output = if let Some(call) = call {
             call.run(&mut command, &mounts)
         } else if reports.is_empty() && !mounts.has_scratch() {
@@ -149,9 +150,7 @@ impl Setup<'_> {
         };
         let output = output.map_err(|error| match error.downcast_ref() {
             Some(Error::LinuxNotGranted { .. }) => status::needs_linux(file),
-            Some(Error::Start { source: kernel::Error::NoEntryPoint, .. })
-                if !program.uses_linux() =>
-            {
+            Some(Error::Start { source: kernel::Error::NoEntryPoint, .. }) if !uses_linux => {
                 anyhow!("{error:#}; to call another export, pass --invoke EXPORT before the file")
             }
             _ => error,

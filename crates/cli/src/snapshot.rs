@@ -31,7 +31,7 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let output = Destination::for_module(&self.output, &self.run.inputs())?;
-        self.run.with_setup(|Setup { file, mut command, call, mounts, reports }| {
+        self.run.with_setup(|Setup { file, mut command, call, mounts, reports, .. }| {
             ensure!(reports.is_empty(), "a report is of a whole run; ask `thinwall run` for it");
             ensure!(!output.is_stdout(), "standard output is the guest's; give -o a file");
             if self.share_random_state {
