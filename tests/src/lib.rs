@@ -46,6 +46,10 @@ mod functions_manual {}
 #[doc = include_str!("../../docs/backends.md")]
 mod backends_manual {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/snapshots.md")]
+mod snapshots_manual {}
+
 use std::env;
 use std::io::{self, Write};
 use std::process;

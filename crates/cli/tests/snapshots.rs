@@ -44,6 +44,19 @@ fn a_command_is_captured_run_inspected_and_made_again() {
 }
 
 #[test]
+fn the_manual_opens_with_commands_that_run() {
+    let manual = include_str!("../../../docs/snapshots.md");
+    let console = manual.split("```console\n").nth(1).unwrap().split("```").next().unwrap();
+    let (script, expected) = console.trim_end().rsplit_once('\n').unwrap();
+    let script = script.replace("$ ", "").replace("thinwall ", &format!("{} ", folder::THINWALL));
+    let folder = folder();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
+    std::os::unix::fs::symlink(examples, folder.0.path().join("examples")).unwrap();
+    folder.write("script", script);
+    assert_prints(folder.run("sh -e script"), expected);
+}
+
+#[test]
 fn a_reactor_is_captured_after_an_export() {
     let folder = folder();
     let reactor = r#"(module (import "wasi_snapshot_preview1" "sched_yield" (func (result i32)))

@@ -67,6 +67,7 @@ fn it_is_an_ordinary_module_with_a_version() {
         assert_eq!(wasm[start..][..4], [1, 0, 0, 0]);
         wasm[start] = 2;
         fails(RUNTIME.load_bytes(&wasm), "version 2, and this release reads up to version 1");
+        fails(thinwall::Inspection::of_bytes(&wasm), "version 2");
     }
 }
 

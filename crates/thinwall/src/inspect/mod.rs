@@ -19,6 +19,7 @@ use crate::rewrite::{self, reserved};
 use crate::runtime::cost::Budget;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{WasiModule, artifact};
+use crate::snapshot::Origin;
 use crate::{Error, RuntimeBuilder, Syscall, SyscallSet};
 
 /// What a module or a component is, found without compiling it.
@@ -100,6 +101,9 @@ impl Inspection {
         let declared = Declarations::of(&wasm);
         let world =
             world_of(source.name, custom_section(&wasm, WORLD_SECTION).unwrap_or_default())?;
+
+        let origin = custom_section(&wasm, reserved::SNAPSHOT_SECTION);
+        origin.map(|section| Origin::decode(source.name, section)).transpose()?;
 
         let mut this = Self::new(kind(&declared, world.is_some()));
         this.is_command = declared.is_command();

@@ -88,7 +88,7 @@ fn serves_python(service: &Path, snapshot: &Path) -> Result<()> {
         ("import json; print(hasattr(json, 'secret'))", "False", "False"),
         ("print('early')\nwhile True: pass", "early", "error: the script timed out"),
         ("print('big'); bytearray(1 << 30)", "big", "(at its limit on memory)"),
-        ("while True: print('y')", "y", "more than 1048576 bytes"),
+        ("print('y')\nwhile True: print('y' * 9999)", "y", "more than 1048576 bytes"),
     ] {
         let lines = Vec::from_iter(lines(script)?);
         let ends = lines.first().zip(lines.last());
