@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::fmt;
 
-use thinwall_kernel::StopReason;
 use thinwall_kernel::backend::{EngineError, Failure, Unwind};
 use thinwall_kernel::stop::StopState;
-use wasmtime::{WasmBacktrace, format_err};
+use thinwall_kernel::{Exit, StopReason};
+use wasmtime::{Engine, Store, WasmBacktrace, format_err};
 
 thread_local! {
     pub(crate) static HAS_IMPORT_FAILED: Cell<bool> = const { Cell::new(false) };
@@ -39,6 +39,16 @@ pub fn unwind_error(unwind: impl Into<Unwind>) -> wasmtime::Error {
             note_failed_import();
             unbox(error)
         }
+    }
+}
+
+/// Keeps Wasmtime from collecting the backtrace of an exit, which nobody sees, and which takes as long
+/// as starting an instance. It collects none for an error that has one, and a new store's is empty.
+#[cold]
+pub(crate) fn skip_backtrace_of_exit(error: wasmtime::Error, engine: &Engine) -> wasmtime::Error {
+    match error.is::<Exit>() {
+        true => error.context(WasmBacktrace::capture(Store::new(engine, ()))),
+        false => error,
     }
 }
 

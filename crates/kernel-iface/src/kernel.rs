@@ -171,7 +171,8 @@ pub(crate) fn with_router<T, R>(
     let result = body(&mut attached, caller.as_context_mut());
     let kernel = get(caller.data_mut());
     kernel.attached = Some(attached);
-    errors::check(kernel.process.stop())?;
+    let ended = errors::check(kernel.process.stop());
+    ended.map_err(|error| errors::skip_backtrace_of_exit(error, caller.engine()))?;
     result
 }
 

@@ -163,7 +163,7 @@ unsafe impl MemoryCreator for Creator {
             limit,
             charge,
             wants_huge_pages: self.huge_pages && fixed_size.is_none(),
-            pool: Arc::clone(&self.pool),
+            pool: request.is_pooled.then(|| Arc::clone(&self.pool)),
         };
         memory.consider_huge_pages();
         Ok(Box::new(memory))
@@ -181,7 +181,7 @@ struct InArena {
     limit: usize,
     charge: Option<Charge>,
     wants_huge_pages: bool,
-    pool: Arc<Pool>,
+    pool: Option<Arc<Pool>>,
 }
 
 impl InArena {
@@ -235,8 +235,8 @@ unsafe impl LinearMemory for InArena {
 
 impl Drop for InArena {
     fn drop(&mut self) {
-        if let Some(arena) = self.arena.take() {
-            self.pool.give(arena, self.image.as_deref());
+        if let (Some(arena), Some(pool)) = (self.arena.take(), &self.pool) {
+            pool.give(arena, self.image.as_deref());
         }
     }
 }

@@ -199,15 +199,24 @@ impl Prepared {
         account: Option<Arc<dyn Account>>,
         instantiate: impl FnOnce() -> Result<Instance>,
     ) -> Result<Instance> {
-        let limit = account.as_ref().map_or(u64::MAX, |account| account.limit());
-        self.instantiate_within((limit, 0), account, instantiate)
+        let max_memory = account.as_ref().map_or(u64::MAX, |account| account.limit());
+        self.instantiate_within(Request { max_memory, account, ..Request::UNPREPARED }, instantiate)
+    }
+
+    /// As [`instantiate_by`](Self::instantiate_by), for an instance whose memories are to be read in
+    /// full. They are not reused, since each later reset would have to pass over all their pages.
+    #[doc(hidden)]
+    pub fn instantiate_unpooled(
+        &self,
+        instantiate: impl FnOnce() -> Result<Instance>,
+    ) -> Result<Instance> {
+        self.instantiate_within(Request { is_pooled: false, ..Request::UNPREPARED }, instantiate)
     }
 
     /// Calls `instantiate` while [`EXPECTED`] tells the creator about this module's memories.
     fn instantiate_within(
         &self,
-        (max_memory, grows_to): (u64, usize),
-        account: Option<Arc<dyn Account>>,
+        request: Request,
         instantiate: impl FnOnce() -> Result<Instance>,
     ) -> Result<Instance> {
         struct Restore(Option<Expected>);
@@ -220,13 +229,12 @@ impl Prepared {
 
         let Some(count) = self.memories else {
             ensure!(
-                max_memory == u64::MAX,
+                request.max_memory == u64::MAX,
                 "only a module from `Memories::compile` can have a limit"
             );
             return instantiate();
         };
-        let is_clamped = self.extras.is_clamped;
-        let request = Request { image: None, is_clamped, max_memory, grows_to, account };
+        let request = Request { is_clamped: self.extras.is_clamped, ..request };
         let expected = Expected { request, extras: Arc::clone(&self.extras), remaining: 0..count };
         let _restore = Restore(EXPECTED.replace(Some(expected)));
         let instance = instantiate()?;
@@ -270,7 +278,8 @@ impl<T: 'static> Linked<T> {
 
     /// Makes an instance, and runs its start function if it has one.
     pub fn instantiate(&self, store: impl AsContextMut<Data = T>) -> Result<Instance> {
-        self.prepared.instantiate_within((self.max_memory, 0), None, || self.pre.instantiate(store))
+        let request = Request { max_memory: self.max_memory, ..Request::UNPREPARED };
+        self.prepared.instantiate_within(request, || self.pre.instantiate(store))
     }
 
     /// As [`instantiate`](Self::instantiate), with `account` paying for the memories, if there is
@@ -293,10 +302,11 @@ impl<T: 'static> Linked<T> {
         (memory, size): (&ModuleExport, usize),
         mut store: impl AsContextMut<Data = T>,
     ) -> Result<(Instance, Memory)> {
+        let max_memory = account.limit();
+        let request =
+            Request { max_memory, grows_to: size, account: Some(account), ..Request::UNPREPARED };
         let instance =
-            self.prepared.instantiate_within((account.limit(), size), Some(account), || {
-                self.pre.instantiate(&mut store)
-            })?;
+            self.prepared.instantiate_within(request, || self.pre.instantiate(&mut store))?;
         let memory = instance.get_module_export(&mut store, memory).and_then(Extern::into_memory);
         let memory = memory.ok_or_else(|| format_err!("that export is not a memory"))?;
         let pages = size.saturating_sub(memory.data_size(&store)) >> 16;
@@ -308,6 +318,7 @@ impl<T: 'static> Linked<T> {
 pub(crate) struct Request {
     pub(crate) image: Option<Arc<Image>>,
     pub(crate) is_clamped: bool,
+    pub(crate) is_pooled: bool,
     pub(crate) max_memory: u64,
     /// The size that the memory is grown to before any code runs, or 0.
     pub(crate) grows_to: usize,
@@ -329,8 +340,14 @@ thread_local! {
 
 impl Request {
     /// The request for a memory of a module that was not prepared.
-    const UNPREPARED: Self =
-        Self { image: None, is_clamped: false, max_memory: u64::MAX, grows_to: 0, account: None };
+    const UNPREPARED: Self = Self {
+        image: None,
+        is_clamped: false,
+        is_pooled: true,
+        max_memory: u64::MAX,
+        grows_to: 0,
+        account: None,
+    };
 
     /// The request for the heap for exceptions and GC, which has the limit of the instance that
     /// needs it first.

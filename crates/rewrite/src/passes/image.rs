@@ -97,20 +97,42 @@ pub(crate) fn images(module: &mut Module) -> Result<Vec<Image>> {
         return Ok(images);
     }
 
-    // Once it has been applied, an active segment acts like an empty passive one. Without a
-    // data count section, no instruction can name any.
+    // Once it has been applied, an active segment acts like an empty passive one. Even those cost each
+    // instance time, so only as many stay as instructions can name.
     const EMPTY: [u8; 2] = [1, 0];
     let is_taken =
         |segment: &Data<'_>| images.iter().any(|it| Some(it.memory) == memory_of(segment));
-    if !module.has_section(SectionId::DataCount) {
-        segments.retain(|segment| memory_of(segment).is_some() && !is_taken(segment));
-    }
+    let mut others = segments.split_off(named_segments(module)?);
+    others.retain(|segment| memory_of(segment).is_some() && !is_taken(segment));
+    segments.extend(others);
     let mut stripped = Vec::new();
     segments.len().encode(&mut stripped);
+    if module.has_section(SectionId::DataCount) {
+        module.replace_section(SectionId::DataCount, &stripped)?;
+    }
     for segment in &segments {
         stripped.extend(if is_taken(segment) { &EMPTY } else { &contents[segment.range.clone()] });
     }
     module.replace_section(SectionId::Data, &stripped)?;
     module.add_imports(reserved::MODULE, &[(reserved::NEEDS_IMAGE, &[], &[ValType::I32])])?;
     Ok(images)
+}
+
+/// One more than the highest index of a segment that the code names.
+fn named_segments(module: &Module) -> Result<usize> {
+    use Operator::*;
+
+    let mut count = 0;
+    if module.has_section(SectionId::DataCount) {
+        module.scan(|_, operator| {
+            if let MemoryInit { data_index: index, .. }
+            | DataDrop { data_index: index }
+            | ArrayNewData { array_data_index: index, .. }
+            | ArrayInitData { array_data_index: index, .. } = *operator
+            {
+                count = count.max(index as usize + 1);
+            }
+        })?;
+    }
+    Ok(count)
 }

@@ -29,7 +29,7 @@ impl Blank {
         let traps = traps.map(|ty| Func::new(&mut store, ty, |_, _, _| bail!("no import")));
         let imports = Vec::from_iter(traps.map(Extern::from));
         let instance =
-            prepared.instantiate_by(None, || Instance::new(&mut store, module, &imports))?;
+            prepared.instantiate_unpooled(|| Instance::new(&mut store, module, &imports))?;
         Ok(Self(store, instance))
     }
 
