@@ -119,7 +119,8 @@ fn command(program: &Program) -> Command {
 /// The snapshot, unless it is refused for a reason that the manual gives.
 fn unless_refused<T>(snapshot: std::result::Result<T, Error>) -> Result<T> {
     snapshot.map_err(|error| {
-        let reasons = ["never read", "holds a reference", "holds a typed reference"];
+        let reasons =
+            ["never read", "holds a reference", "holds a typed reference", "compile cost"];
         assert!(reasons.iter().any(|it| error.to_string().contains(it)), "{error}");
         arbitrary::Error::IncorrectFormat
     })
