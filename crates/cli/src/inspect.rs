@@ -12,7 +12,8 @@ use thinwall::{Errno, Inspection};
 
 use crate::loading;
 
-/// Options that grant something, what they are for, and the imports of WASI that can use it.
+/// Options that grant something, what they are for, and the imports of WASI that can use it. A
+/// snapshot has settled the first two.
 const GRANTS: [(&str, &str, &[&str]); 5] = [
     ("--dir or another mount", "files", &["fd_prestat_get", "path_open", "get-directories"]),
     ("--env", "variables", &["environ_get", "get-environment"]),
@@ -128,7 +129,14 @@ fn summary(inspection: &Inspection) -> String {
     if *inspection.kind() == Kind::Linux {
         text += "It needs --linux, and can then do whatever your user can\n";
     }
-    for (options, purpose, _) in GRANTS.iter().filter(|(.., names)| is_used(names)) {
+    let mut grants = &GRANTS[..];
+    if let Some(mounts) = inspection.snapshot_mounts() {
+        text += &format!(
+            "It is a snapshot, which has its arguments and variables, and needs the mounts {mounts:?}\n"
+        );
+        grants = &GRANTS[2..];
+    }
+    for (options, purpose, _) in grants.iter().filter(|(.., names)| is_used(names)) {
         text += &format!("It can use {purpose}, which it gets only with {options}\n");
     }
 

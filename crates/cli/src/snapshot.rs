@@ -44,7 +44,7 @@ impl Snapshot {
                 let snapshot = command.snapshot_of_any_kind(call, interrupt::kill_on_signal)?;
                 for scratch in &scratches {
                     ensure!(
-                        scratch.path().read_dir()?.next().is_none(),
+                        scratch.is_untouched()?,
                         "cannot make a snapshot of {}: it has changed a --scratch or an --overlay, \
                          which no run would find; mount a directory with --dir",
                         file.display()

@@ -84,7 +84,7 @@ fn all_missing_imports_are_named_before_compiling() {
     folder.write("guest.wat", importing(&[("host", "a"), ("host", "b")]));
     folder.write("layer.wat", r#"(module (memory (export "memory") 1) (func (export "host#a")))"#);
     let stderr = folder.run("thinwall run --layer layer.wat guest.wat").stderr;
-    assert!(stderr.ends_with("unknown import `host::b`\n"), "{stderr}");
+    assert!(stderr.contains("unknown import `host::b`\n"), "{stderr}");
 }
 
 #[test]

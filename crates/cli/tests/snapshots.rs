@@ -34,7 +34,12 @@ fn a_command_is_captured_run_inspected_and_made_again() {
     assert_eq!(run("thinwall run warm.wasm"), "2\nA=b\n");
     assert_eq!(run("thinwall run --env A=b warm.wasm count"), "2\nA=b\n");
     assert_fails(folder.run("thinwall run warm.wasm sum"), r#"made with the arguments ["count"]"#);
-    assert!(folder.run("thinwall inspect warm.wasm").stdout.contains("It will run"));
+    assert!(
+        folder
+            .run("thinwall inspect warm.wasm")
+            .stdout
+            .contains("needs the mounts []\nIt will run")
+    );
 
     assert_fails(folder.run("thinwall snapshot -o warm.wasm steps.wasm hash"), "random bytes");
     assert_eq!(run("thinwall run warm.wasm"), "2\nA=b\n");
@@ -84,5 +89,9 @@ fn what_would_be_lost_is_refused() {
         folder.command("thinwall snapshot --scratch 1MiB::/tmp -o out.wasm steps.wasm");
     let stderr = writes.args(["create /tmp/file", "close"]).output().unwrap().stderr;
     assert!(String::from_utf8(stderr).unwrap().contains("it has changed a --scratch"));
+    let mut removes =
+        folder.command("thinwall snapshot --overlay data::/data -o out.wasm steps.wasm");
+    let stderr = removes.arg("remove /data/greeting.txt").output().unwrap().stderr;
+    assert!(String::from_utf8(stderr).unwrap().contains("or an --overlay"));
     assert_eq!(folder.read("out.wasm"), "earlier");
 }

@@ -23,10 +23,10 @@ impl Plan<'_> {
         let wasm = thinwall_abi::skip_shebang(wasm);
         let is_legacy = validate::validate(wasm)? == Exceptions::Legacy;
         let mut module = Module::parse(wasm)?;
-        let lines = match self.guest {
-            Some(Rewriter { lines: true, .. }) => lines::mark(wasm, &mut module)?,
-            _ => None,
-        };
+        let has_lines = self.guest.is_some_and(|guest| guest.lines);
+        if has_lines {
+            lines::mark(wasm, &mut module);
+        }
         if is_legacy {
             passes::legacy_exceptions(&mut module)?;
         }
@@ -75,8 +75,8 @@ impl Plan<'_> {
             let is_kernels = |from: &str| matches!(from, thinwall_abi::MODULE | reserved::MODULE);
             passes::checks(&mut module, |from| !is_kernels(from))?;
         }
-        if let Some(lines) = lines {
-            lines.collect(&mut module)?;
+        if has_lines {
+            lines::collect(&mut module)?;
         }
         let is_changed = is_legacy || self.guest.is_some() || self.clamp || !images.is_empty();
         Ok((if is_changed { module.encode().into() } else { wasm.into() }, images))

@@ -59,8 +59,10 @@ pub use thinwall_abi::component::WORLD_SECTION;
 
 /// Custom section: what a snapshot needs besides the state in the module itself.
 pub const SNAPSHOT_SECTION: &str = "thinwall.snapshot";
+/// Custom section: what the [marks](crate::lines::Marks) in the code stand for.
+pub const MARKS_SECTION: &str = "thinwall.marks";
 /// The custom sections that a module can bring for the host. The passes drop all others.
-pub const KEPT_SECTIONS: [&str; 2] = [WORLD_SECTION, SNAPSHOT_SECTION];
+pub const KEPT_SECTIONS: [&str; 3] = [WORLD_SECTION, SNAPSHOT_SECTION, MARKS_SECTION];
 /// Custom section: why the module's state cannot be captured, as text.
 pub const NO_SNAPSHOT_SECTION: &str = "thinwall.no_snapshot";
 /// Custom section: the module's [lines](crate::lines).

@@ -9,7 +9,8 @@ use thinwall_kernel::{LayerStates, run};
 
 use crate::kernel::Exit;
 use crate::layers::{Profile, Profiler};
-use crate::{Limit, Program, Trap, Usage};
+use crate::memory::Prepared;
+use crate::{Limit, Trap, Usage};
 
 /// The exit status of a process whose guest has timed out.
 const TIMED_OUT: i32 = 124;
@@ -29,7 +30,7 @@ pub struct ExitStatus {
 
 impl ExitStatus {
     /// The status of a run of `program`, which has had this outcome.
-    pub(crate) fn new(program: &Program, outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
+    pub(crate) fn new(program: &Prepared, outcome: wasmtime::Result<Exit>, usage: Usage) -> Self {
         match outcome {
             Ok(exit) => Self::exited(exit, usage),
             Err(error) => Self::trapped(Trap::new(error, Some(program)), usage),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use thinwall_component::world::shorten;
 use wasmtime::{FrameInfo, Module, WasmBacktrace};
 
-use crate::Program;
 use crate::kernel::internal::signal_of;
+use crate::memory::Prepared;
 use crate::message::describe;
 use crate::rewrite::{lines, reserved};
 
@@ -24,7 +24,7 @@ pub struct Trap {
 }
 
 impl Trap {
-    pub(crate) fn new(error: wasmtime::Error, program: Option<&Program>) -> Self {
+    pub(crate) fn new(error: wasmtime::Error, program: Option<&Prepared>) -> Self {
         let frames = error.downcast_ref().map_or(&[][..], WasmBacktrace::frames);
         let cause = describe(error.root_cause());
         Self {
@@ -98,15 +98,14 @@ impl fmt::Debug for Trap {
 impl std::error::Error for Trap {}
 
 /// A frame's function, and its file and line if that is a function of `program` with DWARF.
-fn describe_frame(frame: &FrameInfo, program: Option<&Program>) -> String {
+fn describe_frame(frame: &FrameInfo, program: Option<&Prepared>) -> String {
     let name = match frame.func_name() {
         Some(name) => describe(demangle(name)),
         None => format!("<function {}>", frame.func_index()),
     };
     let line = || {
-        let prepared = program?.prepared();
-        Module::same(prepared.module(), frame.module()).then_some(())?;
-        let section = prepared.section(reserved::LINES_SECTION)?;
+        let program = program.filter(|it| Module::same(it.module(), frame.module()))?;
+        let section = program.section(reserved::LINES_SECTION)?;
         lines::find(section, frame.func_index(), frame.func_offset()?)
     };
     match line() {

@@ -301,7 +301,7 @@ fn a_link_error_names_all_that_host_functions_leave_missing() {
     let mut command = program.command();
     command.host_fn("env", "f1", |_: &mut thinwall::Host<'_>| Ok(()));
     let Err(Error::Link { reason, .. }) = command.instantiate() else { panic!("it has linked") };
-    assert_eq!(reason, "2 unknown imports:\n  `env::f0`\n  `env::f2`");
+    assert!(reason.starts_with("2 unknown imports:\n  `env::f0`\n  `env::f2`\nA host"), "{reason}");
 }
 
 /// The modules that are known to make Cranelift panic are refused before it sees them.

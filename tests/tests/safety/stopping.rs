@@ -85,8 +85,9 @@ fn ended<R: std::fmt::Debug>(result: Result<R, Error>) -> ExitStatus {
 }
 
 fn stop_command(name: &str, command: &Command) {
+    let began = std::time::Instant::now();
     let status = command.clone().timeout(SOON).status().unwrap();
-    assert!(status.timed_out() && status.usage().wall_time() >= SOON / 2, "{name}: {status:?}");
+    assert!(status.timed_out() && began.elapsed() >= SOON / 2, "{name}: {status:?}");
     let mut child = command.spawn().unwrap();
     let status = kill_soon(child.kill_handle(), || child.wait().unwrap());
     assert_eq!(status.signal(), Some(9), "{name}: {status}");

@@ -123,9 +123,9 @@ fn files_that_are_open_for_reading_are_opened_again() {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("sub")).unwrap();
     let path = dir.path().join("sub/file");
-    let tar = Tar::builder().file("deep/file", "ABCDEF").file("deep/other", "").build().unwrap();
+    let tar = Tar::builder().file("deep/file", "ABCDEF").dir("empty").build().unwrap();
     let steps =
-        ["open /a/sub/file", "open /tar/deep/file", "read 2", "list /tar/deep", "entries 1"];
+        ["open /a/sub/file", "open /tar/deep/file", "open /dev/zero", "read 2", "list /tar/empty"];
     for mut command in commands(&steps) {
         fs::write(&path, "abcdef").unwrap();
         let mount = |command: &mut Command| {
@@ -134,7 +134,7 @@ fn files_that_are_open_for_reading_are_opened_again() {
         let snapshot = mount(&mut command).snapshot().unwrap();
         let mut run = mount(&mut snapshot.command());
         for _ in 0..2 {
-            assert_eq!(answer(&mut run, "read 3\nentries 9"), "cde\nCDE\nother\n");
+            assert_eq!(answer(&mut run, "read 3\nentries 9"), "cde\nCDE\n\0\0\0\n");
         }
         fs::write(&path, "abc").unwrap();
         fails(run.status(), "`/a/sub/file`, which it has open, has changed");
@@ -146,7 +146,9 @@ fn files_that_are_open_for_reading_are_opened_again() {
 #[test]
 fn what_cannot_be_captured_is_named() {
     let dir = tempfile::tempdir().unwrap();
-    let cases: [(&[&str], _); 2] = [
+    (0..300).for_each(|name| fs::write(dir.path().join(name.to_string()), "").unwrap());
+    let cases: [(&[&str], _); 3] = [
+        (&["list /a", "entries 1"], "whose entries it has begun to read"),
         (&["create /a/log"], "`/a/log` open for writing"),
         (&["open /a/old", "remove /a/old"], "has been removed"),
     ];
@@ -174,6 +176,37 @@ fn a_guest_that_ends_first_is_reported_with_its_output() {
     let spinner = load(r#"(module (func (export "_start") (loop br 0)))"#);
     fails(spinner.command().timeout(Duration::from_millis(10)).snapshot(), "timed out");
     fails(load(r#"(module (func (export "_start")))"#).command().snapshot(), "status 0");
+}
+
+#[test]
+fn early_output_is_passed_on_after_a_refusal_and_is_never_cut() {
+    for mut command in commands(&["say early", "hash"]) {
+        let (reader, writer) = io::pipe().unwrap();
+        fails(command.stdout(writer).snapshot(), "random bytes");
+        drop(command);
+        assert!(io::read_to_string(reader).unwrap().starts_with("early\n"));
+    }
+    let [mut command, _] = commands(&["complain ignored"]);
+    fails(command.max_output(3).snapshot(), "cannot make a snapshot");
+}
+
+#[test]
+fn too_much_data_and_too_deep_a_stack_are_refused_before_anything_is_written() {
+    let runtime = Runtime::builder().max_module_size(1 << 20).build().unwrap();
+    let mut command = runtime.load_bytes(STEPS[0]).unwrap().command();
+    fails(command.arg("fill 2000000").snapshot(), "bytes of data, and a module may have 1048576");
+
+    let deep = format!(
+        r#"(module
+        (import "wasi_snapshot_preview1" "fd_read" (func $read (param i32 i32 i32 i32) (result i32)))
+        (memory (export "memory") 1) (data (i32.const 4) "\01")
+        (func $down (param i32) {} (if (local.get 0)
+            (then (call $down (i32.sub (local.get 0) (i32.const 1))))
+            (else (drop (call $read (i32.const 0) (i32.const 0) (i32.const 1) (i32.const 8))))))
+        (func (export "_start") (call $down (i32.const 2000))))"#,
+        "nop ".repeat(1000)
+    );
+    fails(runtime.load_bytes(deep).unwrap().command().snapshot(), "so deep in calls");
 }
 
 #[test]

@@ -30,7 +30,15 @@ fn interface() -> (Vec<(&'static str, &'static str)>, Vec<&'static str>) {
     (imports, exports)
 }
 
-const PRIVATE_EXPORTS: [&str; 3] = ["__data_end", "__heap_base", "memory"];
+const PRIVATE_EXPORTS: [&str; 7] = [
+    "__data_end",
+    "__heap_base",
+    "memory",
+    "snapshot_make_room",
+    "snapshot_pause",
+    "snapshot_restore",
+    "snapshot_save",
+];
 
 #[test]
 fn the_module_imports_these_and_nothing_else() {
@@ -42,7 +50,7 @@ fn the_module_imports_these_and_nothing_else() {
         recvmsg sendmsg write writev";
     let expected = [
         ("guest ", "copy_in copy_out load64 size store32 store64"),
-        ("layer ", "check_stop out_of_descriptors settings"),
+        ("layer ", "check_stop fail out_of_descriptors path_of pause settings"),
         ("wali SYS_", FOR_ITSELF),
         ("wali.guest SYS_", FOR_THE_GUEST),
     ];

@@ -6,8 +6,8 @@ use std::mem;
 use wasm_encoder::reencode::{self, Reencode, utils};
 use wasm_encoder::{ConstExpr, Encode, Instruction, InstructionSink};
 use wasmparser::{
-    DataKind, ElementItems, ElementKind, ExternalKind, KnownCustom, Name, NameSectionReader,
-    Operator, Parser, Payload, TypeRef,
+    BinaryReader, DataKind, ElementItems, ElementKind, ExternalKind, FunctionBody, KnownCustom,
+    Name, NameSectionReader, Operator, Parser, Payload, TypeRef,
 };
 use wasmtime_environ::EntityIndex;
 
@@ -33,11 +33,12 @@ pub(super) struct Instance<'a> {
 impl<'a> Instance<'a> {
     /// Instantiates a module. `imports` has the index in the output of each of its imports.
     pub(super) fn new(out: &mut Output, wasm: &'a [u8], imports: &[u32]) -> Result<Self, Error> {
-        let mut copier = Copier { instance: Self::default(), out, start: None };
+        let marked = out.marks.add(wasm).unwrap_or_default().into_iter();
+        let mut copier = Copier { instance: Self::default(), out, start: None, marked };
         for payload in Parser::new(0).parse_all(wasm) {
             copier.copy(payload?, imports)?;
         }
-        let Copier { instance, out, start } = copier;
+        let Copier { instance, out, start, .. } = copier;
         if let Some(start) = start {
             InstructionSink::new(&mut out.start).call(start);
             out.started_tables = out.tables.len();
@@ -61,6 +62,8 @@ struct Copier<'a, 'o> {
     instance: Instance<'a>,
     out: &'o mut Output,
     start: Option<u32>,
+    /// The bodies that are still to be copied, if the module has DWARF.
+    marked: std::vec::IntoIter<Vec<u8>>,
 }
 
 /// Gives a section's items the next indices, and has `Reencode` append them to the output's.
@@ -140,6 +143,9 @@ impl<'a> Copier<'a, '_> {
                 self.out.has_data_count = true;
             }
             Payload::CodeSectionEntry(body) => {
+                let marked = self.marked.next();
+                let body =
+                    marked.as_ref().map_or(body, |it| FunctionBody::new(BinaryReader::new(it, 0)));
                 let mut code = mem::take(&mut self.out.code);
                 self.parse_function_body(&mut code, body)?;
                 self.out.code = code;

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use thinwall_rewrite::lines::Marks;
+use thinwall_rewrite::reserved::MARKS_SECTION;
 use wasm_encoder::{
     CodeSection, ConstExpr, CustomSection, DataCountSection, DataSection, ElementSection, Elements,
     EntityType, ExportKind, ExportSection, Function, FunctionSection, GlobalSection, GlobalType,
@@ -15,6 +17,7 @@ use crate::world::{SECTION, World};
 #[derive(Default)]
 pub(super) struct Output {
     pub(super) types: TypeSection,
+    pub(super) marks: Marks,
     /// An entry of `types` can be a group of several.
     pub(super) type_count: u32,
     signatures: HashMap<(Vec<ValType>, Vec<ValType>), u32>,
@@ -134,6 +137,9 @@ impl Output {
         }
         module.section(&self.code).section(&self.data).section(&names);
         module.section(&CustomSection { name: SECTION.into(), data: world.encode().into() });
+        if let Some(marks) = self.marks.section() {
+            module.section(&CustomSection { name: MARKS_SECTION.into(), data: marks.into() });
+        }
         module.finish()
     }
 }

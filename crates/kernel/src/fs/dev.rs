@@ -35,8 +35,13 @@ pub(super) fn lookup(name: &[u8], has_links: bool) -> Result<(Node<'static>, Fil
     }
 }
 
+/// The name of a file that is one of these devices.
+pub(super) fn name_of(stat: &Stat) -> Option<&'static str> {
+    let (name, _) = DEVICES.iter().find(|(_, minor)| stat.st_rdev == fs::makedev(1, *minor))?;
+    FileType::from_raw_mode(stat.st_mode).is_char_device().then_some(name)
+}
+
 /// Whether a file is one of these devices, which can be written even on a read-only mount.
 pub(super) fn is_harmless(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode).is_char_device()
-        && DEVICES.iter().any(|(_, minor)| stat.st_rdev == fs::makedev(1, *minor))
+    name_of(stat).is_some()
 }

@@ -15,7 +15,7 @@ use thinwall_os::lock;
 use super::place::{HostFd, PIN};
 use super::table::beneath;
 use super::walk::{End, Walk};
-use super::{Describe, Files, Located, Node, OpenFile, Place, Start, bits, proc_guard};
+use super::{Describe, Files, Located, Node, OpenFile, Place, Start, bits, dev, proc_guard};
 use crate::fd::{FdView, Pinned, Serving, Site, Tag};
 use crate::limits::Meter;
 use crate::sys::{self, StopWord, errno, procfs};
@@ -223,11 +223,17 @@ impl<'a> Resolver<'a, '_> {
     /// has been removed.
     pub(crate) fn path_in_mount(self, fd: i32) -> Option<(u16, Vec<u8>)> {
         let file = self.descriptor(self.fds.pin(fd).ok()?).ok()?;
-        if file.real().is_some_and(|fd| fs::fstat(fd).is_ok_and(|stat| stat.st_nlink == 0)) {
-            return None;
+        let (table, stat) = (&self.files.table, file.real().and_then(|fd| fs::fstat(fd).ok()));
+        let mount = table.mount(file.site)?;
+        match (stat, &mount.root) {
+            (Some(stat), _) if stat.st_nlink == 0 => return None,
+            (Some(stat), Node::Dev(_)) => {
+                return Some((file.site.mount, dev::name_of(&stat)?.into()));
+            }
+            _ => {}
         }
-        let (table, path) = (&self.files.table, self.path(&file).ok()?);
-        let rest = beneath(&path, &table.point(table.mount(file.site)?.point)?.path)?;
+        let path = self.path(&file).ok()?;
+        let rest = beneath(&path, &table.point(mount.point)?.path)?;
         Some((file.site.mount, rest.strip_prefix(b"/").unwrap_or(rest).into()))
     }
 

@@ -9,6 +9,7 @@ use gimli::{
     DebugLineOffset, Dwarf, EndianSlice, IncompleteLineProgram, LineProgramHeader, LittleEndian,
     SectionId,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::module::len;
 use crate::validate::custom_sections;
@@ -16,7 +17,7 @@ use crate::validate::custom_sections;
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// A line in a file.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Location {
     /// An offset in [`Rows::paths`].
     pub(super) path: u32,
@@ -46,23 +47,24 @@ impl Rows {
 
         // The tables follow each other, so the units that they belong to need not be read.
         let (mut this, mut offset) = (Self::default(), 0);
+        let mut budget = 2 * wasm.len() + (64 << 10);
         while offset < section(SectionId::DebugLine).len() {
             let table = dwarf.debug_line.program(DebugLineOffset(offset), 4, None, None).ok()?;
             let header = table.header();
             offset += usize::from(header.format().initial_length_size()) + header.unit_length();
-            this.add_table(&dwarf, table, wasm.len() + (64 << 10))?;
+            this.add_table(&dwarf, table, &mut budget)?;
         }
         // Where one sequence ends and another starts, the start counts.
         this.rows.sort_by_key(|&(address, location)| (address, location != Location::NONE));
         (!this.rows.is_empty()).then_some(this)
     }
 
-    /// Files can share a long directory, so their paths are limited to `most` bytes.
+    /// Files can share a long directory, so there is a `budget` for the bytes of their names.
     fn add_table<'a>(
         &mut self,
         dwarf: &Dwarf<Reader<'a>>,
         table: IncompleteLineProgram<Reader<'a>>,
-        most: usize,
+        budget: &mut usize,
     ) -> Option<()> {
         let (mut rows, mut paths) = (table.rows(), HashMap::new());
         let mut is_linked = None;
@@ -72,9 +74,8 @@ impl Rows {
                 location.line = line.get().try_into().ok()?;
                 location.path = *paths.entry(row.file_index()).or_insert(len(&self.paths));
                 if location.path == len(&self.paths) {
-                    let path = path(dwarf, header, row.file_index()).unwrap_or_default();
+                    let path = path(dwarf, header, row.file_index(), budget)?;
                     self.paths.extend(path.as_os_str().as_bytes().iter().chain(b"\0"));
-                    (self.paths.len() <= most).then_some(())?;
                 }
             }
             // Old linkers leave the lines of a function that they have removed at the address 0.
@@ -92,9 +93,15 @@ fn path<'a>(
     dwarf: &Dwarf<Reader<'a>>,
     header: &LineProgramHeader<Reader<'a>>,
     index: u64,
+    budget: &mut usize,
 ) -> Option<PathBuf> {
     let file = header.file(index)?;
     let directory = file.directory(header).filter(|_| file.directory_index() > 0);
     let names = directory.into_iter().chain([file.path_name()]);
-    names.map(|name| Some(OsStr::from_bytes(dwarf.attr_line_string(name).ok()?.slice()))).collect()
+    let read = |name| {
+        let name = dwarf.attr_line_string(name).ok()?.slice();
+        *budget = budget.checked_sub(name.len())?;
+        Some(OsStr::from_bytes(name))
+    };
+    names.map(read).collect()
 }

@@ -100,6 +100,10 @@ fn segments(memory: &[u8]) -> Vec<(usize, &[u8])> {
     segments
 }
 
+pub(super) fn data_size(state: &State<'_>) -> u64 {
+    state.memories.iter().flat_map(|it| segments(it)).map(|(_, data)| data.len() as u64).sum()
+}
+
 /// The image that the memory with this index gets in a module from [`write`](super::write()).
 pub fn image(index: u32, memory: &[u8]) -> Option<Image> {
     Image::new(index, (memory.len() / PAGE) as u64, &segments(memory))

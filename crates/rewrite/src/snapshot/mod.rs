@@ -28,7 +28,7 @@ pub(crate) use self::layout::expose_state;
 use crate::error::{Error, Result};
 use crate::module::Module;
 use crate::validate::{self, Exceptions};
-use crate::{passes, reserved};
+use crate::{lines, passes, reserved};
 
 /// The bits of a number or a vector. For a reference it is 0 if that is null, and otherwise one more
 /// than the function's place in the table [`FUNCTIONS`](reserved::FUNCTIONS).
@@ -71,9 +71,18 @@ pub fn instrument(wasm: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Makes a module that starts in `state`, and has `section` as its
-/// [`SNAPSHOT_SECTION`](reserved::SNAPSHOT_SECTION). The code that resumes a command may have up to
-/// `most_code` bytes.
-pub fn write(wasm: &[u8], state: &State<'_>, section: &[u8], most_code: u64) -> Result<Vec<u8>> {
+/// [`SNAPSHOT_SECTION`](reserved::SNAPSHOT_SECTION). Its data, and the code that resumes a command,
+/// may each have up to `max_size` bytes.
+pub fn write(wasm: &[u8], state: &State<'_>, section: &[u8], max_size: u64) -> Result<Vec<u8>> {
+    // A section's size has 32 bits.
+    let max_size = max_size.min(3 << 30);
+    let size = contents::data_size(state);
+    if size > max_size {
+        return Err(Error::invalid(format_args!(
+            "its memory holds {size} bytes of data, and a module may have {max_size}; raise that \
+             with `RuntimeBuilder::max_module_size` or --max-module-size, up to 3 GiB"
+        )));
+    }
     let mut module = parse(wasm)?;
     if state.is_paused {
         prepare_command(&mut module)?;
@@ -83,7 +92,7 @@ pub fn write(wasm: &[u8], state: &State<'_>, section: &[u8], most_code: u64) -> 
     module.start = None;
     remove_export(&mut module, "_initialize")?;
     if let Some(stack) = state.memories.last().filter(|_| state.is_paused) {
-        let entry = resume::write(&mut module, &frames::read(stack)?, most_code)?;
+        let entry = resume::write(&mut module, &frames::read(stack)?, max_size)?;
         set_entry(&mut module, entry)?;
     }
     module.custom.insert(reserved::SNAPSHOT_SECTION, section.into());
@@ -93,6 +102,7 @@ pub fn write(wasm: &[u8], state: &State<'_>, section: &[u8], most_code: u64) -> 
 fn parse(wasm: &[u8]) -> Result<Module> {
     let exceptions = validate::validate(wasm)?;
     let mut module = Module::parse(wasm)?;
+    lines::mark(wasm, &mut module);
     if exceptions == Exceptions::Legacy {
         passes::legacy_exceptions(&mut module)?;
     }

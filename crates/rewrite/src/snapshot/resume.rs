@@ -28,6 +28,13 @@ struct Open {
 pub(super) fn write(module: &mut Module, frames: &[Frame], most_code: u64) -> Result<u32> {
     let functions = std::collections::HashSet::<_>::from_iter(frames.iter().map(|it| it.function));
     let types = module.types_in(|function| functions.contains(&function))?;
+    // Each frame takes time for all of its function, however little of that is left.
+    let imports = module.defined_functions().start;
+    let sizes =
+        frames.iter().map(|it| module.bodies.get(it.function.checked_sub(imports)? as usize));
+    if sizes.flatten().map(|body| body.len() as u64).sum::<u64>() > most_code {
+        return Err(too_deep(most_code));
+    }
     let (mut callee, mut size) = (None, 0);
     for frame in frames.iter().rev() {
         let types = types.get(&frame.function).ok_or_else(damaged)?.clone();
@@ -42,7 +49,8 @@ pub(super) fn write(module: &mut Module, frames: &[Frame], most_code: u64) -> Re
 
 fn too_deep(most_code: u64) -> Error {
     Error::invalid(format_args!(
-        "it is so deep in calls and loops that resuming them takes more than {most_code} bytes of code"
+        "it is so deep in calls and loops that resuming them takes more than {most_code} bytes of \
+         code; have it read its input nearer to its start"
     ))
 }
 

@@ -97,8 +97,8 @@ fn has_directories<'a>(
     command: &Command,
     mut sets: impl Iterator<Item = &'a String>,
 ) -> Result<bool, Error> {
-    let mounts = command.grants.mounts.list.len();
-    if command.program.snapshot().is_none_or(|it| it.origin.mounts.len() > mounts) {
+    let directories = ["/in".into(), "/out".into()];
+    if command.program.snapshot().is_none_or(|it| it.origin.mounts.ends_with(&directories)) {
         return Ok(true);
     }
     sets.find(|name| *name != STREAMS).map_or(Ok(false), |name| {

@@ -36,7 +36,9 @@ pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel,
     if let (Some(snapshot), Interface::Wasi(_)) =
         (command.program.snapshot(), command.program.interface())
     {
-        snapshot.origin.apply(command, settings.to_mut())?;
+        let applied =
+            snapshot.origin.apply(settings.to_mut(), &command.grants, command.program.file_name());
+        applied.map_err(|reason| command.unsupported(&reason))?;
     }
     if let Limits { threads: None, memory: Some(memory), .. } = settings.limits
         && command.program.has_wasi_threads()

@@ -5,6 +5,7 @@ mod item;
 mod program;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::Path;
 
 use thinwall_abi::component::WORLD_SECTION;
@@ -29,6 +30,7 @@ use crate::{Error, RuntimeBuilder, Syscall, SyscallSet};
 pub struct Inspection {
     kind: Kind,
     is_command: bool,
+    snapshot_mounts: Option<Vec<OsString>>,
     syscalls: SyscallSet,
     others: BTreeSet<(String, String)>,
     imports: Vec<Item>,
@@ -84,9 +86,18 @@ impl Inspection {
     }
 
     fn new(kind: Kind) -> Self {
-        let (others, imports, exports) = Default::default();
+        let (others, imports, exports, snapshot_mounts) = Default::default();
         let syscalls = SyscallSet::new();
-        Self { kind, is_command: false, syscalls, others, imports, exports, problem: None }
+        Self {
+            kind,
+            is_command: false,
+            snapshot_mounts,
+            syscalls,
+            others,
+            imports,
+            exports,
+            problem: None,
+        }
     }
 
     fn of(source: &ModuleSource<'_>, options: &RuntimeBuilder) -> Result<Self, Error> {
@@ -103,10 +114,11 @@ impl Inspection {
             world_of(source.name, custom_section(&wasm, WORLD_SECTION).unwrap_or_default())?;
 
         let origin = custom_section(&wasm, reserved::SNAPSHOT_SECTION);
-        origin.map(|section| Origin::decode(source.name, section)).transpose()?;
+        let origin = origin.map(|section| Origin::decode(source.name, section)).transpose()?;
 
         let mut this = Self::new(kind(&declared, world.is_some()));
         this.is_command = declared.is_command();
+        this.snapshot_mounts = origin.map(|origin| origin.mounts);
         for (module, name) in functions {
             match name.strip_prefix(IMPORT_PREFIX).and_then(Syscall::from_name) {
                 Some(syscall) if module == MODULE => this.syscalls.insert(syscall),
@@ -175,6 +187,11 @@ impl Inspection {
     /// [`Instance`](crate::Instance) to call.
     pub fn is_command(&self) -> bool {
         self.is_command
+    }
+
+    /// If it is a [snapshot](crate::Command::snapshot), the guest's names for the mounts that it needs.
+    pub fn snapshot_mounts(&self) -> Option<&[OsString]> {
+        self.snapshot_mounts.as_deref()
     }
 
     /// All that it imports. For a component, those are the functions that it calls.

@@ -49,10 +49,11 @@ pub(crate) fn check<'a>(
     if missing.len() > MOST_LISTED {
         let _ = write!(message, "{separator}and {} more", missing.len() - MOST_LISTED);
     }
-    if let Some(advice) = missing.iter().find_map(|(module, name)| advice(module, name)) {
-        let _ = write!(message, "\n{advice}");
-    }
-    Err(message)
+    let advice = missing.iter().find_map(|(module, name)| advice(module, name)).unwrap_or(
+        "A host has to provide what is missing. For functions that it never calls, use \
+         `Command::stub_unknown_imports` or --stub-unknown-imports.",
+    );
+    Err(format!("{message}\n{advice}"))
 }
 
 /// What a module with this import is, and how to get one that runs.

@@ -151,7 +151,8 @@ impl<S: 'static> Child<S> {
         match self.guest.take() {
             Some(Running::InProcess(guest, program)) => {
                 let (outcome, store) = guest.join();
-                self.status = Some(Ok(ExitStatus::new(&program, outcome, store.data().usage())));
+                self.status =
+                    Some(Ok(ExitStatus::new(program.prepared(), outcome, store.data().usage())));
                 self.state = Some(store.into_data().into_state());
             }
             Some(Running::Subprocess(process)) => self.status = Some(process.wait()),

@@ -3,6 +3,7 @@
 pub(crate) mod capture;
 pub(crate) mod child;
 pub(crate) mod instance;
+mod snapshot;
 
 use std::io::{self, Write};
 
@@ -128,7 +129,7 @@ impl Command {
         let program = self.program.clone();
         let ending = program.clone();
         let finish = move |outcome, usage, is_fork: bool| {
-            ExitStatus::new(&ending, outcome, usage)
+            ExitStatus::new(ending.prepared(), outcome, usage)
                 .end_process(&name, timeout, !is_fork, as_signals)
         };
         match guest::instantiate_for_takeover(self, Stdio::inherit()) {
@@ -231,7 +232,7 @@ impl Command {
 
     /// Instantiates a guest that is to run on the calling thread, and gives `caller` its kill
     /// handle.
-    pub(crate) fn make_core<S: Send + 'static>(
+    fn make_core<S: Send + 'static>(
         &self,
         admission: &Admission,
         reader: Reader,
@@ -279,7 +280,7 @@ impl Command {
 }
 
 /// The output and the state of a guest whose whole run has had this outcome.
-pub(crate) fn finish<S: 'static>(
+fn finish<S: 'static>(
     core: InstanceCore,
     outcome: Result<(), Error>,
 ) -> Result<(Output, S), Error> {

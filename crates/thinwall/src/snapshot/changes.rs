@@ -19,7 +19,7 @@ const WASM_PAGE: usize = 64 << 10;
 
 /// How a captured instance differs from a new one that has its images.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Changes {
+pub(crate) struct Changes {
     memories: Vec<MemoryChanges>,
     variables: Variables,
 }
@@ -33,12 +33,12 @@ struct MemoryChanges {
 }
 
 impl Changes {
-    pub(super) fn of(prepared: &Prepared) -> Option<Self> {
+    pub(crate) fn of(prepared: &Prepared) -> Option<Self> {
         Some(postcard::from_bytes(prepared.section(SECTION)?).expect("`capture` has written it"))
     }
 
     /// Returns the module of an instance, with what gives its new instances that one's state.
-    pub(super) fn capture<T>(
+    pub(crate) fn capture<T>(
         prepared: &Prepared,
         mut state: InstanceState<'_, T>,
     ) -> Result<Prepared> {
@@ -54,7 +54,7 @@ impl Changes {
         Ok(prepared.with_section(SECTION, &postcard::to_allocvec(&changes)?))
     }
 
-    pub(super) fn apply<T>(&self, store: StoreContextMut<'_, T>, instance: Instance) -> Result<()> {
+    pub(crate) fn apply<T>(&self, store: StoreContextMut<'_, T>, instance: Instance) -> Result<()> {
         let mut state = InstanceState { store, instance };
         for (index, MemoryChanges { size, patches }) in (0..).zip(&self.memories) {
             let memory = instance.get_memory(&mut state.store, &reserved::memory(index));
@@ -69,14 +69,14 @@ impl Changes {
     }
 
     /// Writes the snapshot as a module of its own. `wasm` is what `prepared` was compiled from.
-    pub(super) fn write(&self, prepared: &Prepared, wasm: &[u8]) -> Result<Vec<u8>> {
+    pub(crate) fn write(&self, prepared: &Prepared, wasm: &[u8], max_size: u64) -> Result<Vec<u8>> {
         let mut blank = Blank::new(prepared)?;
         let InstanceState { store, instance } = blank.state();
         self.apply(store, instance)?;
         let mut blank = blank.state();
         let state = State { memories: blank.bytes(), variables: &self.variables, is_paused: false };
         let origin = prepared.section(reserved::SNAPSHOT_SECTION).unwrap_or_default();
-        Ok(snapshot::write(wasm, &state, origin, 0)?)
+        Ok(snapshot::write(wasm, &state, origin, max_size)?)
     }
 }
 

@@ -1,21 +1,22 @@
 //! Snapshots: programs that start in the state that an instance has reached.
 //!
+//! `run::snapshot` makes them.
+//!
 //! | Part | Holds | Is kept in |
 //! |---|---|---|
 //! | The module | Memories, globals, tables, and a command's stack | Its own data and code; see [`thinwall_rewrite::snapshot`] |
 //! | [`Origin`] | Arguments, variables, names of mounts, and WASI's state | A custom section |
 //! | [`Changes`] | What a reactor's snapshot sets in place of being compiled again | Memory only |
 
-mod capture;
 mod changes;
 mod origin;
-mod state;
+pub(crate) mod state;
 
 use std::ffi::OsStr;
 
 use wasmtime::{AsContextMut, Instance, Store};
 
-use self::changes::Changes;
+pub(crate) use self::changes::Changes;
 pub(crate) use self::origin::Origin;
 use crate::Error;
 use crate::host::StoreData;
@@ -26,7 +27,7 @@ use crate::rewrite::reserved::SNAPSHOT_SECTION;
 /// What the host does to each new instance of a snapshot.
 pub(crate) struct Snapshot {
     pub(crate) origin: Origin,
-    changes: Option<Changes>,
+    pub(crate) changes: Option<Changes>,
 }
 
 impl Snapshot {

@@ -13,9 +13,9 @@ use std::ffi::{OsStr, OsString};
 use serde::{Deserialize, Serialize};
 use thinwall_kernel::process::Settings;
 
+use crate::Error;
 use crate::message::describe;
-use crate::program::Interface;
-use crate::{Command, Error};
+use crate::wasi::Grants;
 
 const VERSION: u32 = 1;
 
@@ -28,27 +28,23 @@ pub(crate) struct Origin {
     pub(crate) mounts: Vec<OsString>,
     listeners: usize,
     /// The WASI module's own state.
-    pub(super) wasi: Vec<u8>,
+    pub(crate) wasi: Vec<u8>,
 }
 
 impl Origin {
-    /// The origin of a snapshot of this command's guest, without WASI's state.
-    pub(crate) fn of(command: &Command) -> Self {
-        match (command.program.snapshot(), command.program.interface()) {
-            (Some(snapshot), _) => Self { wasi: Vec::new(), ..snapshot.origin.clone() },
-            (None, Interface::Wasi(_)) => Self {
-                args: command.settings.args.clone(),
-                environment: command.settings.environment.clone(),
-                mounts: mounts(command).cloned().collect(),
-                listeners: command.grants.listeners().count(),
-                wasi: Vec::new(),
-            },
-            (None, _) => Self::default(),
+    /// That of a WASI guest which has been given these, without WASI's state.
+    pub(crate) fn new(settings: &Settings, grants: &Grants) -> Self {
+        Self {
+            args: settings.args.clone(),
+            environment: settings.environment.clone(),
+            mounts: mounts(grants).cloned().collect(),
+            listeners: grants.listeners().count(),
+            wasi: Vec::new(),
         }
     }
 
     /// The section of a snapshot whose WASI module has this state.
-    pub(super) fn encode(&self, wasi: Vec<u8>) -> Vec<u8> {
+    pub(crate) fn encode(&self, wasi: Vec<u8>) -> Vec<u8> {
         let origin = Self { wasi, ..self.clone() };
         postcard::to_extend(&origin, VERSION.to_le_bytes().to_vec()).expect("it is plain data")
     }
@@ -68,25 +64,31 @@ impl Origin {
     }
 
     /// Gives a run the snapshot's arguments and variables. Fails if it has others, or other mounts.
-    pub(crate) fn apply(&self, command: &Command, settings: &mut Settings) -> Result<(), Error> {
-        self.check(command).map_err(|reason| command.unsupported(&describe(reason)))?;
+    /// `file` is the name that a run has by default.
+    pub(crate) fn apply(
+        &self,
+        settings: &mut Settings,
+        grants: &Grants,
+        file: &OsStr,
+    ) -> Result<(), String> {
+        self.check(settings, grants, file).map_err(describe)?;
         settings.args.clone_from(&self.args);
         settings.environment.clone_from(&self.environment);
         Ok(())
     }
 
-    fn check(&self, command: &Command) -> Result<(), String> {
-        let Settings { args, environment, .. } = &command.settings;
-        let listeners = command.grants.listeners().count();
+    fn check(&self, settings: &Settings, grants: &Grants, file: &OsStr) -> Result<(), String> {
+        let Settings { args, environment, .. } = settings;
+        let listeners = grants.listeners().count();
         let own_args = self.args.get(1..).unwrap_or_default();
         let mut variables = environment.iter();
-        let (made, given, remedy) = if !self.mounts.iter().eq(mounts(command)) {
-            let given = Vec::from_iter(mounts(command));
+        let (made, given, remedy) = if !self.mounts.iter().eq(mounts(grants)) {
+            let given = Vec::from_iter(mounts(grants));
             let remedy = "mount directories under the same names, in the same order";
             (format!("the mounts {:?}", self.mounts), format!("{given:?}"), remedy)
         } else if listeners != self.listeners {
             (format!("{} listeners", self.listeners), listeners.to_string(), "give it as many")
-        } else if args[0] != command.program.file_name() && self.args.first() != args.first() {
+        } else if args[0] != file && self.args.first() != args.first() {
             let own = self.args.first().cloned().unwrap_or_default();
             (format!("the name {own:?}"), format!("{:?}", args[0]), "leave the name out")
         } else if args.len() > 1 && args[1..] != *own_args {
@@ -110,6 +112,6 @@ impl Origin {
     }
 }
 
-fn mounts(command: &Command) -> impl Iterator<Item = &OsString> {
-    command.grants.mounts.list.iter().map(|mount| &mount.guest)
+fn mounts(grants: &Grants) -> impl Iterator<Item = &OsString> {
+    grants.mounts.list.iter().map(|mount| &mount.guest)
 }

@@ -13,16 +13,16 @@ use crate::memory::Prepared;
 use crate::rewrite::reserved;
 
 /// The state of one instance.
-pub(super) struct InstanceState<'a, T: 'static> {
-    pub(super) store: StoreContextMut<'a, T>,
-    pub(super) instance: Instance,
+pub(crate) struct InstanceState<'a, T: 'static> {
+    pub(crate) store: StoreContextMut<'a, T>,
+    pub(crate) instance: Instance,
 }
 
 /// A new instance of a module, none of whose code runs.
-pub(super) struct Blank(Store<()>, Instance);
+pub(crate) struct Blank(Store<()>, Instance);
 
 impl Blank {
-    pub(super) fn new(prepared: &Prepared) -> Result<Self> {
+    pub(crate) fn new(prepared: &Prepared) -> Result<Self> {
         let module = prepared.module();
         let mut store = Store::new(module.engine(), ());
         let traps = module.imports().filter_map(|import| import.ty().func().cloned());
@@ -33,7 +33,7 @@ impl Blank {
         Ok(Self(store, instance))
     }
 
-    pub(super) fn state(&mut self) -> InstanceState<'_, ()> {
+    pub(crate) fn state(&mut self) -> InstanceState<'_, ()> {
         InstanceState { store: self.0.as_context_mut(), instance: self.1 }
     }
 }
@@ -44,16 +44,16 @@ impl<T> InstanceState<'_, T> {
         (0..).map_while(|it| kind(self.instance.get_export(&mut self.store, &name(it))?)).collect()
     }
 
-    pub(super) fn memories(&mut self) -> Vec<Memory> {
+    pub(crate) fn memories(&mut self) -> Vec<Memory> {
         self.numbered(reserved::memory, Extern::into_memory)
     }
 
-    pub(super) fn bytes(&mut self) -> Vec<&[u8]> {
+    pub(crate) fn bytes(&mut self) -> Vec<&[u8]> {
         self.memories().iter().map(|memory| memory.data(&self.store)).collect()
     }
 
     /// Its globals, and how its tables differ from those of a `blank` instance.
-    pub(super) fn variables(&mut self, blank: &mut Blank) -> Result<Variables> {
+    pub(crate) fn variables(&mut self, blank: &mut Blank) -> Result<Variables> {
         let numbers = self.function_numbers();
         let mut globals = Vec::new();
         for get in self.numbered(reserved::get_globals, Extern::into_func) {
@@ -130,7 +130,7 @@ impl<T> InstanceState<'_, T> {
     }
 
     /// Gives a new instance the [`variables`](Self::variables) of another.
-    pub(super) fn set_variables(
+    pub(crate) fn set_variables(
         &mut self,
         Variables { globals, tables }: &Variables,
     ) -> Result<()> {

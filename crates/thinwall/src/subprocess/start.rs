@@ -82,7 +82,7 @@ fn serve(channel: &Arc<Channel>) -> wasmtime::Result<std::convert::Infallible> {
     channel.send(&Reply::Started)?;
     let channel = Arc::clone(channel);
     let finish = move |outcome, usage, is_fork: bool| {
-        let status = ExitStatus::new(&program, outcome, usage);
+        let status = ExitStatus::new(program.prepared(), outcome, usage);
         if let Some(trap) = status.trap().filter(|_| !is_fork) {
             let _ = channel.send(&Reply::Trapped {
                 cause: trap.to_string(),

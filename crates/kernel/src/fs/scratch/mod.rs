@@ -128,6 +128,13 @@ impl Scratch {
         tree::files(self.0.root())
     }
 
+    /// Whether it is empty, and no overlay has hidden anything by it.
+    #[doc(hidden)]
+    pub fn is_untouched(&self) -> io::Result<bool> {
+        let has_whiteouts = self.0.ledger.has_whiteouts().load(Ordering::SeqCst) != 0;
+        Ok(!has_whiteouts && self.path().read_dir()?.next().is_none())
+    }
+
     /// Whether a guest in this process has been refused room in it.
     pub fn has_been_full(&self) -> bool {
         self.0.ledger.has_been_full.load(Ordering::SeqCst)

@@ -144,7 +144,8 @@ impl Pure {
             call.write_system_data(memory.data_mut(&mut store));
             entry.iter().try_for_each(|entry| entry.typed::<(), ()>(&store)?.call(&mut store, ()))
         };
-        let ended = |outcome| Error::Ended(ExitStatus::new(program, outcome, meter.usage()));
+        let ended =
+            |outcome| Error::Ended(ExitStatus::new(program.prepared(), outcome, meter.usage()));
         supervisor
             .run(&mut store, true, run)
             .map_err(|it| program.cannot_start(it))?

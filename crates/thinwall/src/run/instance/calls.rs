@@ -193,7 +193,7 @@ impl InstanceCore {
             }
             Ok(value) => Ok(value),
             Err(exit) => {
-                let status = ExitStatus::new(&self.program, exit, self.data().usage());
+                let status = ExitStatus::new(self.program.prepared(), exit, self.data().usage());
                 Err(Error::Ended(self.ended.insert(status).clone()))
             }
         }

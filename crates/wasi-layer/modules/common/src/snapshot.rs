@@ -30,6 +30,9 @@ const DEVICE: u64 = 2;
 const DIRECTORY: u64 = 4;
 const REGULAR: u64 = 8;
 
+/// No position in a listing holds for a copy of its directory, which can have another order.
+pub const HALF_READ: &str = "a directory open whose entries it has begun to read";
+
 static HAS_DRAWN_RANDOM: AtomicBool = AtomicBool::new(false);
 
 /// Where the host finds the state that was last saved, or puts that which is to be restored.
@@ -85,6 +88,12 @@ pub fn restore(read: impl FnOnce(&mut Reader)) {
 #[cold]
 pub fn damaged() -> ! {
     trap!("the snapshot is damaged; make it again")
+}
+
+/// The host has checked the mounts' names, but adds `/dev` only if none of them has one.
+#[cold]
+pub fn missing_mount() -> ! {
+    trap!("it was made with a mount as `.` that had no `dev`, or else is damaged; make it again")
 }
 
 /// After a [refusal](Self::refuse), it takes nothing more.
@@ -212,7 +221,7 @@ impl Reader {
         let (mount, len): (usize, _) = (self.number(), self.number());
         let (path, [kind, size, offset]) =
             (self.bytes(len), [(); 3].map(|()| self.number::<u64>()));
-        let directory = settings.preopen_descriptor(mount).unwrap_or_else(|| damaged());
+        let directory = settings.preopen_descriptor(mount).unwrap_or_else(|| missing_mount());
         let name = Name { settings, mount, path };
         let open = || {
             // A pipe may have taken its place, and must not keep the host waiting.

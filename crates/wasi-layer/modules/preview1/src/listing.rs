@@ -35,8 +35,17 @@ pub(crate) struct Listing {
     bytes: Vec<u8>,
     next: usize,
     end: usize,
-    /// By Linux's descriptor, the offsets for the cookies from 1 on. Cookie 0 is the start.
-    offsets: Vec<Vec<i64>>,
+    /// By Linux's descriptor.
+    progress: Vec<Progress>,
+}
+
+/// How far the guest has read one directory.
+#[derive(Default)]
+struct Progress {
+    /// Those for the cookies from 1 on. Cookie 0 is the start.
+    offsets: Vec<i64>,
+    /// Whether the latest call has stopped before the end.
+    is_unfinished: bool,
 }
 
 impl Listing {
@@ -44,9 +53,15 @@ impl Listing {
     #[inline]
     pub(crate) fn forget(&mut self, closed: i32) {
         self.directory.take_if(|directory| *directory == closed);
-        if let Some(offsets) = self.offsets.get_mut(index(closed)) {
-            offsets.clear();
+        if let Some(progress) = self.progress.get_mut(index(closed)) {
+            progress.offsets.clear();
+            progress.is_unfinished = false;
         }
+    }
+
+    #[cfg(not(feature = "threads"))]
+    pub(crate) fn is_unfinished(&self, directory: i32) -> bool {
+        self.progress.get(index(directory)).is_some_and(|progress| progress.is_unfinished)
     }
 
     /// Moves to `cookie`, or else to the last that has been given out.
@@ -58,11 +73,11 @@ impl Listing {
             runtime::reserve(&mut self.bytes, FETCHED + STAGED + SLACK)?;
             self.bytes.resize(FETCHED + STAGED + SLACK, 0);
         }
-        let missing = (index(directory) + 1).saturating_sub(self.offsets.len());
-        runtime::reserve(&mut self.offsets, missing)?;
-        self.offsets.resize_with(self.offsets.len() + missing, Vec::new);
+        let missing = (index(directory) + 1).saturating_sub(self.progress.len());
+        runtime::reserve(&mut self.progress, missing)?;
+        self.progress.resize_with(self.progress.len() + missing, Progress::default);
 
-        let offsets = &mut self.offsets[index(directory)];
+        let offsets = &mut self.progress[index(directory)].offsets;
         // As after `rewinddir`, the earlier cookies lapse.
         if cookie == 0 {
             offsets.clear();
@@ -77,7 +92,8 @@ impl Listing {
     /// Fills `to` from `cookie` on. An entry that is cut off stays the next one.
     fn copy(&mut self, directory: i32, cookie: usize, to: &mut Region) -> Result {
         let (fetched, stage) = self.bytes.split_at_mut(FETCHED);
-        let offsets = &mut self.offsets[index(directory)];
+        let Progress { offsets, is_unfinished } = &mut self.progress[index(directory)];
+        *is_unfinished = true;
         let mut staged = 0;
         while staged < to.len() {
             if self.next >= self.end || staged >= STAGED {
@@ -91,6 +107,7 @@ impl Listing {
                     outcome => (0, outcome?),
                 };
                 if self.end == 0 {
+                    *is_unfinished = false;
                     break;
                 }
             }

@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 
-use thinwall_wasi_common::snapshot::{self, Reader, Writer, damaged};
+use thinwall_wasi_common::snapshot::{self, HALF_READ, Reader, Writer, missing_mount};
 use thinwall_wasi_common::trap;
 
 use crate::descriptor::{Descriptor, Origin};
@@ -56,7 +56,7 @@ fn or_trap(outcome: Result) {
     outcome.unwrap_or_else(|errno| trap!("WASI cannot reach its state: {errno}"));
 }
 
-fn save(State { table, settings, .. }: &mut State, to: &mut Writer) {
+fn save(State { table, settings, listing, .. }: &mut State, to: &mut Writer) {
     to.list(table.entries(), |to, entry| {
         to.optional(entry.as_ref(), |to, file| {
             [file.rights, file.inheriting, file.flags.into()]
@@ -67,6 +67,8 @@ fn save(State { table, settings, .. }: &mut State, to: &mut Writer) {
             to.optional(is_given.then_some(file.linux), Writer::number);
             if file.is_known_socket() && !is_given {
                 to.refuse(&"a socket open");
+            } else if listing.is_unfinished(file.linux) {
+                to.refuse(&HALF_READ);
             } else if !is_given {
                 to.file(file.linux, settings);
             }
@@ -82,7 +84,7 @@ fn restore(State { table, settings, .. }: &mut State, from: &mut Reader) {
             (from.number(), from.number(), from.number());
         let mut file = match from.optional(Reader::number::<usize>) {
             Some(number) => {
-                given.get_mut(number).and_then(Option::take).unwrap_or_else(|| damaged())
+                given.get_mut(number).and_then(Option::take).unwrap_or_else(|| missing_mount())
             }
             None => {
                 let linux = from.file(settings, |open| {

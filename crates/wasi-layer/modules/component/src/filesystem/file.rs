@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use thinwall_abi::consts::O_APPEND;
 use thinwall_wasi_common::Result;
-use thinwall_wasi_common::snapshot::{Reader, Writer, damaged};
+use thinwall_wasi_common::snapshot::{Reader, Writer, missing_mount};
 use thinwall_wasi_common::sys::linux::{self, PIPE_BUF, Stat, WRITABLE};
 
 use super::types::DescriptorType;
@@ -71,7 +71,7 @@ impl File {
 
     pub(crate) fn open_again(from: &mut Reader) -> Self {
         if let Some(mount) = from.optional(Reader::number) {
-            return Self::preopen(mount).unwrap_or_else(|| damaged());
+            return Self::preopen(mount).unwrap_or_else(|| missing_mount());
         }
         let flags = from.number::<u8>() & !WRITE;
         Self::new(from.file(settings(), |open| Fd::open(open)), flags, None)

@@ -9,7 +9,7 @@ use core::ops::Range;
 use thinwall_abi::Errno;
 use thinwall_abi::consts::SEEK_SET;
 use thinwall_wasi_common::dirent::Entry;
-use thinwall_wasi_common::snapshot::{Reader, Writer};
+use thinwall_wasi_common::snapshot::{HALF_READ, Reader, Writer};
 use thinwall_wasi_common::sys::linux;
 
 use super::types::DescriptorType;
@@ -33,22 +33,23 @@ struct Fetched {
     unread: Range<usize>,
     /// Linux's offset after the last entry that was taken.
     offset: i64,
-    /// How many entries the guest has taken.
-    taken: u64,
-    /// How many entries have been read. In a snapshot this starts again, since offsets may differ.
-    read: u64,
+    has_ended: bool,
 }
 
-/// Its directory, and how many entries have been taken.
+/// Its directory, and whether it has ended. If not, it has not begun.
 impl Saved for Listing {
     fn save(this: &Rc<Self>, to: &mut Writer) {
+        let Fetched { offset, has_ended, .. } = *this.fetched.borrow();
+        if offset != 0 && !has_ended {
+            to.refuse(&HALF_READ);
+        }
         File::save(&this.directory, to);
-        to.number(this.fetched.borrow().taken);
+        to.number(has_ended);
     }
 
     fn restore(from: &mut Reader) -> Rc<Self> {
         let directory = File::restore(from);
-        let fetched = Fetched { taken: from.number(), ..Fetched::default() };
+        let fetched = Fetched { has_ended: from.flag(), ..Fetched::default() };
         Rc::new(Self { directory, fetched: fetched.into() })
     }
 }
@@ -78,11 +79,12 @@ pub(crate) fn read_directory(directory: Rc<File>) -> Result<Rc<Listing>> {
 pub(crate) fn read_entry(listing: Rc<Listing>) -> Result<Option<(DescriptorType, List)>> {
     let fetched = &mut *listing.fetched.borrow_mut();
     loop {
-        if fetched.unread.is_empty() {
+        if fetched.unread.is_empty() && !fetched.has_ended {
             fetched.refill(&listing.directory)?;
-            if fetched.unread.is_empty() {
-                return Ok(None);
-            }
+            fetched.has_ended = fetched.unread.is_empty();
+        }
+        if fetched.has_ended {
+            return Ok(None);
         }
         let entry =
             fetched.bytes.get(fetched.unread.clone()).and_then(Entry::parse).ok_or(Errno::EIO)?;
@@ -92,11 +94,6 @@ pub(crate) fn read_entry(listing: Rc<Listing>) -> Result<Option<(DescriptorType,
         if matches!(name.to_bytes(), b"." | b"..") {
             continue;
         }
-        fetched.read += 1;
-        if fetched.read <= fetched.taken {
-            continue;
-        }
-        fetched.taken += 1;
         let kind = match DescriptorType::of_entry(entry.kind.into()) {
             // Some file systems leave the type out.
             unknown @ DescriptorType::Unknown => linux::lstatat(listing.directory.fd(), name)

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use thinwall_rewrite::snapshot::{self, State};
 use wasmtime::{AsContextMut, StoreContextMut, Val};
 
-use super::changes::Changes;
-use super::origin::Origin;
-use super::state::{Blank, InstanceState};
 use crate::host::StoreData;
 use crate::kernel::internal::{LayerInstance, LayerState, Paused};
 use crate::message::describe;
+use crate::program::Interface;
 use crate::rewrite::reserved::{NO_SNAPSHOT_SECTION, SNAPSHOT_SECTION, SYSTEM_DATA};
 use crate::run::instance::InstanceCore;
 use crate::runtime::source::ModuleSource;
+use crate::snapshot::state::{Blank, InstanceState};
+use crate::snapshot::{Changes, Origin};
 use crate::stdio::Reader;
 use crate::waiter::RunCaller;
-use crate::{Command, Error, Instance, KillHandle, Program, Stdio, guest, run};
+use crate::{Command, Error, Instance, KillHandle, Limit, Program, Stdio, guest, run};
 
 /// What WASI has saved, or else why it cannot.
 type Saved = Result<LayerState, String>;
@@ -108,9 +108,26 @@ impl Command {
         if call.is_none() && self.program.check_is_command().is_ok() {
             return Ok(self.snapshot_for((), caller)?.0);
         }
-        let mut instance = self.instantiate_for((), caller)?;
-        call.map(|(name, args)| instance.call_dynamic(name, args)).transpose()?;
-        instance.snapshot()
+        let mut instance = self.with_pipes().instantiate_for((), caller).inspect_err(|error| {
+            let _ = self.pass_on([error.stdout(), error.stderr()]);
+        })?;
+        let called = call.map(|(name, args)| instance.call_dynamic(name, args)).transpose();
+        self.pass_on([&instance.take_stdout(), &instance.take_stderr()])?;
+        called.and_then(|_| instance.snapshot())
+    }
+
+    /// A guest that has seen only pipes assumes nothing that another kind of stream would break.
+    fn with_pipes(&self) -> Self {
+        let mut command = self.clone();
+        (0..3).for_each(|number| _ = command.fd(number, Stdio::piped()));
+        command
+    }
+
+    /// Writes what has come through those pipes to this command's output streams.
+    fn pass_on(&self, outputs: [&[u8]; 2]) -> Result<(), Error> {
+        let write =
+            |(number, bytes)| self.fds.get(&number).map_or(Ok(()), |it| it.write(number, bytes));
+        (1..).zip(outputs).try_for_each(write).map_err(Error::stdio)
     }
 
     fn snapshot_for<S: Send + 'static>(
@@ -125,39 +142,31 @@ impl Command {
         self.check_runs_here("a guest that is being captured")?;
         let wasm = program.core_module()?;
 
-        let mut command = self.clone();
+        let mut command = self.with_pipes();
         command.program = program.load_alike(snapshot::instrument(&wasm).map_err(failed)?)?;
         command.linking = self.linking.for_another_program();
-        // A guest that has seen only pipes assumes nothing that another kind of stream would break.
-        (0..3).for_each(|number| _ = command.fd(number, Stdio::piped()));
         let needs = guest::needs_of_run(&command, Reader::Memory);
         let admission = guest::admit(&command, needs, caller)?;
         let mut core = command.make_core(&admission, Reader::Memory, state, caller)?;
         core.allow_snapshots(self);
 
-        let written = core.run_until_input().and_then(|saved| {
-            let Some(saved) = saved else { return Ok(None) };
-            core.write_paused(&wasm, saved).map(Some)
-        });
-        let (outcome, written) = match written {
-            Ok(written) => (Ok(()), written),
+        let (outcome, written) = match core.run_until_input() {
+            Ok(saved) => (Ok(()), saved.map(|saved| core.write_paused(&wasm, saved))),
             Err(error) => (Err(error), None),
         };
         let (output, state) = run::finish(core, outcome)?;
-        for (number, bytes) in [(1, &output.stdout), (2, &output.stderr)] {
-            self.fds
-                .get(&number)
-                .map_or(Ok(()), |it| it.write(number, bytes))
-                .map_err(Error::stdio)?;
-        }
-        match written {
-            Some(wasm) => Ok((program.load_alike(wasm)?, state)),
-            None => Err(Error::Snapshot {
-                program: program.name(),
-                reason: format!("it never read its standard input: it {:#}", output.status),
-                status: Some(output.into_status().into()),
-            }),
-        }
+        self.pass_on([&output.stdout, &output.stderr])?;
+        let reason = match written {
+            Some(_) if output.status.usage().hit(Limit::Output) => {
+                "it has written more than can be held until it reads its input; have it write less, \
+                 or raise `Command::max_output`"
+                    .into()
+            }
+            Some(wasm) => return Ok((program.load_alike(wasm?)?, state)),
+            None => format!("it never read its standard input: it {:#}", output.status),
+        };
+        let status = Some(output.into_status().into());
+        Err(Error::Snapshot { program: program.name(), reason, status })
     }
 
     /// Lets a snapshot be made although the guest has drawn random bytes. Every run then starts with
@@ -180,9 +189,9 @@ impl Program {
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         match self.snapshot().and_then(|snapshot| snapshot.changes.as_ref()) {
             Some(changes) => {
-                let wasm =
-                    self.source()?.core_module(self.runtime().max_module_size())?.into_owned();
-                changes.write(self.prepared(), &wasm).map_err(|error| self.cannot_capture(error))
+                let (source, max_size) = (self.source()?, self.runtime().max_module_size());
+                let wasm = changes.write(self.prepared(), &source.core_module(max_size)?, max_size);
+                wasm.map_err(|error| self.cannot_capture(error))
             }
             None => Ok(self.source()?.binary()?.into()),
         }
@@ -243,8 +252,12 @@ fn save(store: StoreContextMut<'_, StoreData>) -> wasmtime::Result<Saved> {
 
 impl InstanceCore {
     /// Notes what a snapshot needs to know of the command.
-    pub(crate) fn allow_snapshots(&mut self, command: &Command) {
-        self.origin = Origin::of(command);
+    pub(super) fn allow_snapshots(&mut self, command: &Command) {
+        self.origin = match (command.program.snapshot(), command.program.interface()) {
+            (Some(snapshot), _) => snapshot.origin.clone(),
+            (None, Interface::Wasi(_)) => Origin::new(&command.settings, &command.grants),
+            (None, _) => Origin::default(),
+        };
         self.shares_random_state = command.shares_random_state;
     }
 
@@ -289,8 +302,8 @@ impl InstanceCore {
             let mut state = self.state();
             let variables = &state.variables(&mut Blank::new(program.prepared())?)?;
             let state = State { memories: state.bytes(), variables, is_paused: true };
-            let most_code = program.runtime().max_module_size();
-            wasmtime::Result::<_>::Ok(snapshot::write(wasm, &state, &origin, most_code)?)
+            let max_size = program.runtime().max_module_size();
+            wasmtime::Result::<_>::Ok(snapshot::write(wasm, &state, &origin, max_size)?)
         };
         write().map_err(|error| program.cannot_capture(error))
     }
