@@ -25,6 +25,9 @@ use crate::reserved;
 
 type Row = [[u8; 4]; 4];
 
+/// How many instructions a mark has.
+const MARK_LEN: usize = 3;
+
 /// The file and the line of the code at `offset` in a function's body, by a module's section.
 pub fn find(section: &[u8], function: u32, offset: usize) -> Option<(&[u8], u32)> {
     let (count, rest) = section.split_first_chunk()?;
@@ -63,6 +66,21 @@ pub(crate) fn collect(module: &mut Module) -> Result<()> {
     let section = module.custom.remove(reserved::MARKS_SECTION);
     let marks = section.and_then(|section| postcard::from_bytes::<Marks>(&section).ok());
     marks.map_or(Ok(()), |marks| marks.collect(module))
+}
+
+/// The last mark in `code`, which gives the line of what follows it.
+pub(crate) fn last_mark<'a, 'b>(code: &'a [Original<'b>]) -> &'a [Original<'b>] {
+    code.windows(MARK_LEN).rfind(|it| number_of(it).is_some()).unwrap_or_default()
+}
+
+/// The number in these instructions, if they are a mark.
+fn number_of(code: &[Original<'_>]) -> Option<usize> {
+    use Operator::*;
+
+    match code.first_chunk::<MARK_LEN>()?.each_ref().map(|it| &it.operator) {
+        [Nop, I32Const { value }, Drop] => Some(value.cast_unsigned() as usize),
+        _ => None,
+    }
 }
 
 impl Marks {
@@ -131,15 +149,8 @@ impl Marks {
 
     /// The location of the mark that `code` starts with, and the code after that.
     fn read<'a, 'b>(&self, code: &'a [Original<'b>]) -> Option<(Location, &'a [Original<'b>])> {
-        use Operator::*;
-
-        let ([first, second, third], rest) = code.split_first_chunk()?;
-        match [first, second, third].map(|it| &it.operator) {
-            [Nop, I32Const { value }, Drop] => {
-                Some((*self.locations.get(value.cast_unsigned() as usize)?, rest))
-            }
-            _ => None,
-        }
+        let (mark, rest) = code.split_first_chunk::<MARK_LEN>()?;
+        Some((*self.locations.get(number_of(mark)?)?, rest))
     }
 
     fn collect(self, module: &mut Module) -> Result<()> {

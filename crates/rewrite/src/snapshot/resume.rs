@@ -12,6 +12,7 @@ use super::Value;
 use super::contents::constant;
 use super::frames::{self, Frame, damaged};
 use crate::error::{Error, Result};
+use crate::lines;
 use crate::module::{Draft, Labels, Module, Original, Types, convert};
 
 /// A block that a call site is in.
@@ -102,6 +103,10 @@ fn resume(
                 writer.open(&body[block.start].operator, types)?;
             }
         }
+        writer
+            .draft
+            .code
+            .extend(lines::last_mark(&body[..frame.site]).iter().flat_map(|it| it.bytes));
         match callee {
             Some(callee) => _ = writer.draft.sink().call(callee),
             None => writer.draft.code.extend_from_slice(call.bytes),
