@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use thinwall_kernel::fd::FdSource;
+use thinwall_kernel::fd::{FdSource, standard_stream};
 
 /// What one of a guest's standard streams is connected to.
 ///
@@ -70,8 +70,7 @@ impl Stdio {
     pub(crate) fn write(&self, number: u16, bytes: &[u8]) -> io::Result<()> {
         let fd = match &self.0 {
             Some(FdSource::Fd(fd)) => fd.try_clone()?,
-            Some(FdSource::Inherit) if number == 1 => io::stdout().as_fd().try_clone_to_owned()?,
-            Some(FdSource::Inherit) => io::stderr().as_fd().try_clone_to_owned()?,
+            Some(FdSource::Inherit) => standard_stream(number).as_fd().try_clone_to_owned()?,
             _ => return Ok(()),
         };
         File::from(fd).write_all(bytes)

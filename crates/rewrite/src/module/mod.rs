@@ -294,7 +294,7 @@ impl Entries {
     }
 }
 
-pub(crate) fn read_body(body: &[u8]) -> FunctionBody<'_> {
+fn read_body(body: &[u8]) -> FunctionBody<'_> {
     FunctionBody::new(BinaryReader::new(body, 0))
 }
 

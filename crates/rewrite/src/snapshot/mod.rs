@@ -65,6 +65,8 @@ pub struct State<'a> {
 /// Makes the module that runs in place of a command until it is captured.
 pub fn instrument(wasm: &[u8]) -> Result<Vec<u8>> {
     let mut module = parse(wasm)?;
+    // Refuse now what `write` would refuse after the run.
+    Layout::of(&mut module)?.map_err(Error::invalid)?;
     prepare_command(&mut module)?;
     frames::record(&mut module)?;
     Ok(module.encode())
@@ -111,7 +113,6 @@ fn parse(wasm: &[u8]) -> Result<Module> {
 
 /// Makes all of a command's run one call of `_start`, in which imports are called only directly.
 fn prepare_command(module: &mut Module) -> Result<()> {
-    Layout::of(module)?.map_err(Error::invalid)?;
     let main = module.exported_function("_start")?;
     let main = main.ok_or_else(|| Error::invalid("it exports no function `_start`"))?;
     if let Some(start) = module.start.take() {

@@ -44,7 +44,7 @@ impl<T> InstanceState<'_, T> {
         (0..).map_while(|it| kind(self.instance.get_export(&mut self.store, &name(it))?)).collect()
     }
 
-    pub(crate) fn memories(&mut self) -> Vec<Memory> {
+    fn memories(&mut self) -> Vec<Memory> {
         self.numbered(reserved::memory, Extern::into_memory)
     }
 
@@ -69,17 +69,19 @@ impl<T> InstanceState<'_, T> {
                 changes.filter(|(at, slot)| old.get(*at as usize) != Some(slot)).collect();
             Ok(Table { size: slots.len().try_into()?, changes })
         };
-        let tables = self.tables()?.into_iter().zip(blank.state().tables()?).map(table);
+        let mut blank = blank.state();
+        let blank_numbers = blank.function_numbers();
+        let tables =
+            self.tables(&numbers)?.into_iter().zip(blank.tables(&blank_numbers)?).map(table);
         Ok(Variables { globals, tables: tables.collect::<Result<_>>()? })
     }
 
     /// The slots of each table that can change.
-    fn tables(&mut self) -> Result<Vec<Vec<Value>>> {
-        let numbers = self.function_numbers();
+    fn tables(&mut self, numbers: &HashMap<usize, Value>) -> Result<Vec<Vec<Value>>> {
         let tables = self.numbered(reserved::table, Extern::into_table);
         let slots = |table: wasmtime::Table| {
             let slots = Vec::from_iter((0..).map_while(|at| table.get(&mut self.store, at)));
-            slots.into_iter().map(|slot| self.bits(slot.into(), &numbers)).collect()
+            slots.into_iter().map(|slot| self.bits(slot.into(), numbers)).collect()
         };
         tables.into_iter().map(slots).collect()
     }
