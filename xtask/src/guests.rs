@@ -1,4 +1,5 @@
-//! `cargo xtask guests`: builds the .wasm files that are committed beside their source.
+//! `cargo xtask guests`: builds the .wasm files and the unikernel, which are committed with their
+//! source.
 //!
 //! A guest is a workspace package with this in its manifest:
 //!
@@ -54,10 +55,13 @@ pub(crate) fn run(workspace: &Workspace, Options { packages, mode }: &Options) -
     // One package at a time, so that no guest changes the features of another's dependencies.
     for build @ Build { package, output, .. } in &builds {
         let mut cargo = toolchain.cargo();
-        cargo.arg("rustc").args(package.has_library.then_some("--crate-type=cdylib"));
+        // The unikernel is a library, so that it can be empty on other targets.
+        let kind = if build.target.ends_with("-none") { "bin" } else { "cdylib" };
+        cargo.arg("rustc").args(package.has_library.then(|| format!("--crate-type={kind}")));
         select(&mut cargo, &toolchain, build)?;
         let built = workspace::build(&mut cargo, |target| {
-            target["crate_types"].contains("cdylib") || target["kind"].contains("bin")
+            ["bin", "cdylib"].into_iter().any(|it| target["crate_types"].contains(it))
+                && !target["kind"].contains("custom-build")
         })?;
         let module = built.last().with_context(|| format!("{} built no module", package.name))?;
         mode.apply(&package.dir.join(output), &fs::read(module)?, "guests")?;

@@ -2,6 +2,7 @@
 
 mod bench_report;
 mod board;
+mod boot;
 mod cross;
 mod delegate;
 mod docs;
@@ -42,7 +43,7 @@ enum Task {
     Rust,
     /// Throw generated modules, calls and files at the passes, the interface and the parsers
     Fuzz(fuzz::Options),
-    /// Rebuild the committed .wasm files with the pinned toolchain, and lint their source
+    /// Rebuild the committed .wasm files and the unikernel with the pinned toolchain, and lint their source
     Guests(guests::Options),
     /// Generate docs/syscalls.md from the syscall table
     Docs(Mode),
@@ -54,6 +55,8 @@ enum Task {
     Ebpf(delegate::Args),
     /// Load the example server with wrk, beside the same source built natively
     Wrk(wrk::Options),
+    /// Measure what the unikernel costs to start and to keep, under emulation
+    Boot,
 }
 
 impl Task {
@@ -71,6 +74,7 @@ impl Task {
             Self::BenchReport(options) => bench_report::run(workspace, &options),
             Self::Conformance(_) => delegate::run_with_thinwall(workspace, "thinwall-conformance"),
             Self::Ebpf(_) => delegate::run("thinwall-ebpf"),
+            Self::Boot => boot::run(workspace),
             Self::Wrk(options) => wrk::run(workspace, &options),
         }
     }

@@ -6,6 +6,9 @@ use std::process::Command;
 
 use crate::process::CommandExt;
 
+/// What `thinwall boot` runs, and its package.
+pub const QEMU: (&str, &str) = ("qemu-system-x86_64", "qemu-system-x86");
+
 /// Each is a program and its Debian package. Returns whether all are there, after installing
 /// those that were not, if this is root.
 pub fn provide(programs: &[(&str, &str)]) -> bool {

@@ -1,10 +1,11 @@
 //! `cargo xtask release`: what users get, tried as they would get it. It works on the last commit.
 
-use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use xtask::packages;
 use xtask::process::CommandExt;
 use xtask::workspace::{Package, Workspace};
 
@@ -66,11 +67,17 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     shell.args(["-c", "echo 'int main() {}' | bin/thinwall cc -xc - && ./a.out"]);
     shell.current_dir(&folder).env("XDG_CACHE_HOME", folder.path()).run()?;
     // Without a home there is no cache.
+    let installed = || {
+        let mut thinwall = Command::new(folder.path().join("bin/thinwall"));
+        thinwall.current_dir(&folder).env_clear().env("HOME", "/dev/null");
+        thinwall
+    };
+    greets(installed().arg("run"))?;
+    ensure!(packages::provide(&[packages::QEMU]), "install Debian's {}", packages::QEMU.1);
     greets(
-        Command::new(folder.path().join("bin/thinwall"))
-            .env_clear()
-            .env("HOME", "/dev/null")
-            .arg("run"),
+        installed()
+            .env("PATH", env::var_os("PATH").unwrap_or_default())
+            .args(["boot", "--accel=tcg"]),
     )
 }
 

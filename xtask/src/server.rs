@@ -15,7 +15,7 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 pub struct Server {
     /// Where it listens.
     pub address: SocketAddr,
-    _process: Killed,
+    process: Killed,
 }
 
 struct Killed(Child);
@@ -37,7 +37,12 @@ impl Server {
         let (_, address) = line
             .split_once("listening on ")
             .with_context(|| format!("the server said {line:?}"))?;
-        Ok(Self { address: address.trim_end().parse()?, _process: process })
+        Ok(Self { address: address.trim_end().parse()?, process })
+    }
+
+    /// The id of its process.
+    pub fn id(&self) -> u32 {
+        self.process.0.id()
     }
 
     /// The URL of its root.

@@ -14,7 +14,7 @@ use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
-use crate::toolchain::rustup;
+use crate::toolchain::{provide_target, rustup};
 use crate::{board, cross, docs, examples, guest_tools, guests};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
@@ -33,7 +33,7 @@ enum Step {
     Fmt,
     /// docs/syscalls.md matches the syscall table
     Docs,
-    /// The committed .wasm files match their source
+    /// The committed .wasm files and the unikernel match their source
     Guests,
     /// Clippy has no warnings
     Clippy,
@@ -85,10 +85,12 @@ impl Step {
                     ("cmake", "cmake"),
                     ("libtoolize", "libtool"),
                     ("make", "make"),
+                    packages::QEMU,
                     ("strace", "strace"),
                     ("zip", "zip"),
                     ("zstd", "zstd"),
                 ]);
+                provide_target("wasm32-wasip2");
                 guest_tools::provide_zig()?;
                 workspace.cargo(&["test", "--no-fail-fast"]).args(EVERYTHING).run()
             }

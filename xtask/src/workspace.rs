@@ -1,8 +1,8 @@
 //! What Cargo knows about the workspace.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use jzon::JsonValue;
@@ -66,6 +66,14 @@ impl Workspace {
         let mut cargo = cargo();
         cargo.current_dir(&self.root).args(args);
         cargo
+    }
+
+    /// Prints a table in CSV, and saves it for `cargo xtask bench-report`.
+    pub fn save_results(&self, name: &str, csv: &[u8]) -> Result<()> {
+        print!("{}", str::from_utf8(csv)?);
+        let results = self.target.join("bench-results");
+        fs::create_dir_all(&results)?;
+        Ok(fs::write(results.join(name).with_extension("csv"), csv)?)
     }
 
     /// Builds one of the workspace's binaries in release mode.

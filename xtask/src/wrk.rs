@@ -84,10 +84,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         csv.write_field(load.name)?;
         csv.write_record(rates.iter().chain(&ratios))?;
     }
-    let csv = String::from_utf8(csv.into_inner()?)?;
-    print!("{csv}");
-    let results = workspace.target.join("bench-results");
-    Ok(fs::create_dir_all(&results).and_then(|()| fs::write(results.join("server.csv"), csv))?)
+    workspace.save_results("server", &csv.into_inner()?)
 }
 
 impl Load {

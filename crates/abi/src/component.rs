@@ -30,6 +30,13 @@ pub const SOURCE: &[u8] = include_bytes!("component.rs");
 /// The import module of the functions on handles.
 pub const CANON: &str = "thinwall:canon";
 
+/// The import `(code)` by which a fused module traps. The code is that of one of Wasmtime's traps,
+/// or any other number for a string that is not valid in its encoding.
+pub const TRAP: (&str, &str) = ("thinwall:component", "trap");
+
+/// What starts the name of the import that destroys a resource.
+pub const RESOURCE_DROP: &str = "[resource-drop]";
+
 /// The custom section of a fused module that has the WIT types of its imports and exports.
 pub const WORLD_SECTION: &str = "thinwall.world";
 

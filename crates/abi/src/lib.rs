@@ -23,7 +23,13 @@
 //! returns an `i64`: its result, or a negated [`Errno`].
 #![no_std]
 
+#[cfg(feature = "boot")]
+extern crate alloc;
+
 pub mod args;
+#[cfg(feature = "boot")]
+#[doc(hidden)]
+pub mod boot;
 mod commands;
 pub mod component;
 pub mod consts;
@@ -61,6 +67,14 @@ pub const ALLOC_EXPORT: &str = "cabi_alloc";
 /// What precedes the number of a further memory that a guest exports for its Wasm layer. The first
 /// is `memory`, and the second `memory#1`.
 pub const MEMORY_EXPORT_PREFIX: &str = "memory#";
+
+/// The export that Thinwall's passes make of a module's start function.
+#[doc(hidden)]
+pub const START_EXPORT: &str = "thinwall.start";
+
+/// The export that they add to a Wasm layer, for the table through which it calls its accessors.
+#[doc(hidden)]
+pub const LAYER_TABLE_EXPORT: &str = "accessor table";
 
 /// What precedes a syscall's name in the name of its import.
 pub const IMPORT_PREFIX: &str = "SYS_";

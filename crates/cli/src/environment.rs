@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -21,6 +21,37 @@ fn split(entry: &[u8]) -> (&[u8], Option<&[u8]>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
+/// The options for a program's name and its variables, besides `--env`.
+#[derive(clap::Args)]
+pub(crate) struct Identity {
+    /// Give the guest this name as its first argument, in place of FILE
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    pub(crate) argv0: Option<OsString>,
+
+    /// Pass on all of the host's variables
+    #[arg(long)]
+    inherit_env: bool,
+
+    /// Set variables from a file with a NAME=VALUE on each line
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+}
+
+impl Identity {
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        &self.env_file
+    }
+
+    pub(crate) fn read_files(&self) -> Result<Vec<Variable>> {
+        Ok(self.env_file.iter().map(|path| from_file(path)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// `reads_file` says whether the guest's C library reads its variables from a file.
+    pub(crate) fn inherited(&self, reads_file: bool) -> impl Iterator<Item = Variable> {
+        self.inherit_env.then(|| inherited(reads_file)).into_iter().flatten()
+    }
+}
+
 /// Parses a value of `--env`: `NAME=value`, or `NAME` for the host's value if it has one.
 pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
     let (name, value) = split(entry.as_bytes());
@@ -31,7 +62,7 @@ pub(crate) fn from_option(entry: &OsStr) -> Option<Variable> {
 
 /// The host's variables. One that the guest cannot have, such as a function that bash has exported,
 /// is left out with a message, since the user has not named it.
-pub(crate) fn inherited(reads_file: bool) -> impl Iterator<Item = Variable> {
+fn inherited(reads_file: bool) -> impl Iterator<Item = Variable> {
     env::vars_os().filter(move |(name, value)| {
         let has_newline = [name, value].iter().any(|text| text.as_bytes().contains(&b'\n'));
         let reason = if name.as_bytes().contains(&b'=') {
@@ -47,7 +78,7 @@ pub(crate) fn inherited(reads_file: bool) -> impl Iterator<Item = Variable> {
 }
 
 /// Reads an `--env-file`, which has a line for each variable, as `docs/cli.md` describes.
-pub(crate) fn from_file(path: &Path) -> Result<Vec<Variable>> {
+fn from_file(path: &Path) -> Result<Vec<Variable>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LONGEST + 1).read_to_end(&mut bytes))

@@ -52,6 +52,27 @@ impl RunLimits {
     }
 }
 
+/// The limits, and the cache.
+#[derive(clap::Args)]
+pub(crate) struct Compiling {
+    #[command(flatten)]
+    limits: RunLimits,
+
+    /// Neither use nor fill the cache of compiled code
+    #[arg(long)]
+    no_cache: bool,
+}
+
+impl Compiling {
+    pub(crate) fn builder(&self) -> RuntimeBuilder {
+        let mut builder = self.limits.builder();
+        if let Some(directory) = cache_dirs().next().filter(|_| !self.no_cache) {
+            builder.cache_dir(directory.join("code"));
+        }
+        builder
+    }
+}
+
 #[derive(clap::Args)]
 #[group(id = "loading")]
 pub(crate) struct Options {
@@ -60,11 +81,7 @@ pub(crate) struct Options {
     bounds: Bounds,
 
     #[command(flatten)]
-    limits: RunLimits,
-
-    /// Neither use nor fill the cache of compiled code
-    #[arg(long)]
-    no_cache: bool,
+    compiling: Compiling,
 
     /// Accept a file from `thinwall compile`, which is native code and can do whatever you can
     #[arg(long)]
@@ -73,12 +90,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn runtime(&self) -> Result<Runtime> {
-        let mut runtime = self.limits.builder();
-        runtime.bounds(self.bounds);
-        if let Some(directory) = cache_dirs().next().filter(|_| !self.no_cache) {
-            runtime.cache_dir(directory.join("code"));
-        }
-        Ok(runtime.build()?)
+        Ok(self.compiling.builder().bounds(self.bounds).build()?)
     }
 
     /// Loads the program in `file`. Besides Thinwall's, it can have the imports that are `provided`.

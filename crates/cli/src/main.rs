@@ -1,6 +1,7 @@
 //! The `thinwall` command.
 
 mod bench;
+mod boot;
 mod bounds;
 mod compile;
 mod destination;
@@ -36,6 +37,7 @@ enum Cli {
     Run(Box<run::Run>),
     Invoke(invoke::Invoke),
     Snapshot(Box<snapshot::Snapshot>),
+    Boot(Box<boot::Boot>),
     Compile(compile::Compile),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         Ok(Cli::Run(run)) => run.execute(),
         Ok(Cli::Invoke(invoke)) => invoke.execute(),
         Ok(Cli::Snapshot(snapshot)) => snapshot.execute(),
+        Ok(Cli::Boot(boot)) => boot.execute(),
         Ok(Cli::Compile(compile)) => compile.execute(),
         Ok(Cli::Bench(bench)) => bench.execute(),
         Ok(Cli::Inspect(inspect)) => inspect.execute(),

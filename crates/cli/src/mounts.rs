@@ -2,11 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use thinwall::abi::boot::Quota;
 use thinwall::{Command, Mount, Scratch, Tar};
+use walkdir::WalkDir;
 
 use crate::{loading, size};
 
@@ -65,13 +69,49 @@ impl Options {
         self.tar.iter().chain(&self.overlay).map(|(path, _)| path.into()).collect()
     }
 
+    fn read_archive(&self, path: &OsStr) -> Result<Tar> {
+        Ok(Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?)
+    }
+
+    /// It passes through a pipe as an archive, so that the limit on those holds from the start.
+    fn copy_directory(&self, path: &OsStr) -> Result<Tar> {
+        let (reader, writer) = io::pipe()?;
+        thread::scope(|scope| {
+            let packed = scope.spawn(|| pack(path.as_ref(), writer));
+            let files = Tar::builder().max_size(self.max_archive_size).archive(reader).build();
+            match packed.join().expect("packing does not panic") {
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+                _ => anyhow::Ok(files?),
+            }
+        })
+        .with_context(|| format!("cannot copy {}", path.display()))
+    }
+
+    /// The mounts of a virtual machine, in the order in which [`Loaded::apply`] gives them.
+    pub(crate) fn load_in_memory(&self) -> Result<Vec<InMemory<'_>>> {
+        let archives = self.tar.iter().map(|it| (it, None));
+        let overlays = self.overlay.iter().map(|it| (it, Some(quota(self.max_overlay_size))));
+        let mut mounts = Vec::new();
+        for ((path, name), quota) in archives.chain(overlays) {
+            let is_copied = quota.is_some() && Path::new(path).is_dir();
+            let files =
+                if is_copied { self.copy_directory(path) } else { self.read_archive(path) }?;
+            mounts.push(InMemory { name, files, quota });
+        }
+        for (size, name) in &self.scratch {
+            mounts.push(InMemory {
+                name,
+                files: Tar::builder().build()?,
+                quota: Some(quota(*size)),
+            });
+        }
+        Ok(mounts)
+    }
+
     /// Loads the archives.
     pub(crate) fn load(&self) -> Result<Loaded<'_>> {
         let archive = |(path, guest): &(OsString, OsString)| -> Result<Mount> {
-            Ok(Mount::tar(
-                &Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?,
-                guest,
-            ))
+            Ok(Mount::tar(&self.read_archive(path)?, guest))
         };
         let lower = |value: &(OsString, OsString)| match Path::new(&value.0).is_dir() {
             true => Ok(Mount::dir(&value.0, &value.1)),
@@ -84,6 +124,35 @@ impl Options {
             lower: self.overlay.iter().map(lower).collect::<Result<_>>()?,
         })
     }
+}
+
+/// Writes a directory as a tar. Sockets are left out, which no archive can hold.
+fn pack(directory: &Path, to: impl io::Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(to);
+    archive.follow_symlinks(false);
+    for entry in WalkDir::new(directory).min_depth(1).sort_by_file_name() {
+        let entry = entry?;
+        let (path, name) =
+            (entry.path(), entry.path().strip_prefix(directory).expect("it is within"));
+        if !entry.file_type().is_socket() {
+            let explain =
+                |it: io::Error| io::Error::new(it.kind(), format!("{}: {it}", path.display()));
+            archive.append_path_with_name(path, name).map_err(explain)?;
+        }
+    }
+    archive.finish()
+}
+
+fn quota(bytes: u64) -> Quota {
+    Quota { bytes, entries: (bytes / BYTES_PER_ENTRY).max(MIN_ENTRIES) }
+}
+
+/// A mount of a virtual machine.
+pub(crate) struct InMemory<'a> {
+    pub(crate) name: &'a OsStr,
+    pub(crate) files: Tar,
+    /// `None` if it is read-only.
+    pub(crate) quota: Option<Quota>,
 }
 
 /// The options, with their archives. Those are read before anything is compiled.
@@ -108,7 +177,7 @@ impl Loaded<'_> {
             .map(|_| options.max_overlay_size)
             .chain(options.scratch.iter().map(|it| it.0));
         let scratches =
-            sizes.map(|size| Scratch::new(size, (size / BYTES_PER_ENTRY).max(MIN_ENTRIES)));
+            sizes.map(quota).map(|Quota { bytes, entries }| Scratch::new(bytes, entries));
         let scratches = scratches.collect::<Result<Vec<_>, _>>().with_context(|| {
             format!(
                 "cannot make a scratch in {}; set TMPDIR to another directory",

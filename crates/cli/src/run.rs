@@ -29,9 +29,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     mounts: mounts::Options,
 
-    /// Give the guest this name as its first argument, in place of FILE
-    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
-    argv0: Option<OsString>,
+    #[command(flatten)]
+    identity: environment::Identity,
 
     /// Call this export in place of _start, with the ARGs as its parameters, and print its results
     #[arg(long, value_name = "EXPORT")]
@@ -40,14 +39,6 @@ pub(crate) struct Run {
     /// Start the guest although nothing provides some functions that it imports; calling one traps
     #[arg(long)]
     stub_unknown_imports: bool,
-
-    /// Pass on all of the host's variables
-    #[arg(long)]
-    inherit_env: bool,
-
-    /// Set variables from a file with a NAME=VALUE on each line
-    #[arg(long, value_name = "FILE")]
-    env_file: Vec<PathBuf>,
 
     /// Give the guest a socket that listens here, such as 127.0.0.1:8080, as descriptor 3 and up
     #[arg(long, value_name = "ADDR")]
@@ -84,16 +75,13 @@ impl Run {
     /// The files that it reads, which no output may overwrite.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
         let file = PathBuf::from(&self.file_and_args[0]);
-        [&[file], &self.env_file[..], &self.layers.files(), &self.mounts.files()].concat()
+        [&[file], self.identity.files(), &self.layers.files(), &self.mounts.files()].concat()
     }
 
     pub(crate) fn with_setup<R>(self, f: impl FnOnce(Setup<'_>) -> Result<R>) -> Result<R> {
         let (file, args) = self.file_and_args.split_first().expect("clap requires a file");
         let file = Path::new(file);
-        let mut variables = Vec::new();
-        for path in &self.env_file {
-            variables.extend(environment::from_file(path)?);
-        }
+        let variables = self.identity.read_files()?;
         let reports = self.reports.open(&self.inputs())?;
         let layers = self.layers.load()?;
         let mounts = self.mounts.load()?;
@@ -112,12 +100,10 @@ impl Run {
         if self.stub_unknown_imports {
             command.stub_unknown_imports();
         }
-        if let Some(name) = &self.argv0 {
+        if let Some(name) = &self.identity.argv0 {
             command.arg0(name);
         }
-        if self.inherit_env {
-            command.envs(environment::inherited(program.reads_environment_file()));
-        }
+        command.envs(self.identity.inherited(program.reads_environment_file()));
         listeners.into_iter().fold(&mut command, Command::listener);
         command.args(args.iter().filter(|_| call.is_none()));
         command.envs(variables).traps_as_signals(self.traps_as_signals);

@@ -14,9 +14,7 @@ pub mod world;
 
 pub use world::World;
 
-/// The import `(code)` by which a fused module traps. The code is that of one of Wasmtime's traps,
-/// or any other number for a string that is not valid in its encoding.
-pub const TRAP: (&str, &str) = ("thinwall:component", "trap");
+pub use thinwall_abi::component::TRAP;
 
 /// Changes with the source that writes a fused module, for the key of a cache.
 pub const FINGERPRINT: u64 = fingerprint(&[

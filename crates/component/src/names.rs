@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use crate::world::{ROOT, shorten};
 
-/// What starts the name of the import that destroys a resource.
-pub const RESOURCE_DROP: &str = "[resource-drop]";
+pub use thinwall_abi::component::RESOURCE_DROP;
 
 /// Whether `written` is the name `wit` as it is, or in `snake_case`, `camelCase` or `CamelCase`.
 #[inline]

@@ -24,7 +24,7 @@ pub const SHARED_MEMORY: &str = "shared_memory";
 pub const NEEDS_IMAGE: &str = "instantiate through `Prepared::link`";
 
 /// Export: the start function, which the host must call first.
-pub const START: &str = "thinwall.start";
+pub const START: &str = thinwall_abi::START_EXPORT;
 /// Export: `(i32)`, the module's last function. It does nothing, but for the test of the stack
 /// limit that Wasmtime puts at its entry, by which a guest is stopped.
 pub const CHECK: &str = "thinwall.check";
@@ -75,7 +75,7 @@ pub const FUNCTIONS: &str = "thinwall.functions";
 pub const ACCESSORS: &str = "guest";
 /// Export of a Wasm layer: the table that it calls its accessors through. The
 /// name is not a reserved one, because the layer may go on to be clamped.
-pub const LAYER_TABLE: &str = "accessor table";
+pub const LAYER_TABLE: &str = thinwall_abi::LAYER_TABLE_EXPORT;
 /// The module and the name of the memory that a Wasm layer imports, if it is for threads. They are
 /// not reserved ones either.
 pub const LAYER_MEMORY: (&str, &str) = ("layer", "memory");

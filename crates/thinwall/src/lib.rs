@@ -73,6 +73,9 @@ mod status;
 mod stdio;
 mod subprocess;
 mod trap;
+#[cfg(feature = "unikernel")]
+#[doc(hidden)]
+pub mod unikernel;
 mod waiter;
 
 #[cfg(feature = "tokio")]

@@ -99,16 +99,19 @@ impl std::error::Error for Trap {}
 
 /// A frame's function, and its file and line if that is a function of `program` with DWARF.
 fn describe_frame(frame: &FrameInfo, program: Option<&Prepared>) -> String {
-    let name = match frame.func_name() {
-        Some(name) => describe(demangle(name)),
-        None => format!("<function {}>", frame.func_index()),
-    };
-    let line = || {
-        let program = program.filter(|it| Module::same(it.module(), frame.module()))?;
-        let section = program.section(reserved::LINES_SECTION)?;
-        lines::find(section, frame.func_index(), frame.func_offset()?)
-    };
-    match line() {
+    let program = program.filter(|it| Module::same(it.module(), frame.module()));
+    let lines = program.and_then(|it| it.section(reserved::LINES_SECTION));
+    describe_function(frame.func_name(), frame.func_index(), lines.zip(frame.func_offset()))
+}
+
+/// `place` is the table of its module's [lines], and the offset in the function.
+pub(crate) fn describe_function(
+    name: Option<&str>,
+    index: u32,
+    place: Option<(&[u8], usize)>,
+) -> String {
+    let name = name.map_or_else(|| format!("<function {index}>"), |it| describe(demangle(it)));
+    match place.and_then(|(section, offset)| lines::find(section, index, offset)) {
         Some((path, line)) => {
             format!("{name} at {}:{line}", describe(String::from_utf8_lossy(path)))
         }

@@ -2,6 +2,7 @@
 //!
 //! The format of the settings is described in `modules/common/src/settings.rs`.
 
+use std::ffi::OsStr;
 use std::net::{IpAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -47,6 +48,16 @@ impl Grants {
         self.listeners.iter().map(AsFd::as_fd)
     }
 
+    /// What the guest can learn of them.
+    pub fn offer(&self) -> Offer<'_> {
+        Offer {
+            mounts: self.mounts.list.iter().map(|mount| &*mount.guest).collect(),
+            listeners: self.listeners.len(),
+            makes_sockets: self.makes_sockets,
+            hosts: &self.hosts,
+        }
+    }
+
     /// The descriptor of the first directory.
     fn first_preopen(&self) -> u16 {
         u16::try_from(3 + self.listeners.len()).unwrap_or(u16::MAX)
@@ -89,14 +100,40 @@ impl Grants {
 
     /// Gives the module its settings, and the guest its listeners.
     fn apply(&self, settings: &Settings, has_dev: bool, kernel: &mut Kernel) -> Result<(), Error> {
-        let mut encoded = Vec::with_capacity(256);
-        let first_preopen = u32::from(self.first_preopen());
         let limit = settings.limits.descriptors.unwrap_or_else(|| {
-            kernel.process().default_share().saturating_add(first_preopen + self.preopen_count())
+            let given = u32::from(self.first_preopen()) + self.preopen_count();
+            kernel.process().default_share().saturating_add(given)
         });
+        kernel.set_layer_settings(self.offer().encode(settings, limit, has_dev)?);
+
+        let listeners = self.listeners.iter().cloned().map(FdSource::Fd);
+        (3..=u16::MAX)
+            .zip(listeners)
+            .try_for_each(|(number, it)| kernel.process().connect(number, &it))
+    }
+}
+
+/// What a guest can learn of its grants, whichever kernel it runs on.
+#[derive(Debug)]
+pub struct Offer<'a> {
+    /// Its names for its mounts.
+    pub mounts: Vec<&'a OsStr>,
+    /// How many listeners it has.
+    pub listeners: usize,
+    /// As in [`Grants`].
+    pub makes_sockets: bool,
+    /// As in [`Grants`].
+    pub hosts: &'a [(String, IpAddr)],
+}
+
+impl Offer<'_> {
+    /// The module's settings, for a guest that may have `limit` descriptors. If it `has_dev`, that
+    /// follows its mounts.
+    pub fn encode(&self, settings: &Settings, limit: u32, has_dev: bool) -> Result<Vec<u8>, Error> {
+        let mut encoded = Vec::with_capacity(256);
+        let listeners = u16::try_from(self.listeners).unwrap_or(u16::MAX).into();
         // `/dev` takes none of the descriptors that the guest may have.
-        let numbers =
-            [limit.saturating_add(has_dev.into()), first_preopen - 3, self.makes_sockets.into()];
+        let numbers = [limit.saturating_add(has_dev.into()), listeners, self.makes_sockets.into()];
         encoded.extend(numbers.map(u32::to_le_bytes).as_flattened());
         list(&mut encoded, &settings.args, |arg| {
             let parts = [arg.as_bytes()];
@@ -107,17 +144,11 @@ impl Grants {
             let parts = [name.as_bytes(), b"=", value.as_bytes()];
             check(parts, is_name, || Error::InvalidEnvironment(name.clone()))
         })?;
-        let names = self.mounts.list.iter().map(|mount| mount.guest.as_bytes());
+        let names = self.mounts.iter().map(|name| name.as_bytes());
         list(&mut encoded, names.chain(has_dev.then_some(&b"/dev"[..])), |name| Ok([name]))?;
         let hosts =
             Vec::from_iter(self.hosts.iter().map(|(name, address)| format!("{name} {address}")));
-        list(&mut encoded, &hosts, |line| Ok([line.as_bytes()]))?;
-        kernel.set_layer_settings(encoded);
-
-        let listeners = self.listeners.iter().cloned().map(FdSource::Fd);
-        (3..=u16::MAX)
-            .zip(listeners)
-            .try_for_each(|(number, it)| kernel.process().connect(number, &it))
+        list(&mut encoded, &hosts, |line| Ok([line.as_bytes()])).map(|()| encoded)
     }
 }
 

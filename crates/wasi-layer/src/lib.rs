@@ -45,7 +45,7 @@ use std::fmt;
 
 pub use context::{Context, ContextBuilder};
 #[doc(hidden)]
-pub use grants::Grants;
+pub use grants::{Grants, Offer};
 pub use thinwall_kernel_iface::{Error, Exit, KillHandle, Limit};
 use thinwall_kernel_iface::{LayeredPre, WasmLayer};
 use thinwall_memory::Prepared;

@@ -3,6 +3,7 @@
 //! Their files are never committed here, so each suite takes the path of a checkout, which it only
 //! reads. A suite is a module, a field of [`Suites`], and a line in [`run`].
 
+mod boot;
 mod componentize;
 mod dandelion;
 mod folders;
@@ -30,6 +31,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tempfile::TempDir;
+use xtask::packages;
 use xtask::workspace::{self, Workspace};
 
 use self::runtimes::{Backend, Peer, Thinwall};
@@ -44,7 +46,7 @@ struct Options {
     #[command(flatten)]
     suites: Suites,
     /// Run --spec, --wasi, --python and --snapshots on this back end [default: cranelift, and each for --spec]
-    #[arg(long, conflicts_with_all = ["wali", "adapted", "p2", "componentize", "plugins", "go", "yosys", "pandoc", "dandelion"])]
+    #[arg(long, conflicts_with_all = ["wali", "adapted", "boot", "p2", "componentize", "plugins", "go", "yosys", "pandoc", "dandelion"])]
     backend: Option<Backend>,
     /// Run programs on this binary, instead of building one in release mode
     #[arg(long, value_name = "BIN")]
@@ -71,6 +73,10 @@ struct Suites {
     /// wasmtime-wasi
     #[arg(long, value_name = "PATH")]
     adapted: Option<PathBuf>,
+    /// Run the same cases in the unikernel, under emulation, and compare SQLite and CPython there with
+    /// their runs on Linux
+    #[arg(long, value_name = "PATH")]
+    boot: Option<PathBuf>,
     /// Run Wasmtime's test programs `p2_*.component.wasm` in this folder, beside wasmtime-wasi
     #[arg(long, value_name = "PATH")]
     p2: Option<PathBuf>,
@@ -112,6 +118,7 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let spec = options.suites.spec.as_deref().map(spec::Suite::open).transpose()?;
     let wasi = options.suites.wasi.as_deref().map(wasi::Suite::open).transpose()?;
     let adapted = options.suites.adapted.as_deref().map(wasi::Suite::open).transpose()?;
+    let booted = options.suites.boot.as_deref().map(wasi::Suite::open).transpose()?;
     let p2 = options.suites.p2.as_deref().map(p2::Suite::open).transpose()?;
     let go = options.suites.go.then(go::Suite::open).transpose()?;
     let yosys = options.suites.yosys.as_deref().map(yosys::Suite::open).transpose()?;
@@ -138,6 +145,12 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     if let Some(suite) = adapted {
         let jco = componentize::tools::node(workspace, "jco")?;
         suite.run_adapted(&jco, &thinwall()?, &peer()?, &mut report);
+    }
+    if let Some(suite) = booted {
+        ensure!(packages::provide(&[packages::QEMU]), "install Debian's {}", packages::QEMU.1);
+        let thinwall = thinwall()?;
+        suite.run_booted(&thinwall, &mut report);
+        boot::run_suite(workspace, &thinwall, &mut report)?;
     }
     if let Some(suite) = p2 {
         suite.run(&thinwall()?, &peer()?, &mut report);

@@ -48,6 +48,13 @@ impl Thinwall {
         command
     }
 
+    /// The same with `thinwall boot`, under emulation.
+    pub(super) fn boot(&self, dir: &Path, options: &[&str], file: impl AsRef<OsStr>) -> Command {
+        let mut command = self.subcommand("boot");
+        command.current_dir(dir).arg("--accel=tcg").args(options).arg(file);
+        command
+    }
+
     /// Returns the file to run: the module itself for Cranelift, or else code that is compiled into
     /// the folder `dir`. That needs `--allow-precompiled`, and the same strategy.
     pub(super) fn prepare(

@@ -54,6 +54,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "snapshots-later", command: "bench --bench snapshots", chart: None },
     Section { name: "snapshots-memory", command: "bench --bench snapshots", chart: None },
     Section { name: "server", command: "xtask wrk", chart: None },
+    Section { name: "unikernel", command: "xtask boot", chart: None },
 ];
 
 #[derive(clap::Args)]

@@ -136,3 +136,9 @@ impl From<Arc<OwnedFd>> for Contents {
         Self(file)
     }
 }
+
+impl std::os::fd::AsFd for Contents {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

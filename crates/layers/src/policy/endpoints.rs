@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// An address, the length of its prefix, and ports.
+type NetworkPorts = (IpAddr, u8, RangeInclusive<u16>);
+
 pub(super) const ALL_PORTS: RangeInclusive<u16> = 0..=u16::MAX;
 
 /// Addresses and ports, parsed from `CIDR[:PORT]` or `HOSTNAME[:PORT]`.
@@ -61,6 +64,13 @@ impl Endpoints {
     /// The host's name, unless they are given in numbers.
     pub(super) fn name(&self) -> Option<&str> {
         if let Kind::Name(name, _) = &self.0 { Some(name) } else { None }
+    }
+
+    /// The networks and ports, for which a name is looked up, and that name.
+    #[doc(hidden)]
+    pub fn look_up(&self) -> Result<(Vec<NetworkPorts>, Option<&str>), Error> {
+        let ranges = self.resolve()?.into_iter().map(|it| (it.address, it.prefix, it.ports));
+        Ok((ranges.collect(), self.name()))
     }
 
     /// Refuses a name. A stored policy must mean the same wherever and whenever it is read.

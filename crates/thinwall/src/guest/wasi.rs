@@ -36,8 +36,11 @@ pub(super) fn kernel(command: &Command, admission: &Admission) -> Result<Kernel,
     if let (Some(snapshot), Interface::Wasi(_)) =
         (command.program.snapshot(), command.program.interface())
     {
-        let applied =
-            snapshot.origin.apply(settings.to_mut(), &command.grants, command.program.file_name());
+        let applied = snapshot.origin.apply(
+            settings.to_mut(),
+            &command.grants.offer(),
+            command.program.file_name(),
+        );
         applied.map_err(|reason| command.unsupported(&reason))?;
     }
     if let Limits { threads: None, memory: Some(memory), .. } = settings.limits

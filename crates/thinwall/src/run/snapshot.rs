@@ -255,7 +255,7 @@ impl InstanceCore {
     pub(super) fn allow_snapshots(&mut self, command: &Command) {
         self.origin = match (command.program.snapshot(), command.program.interface()) {
             (Some(snapshot), _) => snapshot.origin.clone(),
-            (None, Interface::Wasi(_)) => Origin::new(&command.settings, &command.grants),
+            (None, Interface::Wasi(_)) => Origin::new(&command.settings, &command.grants.offer()),
             (None, _) => Origin::default(),
         };
         self.shares_random_state = command.shares_random_state;

@@ -55,10 +55,14 @@ impl<'a> Budget<'a> {
         Ok(())
     }
 
-    /// How many of the available threads can compile at once, since their memory adds up.
+    /// How many of the available threads can compile a module at once, since their memory adds up.
+    /// Refuses it if none can.
     #[cfg(feature = "compiler")]
-    pub(crate) fn threads(&self, estimate: &Estimate, available: usize) -> usize {
-        (2..=available).rfind(|&threads| self.cost(estimate, threads) <= self.limit).unwrap_or(1)
+    pub(crate) fn threads_for(&self, wasm: &[u8]) -> Result<usize, Error> {
+        let available = std::thread::available_parallelism().map_or(1, usize::from);
+        let estimate = Estimate::of(wasm);
+        self.check(&estimate)?;
+        Ok((2..=available).rfind(|&it| self.cost(&estimate, it) <= self.limit).unwrap_or(1))
     }
 
     /// The cost in percent of the default limit: that of time or that of memory, whichever is

@@ -3,7 +3,7 @@
 pub(crate) mod artifact;
 mod compiled;
 #[cfg(feature = "compiler")]
-mod compiler;
+pub(crate) mod compiler;
 pub(crate) mod cost;
 pub(crate) mod source;
 mod text;

@@ -5,7 +5,7 @@ use thinwall_abi::component::CANON;
 use crate::rewrite::reserved;
 use crate::wasi;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum WasiModule {
     Preview1,
     /// Preview1 for a guest that starts threads.

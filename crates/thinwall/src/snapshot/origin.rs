@@ -15,7 +15,7 @@ use thinwall_kernel::process::Settings;
 
 use crate::Error;
 use crate::message::describe;
-use crate::wasi::Grants;
+use crate::wasi::Offer;
 
 const VERSION: u32 = 1;
 
@@ -33,12 +33,12 @@ pub(crate) struct Origin {
 
 impl Origin {
     /// That of a WASI guest which has been given these, without WASI's state.
-    pub(crate) fn new(settings: &Settings, grants: &Grants) -> Self {
+    pub(crate) fn new(settings: &Settings, offer: &Offer<'_>) -> Self {
         Self {
             args: settings.args.clone(),
             environment: settings.environment.clone(),
-            mounts: mounts(grants).cloned().collect(),
-            listeners: grants.listeners().count(),
+            mounts: offer.mounts.iter().map(Into::into).collect(),
+            listeners: offer.listeners,
             wasi: Vec::new(),
         }
     }
@@ -68,24 +68,23 @@ impl Origin {
     pub(crate) fn apply(
         &self,
         settings: &mut Settings,
-        grants: &Grants,
+        offer: &Offer<'_>,
         file: &OsStr,
     ) -> Result<(), String> {
-        self.check(settings, grants, file).map_err(describe)?;
+        self.check(settings, offer, file).map_err(describe)?;
         settings.args.clone_from(&self.args);
         settings.environment.clone_from(&self.environment);
         Ok(())
     }
 
-    fn check(&self, settings: &Settings, grants: &Grants, file: &OsStr) -> Result<(), String> {
+    fn check(&self, settings: &Settings, offer: &Offer<'_>, file: &OsStr) -> Result<(), String> {
         let Settings { args, environment, .. } = settings;
-        let listeners = grants.listeners().count();
+        let Offer { ref mounts, listeners, .. } = *offer;
         let own_args = self.args.get(1..).unwrap_or_default();
         let mut variables = environment.iter();
-        let (made, given, remedy) = if !self.mounts.iter().eq(mounts(grants)) {
-            let given = Vec::from_iter(mounts(grants));
+        let (made, given, remedy) = if self.mounts != *mounts {
             let remedy = "mount directories under the same names, in the same order";
-            (format!("the mounts {:?}", self.mounts), format!("{given:?}"), remedy)
+            (format!("the mounts {:?}", self.mounts), format!("{mounts:?}"), remedy)
         } else if listeners != self.listeners {
             (format!("{} listeners", self.listeners), listeners.to_string(), "give it as many")
         } else if args[0] != file && self.args.first() != args.first() {
@@ -110,8 +109,4 @@ impl Origin {
              make the snapshot again"
         ))
     }
-}
-
-fn mounts(grants: &Grants) -> impl Iterator<Item = &OsString> {
-    grants.mounts.list.iter().map(|mount| &mount.guest)
 }

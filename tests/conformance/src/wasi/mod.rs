@@ -1,5 +1,6 @@
 //! The preview1 cases of the WASI test suite, under each bounds-check strategy on Cranelift, and
-//! under one on another back end. They also run as components, through the preview1 adapter.
+//! under one on another back end. They also run as components, through the preview1 adapter, and in
+//! the unikernel.
 //!
 //! The cases for wasi-threads run if the checkout has them, and only on Cranelift.
 
@@ -43,6 +44,13 @@ struct Case {
     has_threads: bool,
 }
 
+/// How a case gets its folders.
+#[derive(Clone, Copy)]
+enum Folders {
+    Copied,
+    Archived,
+}
+
 impl Suite {
     pub(super) fn open(checkout: &Path) -> Result<Self> {
         let mut cases = Vec::new();
@@ -84,6 +92,14 @@ impl Suite {
         }
     }
 
+    pub(super) fn run_booted(&self, thinwall: &Thinwall, report: &mut Report) {
+        for case in self.cases.iter().filter(|it| !it.has_threads) {
+            report.case(&format!("{} in the unikernel", case.name), |dir| {
+                case.check(dir, Folders::Archived, |dir, it| thinwall.boot(dir, it, &case.module))
+            });
+        }
+    }
+
     pub(super) fn run_adapted(
         self,
         jco: &Path,
@@ -102,9 +118,12 @@ impl Suite {
                 let mut adapt = Command::new(jco);
                 adapt.args(["new", "--wasi-command", "--output"]).args([&file, &case.module]);
                 run(&mut adapt, "")?.exits(0)?;
-                let theirs = case.check(&dir.join("peer"), |dir, it| peer.run(dir, it, &file));
+                let theirs = case
+                    .check(&dir.join("peer"), Folders::Copied, |dir, it| peer.run(dir, it, &file));
                 theirs.context("on the peer")?;
-                case.check(&dir.join("thinwall"), |dir, it| thinwall.run(dir, it, &file))
+                case.check(&dir.join("thinwall"), Folders::Copied, |dir, it| {
+                    thinwall.run(dir, it, &file)
+                })
             });
         }
     }
@@ -114,25 +133,38 @@ impl Case {
     fn run(&self, thinwall: &Thinwall, backend: Backend, bounds: &str, dir: &Path) -> Result<()> {
         let file = thinwall.prepare(backend, bounds, &self.module, dir)?;
         let strategy = ["--allow-precompiled", "--bounds", bounds];
-        self.check(dir, |dir, options| thinwall.run(dir, &[&strategy, options].concat(), file))
+        self.check(dir, Folders::Copied, |dir, options| {
+            thinwall.run(dir, &[&strategy, options].concat(), file)
+        })
     }
 
     /// Runs the command that `runtime` makes of a folder and options.
-    fn check(&self, dir: &Path, runtime: impl FnOnce(&Path, &[&str]) -> Command) -> Result<()> {
+    fn check(
+        &self,
+        dir: &Path,
+        how: Folders,
+        runtime: impl FnOnce(&Path, &[&str]) -> Command,
+    ) -> Result<()> {
         let Specification { args, env, root, dirs, exit_code, stdout, stderr } =
             &self.specification;
         fs::create_dir_all(dir)?;
-        let mut options: Vec<_> = env.iter().flat_map(|entry| ["--env", entry]).collect();
-        if let Some(root) = root {
-            folders::copy(&self.module.with_file_name(root), &dir.join("root"))?;
-            options.extend(["--dir", "root::/"]);
-        }
-        for name in dirs {
-            folders::copy(&self.module.with_file_name(name), &dir.join(name))?;
-            options.extend(["--dir", name]);
+        let mut options = Vec::from_iter(env.iter().map(|entry| format!("--env={entry}")));
+        let mounts = root.iter().map(|it| (it, "/")).chain(dirs.iter().map(|it| (it, &**it)));
+        for (index, (folder, name)) in mounts.enumerate() {
+            let (from, to) = (self.module.with_file_name(folder), dir.join(index.to_string()));
+            options.push(match how {
+                Folders::Copied => {
+                    folders::copy(&from, &to).map(|()| format!("--dir={index}::{name}"))?
+                }
+                Folders::Archived => {
+                    run(Command::new("tar").arg("-cf").arg(to).arg("-C").arg(from).arg("."), "")?
+                        .exits(0)?;
+                    format!("--overlay={index}::{name}")
+                }
+            });
         }
 
-        let mut command = runtime(dir, &options);
+        let mut command = runtime(dir, &Vec::from_iter(options.iter().map(String::as_str)));
         let finished = match self.has_threads {
             // These count on a read of standard input to block.
             true => Running::start(command.args(args))?.wait()?,

@@ -1,7 +1,7 @@
 //! Compiled code on disk.
 //!
 //! An entry is named by the SHA-256 of everything that affects its code. It
-//! holds a serialised [`Prepared`], followed by the CRC-32 of that.
+//! holds that code, such as a serialised [`Prepared`], followed by its CRC-32.
 //!
 //! # Safety
 //!
@@ -25,7 +25,7 @@ use crate::memory::{Memories, Prepared};
 const CAPACITY: u64 = 2 << 30;
 
 /// The place of one module in the cache, whether or not its file exists yet.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Held open, so that the directory that was checked is the one that is used.
     directory: File,
     name: String,
@@ -47,7 +47,7 @@ impl Hasher for KeyHasher {
 impl Entry {
     /// Opens the cache, and names the entry for `key`. Returns `None` if the directory cannot be
     /// made, or cannot be trusted.
-    pub(super) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
+    pub(crate) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
         let directory = private_directory(directory).ok()?;
         let mut hasher = KeyHasher(Sha256::new());
         key.hash(&mut hasher);
@@ -61,28 +61,31 @@ impl Entry {
     }
 
     pub(super) fn load(&self, engine: &Engine, memories: &Memories) -> Option<Prepared> {
+        // SAFETY: see the module's comment.
+        unsafe { memories.deserialize(engine, &self.read()?) }.ok()
+    }
+
+    /// What has been stored, unless that is missing or damaged.
+    pub(crate) fn read(&self) -> Option<Vec<u8>> {
         // Read and not mapped: a mapped file could still change, or shrink, under running code.
         let mut bytes = Vec::new();
         let mut file = self.open_file(&self.name, OFlags::RDONLY).ok().filter(is_private)?;
         file.read_to_end(&mut bytes).ok()?;
         let (code, checksum) = bytes.split_last_chunk()?;
-        if crc32fast::hash(code) != u32::from_le_bytes(*checksum) {
-            return None;
-        }
-        // SAFETY: see the module's comment.
-        unsafe { memories.deserialize(engine, code) }.ok()
+        let len = (crc32fast::hash(code) == u32::from_le_bytes(*checksum)).then_some(code.len())?;
+        bytes.truncate(len);
+        Some(bytes)
     }
 
     /// Writes the entry as a draft and renames that, so other processes see either no entry or a
     /// complete one.
-    pub(super) fn store(&self, module: &Prepared) -> io::Result<()> {
-        let code = module.serialize().map_err(io::Error::other)?;
+    pub(crate) fn store(&self, code: &[u8]) -> io::Result<()> {
         check_file_size(code.len() as u64 + 4)?;
         let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
         let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         let stored = file
-            .write_all(&code)
-            .and_then(|()| file.write_all(&crc32fast::hash(&code).to_le_bytes()))
+            .write_all(code)
+            .and_then(|()| file.write_all(&crc32fast::hash(code).to_le_bytes()))
             .and_then(|()| Ok(fs::renameat(&self.directory, &draft, &self.directory, &self.name)?));
         if stored.is_err() {
             fs::unlinkat(&self.directory, &draft, AtFlags::empty())?;

@@ -5,9 +5,7 @@ mod cache;
 mod rustc;
 mod target;
 
-use std::thread;
-
-use cache::Entry;
+pub(crate) use cache::Entry;
 pub use rustc::accesses;
 pub use target::{Backend, Cpu, Target};
 use wasmtime::Engine;
@@ -47,7 +45,7 @@ impl Compiler {
         let module = self.generate(source, role, check, |module, engine| module.compile(engine))?;
         if let Some(entry) = entry {
             // A cache that cannot be written costs only time.
-            let _ = entry.store(&module);
+            let _ = module.serialize().map(|code| entry.store(&code));
         }
         Ok(module)
     }
@@ -66,22 +64,12 @@ impl Compiler {
         let imports = rewrite::internal::imports(module.wasm()).map_err(|it| source.invalid(it))?;
         let world = rewrite::internal::custom_section(&wasm, rewrite::reserved::WORLD_SECTION);
         check(&imports, world.unwrap_or_default())?;
-        let available = thread::available_parallelism().map_or(1, usize::from);
-        let estimate = rewrite::internal::Estimate::of(module.wasm());
-        let threads = budget.check(&estimate).map(|()| budget.threads(&estimate, available))?;
-        // The threads of rayon's global pool would outlive the compilation, take the
-        // host's signals, and be missing in a forked child.
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build_scoped(rayon::ThreadBuilder::run, |pool| {
-                pool.install(|| cranelift(module, &self.engine))
-            })
-            .map_err(Error::engine)?
-            .map_err(|error| source.invalid(error))
+        let threads = budget.threads_for(module.wasm())?;
+        in_pool(threads, || cranelift(module, &self.engine))?.map_err(|error| source.invalid(error))
     }
 
     /// The limit on the cost of compiling a module in this role.
-    fn max_cost(&self, role: Role) -> u64 {
+    pub(crate) fn max_cost(&self, role: Role) -> u64 {
         let limit = self.options.sizes.compile_cost;
         match role {
             Role::Guest => limit,
@@ -90,4 +78,16 @@ impl Compiler {
             Role::Layer => limit.max(DEFAULT_LIMIT),
         }
     }
+}
+
+/// Runs `compile` on a pool of its own. The threads of rayon's global pool would outlive the
+/// compilation, take the host's signals, and be missing in a forked child.
+pub(crate) fn in_pool<R: Send>(
+    threads: usize,
+    compile: impl FnOnce() -> R + Send,
+) -> Result<R, Error> {
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(compile))
+        .map_err(Error::engine)
 }
