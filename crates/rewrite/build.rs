@@ -21,10 +21,10 @@ fn main() -> io::Result<()> {
     let target = env::var("TARGET").unwrap_or_default();
     if !matches!(
         target.split('-').collect::<Vec<_>>()[..],
-        ["x86_64" | "aarch64", _, "linux", "gnu"]
+        ["x86_64" | "aarch64" | "riscv64gc" | "riscv64a23", _, "linux", "gnu"]
     ) {
         println!(
-            "cargo::error=Thinwall runs only on Linux with glibc, on x86-64 or aarch64, and not on {target}"
+            "cargo::error=Thinwall runs only on Linux with glibc, on x86-64, aarch64 or riscv64, and not on {target}"
         );
     }
     let mut hasher = DefaultHasher::new();

@@ -31,7 +31,7 @@ use crate::generated::Mode;
 enum Task {
     /// Run every check and test, as CI does
     Test(test::Options),
-    /// Build the tests for aarch64, and run them under qemu-user
+    /// Build the tests for aarch64 and riscv64, and run them under qemu-user
     Cross(cross::Options),
     /// Run a guest's object file on an emulated Cortex-M board
     Board(board::Options),

@@ -41,8 +41,8 @@ enum Step {
     NoCompiler,
     /// Rustdoc has no warnings
     Rustdoc,
-    /// The crates type-check for aarch64
-    Aarch64,
+    /// The crates type-check for aarch64 and riscv64
+    Cross,
     /// The tests and doctests pass
     Tests,
     /// Each example succeeds
@@ -75,7 +75,7 @@ impl Step {
                 .args(EVERYTHING)
                 .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
                 .run(),
-            Self::Aarch64 => cross::check(workspace),
+            Self::Cross => cross::check(workspace),
             Self::Tests => {
                 // A test that lacks one says so itself.
                 packages::provide(&[

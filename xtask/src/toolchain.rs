@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use xtask::packages::conda_create;
 use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::DEFAULT_GUEST_TARGET;
 
@@ -182,10 +183,7 @@ impl CondaPrefix {
             .map(String::from)
             .into_iter()
             .chain(targets.iter().map(|target| format!("rust-std-{target}")));
-        let installed = Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
-            .arg("--prefix")
-            .arg(&self.path)
+        let installed = conda_create(&self.path)
             .args(packages.map(|package| format!("{package}={VERSION}")))
             // If we are killed and micromamba is not, it holds the lock until it ends.
             .stdin(self.lock.try_clone()?)

@@ -48,7 +48,7 @@
 //!
 //! # Compatibility
 //!
-//! This needs Rust 1.95, and Linux 5.13 with glibc on x86-64 or aarch64. Wasmtime's types appear
+//! This needs Rust 1.95, and Linux 5.13 with glibc on x86-64, aarch64 or riscv64. Wasmtime's types appear
 //! in the API, so take them from [`wasmtime`] here. Items that are hidden from this documentation
 //! are for Thinwall's own crates, and can change in any release.
 

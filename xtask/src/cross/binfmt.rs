@@ -1,4 +1,4 @@
-//! Has Linux start an emulator for aarch64 programs, since the tests and their guests execute some.
+//! Has Linux start an emulator for foreign programs, since the tests and their guests execute some.
 //!
 //! That holds only in new namespaces, so nothing changes on the machine. It needs Linux 6.7.
 
@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-/// The first 20 bytes of an executable, and which of their bits count.
-const MAGIC: &str = r"\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00\xb7\x00";
+/// The first 18 bytes of an executable, which its machine's number follows, and which bits count.
+const MAGIC: &str = r"\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00";
 const MASK: &str =
     r"\xff\xff\xff\xff\xff\xff\xff\x00\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff";
 
 const SCRIPT: &str = r#"read -r _ && mount -t binfmt_misc none /proc/sys/fs/binfmt_misc &&
     printf %s "$0" > /proc/sys/fs/binfmt_misc/register && exec "$@""#;
 
-pub(super) fn run_with(emulator: &Path, command: &Command) -> Result<()> {
-    let rule = format!(":aarch64:M::{MAGIC}:{MASK}:{}:POF", emulator.display());
+pub(super) fn run_with(emulator: &Path, machine: u8, command: &Command) -> Result<()> {
+    let rule = format!(r":qemu:M::{MAGIC}\x{machine:02x}\x00:{MASK}:{}:POF", emulator.display());
     let mut unshare = Command::new("unshare");
     unshare.args(["--user", "--mount", "sh", "-c", SCRIPT, &rule]);
     unshare.arg(command.get_program()).args(command.get_args());

@@ -1,4 +1,4 @@
-//! Type-checks the published crates, and their tests, for the other supported architecture.
+//! Type-checks the published crates, and their tests, for the other supported architectures.
 
 use std::env;
 
@@ -6,19 +6,23 @@ use anyhow::Result;
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
-use super::TARGET;
+use super::ARCHITECTURES;
 use crate::toolchain::{Toolchain, provide_target};
 
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    ARCHITECTURES.iter().try_for_each(|it| check_target(workspace, it.target))
+}
+
+fn check_target(workspace: &Workspace, target: &str) -> Result<()> {
     let mut cargo;
-    if provide_target(TARGET) {
+    if provide_target(target) {
         cargo = workspace.cargo(&["check"]);
     } else {
-        eprintln!("rustup has no standard library for {TARGET}, so it is built from source");
+        eprintln!("rustup has no standard library for {target}, so it is built from source");
         cargo = Toolchain::pinned()?.cargo_with_build_std()?;
         cargo.args(["check", "-Zbuild-std"]);
     }
-    cargo.args(["--target", TARGET, "--all-targets", "--all-features"]);
+    cargo.args(["--target", target, "--all-targets", "--all-features"]);
 
     for package in &workspace.packages {
         if package.is_published {
@@ -30,7 +34,7 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
     // links the result, so the host's compiler will do, and nobody has to install
     // a cross compiler. A real cross build does not inherit the object: the
     // script runs again when this variable changes.
-    let c_compiler = format!("CC_{}", TARGET.replace('-', "_"));
+    let c_compiler = format!("CC_{}", target.replace('-', "_"));
     if env::var_os(&c_compiler).is_none() {
         cargo.env(c_compiler, "cc");
     }

@@ -28,7 +28,10 @@ macro_rules! define {
     };
 }
 
-#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg(not(target_arch = "x86_64"))]
+mod generic;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod host;
 

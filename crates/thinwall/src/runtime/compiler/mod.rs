@@ -69,7 +69,7 @@ impl Compiler {
     }
 
     /// The limit on the cost of compiling a module in this role.
-    pub(crate) fn max_cost(&self, role: Role) -> u64 {
+    fn max_cost(&self, role: Role) -> u64 {
         let limit = self.options.sizes.compile_cost;
         match role {
             Role::Guest => limit,

@@ -7,6 +7,10 @@ use wasmtime::Config;
 
 use crate::Error;
 
+/// The systems that Thinwall runs on.
+const TRIPLES: [&str; 3] =
+    ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "riscv64gc-unknown-linux-gnu"];
+
 /// The machines that precompiled code is for. The default is any with this one's architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -123,7 +127,8 @@ impl FromStr for Cpu {
 
 impl Default for Target {
     fn default() -> Self {
-        Self::new(format!("{}-unknown-linux-gnu", env::consts::ARCH))
+        let host = TRIPLES.into_iter().find(|triple| triple.starts_with(env::consts::ARCH));
+        Self::new(host.expect("the crate builds for no other architecture"))
     }
 }
 
@@ -156,11 +161,17 @@ impl Target {
         }
     }
 
+    /// The triple's architecture, as [`env::consts::ARCH`] spells it.
+    fn processor(&self) -> &str {
+        let name = self.triple.split('-').next().unwrap_or_default();
+        if matches!(name, "riscv64gc" | "riscv64a23") { "riscv64" } else { name }
+    }
+
     /// Fails unless the triple's architecture has the CPU.
     pub(super) fn check_cpu(&self) -> Result<(), Error> {
-        match (self.triple.split('-').next(), self.cpu) {
-            (Some(env::consts::ARCH), Cpu::Native)
-            | (Some("x86_64"), Cpu::X86_64V2 | Cpu::X86_64V3 | Cpu::X86_64V4)
+        match (self.processor(), self.cpu) {
+            (env::consts::ARCH, Cpu::Native)
+            | ("x86_64", Cpu::X86_64V2 | Cpu::X86_64V3 | Cpu::X86_64V4)
             | (_, Cpu::Baseline) => Ok(()),
             (_, cpu) => Err(self.refuse(format!("it has no CPU {cpu}"))),
         }
@@ -172,10 +183,10 @@ impl Target {
 
     /// Returns the triple's architecture, or why this build cannot precompile for the target.
     pub(super) fn architecture(&self) -> Result<&str, Error> {
-        let (architecture, system) = self.triple.split_once('-').unwrap_or_default();
-        if !matches!(architecture, "x86_64" | "aarch64") || !system.ends_with("linux-gnu") {
-            Err(self
-                .refuse("the targets are x86_64-unknown-linux-gnu and aarch64-unknown-linux-gnu"))
+        let architecture = self.processor();
+        let is_known = matches!(architecture, "x86_64" | "aarch64" | "riscv64");
+        if !is_known || !self.triple.ends_with("linux-gnu") {
+            Err(self.refuse(format!("the targets are {}", TRIPLES.join(", "))))
         } else if architecture != env::consts::ARCH && !cfg!(feature = "cross") {
             Err(self.refuse("that needs the Cargo feature `cross`"))
         } else {

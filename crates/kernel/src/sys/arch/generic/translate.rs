@@ -1,6 +1,6 @@
-//! Translates a guest's flags and structs, which are x86-64's, where AArch64's differ.
+//! Translates a guest's flags and structs, which are x86-64's, where the host's differ.
 //!
-//! The legacy calls that AArch64 lacks never get here: each has become its modern form.
+//! The legacy calls that the host lacks never get here: each has become its modern form.
 
 use std::{mem, ptr};
 
@@ -10,7 +10,7 @@ use thinwall_abi::layout::{EpollEvent, Stat, Timespec};
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::sys::arch::copy;
+use crate::sys::arch::{copy, open_flags};
 use crate::sys::guest_memory::FAULTING;
 use crate::sys::syscall::{pointer, word};
 
@@ -19,14 +19,6 @@ type Outcome = Result<i64, Errno>;
 
 /// The most events that one `epoll_pwait` returns. Any others stay for the next call.
 const MAX_EVENTS: usize = 1 << 16;
-
-/// Converts `open` flags from the guest's to the host's, or back. `O_DIRECT` and `O_LARGEFILE` have
-/// changed places with `O_DIRECTORY` and `O_NOFOLLOW`.
-pub(crate) const fn open_flags(flags: u64) -> u64 {
-    const LOWER: u64 = 0b11 << 14;
-    const UPPER: u64 = LOWER << 2;
-    flags & !(LOWER | UPPER) | (flags & LOWER) << 2 | (flags & UPPER) >> 2
-}
 
 /// Has `enter` make a syscall, and translates its flags and structs on the way in and out. `args`
 /// are as Linux takes them, but point to structs in the guest's layout.
