@@ -3,6 +3,7 @@
 mod bench_report;
 mod board;
 mod boot;
+mod cluster;
 mod cross;
 mod delegate;
 mod docs;
@@ -57,6 +58,8 @@ enum Task {
     Wrk(wrk::Options),
     /// Measure what the unikernel costs to start and to keep, under emulation
     Boot,
+    /// Run the example manifests, and pods that fail, on a Kubernetes of its own
+    Cluster(cluster::Options),
 }
 
 impl Task {
@@ -75,6 +78,7 @@ impl Task {
             Self::Conformance(_) => delegate::run_with_thinwall(workspace, "thinwall-conformance"),
             Self::Ebpf(_) => delegate::run("thinwall-ebpf"),
             Self::Boot => boot::run(workspace),
+            Self::Cluster(options) => cluster::run(workspace, &options),
             Self::Wrk(options) => wrk::run(workspace, &options),
         }
     }

@@ -50,23 +50,27 @@ impl Server {
         format!("http://{}/", self.address)
     }
 
-    /// Sends a request such as `GET /`. The response must have this status, and end with this text.
-    pub fn expect(
-        &self,
-        (request, body): (&str, &str),
-        (status, ending): (u16, &str),
-    ) -> Result<()> {
-        let mut stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let headers =
-            format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
-        stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes())?;
-        let response =
-            io::read_to_string(stream).with_context(|| format!("{request} got no response"))?;
-        ensure!(
-            response.starts_with(&format!("HTTP/1.1 {status} ")) && response.ends_with(ending),
-            "{request} should get {status} and {ending:?}, but got {response:?}"
-        );
-        Ok(())
+    /// As [`expect`], for this server.
+    pub fn expect(&self, request: (&str, &str), response: (u16, &str)) -> Result<()> {
+        expect(self.address, request, response)
     }
+}
+
+/// Sends a request such as `GET /`. The response must have this status, and end with this text.
+pub fn expect(
+    address: SocketAddr,
+    (request, body): (&str, &str),
+    (status, ending): (u16, &str),
+) -> Result<()> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(Duration::from_secs(120)))?;
+    let headers = format!("Host: localhost\r\nConnection: close\r\nContent-Length: {}", body.len());
+    stream.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+    let response =
+        io::read_to_string(stream).with_context(|| format!("{request} got no response"))?;
+    ensure!(
+        response.starts_with(&format!("HTTP/1.1 {status} ")) && response.ends_with(ending),
+        "{request} should get {status} and {ending:?}, but got {response:?}"
+    );
+    Ok(())
 }

@@ -17,7 +17,7 @@ pub(crate) struct Linux {
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    directories: mounts::Directories,
+    pub(crate) directories: mounts::Directories,
 
     /// Set a variable; without a value, pass on the host's
     #[arg(long, value_name = "NAME[=VALUE]")]

@@ -1,7 +1,10 @@
 //! The options that say how a file becomes a program.
 
+use std::cell::Cell;
 use std::env;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
 use thinwall::{Bounds, Error, Program, Runtime, RuntimeBuilder};
@@ -86,6 +89,10 @@ pub(crate) struct Options {
     /// Accept a file from `thinwall compile`, which is native code and can do whatever you can
     #[arg(long)]
     allow_precompiled: bool,
+
+    /// In a container, the code that the node has compiled for the module.
+    #[arg(skip)]
+    pub(crate) code: Cell<Option<Vec<u8>>>,
 }
 
 impl Options {
@@ -101,6 +108,15 @@ impl Options {
         file: &Path,
         provided: impl Fn(&str, &str) -> bool,
     ) -> Result<Program> {
+        // The node can read what the container's user cannot.
+        if let Some(code) = self.code.take().filter(|_| File::open(file).is_ok()) {
+            // SAFETY: `thinwall-oci` has had it compiled, and has sealed it.
+            match unsafe { runtime.load_with_code(file, code) } {
+                // The node has been upgraded since the container started.
+                Err(Error::Artifact { .. }) => {}
+                loaded => return Ok(loaded?),
+            }
+        }
         match progress::while_compiling(file, || runtime.load_checked(file, provided)) {
             Err(Error::Precompiled { .. }) if self.allow_precompiled => {
                 ensure!(
@@ -121,11 +137,24 @@ impl Options {
     }
 }
 
+static MOVED_CACHE: OnceLock<Option<PathBuf>> = OnceLock::new();
+
+/// Gives this process another cache than the user's, or none.
+pub(crate) fn move_cache(directory: Option<PathBuf>) {
+    MOVED_CACHE.get_or_init(|| directory);
+}
+
 /// Where the cache of code and sysroots is, and then where it would be without `XDG_CACHE_HOME`.
 pub(crate) fn cache_dirs() -> impl Iterator<Item = PathBuf> {
+    let moved = MOVED_CACHE.get().cloned();
     let bases = [
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from),
         env::home_dir().map(|it| it.join(".cache")),
     ];
-    bases.into_iter().flatten().filter(|base| base.is_absolute()).map(|base| base.join("thinwall"))
+    let usual = bases
+        .into_iter()
+        .flatten()
+        .filter(|base| base.is_absolute())
+        .map(|base| base.join("thinwall"));
+    moved.map_or_else(|| usual.collect(), Vec::from_iter).into_iter()
 }

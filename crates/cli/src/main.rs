@@ -4,6 +4,7 @@ mod bench;
 mod boot;
 mod bounds;
 mod compile;
+mod container;
 mod destination;
 mod environment;
 mod export;
@@ -14,6 +15,7 @@ mod invoke;
 mod layers;
 mod loading;
 mod mounts;
+mod pack;
 mod progress;
 mod reports;
 mod run;
@@ -38,9 +40,14 @@ enum Cli {
     Invoke(invoke::Invoke),
     Snapshot(Box<snapshot::Snapshot>),
     Boot(Box<boot::Boot>),
+    Pack(pack::Pack),
     Compile(compile::Compile),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
+    #[command(hide = true)]
+    ContainerCompile(container::ContainerCompile),
+    #[command(hide = true)]
+    ContainerRun(container::ContainerRun),
     #[command(flatten)]
     Tool(tools::Tool),
 }
@@ -55,9 +62,12 @@ fn main() -> ExitCode {
         Ok(Cli::Invoke(invoke)) => invoke.execute(),
         Ok(Cli::Snapshot(snapshot)) => snapshot.execute(),
         Ok(Cli::Boot(boot)) => boot.execute(),
+        Ok(Cli::Pack(pack)) => pack.execute(),
         Ok(Cli::Compile(compile)) => compile.execute(),
         Ok(Cli::Bench(bench)) => bench.execute(),
         Ok(Cli::Inspect(inspect)) => inspect.execute(),
+        Ok(Cli::ContainerCompile(compile)) => compile.execute(),
+        Ok(Cli::ContainerRun(run)) => run.execute(),
         Err(usage) => {
             let _ = usage.print();
             // Not clap's 2, which a script would take for the guest's status.

@@ -30,6 +30,10 @@ pub(crate) struct Directories {
 }
 
 impl Directories {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.dir.is_empty() && self.ro_dir.is_empty()
+    }
+
     pub(crate) fn apply(&self, command: &mut Command) {
         let read_only = self.ro_dir.iter().cloned().map(Mount::read_only);
         self.dir.iter().cloned().chain(read_only).fold(&mut *command, Command::mount);
@@ -38,13 +42,38 @@ impl Directories {
     }
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Archives {
+    /// Mount a tar, tar.gz, tar.zst or zip file, read-only and in memory
+    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = pair("ARCHIVE::GUEST, such as site.tar::/site"))]
+    tar: Vec<(OsString, OsString)>,
+
+    /// Refuse an archive that is larger than this when unpacked
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, default_value = "1GiB")]
+    max_archive_size: u64,
+}
+
+impl Archives {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        self.tar.iter().map(|(path, _)| path.into()).collect()
+    }
+
+    /// The guest's name for each archive, and its files.
+    pub(crate) fn read(&self) -> Result<Vec<(&OsStr, Tar)>> {
+        self.tar.iter().map(|(path, guest)| Ok((&**guest, self.read_archive(path)?))).collect()
+    }
+
+    fn read_archive(&self, path: &OsStr) -> Result<Tar> {
+        Ok(Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?)
+    }
+}
+
 /// The mounts that are made for one run.
 #[derive(clap::Args)]
 #[group(id = "mounts")]
 pub(crate) struct Options {
-    /// Mount a tar, tar.gz, tar.zst or zip file, read-only and in memory
-    #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = pair("ARCHIVE::GUEST, such as site.tar::/site"))]
-    tar: Vec<(OsString, OsString)>,
+    #[command(flatten)]
+    archives: Archives,
 
     /// Mount an archive or a directory that the guest can change; the changes go when it ends
     #[arg(long, value_name = "ARCHIVE::GUEST", value_parser = pair("ARCHIVE::GUEST, such as image.tar::/"))]
@@ -54,10 +83,6 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SIZE::GUEST", value_parser = scratch())]
     scratch: Vec<(u64, OsString)>,
 
-    /// Refuse an archive that is larger than this when unpacked
-    #[arg(long, value_name = "SIZE", value_parser = size::parse, default_value = "1GiB")]
-    max_archive_size: u64,
-
     /// Keep the files that the guest changes in each overlay within this size
     #[arg(long, value_name = "SIZE", value_parser = size::parse, default_value = "1GiB")]
     max_overlay_size: u64,
@@ -66,11 +91,7 @@ pub(crate) struct Options {
 impl Options {
     /// The files that the options name, which no report may overwrite.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
-        self.tar.iter().chain(&self.overlay).map(|(path, _)| path.into()).collect()
-    }
-
-    fn read_archive(&self, path: &OsStr) -> Result<Tar> {
-        Ok(Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?)
+        self.overlay.iter().map(|(path, _)| path.into()).chain(self.archives.files()).collect()
     }
 
     /// It passes through a pipe as an archive, so that the limit on those holds from the start.
@@ -78,7 +99,8 @@ impl Options {
         let (reader, writer) = io::pipe()?;
         thread::scope(|scope| {
             let packed = scope.spawn(|| pack(path.as_ref(), writer));
-            let files = Tar::builder().max_size(self.max_archive_size).archive(reader).build();
+            let files =
+                Tar::builder().max_size(self.archives.max_archive_size).archive(reader).build();
             match packed.join().expect("packing does not panic") {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
                 _ => anyhow::Ok(files?),
@@ -89,13 +111,16 @@ impl Options {
 
     /// The mounts of a virtual machine, in the order in which [`Loaded::apply`] gives them.
     pub(crate) fn load_in_memory(&self) -> Result<Vec<InMemory<'_>>> {
-        let archives = self.tar.iter().map(|it| (it, None));
+        let archives = self.archives.tar.iter().map(|it| (it, None));
         let overlays = self.overlay.iter().map(|it| (it, Some(quota(self.max_overlay_size))));
         let mut mounts = Vec::new();
         for ((path, name), quota) in archives.chain(overlays) {
             let is_copied = quota.is_some() && Path::new(path).is_dir();
-            let files =
-                if is_copied { self.copy_directory(path) } else { self.read_archive(path) }?;
+            let files = if is_copied {
+                self.copy_directory(path)
+            } else {
+                self.archives.read_archive(path)
+            }?;
             mounts.push(InMemory { name, files, quota });
         }
         for (size, name) in &self.scratch {
@@ -111,13 +136,13 @@ impl Options {
     /// Loads the archives.
     pub(crate) fn load(&self) -> Result<Loaded<'_>> {
         let archive = |(path, guest): &(OsString, OsString)| -> Result<Mount> {
-            Ok(Mount::tar(&self.read_archive(path)?, guest))
+            Ok(Mount::tar(&self.archives.read_archive(path)?, guest))
         };
         let lower = |value: &(OsString, OsString)| match Path::new(&value.0).is_dir() {
             true => Ok(Mount::dir(&value.0, &value.1)),
             false => archive(value),
         };
-        let archives = self.tar.iter().map(archive).collect::<Result<_>>()?;
+        let archives = self.archives.tar.iter().map(archive).collect::<Result<_>>()?;
         Ok(Loaded {
             options: self,
             archives,

@@ -21,10 +21,10 @@ use crate::{environment, guest, layers, loading, mounts, reports, status};
 #[derive(Parser)]
 pub(crate) struct Run {
     #[command(flatten)]
-    linux: guest::Linux,
+    pub(crate) linux: guest::Linux,
 
     #[command(flatten)]
-    guest: guest::Options,
+    pub(crate) guest: guest::Options,
 
     #[command(flatten)]
     mounts: mounts::Options,
@@ -45,7 +45,7 @@ pub(crate) struct Run {
     tcplisten: Vec<String>,
 
     #[command(flatten)]
-    loading: loading::Options,
+    pub(crate) loading: loading::Options,
 
     /// The module, in binary or as text, and then the guest's arguments
     #[arg(value_names = ["FILE", "ARG"], num_args = 1.., required = true, trailing_var_arg = true)]
@@ -64,7 +64,7 @@ pub(crate) struct Run {
 /// The command that the options describe, and what remains to be done with it.
 pub(crate) struct Setup<'a> {
     pub(crate) file: &'a Path,
-    uses_linux: bool,
+    pub(crate) uses_linux: bool,
     pub(crate) command: Command,
     pub(crate) call: Option<ExportCall<'a>>,
     pub(crate) mounts: mounts::Loaded<'a>,
@@ -124,7 +124,7 @@ impl Run {
 
 impl Setup<'_> {
     /// `title` names the run in a profile.
-    fn run(self, title: &str, timeout: Option<Duration>) -> Result<ExitCode> {
+    pub(crate) fn run(self, title: &str, timeout: Option<Duration>) -> Result<ExitCode> {
         let Self { file, uses_linux, mut command, call, mounts, reports } = self;
         let output = if let Some(call) = call {
             call.run(&mut command, &mounts)

@@ -182,3 +182,12 @@ fn progress_shows_on_a_terminal_and_is_then_erased() {
     assert!(shown.contains("compiling pipe, 1 s"), "{shown:?}");
     assert!(!shown.rsplit("\r\x1b[K").next().unwrap().contains("compiling"), "{shown:?}");
 }
+
+#[test]
+#[cfg(target_arch = "riscv64")]
+fn a_processor_without_vectors_is_refused() {
+    if thinwall_tests::can_run(!thinwall_tests::EMULATOR_LACKS.is_empty(), "qemu-user") {
+        let run = Folder::new().run("env QEMU_CPU=max,v=false thinwall run greet.wat");
+        assert!(run.code == Some(125) && run.stderr.contains("vector extension"), "{}", run.stderr);
+    }
+}

@@ -229,8 +229,16 @@ fn as_process_1_every_subcommand_ends_on_sigterm() {
     fs::create_dir(folder.at("tmp")).unwrap();
     // It says that it has begun by making a file.
     folder.write("g.wat", guest("forge begun; spin"));
-    for subcommand in ["run", "run --profile p.json", "invoke", "bench --bounds trap"] {
-        let line = format!("unshare -rpf --kill-child thinwall {subcommand} --dir data g.wat");
+    folder.write(
+        "linux.wat",
+        r#"(module (import "wali" "SYS_open" (func $open (param i32 i32 i32) (result i64)))
+        (memory (export "memory") 1) (data (i32.const 8) "data/begun")
+        (func (export "_start") (drop (call $open (i32.const 8) (i32.const 64) (i32.const 420))) (loop (br 0))))"#,
+    );
+    let subcommands = ["run", "run --profile p.json", "invoke", "bench --bounds trap"];
+    let lines = subcommands.map(|it| format!("{it} --dir data g.wat"));
+    for line in lines.iter().map(|it| &**it).chain(["run --linux linux.wat"]) {
+        let line = format!("unshare -rpf --kill-child thinwall {line}");
         let mut command = folder.command(&line);
         let mut child =
             command.env("TMPDIR", folder.at("tmp")).stdout(Stdio::null()).spawn().unwrap();

@@ -1,16 +1,25 @@
 //! Files in memory, `RLIMIT_FSIZE`, which holds for them too, and files that only their owner can change.
 
 use std::fs::{DirBuilder, File};
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 /// Makes an empty file in memory, which closes on exec and can be sealed.
 pub fn memfd(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
+}
+
+/// Makes a file in memory with these bytes, which nobody can change.
+pub fn sealed_memfd(name: &str, bytes: &[u8]) -> io::Result<File> {
+    check_file_size(bytes.len() as u64)?;
+    let mut file = memfd(name)?;
+    file.write_all(bytes)?;
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+    file.rewind().map(|()| file)
 }
 
 /// The most bytes that this process may put in a file.

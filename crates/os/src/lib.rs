@@ -1,5 +1,7 @@
 //! The plumbing over Linux that Thinwall's crates share. It knows nothing of guests.
 
+#[cfg(feature = "cache")]
+pub mod cache;
 mod files;
 mod per_process;
 pub mod signals;
@@ -8,7 +10,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use files::{check_file_size, is_private, max_file_size, memfd, private_directory};
+pub use files::{
+    check_file_size, is_private, max_file_size, memfd, private_directory, sealed_memfd,
+};
 pub use per_process::PerProcess;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 

@@ -4,7 +4,7 @@
 use std::env::consts::ARCH;
 
 use thinwall::{Bounds, Cpu, Error, Isolation, Program, Runtime, Target};
-use thinwall_tests::{pure_function, strategies};
+use thinwall_tests::{TOOLS, pure_function, strategies};
 
 use crate::{RUNTIME, refused, words};
 
@@ -82,10 +82,14 @@ fn code_for_other_options_or_another_release_is_refused_by_name() {
 
 #[test]
 fn a_target_names_an_architecture_and_a_cpu() {
-    let other = if ARCH == "x86_64" { "aarch64" } else { "x86_64" };
-    let foreign = Target::new(format!("{other}-unknown-linux-gnu"));
-    refused(load(&RUNTIME, &echo(&foreign).unwrap()), &format!("made for architecture {other}"));
-    refused(echo(&foreign.cpu(Cpu::Native)), "no CPU native");
+    for other in ["x86_64", "aarch64", "riscv64gc"].into_iter().filter(|it| !it.starts_with(ARCH)) {
+        let foreign = Target::new(format!("{other}-unknown-linux-gnu"));
+        // Wasmtime copies with vectors, which riscv64gc alone lacks.
+        let code = Runtime::builder().precompile_bytes(&foreign, TOOLS).unwrap();
+        let architecture = other.trim_end_matches("gc");
+        refused(load(&RUNTIME, &code), &format!("made for architecture {architecture},"));
+        refused(echo(&foreign.cpu(Cpu::Native)), "no CPU native");
+    }
     refused(echo(&Target::new("x86_64-pc-windows-msvc")), "the targets are");
     refused("pentium".parse::<Cpu>(), "x86-64-v3");
 

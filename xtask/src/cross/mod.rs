@@ -57,7 +57,8 @@ const HOST_ONLY: &[&str] = &[
 ];
 
 /// Each reason is followed by indented lines: parts of the names of tests, scenarios of the
-/// oracle, or the starts of lines in its transcripts.
+/// oracle, or the starts of lines in its transcripts. One that starts with an architecture's name
+/// and a space is only for that architecture.
 const SKIPPED: &str = include_str!("skipped.txt");
 
 #[derive(clap::Args)]
@@ -103,7 +104,13 @@ fn test(
     let is_provided = packages::provide(&needed.each_ref().map(|it| (&*compiler, &**it)));
     ensure!(is_provided, "install Debian's {}", needed.join(" and "));
 
-    let skipped: Vec<_> = SKIPPED.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    let skipped = SKIPPED.lines().filter_map(|line| line.strip_prefix("    "));
+    let skipped = Vec::from_iter(skipped.filter_map(|line| match line.split_once(' ') {
+        Some((first, rest)) if ARCHITECTURES.iter().any(|it| it.name == first) => {
+            (first == name).then_some(rest)
+        }
+        _ => Some(line),
+    }));
     let mut cargo = workspace.cargo(&["test", "--target", target, "--tests", "--no-fail-fast"]);
     cargo.args(EVERYTHING);
     for package in HOST_ONLY {

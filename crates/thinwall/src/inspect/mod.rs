@@ -85,6 +85,15 @@ impl Inspection {
         Self::of(&ModuleSource::unnamed(bytes.as_ref()).within(options.sizes.module)?, &options)
     }
 
+    /// As [`of_file`](Self::of_file), and also returns the module in binary.
+    #[doc(hidden)]
+    pub fn with_binary(path: &Path) -> Result<(Self, Vec<u8>), Error> {
+        let options = RuntimeBuilder::default();
+        let source = ModuleSource::read(path, options.sizes.module)?;
+        let binary = source.binary()?.into_owned();
+        Ok((Self::of(&source, &options)?, binary))
+    }
+
     fn new(kind: Kind) -> Self {
         let (others, imports, exports, snapshot_mounts) = Default::default();
         let syscalls = SyscallSet::new();

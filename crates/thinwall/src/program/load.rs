@@ -98,6 +98,18 @@ impl Runtime {
         unsafe { self.load_artifact(&ModuleSource::unnamed(bytes.as_ref()), Duration::ZERO) }
     }
 
+    /// Loads the module at `path`, whose precompiled code this is.
+    ///
+    /// # Safety
+    ///
+    /// As for [`load_precompiled`](Self::load_precompiled).
+    #[doc(hidden)]
+    pub unsafe fn load_with_code(&self, path: &Path, code: Vec<u8>) -> Result<Program, Error> {
+        let source = ModuleSource { name: path.as_os_str(), bytes: code.into() };
+        // SAFETY: the caller vouches for the code.
+        unsafe { self.load_artifact(&source, Duration::ZERO) }
+    }
+
     /// # Safety
     ///
     /// As for [`load_precompiled`](Self::load_precompiled).

@@ -211,6 +211,13 @@ impl RuntimeBuilder {
 
     /// Makes the runtime.
     pub fn build(&self) -> Result<Runtime, Error> {
+        // Wasmtime uses vectors also for a module that has none, and does not look for them.
+        if cfg!(target_arch = "riscv64") && rustix::param::linux_hwcap().0 & 1 << (b'v' - b'a') == 0
+        {
+            return Err(Error::engine(
+                "riscv64 needs the vector extension 1.0, and Linux 6.5 for it",
+            ));
+        }
         Ok(Runtime {
             compiler: Arc::new(self.compiler(|_| Ok(()))?),
             wasi: Arc::default(),

@@ -6,6 +6,7 @@ use std::hash::Hash;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thinwall_abi::boot::MEMORY_GEOMETRY;
+use thinwall_os::cache::Entry;
 use wasmparser::{Parser, Payload};
 use wasmtime::{Collector, Config, Engine, WasmFeatures};
 
@@ -13,7 +14,7 @@ use crate::program::{imports, world_of};
 use crate::rewrite::internal::{custom_section, imports as imports_of};
 use crate::rewrite::{Rewriter, layer, reserved};
 use crate::runtime::WasiModule;
-use crate::runtime::compiler::{Entry, in_pool};
+use crate::runtime::compiler::in_pool;
 use crate::runtime::cost::{Budget, DEFAULT_LIMIT};
 use crate::runtime::source::ModuleSource;
 use crate::{Error, RuntimeBuilder, component, kernel};
@@ -155,7 +156,7 @@ impl<'a> Compiler<'a> {
         let sources = (WasiModule::ALL.map(WasiModule::bytes), include_bytes!("compile.rs"));
         let settings = (self.engine.precompile_compatibility_hash(), &self.rewriter);
         let key = (sources, settings, thinwall_component::FINGERPRINT, key);
-        let entry = self.options.cache_dir.as_ref().and_then(|it| Entry::open(it, key));
+        let entry = self.options.cache_dir.as_ref().and_then(|it| Entry::open(it, key).ok());
         if let Some(found) = entry.as_ref().and_then(|it| postcard::from_bytes(&it.read()?).ok()) {
             return Ok(found);
         }

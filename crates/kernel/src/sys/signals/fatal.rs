@@ -43,7 +43,7 @@ pub(crate) fn kill_first(descendants: Descendants) -> &'static Descendants {
 
 /// The real disposition that stands for a guest's `SIG_DFL`.
 pub(crate) fn default_for(signal: c_int) -> Disposition {
-    if DOOMED.get().is_some() && is_fatal(signal) {
+    if is_fatal(signal) && (DOOMED.get().is_some() || getpid().is_init()) {
         Disposition::Fatal
     } else {
         Disposition::Default

@@ -1,6 +1,7 @@
 //! Compiling ahead of time, for this machine or another.
 
 use std::cell::Cell;
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -68,6 +69,17 @@ impl RuntimeBuilder {
             target,
             &ModuleSource::unnamed(bytes.as_ref()).within(self.sizes.module)?,
         )
+    }
+
+    /// As [`precompile`](Self::precompile), for the module of this name in a stream.
+    #[doc(hidden)]
+    pub fn precompile_from(
+        &self,
+        target: &Target,
+        name: &Path,
+        module: impl Read,
+    ) -> Result<Vec<u8>, Error> {
+        self.precompile_source(target, &ModuleSource::read_from(name, module, self.sizes.module)?)
     }
 
     fn precompile_source(

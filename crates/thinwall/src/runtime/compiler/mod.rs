@@ -1,13 +1,12 @@
 //! From a module's bytes to native code.
 
 mod aot;
-mod cache;
 mod rustc;
 mod target;
 
-pub(crate) use cache::Entry;
 pub use rustc::accesses;
 pub use target::{Backend, Cpu, Target};
+use thinwall_os::cache::Entry;
 use wasmtime::Engine;
 
 use crate::memory::{Prepared, Rewritten};
@@ -23,6 +22,7 @@ impl Compiler {
 
     /// Takes a module from the cache, or else compiles and stores it. `check` is called only if the
     /// module is not in the cache.
+    #[expect(unsafe_code, reason = "loads native code")]
     pub(crate) fn compile(
         &self,
         source: &ModuleSource<'_>,
@@ -37,8 +37,11 @@ impl Compiler {
         let limits =
             (self.max_cost(role), matches!(role, Role::Guest).then_some(options.sizes.module));
         let key = (settings, role, limits, thinwall_abi::skip_shebang(&source.bytes));
-        let entry = options.cache_dir.as_ref().and_then(|directory| Entry::open(directory, key));
-        if let Some(module) = entry.as_ref().and_then(|entry| entry.load(engine, memories)) {
+        let entry = options.cache_dir.as_ref().and_then(|it| Entry::open(it, key).ok());
+        if let Some(code) = entry.as_ref().and_then(Entry::read)
+            // SAFETY: an entry is what was stored below, for the same key.
+            && let Ok(module) = unsafe { memories.deserialize(engine, &code) }
+        {
             return Ok(module);
         }
 

@@ -67,7 +67,7 @@ impl FromStr for Backend {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cpu {
-    /// Those that every processor of the architecture has.
+    /// Those that every processor of the architecture has, and on riscv64 the vector extension.
     #[default]
     Baseline,
     /// `x86-64-v2`: SSE4.2 and POPCNT.
@@ -76,7 +76,8 @@ pub enum Cpu {
     X86_64V3,
     /// `x86-64-v4`: AVX-512.
     X86_64V4,
-    /// All that this machine has.
+    /// All that this machine has. On riscv64 this is the baseline, since Wasmtime does not check
+    /// that processor when it loads code.
     Native,
 }
 
@@ -196,13 +197,19 @@ impl Target {
 
     #[expect(unsafe_code, reason = "Wasmtime does not vouch for any of Cranelift's flags")]
     pub(super) fn configure(&self, config: &mut Config) -> wasmtime::Result<()> {
+        let is_riscv = self.processor() == "riscv64";
         // With any target named, Wasmtime assumes nothing from this machine.
-        if self.cpu != Cpu::Native {
+        if self.cpu != Cpu::Native || is_riscv {
             config.target(&self.triple)?;
         }
-        if !matches!(self.cpu, Cpu::Baseline | Cpu::Native) {
-            // SAFETY: this engine runs no code, and the one that loads it checks the processor.
-            unsafe { config.cranelift_flag_enable(self.cpu.name()) };
+        let extensions = match self.cpu {
+            _ if is_riscv => Some("has_v"),
+            Cpu::Baseline | Cpu::Native => None,
+            level => Some(level.name()),
+        };
+        if let Some(flag) = extensions {
+            // SAFETY: this engine runs no code, and the runtime that loads it checks the processor.
+            unsafe { config.cranelift_flag_enable(flag) };
         }
         Ok(())
     }

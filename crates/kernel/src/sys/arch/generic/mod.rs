@@ -25,7 +25,7 @@ pub(super) struct SyscallRegisters {
 pub(in crate::sys) const fn host_name(name: &'static str) -> &'static str {
     match name.as_bytes() {
         b"fadvise" => "fadvise64",
-        b"newfstatat" => "fstatat",
+        b"newfstatat" if cfg!(target_arch = "aarch64") => "fstatat",
         _ => name,
     }
 }

@@ -1,13 +1,10 @@
 //! Compiled code on disk.
 //!
 //! An entry is named by the SHA-256 of everything that affects its code. It
-//! holds that code, such as a serialised [`Prepared`], followed by its CRC-32.
+//! holds that code, followed by its CRC-32.
 //!
-//! # Safety
-//!
-//! Loading an entry trusts it to be what Wasmtime wrote. Only this user can
-//! write to the directory, and damage is caught by the checksum.
-#![expect(unsafe_code, reason = "loads native code")]
+//! What is read can be trusted to be what was stored: only this user can write to the directory,
+//! and damage is caught by the checksum.
 
 use std::fs::File;
 use std::hash::{Hash, Hasher};
@@ -16,16 +13,14 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use sha2::{Digest, Sha256};
-use thinwall_os::{check_file_size, is_private, private_directory};
-use wasmtime::Engine;
 
-use crate::memory::{Memories, Prepared};
+use crate::{check_file_size, is_private, private_directory};
 
 /// Beyond this many bytes, the entries that were used longest ago are removed.
 const CAPACITY: u64 = 2 << 30;
 
 /// The place of one module in the cache, whether or not its file exists yet.
-pub(crate) struct Entry {
+pub struct Entry {
     /// Held open, so that the directory that was checked is the one that is used.
     directory: File,
     name: String,
@@ -45,13 +40,13 @@ impl Hasher for KeyHasher {
 }
 
 impl Entry {
-    /// Opens the cache, and names the entry for `key`. Returns `None` if the directory cannot be
-    /// made, or cannot be trusted.
-    pub(crate) fn open(directory: &Path, key: impl Hash) -> Option<Self> {
-        let directory = private_directory(directory).ok()?;
+    /// Opens the cache, and names the entry for `key`. Fails if the directory cannot be made, or
+    /// cannot be trusted.
+    pub fn open(directory: &Path, key: impl Hash) -> io::Result<Self> {
+        let directory = private_directory(directory)?;
         let mut hasher = KeyHasher(Sha256::new());
         key.hash(&mut hasher);
-        Some(Self { directory, name: format!("{:x}", hasher.0.finalize()) })
+        Ok(Self { directory, name: format!("{:x}", hasher.0.finalize()) })
     }
 
     fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
@@ -60,13 +55,15 @@ impl Entry {
         Ok(fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
-    pub(super) fn load(&self, engine: &Engine, memories: &Memories) -> Option<Prepared> {
-        // SAFETY: see the module's comment.
-        unsafe { memories.deserialize(engine, &self.read()?) }.ok()
+    /// Waits until no other process is making this entry. Dropping the file lets the next one in.
+    /// Entries share 256 such files, so that none ever has to be removed.
+    pub fn lock(&self) -> io::Result<File> {
+        let file = self.open_file(&format!("{}.lock", &self.name[..2]), OFlags::CREATE)?;
+        file.lock().map(|()| file)
     }
 
     /// What has been stored, unless that is missing or damaged.
-    pub(crate) fn read(&self) -> Option<Vec<u8>> {
+    pub fn read(&self) -> Option<Vec<u8>> {
         // Read and not mapped: a mapped file could still change, or shrink, under running code.
         let mut bytes = Vec::new();
         let mut file = self.open_file(&self.name, OFlags::RDONLY).ok().filter(is_private)?;
@@ -79,7 +76,7 @@ impl Entry {
 
     /// Writes the entry as a draft and renames that, so other processes see either no entry or a
     /// complete one.
-    pub(crate) fn store(&self, code: &[u8]) -> io::Result<()> {
+    pub fn store(&self, code: &[u8]) -> io::Result<()> {
         check_file_size(code.len() as u64 + 4)?;
         let draft = format!("{}.{}", self.name, rustix::thread::gettid().as_raw_pid());
         let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
