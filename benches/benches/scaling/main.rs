@@ -1,7 +1,7 @@
 //! Short-lived instances on more and more threads: instantiate, grow to 1 MiB,
 //! run and drop, under each bounds strategy and with Wasmtime's own allocators.
 //!
-//! This is the experiment in section 4.1.1 of "Leaps and Bounds", where
+//! This is modelled on the experiment in section 4.1.1 of "Leaps and Bounds", where
 //! `mprotect` scales badly because it takes the lock on the process's mappings.
 //! The tables at the end come from short, alternating turns, not from criterion's samples.
 

@@ -40,7 +40,7 @@
 //!
 //! - `compiler` (default): Cranelift, and the compile cache. Without it,
 //!   only [`Runtime::load_precompiled`] works.
-//! - `cross`: precompiling for the other architecture.
+//! - `cross`: precompiling for the other architectures.
 //! - `gzip`, `zstd` and `zip`: archives of those kinds, for a [`Tar`].
 //! - `html` (default): `Profile::to_html`, a profile as a page with charts.
 //! - `tokio`: the methods that end in `_async`, and `functions::Dispatcher`.

@@ -55,6 +55,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "snapshots-memory", command: "bench --bench snapshots", chart: None },
     Section { name: "server", command: "xtask wrk", chart: None },
     Section { name: "unikernel", command: "xtask boot", chart: None },
+    Section { name: "kubernetes", command: "xtask cluster", chart: None },
 ];
 
 #[derive(clap::Args)]
