@@ -28,7 +28,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    ensure!(packages::provide(&[(QEMU, QEMU)]), Unavailable(format!("install Debian's {QEMU}")));
+    packages::require(&[(QEMU, QEMU)])?;
     let (sources, folder) = (workspace.root.join("examples/board"), workspace.target.join("board"));
     fs::create_dir_all(&folder)?;
     let guest = options.guest.clone().unwrap_or_else(|| folder.join("guest.wasm"));

@@ -29,7 +29,7 @@ const ROWS: [&str; 8] = [
 ];
 
 pub(crate) fn run(workspace: &Workspace) -> Result<()> {
-    ensure!(packages::provide(&[packages::QEMU]), "install Debian's {}", packages::QEMU.1);
+    packages::require(&[packages::QEMU])?;
     let (thinwall, folder) = (workspace.release_binary("thinwall")?, tempfile::tempdir()?);
     fs::write(folder.path().join("index.html"), PAGE)?;
     Command::new("tar").args(["-cf", "site.tar", "index.html"]).current_dir(&folder).run()?;

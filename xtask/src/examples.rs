@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use xtask::process::CommandExt;
 use xtask::server::{ANY_PORT, Server};
 use xtask::workspace::{self, Workspace};
@@ -66,26 +66,16 @@ fn talk_to(example: &mut Command, exchanges: &[Exchange]) -> Result<()> {
     exchanges.iter().try_for_each(|(request, response)| server.expect(*request, *response))
 }
 
-/// Builds the program with this name, which `args` select.
-fn build(workspace: &Workspace, args: &[&str], name: &str) -> Result<PathBuf> {
-    let mut cargo = workspace.cargo(&["build"]);
-    let is_program = |it: &jzon::JsonValue| it["name"] == name && it["crate_types"].contains("bin");
-    workspace::build(cargo.args(args), is_program)?
-        .pop()
-        .with_context(|| format!("Cargo built no {name}"))
-}
-
 /// Builds one of the workspace's binaries in the profile of the tests.
 pub(crate) fn test_binary(workspace: &Workspace, name: &str) -> Result<PathBuf> {
     // With an example, the dependencies have the features that they have been built with.
-    build(workspace, &[&EVERYTHING[..], &["--bin", name, "--example=hello"]].concat(), name)
+    workspace.build_program(&[&EVERYTHING[..], &["--bin", name, "--example=hello"]].concat(), name)
 }
 
 /// Builds the example `precompiled` without the compiler, and has it run each kind of guest.
 fn without_compiler(workspace: &Workspace) -> Result<()> {
     let thinwall = test_binary(workspace, "thinwall")?;
-    let host = build(
-        workspace,
+    let host = workspace.build_program(
         &["--package=thinwall", "--no-default-features", "--example=precompiled"],
         "precompiled",
     )?;

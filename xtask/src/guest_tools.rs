@@ -3,9 +3,9 @@
 use std::env;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xtask::packages;
-use xtask::process::{CommandExt, Unavailable};
+use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
 use crate::test::EVERYTHING;
@@ -26,8 +26,7 @@ pub(crate) fn provide_zig() -> Result<()> {
 
 pub(crate) fn test_rust(workspace: &Workspace) -> Result<()> {
     provide_zig()?;
-    let has_clang = packages::provide(&[("clang-22", "clang-22")]);
-    ensure!(has_clang, Unavailable("install Debian's clang-22".into()));
+    packages::require(&[("clang-22", "clang-22")])?;
     let bin = Toolchain::pinned()?.with_source()?.join("bin");
     let path = env::var_os("PATH").unwrap_or_default();
 

@@ -112,6 +112,7 @@ fn select(cargo: &mut Command, toolchain: &Toolchain, build: &Build<'_>) -> Resu
     let &Build { package, target, feature, rustc_flag, .. } = build;
     cargo.args(feature.map(|feature| format!("--features={feature}")));
     cargo.args(["--package", &package.name, "--target", target, "--profile=guest"]);
+    cargo.arg("--config").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/guest-profile.toml"));
     cargo.arg(if package.has_library { "--lib" } else { "--bins" });
 
     for (name, _) in env::vars_os() {

@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::process::CommandExt;
+use crate::process::{CommandExt, Unavailable};
 
 /// What `thinwall boot` runs, and its package.
 pub const QEMU: (&str, &str) = ("qemu-system-x86_64", "qemu-system-x86");
@@ -30,6 +30,13 @@ pub fn provide(programs: &[(&str, &str)]) -> bool {
         apt_get(&[&["install", "-qq", "--no-install-recommends"], &packages[..]].concat());
     }
     missing().is_empty()
+}
+
+/// As [`provide`], and fails with the names of the packages unless all the programs are there.
+pub fn require(programs: &[(&str, &str)]) -> Result<()> {
+    let packages = Vec::from_iter(programs.iter().map(|(_, package)| *package)).join(" ");
+    ensure!(provide(programs), Unavailable(format!("install Debian's {packages}")));
+    Ok(())
 }
 
 /// Unpacks packages of a Debian suite, without their dependencies, into `dir` unless that exists.

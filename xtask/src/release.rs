@@ -12,6 +12,7 @@ use xtask::workspace::{Package, Workspace};
 use crate::guest_tools;
 
 const GUEST: &str = "tests/guests/hello.wat";
+const GREETING: &str = "from WASI\n";
 
 const MAIN: &str = r#"fn main() -> Result<(), thinwall::Error> {
     let program = thinwall::Runtime::new()?.load(std::env::args().nth(1).unwrap())?;
@@ -31,7 +32,7 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     };
     let greets = |command: &mut Command| -> Result<()> {
         let output = command.arg(workspace.root.join(GUEST)).read()?;
-        ensure!(output == "from WASI\n", "the guest printed {output:?}");
+        ensure!(output == GREETING, "the guest printed {output:?}");
         Ok(())
     };
 
@@ -73,7 +74,20 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
         thinwall
     };
     greets(installed().arg("run"))?;
-    ensure!(packages::provide(&[packages::QEMU]), "install Debian's {}", packages::QEMU.1);
+    let guest = |name: &str| workspace.root.join(name);
+    installed().args(["compile", "-o", "code"]).arg(guest(GUEST)).run()?;
+    let output = installed().args(["run", "--allow-precompiled", "code"]).read()?;
+    ensure!(output == GREETING, "precompiled, the guest printed {output:?}");
+    let steps = guest("tests/steps/steps.wasm");
+    installed().args(["snapshot", "-o", "warm.wasm"]).arg(steps).arg("count").run()?;
+    fs::write(folder.path().join("input"), "count")?;
+    let input = fs::File::open(folder.path().join("input"))?;
+    let output = installed().args(["run", "warm.wasm"]).stdin(input).read()?;
+    ensure!(output == "2\n", "the snapshot printed {output:?}");
+    installed().args(["pack", "-o", "image.tar"]).arg(guest(GUEST)).run()?;
+    Command::new("tar").args(["-xf", "image.tar", "index.json"]).current_dir(&folder).run()?;
+    ensure!(folder.path().join("bin/thinwall-oci").exists(), "thinwall-oci is not installed");
+    packages::require(&[packages::QEMU])?;
     greets(
         installed()
             .env("PATH", env::var_os("PATH").unwrap_or_default())

@@ -153,7 +153,7 @@ fn check_programs(workspace: &Workspace) -> Result<()> {
     // The libraries are no programs, so the linker stands for them.
     let program = |package| if package == "clang" { "clang" } else { "wasm-ld" };
     let needed: Vec<_> = PACKAGES.split(' ').map(|package| (program(package), package)).collect();
-    ensure!(packages::provide(&needed), Unavailable(format!("install Debian's {PACKAGES}")));
+    packages::require(&needed)?;
     let filter = "^programs/lua/|^backends/lua/(rustc|safe-rust)";
     workspace.cargo(&["test", "--bench=programs"]).args(EVERYTHING).args(["--", filter]).run()
 }

@@ -79,12 +79,15 @@ impl Workspace {
     /// Builds one of the workspace's binaries in release mode.
     pub fn release_binary(&self, name: &str) -> Result<PathBuf> {
         // Selecting one package would change Wasmtime's features, and build it again.
-        let mut cargo =
-            self.cargo(&["build", "--release", "--workspace", "--all-features", "--bin", name]);
-        cargo.arg("--exclude=thinwall-fuzz");
-        build(&mut cargo, |target| target["name"] == name && target["kind"].contains("bin"))?
-            .pop()
-            .with_context(|| format!("Cargo built no binary named {name}"))
+        let selection = ["--workspace", "--all-features", "--exclude=thinwall-fuzz"];
+        self.build_program(&[&selection[..], &["--release", "--bin", name]].concat(), name)
+    }
+
+    /// Builds the binary or the example with this name, which `args` select.
+    pub fn build_program(&self, args: &[&str], name: &str) -> Result<PathBuf> {
+        let is_program = |it: &JsonValue| it["name"] == name && it["crate_types"].contains("bin");
+        let programs = build(self.cargo(&["build"]).args(args), is_program)?;
+        programs.into_iter().next_back().with_context(|| format!("Cargo built no {name}"))
     }
 }
 

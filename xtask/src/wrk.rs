@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use xtask::packages;
 use xtask::process::CommandExt;
 use xtask::server::{ANY_PORT, Server};
@@ -41,10 +41,7 @@ const LOADS: [Load; 4] = [
 ];
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    ensure!(
-        packages::provide(&[("wrk", "wrk"), ("taskset", "util-linux")]),
-        "install wrk and taskset"
-    );
+    packages::require(&[("wrk", "wrk"), ("taskset", "util-linux")])?;
     let (native, thinwall) =
         (workspace.release_binary("native-server")?, workspace.release_binary("thinwall")?);
     let (site, page) = (tempfile::tempdir()?, "x".repeat(1024));

@@ -1,6 +1,5 @@
 //! Whatever a guest causes is under its clock, our own output included.
 
-#[expect(dead_code, reason = "these tests read no standard output")]
 mod folder;
 
 use std::fs::{self, Permissions};

@@ -1,6 +1,5 @@
 //! A guest on the command line has no neighbours to share descriptors with.
 
-#[expect(dead_code, reason = "these tests read no file back")]
 mod folder;
 
 use folder::Folder;

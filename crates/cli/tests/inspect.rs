@@ -1,6 +1,5 @@
 //! What `thinwall inspect` says of each kind of file, which `thinwall run` must bear out.
 
-#[expect(dead_code, reason = "these tests read no file")]
 mod folder;
 
 use self::folder::Folder;

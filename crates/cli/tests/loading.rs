@@ -1,6 +1,5 @@
 //! What the command says and does before a guest runs.
 
-#[expect(dead_code, reason = "these tests read no output")]
 mod folder;
 
 use std::fs;
@@ -187,7 +186,6 @@ fn progress_shows_on_a_terminal_and_is_then_erased() {
 #[cfg(target_arch = "riscv64")]
 fn a_processor_without_vectors_is_refused() {
     if thinwall_tests::can_run(!thinwall_tests::EMULATOR_LACKS.is_empty(), "qemu-user") {
-        let run = Folder::new().run("env QEMU_CPU=max,v=false thinwall run greet.wat");
-        assert!(run.code == Some(125) && run.stderr.contains("vector extension"), "{}", run.stderr);
+        Folder::new().fail("env QEMU_CPU=max,v=false thinwall run greet.wat", "vector extension");
     }
 }

@@ -23,14 +23,6 @@ impl Folder {
             run.stderr
         );
     }
-
-    fn list(&self, name: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.0.path().join(name)).unwrap();
-        let mut names =
-            Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
-        names.sort();
-        names
-    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xtask::packages;
 
 use super::running::run;
@@ -20,7 +20,7 @@ exec \"$@\"";
 
 /// Fails if this machine cannot make such a network.
 pub(super) fn check() -> Result<()> {
-    ensure!(packages::provide(&[("ip", "iproute2")]), "install `ip`, from iproute2");
+    packages::require(&[("ip", "iproute2")])?;
     let works = || run(&mut confine(&Command::new("true")), "")?.exits(0).map(drop);
     works().context("cannot make user, mount and network namespaces with `unshare`")
 }

@@ -32,7 +32,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tempfile::TempDir;
 use xtask::packages;
-use xtask::workspace::{self, Workspace};
+use xtask::workspace::Workspace;
 
 use self::runtimes::{Backend, Peer, Thinwall};
 
@@ -147,7 +147,7 @@ fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         suite.run_adapted(&jco, &thinwall()?, &peer()?, &mut report);
     }
     if let Some(suite) = booted {
-        ensure!(packages::provide(&[packages::QEMU]), "install Debian's {}", packages::QEMU.1);
+        packages::require(&[packages::QEMU])?;
         let thinwall = thinwall()?;
         suite.run_booted(&thinwall, &mut report);
         boot::run_suite(workspace, &thinwall, &mut report)?;
@@ -191,13 +191,10 @@ fn existing(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))
 }
 
-/// Builds the example `name`.
-fn example(workspace: &Workspace, name: &str) -> Result<PathBuf> {
+/// Builds a program of the workspace's. `kind` is `--bin` or `--example`.
+fn build(workspace: &Workspace, kind: &str, name: &str) -> Result<PathBuf> {
     // Selecting what the tests select spares a second build of Wasmtime.
-    let mut cargo = workspace.cargo(&["build", "--workspace", "--all-features", "--example", name]);
-    workspace::build(&mut cargo, |target| target["name"] == name)?
-        .pop()
-        .with_context(|| format!("Cargo built no example named {name}"))
+    workspace.build_program(&["--workspace", "--all-features", kind, name], name)
 }
 
 #[derive(Default)]

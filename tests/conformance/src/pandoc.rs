@@ -2,15 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::running::{Finished, run_within};
+use super::running::{Finished, run_long};
 use super::{Report, Thinwall, existing};
-
-/// Nearly all of the time goes into compiling the module.
-const PATIENCE: Duration = Duration::from_secs(3600);
 
 const MARKDOWN: &str = "# Thin walls
 
@@ -51,7 +47,7 @@ impl Suite {
     pub(super) fn run(&self, thinwall: &Thinwall, report: &mut Report) {
         let pandoc = |dir: &Path, args: &[&str], input: &str| -> Result<Finished> {
             let mut command = thinwall.run(dir, &["--dir", ".::/"], &self.module);
-            run_within(PATIENCE, command.arg("--wrap=none").args(args), input)
+            run_long(command.arg("--wrap=none").args(args), input)
         };
         report.case("pandoc converts Markdown to HTML", |dir| {
             pandoc(dir, &["--to=html"], MARKDOWN)?.exits(0)?.prints(HTML)

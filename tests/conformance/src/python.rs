@@ -5,18 +5,14 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 use xtask::packages;
-use xtask::workspace::{self, Workspace};
+use xtask::workspace::Workspace;
 
-use super::running::{run, run_within};
+use super::running::{run, run_long};
 use super::{Backend, Report, Thinwall, existing};
-
-/// Compiling the module can take minutes.
-const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub(super) struct Suite {
     module: PathBuf,
@@ -42,18 +38,12 @@ impl Suite {
             Self::imports_from_zip(dir, thinwall, &file)
         });
 
-        // Selecting what the tests select spares a second build of Wasmtime.
-        let mut cargo =
-            workspace.cargo(&["build", "--workspace", "--all-features", "--bin=python-host"]);
-        let host = workspace::build(&mut cargo, |target| target["name"] == "python-host")?
-            .pop()
-            .context("the tests built no binary named python-host")?;
+        let host = crate::build(workspace, "--bin", "python-host")?;
 
         let mut figures = String::new();
         report.case("250 concurrent CPython requests beside hostile ones", |_| {
             let precompiled = (backend != Backend::Cranelift).then_some("--precompiled");
-            let finished =
-                run_within(PATIENCE, Command::new(host).arg(&file).args(precompiled), "")?;
+            let finished = run_long(Command::new(host).arg(&file).args(precompiled), "")?;
             figures = String::from_utf8_lossy(&finished.stdout).into();
             finished.exits(0).map(drop)
         });
@@ -73,10 +63,10 @@ print(email.utils.parsedate('Sat, 01 Feb 2025 10:00:00 +0000'))
 ";
         const CHECK: &str = "import encodings
 assert all(it.__file__.startswith('/home/lib/python3.12/') for it in (encodings, json, email.utils))";
-        ensure!(packages::provide(&[("python3", "python3")]), "the native `python3` is missing");
+        packages::require(&[("python3", "python3")])?;
         let python = |options: &[&str], script: &str| {
             let options = [&["--allow-precompiled"], options].concat();
-            run_within(PATIENCE, thinwall.run(dir, &options, file).args(["-c", script]), "")
+            run_long(thinwall.run(dir, &options, file).args(["-c", script]), "")
         };
         python(&["--dir", ".::/out"], COPY)?.exits(0)?;
         let expected = run(Command::new("python3").args(["-c", SCRIPT]), "")?;

@@ -17,7 +17,12 @@ pub(super) fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Fini
     run_within(PATIENCE, command, input)
 }
 
-/// As [`run`], for a command that is known to take long.
+/// As [`run`], for a command that compiles an interpreter or runs rustc, which can take many minutes.
+pub(super) fn run_long(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Finished> {
+    run_within(Duration::from_secs(3600), command, input)
+}
+
+/// As [`run`], with a limit of its own.
 pub(super) fn run_within(
     patience: Duration,
     command: &mut Command,

@@ -3,17 +3,13 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::Result;
 use tempfile::TempDir;
 use xtask::workspace::Workspace;
 
 use super::existing;
-use super::running::run_within;
-
-/// rustc can take many minutes.
-const PATIENCE: Duration = Duration::from_secs(3600);
+use super::running::run_long;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Backend {
@@ -69,7 +65,7 @@ impl Thinwall {
         }
         let (mut compile, code) = (self.subcommand("compile"), dir.join("guest.bin"));
         compile.args(["--backend", backend.name(), "--bounds", bounds, "-o"]).args([&code, module]);
-        run_within(PATIENCE, &mut compile, "")?.exits(0)?;
+        run_long(&mut compile, "")?.exits(0)?;
         Ok(code)
     }
 

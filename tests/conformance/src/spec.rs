@@ -7,16 +7,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use xtask::workspace::{self, Workspace};
+use xtask::workspace::Workspace;
 
-use super::running::run_within;
+use super::running::run_long;
 use super::{BOUNDS, Backend, Report, existing};
-
-/// rustc runs more than a thousand times.
-const PATIENCE: Duration = Duration::from_secs(3600);
 
 /// A folder of the checkout, and how the names of some of its scripts start.
 type Scripts = (&'static str, &'static [&'static str]);
@@ -71,11 +67,7 @@ impl Suite {
         only: Option<Backend>,
         report: &mut Report,
     ) -> Result<()> {
-        // Selecting what the tests select spares a second build of Wasmtime.
-        let mut cargo = workspace.cargo(&["build", "--workspace", "--all-features", "--bin=spec"]);
-        let runner = workspace::build(&mut cargo, |target| target["name"] == "spec")?
-            .pop()
-            .context("the tests built no binary named spec")?;
+        let runner = crate::build(workspace, "--bin", "spec")?;
 
         let mut runs =
             Vec::from(BOUNDS.map(|bounds| (Backend::Cranelift, bounds, &self.rewritten)));
@@ -92,7 +84,7 @@ impl Suite {
             report.case(&name, |_| {
                 let mut command = Command::new(&runner);
                 command.args([backend.name(), bounds]).args(scripts);
-                let finished = run_within(PATIENCE, &mut command, "")?;
+                let finished = run_long(&mut command, "")?;
                 counts = String::from_utf8_lossy(&finished.stdout).into();
                 finished.exits(0).map(drop)
             });

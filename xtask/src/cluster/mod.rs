@@ -49,8 +49,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
 
     ensure!(fs::metadata("/proc/self")?.uid() == 0, "a cluster needs root");
-    let programs = [("ip", "iproute2"), ("openssl", "openssl")];
-    ensure!(packages::provide(&programs), "install Debian's iproute2 and openssl");
+    packages::require(&[("ip", "iproute2"), ("openssl", "openssl")])?;
     packages::unpack_debian("bookworm", DEBIAN, &debian)?;
     if !conda.join("bin/kubelet").exists() {
         packages::conda_create(&conda)

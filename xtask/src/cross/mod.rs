@@ -101,8 +101,7 @@ fn test(
     ensure!(provide_target(target), "run `rustup target add {target}`");
     let compiler = format!("{name}-linux-gnu-gcc");
     let needed = [format!("gcc-{name}-linux-gnu"), format!("libc6-dev-{debian}-cross")];
-    let is_provided = packages::provide(&needed.each_ref().map(|it| (&*compiler, &**it)));
-    ensure!(is_provided, "install Debian's {}", needed.join(" and "));
+    packages::require(&needed.each_ref().map(|it| (&*compiler, &**it)))?;
 
     let skipped = SKIPPED.lines().filter_map(|line| line.strip_prefix("    "));
     let skipped = Vec::from_iter(skipped.filter_map(|line| match line.split_once(' ') {

@@ -120,8 +120,7 @@ fn what_could_not_run_is_not_packed() {
         ("--tar data.tar::/../x greet.wat", "`..`"),
         ("--tar image.tar::/ greet.wat", "image.tar"),
     ] {
-        let run = folder.run(&format!("thinwall pack -o image.tar {rest}"));
-        assert!(run.code == Some(125) && run.stderr.contains(message), "{rest}: {}", run.stderr);
+        folder.fail(&format!("thinwall pack -o image.tar {rest}"), message);
         assert_eq!(folder.read("image.tar"), "earlier");
     }
 }

@@ -99,7 +99,7 @@ impl Node {
 
     /// The inodes of the cache's entries.
     fn cached(&self) -> Vec<u64> {
-        let entries = fs::read_dir(self.0.0.path().join("cache")).unwrap().map(Result::unwrap);
+        let entries = fs::read_dir(self.at("cache")).unwrap().map(Result::unwrap);
         entries
             .filter(|it| it.path().extension().is_none())
             .map(|it| it.metadata().unwrap().ino())
@@ -261,7 +261,7 @@ fn exec_runs_a_module_only_in_a_container_that_has_thinwall() {
     let node = Node::new();
     node.create(&with(spec(&["tools"]), &[("tcplisten", "a:1"), ("linux", "true")])).unwrap();
     // This process stands for the container's first, so its root is the machine's.
-    let module = node.0.0.path().join("tools.wasm").display().to_string();
+    let module = node.at("tools.wasm").display().to_string();
     let line = "--root /x exec --process given.json --detach it";
     for (bundle, program, is_rewritten) in [
         ("bundle/thinwall", &*module, true),

@@ -57,10 +57,4 @@ impl Folder {
         assert!(run.code == Some(0) && run.stderr.is_empty(), "{line}\n{}", run.stderr);
         run.stdout
     }
-
-    #[track_caller]
-    fn fail(&self, line: &str, reason: &str) {
-        let run = self.run(line);
-        assert!(run.code == Some(125) && run.stderr.contains(reason), "{line}\n{}", run.stderr);
-    }
 }

@@ -1,6 +1,7 @@
 //! A folder in which to run the command.
+#![allow(dead_code, reason = "each test program uses a part")]
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, os};
 
@@ -32,12 +33,23 @@ impl Folder {
         folder
     }
 
+    pub(crate) fn at(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn list(&self, name: &str) -> Vec<String> {
+        let names = fs::read_dir(self.at(name)).unwrap().map(|it| it.unwrap().file_name());
+        let mut names = Vec::from_iter(names.map(|it| it.into_string().unwrap()));
+        names.sort();
+        names
+    }
+
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        fs::write(self.at(name), contents).unwrap();
     }
 
     pub(crate) fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
+        fs::read_to_string(self.at(name)).unwrap()
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
@@ -46,6 +58,13 @@ impl Folder {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(&self.0).env("XDG_CACHE_HOME", self.0.path());
         command
+    }
+
+    /// Runs a command that has to end with the status 125, and say `cause`.
+    #[track_caller]
+    pub(crate) fn fail(&self, line: &str, cause: &str) {
+        let Run { code, stderr, .. } = self.run(line);
+        assert!(code == Some(125) && stderr.contains(cause), "{line}: {code:?} {stderr}");
     }
 
     pub(crate) fn run(&self, line: &str) -> Run {

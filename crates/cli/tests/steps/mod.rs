@@ -1,8 +1,6 @@
 //! A guest that changes files step by step, and ways to watch it.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use thinwall_tests::can_run;
@@ -76,17 +74,6 @@ pub(crate) fn guest(steps: &str) -> String {
 }
 
 impl Folder {
-    pub(crate) fn at(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    pub(crate) fn list(&self, name: &str) -> Vec<String> {
-        let names = fs::read_dir(self.at(name)).unwrap().map(|it| it.unwrap().file_name());
-        let mut names = Vec::from_iter(names.map(|it| it.into_string().unwrap()));
-        names.sort();
-        names
-    }
-
     /// Runs a script in a mount namespace of its own, and returns what it says on standard error.
     pub(crate) fn with_mounts(&self, script: &str) -> Option<String> {
         let may_mount = self.command("unshare -rm true").status().is_ok_and(|it| it.success());

@@ -10,12 +10,10 @@ use zerocopy::FromBytes;
 use crate::backend::ThreadKind;
 use crate::call::{ArgCopy, Call, Header, Span};
 use crate::sys::Buffer;
+use crate::sys::PATH_MAX;
 
 /// Linux's `UIO_MAXIOV`.
 pub(super) const MAX_IOVECS: u32 = 1024;
-
-/// The most that is copied of a path. One that is cut to this length is still too long for Linux.
-const PATH_MAX: usize = 4096;
 
 /// The most that is copied of a struct of variable size. None that the table lists is larger.
 const MAX_SIZED: u32 = 4096;

@@ -71,9 +71,7 @@ impl<'a> Call<'a> {
 
     /// Calls `f` with each descriptor that the guest has open.
     pub fn for_each_descriptor(&self, mut f: impl FnMut(&Descriptor<'_>)) {
-        let fds = &self.process.fds;
-        let pins = fds.list().into_iter().filter_map(|(number, _)| fds.pin(number).ok());
-        pins.for_each(|pinned| f(&Descriptor(pinned)));
+        self.process.fds.pin_all().for_each(|pinned| f(&Descriptor(pinned)));
     }
 
     /// The latest value of this type that is [attached](Descriptor::attach) to a guest's

@@ -14,10 +14,8 @@ use thinwall_os::lock;
 use crate::fd::FdMap;
 use crate::limits::{Limit, Meter};
 use crate::sys::Buffer;
+use crate::sys::MAX_RW_COUNT;
 use crate::sys::guest_memory::GuestMemory;
-
-/// The most that Linux transfers in one call.
-const MAX_RW_COUNT: usize = 0x7fff_f000;
 
 /// A guest's captured streams, descriptors 1 and 2.
 #[derive(Default)]

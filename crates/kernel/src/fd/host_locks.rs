@@ -21,7 +21,8 @@ use thinwall_os::lock;
 
 use crate::fd::share::{Charge, FdShare};
 use crate::sys;
-use crate::sys::{LockCommand, StopWord, UNLOCK, WRITE_LOCK, flock_range, procfs};
+use crate::sys::record_locks::first_owner;
+use crate::sys::{LockCommand, StopWord, UNLOCK, flock_range, procfs};
 
 /// The flags of `open` that stay with a description, and that `F_SETFL` cannot change.
 const FIXED: OFlags = OFlags::ACCMODE.union(OFlags::SYNC);
@@ -89,15 +90,6 @@ pub(super) fn close(
     let closed = sys::close(stop, file);
     share.give_back();
     closed
-}
-
-/// The id of the process that holds the first lock on a file, or `None` if there is no lock. For an
-/// open file description lock, the id is -1.
-#[inline(always)]
-fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
-    let mut found = flock_range(WRITE_LOCK, 0, 0);
-    sys::fcntl_ofd(&StopWord::default(), file, LockCommand::Test, &mut found).ok()?;
-    (found.l_type != UNLOCK).then_some(found.l_pid)
 }
 
 /// The result of [`locked_inodes`], read only if it is needed.

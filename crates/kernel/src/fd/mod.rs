@@ -414,6 +414,11 @@ impl FdMap {
         allocator.numbers().filter_map(|fd| Some((fd, self.close_on_exec(fd).ok()?))).collect()
     }
 
+    /// Pins each open file in turn.
+    pub(crate) fn pin_all(&self) -> impl Iterator<Item = Pinned<'_>> {
+        self.list().into_iter().filter_map(|(number, _)| self.pin(number).ok())
+    }
+
     /// Closes every descriptor, and ends the admission if the map keeps it.
     pub(crate) fn close_all(&self) {
         self.list().into_iter().for_each(|(fd, _)| _ = self.close(fd));

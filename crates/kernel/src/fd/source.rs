@@ -11,6 +11,7 @@ use thinwall_os::{check_file_size, memfd};
 
 use crate::error::Error;
 use crate::fd::{FdMap, SharedFd};
+use crate::sys::io_error;
 use crate::sys::signals::masks;
 
 /// What [`Process::connect`](crate::process::Process::connect) gives a guest.
@@ -92,7 +93,7 @@ impl FdMap {
     pub(crate) fn cannot_pass(&self, errno: Errno) -> Error {
         match errno {
             Errno::EMFILE => Error::Descriptors { limit: self.host_limit() },
-            _ => failed(io::Error::from_raw_os_error(errno.number())),
+            _ => failed(io_error(errno)),
         }
     }
 }

@@ -149,7 +149,6 @@ impl FdMap {
 
     /// Pins the first open file that has this tag.
     pub(crate) fn find(&self, tag: Tag) -> Option<Pinned<'_>> {
-        let mut pins = self.list().into_iter().filter_map(|(number, _)| self.pin(number).ok());
-        pins.find(|pinned| pinned.tag() == tag)
+        self.pin_all().find(|pinned| pinned.tag() == tag)
     }
 }

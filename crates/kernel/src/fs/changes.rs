@@ -274,10 +274,9 @@ impl<'a, 'h> Resolver<'a, 'h> {
     pub(super) fn open_inodes(self) -> impl OpenInodes + use<'a, 'h> {
         let fds = self.fds.map();
         let inodes = LazyCell::new(move || {
-            let pins = fds.list().into_iter().filter_map(|(number, _)| fds.pin(number).ok());
             let in_scratch =
                 |tag| !matches!(tag, Tag::File(site) if self.files.scratch(site).is_none());
-            let stats = pins.filter(|pin| in_scratch(pin.tag())).flat_map(fs::fstat);
+            let stats = fds.pin_all().filter(|pin| in_scratch(pin.tag())).flat_map(fs::fstat);
             stats.map(|stat| (stat.st_dev, stat.st_ino)).collect::<HashSet<_>>()
         });
         move |identity| inodes.contains(&identity)

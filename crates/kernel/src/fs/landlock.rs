@@ -73,7 +73,7 @@ impl Files {
         if let Some(program) = lock(&self.state).program.as_ref().and_then(|it| it.fd()) {
             let _ = allow(program, AccessFs::ReadFile.into());
         }
-        for file in fds.list().into_iter().flat_map(|(number, _)| fds.pin(number)) {
+        for file in fds.pin_all() {
             let _ = to_reopen(file.as_fd()).map(|rights| allow(file.as_fd(), rights));
         }
         rules.restrict_self()?;

@@ -1,12 +1,12 @@
 //! Builds a guest's mount table.
 
 use std::borrow::Cow;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, io};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use thinwall_abi::Errno;
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::error::Error;
 use crate::fd::Site;
+use crate::sys::io_error;
 use crate::sys::procfs;
 
 /// The point of a second tree, which no path from the root reaches. A WASI guest's `/dev` is there,
@@ -94,10 +95,6 @@ fn normalize(path: &[u8]) -> Vec<&[u8]> {
         }
         kept
     })
-}
-
-fn io_error(errno: Errno) -> io::Error {
-    io::Error::from_raw_os_error(errno.number())
 }
 
 /// A file system that is being put together.

@@ -18,13 +18,11 @@ use super::walk::{End, Walk};
 use super::{Describe, Files, Located, Node, OpenFile, Place, Start, bits, dev, proc_guard};
 use crate::fd::{FdView, Pinned, Serving, Site, Tag};
 use crate::limits::Meter;
+use crate::sys::PATH_MAX;
 use crate::sys::{self, StopWord, errno, procfs};
 
 /// Where the guest's libc reads its environment from. No such file exists.
 pub(crate) const ENVIRONMENT_PATH: &CStr = c"/dev/fd/environment";
-
-/// Linux's limit on a path, with its NUL.
-const PATH_MAX: usize = 4096;
 
 /// One call's access to its guest's files. What it finds can outlive it, but not the process.
 #[derive(Clone, Copy)]

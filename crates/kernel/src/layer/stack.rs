@@ -223,7 +223,7 @@ impl LayerStack {
     pub(crate) fn enter_thread(&self, fds: &FdMap) -> Result<(), Error> {
         let hooks = mem::take(&mut *lock(&self.states.0.hooks));
         hooks.into_iter().try_for_each(|hook| {
-            let pins: Vec<_> = fds.list().iter().filter_map(|(fd, _)| fds.pin(*fd).ok()).collect();
+            let pins: Vec<_> = fds.pin_all().collect();
             hook(&pins.iter().map(AsFd::as_fd).collect::<Vec<_>>()).map_err(Error::Layer)
         })
     }

@@ -7,6 +7,7 @@ use thinwall_abi::Errno;
 
 use crate::run::subprocess::ProcessTree;
 use crate::signal::{Recipient, SignalState};
+use crate::sys::io_error;
 use crate::sys::signals::LAST;
 
 /// Signals one guest, wherever it runs.
@@ -55,6 +56,6 @@ impl Signaller {
                 None => Ok(()),
             },
         };
-        sent.map_err(|errno| io::Error::from_raw_os_error(errno.number()))
+        sent.map_err(io_error)
     }
 }

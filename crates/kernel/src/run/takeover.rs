@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use corosensei::stack::DefaultStack;
-use thinwall_abi::Errno;
 use thinwall_os::{lock, memfd};
 
 use crate::backend::{EntryPoint, Instance, ThreadKind};
@@ -16,6 +15,7 @@ use crate::process::{Finish, Process, Takeover};
 use crate::run::threads::exec_loop;
 use crate::run::{ParentLink, start_watchdog};
 use crate::stop::{CpuClock, Subreaper};
+use crate::sys::io_error;
 use crate::sys::own_processes::OwnProcesses;
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::{masks, sent_faults};
@@ -99,7 +99,6 @@ fn adopt_descriptors(
     layers: &LayerStack,
     inherit: bool,
 ) -> io::Result<()> {
-    let failed = |errno: Errno| io::Error::from_raw_os_error(errno.number());
     let numbers = own.inheritable_descriptors();
     let null = File::options().read(true).write(true).open("/dev/null")?;
     for number in numbers {
@@ -108,16 +107,16 @@ fn adopt_descriptors(
             // Closing a descriptor would drop the process's record locks on its file.
             3.. => own.adopt(number),
             _ => {
-                let copy = own.dupfd_cloexec(number, 3).map_err(failed)?;
+                let copy = own.dupfd_cloexec(number, 3).map_err(io_error)?;
                 // A layer may print to stderr.
                 let stays = number == 2 && !layers.is_empty();
                 own.dup3(number, if stays { copy.as_fd() } else { null.as_fd() }, false)
-                    .map_err(failed)?;
+                    .map_err(io_error)?;
                 copy
             }
         };
         if is_wanted {
-            process.fds.replace(number, file, false).map_err(failed)?;
+            process.fds.replace(number, file, false).map_err(io_error)?;
         }
     }
     Ok(())

@@ -4,11 +4,9 @@
 //!
 //! Each call gets room for the largest form that Linux accepts.
 
-use std::io;
-
 use thinwall_abi::Errno;
 
-use crate::sys::errno;
+use crate::sys::status;
 
 /// The most bytes that Linux reads of a `struct sched_attr`.
 pub(crate) const MAX_SCHED_ATTR: usize = 4096;
@@ -18,10 +16,6 @@ pub(crate) const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
 /// The data of that version: two structs of three words.
 pub(crate) type Capabilities = [u8; 24];
-
-fn status(result: libc::c_long) -> Result<(), Errno> {
-    if result == 0 { Ok(()) } else { Err(errno(io::Error::last_os_error())) }
-}
 
 /// `sched_setattr`. With `E2BIG`, Linux leaves the size that it knows in `attr`.
 pub(crate) fn sched_setattr(pid: i32, attr: &mut [u8; MAX_SCHED_ATTR]) -> Result<(), Errno> {

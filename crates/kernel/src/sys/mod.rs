@@ -61,6 +61,12 @@ pub(crate) use self::time::{
 };
 use crate::error::Error;
 
+/// The most that Linux transfers in one call.
+pub(crate) const MAX_RW_COUNT: usize = 0x7fff_f000;
+
+/// Linux's limit on a path, with its NUL. A path that is cut to this length is still too long.
+pub(crate) const PATH_MAX: usize = 4096;
+
 /// Checks that this host can run guests, and installs the signal handlers.
 ///
 /// Call it once an engine exists, so that faults reach our handler before
@@ -82,4 +88,14 @@ pub fn init() -> Result<(), Error> {
 /// The errno that a guest gets for an error of the host's, or `EIO` if that has no number.
 pub(crate) fn errno(error: impl Into<io::Error>) -> Errno {
     error.into().raw_os_error().and_then(Errno::new).unwrap_or(Errno::EIO)
+}
+
+/// The inverse of [`errno`].
+pub(crate) fn io_error(errno: Errno) -> io::Error {
+    io::Error::from_raw_os_error(errno.number())
+}
+
+/// The outcome of a call of libc's that returns 0, or else sets `errno`.
+fn status(result: impl Into<i64>) -> Result<(), Errno> {
+    if result.into() == 0 { Ok(()) } else { Err(errno(io::Error::last_os_error())) }
 }

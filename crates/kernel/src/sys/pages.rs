@@ -13,13 +13,14 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::num::NonZero;
 use std::os::fd::BorrowedFd;
+use std::ptr;
 use std::ptr::NonNull;
-use std::{io, ptr};
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use nix::sys::mman::{self, MRemapFlags, MapFlags, MsFlags, ProtFlags};
 use thinwall_abi::Errno;
 
+use crate::sys::status;
 use crate::sys::{arch, errno};
 
 /// The size of a page, for the host and for the guest's libc.
@@ -29,10 +30,6 @@ pub(crate) const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 
 /// The flags of the pages that back a linear memory.
 const FRESH: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
-
-fn status(result: i32) -> Result<(), Errno> {
-    if result == 0 { Ok(()) } else { Err(errno(io::Error::last_os_error())) }
-}
 
 /// What a page gets for a guest's protection. `PROT_EXEC` makes it readable, and nothing else.
 fn access(protection: i32) -> ProtFlags {

@@ -11,11 +11,13 @@ use thinwall_abi::layout::Flock;
 use crate::sys::syscall::{pointer, until_stopped, word};
 use crate::sys::{LockCommand, READ_LOCK, StopWord, UNLOCK, WRITE_LOCK, fcntl_ofd, flock_range};
 
-/// Whether anyone has a record lock on the file.
-pub(crate) fn is_locked(file: BorrowedFd<'_>) -> bool {
+/// The id of the process that holds the first lock on a file, or `None` if there is no lock. For an
+/// open file description lock, the id is -1.
+#[inline(always)]
+pub(crate) fn first_owner(file: BorrowedFd<'_>) -> Option<i32> {
     let mut found = flock_range(WRITE_LOCK, 0, 0);
-    fcntl_ofd(&StopWord::default(), file, LockCommand::Test, &mut found).is_ok()
-        && found.l_type != UNLOCK
+    fcntl_ofd(&StopWord::default(), file, LockCommand::Test, &mut found).ok()?;
+    (found.l_type != UNLOCK).then_some(found.l_pid)
 }
 
 /// The locks that this process has taken through the descriptor's open file. Linux lists them only

@@ -16,6 +16,7 @@ use rustix::fs::{FileType, fstat, tell};
 use rustix::process::{Resource, getrlimit};
 use thinwall_abi::{Errno, MAX_ARGS, Syscall};
 
+use crate::sys::MAX_RW_COUNT;
 use crate::sys::guest_memory::FAULTING;
 use crate::sys::syscall::{interruptible, pointer, until_stopped, word};
 use crate::sys::{HostIovec, StopWord};
@@ -23,9 +24,6 @@ use crate::sys::{HostIovec, StopWord};
 /// The bytes in one piece, about 10 ms of work. It is a multiple of any alignment that `O_DIRECT`
 /// asks for.
 pub(super) const PIECE: usize = 8 << 20;
-
-/// The most that Linux transfers in one call.
-const MAX_RW_COUNT: usize = 0x7fff_f000;
 
 /// The positions of the arguments.
 const FD: usize = 0;

@@ -1,12 +1,11 @@
 //! What a module's memory starts out holding.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use rustix::fs::{SealFlags, fcntl_add_seals};
-use thinwall_os::{check_file_size, memfd};
+use thinwall_os::{check_file_size, sealed_memfd};
 
 /// A memory's initial contents: the data segments that a pass took out of a module, as one range.
 pub(crate) struct Image {
@@ -54,12 +53,7 @@ impl Image {
         if let Some(file) = self.file.get() {
             return Ok(file);
         }
-        let mut file = memfd("thinwall-image")?;
-        file.write_all(&self.bytes)?;
-        fcntl_add_seals(
-            &file,
-            SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
-        )?;
+        let file = sealed_memfd("thinwall-image", &self.bytes)?;
         Ok(self.file.get_or_init(|| file))
     }
 }

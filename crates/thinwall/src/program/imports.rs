@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use thinwall_component::{World, names};
 
+use crate::component;
 use crate::host::exports::ADDED;
 use crate::message::printable;
 use crate::rewrite::reserved;
@@ -31,6 +32,7 @@ pub(crate) fn check<'a>(
     let missing: BTreeSet<_> = imports
         .into_iter()
         .filter(|&(module, name)| !is_added(module) && !is_provided(module, name))
+        .filter(|&(module, name)| world.is_none() || !component::has_default(module, name))
         .collect();
     let (mut message, separator) = match missing.len() {
         0 => return Ok(()),

@@ -24,7 +24,7 @@ use crate::rewrite::reserved;
 use crate::runtime::source::ModuleSource;
 use crate::runtime::{Compiled, WasiModule};
 use crate::snapshot::Snapshot;
-use crate::{Error, Runtime, component};
+use crate::{Error, Runtime};
 
 /// A module that is ready to run, any number of times. Clones are cheap.
 #[derive(Clone)]
@@ -91,9 +91,7 @@ impl Interface {
         embedder_provides: impl Fn(&str, &str) -> bool,
     ) -> Result<(), Error> {
         imports::check(imports.iter().copied(), world, |module, name| {
-            self.provides(module, name)
-                || world.is_some() && component::has_default(module, name)
-                || embedder_provides(module, name)
+            self.provides(module, name) || embedder_provides(module, name)
         })
         .map_err(|reason| Error::Link { program: name.display().to_string(), reason })
     }

@@ -17,7 +17,7 @@ use crate::runtime::WasiModule;
 use crate::runtime::compiler::in_pool;
 use crate::runtime::cost::{Budget, DEFAULT_LIMIT};
 use crate::runtime::source::ModuleSource;
-use crate::{Error, RuntimeBuilder, component, kernel};
+use crate::{Error, RuntimeBuilder, kernel};
 
 /// A compiled module, with what is needed of it besides.
 #[derive(Default, Serialize, Deserialize)]
@@ -195,9 +195,7 @@ fn check(
     let world =
         world_of(source.name, custom_section(wasm, reserved::WORLD_SECTION).unwrap_or_default())?;
     imports::check(imports, world.as_ref(), |module, name| {
-        stubs_unknown
-            || provided.contains(&*format!("{module}#{name}"))
-            || world.is_some() && component::has_default(module, name)
+        stubs_unknown || provided.contains(&*format!("{module}#{name}"))
     })
     .map_err(|reason| Error::Link { program: source.program(), reason })?;
 

@@ -2,17 +2,13 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use thinwall_benches::programs::{Build, SQLITE};
 use xtask::workspace::Workspace;
 
-use super::running::{run, run_within};
+use super::running::{run, run_long};
 use super::{Report, Thinwall, snapshots};
-
-/// Compiling an interpreter can take minutes.
-const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub(super) fn run_suite(
     workspace: &Workspace,
@@ -20,9 +16,9 @@ pub(super) fn run_suite(
     report: &mut Report,
 ) -> Result<()> {
     let compare = |dir: &Path, options: &[&str], file: &Path, args: &[&str], input: &str| {
-        let on_linux = run_within(PATIENCE, thinwall.run(dir, options, file).args(args), input)?;
+        let on_linux = run_long(thinwall.run(dir, options, file).args(args), input)?;
         ensure!(!on_linux.exits(0)?.stdout.is_empty(), "it has printed nothing");
-        let booted = run_within(PATIENCE, thinwall.boot(dir, options, file).args(args), input)?;
+        let booted = run_long(thinwall.boot(dir, options, file).args(args), input)?;
         booted.exits(0)?.prints(&on_linux.stdout)
     };
     report.case("SQLite answers the same in the unikernel", |dir| {
@@ -51,7 +47,7 @@ pub(super) fn run_suite(
     report.case("CPython prints the same there from a snapshot", |dir| {
         let (mut capture, warm) = (thinwall.subcommand("snapshot"), dir.join("warm.wasm"));
         capture.args(["--share-random-state", "-o"]).args([&warm, &python]);
-        run_within(PATIENCE, capture.args(["-c", snapshots::SERVE_PYTHON]), "")?.exits(0)?;
+        run_long(capture.args(["-c", snapshots::SERVE_PYTHON]), "")?.exits(0)?;
         compare(dir, &[], &warm, &[], include_str!("../snapshots/script.py"))
     });
     Ok(())

@@ -5,17 +5,13 @@ pub(super) mod tools;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use xtask::process::CommandExt;
 use xtask::workspace::Workspace;
 
-use super::running::{run, run_within};
+use super::running::{run, run_long};
 use super::{Peer, Report, Thinwall};
-
-/// Nearly all of the time goes into compiling an interpreter.
-const PATIENCE: Duration = Duration::from_secs(1200);
 
 const SOURCES: [(&str, &str); 3] = [
     ("command.wit", include_str!("command.wit")),
@@ -51,7 +47,7 @@ impl Suite {
             let mut command = thinwall.run(dir, &[], self.dir.join("javascript.wasm"));
             let long = "x".repeat(100_000);
             let expected = format!("{{\"zwölf\":[1,4,27]}}\n{long}\ntrue true\nrefused\n");
-            run_within(PATIENCE, &mut command, "")?.exits(0)?.prints(expected)
+            run_long(&mut command, "")?.exits(0)?.prints(expected)
         });
     }
 
@@ -66,7 +62,7 @@ impl Suite {
         let options = "--dir .::/work --env WORK=/work --env GREETING=grüß --net localhost";
         let options: Vec<_> = options.split(' ').collect();
         let check = |mut command: Command| {
-            run_within(PATIENCE, command.arg(SCRIPT), &input)?.exits(0)?.prints(&expected.stdout)
+            run_long(command.arg(SCRIPT), &input)?.exits(0)?.prints(&expected.stdout)
         };
         let file = self.dir.join("python.wasm");
         check(peer.run(dir, &options, &file)).context("on the peer")?;

@@ -10,16 +10,13 @@ use anyhow::{Result, ensure};
 use thinwall::{Error, Runtime};
 use xtask::workspace::Workspace;
 
-use super::running::{run, run_within};
-use super::{Report, example, npm, ruby};
+use super::running::{run, run_long};
+use super::{Report, npm, ruby};
 
 const PACKAGES: [&str; 2] = ["@ruby/prism@2.1.0", "@dprint/json@0.26.0"];
 
 /// Each host has fewer lines than this, with its comments and its blank lines.
 const LINES: usize = 40;
-
-/// Compiling Ruby can take minutes.
-const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub(super) fn run_suite(workspace: &Workspace, report: &mut Report) -> Result<()> {
     let ruby_wasm = ruby::install(workspace)?;
@@ -28,7 +25,7 @@ pub(super) fn run_suite(workspace: &Workspace, report: &mut Report) -> Result<()
     let ruby = host(workspace, "ruby", report)?;
     report.case("Ruby evaluates code that uses its library", |_| {
         let code = r#"require "json"; JSON.generate("größe".upcase => (1..25).inject(:*))"#;
-        let finished = run_within(PATIENCE, Command::new(ruby).arg(&ruby_wasm).arg(code), "")?;
+        let finished = run_long(Command::new(ruby).arg(&ruby_wasm).arg(code), "")?;
         finished.exits(0)?.prints("{\"GRÖSSE\":15511210043330985984000000}\n")
     });
     report.case("Ruby keeps its variables, survives exceptions, and times out", |_| {
@@ -60,7 +57,7 @@ fn host(workspace: &Workspace, name: &str, report: &mut Report) -> Result<PathBu
         ensure!(lines < LINES, "it has {lines}");
         Ok(())
     });
-    example(workspace, name)
+    crate::build(workspace, "--example", name)
 }
 
 fn ruby_takes_many_calls(module: &Path) -> Result<()> {

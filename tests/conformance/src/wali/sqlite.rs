@@ -26,8 +26,7 @@ pub(super) struct Sqlite {
 
 impl Sqlite {
     pub(super) fn new(module: PathBuf, chinook: PathBuf) -> Result<Self> {
-        let is_installed = packages::provide(&[("sqlite3", "sqlite3")]);
-        ensure!(is_installed, "the native `sqlite3` is missing: install the package of that name");
+        packages::require(&[("sqlite3", "sqlite3")])?;
         Ok(Self { module, chinook })
     }
 

@@ -44,13 +44,6 @@ struct Case {
     has_threads: bool,
 }
 
-/// How a case gets its folders.
-#[derive(Clone, Copy)]
-enum Folders {
-    Copied,
-    Archived,
-}
-
 impl Suite {
     pub(super) fn open(checkout: &Path) -> Result<Self> {
         let mut cases = Vec::new();
@@ -95,7 +88,7 @@ impl Suite {
     pub(super) fn run_booted(&self, thinwall: &Thinwall, report: &mut Report) {
         for case in self.cases.iter().filter(|it| !it.has_threads) {
             report.case(&format!("{} in the unikernel", case.name), |dir| {
-                case.check(dir, Folders::Archived, |dir, it| thinwall.boot(dir, it, &case.module))
+                case.check(dir, "overlay", |dir, it| thinwall.boot(dir, it, &case.module))
             });
         }
     }
@@ -118,12 +111,10 @@ impl Suite {
                 let mut adapt = Command::new(jco);
                 adapt.args(["new", "--wasi-command", "--output"]).args([&file, &case.module]);
                 run(&mut adapt, "")?.exits(0)?;
-                let theirs = case
-                    .check(&dir.join("peer"), Folders::Copied, |dir, it| peer.run(dir, it, &file));
+                let theirs =
+                    case.check(&dir.join("peer"), "dir", |dir, it| peer.run(dir, it, &file));
                 theirs.context("on the peer")?;
-                case.check(&dir.join("thinwall"), Folders::Copied, |dir, it| {
-                    thinwall.run(dir, it, &file)
-                })
+                case.check(&dir.join("thinwall"), "dir", |dir, it| thinwall.run(dir, it, &file))
             });
         }
     }
@@ -133,16 +124,17 @@ impl Case {
     fn run(&self, thinwall: &Thinwall, backend: Backend, bounds: &str, dir: &Path) -> Result<()> {
         let file = thinwall.prepare(backend, bounds, &self.module, dir)?;
         let strategy = ["--allow-precompiled", "--bounds", bounds];
-        self.check(dir, Folders::Copied, |dir, options| {
+        self.check(dir, "dir", |dir, options| {
             thinwall.run(dir, &[&strategy, options].concat(), file)
         })
     }
 
-    /// Runs the command that `runtime` makes of a folder and options.
+    /// Runs the command that `runtime` makes of a folder and options. `mount` is the option that gives
+    /// the case a copy of each of its folders.
     fn check(
         &self,
         dir: &Path,
-        how: Folders,
+        mount: &str,
         runtime: impl FnOnce(&Path, &[&str]) -> Command,
     ) -> Result<()> {
         let Specification { args, env, root, dirs, exit_code, stdout, stderr } =
@@ -152,16 +144,8 @@ impl Case {
         let mounts = root.iter().map(|it| (it, "/")).chain(dirs.iter().map(|it| (it, &**it)));
         for (index, (folder, name)) in mounts.enumerate() {
             let (from, to) = (self.module.with_file_name(folder), dir.join(index.to_string()));
-            options.push(match how {
-                Folders::Copied => {
-                    folders::copy(&from, &to).map(|()| format!("--dir={index}::{name}"))?
-                }
-                Folders::Archived => {
-                    run(Command::new("tar").arg("-cf").arg(to).arg("-C").arg(from).arg("."), "")?
-                        .exits(0)?;
-                    format!("--overlay={index}::{name}")
-                }
-            });
+            folders::copy(&from, &to)?;
+            options.push(format!("--{mount}={index}::{name}"));
         }
 
         let mut command = runtime(dir, &Vec::from_iter(options.iter().map(String::as_str)));

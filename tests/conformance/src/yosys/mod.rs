@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::running::run_within;
+use super::running::run_long;
 use super::{Peer, Report, Thinwall, existing};
 
 /// Reads cell libraries from /share, and trades temporary files with ABC, the logic optimiser.
@@ -16,8 +15,6 @@ const SCRIPT: &str = "read_verilog /work/design.v; synth_ice40 -top top; check -
 const NETLISTS: [&str; 2] = ["netlist.v", "netlist.json"];
 /// Logic, arithmetic, state and memory: two empty netlists would be identical too.
 const CELLS: [&str; 4] = ["SB_LUT4", "SB_CARRY", "SB_DFF", "SB_RAM40_4K"];
-/// Nearly all of the time goes into compiling the module, which takes minutes.
-const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub(super) struct Suite {
     module: PathBuf,
@@ -71,7 +68,7 @@ impl Suite {
             ["--dir", "tmp::/tmp"],
         ];
         let mut command = runtime(dir, options.as_flattened());
-        run_within(PATIENCE, command.args(["-q", "-p", SCRIPT]), "")?.exits(0)?;
+        run_long(command.args(["-q", "-p", SCRIPT]), "")?.exits(0)?;
 
         // Unlike the JSON, the Verilog names only the cells that the design uses.
         let netlist = fs::read_to_string(work.join("netlist.v")).context("netlist.v")?;

@@ -13,6 +13,7 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use rustix::io::retry_on_intr;
 
 use crate::counters::Counters;
+use crate::sys::procfs;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Resource {
@@ -58,7 +59,7 @@ impl Drop for Busy<'_> {
 /// Each open file has a lock of its own, so this opens it anew.
 fn lock(words: &Counters, operation: FlockOperation) -> io::Result<OwnedFd> {
     let number = words.files().next().ok_or(io::ErrorKind::NotFound)?.as_raw_fd();
-    let file = open(format!("/proc/thread-self/fd/{number}"), OFlags::CLOEXEC, Mode::empty())?;
+    let file = open(procfs::host_path(number, b""), OFlags::CLOEXEC, Mode::empty())?;
     retry_on_intr(|| flock(&file, operation))?;
     Ok(file)
 }

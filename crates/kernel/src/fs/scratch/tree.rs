@@ -13,10 +13,10 @@ use std::path::PathBuf;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
+use crate::sys::{PATH_MAX, procfs};
+
 pub(super) const DIRECTORY: OFlags =
     OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
-
-const PATH_MAX: usize = 4096;
 
 /// How many bytes of directories and symlinks do not count, so that a tiny scratch can have some.
 const FREE_OVERHEAD: u64 = 64 << 10;
@@ -160,7 +160,7 @@ pub(super) fn empty(root: BorrowedFd<'_>) {
     // The guest may have taken the owner's permissions away.
     let unlock = |parent: BorrowedFd<'_>, name: &CStr| {
         let pinned = fs::openat(parent, name, DIRECTORY | OFlags::PATH, Mode::empty())?;
-        let _ = fs::chmod(format!("/proc/thread-self/fd/{}", pinned.as_raw_fd()), Mode::RWXU);
+        let _ = fs::chmod(procfs::host_path(pinned.as_raw_fd(), b""), Mode::RWXU);
         fs::openat(pinned, c".", DIRECTORY, Mode::empty())
     };
     let (mut moved, mut has_progress) = (0_u64, true);

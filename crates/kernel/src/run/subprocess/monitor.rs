@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use thinwall_abi::layout::Sigset;
 
 use crate::sys::descendants::Descendants;
+use crate::sys::io_error;
 use crate::sys::process::OwnProcess;
 use crate::sys::signals::caught::{Disposition, set_disposition};
 use crate::sys::signals::masks;
@@ -75,7 +76,7 @@ pub unsafe fn fork_guest(socket: OwnedFd) -> io::Result<()> {
     children::raise_sigio_for(socket.as_fd())?;
     let has_own_group = process::getpgrp() == process::getpid();
     let mask = masks::block_host_signals();
-    let forked = own.fork().map_err(|errno| io::Error::from_raw_os_error(errno.number()))?;
+    let forked = own.fork().map_err(io_error)?;
     let Some(guest) = forked.and_then(Pid::from_raw) else {
         masks::set(mask);
         return Ok(());

@@ -47,7 +47,7 @@ impl Placement {
         for (number, closes) in process.fds.list() {
             let file = process.fds.pin(number)?;
             if !closes || may_lead_to_program(file.as_fd()) {
-                let stat = record_locks::is_locked(file.as_fd()).then(|| fs::fstat(&file).ok());
+                let stat = record_locks::first_owner(file.as_fd()).map(|_| fs::fstat(&file).ok());
                 let locked_file = stat.flatten().map(|stat| (stat.st_dev, stat.st_ino));
                 let locks = locked_file.map(|_| record_locks::taken_through(file.as_fd()));
                 list.push(Placed {
@@ -58,7 +58,7 @@ impl Placement {
                     locked_file,
                     locks: locks.unwrap_or_default(),
                 });
-            } else if record_locks::is_locked(file.as_fd()) {
+            } else if record_locks::first_owner(file.as_fd()).is_some() {
                 left_out.push((file.raw(), record_locks::taken_through(file.as_fd())));
             }
         }
