@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use thinwall::Command;
 
 use crate::{environment, mounts, size};
@@ -29,11 +30,11 @@ pub(crate) struct Options {
     max_memory: Option<u64>,
 
     /// Stop the guest after this long, such as 300ms or 2m
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     pub(crate) timeout: Option<Duration>,
 
     /// Stop the guest once it has used this much CPU time, in all its threads and children
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     max_cpu: Option<Duration>,
 
     /// Keep the guest's tables and its heap for exceptions and GC within this size [default: 64MiB
@@ -73,4 +74,11 @@ impl Options {
             command.max_memory(bytes);
         }
     }
+}
+
+/// Parses a limit on time. Zero is refused, because other programs take it for "no limit".
+pub(crate) fn time_limit(text: &str) -> Result<Duration> {
+    let limit = humantime::parse_duration(text)?;
+    ensure!(!limit.is_zero(), "for no limit, leave the option out");
+    Ok(limit)
 }

@@ -128,6 +128,11 @@ fn read_sets(options: &[(String, PathBuf)], sources: &mut Vec<PathBuf>) -> Resul
             sources.push(file);
         }
     }
+    if let Some((_, items)) = sets.iter_mut().find(|(name, _)| *name == "stdio")
+        && let [only] = &mut items[..]
+    {
+        *only = Item::new("stdin", only.data().to_vec());
+    }
     Ok(sets.into_iter().map(|(name, items)| Set::new(name, items)).collect())
 }
 

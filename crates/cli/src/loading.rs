@@ -113,7 +113,10 @@ impl Options {
             // SAFETY: `thinwall-oci` has had it compiled, and has sealed it.
             match unsafe { runtime.load_with_code(file, code) } {
                 // The node has been upgraded since the container started.
-                Err(Error::Artifact { .. }) => {}
+                Err(Error::Artifact { reason, .. }) => crate::report(format_args!(
+                    "compiling {} in the container, since the node's code does not suit: {reason}",
+                    file.display()
+                )),
                 loaded => return Ok(loaded?),
             }
         }

@@ -223,6 +223,9 @@ fn directory() -> impl TypedValueParser<Value = Mount> {
     OsStringValueParser::new().try_map(|value: OsString| -> Result<_> {
         let (host, guest) = split(&value).unwrap_or((&value, &value));
         ensure!(!host.is_empty() && !guest.is_empty(), "expected a directory, or HOST::GUEST");
+        let is_as_for_docker =
+            host == value && value.to_string_lossy().contains(":/") && !Path::new(host).exists();
+        ensure!(!is_as_for_docker, "there is no such directory; write HOST::GUEST with two colons");
         Ok(Mount::dir(host, guest))
     })
 }

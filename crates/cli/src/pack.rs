@@ -51,6 +51,7 @@ impl Pack {
             &self.output,
             &[&[file.clone()][..], &self.archives.files()].concat(),
         )?;
+        check_name(&file)?;
         let module = self.read_module(&file)?;
         let is_text = file.extension().is_some_and(|it| it == "wat");
         let name = if is_text { file.with_extension("wasm") } else { file.clone() };
@@ -123,11 +124,7 @@ fn layer(place: &Path, files: &Tar) -> Result<Vec<u8>> {
     let (mut tar, mut first_names) = (Builder::new(Vec::new()), HashMap::new());
     let mut pending = vec![(PathBuf::from_iter(place), ROOT_INODE)];
     while let Some((path, inode)) = pending.pop() {
-        ensure!(
-            !path.file_name().is_some_and(|it| it.as_bytes().starts_with(b".wh.")),
-            "in an image, {} would stand for a deleted file; rename it",
-            path.display()
-        );
+        check_name(&path)?;
         let metadata = files.metadata(inode)?;
         let header = |kind, readable: u32, len| {
             let mut header = header(kind, metadata.permissions & 0o1777 | readable, len);
@@ -168,4 +165,14 @@ fn layer(place: &Path, files: &Tar) -> Result<Vec<u8>> {
         }
     }
     Ok(tar.into_inner()?)
+}
+
+fn check_name(path: &Path) -> Result<()> {
+    let is_whiteout = path.file_name().is_some_and(|it| it.as_bytes().starts_with(b".wh."));
+    ensure!(
+        !is_whiteout,
+        "in an image, {} would stand for a deleted file; rename it",
+        path.display()
+    );
+    Ok(())
 }

@@ -162,6 +162,10 @@ pub(crate) fn exec(file_and_args: Vec<OsString>) -> Result<ExitCode> {
 
 /// Opens a listener for `--tcplisten`. If Linux chose the port, it prints the address.
 fn listen(address: &str) -> Result<TcpListener> {
+    ensure!(
+        address.contains(':'),
+        "cannot listen on {address}: write an address and a port, such as 127.0.0.1:8080"
+    );
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     // The standard library's backlog, 128, would make a burst of clients wait for seconds.

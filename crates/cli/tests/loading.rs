@@ -189,3 +189,16 @@ fn a_processor_without_vectors_is_refused() {
         Folder::new().fail("env QEMU_CPU=max,v=false thinwall run greet.wat", "vector extension");
     }
 }
+
+#[test]
+fn a_habit_from_another_program_gets_a_hint() {
+    let folder = Folder::new();
+    for (option, hint) in [
+        ("--dir data:/data", "two colons"),
+        ("--tcplisten 8080", "such as 127.0.0.1:8080"),
+        ("--timeout 0s", "leave the option out"),
+        ("--max-cpu 0", "leave the option out"),
+    ] {
+        folder.fail(&format!("thinwall run {option} greet.wat"), hint);
+    }
+}

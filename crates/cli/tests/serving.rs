@@ -107,7 +107,7 @@ fn precompiled_code_runs_only_when_it_is_allowed() {
 
     folder.expect("thinwall compile data/greeting.txt -o tools.bin", 125, "not WebAssembly");
     folder.expect(
-        "thinwall compile --target riscv64gc-unknown-linux-gnu tools.wasm -o tools.bin",
+        "thinwall compile --target s390x-unknown-linux-gnu tools.wasm -o tools.bin",
         125,
         "the targets are",
     );
@@ -132,4 +132,13 @@ fn a_guest_serves_an_archive_on_a_listener() {
     server.kill().and_then(|()| server.wait()).unwrap();
     assert!(response.unwrap().ends_with("\r\n\r\nhello\n"));
     assert!(second.stderr.contains(&format!("cannot listen on {address}")), "{}", second.stderr);
+}
+
+#[test]
+fn a_file_for_stdio_is_the_standard_input() {
+    let folder = Folder::new();
+    folder.write("tape.wat", include_str!("../../../examples/guests/tape.wat"));
+    folder.write("program", "++++++++[>++++++++<-]>+.");
+    folder.expect("thinwall invoke --input stdio=program --output stdio=out tape.wat", 0, "");
+    assert_eq!(folder.read("out/stdout"), "A");
 }

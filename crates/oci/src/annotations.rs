@@ -23,12 +23,16 @@ const LISTS: [&str; 5] = ["dir", "net", "policy", "ro-dir", "tcplisten"];
 /// What holds for the guests of one container.
 pub(crate) struct Settings {
     pub(crate) grants_linux: bool,
+    /// Whether any of the pod's containers has `dir` or `ro-dir`. Then none gets other files, so that
+    /// a mistake in a container's name grants nothing.
+    pub(crate) names_directories: bool,
     values: BTreeMap<String, String>,
 }
 
 impl Settings {
     pub(crate) fn of(spec: &Spec) -> Result<Self> {
-        let mut values = BTreeMap::new();
+        let (mut values, mut names_directories) =
+            (BTreeMap::from([("bounds".to_owned(), "mprotect".to_owned())]), false);
         values.extend(spec.memory_limit().map(|bytes| ("max-memory".into(), bytes.to_string())));
         // They are sorted, so a container's own comes after the pod's.
         for (key, value) in &spec.annotations {
@@ -41,6 +45,7 @@ impl Settings {
                 SINGLE.join(", "),
                 LISTS.join(", "),
             );
+            names_directories |= matches!(option, "dir" | "ro-dir");
             if container.is_none()
                 || container == spec.annotations.get(CONTAINER_NAME).map(|it| &**it)
             {
@@ -55,12 +60,12 @@ impl Settings {
                 bail!("the annotation {PREFIX}linux is \"true\" or \"false\", not {other:?}")
             }
         };
-        Ok(Self { grants_linux, values })
+        Ok(Self { grants_linux, names_directories, values })
     }
 
-    /// The option that chooses the strategy, on which the compiled code depends.
-    pub(crate) fn bounds(&self) -> Option<String> {
-        self.values.get("bounds").map(|value| format!("--bounds={value}"))
+    /// The strategy, on which the compiled code depends.
+    pub(crate) fn bounds(&self) -> &str {
+        &self.values["bounds"]
     }
 
     /// The options for a process. Only the container's first one gets the listeners.

@@ -46,8 +46,11 @@ impl FromStr for Reference {
                 && part.ends_with(is_letter)
                 && part.split(is_letter).all(is_separator)
         };
+        let (domain, port) = host.split_once(':').unwrap_or((host, "0"));
+        let is_valid_host =
+            domain.split('.').all(|it| consists_of(it, "-")) && port.parse::<u16>().is_ok();
         ensure!(
-            consists_of(host, ".-:[]") && path.split('/').all(is_part) && name.len() <= 255,
+            is_valid_host && path.split('/').all(is_part) && name.len() <= 255,
             "expected a name in lower case, such as server or example.com/shop/server:1.0"
         );
         ensure!(
@@ -126,6 +129,7 @@ impl Image {
         let mut blobs = Blobs::default();
         let layers =
             Vec::from_iter(self.layers.into_iter().map(|it| blobs.add("layer.v1.tar", it)));
+        let mut configs = Vec::new();
         let manifests = ARCHITECTURES.map(|architecture| {
             let config = json!({
                 "architecture": architecture,
@@ -138,10 +142,11 @@ impl Image {
                 },
                 "rootfs": { "type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|it| &it["digest"])) },
             });
+            configs.push(blobs.add_json("config.v1+json", &config));
             let manifest = json!({
                 "schemaVersion": 2,
                 "mediaType": media_type(MANIFEST),
-                "config": blobs.add_json("config.v1+json", &config),
+                "config": configs.last(),
                 "layers": layers,
             });
             let mut descriptor = blobs.add_json(MANIFEST, &manifest);
@@ -158,6 +163,11 @@ impl Image {
         let head = [
             ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
             ("index.json", index(&[image])),
+            // For `docker load`, unless that keeps its images in containerd.
+            (
+                "manifest.json",
+                json!([{ "Config": path_of(&configs[0]), "RepoTags": [name], "Layers": Vec::from_iter(layers.iter().map(path_of)) }]),
+            ),
         ];
         let head = head.map(|(path, value)| (path.into(), value.to_string().into()));
         let mut tar = Builder::new(Vec::new());
@@ -188,9 +198,21 @@ mod tests {
         ] {
             assert_eq!(short.parse::<Reference>().unwrap().to_string(), full);
         }
-        for bad in
-            ["", "App", "a b", "a//b", "a..b", "a-", "a:", "a:-1", "a@sha256:00", "é", "a.b/"]
-        {
+        for bad in [
+            "",
+            "App",
+            "a b",
+            "a//b",
+            "a..b",
+            "a-",
+            "a:",
+            "a:-1",
+            "a@sha256:00",
+            "é",
+            "a.b/",
+            "a:b/c",
+            "../c",
+        ] {
             assert!(bad.parse::<Reference>().is_err(), "{bad}");
         }
     }

@@ -7,7 +7,7 @@
 //! containerd ─> thinwall-oci ─> runc ─> thinwall container-run ─> the guest
 //!                    │                            ^
 //!                    ├─ the node's cache ─────────┘  a sealed copy, by descriptor
-//!                    └─ thinwall container-compile   as nobody, if the cache lacks it
+//!                    └─ thinwall container-compile   confined, if the cache lacks it
 //! ```
 //!
 //! It does not link Wasmtime, since it also stands before each of runc's other commands. The package

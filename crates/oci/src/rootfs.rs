@@ -20,11 +20,21 @@ const NAME_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// A container's root, and what will be mounted in it.
 pub(crate) struct Rootfs<'a> {
-    pub(crate) root: &'a Path,
-    pub(crate) mounts: &'a [Mount],
+    root: &'a Path,
+    /// Each mount, with its destination as that is without symlinks.
+    mounts: Vec<(PathBuf, &'a Mount)>,
 }
 
-impl Rootfs<'_> {
+impl<'a> Rootfs<'a> {
+    pub(crate) fn new(root: &'a Path, mounts: &'a [Mount]) -> Self {
+        let mut this = Self { root, mounts: Vec::new() };
+        for mount in mounts {
+            let destination = this.resolve("/".into(), &mount.destination, &mut 0);
+            this.mounts.extend(destination.map(|it| (it, mount)));
+        }
+        this
+    }
+
     /// The path by which the container knows the process's program, and the open file.
     ///
     /// A bare name is looked for in `PATH`, and then in the working directory, as images for other
@@ -36,7 +46,7 @@ impl Rootfs<'_> {
             search.filter(|_| !name.contains('/')).into_iter().flat_map(|it| it.split(':'));
         directories.chain([""]).find_map(|directory| {
             let path = process.cwd.join(directory).join(name);
-            let file = self.open(&self.resolve(PathBuf::from("/"), &path, &mut 0)?)?;
+            let file = self.open(&self.resolve("/".into(), &path, &mut 0)?)?;
             let status =
                 fs::fstat(&file).ok().filter(|it| FileType::from_raw_mode(it.st_mode).is_file())?;
             let file = File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
@@ -69,10 +79,10 @@ impl Rootfs<'_> {
 
     /// Opens what will be at an absolute path, only to name it. A later mount hides an earlier one.
     fn open(&self, path: &Path) -> Option<OwnedFd> {
-        let mount = self.mounts.iter().rfind(|it| path.starts_with(&it.destination));
+        let mount = self.mounts.iter().rfind(|(destination, _)| path.starts_with(destination));
         let (source, destination) = match mount {
-            Some(mount) if !mount.is_bind() => return None,
-            Some(mount) => (&*mount.source, &*mount.destination),
+            Some((_, mount)) if !mount.is_bind() => return None,
+            Some((destination, mount)) => (&*mount.source, &**destination),
             None => (self.root, Path::new("/")),
         };
         let source = fs::open(source, NAME_ONLY, Mode::empty()).ok()?;

@@ -1,12 +1,14 @@
 //! What the runtime does with a call of runc.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::RawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::annotations::{Settings, TERMINATION_LOG};
 use crate::rootfs::Rootfs;
@@ -17,16 +19,20 @@ use crate::{CONTAINER_CACHE, code};
 /// Where a container has `thinwall` and its libraries, so that its image can be empty.
 const INSIDE: &str = "/.thinwall";
 
-/// The subcommand that runs a guest. What comes before it starts `thinwall`.
-const RUN: &str = "container-run";
-
 /// The files that runc is to get, each with its number.
 type Files = Vec<(RawFd, File)>;
 
 /// Runs the program `thinwall-oci`. This returns only if runc has not been executed.
 pub fn main() -> ExitCode {
     let words = env::args_os().skip(1).map(|word| word.into_string().ok());
-    let mut invocation = words.collect::<Option<_>>().and_then(Invocation::parse);
+    let words: Option<Vec<_>> = words.collect();
+    if let Some([command, bounds, path]) = words.as_deref()
+        && command == code::FILL
+    {
+        return code::fill(bounds, path)
+            .map_or_else(|error| fail(&error, None), |()| ExitCode::SUCCESS);
+    }
+    let mut invocation = words.and_then(|words| Invocation::parse(words.into()));
     let rewritten = invocation.as_mut().map_or(Ok(None), |it| match &*it.command {
         "create" | "run" => create(it),
         "exec" => exec(it),
@@ -40,9 +46,14 @@ pub fn main() -> ExitCode {
         (Ok(_), _) => runc::exec(Command::new("runc").args(env::args_os().skip(1))),
         (Err(error), _) => error,
     };
-    let message = format!("thinwall: {error:#}");
+    fail(&error, invocation.as_ref())
+}
+
+fn fail(error: &anyhow::Error, invocation: Option<&Invocation>) -> ExitCode {
+    // Standard error is the container's pipe, which nobody reads yet, so the message has to fit.
+    let message = format!("{:.1000}", format!("thinwall: {error:#}"));
     invocation.inspect(|it| it.log(&message));
-    eprintln!("{message}");
+    let _ = writeln!(io::stderr(), "{message}");
     ExitCode::FAILURE
 }
 
@@ -53,7 +64,7 @@ fn create(invocation: &mut Invocation) -> Result<Option<Files>> {
 
     let bundle = PathBuf::from(invocation.options.get(BUNDLE).unwrap_or("."));
     let Some(mut spec) = Spec::of(&bundle) else { return Ok(None) };
-    let rootfs = Rootfs { root: &spec.root.path, mounts: &spec.mounts };
+    let rootfs = Rootfs::new(&spec.root.path, &spec.mounts);
     let Some(guest) = Guest::find(&rootfs, &spec.process)? else { return Ok(None) };
     let settings = Settings::of(&spec)?;
     let code = (invocation.preserve_another()?, guest.code(&settings)?);
@@ -63,7 +74,10 @@ fn create(invocation: &mut Invocation) -> Result<Option<Files>> {
         let options = ["nosuid", "nodev", "noexec", "mode=1777"];
         spec.mounts.push(Mount::new("tmpfs", "tmpfs".as_ref(), CONTAINER_CACHE.as_ref(), &options));
     }
-    words.push(RUN.into());
+    words.push("container-run".into());
+    if !settings.names_directories {
+        words.extend(spec.writable().iter().map(|it| format!("--writable={}", it.display())));
+    }
     words.extend(spec.annotations.get(TERMINATION_LOG).map(|it| format!("--termination-log={it}")));
     guest.start_with(words, code.0, settings.options(true), &mut spec.process);
 
@@ -76,10 +90,7 @@ fn create(invocation: &mut Invocation) -> Result<Option<Files>> {
 }
 
 /// A specification has the container's variables, which can be secrets.
-fn write_private(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::OpenOptionsExt;
-
+fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?.write_all(bytes)
 }
 
@@ -92,11 +103,13 @@ fn exec(invocation: &mut Invocation) -> Result<Option<Files>> {
         let state = invocation.state()?;
         let spec = Spec::of(&state.bundle)?;
         let args = &spec.process.args;
-        let end = args.iter().position(|it| it == RUN).filter(|_| args[0].starts_with(INSIDE))?;
-        Some((process, format!("/proc/{}/root", state.pid), args[..=end].to_vec(), spec))
+        let is_own =
+            |word: &String| word.starts_with("--termination-log=") || word.starts_with("--code=");
+        let end = args.iter().position(is_own).filter(|_| args[0].starts_with(INSIDE))?;
+        Some((process, format!("/proc/{}/root", state.pid), args[..end].to_vec(), spec))
     };
     let Some((mut process, root, words, spec)) = found() else { return Ok(None) };
-    let rootfs = Rootfs { root: root.as_ref(), mounts: &[] };
+    let rootfs = Rootfs::new(root.as_ref(), &[]);
     let Some(guest) = Guest::find(&rootfs, &process)? else { return Ok(None) };
     let settings = Settings::of(&spec)?;
     let code = (invocation.preserve_another()?, guest.code(&settings)?);
@@ -122,7 +135,7 @@ impl Guest {
     }
 
     fn code(&self, settings: &Settings) -> Result<File> {
-        code::of(&thinwall()?, &self.path, &self.module, settings.bounds())
+        code::of(&self.module, settings.bounds(), &self.path.to_string_lossy())
     }
 
     /// Has the process run this guest. `words` lead up to the subcommand's own options.
@@ -140,16 +153,9 @@ impl Guest {
     }
 }
 
-/// The command `thinwall`, which is installed beside this program.
-fn thinwall() -> Result<PathBuf> {
-    let path = env::current_exe()?.with_file_name("thinwall");
-    ensure!(path.is_file(), "{} is missing; install it beside thinwall-oci", path.display());
-    Ok(path)
-}
-
 /// Adds read-only mounts of `thinwall` and of its libraries, and returns the words that start it.
 fn mount_thinwall(mounts: &mut Vec<Mount>) -> Result<Vec<String>> {
-    let thinwall = thinwall()?;
+    let thinwall = code::thinwall()?;
     let mut mount = |source: &Path, name: &str| {
         let inside = format!("{INSIDE}/{name}");
         mounts.push(Mount::new(

@@ -1,6 +1,6 @@
 //! The parts of an OCI bundle's `config.json` that the runtime reads or changes. All else is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -67,6 +67,13 @@ impl Spec {
         let sources = spec.mounts.iter_mut().filter(|it| it.is_bind()).map(|it| &mut it.source);
         sources.chain([&mut spec.root.path]).for_each(|path| *path = bundle.join(&path));
         Some(spec)
+    }
+
+    /// The places that a pod is meant to write to: its volumes, `/dev` and `/tmp`.
+    pub(crate) fn writable(&self) -> BTreeSet<&Path> {
+        let is_volume = |it: &&Mount| it.is_bind() && !it.options.iter().any(|it| it == "ro");
+        let volumes = self.mounts.iter().filter(is_volume).map(|it| &*it.destination);
+        volumes.chain(["/dev", "/tmp"].map(Path::new)).collect()
     }
 
     /// The container's limit on memory, in bytes.

@@ -277,8 +277,8 @@ impl Command {
     /// the WASI module, beyond its own first 2 MiB.
     ///
     /// Beyond it `memory.grow`, `table.grow` and `mmap` fail, so `malloc` returns null. A Linux
-    /// guest's main stack counts for 9 MiB; with less room than that, it keeps
-    /// the small stack that it was linked with.
+    /// guest's main stack counts for up to 9 MiB, and is made smaller if that would take over half of
+    /// the room that is left.
     pub fn max_memory(&mut self, bytes: u64) -> &mut Self {
         self.settings.limits.memory = Some(bytes);
         self.max_memory = Some(bytes);

@@ -306,9 +306,13 @@ pub(crate) fn abandon(port: u16, exits: bool) {
     }
 }
 
-/// Echoes one connection.
+/// Echoes one connection, once it has checked that the address serves one socket at a time.
 pub(crate) fn serve(address: &str) {
-    match TcpListener::bind(address).and_then(|listener| listener.accept()) {
+    let listen = || TcpListener::bind(address);
+    if let Ok(_first) = listen() {
+        assert_eq!(listen().unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    }
+    match listen().and_then(|listener| listener.accept()) {
         Ok((stream, _)) => drop(io::copy(&mut &stream, &mut &stream).unwrap()),
         Err(error) => println!("{:?}", error.kind()),
     }

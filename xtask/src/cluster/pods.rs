@@ -30,8 +30,9 @@ const JOBS: &[Job] = &[
     ("granted", "steps", "linux=true", &["/modules/tools.wasm", "hello"], 0, "Hello, world!"),
     ("native", "busybox", "wrong=ignored", &["sh", "-c", "echo /.*; exit 4"], 4, "/. /..\n"),
     ("trap", "steps", "", &["/modules/trap.wasm"], 134, "unreachable"),
-    ("read-only", "steps", "", &["/steps.wasm", "create /x"], 1, "Read-only file system"),
-    ("runtime-memory", "steps", "", &["/steps.wasm", "open /proc/1/mem"], 1, "Permission denied"),
+    ("runtime", "steps", "dir=/", &["/steps.wasm", "create /.thinwall/libc.so.6"], 1, "Read-only file system"),
+    ("read-only", "steps", "dir=/", &["/steps.wasm", "create /x"], 1, "Read-only file system"),
+    ("runtime-memory", "steps", "dir=/", &["/steps.wasm", "open /proc/1/mem"], 1, "Permission denied"),
     ("memory", "steps", "max-memory=16Mi", &["/steps.wasm", "fill 20000000"], 134, "memory allocation"),
     ("policy", "steps", "policy=/modules/policy.toml", &["/steps.wasm", "open /steps.wasm"], 1, "policy"),
     ("cut", "steps", "", &["/modules/cut.wasm"], 128, "/modules/cut.wasm"),
@@ -131,7 +132,6 @@ fn check_sidecar() -> Result<()> {
             0,
             "typed\n",
         ),
-        ("--container=steps", &["/steps.wasm", "create /.thinwall/thinwall"], "", 1, ""),
     ] {
         let found = pipe(&format!("exec sidecar {options} --"), command, input)?;
         ensure!(found.0 == code && found.1.contains(output), "{command:?} gives {found:?}");
@@ -198,7 +198,12 @@ pub(super) fn pod(name: &str, image: &str, annotation: &str, command: &[&str]) -
 fn check_jobs() -> Result<()> {
     println!("==> pods that end, or cannot start");
     for (name, image, annotation, command, ..) in JOBS {
-        apply(&pod(name, image, annotation, command).dump())?;
+        let mut pod = pod(name, image, annotation, command);
+        if *name == "runtime" {
+            // Not even root, with a root that it can change, reaches the node's files.
+            pod["spec"]["containers"][0]["securityContext"] = object! { runAsUser: 0 };
+        }
+        apply(&pod.dump())?;
     }
     let mut failures = 0;
     for &(name, .., code, part) in JOBS {

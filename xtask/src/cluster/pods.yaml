@@ -6,6 +6,7 @@ metadata:
   annotations:
     thinwall/tcplisten.server: 0.0.0.0:8080
     thinwall/ro-dir.server: /site::/
+    thinwall/dir.steps: /site
     thinwall/bounds: trap
 spec:
   runtimeClassName: thinwall

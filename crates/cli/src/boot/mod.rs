@@ -26,7 +26,7 @@ use self::files::Files;
 use self::memory::Needs;
 use self::qemu::{Accelerator, Qemu};
 use crate::destination::{self, Destination};
-use crate::{environment, loading, mounts, progress, size, status};
+use crate::{environment, guest, loading, mounts, progress, size, status};
 
 /// What `cargo xtask guests` has built from `crates/unikernel`.
 const KERNEL: &[u8] = include_bytes!("../../unikernel.elf");
@@ -61,7 +61,7 @@ pub(crate) struct Boot {
     memory: Option<u64>,
 
     /// Stop the guest after this long, such as 300ms or 2m
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = guest::time_limit)]
     timeout: Option<Duration>,
 
     #[command(flatten)]

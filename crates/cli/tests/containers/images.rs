@@ -51,6 +51,11 @@ impl Folder {
             }
             settings = config["config"].clone();
         }
+        let docker = &self.json("image/manifest.json")[0];
+        assert_eq!(
+            self.json(&format!("image/{}", docker["Config"].as_str().unwrap()))["config"],
+            settings
+        );
         (image["annotations"]["io.containerd.image.name"].clone(), settings)
     }
 }
@@ -118,7 +123,8 @@ fn what_could_not_run_is_not_packed() {
         ("--tag Shop greet.wat", "lower case"),
         ("--tar whiteout.tar::/ greet.wat", "deleted file"),
         ("--tar data.tar::/../x greet.wat", "`..`"),
-        ("--tar image.tar::/ greet.wat", "image.tar"),
+        ("--tar image.tar::/ greet.wat", "will not write"),
+        (".wh.x", "deleted file"),
     ] {
         folder.fail(&format!("thinwall pack -o image.tar {rest}"), message);
         assert_eq!(folder.read("image.tar"), "earlier");

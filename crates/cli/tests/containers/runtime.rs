@@ -2,8 +2,10 @@
 
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
-use std::process::{Command, Output};
-use std::{env, fs};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use serde_json::{Value, json};
 use thinwall_tests::{TOOLS, can_run};
@@ -56,7 +58,8 @@ fn with(mut spec: Value, annotations: &[(&str, &str)]) -> Value {
 /// The options of `thinwall run` in a process, with the file and its arguments.
 fn options(process: &Value) -> String {
     let args = process["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
-    Vec::from_iter(args.skip_while(|it| *it != "--").skip(2)).join(" ")
+    let args = args.skip_while(|it| *it != "--").skip(2);
+    Vec::from_iter(args.filter(|it| *it != "--bounds=mprotect")).join(" ")
 }
 
 impl Node {
@@ -181,6 +184,10 @@ fn the_entry_point_is_found_as_the_container_would_find_it() {
     ] {
         assert_eq!(node.options(&spec(&[name])), path.map(|path| format!("--argv0={name} {path}")));
     }
+    let mut linked = spec(&["/real/steps.wasm"]);
+    linked["mounts"][1]["destination"] = json!("/link");
+    node.sh("ln -s /real bundle/rootfs/link");
+    assert!(node.options(&linked).is_some());
     assert_eq!(node.options(&with(spec(&["/script"]), &[("wrong", "")])), None);
     for line in
         ["--version", "--root /x kill --all it 15", "delete --force it", "exec it mkdir -p x"]
@@ -236,6 +243,8 @@ fn a_bad_module_or_annotation_is_in_the_log() {
         let error = node.create(&with(spec(&[name]), annotations)).unwrap_err();
         assert!(error.contains(message) && !error.contains("secret"), "{error}");
     }
+    let long = node.create(&with(spec(&["tools"]), &[("linux", &"x".repeat(70_000))]));
+    assert_eq!(long.unwrap_err().len(), 1000);
     node.sh("chmod 777 cache");
     assert!(node.create(&spec(&["tools"])).unwrap_err().contains("another user can write to it"));
 }
@@ -303,6 +312,7 @@ fn a_rewritten_bundle_runs_in_an_empty_root() {
         spec["annotations"]["io.kubernetes.container.terminationMessagePath"] = json!("/reason");
         node.write("bundle/rootfs/reason", "");
         let output = node.start(&spec);
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("compiling"), "{output:?}");
         (
             output.status.code().unwrap(),
             String::from_utf8(output.stdout).unwrap(),
@@ -312,8 +322,23 @@ fn a_rewritten_bundle_runs_in_an_empty_root() {
     let steps = ["steps.wasm", "vars", "open /file", "read 99", "exit 3"];
     assert_eq!(logged(&steps, &[]), (3, "A=1\nPWD=/\nin the root\n".into(), String::new()));
     assert_eq!(logged(&steps, &[("ro-dir", "/bin")]).0, 1);
+    assert_eq!(logged(&steps, &[("ro-dir.misspelt", "/")]).0, 1);
+    node.sh("mkdir bundle/rootfs/volume bundle/rootfs/tmp");
+    for (step, annotations, code) in [
+        ("create /volume/new", &[][..], 0),
+        ("create /tmp/new", &[], 0),
+        ("create /dev/null", &[], 0),
+        ("create /new", &[], 1),
+        ("create /volume/../new", &[], 1),
+        ("open /proc/self/stat", &[], 1),
+        ("open /bin/../proc/self/stat", &[], 1),
+        ("create /new", &[("dir", "/")], 0),
+    ] {
+        assert_eq!(logged(&["steps.wasm", step], annotations).0, code, "{step}");
+    }
     let cat = ["tools", "cat", "/file"];
     assert_eq!(logged(&cat, &[("linux", "true")]), (0, "in the root".into(), String::new()));
+    assert_eq!(logged(&cat, &[("linux", "true"), ("dir", "")]).0, 1);
     // Its cache is only for what it executes, and shows that nothing was compiled in the container.
     assert_eq!(node.sh("find bundle/rootfs/.thinwall/cache -type f"), "");
     for (args, annotations, message) in [
@@ -324,4 +349,23 @@ fn a_rewritten_bundle_runs_in_an_empty_root() {
         let (code, _, reason) = logged(args, annotations);
         assert!(code == 125 && reason.contains(message), "{reason}");
     }
+}
+
+#[test]
+fn the_compiler_is_confined_before_it_reads_the_module() {
+    let folder = Folder::new();
+    let mut command = folder.command("thinwall container-compile trap name");
+    let mut compiler = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let process = Path::new("/proc").join(compiler.id().to_string());
+    let read = |name| fs::read_to_string(process.join(name)).unwrap();
+    while !read("status").contains("NoNewPrivs:\t1") || read("oom_score_adj") != "1000\n" {
+        assert_eq!(compiler.try_wait().unwrap(), None);
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert!(read("limits").lines().any(|it| it.contains("cpu time") && it.contains("1200")));
+    if can_run(rustix::process::geteuid().is_root(), "root") {
+        assert!(read("status").contains("Uid:\t65533\t65533\t65533"));
+        assert!(fs::read_link(process.join("root")).unwrap().ends_with("fdinfo"));
+    }
+    assert_eq!(compiler.wait().unwrap().code(), Some(125));
 }

@@ -211,13 +211,8 @@ impl RuntimeBuilder {
 
     /// Makes the runtime.
     pub fn build(&self) -> Result<Runtime, Error> {
-        // Wasmtime uses vectors also for a module that has none, and does not look for them.
-        if cfg!(target_arch = "riscv64") && rustix::param::linux_hwcap().0 & 1 << (b'v' - b'a') == 0
-        {
-            return Err(Error::engine(
-                "riscv64 needs the vector extension 1.0, and Linux 6.5 for it",
-            ));
-        }
+        #[cfg(target_arch = "riscv64")]
+        check_vectors()?;
         Ok(Runtime {
             compiler: Arc::new(self.compiler(|_| Ok(()))?),
             wasi: Arc::default(),
@@ -272,6 +267,17 @@ impl RuntimeBuilder {
             options: self.clone(),
             helpers: Mutex::default(),
         })
+    }
+}
+
+/// Wasmtime uses vectors also for a module that has none, and does not look for them.
+#[cfg(target_arch = "riscv64")]
+#[expect(unsafe_code, reason = "rustix would need procfs for this")]
+fn check_vectors() -> Result<(), Error> {
+    // SAFETY: it takes no pointer.
+    match unsafe { libc::getauxval(libc::AT_HWCAP) } & 1 << (b'v' - b'a') {
+        0 => Err(Error::engine("riscv64 needs the vector extension 1.0, and Linux 6.5 for it")),
+        _ => Ok(()),
     }
 }
 

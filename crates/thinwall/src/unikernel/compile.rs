@@ -73,6 +73,11 @@ pub(super) struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     #[expect(unsafe_code, reason = "Wasmtime does not vouch for any of Cranelift's flags")]
     pub(super) fn new(options: &'a RuntimeBuilder) -> Result<Self, Error> {
+        if !cfg!(any(target_arch = "x86_64", feature = "cross")) {
+            return Err(Error::engine(
+                "the machine is x86-64, which needs the Cargo feature `cross`",
+            ));
+        }
         let mut config = Config::new();
         config
             .target("x86_64-unknown-none")

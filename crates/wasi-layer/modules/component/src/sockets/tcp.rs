@@ -4,13 +4,15 @@
 //! that listener's address.
 
 use alloc::rc::Rc;
-use core::cell::Cell;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
 use core::net::{IpAddr, SocketAddr};
 
 use thinwall_abi::Errno;
 use thinwall_abi::consts::*;
 use thinwall_wasi_common::sockaddr::Sockaddr;
 use thinwall_wasi_common::sys::linux::{self, READABLE, WRITABLE};
+use thinwall_wasi_common::sys::runtime::Global;
 
 use super::backlog::Backlog;
 use super::options::HasOptions;
@@ -21,6 +23,9 @@ use crate::fd::{FIRST_LISTENER, Fd};
 use crate::io::wait::{self, Interest};
 use crate::io::{InputStream, OutputStream, Pollable};
 use crate::settings;
+
+/// The host's listeners that one of this guest's sockets is bound to.
+static BOUND: Global<RefCell<Vec<i32>>> = Global::new(RefCell::new(Vec::new()));
 
 pub(crate) struct TcpSocket {
     socket: Socket,
@@ -124,6 +129,12 @@ impl TcpSocket {
     }
 }
 
+impl Drop for TcpSocket {
+    fn drop(&mut self) {
+        BOUND.borrow_mut().retain(|fd| Some(*fd) != self.listener.get());
+    }
+}
+
 impl HasOptions for TcpSocket {
     fn socket(&self) -> &Socket {
         &self.socket
@@ -164,6 +175,10 @@ pub(crate) fn start_bind(tcp: Rc<TcpSocket>, _: Network, address: SocketAddr) ->
     tcp.require_idle(&[State::Unbound])?;
     tcp.socket.family.check_local(address).and(check_unicast(address))?;
     if let Some(listener) = listener_at(address) {
+        if BOUND.borrow().contains(&listener) {
+            return Err(ErrorCode::AddressInUse);
+        }
+        BOUND.borrow_mut().push(listener);
         tcp.listener.set(Some(listener));
     } else if settings().makes_sockets {
         // WASI says that a connection which has just been closed must not keep its port.
