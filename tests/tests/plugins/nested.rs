@@ -201,7 +201,8 @@ fn that_limit_holds_for_large_frames_that_recurse_only_through_the_host() {
         let program = precompiled(Runtime::builder().max_stack(256 << 10), backend, &module);
         let instance = program.command().host_fn("host", "call", again).instantiate();
         let mut instance = instance.unwrap();
-        instance.call::<_, ()>("wide", 10).unwrap();
+        // On riscv64, Cranelift gives a vector far more than its 16 bytes of the stack.
+        instance.call::<_, ()>("wide", if cfg!(target_arch = "riscv64") { 1 } else { 10 }).unwrap();
         let status = ended(instance.call::<_, ()>("wide", 40));
         assert_eq!(status.trap().unwrap().code(), Some(Trap::StackOverflow));
     }

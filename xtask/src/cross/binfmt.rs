@@ -22,7 +22,7 @@ const SCRIPT: &str = r#"read -r _ && mount -t binfmt_misc none /proc/sys/fs/binf
 pub(super) fn run_with(emulator: &Path, machine: u8, command: &Command) -> Result<()> {
     let rule = format!(r":qemu:M::{MAGIC}\x{machine:02x}\x00:{MASK}:{}:POF", emulator.display());
     let mut unshare = Command::new("unshare");
-    unshare.args(["--user", "--mount", "sh", "-c", SCRIPT, &rule]);
+    unshare.args(["--user", "--mount", "--ipc", "sh", "-c", SCRIPT, &rule]);
     unshare.arg(command.get_program()).args(command.get_args());
     unshare.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     unshare.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
