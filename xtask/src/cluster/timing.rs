@@ -39,8 +39,8 @@ fn run(is_wasm: bool) -> Result<f64> {
         false => "localhost/busybox:latest it echo",
     };
     let start = Instant::now();
-    let output =
-        command(&format!("ctr --namespace=k8s.io run --rm --cpu-shares=0 {rest}")).read()?;
+    let mut ctr = command(&format!("ctr --namespace=k8s.io run --rm --cpu-shares=0 {rest}"));
+    let output = ctr.args(is_wasm.then_some("exit 0")).read()?;
     ensure!(output == "\n", "the container has printed {output:?}");
     Ok(start.elapsed().as_secs_f64())
 }
