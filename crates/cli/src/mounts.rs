@@ -64,6 +64,11 @@ impl Archives {
     }
 
     fn read_archive(&self, path: &OsStr) -> Result<Tar> {
+        ensure!(
+            !Path::new(path).is_dir(),
+            "{0} is a directory; make an archive of it with `tar -cf files.tar -C {0} .`",
+            path.display()
+        );
         Ok(Tar::builder().max_size(self.max_archive_size).archive_file(path).build()?)
     }
 }

@@ -23,6 +23,7 @@ use crate::mounts;
 ///
 /// The same inputs always give the same bytes.
 #[derive(clap::Args)]
+#[command(mut_arg("tar", |it| it.help("Put the files of a tar, tar.gz, tar.zst or zip file at GUEST")))]
 pub(crate) struct Pack {
     /// The image's name, such as example.com/shop/server:1.0 [default: localhost/ and the name of FILE]
     #[arg(long, value_name = "NAME")]

@@ -195,6 +195,7 @@ fn a_habit_from_another_program_gets_a_hint() {
     let folder = Folder::new();
     for (option, hint) in [
         ("--dir data:/data", "two colons"),
+        ("--tar data::/data", "tar -cf"),
         ("--tcplisten 8080", "such as 127.0.0.1:8080"),
         ("--timeout 0s", "leave the option out"),
         ("--max-cpu 0", "leave the option out"),

@@ -188,9 +188,12 @@ fn a_recorded_policy_keeps_its_addresses_after_a_socket_that_rules_cannot_follow
     };
     let states = run(remote::command(Isolation::Thread).layer(Recorder::new())).finish().layers;
     let text = states.get::<Recorder>().unwrap().policy().to_toml();
-    for isolation in crate::actors::LINUX {
-        let mut guest = run(remote::command(isolation).layer(Policy::from_toml(&text).unwrap()));
-        assert_eq!(connect(&mut guest, second), Err(Errno::EACCES));
+    let in_code = Policy::allow_all().allow_net(first.to_string().parse().unwrap());
+    for policy in [Policy::from_toml(&text).unwrap(), in_code.allow_unchecked_sockets()] {
+        for isolation in crate::actors::LINUX {
+            let mut guest = run(remote::command(isolation).layer(policy.clone()));
+            assert_eq!(connect(&mut guest, second), Err(Errno::EACCES));
+        }
     }
 }
 

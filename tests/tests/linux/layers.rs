@@ -61,6 +61,21 @@ fn linux_gets_the_path_that_the_layer_saw() {
 }
 
 #[test]
+fn a_layer_can_go_through_the_open_descriptors() {
+    let count = layer_fn([Syscall::getpid], |call, _| {
+        let mut found = 0;
+        call.for_each_descriptor(|it| found += i64::from(it.path() == Ok("/dev/zero".into())));
+        Ok(found)
+    });
+    Stage::usual().run(Kernel::builder().layer(count), |guest| {
+        for open in 0..3 {
+            assert_eq!(guest.call(Syscall::getpid, &[]), Ok(open));
+            guest.open("/dev/zero", O_RDONLY).unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_layer_can_shorten_a_transfer_and_repeat_a_call() {
     let stutter = layer_fn([Syscall::write], |call, next| {
         call.set_int("count", 1)?;
