@@ -42,8 +42,19 @@ const SCRIPT: &str = r#"
     printf 'version = 1\ndeny = ["@files"]\n' > policy.toml
 "#;
 
-/// Modules that cannot start, or trap.
-const MODULES: [(&str, &str); 2] = [
+/// A Linux guest whose child executes `/modules/tools.wasm hello`.
+const FORKING: &str = r#"(module
+    (import "wali" "SYS_fork" (func $fork (result i32)))
+    (import "wali" "SYS_execve" (func $execve (param i32 i32 i32)))
+    (import "wali" "SYS_wait4" (func $wait (param i32 i32 i32 i32)))
+    (memory (export "memory") 1)
+    (data (i32.const 48) "\40\00\00\00\54\00\00\00") (data (i32.const 64) "/modules/tools.wasm\00hello")
+    (func (export "_start") (if (call $fork)
+        (then (call $wait (i32.const -1) (i32.const 0) (i32.const 0) (i32.const 0)))
+        (else (call $execve (i32.const 64) (i32.const 48) (i32.const 0))))))"#;
+
+const MODULES: [(&str, &str); 3] = [
+    ("forking.wasm", FORKING),
     ("trap.wasm", r#"(module (func (export "_start") unreachable))"#),
     ("imports.wasm", r#"(module (import "env" "missing" (func)) (func (export "_start")))"#),
 ];

@@ -28,6 +28,7 @@ const JOBS: &[Job] = &[
     ("component", "steps", "", &["/modules/steps-component.wasm", "say 0.2"], 0, "0.2"),
     ("linux", "tools", "", &[], 0, "Hello, pod!"),
     ("granted", "steps", "linux=true", &["/modules/tools.wasm", "hello"], 0, "Hello, world!"),
+    ("forking", "steps", "linux=true", &["/modules/forking.wasm"], 0, "Hello, world!"),
     ("native", "busybox", "wrong=ignored", &["sh", "-c", "echo /.*; exit 4"], 4, "/. /..\n"),
     ("trap", "steps", "", &["/modules/trap.wasm"], 134, "unreachable"),
     ("runtime", "steps", "dir=/", &["/steps.wasm", "create /.thinwall/libc.so.6"], 1, "Read-only file system"),
@@ -176,7 +177,7 @@ pub(super) fn pod(name: &str, image: &str, annotation: &str, command: &[&str]) -
         spec: {
             runtimeClassName: "thinwall",
             restartPolicy: "Never",
-            volumes: [{ name: "modules", configMap: { name: "modules" } }],
+            volumes: [{ name: "modules", configMap: { name: "modules", defaultMode: 0o755 } }],
             containers: [{
                 name: "it",
                 image: format!("localhost/{image}"),
