@@ -36,7 +36,7 @@ fn check_target(workspace: &Workspace, target: &str) -> Result<()> {
     // script runs again when this variable changes.
     let c_compiler = format!("CC_{}", target.replace('-', "_"));
     if env::var_os(&c_compiler).is_none() {
-        cargo.env(c_compiler, "cc");
+        cargo.env(c_compiler, "cc").env("CRATE_CC_NO_DEFAULTS", "1");
     }
     cargo.run()
 }
