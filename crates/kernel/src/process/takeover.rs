@@ -61,6 +61,14 @@ impl Process {
         self.takeover.get()?.subreaper.as_ref().filter(|_| !self.is_fork.load(Ordering::Relaxed))
     }
 
+    /// Whether the timeout of that subreaper has passed. A forked child knows this too.
+    pub(crate) fn is_past_deadline(&self) -> bool {
+        self.takeover
+            .get()
+            .and_then(|it| it.subreaper.as_ref())
+            .is_some_and(Subreaper::is_past_deadline)
+    }
+
     /// Ends a forked child that has just exited, if it need not be unwound first. Unwinding touches
     /// as many new pages as all the rest of a short life.
     pub(crate) fn finish_early(&self) {

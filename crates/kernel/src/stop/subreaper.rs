@@ -5,7 +5,7 @@
 //! the timers here are for when it cannot.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process;
 
@@ -23,12 +23,15 @@ pub(crate) struct Subreaper {
     /// The ids of Linux's timers. They continue this process at the timeout, in case `SIGSTOP` has
     /// suspended it. Later they end it, in case it is suspended again each time before it notices.
     timers: [i32; 4],
+    /// When the first of them fires, or a moment before.
+    deadline: Option<Instant>,
 }
 
 impl Subreaper {
     pub(crate) fn new(timeout: Duration) -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         let descendants = fatal::kill_first(Descendants::from_now_on());
+        let deadline = Instant::now().checked_add(timeout);
         let overdue = timeout.saturating_add(GRACE);
         let timers = [
             children::signal_after(libc::SIGCONT, timeout, REPEAT)?,
@@ -37,7 +40,11 @@ impl Subreaper {
             children::signal_after(libc::SIGCONT, overdue.saturating_add(REPEAT), REPEAT)?,
             children::signal_after(libc::SIGKILL, overdue.saturating_add(GRACE), Duration::ZERO)?,
         ];
-        Ok(Self { descendants, timers })
+        Ok(Self { descendants, timers, deadline })
+    }
+
+    pub(crate) fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     /// Whether `id` is one of these timers, which the guest must not touch.

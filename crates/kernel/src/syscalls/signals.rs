@@ -14,7 +14,7 @@ use crate::signal::{self, Recipient, delivery, watchers};
 use crate::sys;
 use crate::sys::current;
 use crate::sys::current::Restart;
-use crate::sys::signals::{FAULTS, LAST, UNCATCHABLE, bit, masks};
+use crate::sys::signals::{FAULTS, LAST, SUSPENDING, UNCATCHABLE, bit, masks};
 use crate::syscalls::Step;
 
 /// Checks the size that a call gives for its sets of signals.
@@ -208,6 +208,13 @@ fn send(
         && thread.is_none_or(|id| call.process.signals().find_thread(id).is_some())
     {
         subreaper.kill_descendants();
+    }
+    // A subreaper that is suspended again and again would never get to kill its descendants.
+    if (1..=LAST).contains(&signal)
+        && bit(signal) & SUSPENDING != 0
+        && call.process.is_past_deadline()
+    {
+        return Err(Errno::EPERM);
     }
     let is_of_faults = (1..=LAST).contains(&signal) && bit(signal) & FAULTS != 0;
     if call.process.owns_process() && !(is_of_faults && pid == own_pid) {
