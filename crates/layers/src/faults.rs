@@ -177,7 +177,13 @@ impl Rule {
         if !(0.0..=1.0).contains(&self.chance) {
             return Err(Error::new(format_args!("a chance of {} is not from 0 to 1", self.chance)));
         }
-        self.calls.check()
+        self.calls.check()?;
+        if matches!(self.effect, Effect::Short) && !self.calls.iter().any(Call::is_transfer) {
+            return Err(Error::new(
+                "only a read, a write or a copy can be short; name one, such as read or writev",
+            ));
+        }
+        Ok(())
     }
 
     fn matches(&self, call: &mut Call<'_>, beneath: Option<&Path>) -> bool {
@@ -266,7 +272,7 @@ impl Layer for Faults {
             let one_more = |times: u64| (times < rule.at_most).then(|| times + 1);
             if earlier_matches < rule.after
                 || (draw >> 11) as f64 / (1_u64 << 53) as f64 >= rule.chance
-                || struck.fetch_update(Relaxed, Relaxed, one_more).is_err()
+                || struck.try_update(Relaxed, Relaxed, one_more).is_err()
             {
                 continue;
             }

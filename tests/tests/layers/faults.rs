@@ -95,6 +95,7 @@ fn text_that_is_no_fault_is_refused_with_the_cause() {
     let cases = [
         ("write", ":error=NAME"),
         ("wirte:short", "wirte"),
+        ("openat:short", "only a read, a write or a copy"),
         ("write:error=EWHAT", "EWHAT"),
         ("write:delay=soon", "delay=soon"),
         ("write:short:chance=2", "from 0 to 1"),

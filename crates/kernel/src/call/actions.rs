@@ -19,21 +19,35 @@ enum Length {
     OfBuffers,
 }
 
-impl Call<'_> {
+impl Length {
     #[inline]
-    fn length(&self) -> Option<Length> {
+    fn of(syscall: Syscall) -> Option<Self> {
         use Syscall::*;
 
-        Some(match self.syscall {
-            getrandom => Length::At(1),
-            read | write | pread64 | pwrite64 | sendto | recvfrom | tee => Length::At(2),
-            sendfile => Length::At(3),
-            splice | copy_file_range => Length::At(4),
+        Some(match syscall {
+            getrandom => Self::At(1),
+            read | write | pread64 | pwrite64 | sendto | recvfrom | tee => Self::At(2),
+            sendfile => Self::At(3),
+            splice | copy_file_range => Self::At(4),
             readv | writev | preadv | pwritev | preadv2 | pwritev2 | sendmsg | recvmsg => {
-                matches!(self.copies[1], ArgCopy::Buffers).then_some(Length::OfBuffers)?
+                Self::OfBuffers
             }
             _ => return None,
         })
+    }
+}
+
+impl Call<'_> {
+    #[inline]
+    fn length(&self) -> Option<Length> {
+        let has_buffers = || matches!(self.copies[1], ArgCopy::Buffers);
+        Length::of(self.syscall).filter(|it| matches!(it, Length::At(_)) || has_buffers())
+    }
+
+    /// Whether the calls of this syscall are reads, writes or copies, which have a
+    /// [length](Self::transfer_len).
+    pub fn is_transfer(syscall: Syscall) -> bool {
+        Length::of(syscall).is_some()
     }
 
     /// How many bytes the call asks to transfer, if it is any kind of read, write or copy.
