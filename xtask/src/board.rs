@@ -10,6 +10,7 @@ use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::Workspace;
 
 use crate::examples::test_binary;
+use crate::test::warnings;
 use crate::toolchain::{provide_target, rustc};
 
 const BOARD: &str = "thumbv7em-none-eabi";
@@ -67,7 +68,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 fn compiler(target: &str, source: &Path, output: &Path) -> Result<Command> {
     ensure!(provide_target(target), Unavailable(format!("run `rustup target add {target}`")));
     let mut rustc = rustc();
-    rustc.args(["--edition=2024", "-O", "--deny=warnings", "--target", target]);
+    rustc.args(["--edition=2024", "-O", warnings(), "--target", target]);
     rustc.arg(source).arg("-o").arg(output);
     Ok(rustc)
 }

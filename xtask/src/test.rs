@@ -14,7 +14,7 @@ use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::Workspace;
 
 use crate::generated::Mode;
-use crate::toolchain::{provide_target, rustup};
+use crate::toolchain::{provide_target, rustc, rustup};
 use crate::{board, cross, docs, examples, guest_tools, guests};
 
 pub(crate) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
@@ -61,7 +61,7 @@ impl Step {
             Self::Guests => guests::check(workspace),
             Self::Clippy => component(workspace, "clippy", "clippy")?
                 .args(EVERYTHING)
-                .args(["--all-targets", "--", "--deny=warnings"])
+                .args(["--all-targets", "--", warnings()])
                 .run(),
             Self::NoCompiler => check_without_compiler(workspace),
             // With the examples, the dependencies have the features that Clippy checked
@@ -73,7 +73,7 @@ impl Step {
                         .map(|it| format!("--exclude=thinwall-wasi-{it}")),
                 )
                 .args(EVERYTHING)
-                .env("CARGO_ENCODED_RUSTDOCFLAGS", "--deny=warnings")
+                .env("CARGO_ENCODED_RUSTDOCFLAGS", warnings())
                 .run(),
             Self::Cross => cross::check(workspace),
             Self::Tests => {
@@ -107,7 +107,6 @@ impl Step {
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let steps = if options.steps.is_empty() { Step::value_variants() } else { &options.steps };
-    let in_ci = env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"));
     let start = Instant::now();
     let mut summary = String::new();
     let mut result = Ok(());
@@ -118,7 +117,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         let start = Instant::now();
         let verdict = match step.run(workspace) {
             Ok(()) => "ok".to_owned(),
-            Err(error) if error.is::<Unavailable>() && !in_ci => format!("SKIPPED: {error:#}"),
+            Err(error) if error.is::<Unavailable>() && !in_ci() => format!("SKIPPED: {error:#}"),
             Err(error) => {
                 result = Err(error.context(format!("`cargo xtask test {name}` failed")));
                 "FAILED".to_owned()
@@ -134,6 +133,20 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
     println!("{summary}{:<12}{:>7.1} s", "total", start.elapsed().as_secs_f64());
     result
+}
+
+fn in_ci() -> bool {
+    env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"))
+}
+
+/// The flag for warnings. Each release of Rust adds lints, which must not fail a clone that was
+/// clean, so outside CI they are errors only with the workspace's `rust-version`.
+pub(crate) fn warnings() -> &'static str {
+    let version = concat!("rustc ", env!("CARGO_PKG_RUST_VERSION"), ".");
+    match in_ci() || rustc().arg("--version").read().is_ok_and(|it| it.starts_with(version)) {
+        true => "--deny=warnings",
+        false => "--warn=warnings",
+    }
 }
 
 /// A Cargo subcommand that comes with a rustup component, which is installed if need be.
@@ -174,6 +187,6 @@ fn check_without_compiler(workspace: &Workspace) -> Result<()> {
     );
     // Clippy rather than `check`, to catch code that only the compiler's half uses.
     component(workspace, "clippy", "clippy")?
-        .args(["--package=thinwall", "--no-default-features", "--", "--deny=warnings"])
+        .args(["--package=thinwall", "--no-default-features", "--", warnings()])
         .run()
 }

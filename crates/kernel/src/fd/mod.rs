@@ -232,7 +232,7 @@ impl FdMap {
             let index = FdEntry::decode(slot.load(Acquire)).ok_or(Errno::EBADF)?.file;
             let file = self.files.get(index as usize).ok_or(Errno::EBADF)?;
             let add = |count: u32| (count > 0).then(|| count + 1);
-            if file.references.fetch_update(Acquire, Relaxed, add).is_ok() {
+            if file.references.try_update(Acquire, Relaxed, add).is_ok() {
                 let pinned = Pinned { map: self, index, host: file.host.load(Relaxed) };
                 // The entry may have gone to another descriptor in the meantime.
                 if FdEntry::decode(slot.load(Acquire)).is_some_and(|now| now.file == index) {
@@ -435,7 +435,7 @@ impl FdMap {
     pub(crate) fn set_close_on_exec(&self, fd: i32, close_on_exec: bool) -> Result<(), Errno> {
         let update =
             |word| FdEntry::decode(word).map(|slot| FdEntry { close_on_exec, ..slot }.encode());
-        self.slot(fd)?.fetch_update(Relaxed, Relaxed, update).map(drop).map_err(|_| Errno::EBADF)
+        self.slot(fd)?.try_update(Relaxed, Relaxed, update).map(drop).map_err(|_| Errno::EBADF)
     }
 }
 

@@ -183,7 +183,7 @@ impl Files {
     /// Notes that the guest has a real root and working directory of its own, or new ones.
     pub(crate) fn forget_starts(&self) {
         self.root.0.store(Start::UNKNOWN, Relaxed);
-        let _ = self.directory.0.fetch_update(Relaxed, Relaxed, |known| {
+        let _ = self.directory.0.try_update(Relaxed, Relaxed, |known| {
             (known != Start::IN_PROCFS).then_some(Start::UNKNOWN)
         });
     }

@@ -190,7 +190,7 @@ impl Meter {
     /// Counts memory against the limits. Returns false, and counts nothing, if it would exceed one.
     pub fn charge(&self, kind: MemoryKind, bytes: u64) -> bool {
         let add = |charged: u64| charged.checked_add(bytes);
-        let is_added = self.charged[kind as usize].fetch_update(Relaxed, Relaxed, add).is_ok();
+        let is_added = self.charged[kind as usize].try_update(Relaxed, Relaxed, add).is_ok();
         let counted = self.counted();
         let references = self.charged[MemoryKind::References as usize].load(Relaxed);
         let exceeded = match self.limits.gc_heap {
@@ -214,6 +214,6 @@ impl Meter {
     /// Takes back a [charge](Self::charge).
     pub fn refund(&self, kind: MemoryKind, bytes: u64) {
         let subtract = |charged: u64| Some(charged.saturating_sub(bytes));
-        let _ = self.charged[kind as usize].fetch_update(Relaxed, Relaxed, subtract);
+        let _ = self.charged[kind as usize].try_update(Relaxed, Relaxed, subtract);
     }
 }

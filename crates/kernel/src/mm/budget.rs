@@ -53,7 +53,7 @@ fn recount() -> bool {
 }
 
 fn take(room: &AtomicUsize) -> bool {
-    room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).is_ok()
+    room.try_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).is_ok()
 }
 
 /// Counts one guest's changes to its mappings.

@@ -188,7 +188,7 @@ impl Ledger {
                 amount = limit.saturating_sub(self.used(resource, granted)).min(*wanted.end());
                 (amount >= least).then_some(granted.wrapping_add(amount))
             };
-            account[GRANTED].fetch_update(SeqCst, SeqCst, add).ok()?;
+            account[GRANTED].try_update(SeqCst, SeqCst, add).ok()?;
             Some(Grant { account, amount, _busy })
         };
         take(*wanted.end()).or_else(|| {
