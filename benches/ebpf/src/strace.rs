@@ -18,7 +18,7 @@ pub(super) fn calls(log: &str) -> impl Iterator<Item = (&str, i64)> {
         // This leaves out signals, exits, and the second half of a call that was shown in two.
         let (name, _) = event.split_once('(')?;
         let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        Some((name, i64::from_str_radix(address, 16).ok()?)).filter(|_| is_name)
+        is_name.then_some((name, i64::from_str_radix(address, 16).ok()?))
     })
 }
 

@@ -127,7 +127,7 @@ fn a_size_on_a_member_without_data_hides_no_other() {
     }
     assert_as_gnu_tar(&[pax(b'x', &["size=1024"]), directory("d/"), file("a"), END.into()]);
     // Only root could extract these.
-    for kind in [b'3', b'4'] {
+    for kind in *b"34" {
         let mut guest = mounted(&[header(kind, "device", "", 1024), file("a")].concat());
         assert_eq!(guest.cat("a").unwrap(), b"this is a");
     }

@@ -60,7 +60,7 @@ impl<'a> Resolver<'a, '_> {
         name: &[u8],
     ) -> Result<Option<Place<'static>>, Errno> {
         match directory.is_lower.then(|| self.step(directory, name)) {
-            Some(Ok(file)) => Ok(Some(file).filter(|_| !self.is_whited_out(directory, name))),
+            Some(Ok(file)) => Ok((!self.is_whited_out(directory, name)).then_some(file)),
             None | Some(Err(Errno::ENOENT)) => Ok(None),
             Some(Err(errno)) => Err(errno),
         }

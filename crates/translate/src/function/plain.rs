@@ -75,7 +75,7 @@ impl Plain {
         operands: &[Operand],
         wraps: bool,
     ) -> Option<(String, Form)> {
-        let (ty, operation) = Some(self.name()).filter(|_| !self.is_on_vectors())?;
+        let (ty, operation) = (!self.is_on_vectors()).then(|| self.name())?;
         let (stem, sign) = operation.split_once('_').unwrap_or((operation, ""));
         let (operator, form) = match (stem, operands) {
             ("eqz", [a]) => return Some((format!("!({})", a.test()), Form::Bool)),
