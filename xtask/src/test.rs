@@ -41,7 +41,7 @@ enum Step {
     NoCompiler,
     /// Rustdoc has no warnings
     Rustdoc,
-    /// The crates type-check for aarch64 and riscv64
+    /// The crates type-check for aarch64, and the library without its compiler for riscv64
     Cross,
     /// The tests and doctests pass
     Tests,

@@ -1,4 +1,4 @@
-//! Type-checks the published crates, and their tests, for the other supported architectures.
+//! Type-checks for the other supported architectures.
 
 use std::env;
 
@@ -10,10 +10,17 @@ use super::ARCHITECTURES;
 use crate::toolchain::{Toolchain, provide_target};
 
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
-    ARCHITECTURES.iter().try_for_each(|it| check_target(workspace, it.target))
+    let [aarch64, riscv64] = ARCHITECTURES.map(|it| it.target);
+    let mut everything = vec!["--all-targets", "--all-features"];
+    for package in workspace.packages.iter().filter(|it| it.is_published) {
+        everything.extend(["--package", &package.name]);
+    }
+    check_target(workspace, aarch64, &everything)?;
+    // The rest takes minutes, and hardly tells these two apart.
+    check_target(workspace, riscv64, &["--package=thinwall", "--no-default-features"])
 }
 
-fn check_target(workspace: &Workspace, target: &str) -> Result<()> {
+fn check_target(workspace: &Workspace, target: &str, selection: &[&str]) -> Result<()> {
     let mut cargo;
     if provide_target(target) {
         cargo = workspace.cargo(&["check"]);
@@ -22,13 +29,7 @@ fn check_target(workspace: &Workspace, target: &str) -> Result<()> {
         cargo = Toolchain::pinned()?.cargo_with_build_std()?;
         cargo.args(["check", "-Zbuild-std"]);
     }
-    cargo.args(["--target", target, "--all-targets", "--all-features"]);
-
-    for package in &workspace.packages {
-        if package.is_published {
-            cargo.args(["--package", &package.name]);
-        }
-    }
+    cargo.args(["--target", target]).args(selection);
 
     // Wasmtime's build script insists on compiling a C file. A type check never
     // links the result, so the host's compiler will do, and nobody has to install
