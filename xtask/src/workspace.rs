@@ -78,8 +78,9 @@ impl Workspace {
 
     /// Builds one of the workspace's binaries in release mode.
     pub fn release_binary(&self, name: &str) -> Result<PathBuf> {
-        // Selecting one package would change Wasmtime's features, and build it again.
-        let selection = ["--workspace", "--all-features", "--exclude=thinwall-fuzz"];
+        // With these the dependencies have the benchmarks' features, so Wasmtime is built once.
+        let selection =
+            ["--workspace", "--all-features", "--exclude=thinwall-fuzz", "--example=hello"];
         self.build_program(&[&selection[..], &["--release", "--bin", name]].concat(), name)
     }
 
