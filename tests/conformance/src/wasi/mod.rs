@@ -140,12 +140,12 @@ impl Case {
         let Specification { args, env, root, dirs, exit_code, stdout, stderr } =
             &self.specification;
         fs::create_dir_all(dir)?;
-        let mut options = Vec::from_iter(env.iter().map(|entry| format!("--env={entry}")));
+        let mut options = Vec::from_iter(env.iter().flat_map(|it| ["--env".into(), it.clone()]));
         let mounts = root.iter().map(|it| (it, "/")).chain(dirs.iter().map(|it| (it, &**it)));
         for (index, (folder, name)) in mounts.enumerate() {
             let (from, to) = (self.module.with_file_name(folder), dir.join(index.to_string()));
             folders::copy(&from, &to)?;
-            options.push(format!("--{mount}={index}::{name}"));
+            options.extend([format!("--{mount}"), format!("{index}::{name}")]);
         }
 
         let mut command = runtime(dir, &Vec::from_iter(options.iter().map(String::as_str)));
