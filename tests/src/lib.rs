@@ -140,7 +140,8 @@ pub fn rerun_alone() -> Option<process::Output> {
         rustix::process::setsid().unwrap();
         // In its own session, a test that hangs would outlive whatever ends the harness.
         std::thread::spawn(|| {
-            std::thread::sleep(std::time::Duration::from_secs(240));
+            let minutes = if env::var_os("THINWALL_SOAK_RUNS").is_some() { 30 } else { 4 };
+            std::thread::sleep(std::time::Duration::from_mins(minutes));
             process::exit(124);
         });
         return None;
