@@ -9,7 +9,6 @@ use xtask::packages;
 use xtask::process::{CommandExt, Unavailable};
 use xtask::workspace::Workspace;
 
-use crate::examples::test_binary;
 use crate::test::warnings;
 use crate::toolchain::{provide_target, rustc};
 
@@ -37,7 +36,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         compiler(WASI, &sources.join("guest.rs"), &guest)?.arg("-Cstrip=symbols").run()?;
     }
 
-    let thinwall = test_binary(workspace, "thinwall")?;
+    let thinwall = workspace.test_program("--bin", "thinwall")?;
     let (object, image) = (folder.join("guest.o"), folder.join("image.elf"));
     let mut link = compiler(BOARD, &sources.join("host.rs"), &image)?;
     Command::new(&thinwall)

@@ -8,8 +8,6 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use xtask::workspace::{self, Workspace};
 
-use crate::examples::test_binary;
-
 /// Accepts any arguments, even `--help`, since the package parses them.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -27,7 +25,7 @@ pub(crate) fn run(package: &str) -> Result<()> {
 /// The same for a package that depends on Thinwall. Selecting only that package would change
 /// Wasmtime's features, and build it again.
 pub(crate) fn run_with_thinwall(workspace: &Workspace, package: &str) -> Result<()> {
-    exec(&mut Command::new(test_binary(workspace, package)?))
+    exec(&mut Command::new(workspace.test_program("--bin", package)?))
 }
 
 /// Executes `program` with the arguments after our own command.

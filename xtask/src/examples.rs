@@ -1,6 +1,5 @@
 //! Running each example.
 
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -66,15 +65,9 @@ fn talk_to(example: &mut Command, exchanges: &[Exchange]) -> Result<()> {
     exchanges.iter().try_for_each(|(request, response)| server.expect(*request, *response))
 }
 
-/// Builds one of the workspace's binaries in the profile of the tests.
-pub(crate) fn test_binary(workspace: &Workspace, name: &str) -> Result<PathBuf> {
-    // With an example, the dependencies have the features that they have been built with.
-    workspace.build_program(&[&EVERYTHING[..], &["--bin", name, "--example=hello"]].concat(), name)
-}
-
 /// Builds the example `precompiled` without the compiler, and has it run each kind of guest.
 fn without_compiler(workspace: &Workspace) -> Result<()> {
-    let thinwall = test_binary(workspace, "thinwall")?;
+    let thinwall = workspace.test_program("--bin", "thinwall")?;
     let host = workspace.build_program(
         &["--package=thinwall", "--no-default-features", "--example=precompiled"],
         "precompiled",

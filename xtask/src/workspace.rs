@@ -84,6 +84,12 @@ impl Workspace {
         self.build_program(&[&selection[..], &["--release", "--bin", name]].concat(), name)
     }
 
+    /// Builds a program in the profile of the tests. `kind` is `--bin` or `--example`.
+    pub fn test_program(&self, kind: &str, name: &str) -> Result<PathBuf> {
+        // With an example, the dependencies have the features that the tests have built them with.
+        self.build_program(&["--workspace", "--all-features", "--example=hello", kind, name], name)
+    }
+
     /// Builds the binary or the example with this name, which `args` select.
     pub fn build_program(&self, args: &[&str], name: &str) -> Result<PathBuf> {
         let is_program = |it: &JsonValue| it["name"] == name && it["crate_types"].contains("bin");

@@ -191,12 +191,6 @@ fn existing(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))
 }
 
-/// Builds a program of the workspace's. `kind` is `--bin` or `--example`.
-fn build(workspace: &Workspace, kind: &str, name: &str) -> Result<PathBuf> {
-    // Selecting what the tests select spares a second build of Wasmtime.
-    workspace.build_program(&["--workspace", "--all-features", kind, name], name)
-}
-
 #[derive(Default)]
 struct Report {
     passed: usize,

@@ -38,7 +38,7 @@ impl Suite {
             Self::imports_from_zip(dir, thinwall, &file)
         });
 
-        let host = crate::build(workspace, "--bin", "python-host")?;
+        let host = workspace.test_program("--bin", "python-host")?;
 
         let mut figures = String::new();
         report.case("250 concurrent CPython requests beside hostile ones", |_| {

@@ -67,7 +67,7 @@ impl Suite {
         only: Option<Backend>,
         report: &mut Report,
     ) -> Result<()> {
-        let runner = crate::build(workspace, "--bin", "spec")?;
+        let runner = workspace.test_program("--bin", "spec")?;
 
         let mut runs =
             Vec::from(BOUNDS.map(|bounds| (Backend::Cranelift, bounds, &self.rewritten)));

@@ -57,7 +57,7 @@ fn host(workspace: &Workspace, name: &str, report: &mut Report) -> Result<PathBu
         ensure!(lines < LINES, "it has {lines}");
         Ok(())
     });
-    crate::build(workspace, "--example", name)
+    workspace.test_program("--example", name)
 }
 
 fn ruby_takes_many_calls(module: &Path) -> Result<()> {

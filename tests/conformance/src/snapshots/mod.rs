@@ -53,7 +53,7 @@ pub(super) fn run_suite(
         );
         Ok(())
     });
-    let service = crate::build(workspace, "--example", "scripts")?;
+    let service = workspace.test_program("--example", "scripts")?;
     report.case("the example `scripts` serves CPython", |_| serves_python(&service, &python));
     let ruby = ruby::install(workspace)?;
     report.case("Ruby answers the same from a snapshot", |dir| ruby_answers_the_same(&ruby, dir));
